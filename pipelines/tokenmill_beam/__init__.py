@@ -1,0 +1,1 @@
+"""The job: its schema, reading, Beam transforms, shards and the manifest."""

@@ -1,0 +1,1 @@
+"""The command line, and launching jobs on the local runner, Dask and Dataflow."""

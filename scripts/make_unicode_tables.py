@@ -1,0 +1,107 @@
+"""Regenerate tokenmill/unicode.json by asking `tokenizers` 0.23 about every code point.
+
+The reference mixes several Unicode versions (its patterns, its normalizers and its digit test each
+have their own), and none is Python's. Asking it is the only way to agree with it everywhere.
+"""
+
+import json
+import unicodedata
+from itertools import groupby
+from pathlib import Path
+
+import regex
+from huggingface_hub import hf_hub_download
+from tokenizers import Regex, Tokenizer, normalizers, pre_tokenizers
+
+CHARS = [chr(point) for point in range(0x110000) if not 0xD800 <= point < 0xE000]
+TARGET = Path(__file__).parents[1] / "tokenization/tokenmill/unicode.json"
+
+
+def as_ranges(chars):
+    runs = groupby(enumerate(sorted(map(ord, set(chars)))), lambda pair: pair[1] - pair[0])
+    return [edge for _, run in runs for points in [list(run)] for edge in (points[0][1], points[-1][1] + 1)]
+
+
+def matching(pattern):
+    split = pre_tokenizers.Split(Regex(pattern), "removed")
+    return [char for char in CHARS if not split.pre_tokenize_str(char)]
+
+
+def standing_alone(pre_tokenizer):
+    return [char for char in CHARS if len(pre_tokenizer.pre_tokenize_str(f"a{char}a")) == 3]
+
+
+def bert(**step):
+    off = {"clean_text": False, "handle_chinese_chars": False, "strip_accents": False, "lowercase": False}
+    return normalizers.BertNormalizer(**off | step).normalize_str
+
+
+def normalization():
+    nfd, nfc = normalizers.NFD().normalize_str, normalizers.NFC().normalize_str
+    decomposed = {char: parts for char in CHARS if (parts := nfd(char)) != char}
+    # U+0345 has the highest combining class and U+0334 the lowest: any other mark moves past one of them.
+    marks = {
+        char
+        for char in CHARS
+        if char not in decomposed and any(nfd(pair) != pair for pair in ("\u0345" + char, char + "\u0334"))
+    }
+    assert all(unicodedata.normalize("NFD", char) == parts for char, parts in decomposed.items())
+    assert all(map(unicodedata.combining, marks))
+    composed = [parts for char, parts in decomposed.items() if nfc(char) == char]
+    unstable = marks | {c for parts in composed for c in parts[1:]} | {c for c in decomposed if nfc(c) != c}
+    return {
+        "decomposes": decomposed,
+        "combining": marks,
+        "nfc_unstable": unstable,
+        "nfc_reorders_only": marks - {c for parts in composed for c in parts[1:]},
+        "nfc_base": set(decomposed) | {parts[0] for parts in composed},
+    }
+
+
+def graphemes():
+    """SentencePiece's map swallows the rest of a short grapheme, which shows where the reference ends one."""
+    normalize = Tokenizer.from_file(hf_hub_download("google-t5/t5-small", "tokenizer.json")).normalizer.normalize_str
+    everything = "".join(CHARS)
+    found = {
+        "grapheme_extend": [c for c in CHARS if normalize("\xaa\u0316" + c) != "a" + normalize(c) or c == "\u0316"],
+        "grapheme_prepend": [c for c in CHARS if normalize(c + "\xaa\u0316").endswith("\u0316")],
+    }
+    for name, pattern in {
+        "grapheme_control": r"[\p{GCB=Control}\r\n]",
+        "grapheme_spacing": r"\p{GCB=SpacingMark}",
+        "pictographic": r"\p{Extended_Pictographic}",
+        "conjunct_consonant": r"\p{InCB=Consonant}",
+        "conjunct_linker": r"\p{InCB=Linker}",
+        "conjunct_extend": r"\p{InCB=Extend}",
+    }.items():
+        found[name] = regex.findall(pattern, everything)
+    return found
+
+
+def main():
+    clean, space, strip = bert(clean_text=True), bert(handle_chinese_chars=True), bert(strip_accents=True)
+    lower = bert(lowercase=True)
+    forms = normalization()
+    sets = {
+        "letter": matching(r"\p{L}"),
+        "upper": matching(r"[\p{Lu}\p{Lt}]"),
+        "lower": matching(r"\p{Ll}"),
+        "mark": matching(r"\p{M}"),
+        "number": matching(r"\p{N}"),
+        "space": matching(r"\s"),
+        "digit": standing_alone(pre_tokenizers.Digits(individual_digits=True)),
+        "bert_punctuation": standing_alone(pre_tokenizers.BertPreTokenizer()),
+        "bert_removed": [char for char in CHARS if not clean(char)],
+        "bert_chinese": [char for char in CHARS if space(char) != char],
+        "bert_accent": [char for char in CHARS if char not in forms["decomposes"] and not strip(char)],
+        **forms,
+        **graphemes(),
+    }
+    tables = {name: as_ranges(chars) for name, chars in sets.items()}
+    tables["lowercase"] = [[ord(char), *map(ord, lower(char))] for char in CHARS if lower(char) != char]
+    lines = (f'"{name}":{json.dumps(table, separators=(",", ":"))}' for name, table in tables.items())
+    TARGET.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
+if __name__ == "__main__":
+    main()

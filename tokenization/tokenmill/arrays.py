@@ -1,0 +1,107 @@
+"""Lists of ids as flat arrays, and the copy that every layout is built from."""
+
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from tokenmill.kernels.jit import Bytes, Int32s, Int64s, kernel
+from tokenmill.kernels.machine import WINDOW, copy_window, get, put
+
+
+class Ragged(NamedTuple):
+    """Row i is `values[offsets[i]:offsets[i + 1]]`."""
+
+    values: Int32s
+    offsets: Int64s
+
+    @classmethod
+    def of(cls, rows: Sequence[Sequence[int]]) -> Self:
+        return cls(np.fromiter(chain.from_iterable(rows), np.int32), offsets_of([len(row) for row in rows]))
+
+    @classmethod
+    def from_arrow(cls, rows: pa.Array | pa.ChunkedArray) -> Self:
+        rows = one_array(rows)
+        return cls(view(rows.values, np.int32), view(rows.offsets, np.int32).astype(np.int64))
+
+    @property
+    def starts(self) -> Int64s:
+        return self.offsets[:-1]
+
+    @property
+    def lengths(self) -> Int64s:
+        return np.diff(self.offsets)
+
+    def row(self, index: int) -> Int32s:
+        return self.values[self.offsets[index] : self.offsets[index + 1]]
+
+    def to_arrow(self) -> pa.ListArray:
+        return list_array(self.values, self.offsets)
+
+
+def allocate(count: int, dtype: DTypeLike) -> NDArray[Any]:
+    """Like `np.empty`, from Arrow's pool, which reuses memory where `malloc` would take fresh pages each time."""
+    return np.frombuffer(pa.allocate_buffer(count * np.dtype(dtype).itemsize), dtype)
+
+
+def arrow(values: NDArray[Any]) -> pa.Array:
+    """Numbers as an Arrow array, without the copy or the import of pandas that `pa.array` may bring."""
+    buffer = pa.py_buffer(np.ascontiguousarray(values))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, buffer])
+
+
+def view(numbers: pa.Array | pa.ChunkedArray, dtype: DTypeLike) -> NDArray[Any]:
+    """The reverse of `arrow`, for arrays without nulls."""
+    numbers = one_array(numbers)
+    return np.frombuffer(numbers.buffers()[1] or b"", dtype, numbers.offset + len(numbers))[numbers.offset :]
+
+
+def one_array(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    if not isinstance(column, pa.ChunkedArray):
+        return column
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def list_array(values: NDArray[Any], offsets: Int64s) -> pa.ListArray:
+    return pa.ListArray.from_arrays(arrow(offsets.astype(np.int32)), arrow(values))
+
+
+def offsets_of(lengths: ArrayLike) -> Int64s:
+    return np.concatenate(([0], np.cumsum(lengths, dtype=np.int64)))
+
+
+def spread(counts: Int64s) -> tuple[Int64s, Int64s]:
+    """Repeat item i `counts[i]` times. Returns the item of each repeat, and which of its repeats it is."""
+    items = np.repeat(np.arange(len(counts)), counts)
+    return items, np.arange(len(items)) - offsets_of(counts)[items]
+
+
+def read_only(array: NDArray[Any]) -> NDArray[Any]:
+    """Numba compiles apart for writable arrays, so arrays that may be either are passed to kernels as this."""
+    array = np.ascontiguousarray(array).view()
+    array.flags.writeable = False
+    return array
+
+
+def copy_ranges(target: NDArray[Any], to: Int64s, source: NDArray[Any], starts: ArrayLike, sizes: ArrayLike) -> None:
+    """Copy `source[starts[i]:][:sizes[i]]` to `target[to[i]:]` for every i. One start or size stands for all."""
+    ranges = np.stack(np.broadcast_arrays(to, starts, sizes), axis=1).astype(np.int64, copy=False) * target.itemsize
+    if not _copy_ranges(target.view(np.uint8), read_only(source.view(np.uint8)), ranges):
+        raise IndexError("a range lies outside its array")
+
+
+@kernel
+def _copy_ranges(target: Bytes, source: Bytes, ranges: Int64s) -> bool:
+    for index in range(len(ranges)):
+        to, start, size = ranges[index, 0], ranges[index, 1], ranges[index, 2]
+        if to < 0 or start < 0 or size < 0 or to + size > len(target) or start + size > len(source):
+            return False
+        whole = size - size % WINDOW
+        for done in range(0, whole, WINDOW):
+            copy_window(target, to + done, source, start + done)
+        for done in range(whole, size):
+            put(target, to + done, get(source, start + done))
+    return True

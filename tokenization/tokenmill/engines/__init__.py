@@ -1,0 +1,34 @@
+"""Engines turn text into ids. Each family has a module of its own, and all follow one protocol."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+import pyarrow as pa
+
+from tokenmill.arrays import Ragged
+
+
+class Located(NamedTuple):
+    """A token's id, and the characters of the original text that it came from."""
+
+    id: int
+    start: int
+    end: int
+
+
+class Engine(Protocol):
+    """Safe to share between threads. Templates, padding and argument checks are the Tokenizer's business."""
+
+    name: str
+
+    def encode(self, texts: pa.Array) -> Ragged:
+        """The ids of each text, with nothing around them."""
+
+    def decode(self, ids: Sequence[int]) -> str: ...
+
+    def locate(self, text: str) -> list[Located]:
+        """The same ids as `encode` gives, each with its place in the text."""
+
+
+class Unsupported(Exception):
+    """Raised by an engine for a tokenizer on which it can't promise the reference's ids."""

@@ -1,0 +1,158 @@
+"""The pre-tokenizer patterns that the kernel knows, each as a scanner that finds where one piece ends."""
+
+import functools
+
+from tokenmill.kernels import chunks
+from tokenmill.kernels.chunks import Cutter
+from tokenmill.kernels.jit import Bytes, inlined, subroutine
+from tokenmill.kernels.machine import get
+from tokenmill.kernels.utf8 import read_char, skip_run
+from tokenmill.unicode import among, class_table, members
+
+WHOLE, GPT2, LLAMA3, QWEN2, O200K = range(5)
+DIGITS_JOINED, DIGITS_IN_RUNS, DIGITS_ALONE = range(3)
+
+_SUFFIX = "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+_LEAD = r"[^\r\n\p{L}\p{N}]?"
+_HEAD, _TAIL = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+_WHITE = r"\s*[\r\n]+|\s+(?!\S)|\s+"
+PATTERNS = {
+    GPT2: r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+",
+    LLAMA3: _SUFFIX + "|" + _LEAD + r"\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|" + _WHITE,
+    QWEN2: _SUFFIX + "|" + _LEAD + r"\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|" + _WHITE,
+    O200K: f"{_LEAD}{_HEAD}*{_TAIL}+{_SUFFIX}?|{_LEAD}{_HEAD}+{_TAIL}*{_SUFFIX}?|"
+    + r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|"
+    + _WHITE,
+}
+
+LETTER, NUMBER, SPACE, OTHER, NEWLINE, HEAD, TAIL, DIGIT = (1 << bit for bit in range(8))
+_BLANK, _QUOTE, _SLASH, _LONG_S = map(ord, " '/ſ")
+_S, _T, _M, _D, _R, _V, _L, _E = b"stmdrvle"
+
+
+@functools.cache
+def classes() -> Bytes:
+    letter, number, space, mark = map(members, ("letter", "number", "space", "mark"))
+    return class_table(
+        {
+            LETTER: letter,
+            NUMBER: number,
+            SPACE: space,
+            OTHER: ~(letter | number | space),
+            NEWLINE: among("\r\n"),
+            HEAD: letter & ~members("lower") | mark,
+            TAIL: letter & ~members("upper") | mark,
+            DIGIT: members("digit"),
+        }
+    )
+
+
+def cutter(pattern: int, digits: int) -> Cutter:
+    like_gpt2 = chunks.LIKE_GPT2 if digits == DIGITS_JOINED else chunks.LIKE_GPT2_AFTER_DIGITS
+    rule = {WHOLE: chunks.NEVER, GPT2: like_gpt2}.get(pattern, chunks.LIKE_LLAMA)
+    known = {chunks.LETTER: classes() & (LETTER | DIGIT) == LETTER, chunks.SYMBOL: classes() == OTHER}
+    return Cutter(rule, class_table(known))
+
+
+@inlined
+def digits_end(digits: int, table: Bytes, data: Bytes, start: int, end: int) -> int:
+    """Where the first part ends, once digits are split from the rest."""
+    if digits == DIGITS_JOINED:
+        return end
+    point, width = read_char(data, start)
+    kind, at = get(table, point) & DIGIT, start + width
+    while at < end and not (kind and digits == DIGITS_ALONE):
+        point, width = read_char(data, at)
+        if get(table, point) & DIGIT != kind:
+            break
+        at += width
+    return min(at, end)
+
+
+@subroutine
+def piece_end(pattern: int, table: Bytes, data: Bytes, start: int, end: int) -> int:
+    """Where the pattern's match at `start` ends."""
+    point, width = read_char(data, start)
+    kind, second = get(table, point), start + width
+    if pattern == WHOLE or second >= end:
+        return end
+    following = get(table, read_char(data, second)[0])
+    if point == _QUOTE and pattern != O200K:
+        stop = _contraction_end(data, start, end, pattern != GPT2)
+        if stop > start:
+            return stop
+    if pattern == GPT2:
+        run = (following if point == _BLANK else kind) & (LETTER | NUMBER | OTHER)
+        return skip_run(table, run, data, second, end) if run else _space_end(table, 0, data, start, end)
+
+    may_lead = not kind & (LETTER | NUMBER | NEWLINE)
+    if pattern == O200K:
+        stop = _cased_word_end(table, data, start, second if may_lead else start, end)
+        if stop > start:
+            return _contraction_end(data, stop, end, True)
+    elif kind & LETTER or (may_lead and following & LETTER):
+        return skip_run(table, LETTER, data, second, end)
+    if kind & NUMBER:
+        for _ in range(0 if pattern == QWEN2 else 2):
+            point, width = read_char(data, second)
+            if second < end and get(table, point) & NUMBER:
+                second = min(second + width, end)
+        return second
+    if kind & OTHER or (point == _BLANK and following & OTHER):
+        stop = skip_run(table, OTHER, data, second, end)
+        while stop < end and (data[stop] == 10 or data[stop] == 13 or (pattern == O200K and data[stop] == _SLASH)):
+            stop += 1
+        return stop
+    return _space_end(table, NEWLINE, data, start, end)
+
+
+@subroutine
+def _contraction_end(data: Bytes, start: int, end: int, any_case: bool) -> int:
+    """The end of an `'s`, `'t`, `'re`, `'ve`, `'m`, `'ll` or `'d` at `start`; without one, `start`."""
+    if start + 2 > end or data[start] != _QUOTE:
+        return start
+    fold = 0x20 if any_case else 0
+    first, second = get(data, start + 1) | fold, get(data, start + 2) | fold
+    if first in (_S, _T, _M, _D):
+        return start + 2
+    long_s = any_case and read_char(data, start + 1)[0] == _LONG_S
+    matched = long_s or (first in (_R, _V) and second == _E) or (first == _L and second == _L)
+    return start + 3 if matched and start + 3 <= end else start
+
+
+@subroutine
+def _space_end(table: Bytes, breaks: int, data: Bytes, start: int, end: int) -> int:
+    """White space runs to its last character of the class `breaks`, or else leaves its last one to the next piece."""
+    at = last = after_break = start
+    while at < end:
+        point, width = read_char(data, at)
+        if not get(table, point) & SPACE:
+            break
+        last, at = at, min(at + width, end)
+        if get(table, point) & breaks:
+            after_break = at
+    if after_break > start:
+        return after_break
+    return at if at == end or last == start else last
+
+
+@subroutine
+def _cased_word_end(table: Bytes, data: Bytes, start: int, after_lead: int, end: int) -> int:
+    """o200k's two alternatives for words, in the order in which a regular expression tries them."""
+    at = after_tail = after_lead
+    kind = 0
+    while at < end:
+        point, width = read_char(data, at)
+        kind = get(table, point)
+        if not kind & HEAD:
+            break
+        at = min(at + width, end)
+        if kind & TAIL:
+            after_tail = at
+    if at < end and kind & TAIL:
+        return skip_run(table, TAIL, data, at, end)
+    if after_tail > after_lead:
+        return after_tail
+    if after_lead > start and get(table, read_char(data, start)[0]) & TAIL:
+        return after_lead  # A mark, which is a word of its own when it has no lower case to lead.
+    return at if at > after_lead else start

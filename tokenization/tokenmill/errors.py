@@ -1,0 +1,34 @@
+"""The mistakes a user can make, as exceptions whose message is all that needs showing."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class TokenmillError(Exception):
+    """A failure whose message names the cause and the remedy."""
+
+
+class SettingError(TokenmillError, ValueError):
+    """A job or call that is wrong whatever the data holds."""
+
+
+class DataError(TokenmillError, ValueError):
+    """Input that can't be turned into rows."""
+
+
+class RecordError(DataError):
+    """One text of a batch is at fault. Callers that know where it came from add the file and line."""
+
+    def __init__(self, index: int, reason: str) -> None:
+        super().__init__(index, reason)
+        self.index, self.reason = index, reason
+
+    def __str__(self) -> str:
+        return f"text {self.index}: {self.reason}"
+
+
+def suggest(name: str, valid: Iterable[str]) -> str:
+    """A sentence to append to an error about `name`: the nearest valid name, if there is one."""
+    by_case = {choice.lower(): choice for choice in valid}
+    nearest = difflib.get_close_matches(name.lower(), by_case, n=1, cutoff=0.5)
+    return f" Did you mean {by_case[nearest[0]]!r}?" if nearest else ""

@@ -1,0 +1,82 @@
+"""How kernels are compiled and cached.
+
+Kernels neither allocate nor count references: Numba's reference counts are atomic, and threads that share a
+table would fight over them. Callers pass in every buffer, and check sizes first, as kernels check no bounds.
+"""
+
+import functools
+import hashlib
+import inspect
+import logging
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from numba.core import event
+from numba.extending import register_jitable
+from numpy.typing import NDArray
+
+Bytes = NDArray[np.uint8]
+Int32s = NDArray[np.int32]
+Int64s = NDArray[np.int64]
+F = TypeVar("F", bound=Callable[..., Any])
+
+OPTIONS = {"_nrt": False, "error_model": "numpy"}
+
+
+def kernel(function: F) -> F:
+    """Compile a function that Python calls. It runs without the GIL and is cached on disk.
+
+    Call each kernel with one set of argument types: Numba's cache can mix up two variants of a function
+    that two processes save at once.
+    """
+    previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, _cache_folder(inspect.getfile(function))
+    try:
+        return cast(F, numba.njit(function, cache=True, nogil=True, **OPTIONS))
+    finally:
+        numba.config.CACHE_DIR = previous
+
+
+def inlined(function: F) -> F:
+    """Make a function callable from kernels, at no cost per call."""
+    return cast(F, register_jitable(forceinline=True, **OPTIONS)(function))
+
+
+def subroutine(function: F) -> F:
+    """Make a function callable from kernels, for code too large or too rare to copy into each caller."""
+    return cast(F, register_jitable(**OPTIONS)(function))
+
+
+@functools.cache
+def _cache_folder(defined_in: str) -> str:
+    """A folder named after all kernel code, since Numba only notices changes to a kernel's own file."""
+    digest = hashlib.sha256(_shared_sources() + Path(defined_in).read_bytes())
+    digest.update(f"{numba.__version__} {numba.config.BOUNDSCHECK}".encode())
+    root = numba.config.CACHE_DIR or os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return os.path.join(root, "tokenmill", digest.hexdigest()[:16])
+
+
+@functools.cache
+def _shared_sources() -> bytes:
+    sources = (path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
+    return b"".join(code for code in sources if any(mark in code for mark in (b"@inlined", b"@subroutine", b"@intr")))
+
+
+class _CompileNotice(event.Listener):  # type: ignore[misc]
+    """Explains the pause, the first time that one of our kernels is not in the cache."""
+
+    given = False
+
+    def on_start(self, started: Any) -> None:
+        if not self.given and started.data["dispatcher"].py_func.__module__.startswith("tokenmill"):
+            self.given = True
+            logging.getLogger("tokenmill").info("Compiling kernels for this machine. Later runs skip this.")
+
+    def on_end(self, ended: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _CompileNotice())

@@ -1,0 +1,64 @@
+"""The special tokens that a tokenizer puts around one text, or a pair."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+from tokenmill.errors import SettingError
+
+FIRST, SECOND = -1, -2
+
+
+class Slot(NamedTuple):
+    id: int
+    """A special token's id, or FIRST or SECOND for the ids of a text."""
+    type_id: int = 0
+
+
+@dataclass(frozen=True)
+class Template:
+    single: tuple[Slot, ...] = (Slot(FIRST),)
+    pair: tuple[Slot, ...] = (Slot(FIRST), Slot(SECOND, 1))
+
+    @classmethod
+    def read(cls, steps: Sequence[dict[str, Any]]) -> Self:
+        """From the post-processors of a tokenizer.json."""
+        match [step for step in steps if step["type"] != "ByteLevel"]:
+            case []:
+                return cls()
+            case [{"type": "BertProcessing", "cls": [_, begin], "sep": [_, end]}]:
+                single = (Slot(begin), Slot(FIRST), Slot(end))
+                return cls(single, (*single, Slot(SECOND, 1), Slot(end, 1)))
+            case [{"type": "RobertaProcessing", "cls": [_, begin], "sep": [_, end]}]:
+                single = (Slot(begin), Slot(FIRST), Slot(end))
+                return cls(single, (*single, Slot(end), Slot(SECOND), Slot(end)))
+            case [{"type": "TemplateProcessing"} as step]:
+                template = cls(tuple(_slots(step, "single")), tuple(_slots(step, "pair")))
+                if [slot.id for slot in template.single if slot.id < 0] == [FIRST]:
+                    return template
+        raise SettingError("its post-processor is not one template with one place for the text")
+
+    @property
+    def prefix(self) -> tuple[int, ...]:
+        ids = tuple(slot.id for slot in self.single)
+        return ids[: ids.index(FIRST)]
+
+    @property
+    def suffix(self) -> tuple[int, ...]:
+        return tuple(slot.id for slot in self.single[len(self.prefix) + 1 :])
+
+    def apply(self, first: list[int], second: list[int] | None = None) -> list[int]:
+        texts = {FIRST: first, SECOND: second or []}
+        return [id_ for slot in (self.single if second is None else self.pair) for id_ in texts.get(slot.id, [slot.id])]
+
+
+def _slots(step: dict[str, Any], which: str) -> Iterator[Slot]:
+    for item in step[which]:
+        match item:
+            # `tokenizers` 0.2x writes the first form of each, and 1.x the second.
+            case {"Sequence": {"id": text, **rest}} | {"seq": text, **rest}:
+                yield Slot(FIRST if text == "A" else SECOND, rest.get("type_id", 0))
+            case {"SpecialToken": {"id": name, "type_id": type_id}}:
+                yield from (Slot(id_, type_id) for id_ in step["special_tokens"][name]["ids"])
+            case _:
+                yield from (Slot(id_, item.get("type_id", 0)) for id_ in item["ids"])

@@ -1,0 +1,192 @@
+"""The Tokenizer: an engine, with its vocabulary, its template and the calls that Python users make."""
+
+import functools
+import hashlib
+import os
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import ArrayLike, NDArray
+
+from tokenmill.arrays import Ragged
+from tokenmill.engines import Engine
+from tokenmill.engines.added import AddedToken, Matcher
+from tokenmill.errors import SettingError
+from tokenmill.layouts import Padded
+from tokenmill.layouts.rows import RowLayout
+from tokenmill.spans import Spans, strings
+from tokenmill.template import Template
+
+SpecialText = Literal["literal", "parse"]
+
+
+@dataclass(frozen=True)
+class Source:
+    """All that a worker needs to build the same tokenizer."""
+
+    files: Mapping[str, bytes]
+    special_text: SpecialText = "literal"
+    add_special_tokens: bool = True
+    engine: Literal["auto", "reference"] = "auto"
+
+    def __post_init__(self) -> None:
+        if self.special_text not in ("literal", "parse"):
+            raise SettingError(f"special_text must be 'literal' or 'parse', not {self.special_text!r}")
+        if self.engine not in ("auto", "reference"):
+            raise SettingError(f"engine must be 'auto' or 'reference', not {self.engine!r}")
+
+    @functools.cached_property
+    def sha256(self) -> str:
+        """The hash of what `sha256sum` prints for the files, in the order of their names."""
+        lines = (f"{hashlib.sha256(content).hexdigest()}  {name}\n" for name, content in sorted(self.files.items()))
+        return hashlib.sha256("".join(lines).encode()).hexdigest()
+
+    @property
+    def key(self) -> str:
+        return f"{self.sha256} {self.special_text} {self.add_special_tokens} {self.engine}"
+
+
+class Roles(NamedTuple):
+    pad: int | None
+    unk: int | None
+    bos: int | None
+    eos: int | None
+
+
+class Token(NamedTuple):
+    id: int
+    token: str
+    start: int
+    end: int
+    """`text[start:end]` is what the token came from. Tokens that share a character each cover all of it."""
+
+
+class Tokenizer:
+    """Turns text into ids and back. It can be shared between threads, and pickled.
+
+    Attributes:
+        size: The largest id plus one.
+        added_tokens: The tokens that are matched before the engine's own rules, in the order of their ids.
+        pad_id, unk_id, bos_id, eos_id: None where the tokenizer has no such token.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        engine: Engine,
+        tokens: Sequence[str | None],
+        added: Sequence[AddedToken],
+        template: Template,
+        roles: Roles,
+    ) -> None:
+        self.source, self.engine, self._tokens = source, engine, tokens
+        self.size, self.added_tokens = len(tokens), tuple(added)
+        self.template = template if source.add_special_tokens else Template()
+        self.pad_id, self.unk_id, self.bos_id, self.eos_id = roles
+        self.special_ids = frozenset(token.id for token in added if token.special)
+
+    def token_to_id(self, token: str) -> int | None:
+        return self._ids.get(token)
+
+    def id_to_token(self, id_: int) -> str | None:
+        return self._tokens[id_] if 0 <= id_ < self.size else None
+
+    def encode(self, text: str, pair: str | None = None, *, add_special_tokens: bool = True) -> list[int]:
+        """The ids of a text, or of a pair of texts, in the tokenizer's template."""
+        ids = self.engine.encode(strings([text] if pair is None else [text, pair]))
+        template = self.template if add_special_tokens else Template()
+        return template.apply(ids.row(0).tolist(), None if pair is None else ids.row(1).tolist())
+
+    def encode_arrow(self, texts: pa.Array | pa.ChunkedArray, *, add_special_tokens: bool = True) -> pa.ListArray:
+        """An Arrow array of strings as an array of int32 lists, with no Python object for any text."""
+        template = self.template if add_special_tokens else Template()
+        [rows] = RowLayout(template.prefix, template.suffix).rows(self._encode(texts), Counter(), whole=True)
+        return rows.columns["input_ids"]
+
+    def encode_batch(
+        self,
+        texts: Iterable[str] | pa.Array,
+        *,
+        length: int | None = None,
+        overflow: Literal["fail", "truncate"] = "fail",
+        pad_side: Literal["left", "right"] = "right",
+        add_special_tokens: bool = True,
+    ) -> Padded:
+        """An int32 matrix of ids with its mask, padded to `length`, or else to the longest row."""
+        if overflow not in ("fail", "truncate"):
+            raise SettingError(f"overflow must be 'fail' or 'truncate', not {overflow!r}")
+        ids, template = self._encode(texts), self.template if add_special_tokens else Template()
+        if length is None:
+            length = max(1, int(ids.lengths.max(initial=0)) + len(template.single) - 1)
+        layout = RowLayout(template.prefix, template.suffix, length, overflow, pad=self.padding_id(), pad_side=pad_side)
+        [rows] = layout.rows(ids, Counter(), whole=True)
+        return Padded.of(rows, length)
+
+    def tokenize(self, text: str) -> list[Token]:
+        """The tokens of a text, without the template, each with its offsets into the text as it was given."""
+        strings([text])
+        return [Token(id_, self._tokens[id_] or "", start, end) for id_, start, end in self.engine.locate(text)]
+
+    def decode(self, ids: ArrayLike, *, skip_special_tokens: bool = True) -> str:
+        numbers: list[int] = np.asarray(ids, np.int64).tolist()
+        if unknown := [id_ for id_ in numbers if not 0 <= id_ < self.size]:
+            raise SettingError(f"{unknown[0]} is not an id: this tokenizer's run from 0 to {self.size - 1}")
+        return self.engine.decode([id_ for id_ in numbers if not (skip_special_tokens and id_ in self.special_ids)])
+
+    def decode_batch(
+        self, rows: Padded | Iterable[ArrayLike], mask: ArrayLike | None = None, *, skip_special_tokens: bool = True
+    ) -> list[str]:
+        """The text of each row, without its padding: where the mask is 0, or with no mask, every pad token."""
+        if isinstance(rows, Padded):
+            rows, mask = rows.input_ids, rows.attention_mask
+        arrays: list[NDArray[Any]] = [np.asarray(row) for row in rows]
+        pad = self.eos_id if self.pad_id is None else self.pad_id
+        masks = [row != pad for row in arrays] if mask is None else np.asarray(mask, bool)
+        kept = (row[real] for row, real in zip(arrays, masks, strict=True))
+        return [self.decode(row, skip_special_tokens=skip_special_tokens) for row in kept]
+
+    def padding_id(self) -> int:
+        """The pad token, or failing that the end token."""
+        pad = self.eos_id if self.pad_id is None else self.pad_id
+        if pad is None:
+            raise SettingError("the tokenizer names no pad token and no end token. In a job, set layout.pad_token")
+        return pad
+
+    def count_special_text(self, texts: pa.Array) -> int:
+        """How many of the texts spell out a special token."""
+        return self._special.count_documents(Spans.of(texts))
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write the files that `load_tokenizer(folder)` reads."""
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        for name, content in self.source.files.items():
+            Path(folder, name).write_bytes(content)
+
+    def _encode(self, texts: Iterable[str] | pa.Array) -> Ragged:
+        if not isinstance(texts, pa.Array | pa.ChunkedArray):
+            return self.engine.encode(strings(texts))
+        if texts.type not in (pa.string(), pa.large_string(), pa.string_view()):
+            raise TypeError(f"expected an array of strings, not of {texts.type}")
+        Spans.of(texts)  # Refuses nulls, for every engine alike.
+        return self.engine.encode(texts.cast(pa.large_string()))
+
+    @functools.cached_property
+    def _ids(self) -> dict[str, int]:
+        return {token: id_ for id_, token in enumerate(self._tokens) if token is not None}
+
+    @functools.cached_property
+    def _special(self) -> Matcher:
+        return Matcher([token for token in self.added_tokens if token.special], parse_special=True)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from tokenmill.loading import shared
+
+        return shared, (self.source,)
+
+    def __repr__(self) -> str:
+        return f"<Tokenizer of {self.size:,} ids on {self.engine.name}>"

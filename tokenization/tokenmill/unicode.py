@@ -1,0 +1,52 @@
+"""Character sets as the reference, `tokenizers` 0.23, sees them. scripts/make_unicode_tables.py writes the data."""
+
+import functools
+import json
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenmill.kernels.jit import Bytes
+from tokenmill.kernels.utf8 import CODE_POINTS
+
+Members = NDArray[np.bool_]
+
+
+@functools.cache
+def _tables() -> dict[str, list[int]]:
+    tables: dict[str, list[int]] = json.loads(Path(__file__).with_name("unicode.json").read_bytes())
+    return tables
+
+
+def members(name: str) -> Members:
+    """For every code point, whether it is in the named set."""
+    run_lengths = np.diff([0, *_tables()[name], CODE_POINTS])
+    return np.repeat(np.arange(len(run_lengths)) % 2 == 1, run_lengths)
+
+
+def among(chars: str) -> Members:
+    found = np.zeros(CODE_POINTS, np.bool_)
+    found[[ord(char) for char in chars]] = True
+    return found
+
+
+def class_table(sets: dict[int, Members]) -> Bytes:
+    """For every code point, the sum of the bits whose set holds it."""
+    table = np.zeros(CODE_POINTS, np.uint8)
+    for bit, found in sets.items():
+        table |= found.view(np.uint8) * np.uint8(bit)
+    return table
+
+
+def ranges(found: Members) -> list[list[int]]:
+    """The first and last code point of each run in a set."""
+    edges = np.flatnonzero(np.diff(found, prepend=False, append=False))
+    runs: list[list[int]] = (edges.reshape(-1, 2) - [0, 1]).tolist()
+    return runs
+
+
+def lowercase() -> dict[int, str]:
+    """The lower case of each character that has one, as a table for `str.translate`."""
+    rows: list[list[int]] = _tables()["lowercase"]  # type: ignore[assignment]
+    return {point: "".join(map(chr, lower)) for point, *lower in rows}
