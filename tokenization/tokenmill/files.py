@@ -30,19 +30,19 @@ def fetch(path: str, revision: str | None = None) -> Files:
     path = path.rstrip("/")
     content = storage.read(path) if "." in os.path.basename(path) or not storage.scheme(path) else None
     if content is None:
-        files = _read(path, (DEFINITION, *_COMPANIONS))
-        files |= {} if DEFINITION in files else _read(path, _OLDER)
+        files = read_files(path, (DEFINITION, *_COMPANIONS))
+        files |= {} if DEFINITION in files else read_files(path, _OLDER)
         if not files.keys() & {DEFINITION, RECIPE, *_OLDER}:
             raise SettingError(f"found no tokenizer at {path}: no {DEFINITION}, vocab.json or vocab.txt")
         return files
     folder, name = os.path.split(path)
     if name in (DEFINITION, "vocabulary.parquet", *_OLDER):
-        return _read(folder or ".", _COMPANIONS + (() if name == DEFINITION else _OLDER)) | {name: content}
+        return read_files(folder or ".", _COMPANIONS + (() if name == DEFINITION else _OLDER)) | {name: content}
     by_ending = {".json": DEFINITION, ".parquet": "vocabulary.parquet"}
     return {by_ending.get(os.path.splitext(name)[1].lower(), "vocab.txt"): content}
 
 
-def _read(folder: str, names: Iterable[str]) -> Files:
+def read_files(folder: str, names: Iterable[str]) -> Files:
     return {name: content for name in names if (content := storage.read(f"{folder}/{name}")) is not None}
 
 

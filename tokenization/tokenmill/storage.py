@@ -1,19 +1,18 @@
 """Files by path or URL, on disk, in buckets and on the Hub, through fsspec."""
 
 import contextlib
+import hashlib
 import os
-import shutil
 import tempfile
 import uuid
-from collections.abc import Iterator
+import weakref
+from collections.abc import Iterable
+from pathlib import Path
 from typing import IO, Any
-
-import fsspec
 
 from tokenmill.errors import SettingError
 
 _EXTRAS = {"s3": "s3", "gs": "gcp"}
-SCHEMES = ("s3", "gs", "hf")
 _READ_AHEAD = 8 << 20
 
 
@@ -24,6 +23,8 @@ def scheme(url: str) -> str:
 
 def locate(url: str) -> tuple[Any, str]:
     """The file system that holds `url`, and the path within it."""
+    import fsspec
+
     protocol = scheme(url)
     if not protocol:
         return fsspec.filesystem("file"), os.path.abspath(url)
@@ -56,21 +57,34 @@ def read(url: str) -> bytes | None:
     return content
 
 
-def listing(folder: str) -> dict[str, int]:
-    """The size of every file below a folder, by its path from there."""
+def describe_all(folder: str) -> dict[str, dict[str, Any]]:
+    """What fsspec knows of every file below a folder, by its path from there."""
     system, path = locate(folder)
     try:
         found = system.find(path, detail=True)
     except FileNotFoundError:
         return {}
-    return {name[len(path) + 1 :]: info["size"] for name, info in found.items() if name.startswith(path + "/")}
+    files = {name: info for name, info in found.items() if name.startswith(path + "/") and not name.endswith("/")}
+    return {name[len(path) + 1 :]: info for name, info in files.items()}
 
 
-def remove(urls: list[str]) -> None:
-    for url in urls:
-        system, path = locate(url)
-        with contextlib.suppress(FileNotFoundError):
-            system.rm_file(path)
+def listing(folder: str) -> dict[str, int]:
+    """The size of every file below a folder, by its path from there."""
+    return {name: info["size"] for name, info in describe_all(folder).items()}
+
+
+def remove(folder: str, names: Iterable[str]) -> None:
+    """Remove files below a folder, and the subfolders that this leaves empty."""
+    (system, path), names = locate(folder), list(names)
+    if scheme(folder):
+        if names:
+            system.rm([f"{path}/{name}" for name in names])
+        return
+    for name in names:
+        Path(path, name).unlink(missing_ok=True)
+    for parent in sorted({parent for name in names for parent in Path(name).parents[:-1]}, reverse=True):
+        with contextlib.suppress(OSError):
+            Path(path, parent).rmdir()
 
 
 class Draft:
@@ -79,9 +93,10 @@ class Draft:
     def __init__(self, url: str, drafts: str) -> None:
         """`drafts` is a folder on the same disk as `url`. A remote file is drafted in the system's temporary folder."""
         self._url = url
-        self._folder = tempfile.mkdtemp(prefix="tokenmill-") if scheme(url) else drafts
-        os.makedirs(self._folder, exist_ok=True)
-        self.path = os.path.join(self._folder, uuid.uuid4().hex)
+        folder = tempfile.gettempdir() if scheme(url) else drafts
+        os.makedirs(folder, exist_ok=True)
+        self.path = os.path.join(folder, f"tokenmill-{uuid.uuid4().hex}")
+        self.discard = weakref.finalize(self, Path(self.path).unlink, missing_ok=True)
 
     def publish(self) -> None:
         system, path = locate(self._url)
@@ -92,19 +107,18 @@ class Draft:
             os.replace(self.path, path)
         self.discard()
 
-    def discard(self) -> None:
-        remove([self.path])
-        if scheme(self._url):
-            shutil.rmtree(self._folder, ignore_errors=True)
 
-
-@contextlib.contextmanager
-def writing(url: str, drafts: str) -> Iterator[IO[bytes]]:
-    """A file that appears at `url` if the block ends without an error."""
+def write(url: str, content: bytes | memoryview, drafts: str) -> None:
+    """A file that appears whole or not at all."""
+    if scheme(url):
+        system, path = locate(url)
+        system.pipe_file(path, bytes(content))
+        return
     draft = Draft(url, drafts)
-    try:
-        with open(draft.path, "wb") as file:
-            yield file
-        draft.publish()
-    finally:
-        draft.discard()
+    Path(draft.path).write_bytes(content)
+    draft.publish()
+
+
+def sha256(url: str) -> str:
+    with open_file(url) as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]

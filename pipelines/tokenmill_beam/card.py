@@ -1,0 +1,62 @@
+"""README.md: the dataset card, which tells `datasets` and people how to load the output."""
+
+import json
+
+from tokenmill_beam.manifest import Manifest, Shard
+
+UNFINISHED_CARD = b"""---
+configs:
+- config_name: default
+  data_files: the-tokenmill-job-is-unfinished
+---
+This output is unfinished, and this card keeps it from loading. Run the job again to finish it.
+"""
+
+_MOST_LISTED = 5000
+
+
+def write_card(manifest: Manifest) -> bytes:
+    """No text from the corpus or the job goes into a card, only checked names and numbers."""
+    splits, layout = manifest.by_split(), manifest.setting("layout.kind")
+    length = f" of {manifest.setting('layout.length'):,} ids" if manifest.fill else ""
+    lines = [
+        *(_front_matter(splits) if manifest.setting("output.format") != "megatron" else ()),
+        "# Tokenized corpus",
+        "",
+        f"Tokenmill made these {layout} rows{length} from {manifest.documents:,} records.",
+        "`manifest.json` holds the job and every shard's checksum.",
+        "",
+        "| Split | Rows | Tokens | Shards |",
+        "|---|--:|--:|--:|",
+        *(
+            f"| {split} | {sum(s.rows for s in shards):,} | {sum(s.tokens for s in shards):,} | {len(shards):,} |"
+            for split, shards in splits.items()
+        ),
+        "",
+        _LOADING,
+    ]
+    return "\n".join(lines).encode()
+
+
+def _front_matter(splits: dict[str, list[Shard]]) -> list[str]:
+    """Listing the shards keeps other files out of the data, and the row counts make a missing shard an error."""
+    lines = ["---", "configs:", "- config_name: default", "  data_files:"]
+    for split, shards in splits.items():
+        paths = [shard.path for shard in shards]
+        paths = paths if len(paths) <= _MOST_LISTED else [f"{split}/data-*.{paths[0].rpartition('.')[2]}"]
+        lines += [f"  - split: {json.dumps(split)}", "    path:", *(f"    - {path}" for path in paths)]
+    lines += ["dataset_info:", "  splits:"]
+    for split, shards in splits.items():
+        lines += [f"  - name: {json.dumps(split)}", f"    num_examples: {sum(shard.rows for shard in shards)}"]
+    return [*lines, "---"]
+
+
+_LOADING = """## Loading
+
+```python
+from datasets import load_dataset
+
+path = "."  # This folder.
+dataset = load_dataset(path)
+```
+"""

@@ -1,0 +1,88 @@
+"""From the receipts of all parts to a finished output."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import Any
+
+from tokenmill.errors import DataError
+from tokenmill_beam.batch import Origin, Tally
+from tokenmill_beam.card import write_card
+from tokenmill_beam.claim import Claim
+from tokenmill_beam.job import TRAIN
+from tokenmill_beam.manifest import Inputs, Manifest, TokenizerFacts
+from tokenmill_beam.output import CARD, REJECTED
+from tokenmill_beam.receipts import Receipt
+from tokenmill_beam.shards import shard_format
+
+_TOTALS = ("documents", "rejected", "dropped", "truncated")
+_LIBRARIES = ("tokenmill", "apache-beam", "pyarrow", "numba", "tokenizers", "regex")
+
+
+def finish(
+    claim: Claim,
+    receipts: Sequence[Receipt],
+    job: dict[str, dict[str, Any]],
+    inputs: Inputs | None,
+    tokenizer: TokenizerFacts,
+) -> Manifest:
+    """Check that nothing was lost, and write the card and the manifest. The receipts are in the order of the rows."""
+    tally = Tally()
+    for receipt in receipts:
+        tally.add(receipt.tally)
+    counts, rejections, splits = tally.counts, _rejections(tally), [TRAIN, *job["output"]["splits"]]
+    shards = sorted((shard for receipt in receipts for shard in receipt.shards), key=lambda s: splits.index(s.split))
+    if counts["documents"] != counts["written"] + counts["rejected"] + counts["dropped"]:
+        raise DataError(
+            f"records went missing: {counts['documents']:,} were read, but {counts['written']:,} written, "
+            f"{counts['rejected']:,} rejected and {counts['dropped']:,} dropped. "
+            "A step of your own should leave records out with Batch.filter."
+        )
+    if not shards:
+        first = "\nThe first rejected: {file}, {place}: {reason}".format(**rejections[0]) if rejections else ""
+        fates = f"{counts['rejected']:,} were rejected and {counts['dropped']:,} dropped"
+        raise DataError(f"there are no rows: of {counts['documents']:,} records, {fates}.{first}")
+    for split in set(splits) - {shard.split for shard in shards}:
+        raise DataError(
+            f"the split {split!r} came out empty, as none of {counts['documents']:,} records gave it a row. "
+            "Change the shares in output.splits, and run with --overwrite."
+        )
+    manifest = Manifest(
+        job=job,
+        inputs=inputs,
+        tokenizer=tokenizer,
+        versions={name: version(name) for name in _LIBRARIES},
+        **{name: counts[name] for name in _TOTALS},
+        rows=sum(shard.rows for shard in shards),
+        tokens=sum(shard.tokens for shard in shards),
+        statistics={name: counts[name] for name in sorted(+counts) if _is_statistic(name)},
+        files=[],
+        shards=shards,
+    )
+    files = shard_format(job["output"]["format"]).companions(manifest.by_split())
+    if rejections:
+        lines = ({"file": one["file"], "line": one["line"], "reason": one["reason"]} for one in rejections)
+        files[REJECTED] = "".join(json.dumps(line) + "\n" for line in lines).encode()
+    # The card comes last, since it is what lets the folder load.
+    return claim.finish(files | {CARD: write_card(manifest)}, manifest)
+
+
+def _is_statistic(name: str) -> bool:
+    return "/" not in name and name not in (*_TOTALS, "bytes", "written", "tokens")
+
+
+def _rejections(tally: Tally) -> list[dict[str, Any]]:
+    """Each skipped record, with its line counted from the start of its file and not of its stretch."""
+    lines_before: dict[Origin, int] = {}
+    seen: Counter[str] = Counter()
+    origins = {*tally.lines, *(origin for origin, _, _ in tally.rejected)}
+    for origin in sorted(map(Origin.parse, origins)):
+        lines_before[origin] = seen[origin.url]
+        seen[origin.url] += tally.lines[str(origin)]
+    found = []
+    for text, number, reason in tally.rejected:
+        origin = Origin.parse(text)
+        line = number + lines_before[origin]
+        found.append({"file": origin.url, "line": line, "place": f"{origin.unit} {line}", "reason": reason})
+    return found

@@ -1,0 +1,99 @@
+"""Input formats. Each is a module with the functions of `Format`, and a line in the table below."""
+
+import importlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import IO, Any, NamedTuple, Protocol, cast
+
+import pyarrow as pa
+
+from tokenmill.kernels.jit import Int64s
+from tokenmill_beam.inputs import InputFile
+from tokenmill_beam.job import InputSettings
+
+_MODULES = {
+    "jsonl": "json_lines",
+    "parquet": "parquet",
+    "arrow": "arrow",
+    "text": "text",
+}
+
+MAX_RECORD = 256 << 20
+CHUNK_BYTES = 4 << 20
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What to take from the files."""
+
+    settings: InputSettings
+    texts: dict[str, pa.DataType]
+    """The fields to encode, each a string or a list of strings."""
+    keep: dict[str, pa.DataType] = field(default_factory=dict)
+    shard_size: int = CHUNK_BYTES
+
+    @property
+    def fields(self) -> dict[str, pa.DataType]:
+        return self.keep | self.texts
+
+    @property
+    def chunk_size(self) -> int:
+        return min(CHUNK_BYTES, self.shard_size)
+
+    def states_text(self, name: str) -> bool:
+        """Whether the job itself gives a kept column the type of text."""
+        return name not in self.texts and self.keep[name] == pa.string() and bool(self.settings.keep[name])
+
+
+class Stretch(NamedTuple):
+    """The records of a file that begin within a range of its bytes."""
+
+    file: InputFile
+    start: int
+    end: int
+
+
+class Chunk(NamedTuple):
+    """Whole records, read but not yet parsed."""
+
+    content: Any
+    size: int
+    """Bytes, once decompressed."""
+    first: int
+    """The number of its first line or record, counted from 1 at the start of the stretch."""
+    lines: int = 0
+    """For a format that is cut between lines: how many line breaks it holds."""
+
+
+class Records(NamedTuple):
+    columns: dict[str, pa.Array]
+    """Every one of `Reading.fields`, in its type. What a bad record holds is arbitrary."""
+    numbers: Int64s
+    """The line or number of each record."""
+    bad: dict[int, str]
+    """The reason for each bad record, by its index."""
+
+
+class Format(Protocol):
+    """Reading is sequential and should be cheap. Parsing can run on any core."""
+
+    UNIT: str
+    """What `Records.numbers` count, for messages."""
+
+    def can_cut(self, settings: InputSettings) -> bool:
+        """Whether an uncompressed file can be read from any offset."""
+
+    def read(self, file: IO[bytes], stretch: Stretch, reading: Reading) -> Iterator[Chunk]: ...
+
+    def parse(self, chunk: Chunk, reading: Reading) -> Records: ...
+
+    def peek(self, file: IO[bytes], stretch: Stretch, reading: Reading) -> dict[str, pa.DataType | list[Any]]:
+        """The fields at the start of a file by their dotted names, each with its type or else its first values."""
+
+
+class BrokenFile(Exception):
+    """A file can't be read on, whatever `on_bad_record` says. The caller adds its name."""
+
+
+def format_named(name: str) -> Format:
+    return cast(Format, importlib.import_module(f"{__name__}.{_MODULES[name]}"))

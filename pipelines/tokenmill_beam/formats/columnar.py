@@ -1,0 +1,68 @@
+"""What Parquet and Arrow share: records that arrive as typed columns."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tokenmill_beam.formats import BrokenFile, Chunk, Reading, Records, values
+from tokenmill_beam.formats.streams import MAX_RECORD, TOO_LARGE
+
+
+def fields_of(fields: Any, prefix: str = "") -> dict[str, Any]:
+    """The fields of a schema or a struct by their dotted names."""
+    found = {prefix + field.name: field.type for field in fields}
+    for name, type_ in list(found.items()):
+        if pa.types.is_struct(type_):
+            found = fields_of(type_, f"{name}.") | found
+    return found
+
+
+def check_fields(schema: pa.Schema, reading: Reading) -> None:
+    present = fields_of(schema)
+    if missing := [name for name in reading.fields if name not in present]:
+        raise BrokenFile(f"it has no column {missing[0]!r}. Its columns are {', '.join(map(repr, present))}")
+
+
+def parse(chunk: Chunk, reading: Reading) -> Records:
+    batch: pa.RecordBatch = chunk.content
+    columns, bad = {}, dict[int, str]()
+    for name, type_ in reading.fields.items():
+        column = _find(name, batch.schema.names, batch.columns)
+        if column.nbytes > MAX_RECORD and max(column.slice(row, 1).nbytes for row in range(len(column))) > MAX_RECORD + 16:
+            raise BrokenFile(TOO_LARGE)
+        column = values.checked_text(column, bad)
+        if _holds_text(column.type) in (None, _holds_text(type_)) or reading.states_text(name):
+            columns[name] = values.cast(name, column, type_, bad)
+        else:
+            # Arrow's cast would turn "007" into 7, and 7 into text.
+            misfits = ((index, value) for index, value in enumerate(column.to_pylist()) if value is not None)
+            bad = {index: values.misfit(name, value, type_) for index, value in misfits} | bad
+            columns[name] = pa.nulls(len(column), type_)
+    return Records(columns, np.arange(len(batch)) + chunk.first, bad)
+
+
+def _find(name: str, names: list[str], columns: list[pa.Array]) -> pa.Array:
+    if name in names:
+        return columns[names.index(name)]
+    for outer, column in zip(names, columns, strict=True):
+        inner = name.removeprefix(f"{outer}.")
+        if inner != name and pa.types.is_struct(column.type) and inner in fields_of(column.type):
+            return _find(inner, [field.name for field in column.type], column.flatten())
+    raise BrokenFile(f"it has no column {name!r}")
+
+
+def _holds_text(type_: pa.DataType) -> bool | None:
+    """None for a type that may or may not."""
+    type_ = values.plain_type(type_)
+    if values.is_list(type_):
+        return _holds_text(type_.value_type)
+    return None if type_ in (pa.null(), pa.binary(), pa.large_binary()) else values.is_text(type_)
+
+
+def slices(batch: pa.RecordBatch, first: int, chunk_size: int) -> list[Chunk]:
+    """A batch of any size, as chunks of about `chunk_size`."""
+    if batch.nbytes <= 2 * chunk_size or len(batch) < 2:
+        return [Chunk(batch, batch.nbytes, first)]
+    half = len(batch) // 2
+    return slices(batch[:half], first, chunk_size) + slices(batch[half:], first + half, chunk_size)

@@ -1,0 +1,123 @@
+"""JSON Lines: an object on each line."""
+
+import contextlib
+import functools
+import json
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+
+from tokenmill.arrays import allocate
+from tokenmill.kernels.jit import Bytes, Int32s
+from tokenmill.kernels.trie import build_trie
+from tokenmill.spans import string_array
+from tokenmill_beam.formats import BrokenFile, Chunk, Reading, Records, Stretch, values
+from tokenmill_beam.formats import json_scanner as scanner
+from tokenmill_beam.formats.streams import NOT_UTF8, line_chunks
+from tokenmill_beam.job import InputSettings
+
+UNIT = "line"
+SAMPLE_RECORDS = 1000
+
+read = line_chunks
+
+
+def can_cut(settings: InputSettings) -> bool:
+    return settings.encoding == "utf-8"
+
+
+def parse(chunk: Chunk, reading: Reading) -> Records:
+    fields, room = reading.fields, chunk.lines + 1
+    scan = scanner.Scan(
+        values=allocate((len(fields) + 1) * len(chunk.content), np.uint8).reshape(len(fields) + 1, -1),
+        offsets=np.zeros((len(fields) + 1, room + 1), np.int64),
+        kinds=np.empty((len(fields) + 1, room), np.uint8),
+        verdicts=np.empty(room, np.uint8),
+        lines=np.empty(room, np.int64),
+        starts=np.empty(room, np.int64),
+        stack=np.empty((scanner.MAX_DEPTH, 3), np.int64),
+    )
+    count = scanner.scan_lines(chunk.content, chunk.size, _names(tuple(fields)), scan)
+    bad = {index: _reason(chunk, scan, index, count) for index in np.flatnonzero(scan.verdicts[:count]).tolist()}
+    scan.kinds[:, list(bad)] = scanner.MISSING
+    columns = {}
+    for field, (name, type_) in enumerate(fields.items()):
+        written = values.checked_text(string_array(scan.values[field], scan.offsets[field, : count + 1]), bad)
+        columns[name] = _column(name, written, scan.kinds[field, :count], type_, reading, bad)
+    return Records(columns, scan.lines[:count] + chunk.first, bad)
+
+
+def peek(file: IO[bytes], stretch: Stretch, reading: Reading) -> dict[str, Any]:
+    chunks = (chunk.content[: chunk.size].tobytes().strip() for chunk in read(file, stretch, reading))
+    records = []
+    for line in next(filter(None, chunks), b"").split(b"\n", SAMPLE_RECORDS)[:SAMPLE_RECORDS]:
+        with contextlib.suppress(ValueError, RecursionError):
+            records.append(json.loads(line))
+    return fields_of(records)
+
+
+def fields_of(records: Iterable[Any]) -> dict[str, Any]:
+    found = defaultdict(list)
+    waiting = [("", record) for record in records if isinstance(record, dict)]
+    for prefix, record in waiting:
+        for key, value in record.items():
+            found[prefix + key].append(value)
+            if isinstance(value, dict):
+                waiting.append((f"{prefix}{key}.", value))
+    return dict(found)
+
+
+@functools.cache
+def _names(fields: tuple[str, ...]) -> Int32s:
+    return build_trie({name.encode(): index for index, name in enumerate(fields)})
+
+
+def _reason(chunk: Chunk, scan: scanner.Scan, index: int, count: int) -> str:
+    if scan.verdicts[index] == scanner.TOO_DEEP:
+        return f"it nests deeper than the limit of {scanner.MAX_DEPTH} levels"
+    if scan.verdicts[index] == scanner.NOT_AN_OBJECT:
+        return "it is JSON, but not an object"
+    end = scan.starts[index + 1] if index + 1 < count else chunk.size
+    line, line_break, _ = chunk.content[scan.starts[index] : end].tobytes().partition(b"\n")
+    if not line_break and line.startswith(b"{"):
+        raise BrokenFile("it ends in the middle of a record, so it seems to be truncated")
+    try:
+        json.loads(line.decode())
+    except json.JSONDecodeError as error:
+        return f"it is not valid JSON: {error.msg.removesuffix(' at')} at column {error.colno}"
+    except UnicodeDecodeError:
+        return NOT_UTF8
+    except (ValueError, RecursionError):
+        pass
+    return "it is not valid JSON"
+
+
+def _column(
+    name: str, written: pa.Array, kinds: Bytes, type_: pa.DataType, reading: Reading, bad: dict[int, str]
+) -> pa.Array:
+    if values.is_text(type_) and (kinds == scanner.STRING).all():
+        return written.cast(type_)
+    for index in np.flatnonzero(kinds == scanner.BAD_STRING).tolist():
+        bad.setdefault(index, f"{name!r} holds a lone surrogate, which is not valid Unicode")
+    for index in np.flatnonzero(kinds == scanner.MISSING).tolist() if name in reading.texts else ():
+        bad.setdefault(index, f"it has no field {name!r}")
+    if (pa.types.is_integer(type_) or type_ == pa.float64()) and (kinds == scanner.NUMBER).all():
+        with contextlib.suppress(pa.ArrowInvalid):
+            return written.cast(type_)
+    # A column that the job states to be text takes a number as it is written.
+    as_text = {scanner.STRING} | ({scanner.NUMBER} if reading.states_text(name) else set())
+    found = [
+        text if kind in as_text or text is None else _loaded(text) if kind != scanner.MISSING else None
+        for kind, text in zip(np.where(kinds == scanner.BAD_STRING, 0, kinds).tolist(), written.to_pylist(), strict=True)
+    ]
+    return values.from_python(name, found, type_, bad)
+
+
+def _loaded(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:  # An integer of thousands of digits, which fits no type.
+        return {text: text}

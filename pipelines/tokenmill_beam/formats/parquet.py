@@ -1,0 +1,47 @@
+"""Parquet. A stretch holds the row groups whose middle lies in it, so planning needs to read no footers."""
+
+from collections.abc import Iterator
+from typing import IO, Any
+
+import pyarrow.parquet as pq
+
+from tokenmill_beam.formats import BrokenFile, Chunk, Reading, Stretch, columnar
+from tokenmill_beam.job import InputSettings
+
+UNIT = "row"
+_MOST_ROWS = 1 << 13
+
+parse = columnar.parse
+
+
+def can_cut(settings: InputSettings) -> bool:
+    return True
+
+
+def read(file: IO[bytes], stretch: Stretch, reading: Reading) -> Iterator[Chunk]:
+    parquet = _open(file, stretch)
+    columnar.check_fields(parquet.schema_arrow, reading)
+    groups = [parquet.metadata.row_group(index) for index in range(parquet.num_row_groups)]
+    sizes = [sum(group.column(index).total_compressed_size for index in range(group.num_columns)) for group in groups]
+    first, before, total = 1, 0, max(1, sum(sizes))
+    for index, (group, size) in enumerate(zip(groups, sizes, strict=True)):
+        middle = min(max(0, (before + size // 2) * stretch.file.size // total), stretch.file.size - 1)
+        if group.num_rows and stretch.start <= middle < stretch.end:
+            rows = min(max(1, reading.chunk_size * group.num_rows // max(1, group.total_byte_size)), _MOST_ROWS)
+            number = first
+            for batch in parquet.iter_batches(rows, [index], list(reading.fields), use_threads=False):
+                yield from columnar.slices(batch, number, reading.chunk_size)
+                number += len(batch)
+            if number - first != group.num_rows:
+                raise BrokenFile("a row group has fewer rows than the footer says, so it is corrupt")
+        first, before = first + group.num_rows, before + size
+
+
+def peek(file: IO[bytes], stretch: Stretch, reading: Reading) -> dict[str, Any]:
+    return columnar.fields_of(_open(file, stretch).schema_arrow)
+
+
+def _open(file: IO[bytes], stretch: Stretch) -> pq.ParquetFile:
+    if stretch.file.compression:
+        raise BrokenFile("Parquet can't be read through outer compression. Decompress the file first")
+    return pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)

@@ -1,0 +1,102 @@
+"""From a stored file to blocks of whole UTF-8 lines."""
+
+import codecs
+import io
+import lzma
+from collections.abc import Callable, Iterator
+from typing import IO
+
+import numpy as np
+import pyarrow as pa
+
+from tokenmill.arrays import allocate, read_only
+from tokenmill.kernels.jit import Bytes, kernel
+from tokenmill.kernels.machine import WINDOW, between, count_bits
+from tokenmill.spans import SLACK, with_slack
+from tokenmill_beam.formats import MAX_RECORD, BrokenFile, Chunk, Reading, Stretch
+
+TOO_LARGE = f"a record is larger than the limit of {MAX_RECORD >> 20} MiB"
+NOT_UTF8 = "it is not valid UTF-8. If the file has another encoding, set input.encoding"
+_LINE_ROOM = 1 << 18
+
+
+def decompressed(file: IO[bytes], compression: str | None) -> IO[bytes]:
+    """Both libraries raise on a truncated file, and read on through files of several frames."""
+    if compression is None:
+        return file
+    stream: IO[bytes] = lzma.open(file) if compression == "xz" else pa.CompressedInputStream(file, compression)  # noqa: SIM115
+    return stream
+
+
+def utf8_stream(file: IO[bytes], stretch: Stretch, encoding: str) -> io.BufferedReader:
+    """The file's text from its start, decompressed, as UTF-8 without a byte-order mark."""
+    source = decompressed(file, stretch.file.compression)
+    if encoding != "utf-8":
+        source = pa.transcoding_input_stream(pa.input_stream(source, compression=None), encoding, "utf-8")
+    stream = io.BufferedReader(source, 1 << 16)  # type: ignore[type-var]
+    opening = stream.peek(3)
+    if opening.startswith(codecs.BOM_UTF8):
+        stream.read(3)
+    elif opening[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) or b"\0" in opening[:2]:
+        # Half of its lines would be valid UTF-8, so skipping bad records would let garbage through.
+        raise BrokenFile("it is not UTF-8 text. If it is UTF-16, set input.encoding: utf-16")
+    return stream
+
+
+def line_chunks(file: IO[bytes], stretch: Stretch, reading: Reading) -> Iterator[Chunk]:
+    """The lines that begin in the stretch, as chunks whose content is a byte array with slack."""
+    if stretch.start == 0:
+        stream = utf8_stream(file, stretch, reading.settings.encoding)
+    else:
+        stream = io.BufferedReader(file, 1 << 16)  # type: ignore[type-var]
+        stream.seek(stretch.start - 1)
+        stream.readline(stretch.end - stretch.start + 1)
+    first = 1
+    is_plain = stretch.file.compression is None and reading.settings.encoding == "utf-8"
+    while (wanted := min(reading.chunk_size, stretch.end - stream.tell()) if is_plain else reading.chunk_size) > 0:
+        data = allocate(wanted + _LINE_ROOM + SLACK, np.uint8)
+        size = stream.readinto(data[:wanted].data)
+        if not size:
+            return
+        rest = b"" if data[size - 1] == ord("\n") else stream.readline(MAX_RECORD + 2)
+        if len(rest) > _LINE_ROOM:
+            if len(rest) + len(data[:size].tobytes().rpartition(b"\n")[2]) > MAX_RECORD + 2:
+                raise BrokenFile(f"{TOO_LARGE}. Does the file have line breaks?")
+            data = np.concatenate((data[:size], np.frombuffer(rest, np.uint8), np.zeros(SLACK, np.uint8)))
+        else:
+            data[size : size + len(rest) + SLACK] = np.frombuffer(rest + bytes(SLACK), np.uint8)
+        size, rest = size + len(rest), b""
+        lines = _count_line_breaks(read_only(data), size)
+        yield Chunk(read_only(data), size, first, lines)
+        first += lines
+
+
+def block_chunks(
+    file: IO[bytes], stretch: Stretch, reading: Reading, last_start: Callable[[bytes], int]
+) -> Iterator[Chunk]:
+    """For records of several lines: chunks of bytes with plain line ends, cut where `last_start` says one begins."""
+    stream, held, first = utf8_stream(file, stretch, reading.settings.encoding), b"", 1
+    # Reading as much again as is held keeps the search linear in a huge record.
+    while block := stream.read(min(max(reading.chunk_size, len(held)), MAX_RECORD + 2 - len(held))):
+        held += (block + stream.read(1) if block.endswith(b"\r") else block).replace(b"\r\n", b"\n")
+        if (cut := last_start(held)) > 0:
+            yield Chunk(held[:cut], cut, first)
+            first, held = first + held.count(b"\n", 0, cut), held[cut:]
+        if len(held) > MAX_RECORD:
+            raise BrokenFile(TOO_LARGE)
+    if held:
+        yield Chunk(held, len(held), first)
+
+
+def count_lines(file: IO[bytes], end: int) -> int:
+    """The line breaks in the first `end` bytes."""
+    blocks = (file.read(min(1 << 24, end - start)) for start in range(0, end, 1 << 24))
+    return sum(_count_line_breaks(read_only(with_slack(block)), len(block)) for block in blocks)
+
+
+@kernel
+def _count_line_breaks(data: Bytes, size: int) -> int:
+    count = 0
+    for at in range(0, size, WINDOW):
+        count += count_bits(between(data, at, 10, 10) & (-1 if size - at >= WINDOW else ~(-1 << size - at)))
+    return count

@@ -1,0 +1,106 @@
+"""Making columns of a given type. A value that doesn't fit becomes null, and its record is marked as bad."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import pyarrow as pa
+
+from tokenmill_beam.formats.streams import NOT_UTF8
+
+_ALIASES = {"int": "int64", "integer": "int64", "float": "float64", "text": "string", "boolean": "bool"}
+_REFUSALS = (pa.ArrowException, ValueError, TypeError, OverflowError)
+
+
+def type_named(name: str) -> pa.DataType:
+    name = name.strip().lower()
+    if inner := re.fullmatch(r"list[<\[](.+)[>\]]", name):
+        return pa.list_(type_named(inner[1]))
+    return pa.type_for_alias(_ALIASES.get(name, name))
+
+
+def is_text(type_: pa.DataType) -> bool:
+    return type_ in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def is_list(type_: pa.DataType) -> bool:
+    return bool(pa.types.is_list(type_) or pa.types.is_large_list(type_) or pa.types.is_fixed_size_list(type_))
+
+
+def plain_type(type_: pa.DataType) -> pa.DataType:
+    """One type for all the ways of storing the same values."""
+    if pa.types.is_dictionary(type_):
+        return plain_type(type_.value_type)
+    if is_list(type_):
+        return pa.list_(plain_type(type_.value_type))
+    return pa.string() if is_text(type_) else type_
+
+
+def misfit(name: str, value: Any, type_: pa.DataType) -> str:
+    shown = repr(value) if len(repr(value)) < 40 else f"{repr(value)[:36]}..."
+    if type_ == pa.large_string():
+        return f"{name!r} is {shown}, not text"
+    return f"{name!r} is {shown}, which does not fit its type, {plain_type(type_)}. input.keep can state another"
+
+
+def from_python(name: str, values: list[Any], type_: pa.DataType, bad: dict[int, str]) -> pa.Array:
+    for index, value in enumerate(values):
+        if not _fits(value, type_):
+            bad.setdefault(index, misfit(name, value, type_))
+            values[index] = None
+    return _converted(name, values, lambda part: _from_fitting(part, type_), type_, bad)
+
+
+def cast(name: str, column: pa.Array, type_: pa.DataType, bad: dict[int, str]) -> pa.Array:
+    return column if column.type == type_ else _converted(name, column, lambda part: part.cast(type_), type_, bad)
+
+
+def checked_text(column: pa.Array, bad: dict[int, str]) -> pa.Array:
+    """Readers hand over strings unchecked."""
+
+    def check(part: pa.Array) -> pa.Array:
+        part.validate(full=True)
+        return part
+
+    return _converted(None, column, check, column.type, bad)
+
+
+def _converted(
+    name: str | None, values: Any, convert: Callable[[Any], pa.Array], type_: pa.DataType, bad: dict[int, str]
+) -> pa.Array:
+    """Convert all at once, and only where that fails, narrow down by halves to the values at fault."""
+
+    def parts(start: int, end: int) -> list[pa.Array]:
+        try:
+            return [convert(values[start:end])]
+        except _REFUSALS:
+            if end - start > 1:
+                return parts(start, (start + end) // 2) + parts((start + end) // 2, end)
+        if end > start:
+            value = values[start].as_py() if name and isinstance(values, pa.Array) else values[start]
+            bad.setdefault(start, misfit(name, value, type_) if name else NOT_UTF8)
+        return [pa.nulls(end - start, type_)]
+
+    found = parts(0, len(values))
+    return found[0] if len(found) == 1 else pa.concat_arrays(found)
+
+
+def _from_fitting(values: list[Any], type_: pa.DataType) -> pa.Array:
+    return pa.array(values, pa.string()).cast(type_) if pa.types.is_temporal(type_) else pa.array(values, type_)
+
+
+def _fits(value: Any, type_: pa.DataType) -> bool:
+    """Stricter than Arrow, which would take true for 1.0, spell a string out as a list, and drop unknown keys."""
+    match value:
+        case None:
+            return True
+        case bool():
+            return bool(pa.types.is_boolean(type_))
+        case int() | float():
+            return bool(pa.types.is_floating(type_) or (pa.types.is_integer(type_) and value % 1 == 0))
+        case str():
+            return is_text(type_) or pa.types.is_temporal(type_)
+        case list():
+            return is_list(type_) and all(_fits(item, type_.value_type) for item in value)
+    fields = {field.name: field.type for field in type_} if pa.types.is_struct(type_) else None
+    return fields is not None and all(key in fields and _fits(item, fields[key]) for key, item in value.items())

@@ -1,0 +1,77 @@
+"""Where things are in an output folder."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from tokenmill import storage
+from tokenmill_beam.manifest import StoredFile
+from tokenmill_beam.receipts import Ledger
+
+WORK = ".tokenmill"
+"""Holds an unfinished job's state. It is hidden so that neither `datasets` nor another job takes it for data."""
+
+CARD, REPORT, REJECTED, TOKENIZER = "README.md", "report.html", "rejected.jsonl", "tokenizer"
+SHARD_NAME = re.compile(r"(\w+)/data-\d{6,}-\d{5,}\.(parquet|arrow|bin|idx)")
+_OTHER_NAMES = re.compile(
+    r"manifest\.json|README\.md|report\.html|rejected\.jsonl|dataset_dict\.json|\w+/(state|dataset_info)\.json"
+    r"|tokenizer/(tokenizer|tokenizer_config|special_tokens_map|config|tokenmill|vocab)\.json"
+    r"|tokenizer/(vocabulary\.parquet|chat_template\.jinja)"
+)
+
+
+@dataclass(frozen=True)
+class Output:
+    url: str
+
+    @classmethod
+    def at(cls, path: str | os.PathLike[str]) -> "Output":
+        path = os.fspath(path)
+        return cls(path.rstrip("/") if storage.scheme(path) else os.path.abspath(os.path.expanduser(path)))
+
+    @property
+    def work(self) -> str:
+        return f"{self.url}/{WORK}"
+
+    @property
+    def drafts(self) -> str:
+        return f"{self.work}/drafts"
+
+    def ledger(self, stage: str) -> Ledger:
+        return Ledger(f"{self.work}/{stage}", self.drafts)
+
+    def write(self, name: str, content: bytes | memoryview) -> None:
+        storage.write(f"{self.url}/{name}", content, self.drafts)
+
+    def holds(self, url: str) -> bool:
+        """Whether a file has a name that jobs write here, so that it must not be read as input."""
+        parts = url.split("/")
+        places = [("/".join(parts[:-depth]), "/".join(parts[-depth:])) for depth in (1, 2)]
+        return any(is_reserved(name) and _resolved(folder) == _resolved(self.url) for folder, name in places)
+
+    def faults(self, files: Iterable[StoredFile], sizes: Mapping[str, int], *, read: bool) -> Iterator[tuple[str, str]]:
+        """Each file that is not as it was written, and how. `sizes` is a listing; without `read`, only it is used."""
+
+        def fault(file: StoredFile) -> str | None:
+            if file.path not in sizes:
+                return "missing"
+            if sizes[file.path] != file.bytes:
+                return "cut short" if sizes[file.path] < file.bytes else "altered"
+            return "altered" if read and storage.sha256(f"{self.url}/{file.path}") != file.sha256 else None
+
+        files = list(files)
+        pool = ThreadPoolExecutor(os.cpu_count())
+        try:
+            yield from ((file.path, how) for file, how in zip(files, pool.map(fault, files), strict=True) if how)
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def is_reserved(name: str) -> bool:
+    return bool(SHARD_NAME.fullmatch(name) or _OTHER_NAMES.fullmatch(name))
+
+
+def _resolved(url: str) -> str:
+    return url if storage.scheme(url) else os.path.realpath(url)

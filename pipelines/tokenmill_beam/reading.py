@@ -1,0 +1,176 @@
+"""From a split to batches of documents."""
+
+import contextlib
+import lzma
+from collections.abc import Iterable, Iterator
+from typing import IO, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from tokenmill import storage
+from tokenmill.arrays import arrow
+from tokenmill.errors import DataError, RecordError
+from tokenmill.spans import strings
+from tokenmill_beam.batch import NUMBER, ORIGIN, QUERY, TEXT, Batch, Origin, PartId, Tally
+from tokenmill_beam.formats import CHUNK_BYTES, BrokenFile, Chunk, Reading, Stretch, format_named, values
+from tokenmill_beam.formats.streams import count_lines
+from tokenmill_beam.splits import Split
+
+_ORIGINS = pa.dictionary(pa.int32(), pa.large_string())
+
+
+class Loaded(NamedTuple):
+    stretch: Stretch
+    chunk: Chunk
+    progress: int
+    """Stored bytes that it accounts for."""
+
+
+class Part(NamedTuple):
+    id: PartId
+    chunks: Iterable[Loaded]
+
+
+def cut_parts(split: Split, reading: Reading) -> Iterator[Part]:
+    """The parts of a split that are still to do. Only this has to run in order: parts can be read on any core."""
+    chunks = (loaded for stretch in split.stretches for loaded in load_chunks(stretch, reading))
+    if all(_is_lines(stretch, reading) for stretch in split.stretches):
+        yield Part(PartId(split.number), chunks)
+        return
+    held: list[Loaded] = []
+    number = size = 0
+    for loaded in chunks:
+        if size >= reading.shard_size:
+            if number not in split.done:
+                yield Part(PartId(split.number, number, is_final=False), _draining(held))
+            held, number, size = [], number + 1, 0
+        held.append(loaded)
+        size += loaded.chunk.size
+    if number not in split.done:
+        yield Part(PartId(split.number, number), _draining(held))
+
+
+def read_part(part: Part, reading: Reading) -> Iterator[Batch]:
+    """Parse a part into batches of a few megabytes. The chunks of small files are joined."""
+    tables: list[pa.Table] = []
+    tally, index, size = Tally(), 0, 0
+    for loaded in part.chunks:
+        tables.append(parse_chunk(loaded, reading, tally))
+        size += loaded.chunk.size
+        if size >= CHUNK_BYTES // 2:
+            yield Batch(part.id, index, False, _joined(tables, reading), tally)
+            tables, tally, index, size = [], Tally(), index + 1, 0
+    yield Batch(part.id, index, True, _joined(tables, reading), tally)
+
+
+@contextlib.contextmanager
+def opened(stretch: Stretch) -> Iterator[IO[bytes]]:
+    with _naming(stretch.file.url), storage.open_file(stretch.file.url) as file:
+        yield file
+
+
+def load_chunks(stretch: Stretch, reading: Reading) -> Iterator[Loaded]:
+    position = stretch.start
+    try:
+        with opened(stretch) as file:
+            for chunk in format_named(stretch.file.format).read(file, stretch, reading):
+                reached = stretch.end if file.closed else min(max(position, file.tell()), stretch.end)
+                yield Loaded(stretch, chunk, reached - position)
+                position = reached
+    except DataError:
+        _check_unchanged(stretch)
+        raise
+    _check_unchanged(stretch)
+
+
+def parse_chunk(loaded: Loaded, reading: Reading, tally: Tally) -> pa.Table:
+    """The good records of a chunk. The bad ones stop the job, or go into the tally."""
+    (file, start, end), format_ = loaded.stretch, format_named(loaded.stretch.file.format)
+    with _naming(file.url):
+        columns, numbers, bad = format_.parse(loaded.chunk, reading)
+    _find_gaps(columns, reading, bad)
+    origin = Origin(format_.UNIT, start if format_.UNIT == "line" else 0, file.url)
+    tally.counts.update(documents=len(numbers), rejected=len(bad), bytes=loaded.progress)
+    if end < file.size:
+        tally.lines[str(origin)] += loaded.chunk.lines
+    if bad and reading.settings.on_bad_record == "fail":
+        where = place(origin, int(numbers[min(bad)]))
+        raise DataError(f"{where}: {bad[min(bad)]}.\nTo leave out such records, set input.on_bad_record: skip.")
+    tally.rejected += [(str(origin), int(numbers[index]), bad[index]) for index in sorted(bad)]
+    origins = pa.DictionaryArray.from_arrays(arrow(np.zeros(len(numbers), np.int32)), strings([str(origin)]))
+    texts = [columns[name] for name in reading.texts]
+    kept = [columns[name].cast(type_) for name, type_ in reading.keep.items()]
+    table = pa.Table.from_arrays([*texts, origins, arrow(numbers), *kept], schema=document_schema(reading))
+    return table.take(arrow(np.delete(np.arange(len(table)), list(bad)))) if bad else table
+
+
+def document_schema(reading: Reading) -> pa.Schema:
+    texts = zip((QUERY, TEXT)[-len(reading.texts) :], reading.texts.values(), strict=True)
+    return pa.schema([*texts, (ORIGIN, _ORIGINS), (NUMBER, pa.int64()), *reading.keep.items()])
+
+
+def place(origin: Origin, number: int) -> str:
+    """A record's file and line. Only an error pays for counting the lines before its stretch."""
+    if origin.start:
+        with storage.open_file(origin.url) as file:
+            number += count_lines(file, origin.start - 1) + 1
+    return f"{origin.url}, {origin.unit} {number}"
+
+
+@contextlib.contextmanager
+def naming_records(table: pa.Table) -> Iterator[None]:
+    """Turn an error about the table's n-th text into one about its file and line."""
+    try:
+        yield
+    except RecordError as error:
+        origin, number = (table[name][error.index].as_py() for name in (ORIGIN, NUMBER))
+        raise DataError(f"{place(Origin.parse(origin), number)}: {error.reason}") from None
+
+
+@contextlib.contextmanager
+def _naming(url: str) -> Iterator[None]:
+    try:
+        yield
+    except BrokenFile as error:
+        raise DataError(f"{url}: {error}") from None
+    except UnicodeError as error:
+        raise DataError(f"{url}: it is not in the encoding that input.encoding names ({error})") from None
+    except MemoryError:
+        raise
+    except (OSError, EOFError, lzma.LZMAError, pa.ArrowException) as error:
+        guess = "" if getattr(error, "errno", None) else ", and may be truncated or corrupt"
+        raise DataError(f"{url}: it can't be read{guess}: {error}") from error
+
+
+def _check_unchanged(stretch: Stretch) -> None:
+    if stretch.file.has_changed():
+        raise DataError(f"{stretch.file.url} changed during the run. When it is final, run again with --overwrite.")
+
+
+def _is_lines(stretch: Stretch, reading: Reading) -> bool:
+    """Plain lines hold as much as their stretch is long, so they make one part and need not be held in memory."""
+    format_ = format_named(stretch.file.format)
+    return format_.UNIT == "line" and format_.can_cut(reading.settings) and not stretch.file.compression
+
+
+def _draining(chunks: list[Loaded]) -> Iterator[Loaded]:
+    chunks.reverse()
+    while chunks:
+        yield chunks.pop()
+
+
+def _find_gaps(columns: dict[str, pa.Array], reading: Reading, bad: dict[int, str]) -> None:
+    for name in reading.texts:
+        column = columns[name]
+        if column.null_count or (values.is_list(column.type) and column.values.null_count):
+            for index, value in enumerate(column.to_pylist()):
+                if value is None or (isinstance(value, list) and None in value):
+                    bad.setdefault(index, f"{name!r} is null" if value is None else f"{name!r} holds a null")
+
+
+def _joined(tables: list[pa.Table], reading: Reading) -> pa.Table:
+    if not tables:
+        schema = document_schema(reading)
+        return pa.Table.from_arrays([pa.nulls(0, field.type) for field in schema], schema=schema)
+    return tables[0] if len(tables) == 1 else pa.concat_tables(tables).combine_chunks()

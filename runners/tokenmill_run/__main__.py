@@ -1,0 +1,4 @@
+from tokenmill_run.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,82 @@
+"""The `tokenmill` command. Each command imports what it needs, so that `--help` and mistakes answer at once."""
+
+import contextlib
+import os
+import sys
+import time
+from collections.abc import Iterator
+from typing import Annotated
+
+import typer
+
+from tokenmill.errors import SettingError, TokenmillError
+from tokenmill_run.console import duration, remark, say, set_up_logging
+
+app = typer.Typer(
+    help="Turn a raw corpus into training-ready shards.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+JobPath = Annotated[str, typer.Argument(metavar="JOB", help="The job's YAML file.")]
+Overrides = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change one setting.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the output of another job.")]
+Debug = Annotated[bool, typer.Option("--debug", help="Show tracebacks and Beam's log.")]
+
+
+@app.callback()
+def _commands() -> None:
+    pass
+
+
+@app.command()
+def run(job: JobPath, overrides: Overrides = None, overwrite: Overwrite = False, debug: Debug = False) -> None:
+    """Run a job. The same command again resumes it."""
+    started = time.monotonic()
+    with _reporting(debug, "Stopped. Finished shards are kept: run the same command to resume."):
+        from tokenmill_run.launch import run_job
+        from tokenmill_run.summary import summarize
+
+        path, manifest, was_complete = run_job(job, overrides or (), overwrite=overwrite)
+        say(f"{path} is already complete." if was_complete else f"Wrote {path} in {duration(time.monotonic() - started)}.")
+        say(summarize(manifest))
+
+
+@contextlib.contextmanager
+def _reporting(debug: bool, on_interrupt: str = "Stopped.") -> Iterator[None]:
+    set_up_logging(debug)
+    try:
+        yield
+    except KeyboardInterrupt:
+        remark(on_interrupt)
+        raise typer.Exit(130) from None
+    except typer.Exit:
+        raise
+    except Exception as error:
+        if debug:
+            raise
+        remark(f"Error: {_describe(error)}")
+        raise typer.Exit(2 if isinstance(error, SettingError) else 1) from None
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, TokenmillError):
+        return str(error)
+    if isinstance(error, OSError):
+        return f"{error}\nOnce that is mended, the same command carries on from what is finished."
+    if isinstance(error, MemoryError):
+        return "out of memory. Fewer runner.workers or a smaller output.shard_size need less."
+    return f"{type(error).__name__}: {error}\nRun with --debug for the traceback."
+
+
+def main() -> None:
+    try:
+        app()
+    except SystemExit as ending:
+        # Every file is closed by now. Python's own shutdown would wait for Beam's threads and unload LLVM.
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(OSError):
+                stream.flush()
+        os._exit(ending.code if isinstance(ending.code, int) else 0)

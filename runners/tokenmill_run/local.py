@@ -1,0 +1,44 @@
+"""The local runner: Beam's FnApiRunner on threads of this process. It downloads nothing and opens no socket."""
+
+import os
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+
+from tokenmill_beam.crew import Crew
+from tokenmill_beam.job import RunnerSettings
+from tokenmill_beam.running import Stage
+from tokenmill_run.progress import showing
+
+_one_at_a_time = threading.Lock()
+_SECONDS_TO_STOP = 3
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class LocalRunner:
+    def __init__(self, settings: RunnerSettings) -> None:
+        self._workers = settings.workers or cores()
+        self._options = settings.options | {"direct_num_workers": self._workers, "direct_running_mode": "in_memory"}
+
+    def run(self, stage: Stage, build: Callable[[Any], Any]) -> None:
+        with _one_at_a_time, showing(stage) as advance:
+            runner = FnApiRunner()
+            runner.crew = Crew.active = crew = Crew(self._workers, advance)
+            try:
+                pipeline = beam.Pipeline(runner, PipelineOptions.from_dictionary(self._options))
+                build(pipeline)
+                pipeline.run().wait_until_finish()
+            except BaseException as error:
+                crew.stop(error)
+                crew.wait(_SECONDS_TO_STOP)
+            finally:
+                Crew.active = None
+            if crew.failure:
+                raise crew.failure
