@@ -1,0 +1,44 @@
+import json
+import os
+
+import pytest
+
+# Cloud clients would otherwise look for a metadata server. Nothing listens on port 9.
+os.environ.update(
+    NO_GCE_CHECK="true",
+    GCE_METADATA_HOST="127.0.0.1:9",
+    GCE_METADATA_IP="127.0.0.1:9",
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_ACCESS_KEY_ID="test-key-id",
+    AWS_SECRET_ACCESS_KEY="test-secret-key",
+    AWS_DEFAULT_REGION="us-east-1",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    HF_UPDATE_DOWNLOAD_COUNTS="0",
+    TOKENIZERS_PARALLELISM="false",
+)
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """A folder with a small byte-level BPE tokenizer that `tokenizers` trained: <pad> 0, <s> 1, </s> 2."""
+    from texts import PROSE
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+
+    folder = tmp_path_factory.mktemp("tiny")
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=500, special_tokens=["<pad>", "<s>", "</s>"], initial_alphabet=pre_tokenizers.ByteLevel.alphabet()
+    )
+    tokenizer.train_from_iterator([PROSE], trainer)
+    tokenizer.save(str(folder / "tokenizer.json"))
+    roles = {"pad_token": "<pad>", "bos_token": "<s>", "eos_token": "</s>"}
+    (folder / "tokenizer_config.json").write_text(json.dumps(roles | {"tokenizer_class": "PreTrainedTokenizerFast"}))
+    return folder
+
+
+@pytest.fixture
+def mill(tmp_path, tiny):
+    from jobs import Mill
+
+    return Mill(tmp_path, tiny)

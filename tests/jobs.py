@@ -1,0 +1,73 @@
+"""Writing, running and reading back jobs in a test's folder."""
+
+import hashlib
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from reference import reference_ids
+from tokenmill_run import run_job
+
+ROOT = Path(__file__).parents[1]
+COMMAND = [sys.executable, "-m", "tokenmill_run"]
+
+
+def jsonl(records):
+    return "".join(json.dumps({"text": one} if isinstance(one, str) else one) + "\n" for one in records).encode()
+
+
+def read_table(folder, split="train"):
+    shards = json.loads((folder / "manifest.json").read_text())["shards"]
+    paths = [folder / shard["path"] for shard in shards if shard["split"] == split]
+    return pa.concat_tables(
+        pq.read_table(path) if path.suffix == ".parquet" else pa.ipc.open_stream(path).read_all() for path in paths
+    )
+
+
+def hashes(folder):
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {str(path.relative_to(folder)): hashlib.sha256(path.read_bytes()).hexdigest() for path in files}
+
+
+def cli(*arguments, **options):
+    return subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, **options)
+
+
+class Mill:
+    """A job on `corpus/` into `out/` with the tiny tokenizer. Keywords replace or extend its sections."""
+
+    def __init__(self, folder, tokenizer):
+        self.folder, self.tokenizer = folder, tokenizer
+        self.corpus, self.out = folder / "corpus", folder / "out"
+
+    def write(self, content, name="a.jsonl"):
+        path = self.corpus / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else jsonl(content))
+        return path
+
+    def job(self, tokenizer=None, **sections):
+        job = {"input": {"path": "corpus"}, "output": {"path": "out"}}
+        job = {name: job.get(name, {}) | sections.get(name, {}) for name in job | sections}
+        path = self.folder / "job.yaml"
+        path.write_text(json.dumps(job | {"tokenizer": tokenizer or str(self.tokenizer)}, default=str, indent=1))
+        return path
+
+    def run(self, overwrite=False, **sections):
+        return run_job(self.job(**sections), overwrite=overwrite).manifest
+
+    def rows(self, split="train"):
+        return read_table(self.out, split).to_pylist()
+
+    def ids(self, split="train"):
+        return read_table(self.out, split)["input_ids"].to_pylist()
+
+    def expected(self, texts):
+        return reference_ids(self.tokenizer, texts)
+
+    def rejected(self):
+        return [json.loads(line) for line in (self.out / "rejected.jsonl").read_text().splitlines()]

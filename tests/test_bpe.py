@@ -1,0 +1,127 @@
+import json
+import random
+
+import pytest
+from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers, trainers
+
+from reference import GPT2, MODERNBERT, ROBERTA, SMOLLM, assert_same_ids, definition, reference, reference_ids
+from texts import PROSE, awkward, every_char
+from tokenmill import load_tokenizer
+from tokenmill.engines.bpe import patterns, plain
+
+# As the models' own tokenizer.json files give them.
+LLAMA3 = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+QWEN2 = LLAMA3.replace("{1,3}", "")
+O200K = (
+    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+    r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+    r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+
+
+def split(pattern, *before):
+    byte_level = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    return pre_tokenizers.Sequence([*before, pre_tokenizers.Split(Regex(pattern), "isolated"), byte_level])
+
+
+def dense(seed, count):
+    """Short texts over the few characters that the patterns tell apart."""
+    rng = random.Random(seed)
+    return ["".join(rng.choices("  \t\n\r''/.(sSlreAa1中é\u0301\xa0，٣", k=rng.randrange(90))) for _ in range(count)]
+
+
+@pytest.fixture(scope="module")
+def unbounded():
+    """Trained without any pattern, so that its merges cross every boundary and a wrong one changes the ids."""
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    trainer = trainers.BpeTrainer(vocab_size=4000, initial_alphabet=pre_tokenizers.ByteLevel.alphabet())
+    tokenizer.train_from_iterator(awkward(0, 500) + dense(0, 1500), trainer)
+    return tokenizer.to_str()
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("name", [GPT2, ROBERTA, SMOLLM, MODERNBERT])
+def test_published_tokenizers_give_the_reference_ids(name):
+    for special_text, texts in (("literal", awkward(1, 2000) + every_char(1)), ("parse", awkward(2, 1000))):
+        tokenizer = load_tokenizer(name, special_text=special_text)
+        assert tokenizer.engine.name == "compiled byte-level BPE"
+        assert_same_ids(tokenizer, texts, reference_ids(name, texts, special_text == "literal"))
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize(
+    ("pre_tokenizer", "nfc", "ignore_merges"),
+    [
+        pytest.param(split(LLAMA3), False, True, id="llama3"),
+        pytest.param(split(QWEN2), True, False, id="qwen2"),
+        pytest.param(split(O200K), False, True, id="o200k"),
+        pytest.param(pre_tokenizers.ByteLevel(add_prefix_space=False), False, False, id="gpt2"),
+        pytest.param(pre_tokenizers.ByteLevel(add_prefix_space=True), True, False, id="prefix space"),
+        pytest.param(pre_tokenizers.ByteLevel(use_regex=False), False, False, id="no pattern"),
+        pytest.param(split(patterns.PATTERNS[patterns.GPT2], pre_tokenizers.Digits(True)), False, False, id="digits"),
+        pytest.param(split(LLAMA3, pre_tokenizers.Digits(False)), False, False, id="digit runs"),
+    ],
+)
+def test_pattern_families_give_the_reference_ids(tmp_path, unbounded, pre_tokenizer, nfc, ignore_merges):
+    theirs = Tokenizer.from_str(unbounded)
+    theirs.pre_tokenizer, theirs.model.ignore_merges = pre_tokenizer, ignore_merges
+    theirs.normalizer = normalizers.NFC() if nfc else None
+    theirs.add_special_tokens([AddedToken("<mask>", lstrip=True), "</s>"])
+    theirs.add_tokens([AddedToken("HTTP", rstrip=True), AddedToken("s>", normalized=False), "e\u0301r", "     "])
+    theirs.save(str(tmp_path / "tokenizer.json"))
+    for literal, texts in ((True, dense(3, 3000) + awkward(3, 1500) + every_char(3)), (False, awkward(4, 500))):
+        ours = load_tokenizer(tmp_path, special_text="literal" if literal else "parse")
+        assert ours.engine.name == "compiled byte-level BPE"
+        assert_same_ids(ours, texts, reference_ids(tmp_path, texts, literal))
+
+
+@pytest.mark.kernels
+def test_long_pieces_give_the_reference_ids():
+    rng = random.Random(5)
+    texts = ["a" * 200_001, "".join(rng.choices("etaoin", k=100_000)), "\n" * 50_001, "-" * 70_000, "中" * 30_000]
+    assert_same_ids(load_tokenizer(GPT2), texts, reference_ids(GPT2, texts))
+
+
+@pytest.mark.kernels
+def test_ids_stay_right_when_the_cache_overflows():
+    rng = random.Random(6)
+    texts = [" ".join(str(rng.getrandbits(bits)) for _ in range(1000)) for bits in [30] * 300 + [600] * 20]
+    sample = texts[::23]
+    tokenizer = load_tokenizer(GPT2)
+    tokenizer.encode_batch(texts)
+    assert_same_ids(tokenizer, sample, reference_ids(GPT2, sample))
+
+
+def test_the_plain_version_states_what_the_kernel_computes():
+    model = json.loads(definition(GPT2))["model"]
+    ranks = {tuple(merge.split(" ")): rank for rank, merge in enumerate(model["merges"])}
+    ids = plain.encode(PROSE, patterns.PATTERNS[patterns.GPT2], model["vocab"], ranks)
+    assert ids == load_tokenizer(GPT2).encode(PROSE) == reference(GPT2).encode(PROSE).ids
+
+
+def test_decoding_returns_the_very_text():
+    tokenizer = load_tokenizer(GPT2)
+    assert tokenizer.encode("Hello world") == [15496, 995]
+    for text in awkward(7, 300):
+        assert tokenizer.decode(tokenizer.encode(text)) == text
+
+
+@pytest.mark.parametrize("name", [GPT2, MODERNBERT])
+def test_offsets_are_the_reference_s(name):
+    for text in [PROSE, "a 😀 b|||IP_ADDRESS|||    c"]:
+        theirs = reference(name).encode(text, add_special_tokens=False)
+        assert [(t.id, (t.start, t.end)) for t in load_tokenizer(name).tokenize(text)] == list(
+            zip(theirs.ids, theirs.offsets, strict=True)
+        )
+
+
+def test_an_unknown_pattern_runs_through_the_library(tmp_path, unbounded):
+    theirs = Tokenizer.from_str(unbounded)
+    theirs.pre_tokenizer = split(r"\w+|\W")
+    theirs.save(str(tmp_path / "tokenizer.json"))
+    ours, texts = load_tokenizer(tmp_path), awkward(8, 100)
+    assert ours.engine.name.startswith("tokenizers 0.")
+    assert_same_ids(ours, texts, reference_ids(tmp_path, texts))

@@ -1,0 +1,58 @@
+import os
+import pty
+import subprocess
+import sys
+
+from jobs import COMMAND, ROOT, cli
+from texts import documents
+
+
+def test_a_run_prints_progress_and_a_summary_and_opens_no_socket(mill):
+    mill.write(documents(100))
+    program = """
+import sys
+def refuse(event, arguments):
+    # urllib3 binds to ::1 on import, to learn whether there is IPv6.
+    if event in ("socket.connect", "socket.bind") and arguments[1] != ("::1", 0):
+        print("socket", arguments, file=sys.stderr)
+sys.addaudithook(refuse)
+from tokenmill_run.cli import main
+main()
+"""
+    done = subprocess.run([sys.executable, "-c", program, "run", mill.job()], capture_output=True, text=True)
+    assert done.returncode == 0
+    assert [line[:14] for line in done.stderr.splitlines() if "Compiling" not in line] == ["Encoding: 100%"]
+    assert "100 read" in done.stdout
+    assert "compiled byte-level BPE" in done.stdout
+
+
+def test_a_terminal_gets_a_bar(mill):
+    mill.write(documents(100))
+    ours, theirs = pty.openpty()
+    subprocess.run([*COMMAND, "run", mill.job()], stderr=theirs, env=os.environ | {"TERM": "xterm"}, check=True)
+    assert "━━━" in os.read(ours, 1 << 16).decode()
+
+
+def test_mistakes_get_a_message_and_their_exit_status(mill):
+    mill.write(b"{\n", "\x1b[31m.jsonl")
+    wrong_job, bad_data = cli("run", mill.job(), "--set", "layout.lenght=1"), cli("run", mill.job())
+    assert (wrong_job.returncode, bad_data.returncode, cli("run").returncode) == (2, 1, 2)
+    assert wrong_job.stderr == "Error: --set layout.lenght: unknown key. Did you mean 'length'?\n"
+    assert "\\x1b[31m.jsonl, line 1" in bad_data.stderr
+    assert "Traceback" not in bad_data.stderr
+
+
+def test_the_wheel_and_a_git_install_run_outside_the_checkout(mill):
+    mill.write(documents(10))
+    pip = [sys.executable, "-m", "pip", "-q"]
+    subprocess.run([*pip, "wheel", "--no-deps", "--no-build-isolation", "-w", mill.folder, ROOT], check=True)
+    [wheel] = mill.folder.glob("tokenmill-*-py3-none-any.whl")
+    for name, source in (("wheel", wheel), ("git", f"git+file://{ROOT}")):
+        target = mill.folder / name
+        subprocess.run([*pip, "install", "--no-deps", "--no-build-isolation", "--target", target, source], check=True)
+        options = {"cwd": mill.folder, "env": os.environ | {"PYTHONPATH": str(target)}, "text": True}
+        home = subprocess.check_output([sys.executable, "-c", "import tokenmill; print(tokenmill.__file__)"], **options)
+        assert home.startswith(str(target))
+        mill.out = mill.folder / f"out-{name}"
+        subprocess.run([target / "bin/tokenmill", "run", mill.job(output={"path": mill.out})], check=True, **options)
+        assert mill.ids() == mill.expected(documents(10))
