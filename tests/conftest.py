@@ -21,8 +21,9 @@ os.environ.update(
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
     """A folder with a small byte-level BPE tokenizer that `tokenizers` trained: <pad> 0, <s> 1, </s> 2."""
-    from texts import PROSE
     from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+
+    from texts import PROSE
 
     folder = tmp_path_factory.mktemp("tiny")
     tokenizer = Tokenizer(models.BPE())

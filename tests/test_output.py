@@ -30,7 +30,9 @@ def test_datasets_opens_the_output(mill, format_):
     mill.run(input={"keep": ["n"]}, layout=layout, output=SMALL | {"format": format_})
     rows = mill.rows()
     assert [row["input_ids"] for row in rows] == [(ids + [0] * 32)[:32] for ids in mill.expected(TEXTS)]
-    assert read_table(mill.out).schema.types == [pa.list_(t) for t in (pa.int32(), pa.int8(), pa.int32())] + [pa.int64()]
+    assert read_table(mill.out).schema.types == [pa.list_(t) for t in (pa.int32(), pa.int8(), pa.int32())] + [
+        pa.int64()
+    ]
     assert load(mill)["train"].to_list() == list(load(mill, streaming=True)["train"]) == rows
     if format_ == "arrow":
         assert datasets.load_from_disk(mill.out)["train"].to_list() == rows
@@ -146,5 +148,7 @@ def test_output_inside_the_input_is_not_read(mill, out):
     mill.write([*TEXTS, {}])
     mill.out = mill.folder / out
     for append_eos in (True, False):
-        mill.run(input={"on_bad_record": "skip"}, output={"path": out}, layout={"append_eos": append_eos}, overwrite=True)
+        mill.run(
+            input={"on_bad_record": "skip"}, output={"path": out}, layout={"append_eos": append_eos}, overwrite=True
+        )
     assert mill.ids() == mill.expected(TEXTS)

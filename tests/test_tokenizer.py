@@ -34,7 +34,9 @@ def test_a_tokenizer_tells_its_size_and_special_ids(name, size, pad, unk, bos, e
     ours = load_tokenizer(name)
     assert (ours.size, ours.pad_id, ours.unk_id, ours.bos_id, ours.eos_id) == (size, pad, unk, bos, eos)
     theirs = reference(name, False).get_added_tokens_decoder()
-    assert [(token.id, token.content) for token in ours.added_tokens] == [(i, theirs[i].content) for i in sorted(theirs)]
+    assert [(token.id, token.content) for token in ours.added_tokens] == [
+        (i, theirs[i].content) for i in sorted(theirs)
+    ]
     assert ours.token_to_id(ours.id_to_token(size - 1)) == size - 1
     assert ours.id_to_token(size) is None
 
@@ -101,7 +103,12 @@ def test_sliced_and_chunked_arrays_and_threads(tiny):
 
 @pytest.mark.parametrize(
     ("name", "files"),
-    [(GPT2, ["vocab.json", "merges.txt"]), (ROBERTA, ["vocab.json", "merges.txt"]), (BERT, ["vocab.txt"]), (BERT_CASED, ["vocab.txt"])],
+    [
+        (GPT2, ["vocab.json", "merges.txt"]),
+        (ROBERTA, ["vocab.json", "merges.txt"]),
+        (BERT, ["vocab.txt"]),
+        (BERT_CASED, ["vocab.txt"]),
+    ],
 )
 def test_older_files_load_to_the_same_ids(tmp_path, name, files):
     for file in files:

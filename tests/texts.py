@@ -17,7 +17,19 @@ _BITS = [
     *"\u0301\u0316\u0327\u0323\u0334\u0345\u034f\u0600\u093c\u094d\u0958\u0915\u093f\u1100\u1161\u11a8\u302e\ufe0f\ufdfa",
     *"\U0001d165\U0001d16d\U0001f600\U0001f3fd\U0001f1e9\U000105d2\u0307\U00011935\U00011930\u212b\uf900",
     *["'s", "'S", "'re", "'LL", "'ve", "'d", "\r\n", "   ", " " * 30, "HTTPServer", "camelCase", "0x00FF", "12345"],
-    *["<s>", "</s>", "<mask>", " <mask>", "[SEP]", "[MASK]", "<|endoftext|>", "<|im_end|>", "＜/s＞", "<unk>", "<extra_id_1>"],
+    *[
+        "<s>",
+        "</s>",
+        "<mask>",
+        " <mask>",
+        "[SEP]",
+        "[MASK]",
+        "<|endoftext|>",
+        "<|im_end|>",
+        "＜/s＞",
+        "<unk>",
+        "<extra_id_1>",
+    ],
     *["|||IP_ADDRESS|||", "[unused7]", "a" * 101, "=" * 70, "ab" * 150],
 ]
 ALL_CHARS = [chr(point) for point in range(0x110000) if not 0xD800 <= point < 0xE000]

@@ -111,7 +111,7 @@ class Claim:
     def finish(self, files: Mapping[str, bytes], manifest: Manifest) -> Manifest:
         """Write the card and the like, then the manifest, which lists them and the tokenizer."""
         stored = self._stored_state()
-        if stored is None or stored.identity != self._identity:
+        if stored is None or stored.identity != self._state.identity:
             raise DataError(f"another run has taken over {self.output.url}")
         sizes = storage.listing(self.output.url)
         written = {file.path: file for shard in manifest.shards for file in shard.files}
@@ -142,9 +142,9 @@ class Claim:
         self.output.write(_STATE, state.model_dump_json().encode())
         self._state = state
 
-    def _is_shard(self, name: str, splits: list[str] | None = None) -> bool:
+    def _is_shard(self, name: str) -> bool:
         found = SHARD_NAME.fullmatch(name)
-        return found is not None and found[1] in (splits or self._state.splits)
+        return found is not None and found[1] in self._state.splits
 
     def _tokenizer_names(self) -> list[str]:
         return sorted(name for name in self._state.files if name.startswith(f"{TOKENIZER}/"))
@@ -160,13 +160,14 @@ class Claim:
 
     def _refuse_strangers(self, sizes: Mapping[str, int], manifest: Manifest | None) -> None:
         listed = {file.path for shard in manifest.shards for file in shard.files} if manifest else None
+        splits = self._state.splits + self._splits
         for name in sizes:
-            if self._is_shard(name, self._state.splits + self._splits):
-                if not (self._is_shard(name) if listed is None else name in listed):
+            if SHARD_NAME.fullmatch(name):
+                is_ours = self._is_shard(name) if listed is None else name in listed
+                if name.partition("/")[0] in splits and not is_ours:
                     raise self._in_the_way(name)
-            elif name != MANIFEST and is_reserved(name) and not SHARD_NAME.fullmatch(name):
-                if "/" not in name or name.partition("/")[0] in (TOKENIZER, *self._splits, *self._state.splits):
-                    self._refuse_if_changed(name)
+            elif name != MANIFEST and is_reserved(name) and name.rpartition("/")[0] in ("", TOKENIZER, *splits):
+                self._refuse_if_changed(name)
         for name in (TOKENIZER, *self._splits):
             if name in sizes:
                 raise self._in_the_way(name)
@@ -187,7 +188,9 @@ class Claim:
         self.write({CARD: UNFINISHED_CARD})
         storage.remove(self.output.url, {MANIFEST} & sizes.keys())
         kept = [CARD, *(self._tokenizer_names() if keeps_tokenizer else ())]
-        ours = (name for name in sizes if name in self._state.files or self._is_shard(name) or name.startswith(WORK + "/"))
+        ours = (
+            name for name in sizes if name in self._state.files or self._is_shard(name) or name.startswith(WORK + "/")
+        )
         storage.remove(self.output.url, [name for name in ours if name not in (*kept, _STATE)])
         files = {name: self._state.files[name] for name in kept}
         self._save(_State(identity=self._identity, splits=self._splits, files=files))

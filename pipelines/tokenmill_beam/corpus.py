@@ -1,10 +1,10 @@
 """A corpus, planned: its files, its splits, and the types of its fields, taken from a fixed sample."""
 
 import hashlib
-import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Any
 
 import pyarrow as pa
@@ -34,7 +34,9 @@ class Corpus:
     @property
     def fingerprint(self) -> str:
         """Changes with any file, but not when the whole corpus moves."""
-        root = len(os.path.commonprefix([file.url for file in self.files]).rpartition("/")[0])
+        folders = [file.url.split("/")[:-1] for file in self.files]
+        shared = takewhile(lambda names: len(set(names)) == 1, zip(*folders, strict=False))
+        root = sum(len(names[0]) + 1 for names in shared)
         return hashlib.sha256(repr([(url[root:], *rest) for url, *rest in self.files]).encode()).hexdigest()
 
     def first_records(self) -> Iterator[pa.Table]:

@@ -64,7 +64,9 @@ class Crew:
     def _next_part(self) -> Any:
         while True:
             with self._turn:
-                while not self.failure and (source := self._idle.pop() if self._idle else next(self._fresh, None)) is None:
+                while (
+                    not self.failure and (source := self._idle.pop() if self._idle else next(self._fresh, None)) is None
+                ):
                     if not self._cutting:
                         return None
                     self._turn.wait()

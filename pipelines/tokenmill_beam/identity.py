@@ -22,7 +22,9 @@ class Identity(Record):
 
     @classmethod
     def of_run(cls, job: dict[str, dict[str, Any]], inputs: str | None, tokenizer: str | None) -> "Identity":
-        return cls(job=job, inputs=inputs, tokenizer=tokenizer, libraries=f"{version('tokenmill')} {version('pyarrow')}")
+        return cls(
+            job=job, inputs=inputs, tokenizer=tokenizer, libraries=f"{version('tokenmill')} {version('pyarrow')}"
+        )
 
     @classmethod
     def of_manifest(cls, manifest: Manifest) -> "Identity":

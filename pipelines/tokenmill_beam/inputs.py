@@ -13,7 +13,10 @@ from tokenmill_beam.settings import JobError
 
 EXTENSIONS = {
     **{name: name for name in ("jsonl", "json", "parquet", "arrow", "csv", "tsv", "text", "pgn")},
-    **{"ndjson": "jsonl", "pq": "parquet", "feather": "arrow", "txt": "text"},
+    "ndjson": "jsonl",
+    "pq": "parquet",
+    "feather": "arrow",
+    "txt": "text",
 }
 COMPRESSIONS = {"gz": "gzip", "zst": "zstd", "zstd": "zstd", "bz2": "bz2", "xz": "xz"}
 

@@ -72,7 +72,7 @@ class JobFile:
             if key != ("tokenizer", "pattern"):
                 raise SettingError(f"--set {name}: {error}") from None
             value = text
-        change = value
+        change: Any = value
         for part in reversed(key):
             change = {part: change}
         _anchor_paths(change, os.getcwd())

@@ -28,7 +28,9 @@ class Split(NamedTuple):
 
 def default_shard_size(files: Sequence[InputFile]) -> int:
     """Enough shards to keep a laptop's cores even, and few enough that a cluster's output stays easy to list."""
-    total = sum(file.size * (_USUAL_COMPRESSION if file.compression or file.format == "parquet" else 1) for file in files)
+    total = sum(
+        file.size * (_USUAL_COMPRESSION if file.compression or file.format == "parquet" else 1) for file in files
+    )
     size = max(min(max(total // 16, 4 * _MB), 64 * _MB), min(total // 16384, 1024 * _MB))
     return 1 << size.bit_length() - 1
 

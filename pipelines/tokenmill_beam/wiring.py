@@ -78,7 +78,7 @@ class _EachPart(beam.DoFn):
 
     def process(self, batch: Batch) -> Iterator[Any]:
         with stopping_others():
-            consumer, expected = self._open.pop(batch.part, None) or (self._start(), 0)
+            consumer, expected = self._open.pop(batch.part) if batch.part in self._open else (self._start(), 0)
             if batch.index != expected:
                 raise _scattered(batch.part)
             if not batch.is_last:
@@ -102,6 +102,8 @@ def _share_of_crew(_: int) -> Iterator[Batch]:
     return Crew.active.batches()
 
 
-def _read_item(item: Any, cut: Callable[[Any], Iterator[Any]], read: Callable[[Any], Iterator[Batch]]) -> Iterator[Batch]:
+def _read_item(
+    item: Any, cut: Callable[[Any], Iterator[Any]], read: Callable[[Any], Iterator[Batch]]
+) -> Iterator[Batch]:
     for part in cut(item):
         yield from read(part)

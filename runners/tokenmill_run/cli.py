@@ -40,7 +40,11 @@ def run(job: JobPath, overrides: Overrides = None, overwrite: Overwrite = False,
         from tokenmill_run.summary import summarize
 
         path, manifest, was_complete = run_job(job, overrides or (), overwrite=overwrite)
-        say(f"{path} is already complete." if was_complete else f"Wrote {path} in {duration(time.monotonic() - started)}.")
+        say(
+            f"{path} is already complete."
+            if was_complete
+            else f"Wrote {path} in {duration(time.monotonic() - started)}."
+        )
         say(summarize(manifest))
 
 

@@ -29,7 +29,9 @@ class _Meter:
         total = self._stage.total
         text = f"{self.done * 100 // max(total, 1)}% of {size(total)}"
         if rate := (self.done - self._stage.done) / max(time.monotonic() - self._started, 1e-3):
-            text += f", {size(rate)}/s" + (f", {duration((total - self.done) / rate)} left" if self.done < total else "")
+            text += f", {size(rate)}/s" + (
+                f", {duration((total - self.done) / rate)} left" if self.done < total else ""
+            )
         return text
 
 

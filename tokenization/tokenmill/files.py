@@ -2,12 +2,12 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from tokenmill import storage
 from tokenmill.errors import SettingError
 
-Files = dict[str, bytes]
+Files = Mapping[str, bytes]
 
 DEFINITION = "tokenizer.json"
 RECIPE = "tokenmill.json"
@@ -42,7 +42,7 @@ def fetch(path: str, revision: str | None = None) -> Files:
     return {by_ending.get(os.path.splitext(name)[1].lower(), "vocab.txt"): content}
 
 
-def read_files(folder: str, names: Iterable[str]) -> Files:
+def read_files(folder: str, names: Iterable[str]) -> dict[str, bytes]:
     return {name: content for name in names if (content := storage.read(f"{folder}/{name}")) is not None}
 
 

@@ -77,7 +77,11 @@ def _wordpiece(files: Files, config: dict[str, Any]) -> dict[str, Any]:
 def byte_level_bpe(ids: dict[str, int], merges: list[list[str]], prefix_space: bool = False) -> dict[str, Any]:
     """The parts of a tokenizer.json in GPT-2's style."""
     byte_level = {"type": "ByteLevel", "add_prefix_space": prefix_space, "trim_offsets": False, "use_regex": True}
-    return {"pre_tokenizer": byte_level, "decoder": byte_level, "model": {"type": "BPE", "vocab": ids, "merges": merges}}
+    return {
+        "pre_tokenizer": byte_level,
+        "decoder": byte_level,
+        "model": {"type": "BPE", "vocab": ids, "merges": merges},
+    }
 
 
 def _bpe(files: Files, config: dict[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:

@@ -8,7 +8,7 @@ import uuid
 import weakref
 from collections.abc import Iterable
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from tokenmill.errors import SettingError
 
@@ -121,4 +121,4 @@ def write(url: str, content: bytes | memoryview, drafts: str) -> None:
 
 def sha256(url: str) -> str:
     with open_file(url) as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(cast(Any, file), "sha256").hexdigest()

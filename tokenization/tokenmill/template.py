@@ -56,8 +56,8 @@ def _slots(step: dict[str, Any], which: str) -> Iterator[Slot]:
     for item in step[which]:
         match item:
             # `tokenizers` 0.2x writes the first form of each, and 1.x the second.
-            case {"Sequence": {"id": text, **rest}} | {"seq": text, **rest}:
-                yield Slot(FIRST if text == "A" else SECOND, rest.get("type_id", 0))
+            case {"Sequence": {"id": text}} | {"seq": text}:
+                yield Slot(FIRST if text == "A" else SECOND, item.get("Sequence", item).get("type_id", 0))
             case {"SpecialToken": {"id": name, "type_id": type_id}}:
                 yield from (Slot(id_, type_id) for id_ in step["special_tokens"][name]["ids"])
             case _:

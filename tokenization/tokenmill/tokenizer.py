@@ -143,7 +143,7 @@ class Tokenizer:
     ) -> list[str]:
         """The text of each row, without its padding: where the mask is 0, or with no mask, every pad token."""
         if isinstance(rows, Padded):
-            rows, mask = rows.input_ids, rows.attention_mask
+            rows, mask = rows
         arrays: list[NDArray[Any]] = [np.asarray(row) for row in rows]
         pad = self.eos_id if self.pad_id is None else self.pad_id
         masks = [row != pad for row in arrays] if mask is None else np.asarray(mask, bool)

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tokenmill_beam.formats import BrokenFile, Chunk, Reading, Records, values
-from tokenmill_beam.formats.streams import MAX_RECORD, TOO_LARGE
+from tokenmill_beam.formats import MAX_RECORD, BrokenFile, Chunk, Reading, Records, values
+from tokenmill_beam.formats.streams import TOO_LARGE
 
 
 def fields_of(fields: Any, prefix: str = "") -> dict[str, Any]:
@@ -29,7 +29,10 @@ def parse(chunk: Chunk, reading: Reading) -> Records:
     columns, bad = {}, dict[int, str]()
     for name, type_ in reading.fields.items():
         column = _find(name, batch.schema.names, batch.columns)
-        if column.nbytes > MAX_RECORD and max(column.slice(row, 1).nbytes for row in range(len(column))) > MAX_RECORD + 16:
+        if (
+            column.nbytes > MAX_RECORD
+            and max(column.slice(row, 1).nbytes for row in range(len(column))) > MAX_RECORD + 16
+        ):
             raise BrokenFile(TOO_LARGE)
         column = values.checked_text(column, bad)
         if _holds_text(column.type) in (None, _holds_text(type_)) or reading.states_text(name):

@@ -111,7 +111,9 @@ def _column(
     as_text = {scanner.STRING} | ({scanner.NUMBER} if reading.states_text(name) else set())
     found = [
         text if kind in as_text or text is None else _loaded(text) if kind != scanner.MISSING else None
-        for kind, text in zip(np.where(kinds == scanner.BAD_STRING, 0, kinds).tolist(), written.to_pylist(), strict=True)
+        for kind, text in zip(
+            np.where(kinds == scanner.BAD_STRING, 0, kinds).tolist(), written.to_pylist(), strict=True
+        )
     ]
     return values.from_python(name, found, type_, bad)
 

@@ -4,7 +4,7 @@ import codecs
 import io
 import lzma
 from collections.abc import Callable, Iterator
-from typing import IO
+from typing import IO, Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -28,12 +28,12 @@ def decompressed(file: IO[bytes], compression: str | None) -> IO[bytes]:
     return stream
 
 
-def utf8_stream(file: IO[bytes], stretch: Stretch, encoding: str) -> io.BufferedReader:
+def utf8_stream(file: IO[bytes], stretch: Stretch, encoding: str) -> "io.BufferedReader[Any]":
     """The file's text from its start, decompressed, as UTF-8 without a byte-order mark."""
     source = decompressed(file, stretch.file.compression)
     if encoding != "utf-8":
         source = pa.transcoding_input_stream(pa.input_stream(source, compression=None), encoding, "utf-8")
-    stream = io.BufferedReader(source, 1 << 16)  # type: ignore[type-var]
+    stream = io.BufferedReader(cast(Any, source), 1 << 16)
     opening = stream.peek(3)
     if opening.startswith(codecs.BOM_UTF8):
         stream.read(3)
@@ -48,7 +48,7 @@ def line_chunks(file: IO[bytes], stretch: Stretch, reading: Reading) -> Iterator
     if stretch.start == 0:
         stream = utf8_stream(file, stretch, reading.settings.encoding)
     else:
-        stream = io.BufferedReader(file, 1 << 16)  # type: ignore[type-var]
+        stream = io.BufferedReader(cast(Any, file), 1 << 16)
         stream.seek(stretch.start - 1)
         stream.readline(stretch.end - stretch.start + 1)
     first = 1

@@ -26,7 +26,9 @@ def can_cut(settings: InputSettings) -> bool:
 def read(file: IO[bytes], stretch: Stretch, reading: Reading) -> Iterator[Chunk]:
     if reading.settings.text_unit == "line":
         return line_chunks(file, stretch, reading)
-    return block_chunks(file, stretch, reading, _last_paragraph if reading.settings.text_unit != "file" else lambda _: 0)
+    return block_chunks(
+        file, stretch, reading, _last_paragraph if reading.settings.text_unit != "file" else lambda _: 0
+    )
 
 
 def parse(chunk: Chunk, reading: Reading) -> Records:

@@ -42,7 +42,9 @@ class _Writer:
             chunks += [self._write_ids(name, column)] if is_ours else self._write_other(rows.select([name]))
         columns = [{_OBSOLETE_OFFSET: (I64, 0), _METADATA: (STRUCT, chunk)} for chunk in chunks]
         size = sum(chunk[_PLAIN_BYTES][1] for chunk in chunks)
-        self._groups.append({_COLUMNS: (LIST, (STRUCT, columns)), _GROUP_BYTES: (I64, size), _GROUP_ROWS: (I64, len(rows))})
+        self._groups.append(
+            {_COLUMNS: (LIST, (STRUCT, columns)), _GROUP_BYTES: (I64, size), _GROUP_ROWS: (I64, len(rows))}
+        )
 
     def close(self) -> None:
         rows = sum(group[_GROUP_ROWS][1] for group in self._groups)

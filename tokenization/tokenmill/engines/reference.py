@@ -24,7 +24,7 @@ class Reference:
         self._hidden = {} if parse_special else _control_pieces(definition)
         self._tokens = definition.tokens
         try:
-            library = tokenizers.Tokenizer.from_str(_prepare(definition, self._hidden))
+            library: Any = tokenizers.Tokenizer.from_str(_prepare(definition, self._hidden))
             self._compiled = hasattr(library, "compile")
             self._options: dict[str, Any] = {"add_special_tokens": False}
             if self._compiled:
@@ -84,7 +84,7 @@ def _control_pieces(definition: Definition) -> dict[str, str]:
 def _prepare(definition: Definition, hidden: dict[str, str]) -> str:
     if not hidden and not definition.model.get("dropout"):
         return definition.content.decode()
-    model = definition.model | ({"dropout": None} if "dropout" in definition.model else {})
+    model: dict[str, Any] = definition.model | ({"dropout": None} if "dropout" in definition.model else {})
     if definition.kind == "Unigram":
         model["vocab"] = [[hidden.get(piece, piece), score] for piece, score in model["vocab"]]
     else:

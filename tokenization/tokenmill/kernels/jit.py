@@ -15,7 +15,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.core import event
+from numba.core import caching, event
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
@@ -33,11 +33,12 @@ def kernel(function: F) -> F:
     Call each kernel with one set of argument types: Numba's cache can mix up two variants of a function
     that two processes save at once.
     """
-    previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, _cache_folder(inspect.getfile(function))
+    can_cache = _Locator.from_function(function, inspect.getfile(function)) is not None
+    previous, numba.config.CACHE_LOCATOR_CLASSES = numba.config.CACHE_LOCATOR_CLASSES, f"{__name__}._Locator"
     try:
-        return cast(F, numba.njit(function, cache=True, nogil=True, **OPTIONS))
+        return cast(F, numba.njit(function, cache=can_cache, nogil=True, **OPTIONS))
     finally:
-        numba.config.CACHE_DIR = previous
+        numba.config.CACHE_LOCATOR_CLASSES = previous
 
 
 def inlined(function: F) -> F:
@@ -50,9 +51,19 @@ def subroutine(function: F) -> F:
     return cast(F, register_jitable(**OPTIONS)(function))
 
 
+class _Locator(caching.InTreeCacheLocator):  # type: ignore[misc]
+    """Keeps kernels in a folder named after all kernel code, as Numba only notices changes to a kernel's own file."""
+
+    def __init__(self, function: Any, defined_in: str) -> None:
+        super().__init__(function, defined_in)
+        self._folder = _cache_folder(defined_in)
+
+    def get_cache_path(self) -> str:
+        return self._folder
+
+
 @functools.cache
 def _cache_folder(defined_in: str) -> str:
-    """A folder named after all kernel code, since Numba only notices changes to a kernel's own file."""
     digest = hashlib.sha256(_shared_sources() + Path(defined_in).read_bytes())
     digest.update(f"{numba.__version__} {numba.config.BOUNDSCHECK}".encode())
     root = numba.config.CACHE_DIR or os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")

@@ -1,0 +1,132 @@
+"""What all benchmarks share: environments, corpora, and timing whole processes side by side."""
+
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+HERE = Path(__file__).resolve().parent
+CORPORA = ("prose", "multilingual", "code")
+GPT2, BERT, XLMR = "openai-community/gpt2", "google-bert/bert-base-uncased", "FacebookAI/xlm-roberta-base"
+
+_COMMON = ["datasets==5.2.0", "pyarrow==26.0.1"]
+ENVIRONMENTS = {
+    "tokenmill": ["-c", str(HERE.parent / "constraints.txt"), "-e", str(HERE.parent)],
+    "older": [*_COMMON, "tokenizers==0.23.3", "datatrove[processing]==0.10.1", "orjson"],
+    "newer": [*_COMMON, "tokenizers==1.0.1", "gigatoken==0.10.0", "tokie==0.1.4", "duckdb"],
+}
+ENVIRON = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+ENVIRON["HF_HUB_DISABLE_TELEMETRY"] = "1"
+
+
+class Timing(NamedTuple):
+    seconds: float
+    gigabytes: float
+    """The peak resident memory of the largest process."""
+
+
+@dataclass
+class Bench:
+    work: Path
+    rounds: int
+
+    @property
+    def out(self):
+        return self.work / "out"
+
+    def python(self, environment):
+        folder = self.work / "environments" / environment
+        if not (folder / "ready").exists():
+            subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+            install = [folder / "bin/pip", "install", "-q", *ENVIRONMENTS[environment]]
+            subprocess.run(install, check=True, env=ENVIRON)
+            (folder / "ready").touch()
+        return folder / "bin/python"
+
+    def corpus(self, name):
+        if not (self.work / name).exists():
+            subprocess.run([sys.executable, HERE / "make_corpus.py", self.work, name], check=True)
+        return self.work / name
+
+    def linked(self, name, files):
+        """A corpus made of links to other corpora's files."""
+        folder = self.work / name
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+        for index, file in enumerate(files):
+            (folder / f"part-{index:04}.jsonl").symlink_to(file)
+        return folder
+
+    def copies(self, name, count):
+        return self.linked(f"{name}-x{count}", sorted(self.corpus(name).iterdir()) * count)
+
+    def tokenizer(self, name):
+        """A local folder, so that no timed process waits for the Hub."""
+        folder = self.work / "tokenizers" / name.rpartition("/")[2]
+        if not folder.exists():
+            program = "import sys, tokenmill; tokenmill.load_tokenizer(sys.argv[1]).save(sys.argv[2])"
+            subprocess.run([self.python("tokenmill"), "-c", program, name, folder], check=True, env=ENVIRON)
+        return folder
+
+    def job(self, corpus, tokenizer=GPT2, command="run", **sections):
+        job = {"input": {"path": corpus}, "output": {"path": self.out}}
+        job = {name: job.get(name, {}) | sections.get(name, {}) for name in job | sections}
+        text = json.dumps(
+            job | {"tokenizer": self.tokenizer(tokenizer) if isinstance(tokenizer, str) else tokenizer}, default=str
+        )
+        path = self.work / "jobs" / f"{abs(hash(text))}.yaml"
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(text)
+        return [self.python("tokenmill").with_name("tokenmill"), command, path]
+
+    def script(self, environment, name, *arguments):
+        return [self.python(environment), HERE / name, *arguments]
+
+    def peer(self, environment, name, corpus, tokenizer=GPT2):
+        return self.script(
+            environment, "peers.py", name, corpus, self.tokenizer(tokenizer) / "tokenizer.json", self.out
+        )
+
+    def answer(self, command):
+        """What a command prints as JSON on its last line."""
+        return json.loads(subprocess.check_output(command, env=ENVIRON, text=True).splitlines()[-1])
+
+    def manifest(self):
+        return json.loads((self.out / "manifest.json").read_text())
+
+    def once(self, command):
+        shutil.rmtree(self.out, ignore_errors=True)
+        with open(self.work / "log", "w+") as log:
+            started = time.perf_counter()
+            process = subprocess.Popen(command, stdout=log, stderr=log, env=ENVIRON)
+            _, status, usage = os.wait4(process.pid, 0)
+            seconds = time.perf_counter() - started
+        if status:
+            sys.exit(f"{command} failed:\n{(self.work / 'log').read_text()[-3000:]}")
+        return Timing(seconds, usage.ru_maxrss * 1024 / 1e9)
+
+    def race(self, title, commands, once=()):
+        """Run the commands in turn for several rounds, or one for those in `once`, and give each one's median."""
+        print(f"\n{title}", flush=True)
+        runs = {name: [] for name in commands}
+        for round_ in range(self.rounds):
+            for name, command in commands.items():
+                if not (round_ and name in once):
+                    runs[name].append(self.once(command))
+        medians = [Timing(*map(statistics.median, zip(*timings, strict=True))) for timings in runs.values()]
+        for (name, timings), median in zip(runs.items(), medians, strict=True):
+            spread = f"{min(timings).seconds:.1f} to {max(timings).seconds:.1f}"
+            print(f"  {name:<42} {median.seconds:7.2f} s ({spread})  {median.gigabytes:.2f} GB", flush=True)
+        return medians
+
+
+def goal(what, value, *, most=None, least=None):
+    met = value <= most if least is None else value >= least
+    target = f"at most {most}" if least is None else f"at least {least}"
+    print(f"  {'met   ' if met else 'MISSED'} {what}: {value:.3g} ({target})", flush=True)

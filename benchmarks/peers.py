@@ -1,0 +1,120 @@
+"""The scripts that people would write with other tools: peers.py NAME CORPUS TOKENIZER_JSON OUT."""
+
+import functools
+import json
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+CORES = 2
+# The fastest settings that we found for pyarrow on ids.
+PARQUET = {
+    "compression": "zstd",
+    "use_dictionary": False,
+    "write_statistics": False,
+    "column_encoding": "BYTE_STREAM_SPLIT",
+}
+WORDS = r"[\p{L}\p{M}\p{N}'’-]+|\S"
+
+
+def texts_of(file):
+    with open(file, "rb") as lines:
+        return [json.loads(line)["text"] for line in lines]
+
+
+def write_ids(path, values, offsets):
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    pq.write_table(pa.table({"input_ids": pa.ListArray.from_arrays(offsets.astype("int32"), values)}), path, **PARQUET)
+
+
+def gigatoken_files(files, tokenizer, out):
+    import gigatoken
+
+    engine = gigatoken.Tokenizer(tokenizer)
+    with ThreadPoolExecutor(CORES) as writers:
+        writing = []
+        for file in files:
+            rows = engine.encode_files(gigatoken.JsonlFileSource([file], field="text")).layout
+            ids = rows.content.data.view("int32")
+            writing.append(writers.submit(write_ids, out / f"{file.stem}.parquet", ids, rows.offsets.data))
+        for written in writing:
+            written.result()
+
+
+def tokenizers_threads(files, tokenizer, out):
+    import numpy as np
+    import tokenizers
+
+    tokenizers.set_max_threads(CORES)
+    engine = tokenizers.Tokenizer.from_file(tokenizer).compile()
+
+    def convert(file):
+        rows = [np.from_dlpack(row.ids_dlpack) for row in engine.encode_batch(texts_of(file))]
+        ids = np.concatenate(rows).astype("int32")
+        write_ids(out / f"{file.stem}.parquet", ids, np.cumsum([0, *map(len, rows)]))
+
+    with ThreadPoolExecutor(CORES) as pool:
+        list(pool.map(convert, files))
+
+
+@functools.cache
+def _batch_encoder(tokenizer):
+    import tokenizers
+
+    engine = tokenizers.Tokenizer.from_file(tokenizer)
+    return engine.compile().encode_batch if hasattr(engine, "compile") else engine.encode_batch_fast
+
+
+def _encode_column(batch, tokenizer):
+    return {"input_ids": [row.ids for row in _batch_encoder(tokenizer)(batch["text"])]}
+
+
+def datasets_map(files, tokenizer, out):
+    import datasets
+
+    dataset = datasets.Dataset.from_json(list(map(str, files)), cache_dir=str(out / "cache"))
+    options = {"batched": True, "num_proc": CORES, "remove_columns": dataset.column_names}
+    dataset.map(_encode_column, fn_kwargs={"tokenizer": tokenizer}, **options).to_parquet(out / "data.parquet")
+
+
+def datatrove_tokenizer(files, tokenizer, out):
+    from datatrove.executor import LocalPipelineExecutor
+    from datatrove.pipeline.readers import JsonlReader
+    from datatrove.pipeline.tokens import DocumentTokenizer
+
+    step = DocumentTokenizer(str(out), tokenizer, eos_token="<|endoftext|>", shuffle_documents=False, batch_size=1000)
+    pipeline = [JsonlReader(str(files[0].parent)), step]
+    LocalPipelineExecutor(pipeline, tasks=len(files), workers=CORES, logging_dir=str(out / "logs")).run()
+
+
+def duckdb_words(files, tokenizer, out):
+    import duckdb
+
+    words = "SELECT unnest(regexp_extract_all(text, $1)) AS word FROM read_ndjson($2, maximum_object_size = 100000000)"
+    query = f"SELECT word, count(*) AS n FROM ({words}) GROUP BY word ORDER BY n DESC, word"
+    duckdb.execute(f"COPY ({query}) TO '{out}/words.parquet'", [WORDS, list(map(str, files))])
+
+
+def tokenizers_trainer(files, tokenizer, out):
+    from tokenizers import Tokenizer, models, pre_tokenizers, trainers
+
+    engine = Tokenizer(models.BPE())
+    engine.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    options = {"special_tokens": ["<|endoftext|>"], "initial_alphabet": pre_tokenizers.ByteLevel.alphabet()}
+    trainer = trainers.BpeTrainer(vocab_size=32000, min_frequency=2, show_progress=False, **options)
+    engine.train_from_iterator((text for file in files for text in texts_of(file)), trainer)
+    engine.save(str(out / "tokenizer.json"))
+
+
+def gigatoken_trainer(files, tokenizer, out):
+    import gigatoken
+
+    gigatoken.train_bpe(gigatoken.JsonlFileSource(files, field="text"), 32000, ["<|endoftext|>"])
+
+
+if __name__ == "__main__":
+    name, corpus, tokenizer_file, folder = sys.argv[1:]
+    Path(folder).mkdir()
+    globals()[name](sorted(Path(corpus).iterdir()), tokenizer_file, Path(folder))

@@ -1,0 +1,83 @@
+"""Run the benchmarks. Needs Debian for the corpora, and sets up its own environments."""
+
+import argparse
+import statistics
+import subprocess
+from pathlib import Path
+
+from bench import CORPORA, ENVIRON, GPT2, HERE, Bench, goal
+
+
+def exactness(bench):
+    print("\nAgainst independent answers, on samples", flush=True)
+    subprocess.run(bench.script("tokenmill", "exactness.py", *map(bench.corpus, CORPORA)), check=True, env=ENVIRON)
+
+
+def per_core(bench, tokenizer, corpus, peers):
+    """Our median MB/s as a multiple of each peer's."""
+    engines = {"tokenmill": "tokenmill"} | dict.fromkeys(peers, "newer")
+    arguments = (bench.corpus(corpus), tokenizer / "tokenizer.json")
+    commands = [bench.script(environment, "one_core.py", name, *arguments) for name, environment in engines.items()]
+    rounds = [[bench.answer(command) for command in commands] for _ in range(bench.rounds)]
+    ours, *theirs = speeds = list(map(statistics.median, zip(*rounds, strict=True)))
+    shown = ", ".join(f"{name} {speed:.0f}" for name, speed in zip(engines, speeds, strict=True))
+    print(f"\n{tokenizer.name} on {corpus}, MB/s on one core: {shown}")
+    return [ours / speed for speed in theirs]
+
+
+def bpe(bench):
+    for corpus in CORPORA:
+        newer, gigatoken = per_core(bench, bench.tokenizer(GPT2), corpus, ["tokenizers", "gigatoken"])
+        goal("times tokenizers 1.x", newer, least=1)
+        goal("times gigatoken", gigatoken, least=1)
+
+
+def code(bench):
+    corpus = bench.corpus("code")
+    commands = {
+        "tokenmill": bench.job(corpus),
+        "gigatoken script": bench.peer("newer", "gigatoken_files", corpus),
+        "tokenmill, four copies": bench.job(bench.copies("code", 4)),
+    }
+    ours, theirs, larger = bench.race("GPT-2, code corpus, JSONL to Parquet", commands, ["tokenmill, four copies"])
+    goal("share of the gigatoken script's time", ours.seconds / theirs.seconds, most=0.75)
+    goal("GB", ours.gigabytes, most=1)
+    goal("GB on four copies", larger.gigabytes, most=1)
+
+
+def prose(bench):
+    corpus = bench.corpus("prose")
+    slow = {
+        "datasets.map, tokenizers 0.23": bench.peer("older", "datasets_map", corpus),
+        "datatrove, tokenizers 0.23": bench.peer("older", "datatrove_tokenizer", corpus),
+    }
+    commands = {
+        "tokenmill": bench.job(corpus),
+        "datasets.map, tokenizers 1.x": bench.peer("newer", "datasets_map", corpus),
+    }
+    ours, newer, older, datatrove = bench.race("GPT-2, prose corpus", commands | slow, slow)
+    goal("times datasets.map on 0.23", older.seconds / ours.seconds, least=12)
+    goal("times datatrove", datatrove.seconds / ours.seconds, least=10)
+    goal("times datasets.map on 1.x", newer.seconds / ours.seconds, least=1.5)
+
+
+def warm_up(bench):
+    """Compile the kernels, so that no timed run does."""
+    small = bench.work / "ten-lines.jsonl"
+    small.write_text('{"text": "A short line of text."}\n' * 10)
+    bench.once(bench.job(small))
+
+
+SECTIONS = {section.__name__: section for section in (exactness, bpe, code, prose)}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}; by default all")
+    parser.add_argument("--work", type=Path, default=HERE / "work", help="for corpora, environments and output")
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    options.work.mkdir(parents=True, exist_ok=True)
+    chosen = Bench(options.work.resolve(), options.rounds)
+    warm_up(chosen)
+    for name in options.sections or SECTIONS:
+        SECTIONS[name](chosen)
