@@ -6,12 +6,14 @@ Prints a line for each comparison, and exits with 1 if any differs.
 import random
 import sys
 import tempfile
+from collections import Counter
 from pathlib import Path
 
+import regex
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, trainers
 
 import tokenmill
-from peers import texts_of
+from peers import WORDS, texts_of
 from tokenmill.engines.bpe import patterns
 from tokenmill.spans import strings
 
@@ -50,6 +52,15 @@ def comparisons(samples, scratch):
         for corpus, texts in samples.items():
             same = ours.encode_arrow(strings(texts)).to_pylist() == reference.reference_ids(path, texts)
             yield f"{name} on {corpus}, {ours.engine.name}", same
+    for kind, pattern in (("words", WORDS), ("chars", "(?s).")):
+        for corpus, texts in samples.items():
+            ours = tokenmill.CountedTokenizer(kind).fit(texts).vocabulary
+            counts = Counter(token for text in texts for token in regex.findall(pattern, text))
+            ranked = sorted(counts.items(), key=lambda item: (-item[1], item[0].encode()))
+            yield (
+                f"{kind} on {corpus}, against a Counter",
+                list(zip(ours.tokens, ours.counts, strict=True))[4:] == ranked,
+            )
 
 
 def main(corpora):

@@ -61,14 +61,48 @@ def prose(bench):
     goal("times datasets.map on 1.x", newer.seconds / ours.seconds, least=1.5)
 
 
+def vocabularies(bench):
+    part = bench.linked("code-260MB", sorted(bench.corpus("code").iterdir())[:8])
+    commands = {
+        "tokenmill vocab": bench.job(part, {"kind": "words"}, "vocab"),
+        "DuckDB": bench.peer("newer", "duckdb_words", part),
+    }
+    ours, theirs = bench.race("Counting words, 260 MB of the code corpus", commands)
+    goal("share of DuckDB's time", ours.seconds / theirs.seconds, most=1)
+
+    def trainers(corpus):
+        return {
+            "tokenmill vocab": bench.job(corpus, {"kind": "bpe"}, "vocab"),
+            "tokenizers 0.23": bench.peer("older", "tokenizers_trainer", corpus),
+            "gigatoken": bench.peer("newer", "gigatoken_trainer", corpus),
+        }
+
+    ours, theirs, _ = bench.race("Training 32,000 BPE tokens, prose corpus", trainers(bench.corpus("prose")))
+    goal("share of the tokenizers trainer's time", ours.seconds / theirs.seconds, most=0.333)
+    first, unseen, *others = sorted(bench.corpus("prose").iterdir())
+    program = """
+import sys, peers, tokenmill
+print(len(tokenmill.load_tokenizer(sys.argv[1]).encode("".join(peers.texts_of(sys.argv[2])))))
+"""
+    tokens = []
+    for command, result in zip(
+        trainers(bench.linked("seen", [first, *others])).values(), ("tokenizer", "."), strict=False
+    ):
+        bench.once(command)
+        count = [bench.python("tokenmill"), "-c", program, bench.out / result, unseen]
+        tokens.append(int(subprocess.check_output(count, cwd=HERE, env=ENVIRON)))
+    goal("% more tokens than the tokenizers trainer on unseen text", 100 * (tokens[0] / tokens[1] - 1), most=0.5)
+
+
 def warm_up(bench):
     """Compile the kernels, so that no timed run does."""
     small = bench.work / "ten-lines.jsonl"
     small.write_text('{"text": "A short line of text."}\n' * 10)
-    bench.once(bench.job(small))
+    for tokenizer in (GPT2, {"kind": "words"}, {"kind": "bpe"}):
+        bench.once(bench.job(small, tokenizer))
 
 
-SECTIONS = {section.__name__: section for section in (exactness, bpe, code, prose)}
+SECTIONS = {section.__name__: section for section in (exactness, bpe, code, prose, vocabularies)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -8,9 +8,13 @@ taking turns to decompress the next part, and lets one thread's failure stop the
 import contextlib
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 from tokenmill_beam.batch import Batch
+from tokenmill_beam.offload import Helpers
+
+T = TypeVar("T")
+_WORTH_A_HELPER = 1 << 16
 
 
 class Stopped(Exception):
@@ -23,6 +27,7 @@ class Crew:
 
     def __init__(self, workers: int, advance: Callable[[int], None]) -> None:
         self.workers, self._advance = workers, advance
+        self.helpers = Helpers()
         self.failure: BaseException | None = None
         self._turn = threading.Condition()
         self._fresh: Iterator[Iterator[Any]] = iter(())
@@ -81,6 +86,14 @@ class Crew:
                 self._turn.notify_all()
             if part is not None:
                 return part
+
+
+def offloaded(size: int, function: Callable[..., T], *arguments: Any) -> T:
+    """Call a function that holds the GIL, on `size` bytes of input. Other runners have their own processes."""
+    crew = Crew.active
+    if crew and crew.workers > 1 and size >= _WORTH_A_HELPER:
+        return crew.helpers.call(function, *arguments)
+    return function(*arguments)
 
 
 @contextlib.contextmanager

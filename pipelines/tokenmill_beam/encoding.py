@@ -3,10 +3,15 @@
 from collections import Counter
 from dataclasses import dataclass, replace
 
+import numpy as np
+import pyarrow as pa
+
 from tokenmill import files, loading
+from tokenmill.arrays import Ragged
 from tokenmill.errors import DataError
 from tokenmill.tokenizer import Source, Tokenizer
 from tokenmill_beam.batch import IDS, TEXT, Batch
+from tokenmill_beam.crew import offloaded
 from tokenmill_beam.reading import naming_records
 
 
@@ -34,10 +39,20 @@ class StoredTokenizer:
 
 def encode_batch(batch: Batch, tokenizer: Tokenizer | StoredTokenizer) -> Batch:
     """Replace the text by its ids, with no template around them."""
-    tokenizer = tokenizer.load() if isinstance(tokenizer, StoredTokenizer) else tokenizer
-    texts = batch.texts
+    loaded, texts = _loaded(tokenizer), batch.texts
     with naming_records(batch.table):
-        ids = tokenizer.engine.encode(texts)
-    counts = Counter(special_text=tokenizer.count_special_text(texts))
+        can_offload = loaded.engine.holds_gil and isinstance(tokenizer, StoredTokenizer)
+        ids = offloaded(texts.nbytes * can_offload, _encode, tokenizer, texts)
+    counts = Counter(special_text=loaded.count_special_text(texts))
+    if loaded.unk_id is not None:
+        counts.update(encoded=len(ids.values), unknown=int(np.count_nonzero(ids.values == loaded.unk_id)))
     table = batch.table.drop_columns(TEXT).append_column(IDS, ids.to_arrow())
     return replace(batch, table=table, tally=batch.tally.plus(counts))
+
+
+def _loaded(tokenizer: Tokenizer | StoredTokenizer) -> Tokenizer:
+    return tokenizer.load() if isinstance(tokenizer, StoredTokenizer) else tokenizer
+
+
+def _encode(tokenizer: Tokenizer | StoredTokenizer, texts: pa.Array) -> Ragged:
+    return _loaded(tokenizer).engine.encode(texts)

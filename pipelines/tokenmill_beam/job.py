@@ -96,7 +96,7 @@ class TokenizerSettings(Section):
         self._only_for("tokenizer", self.kind, owners | {"engine": ["pretrained", "bpe"]})
         if self.kind == "pretrained" and self.path is None:
             raise JobError("tokenizer.path", "is required: a Hub id, a folder or a file. Or set tokenizer.kind")
-        if self.kind == "regex" and self.pattern is None:
+        if self.kind == "regex" and self.pattern is None and self.path is None:
             raise JobError("tokenizer.pattern", "is required when tokenizer.kind is regex")
         if self.path is not None and self.kind == "bpe":
             raise JobError("tokenizer.path", "kind: bpe trains a new tokenizer. To load one, leave the kind out")

@@ -114,7 +114,10 @@ def _anchor_paths(values: dict[str, Any], folder: str) -> None:
         values["tokenizer"] = {"path": values["tokenizer"]}
     for section in ("input", "tokenizer", "output"):
         if isinstance(values.get(section), dict) and "path" in values[section]:
-            values[section]["path"] = anchored(values[section]["path"], hub=section == "tokenizer")
+            values[section]["path"] = anchored(
+                values[section]["path"],
+                hub=section == "tokenizer" and values[section].get("kind", "pretrained") == "pretrained",
+            )
 
 
 def _without_nulls(values: dict[str, Any]) -> dict[str, Any]:

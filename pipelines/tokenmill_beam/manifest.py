@@ -49,6 +49,8 @@ class TokenizerFacts(Record):
     size: NonNegativeInt
     pad_id: int | None
     eos_id: int | None
+    learned: dict[str, int]
+    """For a tokenizer that was learned: how many tokens were counted, were distinct, and are covered."""
 
 
 class Manifest(Record):

@@ -3,16 +3,15 @@
 from dataclasses import dataclass
 
 from tokenmill.arrays import one_array
-from tokenmill.errors import SettingError
-from tokenmill.loading import load_tokenizer
 from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.arranging import Arrangement, arrange
 from tokenmill_beam.batch import TEXT
 from tokenmill_beam.corpus import Corpus, plan_corpus
 from tokenmill_beam.identity import Identity
-from tokenmill_beam.job import Job
+from tokenmill_beam.job import COUNTED, Job
 from tokenmill_beam.output import Output
 from tokenmill_beam.settings import JobError
+from tokenmill_beam.tokenizer_choice import choose_tokenizer
 
 _LEAST_SAMPLE = 20
 
@@ -23,36 +22,28 @@ class Plan:
     output: Output
     corpus: Corpus
     tokenizer: Tokenizer
+    """A stand-in, if the job learns its own."""
 
     @property
     def identity(self) -> Identity:
-        return Identity.of_run(self.job.describe(), self.corpus.fingerprint, self.tokenizer.source.sha256)
+        known = None if self.job.tokenizer.is_learned else self.tokenizer.source.sha256
+        return Identity.of_run(self.job.describe(), self.corpus.fingerprint, known)
 
     def arrangement(self, tokenizer: Tokenizer) -> Arrangement:
         return _arrangement(self.job, tokenizer)
 
 
 def prepare(job: Job) -> Plan:
-    output, tokenizer = Output.at(job.output.path), _tokenizer(job)
-    _arrangement(job, tokenizer)
+    output, tokenizer = Output.at(job.output.path), choose_tokenizer(job.tokenizer)
+    # Any word may turn out to be in a vocabulary that is yet to be counted.
+    undecided = (
+        {"eos_token": None, "pad_token": None} if job.tokenizer.is_learned and job.tokenizer.kind in COUNTED else {}
+    )
+    _arrangement(job.model_copy(update={"layout": job.layout.model_copy(update=undecided)}), tokenizer)
     corpus = plan_corpus(job.input, shard_size=job.output.shard_size, is_output=output.holds)
     if job.tokenizer.special_text is None:
         _check_special_text(corpus, tokenizer)
     return Plan(job, output, corpus, tokenizer)
-
-
-def _tokenizer(job: Job) -> Tokenizer:
-    settings = job.tokenizer
-    try:
-        return load_tokenizer(
-            settings.path or "",
-            revision=settings.revision,
-            special_text=settings.special_text or "literal",
-            add_special_tokens=settings.add_special_tokens,
-            engine=settings.engine,
-        )
-    except SettingError as error:
-        raise JobError("tokenizer.path", str(error)) from error
 
 
 def _arrangement(job: Job, tokenizer: Tokenizer) -> Arrangement:

@@ -13,6 +13,7 @@ from tokenmill.arrays import arrow
 from tokenmill.errors import DataError, RecordError
 from tokenmill.spans import strings
 from tokenmill_beam.batch import NUMBER, ORIGIN, QUERY, TEXT, Batch, Origin, PartId, Tally
+from tokenmill_beam.crew import offloaded
 from tokenmill_beam.formats import CHUNK_BYTES, BrokenFile, Chunk, Reading, Stretch, format_named, values
 from tokenmill_beam.formats.streams import count_lines
 from tokenmill_beam.splits import Split
@@ -88,7 +89,7 @@ def parse_chunk(loaded: Loaded, reading: Reading, tally: Tally) -> pa.Table:
     """The good records of a chunk. The bad ones stop the job, or go into the tally."""
     (file, start, end), format_ = loaded.stretch, format_named(loaded.stretch.file.format)
     with _naming(file.url):
-        columns, numbers, bad = format_.parse(loaded.chunk, reading)
+        columns, numbers, bad = offloaded(loaded.chunk.size * format_.HOLDS_GIL, format_.parse, loaded.chunk, reading)
     _find_gaps(columns, reading, bad)
     origin = Origin(format_.UNIT, start if format_.UNIT == "line" else 0, file.url)
     tally.counts.update(documents=len(numbers), rejected=len(bad), bytes=loaded.progress)

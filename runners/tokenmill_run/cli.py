@@ -26,11 +26,6 @@ Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the output
 Debug = Annotated[bool, typer.Option("--debug", help="Show tracebacks and Beam's log.")]
 
 
-@app.callback()
-def _commands() -> None:
-    pass
-
-
 @app.command()
 def run(job: JobPath, overrides: Overrides = None, overwrite: Overwrite = False, debug: Debug = False) -> None:
     """Run a job. The same command again resumes it."""
@@ -46,6 +41,17 @@ def run(job: JobPath, overrides: Overrides = None, overwrite: Overwrite = False,
             else f"Wrote {path} in {duration(time.monotonic() - started)}."
         )
         say(summarize(manifest))
+
+
+@app.command()
+def vocab(job: JobPath, overrides: Overrides = None, overwrite: Overwrite = False, debug: Debug = False) -> None:
+    """Only build the tokenizer. A later run keeps it."""
+    with _reporting(debug):
+        from tokenmill_run.launch import build_tokenizer
+        from tokenmill_run.summary import summarize_tokenizer
+
+        folder, tokenizer = build_tokenizer(job, overrides or (), overwrite)
+        say(f"The tokenizer is in {folder}.\n{summarize_tokenizer(tokenizer)}")
 
 
 @contextlib.contextmanager

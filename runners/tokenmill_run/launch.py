@@ -1,13 +1,18 @@
 """Running a job, from its file to its manifest."""
 
+import contextlib
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from tokenmill.loading import load_tokenizer
+from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.claim import Claim, locked
 from tokenmill_beam.job_file import JobFile
 from tokenmill_beam.manifest import Manifest
-from tokenmill_beam.preparing import prepare
+from tokenmill_beam.output import TOKENIZER
+from tokenmill_beam.preparing import Plan, prepare
+from tokenmill_beam.running import Runner
 
 
 class Outcome(NamedTuple):
@@ -19,14 +24,35 @@ class Outcome(NamedTuple):
 
 def run_job(path: str | os.PathLike[str], overrides: Sequence[str] = (), *, overwrite: bool = False) -> Outcome:
     """Do what `tokenmill run` does. `overrides` are `key=value` strings, as for `--set`."""
+    with _claimed(path, overrides, overwrite) as (plan, claim):
+        if claim.complete:
+            return Outcome(plan.output.url, claim.complete, True)
+        from tokenmill_beam.pipeline import run_pipeline
+
+        return Outcome(plan.output.url, run_pipeline(plan, claim, _runner(plan)), False)
+
+
+def build_tokenizer(path: str | os.PathLike[str], overrides: Sequence[str], overwrite: bool) -> tuple[str, Tokenizer]:
+    """Do the job's first stage alone. Returns the tokenizer's folder too."""
+    with _claimed(path, overrides, overwrite) as (plan, claim):
+        folder = f"{plan.output.url}/{TOKENIZER}"
+        if claim.complete:
+            return folder, load_tokenizer(folder)
+        from tokenmill_beam.pipeline import settle_tokenizer
+
+        return folder, settle_tokenizer(plan, claim, _runner(plan))
+
+
+@contextlib.contextmanager
+def _claimed(path: str | os.PathLike[str], overrides: Sequence[str], overwrite: bool) -> Iterator[tuple[Plan, Claim]]:
     file = JobFile(path, overrides)
     with file.naming_lines():
         plan = prepare(file.job)
         with locked(plan.output):
-            claim = Claim(plan.output, plan.identity, overwrite)
-            if claim.complete:
-                return Outcome(plan.output.url, claim.complete, True)
-            from tokenmill_beam.pipeline import run_pipeline
-            from tokenmill_run.local import LocalRunner
+            yield plan, Claim(plan.output, plan.identity, overwrite)
 
-            return Outcome(plan.output.url, run_pipeline(plan, claim, LocalRunner(file.job.runner)), False)
+
+def _runner(plan: Plan) -> Runner:
+    from tokenmill_run.local import LocalRunner
+
+    return LocalRunner(plan.job.runner)

@@ -37,8 +37,10 @@ class LocalRunner:
                 pipeline.run().wait_until_finish()
             except BaseException as error:
                 crew.stop(error)
+                crew.helpers.close()
                 crew.wait(_SECONDS_TO_STOP)
             finally:
                 Crew.active = None
+                crew.helpers.close()
             if crew.failure:
                 raise crew.failure

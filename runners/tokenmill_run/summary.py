@@ -1,5 +1,7 @@
 """The few lines that say what an output holds."""
 
+from tokenmill.files import learned_figures
+from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.manifest import Manifest
 from tokenmill_beam.output import REJECTED
 from tokenmill_run.console import counted, size, table
@@ -17,7 +19,28 @@ def summarize(manifest: Manifest) -> str:
         ("Shards", f"{len(manifest.shards):,} {manifest.setting('output.format')}, {size(stored)}"),
         ("Engine", manifest.tokenizer.engine),
     ]
+    rows += _vocabulary(manifest.tokenizer.size, manifest.tokenizer.learned)
+    if figures.get("unknown") or "covered_tokens" in manifest.tokenizer.learned:
+        unknown = figures.get("unknown", 0)
+        rows.append(("Unknown", f"{counted(unknown, 'token')}, a rate of {unknown / figures.get('encoded', 1):.2%}"))
     if special := figures.get("special_text"):
         fate = "parsed as tokens" if manifest.setting("tokenizer.special_text") == "parse" else "kept as text"
         rows.append(("Special-token text", f"in {counted(special, 'document')}, {fate}"))
     return table(rows)
+
+
+def summarize_tokenizer(tokenizer: Tokenizer) -> str:
+    learned = learned_figures(tokenizer.source.files)
+    rows = [("Engine", tokenizer.engine.name), *_vocabulary(tokenizer.size, learned)]
+    if "covered_tokens" in learned:
+        rows.append(("Unknown", f"a rate of {1 - learned['covered_tokens'] / learned['counted_tokens']:.2%}"))
+    return table(rows)
+
+
+def _vocabulary(ids: int, learned: dict[str, int]) -> list[tuple[str, str]]:
+    if not learned.get("counted_tokens"):
+        return [("Vocabulary", f"{ids:,} ids")]
+    if "covered_tokens" not in learned:
+        return [("Vocabulary", f"{ids:,} ids from {learned['distinct_tokens']:,} distinct pieces, covering all text")]
+    covered = learned["covered_tokens"] / learned["counted_tokens"]
+    return [("Vocabulary", f"{ids:,} ids from {learned['distinct_tokens']:,} distinct tokens, covering {covered:.2%}")]

@@ -6,8 +6,29 @@ from tokenmill.errors import DataError, SettingError, TokenmillError
 from tokenmill.lazy import on_first_use
 
 if TYPE_CHECKING:
+    from tokenmill.chess.engine import chess_tokenizer
+    from tokenmill.learning.counted import CountedTokenizer
+    from tokenmill.learning.vocabulary import Vocabulary
     from tokenmill.loading import load_tokenizer
     from tokenmill.tokenizer import Tokenizer
 
-__all__ = ["DataError", "SettingError", "Tokenizer", "TokenmillError", "load_tokenizer"]
-__getattr__ = on_first_use(__name__, {"load_tokenizer": "loading", "Tokenizer": "tokenizer"})
+__all__ = [
+    "CountedTokenizer",
+    "DataError",
+    "SettingError",
+    "Tokenizer",
+    "TokenmillError",
+    "Vocabulary",
+    "chess_tokenizer",
+    "load_tokenizer",
+]
+__getattr__ = on_first_use(
+    __name__,
+    {
+        "CountedTokenizer": "learning.counted",
+        "Tokenizer": "tokenizer",
+        "Vocabulary": "learning.vocabulary",
+        "chess_tokenizer": "chess.engine",
+        "load_tokenizer": "loading",
+    },
+)

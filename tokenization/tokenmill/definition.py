@@ -21,7 +21,7 @@ class Definition:
         self.model_ids: dict[str, int] = (
             {piece: id_ for id_, (piece, _) in enumerate(entries)} if self.kind == "Unigram" else entries
         )
-        _check_ids(list(self.model_ids.values()))
+        check_ids(list(self.model_ids.values()))
         self.added = self._number_added(len(entries))
         self.ids = self.model_ids | {token.content: token.id for token in self.added}
         self.tokens: list[str | None] = [None] * max(max(self.ids.values()) + 1, len(entries))
@@ -58,7 +58,7 @@ def _implied_kind(model: dict[str, Any]) -> str:
     return "WordPiece" if "max_input_chars_per_word" in model else "WordLevel"
 
 
-def _check_ids(ids: list[int]) -> None:
+def check_ids(ids: list[int]) -> None:
     if not ids or set(map(type, ids)) != {int} or min(ids) < 0 or max(ids) >= MAX_ID:
         raise SettingError(f"its vocabulary must map tokens to whole numbers from 0 to {MAX_ID - 1:,}")
     if len(set(ids)) < len(ids):

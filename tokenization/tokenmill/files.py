@@ -1,5 +1,6 @@
 """Fetching a tokenizer's files from a Hub id, a folder or a single file."""
 
+import json
 import os
 import re
 from collections.abc import Iterable, Mapping
@@ -40,6 +41,11 @@ def fetch(path: str, revision: str | None = None) -> Files:
         return read_files(folder or ".", _COMPANIONS + (() if name == DEFINITION else _OLDER)) | {name: content}
     by_ending = {".json": DEFINITION, ".parquet": "vocabulary.parquet"}
     return {by_ending.get(os.path.splitext(name)[1].lower(), "vocab.txt"): content}
+
+
+def learned_figures(files: Files) -> dict[str, int]:
+    """What was counted, for a tokenizer that was learned from a corpus."""
+    return dict(json.loads(files.get(RECIPE, "{}")).get("figures", {}))
 
 
 def read_files(folder: str, names: Iterable[str]) -> dict[str, bytes]:

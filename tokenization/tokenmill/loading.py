@@ -1,9 +1,11 @@
 """From a name or a path to a Tokenizer."""
 
+import contextlib
 import importlib
 import json
 import os
 import threading
+from collections.abc import Iterator
 from typing import Literal
 
 from tokenmill import files, older_files
@@ -11,7 +13,8 @@ from tokenmill.errors import SettingError
 from tokenmill.tokenizer import Source, SpecialText, Tokenizer
 
 # Each kind's module has a `build(source)`, and is imported only if it is needed.
-_MODULES = {"pretrained": "pretrained"}
+_MODULES: dict[str | None, str] = {"pretrained": "pretrained", "bpe": "pretrained", "chess": "chess.engine"}
+_MODULES |= dict.fromkeys(("words", "chars", "regex", None), "learning.counted")
 _MOST_KEPT = 4
 _built: dict[str, Tokenizer] = {}
 _building = threading.Lock()
@@ -35,10 +38,17 @@ def load_tokenizer(
     """
     path = os.path.expanduser(path)
     found = files.fetch(path, revision)
-    try:
+    with explaining(path):
         if not found.keys() & {files.DEFINITION, files.RECIPE}:
             found = older_files.modernize(found)
         return shared(Source(found, special_text, add_special_tokens, engine))
+
+
+@contextlib.contextmanager
+def explaining(path: object) -> Iterator[None]:
+    """A file of the wrong shape can fail in many ways, and all mean the same to its user."""
+    try:
+        yield
     except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
         reason = error if isinstance(error, SettingError) else f"it is malformed ({type(error).__name__}: {error})"
         raise SettingError(f"can't use the tokenizer at {path}: {reason}") from error

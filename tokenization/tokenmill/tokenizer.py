@@ -70,7 +70,6 @@ class Tokenizer:
     """Turns text into ids and back. It can be shared between threads, and pickled.
 
     Attributes:
-        size: The largest id plus one.
         added_tokens: The tokens that are matched before the engine's own rules, in the order of their ids.
         pad_id, unk_id, bos_id, eos_id: None where the tokenizer has no such token.
     """
@@ -84,11 +83,19 @@ class Tokenizer:
         template: Template,
         roles: Roles,
     ) -> None:
-        self.source, self.engine, self._tokens = source, engine, tokens
-        self.size, self.added_tokens = len(tokens), tuple(added)
+        self._source, self.engine, self._tokens, self.added_tokens = source, engine, tokens, tuple(added)
         self.template = template if source.add_special_tokens else Template()
         self.pad_id, self.unk_id, self.bos_id, self.eos_id = roles
         self.special_ids = frozenset(token.id for token in added if token.special)
+
+    @property
+    def source(self) -> Source:
+        return self._source
+
+    @property
+    def size(self) -> int:
+        """The largest id plus one."""
+        return len(self._tokens)
 
     def token_to_id(self, token: str) -> int | None:
         return self._ids.get(token)
@@ -149,6 +156,9 @@ class Tokenizer:
         masks = [row != pad for row in arrays] if mask is None else np.asarray(mask, bool)
         kept = (row[real] for row, real in zip(arrays, masks, strict=True))
         return [self.decode(row, skip_special_tokens=skip_special_tokens) for row in kept]
+
+    def special_tokens_mask(self, ids: Iterable[int]) -> list[int]:
+        return [int(id_ in self.special_ids) for id_ in ids]
 
     def padding_id(self) -> int:
         """The pad token, or failing that the end token."""

@@ -16,6 +16,7 @@ _MODULES = {
     "parquet": "parquet",
     "arrow": "arrow",
     "text": "text",
+    "pgn": "pgn",
 }
 
 MAX_RECORD = 256 << 20
@@ -79,6 +80,9 @@ class Format(Protocol):
 
     UNIT: str
     """What `Records.numbers` count, for messages."""
+
+    HOLDS_GIL: bool
+    """Whether parsing is slow Python, for which a local run needs processes."""
 
     def can_cut(self, settings: InputSettings) -> bool:
         """Whether an uncompressed file can be read from any offset."""

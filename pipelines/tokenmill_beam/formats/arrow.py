@@ -9,6 +9,7 @@ from tokenmill_beam.formats import BrokenFile, Chunk, Reading, Stretch, columnar
 from tokenmill_beam.job import InputSettings
 
 UNIT = "row"
+HOLDS_GIL = False
 _FILE_MAGIC, _END_OF_STREAM = b"ARROW1", b"\xff\xff\xff\xff\0\0\0\0"
 
 parse = columnar.parse

@@ -20,6 +20,7 @@ from tokenmill_beam.formats.streams import NOT_UTF8, line_chunks
 from tokenmill_beam.job import InputSettings
 
 UNIT = "line"
+HOLDS_GIL = False
 SAMPLE_RECORDS = 1000
 
 read = line_chunks

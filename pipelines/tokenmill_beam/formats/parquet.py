@@ -9,6 +9,7 @@ from tokenmill_beam.formats import BrokenFile, Chunk, Reading, Stretch, columnar
 from tokenmill_beam.job import InputSettings
 
 UNIT = "row"
+HOLDS_GIL = False
 _MOST_ROWS = 1 << 13
 
 parse = columnar.parse

@@ -11,11 +11,12 @@ from tokenmill.arrays import allocate, copy_ranges, offsets_of, read_only
 from tokenmill.kernels.jit import Bytes, Int64s, kernel
 from tokenmill.kernels.machine import between, get, lowest_bit
 from tokenmill.spans import SLACK, string_array, with_slack
-from tokenmill_beam.formats import Chunk, Reading, Records, Stretch, values
+from tokenmill_beam.formats import BrokenFile, Chunk, Reading, Records, Stretch, values
 from tokenmill_beam.formats.streams import block_chunks, line_chunks
 from tokenmill_beam.job import InputSettings
 
 UNIT = "line"
+HOLDS_GIL = False
 _LAST_BLANK_LINE = re.compile(rb".*\n[ \t]*\n", re.DOTALL)
 
 
@@ -47,13 +48,10 @@ def parse(chunk: Chunk, reading: Reading) -> Records:
     joined = allocate(offsets[-1] + SLACK, np.uint8)
     copy_ranges(joined, offsets[:-1], data, starts, ends - starts)
     bad: dict[int, str] = {}
-    return only_text(values.checked_text(string_array(joined, offsets), bad), numbers + chunk.first, bad, reading)
-
-
-def only_text(texts: pa.Array, numbers: Int64s, bad: dict[int, str], reading: Reading) -> Records:
-    """Records of a format that has one field, which goes by whatever name the job gives its text."""
-    others = {name: pa.nulls(len(texts), type_) for name, type_ in reading.fields.items()}
-    return Records(others | {reading.settings.text: texts}, numbers, bad)
+    texts = values.checked_text(string_array(joined, offsets), bad)
+    if others := reading.fields.keys() - {reading.settings.text}:
+        raise BrokenFile(f"a text file has no field {min(others)!r}")
+    return Records({reading.settings.text: texts}, numbers + chunk.first, bad)
 
 
 def peek(file: IO[bytes], stretch: Stretch, reading: Reading) -> dict[str, Any]:

@@ -1,10 +1,11 @@
 """Making columns of a given type. A value that doesn't fit becomes null, and its record is marked as bad."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tokenmill_beam.formats.streams import NOT_UTF8
 
@@ -53,6 +54,14 @@ def from_python(name: str, values: list[Any], type_: pa.DataType, bad: dict[int,
 
 def cast(name: str, column: pa.Array, type_: pa.DataType, bad: dict[int, str]) -> pa.Array:
     return column if column.type == type_ else _converted(name, column, lambda part: part.cast(type_), type_, bad)
+
+
+def from_text(name: str, column: pa.Array, type_: pa.DataType, bad: dict[int, str], blanks: Sequence[str]) -> pa.Array:
+    """For formats in which every value is text. In a column of another type, `blanks` stand for null."""
+    if not is_text(type_):
+        column = pc.utf8_trim_whitespace(column)
+        column = pc.if_else(pc.is_in(column, pa.array(blanks)), None, column)
+    return cast(name, column, type_, bad)
 
 
 def checked_text(column: pa.Array, bad: dict[int, str]) -> pa.Array:

@@ -20,6 +20,8 @@ class Engine(Protocol):
     """Safe to share between threads. Templates, padding and argument checks are the Tokenizer's business."""
 
     name: str
+    holds_gil: bool
+    """Whether threads would only take turns at it, so that a local run needs processes."""
 
     def encode(self, texts: pa.Array) -> Ragged:
         """The ids of each text, with nothing around them."""

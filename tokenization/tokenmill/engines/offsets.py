@@ -9,7 +9,7 @@ from tokenmill.engines import Located
 from tokenmill.engines.added import Matcher
 from tokenmill.spans import TEXT, Spans, strings
 
-Normalizer = Callable[[str], str]
+_Step = Callable[[str], str]
 Range = tuple[int, int]
 
 _CLUSTER = regex.compile(r"\s{2,}|\X")
@@ -26,7 +26,7 @@ def around_added(text: str, added: Matcher, locate: Callable[[str], Iterable[Loc
     return found
 
 
-def through(text: str, steps: Sequence[Normalizer], locate: Callable[[str], Iterable[Located]]) -> list[Located]:
+def through(text: str, steps: Sequence[_Step], locate: Callable[[str], Iterable[Located]]) -> list[Located]:
     """Let `locate` work on the normalized text, and translate its answers to the original."""
     if not steps:
         return list(locate(text))
@@ -61,7 +61,7 @@ def _chars_of_bytes(text: str) -> list[int]:
     return [index for index, char in enumerate(text) for _ in char.encode()] + [len(text)]
 
 
-def _sources(text: str, changed: str, step: Normalizer) -> list[Range]:
+def _sources(text: str, changed: str, step: _Step) -> list[Range]:
     """For each character of `changed`, the characters of `text` that it came from."""
     if changed == text:
         return [(index, index + 1) for index in range(len(text))]

@@ -18,7 +18,7 @@ from tokenmill.spans import strings
 
 
 class Reference:
-    name = f"tokenizers {tokenizers.__version__}"
+    name, holds_gil = f"tokenizers {tokenizers.__version__}", False
 
     def __init__(self, definition: Definition, parse_special: bool) -> None:
         self._hidden = {} if parse_special else _control_pieces(definition)

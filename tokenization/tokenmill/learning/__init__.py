@@ -1,0 +1,1 @@
+"""Tokenizers that are learned from a corpus: counted vocabularies, and trained BPE."""

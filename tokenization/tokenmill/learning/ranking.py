@@ -1,0 +1,53 @@
+"""From counts to the tokens of a vocabulary, in steps that a cluster can take apart."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tokenmill.arrays import arrow, view
+from tokenmill.learning.counts import COUNT, TOKEN, Counts
+from tokenmill.spans import Spans
+
+
+class Top(NamedTuple):
+    """The best tokens of some partitions, and the totals of all that was counted in them."""
+
+    table: pa.Table
+    distinct: int
+    total: int
+
+
+def partition(table: pa.Table, count: int) -> Iterator[tuple[int, pa.Table]]:
+    """A token falls in the same partition on every worker."""
+    numbers = (Spans.of(table[TOKEN]).hashes() >> 32).astype(np.int64) % count
+    order = np.argsort(numbers.astype(np.uint16), kind="stable")
+    for number, rows in enumerate(np.split(order, np.cumsum(np.bincount(numbers, minlength=count))[:-1])):
+        if len(rows) or number == 0:
+            yield number, table.take(arrow(rows))
+
+
+def merge(tables: Iterable[pa.Table]) -> pa.Table:
+    counts = Counts()
+    for table in tables:
+        counts.add_table(table)
+    return counts.to_table()
+
+
+def top_of(table: pa.Table, least: int, most: int | None) -> Top:
+    """`table` holds the whole count of each of its tokens."""
+    counts = view(table[COUNT], np.int64)
+    return merge_tops([Top(table.take(arrow(np.flatnonzero(counts >= least))), len(table), int(counts.sum()))], most)
+
+
+def merge_tops(tops: Iterable[Top], most: int | None) -> Top:
+    tables, distinct, total = zip(*tops, strict=True)
+    table = pa.concat_tables(tables)
+    return Top(table if most is None else ranked(table, most), sum(distinct), sum(total))
+
+
+def ranked(table: pa.Table, most: int | None = None) -> pa.Table:
+    """By falling count, and ties by rising UTF-8 bytes."""
+    return table.take(pc.sort_indices(table, [(COUNT, "descending"), (TOKEN, "ascending")])[:most])

@@ -1,0 +1,198 @@
+"""How a tokenizer is learned: what is counted, and how the counts become its files."""
+
+import functools
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import regex
+
+from tokenmill.engines.added import AddedToken, Matcher
+from tokenmill.engines.bpe import patterns
+from tokenmill.engines.bpe.plain import ALPHABET
+from tokenmill.errors import SettingError
+from tokenmill.files import DEFINITION, RECIPE
+from tokenmill.learning import words
+from tokenmill.learning.bpe_training import train_merges
+from tokenmill.learning.chars import CharSplitter
+from tokenmill.learning.counts import COUNT, TOKEN, Counts
+from tokenmill.learning.normalizers import Normalizer, normalizer
+from tokenmill.learning.pieces import PieceCounter
+from tokenmill.learning.ranking import Top, ranked
+from tokenmill.learning.splitters import Countable, FunctionSplitter, PreTokenizer, RegexSplitter, Splitter
+from tokenmill.learning.vocabulary import RESERVED, TABLE, Vocabulary
+from tokenmill.older_files import byte_level_bpe
+from tokenmill.spans import TEXT, Spans
+from tokenmill.tokenizer import SpecialText
+
+_ROLE_NAMES = {"pad": "pad", "unk": "unk", "bos": r"bos|begin|start|^<s>$|cls", "eos": r"eos|end|^</s>$|sep"}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    kind: str = "words"
+    pattern: str | None = None
+    normalize: tuple[str | Normalizer, ...] = ()
+    pre_tokenizer: PreTokenizer | None = None
+    max_size: int | None = None
+    min_freq: int = 1
+    special_tokens: tuple[str, ...] = RESERVED
+    special_text: SpecialText = "literal"
+    wrap: bool = False
+
+    def __post_init__(self) -> None:
+        if self.kind not in ("words", "chars", "regex", "bpe"):
+            raise SettingError(f"kind must be 'words', 'chars' or 'regex', not {self.kind!r}")
+        if (self.kind == "regex") != (self.pattern is not None):
+            raise SettingError("a pattern goes with the kind 'regex', which needs one")
+        if self.min_freq < 1:
+            raise SettingError(f"min_freq must be at least 1, not {self.min_freq}")
+        if self.max_size is not None and self.max_size < self._reserved:
+            raise SettingError(f"max_size must be at least {self._reserved}, the ids that are always there")
+        if len(set(self.special_tokens)) < len(self.special_tokens):
+            raise SettingError("special_tokens holds a token twice")
+        for token in self.special_tokens:
+            # A token is learned within one piece, and both the token and its spelling in the vocabulary could clash.
+            spelled = (
+                bytes(map(ALPHABET.index, token)).decode(errors="replace") if set(token) <= set(ALPHABET) else token
+            )
+            if min(len(regex.findall(patterns.PATTERNS[patterns.GPT2], text)) for text in (token, spelled)) < 2:
+                raise SettingError(
+                    f"special_tokens: {token!r} could also be learned from text. Write it like '<|end|>'"
+                )
+        _ = self.steps, self.counter
+
+    @property
+    def steps(self) -> list[Normalizer]:
+        return list(map(normalizer, self.normalize))
+
+    @property
+    def splitter(self) -> Splitter:
+        if self.pre_tokenizer:
+            return FunctionSplitter(self.pre_tokenizer)
+        return RegexSplitter(self.pattern) if self.pattern is not None else _compiled_splitter(self.kind)
+
+    @property
+    def counter(self) -> Countable:
+        return _piece_counter() if self.kind == "bpe" else self.splitter
+
+    @property
+    def holds_gil(self) -> bool:
+        return bool(self.normalize) or self.counter.holds_gil
+
+    @property
+    def added(self) -> list[AddedToken]:
+        return [AddedToken(id_, token) for id_, token in enumerate(self.special_tokens)]
+
+    @property
+    def matcher(self) -> Matcher:
+        return _matcher(tuple(self.added), self.special_text == "parse")
+
+    @property
+    def cut_off(self) -> tuple[int, int | None]:
+        """The least count and the most tokens that can matter. BPE needs every piece."""
+        return (1, None) if self.kind == "bpe" else (self.min_freq, self.max_size)
+
+    def prepare(self, texts: pa.Array) -> Spans:
+        """Cut at special tokens, and normalize the rest."""
+        spans, steps = self.matcher.cut(Spans.of(texts)), self.steps
+        if not steps:
+            return spans
+        plain = (spans.ids == TEXT).nonzero()[0]
+        texts = (functools.reduce(lambda text, step: step(text), steps, spans.text(i)) for i in plain.tolist())
+        return spans.rewritten(plain, texts)
+
+    def count(self, texts: pa.Array) -> pa.Table:
+        counts, counter = Counts(), self.counter
+        counter.count(self.prepare(texts), counts)
+        return counter.settle(counts).to_table()
+
+    def choose(self, top: Top) -> Vocabulary:
+        """A token that is spelled like a reserved one is known already, and so takes no slot."""
+        vocabulary, best = Vocabulary(), ranked(top.table)
+        for token, count in zip(best[TOKEN].to_pylist(), best[COUNT].to_pylist(), strict=True):
+            if len(vocabulary) == self.max_size:
+                break
+            vocabulary.add(token, count)
+        return vocabulary
+
+    def learn(self, top: Top) -> dict[str, bytes]:
+        """The tokenizer's files."""
+        figures = {"distinct_tokens": top.distinct, "counted_tokens": top.total}
+        if self.kind == "bpe":
+            return self._trained(top.table, figures)
+        vocabulary = self.choose(top)
+        return self.files(vocabulary, figures | {"covered_tokens": sum(vocabulary.counts)})
+
+    def files(self, vocabulary: Vocabulary, figures: dict[str, int] | None = None) -> dict[str, bytes]:
+        steps = [step if isinstance(step, str) else None for step in self.normalize]
+        described = {"kind": None if self.pre_tokenizer else self.kind, "pattern": self.pattern, "normalize": steps}
+        files = {
+            RECIPE: _json(described | {"wrap": self.wrap, "figures": figures or {}}),
+            TABLE: vocabulary.to_parquet(),
+        }
+        # The library's patterns and normalizers differ from Python's in corners, and near enough is not enough.
+        if described["kind"] not in ("words", "chars") or set(steps) - {"collapse_whitespace"}:
+            return files
+        split = {"Regex": words.PATTERN if self.kind == "words" else r"[\s\S]"}
+        return files | self._exported(
+            {
+                "normalizer": {"type": "Replace", "pattern": {"Regex": r"\s+"}, "content": " "} if steps else None,
+                "pre_tokenizer": {"type": "Split", "pattern": split, "behavior": "Removed", "invert": True},
+                "post_processor": _WRAPPING if self.wrap else None,
+                "decoder": None if self.kind == "words" else {"type": "Fuse"},
+                "model": {"type": "WordLevel", "vocab": vocabulary.ids, "unk_token": "<unk>"},
+            }
+        )
+
+    @property
+    def _reserved(self) -> int:
+        return len(self.special_tokens) + (256 if self.kind == "bpe" else 0)
+
+    def _trained(self, pieces: pa.Table, figures: dict[str, int]) -> dict[str, bytes]:
+        tokens, merges = list(ALPHABET), []
+        for left, right in train_merges(pieces, (self.max_size or 0) - self._reserved, self.min_freq):
+            merges.append([tokens[left], tokens[right]])
+            tokens.append(tokens[left] + tokens[right])
+        ids = {token: id_ for id_, token in enumerate([*self.special_tokens, *tokens])}
+        return {RECIPE: _json({"kind": "bpe", "figures": figures})} | self._exported(byte_level_bpe(ids, merges))
+
+    def _exported(self, parts: dict[str, Any]) -> dict[str, bytes]:
+        config = {"tokenizer_class": "PreTrainedTokenizerFast", "split_special_tokens": self.special_text == "literal"}
+        return {
+            DEFINITION: _json({"version": "1.0", "added_tokens": [token._asdict() for token in self.added], **parts}),
+            "tokenizer_config.json": _json(config | _roles(self.special_tokens)),
+        }
+
+
+_WRAPPING = {
+    "type": "RobertaProcessing",
+    "cls": ["<bos>", 2],
+    "sep": ["<eos>", 3],
+    "trim_offsets": False,
+    "add_prefix_space": False,
+}
+
+
+def _roles(tokens: Sequence[str]) -> dict[str, str]:
+    """Each role goes to the first token that is named for it. A lone token with no such name is the end token."""
+    named = {
+        role: [t for t in tokens if regex.search(names, t, regex.IGNORECASE)] for role, names in _ROLE_NAMES.items()
+    }
+    roles = {f"{role}_token": found[0] for role, found in named.items() if found}
+    return roles or ({"eos_token": tokens[0]} if len(tokens) == 1 else {})
+
+
+def _json(content: dict[str, Any]) -> bytes:
+    return json.dumps(content, ensure_ascii=False).encode() + b"\n"
+
+
+@functools.cache
+def _compiled_splitter(kind: str) -> Splitter:
+    return words.WordSplitter() if kind == "words" else CharSplitter()
+
+
+_piece_counter = functools.cache(PieceCounter)
+_matcher = functools.cache(Matcher)
