@@ -21,6 +21,7 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 import reference
 
 PUBLISHED = [reference.GPT2, reference.ROBERTA, reference.SMOLLM, reference.MODERNBERT]
+PUBLISHED += [reference.BERT, reference.BERT_CASED, reference.BERT_MULTILINGUAL, reference.XLMR, reference.T5]
 FAMILIES = {"Llama 3": patterns.LLAMA3, "Qwen 2": patterns.QWEN2, "o200k": patterns.O200K}
 SAMPLE_CHARS, LONGEST = 4_000_000, 20_000
 

@@ -5,7 +5,7 @@ import statistics
 import subprocess
 from pathlib import Path
 
-from bench import CORPORA, ENVIRON, GPT2, HERE, Bench, goal
+from bench import BERT, CORPORA, ENVIRON, GPT2, HERE, XLMR, Bench, goal
 
 
 def exactness(bench):
@@ -94,15 +94,33 @@ print(len(tokenmill.load_tokenizer(sys.argv[1]).encode("".join(peers.texts_of(sy
     goal("% more tokens than the tokenizers trainer on unseen text", 100 * (tokens[0] / tokens[1] - 1), most=0.5)
 
 
+def rerankers(bench):
+    for name, least in ((BERT, 3), (XLMR, 6)):
+        newer, tokie = per_core(bench, bench.tokenizer(name), "prose", ["tokenizers", "tokie"])
+        goal("times tokenizers 1.x", newer, least=least)
+        goal("times tokie", tokie, least=2)
+    corpus = bench.corpus("prose")
+    commands = {
+        "tokenmill": bench.job(corpus, XLMR),
+        "tokenizers 1.x script, two threads": bench.peer("newer", "tokenizers_threads", corpus, XLMR),
+        "tokenmill, windows of 512": bench.job(
+            corpus, XLMR, input={"query": "id", "document": "text"}, layout={"kind": "windows", "length": 512}
+        ),
+    }
+    ours, theirs, windows = bench.race("XLM-R, prose corpus", commands)
+    goal("share of the script's time", ours.seconds / theirs.seconds, most=0.6)
+    goal("windows' share of plain MB/s", ours.seconds / windows.seconds, least=0.5)
+
+
 def warm_up(bench):
     """Compile the kernels, so that no timed run does."""
     small = bench.work / "ten-lines.jsonl"
     small.write_text('{"text": "A short line of text."}\n' * 10)
-    for tokenizer in (GPT2, {"kind": "words"}, {"kind": "bpe"}):
+    for tokenizer in (GPT2, BERT, XLMR, {"kind": "words"}, {"kind": "bpe"}):
         bench.once(bench.job(small, tokenizer))
 
 
-SECTIONS = {section.__name__: section for section in (exactness, bpe, code, prose, vocabularies)}
+SECTIONS = {section.__name__: section for section in (exactness, bpe, code, prose, vocabularies, rerankers)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -4,14 +4,16 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 
-from tokenmill.arrays import Ragged, arrow
+from tokenmill.arrays import Ragged, arrow, view
 from tokenmill.errors import SettingError, suggest
 from tokenmill.layouts import Rows
 from tokenmill.layouts.rows import RowLayout
+from tokenmill.layouts.windows import ImpossibleWindows, WindowLayout
 from tokenmill.tokenizer import Tokenizer
-from tokenmill_beam.batch import IDS, Batch, Tally
+from tokenmill_beam.batch import DOCUMENT_INDEX, IDS, QUERY_IDS, Batch, Tally
 from tokenmill_beam.job import LayoutSettings
 from tokenmill_beam.reading import naming_records
 from tokenmill_beam.settings import JobError
@@ -21,12 +23,13 @@ from tokenmill_beam.settings import JobError
 class Arrangement:
     """A job's layout, with its tokens looked up and its lengths checked."""
 
-    layout: RowLayout
+    layout: RowLayout | WindowLayout
     pad_id: int | None
     eos_id: int | None
 
     def check_kept(self, names: Sequence[str]) -> None:
-        if taken := [name for name in names if name in self.layout.columns]:
+        ours = self.layout.columns + ["document_index"] * isinstance(self.layout, WindowLayout)
+        if taken := [name for name in names if name in ours]:
             raise JobError("input.keep", f"{taken[0]!r} is the name of a column that the layout writes")
 
 
@@ -38,6 +41,12 @@ def arrange(settings: LayoutSettings, tokenizer: Tokenizer, output_format: str =
         raise JobError("layout.eos_token", "is needed, as the tokenizer's files name no end token")
     if pad is None and settings.kind != "ragged" and settings.pad:
         raise JobError("layout.pad_token", "is needed, as the tokenizer's files name no pad token and no end token")
+    if settings.kind == "windows":
+        try:
+            sizes = settings.length or 0, settings.query_cap or 0, settings.overlap
+            return Arrangement(WindowLayout(template, *sizes, pad if settings.pad else None), pad, eos)
+        except ImpossibleWindows as error:
+            raise JobError(f"layout.{error.setting}", str(error)) from None
     try:
         layout = RowLayout(
             template.prefix,
@@ -73,13 +82,25 @@ class PartArranger:
         self._arrangement.check_kept(batch.kept.column_names)
         self._tally.add(batch.tally)
         with naming_records(batch.table):
-            for rows in self._arrangement.layout.rows(Ragged.from_arrow(batch.table[IDS]), self._tally.counts):
+            for rows in self._rows(batch.table):
                 yield self._batch(batch, rows)
         if batch.is_last:
             yield Batch(batch.part, self._index, True, pa.Table.from_arrays([], []), self._tally)
 
+    def _rows(self, table: pa.Table) -> Iterator[Rows]:
+        layout, ids, counts = self._arrangement.layout, Ragged.from_arrow(table[IDS]), self._tally.counts
+        if isinstance(layout, RowLayout):
+            return layout.rows(ids, counts)
+        is_listed = DOCUMENT_INDEX in table.column_names
+        counts["written"] += int((view(table[DOCUMENT_INDEX], np.int32) == 0).sum()) if is_listed else len(table)
+        return layout.rows(Ragged.from_arrow(table[QUERY_IDS]), ids, counts)
+
     def _batch(self, documents: Batch, rows: Rows) -> Batch:
         columns, kept = dict(rows.columns), documents.kept
+        if DOCUMENT_INDEX in documents.table.column_names:
+            kept = documents.table.select([DOCUMENT_INDEX, *kept.column_names]).rename_columns(
+                {DOCUMENT_INDEX: "document_index"}
+            )
         if rows.documents is not None:
             columns |= {name: kept[name].take(arrow(rows.documents)) for name in kept.column_names}
         self._index += 1

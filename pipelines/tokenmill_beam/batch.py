@@ -15,6 +15,7 @@ from tokenmill_beam.job import TRAIN
 OURS = "tokenmill:"
 TEXT, QUERY, IDS, QUERY_IDS = (OURS + name for name in ("text", "query", "ids", "query_ids"))
 ORIGIN, NUMBER, SPLIT, ORDER = (OURS + name for name in ("origin", "number", "split", "order"))
+DOCUMENT_INDEX = OURS + "document_index"
 
 
 class PartId(NamedTuple):

@@ -7,11 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from tokenmill import files, loading
-from tokenmill.arrays import Ragged
+from tokenmill.arrays import Ragged, one_array
 from tokenmill.errors import DataError
 from tokenmill.tokenizer import Source, Tokenizer
-from tokenmill_beam.batch import IDS, TEXT, Batch
+from tokenmill_beam.batch import IDS, QUERY, QUERY_IDS, TEXT, Batch
 from tokenmill_beam.crew import offloaded
+from tokenmill_beam.pairs import one_row_a_pair
 from tokenmill_beam.reading import naming_records
 
 
@@ -39,14 +40,18 @@ class StoredTokenizer:
 
 def encode_batch(batch: Batch, tokenizer: Tokenizer | StoredTokenizer) -> Batch:
     """Replace the text by its ids, with no template around them."""
-    loaded, texts = _loaded(tokenizer), batch.texts
-    with naming_records(batch.table):
-        can_offload = loaded.engine.holds_gil and isinstance(tokenizer, StoredTokenizer)
-        ids = offloaded(texts.nbytes * can_offload, _encode, tokenizer, texts)
-    counts = Counter(special_text=loaded.count_special_text(texts))
-    if loaded.unk_id is not None:
-        counts.update(encoded=len(ids.values), unknown=int(np.count_nonzero(ids.values == loaded.unk_id)))
-    table = batch.table.drop_columns(TEXT).append_column(IDS, ids.to_arrow())
+    loaded, counts = _loaded(tokenizer), Counter[str]()
+    table = one_row_a_pair(batch.table, counts)
+    can_offload = loaded.engine.holds_gil and isinstance(tokenizer, StoredTokenizer)
+    for name, ids_name in ((TEXT, IDS), (QUERY, QUERY_IDS)):
+        if name in table.column_names:
+            texts = one_array(table[name])
+            with naming_records(table):
+                ids = offloaded(texts.nbytes * can_offload, _encode, tokenizer, texts)
+            counts.update(special_text=loaded.count_special_text(texts))
+            if loaded.unk_id is not None:
+                counts.update(encoded=len(ids.values), unknown=int(np.count_nonzero(ids.values == loaded.unk_id)))
+            table = table.drop_columns(name).append_column(ids_name, ids.to_arrow())
     return replace(batch, table=table, tally=batch.tally.plus(counts))
 
 

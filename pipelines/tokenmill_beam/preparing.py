@@ -1,5 +1,6 @@
 """All that is checked and decided before a job writes anything."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 from tokenmill.arrays import one_array
@@ -10,6 +11,7 @@ from tokenmill_beam.corpus import Corpus, plan_corpus
 from tokenmill_beam.identity import Identity
 from tokenmill_beam.job import COUNTED, Job
 from tokenmill_beam.output import Output
+from tokenmill_beam.pairs import one_row_a_pair
 from tokenmill_beam.settings import JobError
 from tokenmill_beam.tokenizer_choice import choose_tokenizer
 
@@ -40,7 +42,9 @@ def prepare(job: Job) -> Plan:
         {"eos_token": None, "pad_token": None} if job.tokenizer.is_learned and job.tokenizer.kind in COUNTED else {}
     )
     _arrangement(job.model_copy(update={"layout": job.layout.model_copy(update=undecided)}), tokenizer)
-    corpus = plan_corpus(job.input, shard_size=job.output.shard_size, is_output=output.holds)
+    corpus = plan_corpus(
+        job.input, pairs=job.layout.kind == "windows", shard_size=job.output.shard_size, is_output=output.holds
+    )
     if job.tokenizer.special_text is None:
         _check_special_text(corpus, tokenizer)
     return Plan(job, output, corpus, tokenizer)
@@ -56,8 +60,8 @@ def _check_special_text(corpus: Corpus, tokenizer: Tokenizer) -> None:
     """Text that already holds its chat template must not be encoded as plain text by default."""
     records = special = 0
     for table in corpus.first_records():
-        records += len(table)
-        special += tokenizer.count_special_text(one_array(table[TEXT]))
+        texts = one_array(one_row_a_pair(table, Counter())[TEXT])
+        records, special = records + len(texts), special + tokenizer.count_special_text(texts)
     if records >= _LEAST_SAMPLE and 2 * special > records:
         raise JobError(
             "tokenizer.special_text",

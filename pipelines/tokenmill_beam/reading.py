@@ -16,6 +16,7 @@ from tokenmill_beam.batch import NUMBER, ORIGIN, QUERY, TEXT, Batch, Origin, Par
 from tokenmill_beam.crew import offloaded
 from tokenmill_beam.formats import CHUNK_BYTES, BrokenFile, Chunk, Reading, Stretch, format_named, values
 from tokenmill_beam.formats.streams import count_lines
+from tokenmill_beam.pairs import find_misaligned
 from tokenmill_beam.splits import Split
 
 _ORIGINS = pa.dictionary(pa.int32(), pa.large_string())
@@ -91,6 +92,7 @@ def parse_chunk(loaded: Loaded, reading: Reading, tally: Tally) -> pa.Table:
     with _naming(file.url):
         columns, numbers, bad = offloaded(loaded.chunk.size * format_.HOLDS_GIL, format_.parse, loaded.chunk, reading)
     _find_gaps(columns, reading, bad)
+    find_misaligned(columns, reading, bad)
     origin = Origin(format_.UNIT, start if format_.UNIT == "line" else 0, file.url)
     tally.counts.update(documents=len(numbers), rejected=len(bad), bytes=loaded.progress)
     if end < file.size:

@@ -19,6 +19,9 @@ def summarize(manifest: Manifest) -> str:
         ("Shards", f"{len(manifest.shards):,} {manifest.setting('output.format')}, {size(stored)}"),
         ("Engine", manifest.tokenizer.engine),
     ]
+    if pairs := figures.get("pairs"):
+        capped = f"{figures.get('capped_queries', 0):,} with a capped query"
+        rows.insert(2, ("Pairs", f"{pairs:,}, {manifest.rows / pairs:.2f} windows per pair, {capped}"))
     rows += _vocabulary(manifest.tokenizer.size, manifest.tokenizer.learned)
     if figures.get("unknown") or "covered_tokens" in manifest.tokenizer.learned:
         unknown = figures.get("unknown", 0)

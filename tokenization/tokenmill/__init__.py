@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from tokenmill.learning.counted import CountedTokenizer
     from tokenmill.learning.vocabulary import Vocabulary
     from tokenmill.loading import load_tokenizer
+    from tokenmill.reranking import Windower, best_scores
     from tokenmill.tokenizer import Tokenizer
 
 __all__ = [
@@ -19,6 +20,8 @@ __all__ = [
     "Tokenizer",
     "TokenmillError",
     "Vocabulary",
+    "Windower",
+    "best_scores",
     "chess_tokenizer",
     "load_tokenizer",
 ]
@@ -28,6 +31,8 @@ __getattr__ = on_first_use(
         "CountedTokenizer": "learning.counted",
         "Tokenizer": "tokenizer",
         "Vocabulary": "learning.vocabulary",
+        "Windower": "reranking",
+        "best_scores": "reranking",
         "chess_tokenizer": "chess.engine",
         "load_tokenizer": "loading",
     },

@@ -33,6 +33,12 @@ class Definition:
             if not (type(id_) is type(type_id) is int and SECOND <= id_ < len(self.tokens) and 0 <= type_id < 128):
                 raise SettingError(f"its template holds the id {id_!r} of type {type_id!r}, which is out of range")
 
+    @property
+    def control_pieces(self) -> set[str]:
+        """Special tokens that the model itself could match in text, and that must not match when text stays text."""
+        special = {token.content for token in self.added if token.special and self.kind != "BPE"}
+        return (special & self.model_ids.keys()) - {self.model.get("unk_token")}
+
     def steps(self, stage: str) -> list[dict[str, Any]]:
         """A stage's components in order, with sequences flattened."""
         return _flatten(self.json.get(stage))

@@ -8,10 +8,16 @@ from typing import Any
 from tokenmill.definition import Definition
 from tokenmill.engines import Engine, Unsupported
 from tokenmill.engines.bpe.engine import ByteLevelBpe
+from tokenmill.engines.unigram.engine import Unigram
+from tokenmill.engines.wordpiece import WordPiece
 from tokenmill.files import CONFIGS, DEFINITION, Files
 from tokenmill.tokenizer import Roles, Source, Tokenizer
 
-_COMPILED: dict[str, Callable[[Definition, bool], Engine]] = {"BPE": ByteLevelBpe}
+_COMPILED: dict[str, Callable[[Definition, bool], Engine]] = {
+    "BPE": ByteLevelBpe,
+    "WordPiece": WordPiece,
+    "Unigram": Unigram,
+}
 _USUAL_NAMES = {"pad": ("[PAD]", "<pad>"), "unk": ("[UNK]", "<unk>")}
 
 

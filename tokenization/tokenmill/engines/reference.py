@@ -21,8 +21,9 @@ class Reference:
     name, holds_gil = f"tokenizers {tokenizers.__version__}", False
 
     def __init__(self, definition: Definition, parse_special: bool) -> None:
-        self._hidden = {} if parse_special else _control_pieces(definition)
-        self._tokens = definition.tokens
+        # New names, which no text produces.
+        hidden = () if parse_special else definition.control_pieces
+        self._hidden = {piece: f"\0 \ufdd0{definition.ids[piece]}\ufdd1 \0" for piece in hidden}
         try:
             library: Any = tokenizers.Tokenizer.from_str(_prepare(definition, self._hidden))
             self._compiled = hasattr(library, "compile")
@@ -70,15 +71,6 @@ class Reference:
         ends = list(accumulate(map(len, parts)))
         found = [Located(id_, end - len(part), end) for id_, part, end in zip(ids, parts, ends, strict=True)]
         return through(text, [lambda whole: "".join(parts) if whole == text else whole], lambda _: found)
-
-
-def _control_pieces(definition: Definition) -> dict[str, str]:
-    """New names, which no text produces, for the special tokens that the model itself could match."""
-    if definition.kind == "BPE":
-        return {}
-    special = (token for token in definition.added if token.special and token.content in definition.model_ids)
-    needed = definition.model.get("unk_token")
-    return {token.content: f"\0 \ufdd0{token.id}\ufdd1 \0" for token in special if token.content != needed}
 
 
 def _prepare(definition: Definition, hidden: dict[str, str]) -> str:

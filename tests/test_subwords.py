@@ -1,0 +1,76 @@
+import itertools
+import random
+
+import pytest
+from tokenizers import Tokenizer, normalizers
+
+from reference import (
+    BERT,
+    BERT_CASED,
+    BERT_MULTILINGUAL,
+    T5,
+    XLMR,
+    assert_same_ids,
+    definition,
+    reference,
+    reference_ids,
+)
+from texts import PROSE, awkward, every_char
+from tokenmill import load_tokenizer
+
+
+def clusters(seed, count):
+    """Short runs of the characters on which grapheme clusters and the order of marks turn."""
+    chars = "aª© \r\n\t™ﬁ\u0301\u0316\u034f\u200d\u200c\ufe0f\u0600\u0915\u094d\u0958\u093f\u1100\u1161\u11a8가ｶﾞ\xad"
+    chars += "\u302e\u1b44\U0001d165\U0001d16d\U0001f1e9\U0001f600\U0001f3fd"
+    rng = random.Random(seed)
+    return ["".join(rng.choices(chars, k=rng.randrange(12))) for _ in range(count)]
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("name", [BERT, BERT_CASED, BERT_MULTILINGUAL, XLMR, T5])
+def test_published_tokenizers_give_the_reference_ids(name):
+    ties = [char * count for char in "a0.-=_" for count in range(1, 60)]
+    texts = awkward(1, 2000) + clusters(1, 8000) + every_char(1) + ties + ["ab" * 50_000, "\ufdfa" * 9000]
+    tokenizer = load_tokenizer(name)
+    assert tokenizer.engine.name.startswith("compiled")
+    assert_same_ids(tokenizer, texts, reference_ids(name, texts))
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("name", [BERT, T5])
+def test_parsed_special_tokens_give_the_reference_ids(name):
+    texts = awkward(2, 1000)
+    assert_same_ids(load_tokenizer(name, special_text="parse"), texts, reference_ids(name, texts, False))
+
+
+@pytest.mark.parametrize("options", list(itertools.product([False, True], repeat=4))[::3])
+def test_bert_s_normalizer_with_other_options(tmp_path, options):
+    theirs = Tokenizer.from_str(definition(BERT_CASED))
+    theirs.normalizer = normalizers.BertNormalizer(*options)
+    theirs.save(str(tmp_path / "tokenizer.json"))
+    texts = awkward(3, 500) + clusters(3, 500)
+    assert_same_ids(load_tokenizer(tmp_path), texts, reference_ids(tmp_path, texts))
+
+
+def test_marks_are_put_in_the_reference_s_order(tmp_path):
+    theirs = Tokenizer.from_str(definition(BERT))
+    marks = "\u302e\u1b44\U0001d165\U0001d16d"
+    vocabulary = ["[UNK]", "a", *marks, *(f"##{char}" for char in "a" + marks)]
+    theirs.model = type(theirs.model)({token: id_ for id_, token in enumerate(vocabulary)}, unk_token="[UNK]")
+    theirs.post_processor = None
+    theirs.save(str(tmp_path / "tokenizer.json"))
+    texts = ["".join(chars) for chars in itertools.product(marks + "a\u0301\u034f\xad", repeat=4)]
+    assert_same_ids(load_tokenizer(tmp_path), texts, reference_ids(tmp_path, texts))
+
+
+@pytest.mark.parametrize("name", [BERT, T5])
+def test_offsets_point_into_the_original_text(name):
+    text, tokenizer = PROSE + " Ｆull ☃x [SEP]", load_tokenizer(name)
+    theirs = reference(name).encode(text, add_special_tokens=False)
+    for token, id_, (start, end) in zip(tokenizer.tokenize(text), theirs.ids, theirs.offsets, strict=True):
+        assert token.id == id_
+        # The library stretches a lone word marker over the character after it.
+        assert text[token.start : token.end] == ("" if token.token == "▁" else text[start:end].strip())
+    for text in awkward(4, 200):
+        assert [token.id for token in tokenizer.tokenize(text)] == tokenizer.encode(text, add_special_tokens=False)

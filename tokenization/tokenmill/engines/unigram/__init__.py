@@ -1,0 +1,1 @@
+"""Unigram, as SentencePiece models have it."""
