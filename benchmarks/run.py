@@ -112,15 +112,49 @@ def rerankers(bench):
     goal("windows' share of plain MB/s", ours.seconds / windows.seconds, least=0.5)
 
 
+def training(bench):
+    code, packed = bench.corpus("code"), {"kind": "packed", "length": 2048}
+    commands = {
+        "plain": bench.job(code),
+        "packed, concat": bench.job(code, layout=packed),
+        "packed, best_fit": bench.job(code, layout=packed | {"packing": "best_fit"}),
+        "shuffled": bench.job(code, output={"shuffle_seed": 1}),
+        "shuffled, four copies": bench.job(bench.copies("code", 4), output={"shuffle_seed": 1}),
+    }
+    plain, concat, best_fit, shuffled, larger = bench.race("GPT-2, code corpus", commands, ["shuffled, four copies"])
+    goal("concat, times the plain job", concat.seconds / plain.seconds, most=1.5)
+    goal("best_fit, times the plain job", best_fit.seconds / plain.seconds, most=1.5)
+    goal("shuffling, times the plain job", shuffled.seconds / plain.seconds, most=2)
+    goal("GB to shuffle", shuffled.gigabytes, most=1.5)
+    goal("GB to shuffle four copies", larger.gigabytes, most=1.5)
+
+
+def fill(bench):
+    print("\nFill rate of best_fit, GPT-2")
+    for corpus, length in (("prose", 2048), ("prose", 4096), ("prose", 8192), ("multilingual", 2048), ("code", 2048)):
+        bench.once(bench.job(bench.corpus(corpus), layout={"kind": "packed", "length": length, "packing": "best_fit"}))
+        manifest = bench.manifest()
+        goal(f"% on {corpus} at {length}", 100 * manifest["tokens"] / (manifest["rows"] * length), least=99.5)
+    bound = bench.answer(
+        bench.script("tokenmill", "fill_bound.py", bench.corpus("prose"), bench.tokenizer(GPT2), "2048")
+    )
+    print(f"  No packing of the same segments can fill more than {bound:.2%} on prose at 2048.")
+
+
 def warm_up(bench):
     """Compile the kernels, so that no timed run does."""
     small = bench.work / "ten-lines.jsonl"
     small.write_text('{"text": "A short line of text."}\n' * 10)
     for tokenizer in (GPT2, BERT, XLMR, {"kind": "words"}, {"kind": "bpe"}):
         bench.once(bench.job(small, tokenizer))
+    bench.once(
+        bench.job(small, layout={"kind": "packed", "length": 8, "packing": "best_fit"}, output={"shuffle_seed": 1})
+    )
 
 
-SECTIONS = {section.__name__: section for section in (exactness, bpe, code, prose, vocabularies, rerankers)}
+SECTIONS = {
+    section.__name__: section for section in (exactness, bpe, code, prose, vocabularies, rerankers, training, fill)
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -4,6 +4,7 @@ import hashlib
 import json
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pyarrow as pa
@@ -35,6 +36,21 @@ def hashes(folder):
 
 def cli(*arguments, **options):
     return subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, **options)
+
+
+def clean_run(mill, **sections):
+    """The files of the same job, run undisturbed on one local worker."""
+    mill.run(**sections | {"output": sections.get("output", {}) | {"path": "clean"}, "runner": {"workers": 1}})
+    return hashes(mill.folder / "clean")
+
+
+def start_and_wait(mill, job, pattern):
+    """A run in another process, which has just written its third file of a pattern."""
+    process = subprocess.Popen([*COMMAND, "run", job], stderr=subprocess.PIPE, text=True)
+    while len(list(mill.out.glob(pattern))) < 3:
+        assert process.poll() is None, process.stderr.read()
+        time.sleep(0.002)
+    return process
 
 
 class Mill:

@@ -2,12 +2,10 @@ import gzip
 import itertools
 import os
 import signal
-import subprocess
-import time
 
 import pytest
 
-from jobs import COMMAND, cli, hashes, jsonl
+from jobs import clean_run, cli, hashes, jsonl, start_and_wait
 from texts import documents
 from tokenmill import DataError, storage
 from tokenmill_run import run_job
@@ -18,19 +16,6 @@ SMALL = {"shard_size": 9000}
 
 def shard_times(mill):
     return {path.name: path.stat().st_mtime_ns for path in mill.out.glob("train/data-*")}
-
-
-def clean_run(mill, **sections):
-    mill.run(**sections | {"output": sections.get("output", {}) | {"path": "clean"}, "runner": {"workers": 1}})
-    return hashes(mill.folder / "clean")
-
-
-def start_and_wait(mill, job, pattern):
-    process = subprocess.Popen([*COMMAND, "run", job], stderr=subprocess.PIPE, text=True)
-    while len(list(mill.out.glob(pattern))) < 3:
-        assert process.poll() is None, process.stderr.read()
-        time.sleep(0.005)
-    return process
 
 
 @pytest.mark.parametrize(("name", "how"), [("a.jsonl", signal.SIGINT), ("a.jsonl.gz", signal.SIGKILL)])

@@ -1,19 +1,23 @@
 """From batches of ids to batches of rows."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import count
 
 import numpy as np
 import pyarrow as pa
 
 from tokenmill.arrays import Ragged, arrow, view
 from tokenmill.errors import SettingError, suggest
-from tokenmill.layouts import Rows
+from tokenmill.layouts import Rows, packing
+from tokenmill.layouts.packing import Packer
 from tokenmill.layouts.rows import RowLayout
 from tokenmill.layouts.windows import ImpossibleWindows, WindowLayout
 from tokenmill.tokenizer import Tokenizer
-from tokenmill_beam.batch import DOCUMENT_INDEX, IDS, QUERY_IDS, Batch, Tally
+from tokenmill_beam.batch import DOCUMENT_INDEX, IDS, OURS, QUERY_IDS, Batch, PartId, Tally
+from tokenmill_beam.held_out import by_split
 from tokenmill_beam.job import LayoutSettings
 from tokenmill_beam.reading import naming_records
 from tokenmill_beam.settings import JobError
@@ -26,6 +30,12 @@ class Arrangement:
     layout: RowLayout | WindowLayout
     pad_id: int | None
     eos_id: int | None
+    new_packer: Callable[[], Packer] | None = None
+    """For packed rows, which are made of the layout's rows."""
+
+    @property
+    def columns(self) -> list[str]:
+        return packing.COLUMNS if self.new_packer else self.layout.columns
 
     def check_kept(self, names: Sequence[str]) -> None:
         ours = self.layout.columns + ["document_index"] * isinstance(self.layout, WindowLayout)
@@ -47,20 +57,23 @@ def arrange(settings: LayoutSettings, tokenizer: Tokenizer, output_format: str =
             return Arrangement(WindowLayout(template, *sizes, pad if settings.pad else None), pad, eos)
         except ImpossibleWindows as error:
             raise JobError(f"layout.{error.setting}", str(error)) from None
+    is_packed = settings.kind == "packed"
     try:
         layout = RowLayout(
             template.prefix,
             template.suffix,
-            settings.length,
+            None if is_packed and settings.overflow == "split" else settings.length,
             settings.overflow or "fail",
             eos if settings.append_eos and template.suffix[-1:] != (eos,) else None,
             pad if settings.kind == "padded" else None,
             settings.pad_side,
-            settings.labels,
+            settings.labels and not is_packed,
+            drop_empty=is_packed or output_format == "megatron",
         )
     except SettingError as error:
         raise JobError("layout.length", str(error)) from None
-    return Arrangement(layout, pad, eos)
+    new_packer = partial(Packer, settings.length or 0, pad or 0, settings.packing)
+    return Arrangement(layout, pad, eos, new_packer if is_packed else None)
 
 
 def _token(key: str, token: str | None, tokenizer: Tokenizer, default: int | None) -> int | None:
@@ -76,16 +89,24 @@ class PartArranger:
     """Lays out the documents of one part."""
 
     def __init__(self, arrangement: Arrangement) -> None:
-        self._arrangement, self._tally, self._index = arrangement, Tally(), 0
+        self._arrangement, self._tally, self._indices = arrangement, Tally(), count()
+        self._packers: dict[str, Packer] = defaultdict(arrangement.new_packer)
 
     def add(self, batch: Batch) -> Iterator[Batch]:
         self._arrangement.check_kept(batch.kept.column_names)
         self._tally.add(batch.tally)
-        with naming_records(batch.table):
-            for rows in self._rows(batch.table):
-                yield self._batch(batch, rows)
+        for split, table in by_split(batch.table):
+            with naming_records(table):
+                for rows in self._rows(table):
+                    if self._arrangement.new_packer:
+                        packed = self._packers[split].add(Ragged.from_arrow(rows.columns["input_ids"]))
+                        yield from (self._batch(batch.part, split, full) for full in packed)
+                    else:
+                        yield self._batch(batch.part, split, _with_kept(rows, table))
         if batch.is_last:
-            yield Batch(batch.part, self._index, True, pa.Table.from_arrays([], []), self._tally)
+            for split, packer in self._packers.items():
+                yield from (self._batch(batch.part, split, rows) for rows in packer.finish())
+            yield Batch(batch.part, next(self._indices), True, pa.Table.from_arrays([], []), self._tally)
 
     def _rows(self, table: pa.Table) -> Iterator[Rows]:
         layout, ids, counts = self._arrangement.layout, Ragged.from_arrow(table[IDS]), self._tally.counts
@@ -95,14 +116,13 @@ class PartArranger:
         counts["written"] += int((view(table[DOCUMENT_INDEX], np.int32) == 0).sum()) if is_listed else len(table)
         return layout.rows(Ragged.from_arrow(table[QUERY_IDS]), ids, counts)
 
-    def _batch(self, documents: Batch, rows: Rows) -> Batch:
-        columns, kept = dict(rows.columns), documents.kept
-        if DOCUMENT_INDEX in documents.table.column_names:
-            kept = documents.table.select([DOCUMENT_INDEX, *kept.column_names]).rename_columns(
-                {DOCUMENT_INDEX: "document_index"}
-            )
-        if rows.documents is not None:
-            columns |= {name: kept[name].take(arrow(rows.documents)) for name in kept.column_names}
-        self._index += 1
-        table = pa.Table.from_arrays(list(columns.values()), list(columns))
-        return Batch(documents.part, self._index - 1, False, table, Tally(Counter(tokens=rows.tokens)))
+    def _batch(self, part: PartId, split: str, rows: Rows) -> Batch:
+        table = pa.Table.from_arrays(list(rows.columns.values()), list(rows.columns))
+        return Batch(part, next(self._indices), False, table, Tally(Counter(tokens=rows.tokens)), split)
+
+
+def _with_kept(rows: Rows, documents: pa.Table) -> Rows:
+    assert rows.documents is not None
+    names = [name for name in documents.column_names if name == DOCUMENT_INDEX or not name.startswith(OURS)]
+    kept = {name.removeprefix(OURS): documents[name].take(arrow(rows.documents)) for name in names}
+    return rows._replace(columns=rows.columns | kept)

@@ -3,6 +3,7 @@
 import json
 
 from tokenmill_beam.manifest import Manifest, Shard
+from tokenmill_beam.usage import usage
 
 UNFINISHED_CARD = b"""---
 configs:
@@ -15,7 +16,7 @@ This output is unfinished, and this card keeps it from loading. Run the job agai
 _MOST_LISTED = 5000
 
 
-def write_card(manifest: Manifest) -> bytes:
+def write_card(manifest: Manifest, has_tokenizer_json: bool) -> bytes:
     """No text from the corpus or the job goes into a card, only checked names and numbers."""
     splits, layout = manifest.by_split(), manifest.setting("layout.kind")
     length = f" of {manifest.setting('layout.length'):,} ids" if manifest.fill else ""
@@ -33,7 +34,7 @@ def write_card(manifest: Manifest) -> bytes:
             for split, shards in splits.items()
         ),
         "",
-        _LOADING,
+        usage(manifest, has_tokenizer_json),
     ]
     return "\n".join(lines).encode()
 
@@ -49,14 +50,3 @@ def _front_matter(splits: dict[str, list[Shard]]) -> list[str]:
     for split, shards in splits.items():
         lines += [f"  - name: {json.dumps(split)}", f"    num_examples: {sum(shard.rows for shard in shards)}"]
     return [*lines, "---"]
-
-
-_LOADING = """## Loading
-
-```python
-from datasets import load_dataset
-
-path = "."  # This folder.
-dataset = load_dataset(path)
-```
-"""

@@ -9,6 +9,7 @@ import fcntl
 import hashlib
 import logging
 import os
+import shutil
 from collections.abc import Iterator, Mapping
 
 from pydantic import ValidationError
@@ -92,13 +93,14 @@ class Claim:
         files = {name: content for name, content in found.items() if content is not None}
         return files if files and len(files) == len(found) else None
 
-    def receipts(self, stage: str) -> list[Receipt]:
+    def receipts(self, stage: str, folder: Output | None = None) -> list[Receipt]:
         """The receipts that still stand. A bucket keeps objects whole, so there a shard's size is check enough."""
-        ledger = self.output.ledger(stage)
+        folder = folder or self.output
+        ledger = folder.ledger(stage)
         receipts = ledger.read()
         files = [file for receipt in receipts for shard in receipt.shards for file in shard.files]
-        sizes = storage.listing(self.output.url) if files else {}
-        damaged = dict(self.output.faults(files, sizes, read=not storage.scheme(self.output.url)))
+        sizes = storage.listing(folder.url) if files else {}
+        damaged = dict(folder.faults(files, sizes, read=not storage.scheme(folder.url)))
         is_strict = self._identity.job["input"].get("on_bad_record") == "fail"
 
         def stands(receipt: Receipt) -> bool:
@@ -192,10 +194,12 @@ class Claim:
             name for name in sizes if name in self._state.files or self._is_shard(name) or name.startswith(WORK + "/")
         )
         storage.remove(self.output.url, [name for name in ours if name not in (*kept, _STATE)])
+        shutil.rmtree(self.output.spool, ignore_errors=True)
         files = {name: self._state.files[name] for name in kept}
         self._save(_State(identity=self._identity, splits=self._splits, files=files))
 
     def _remove_work(self) -> None:
+        shutil.rmtree(self.output.spool, ignore_errors=True)
         system, path = storage.locate(self.output.work)
         with contextlib.suppress(FileNotFoundError):
             system.rm(path, recursive=True)

@@ -14,6 +14,7 @@ from tokenmill_beam.batch import OURS, Tally
 from tokenmill_beam.formats import Reading, Stretch, format_named, values
 from tokenmill_beam.inputs import InputFile, find_files
 from tokenmill_beam.job import InputSettings
+from tokenmill_beam.manifest import Inputs
 from tokenmill_beam.reading import load_chunks, opened, parse_chunk
 from tokenmill_beam.settings import JobError
 from tokenmill_beam.splits import Split, default_shard_size, plan_splits
@@ -39,6 +40,10 @@ class Corpus:
         root = sum(len(names[0]) + 1 for names in shared)
         return hashlib.sha256(repr([(url[root:], *rest) for url, *rest in self.files]).encode()).hexdigest()
 
+    @property
+    def facts(self) -> Inputs:
+        return Inputs(files=len(self.files), bytes=self.size, fingerprint=self.fingerprint)
+
     def first_records(self) -> Iterator[pa.Table]:
         """The good records among the first thousand or the first megabyte."""
         reading = self.sampling(_SAMPLE_BYTES)
@@ -61,6 +66,7 @@ def plan_corpus(
     *,
     pairs: bool = False,
     shard_size: int | None = None,
+    shares: dict[str, float] | None = None,
     is_output: Callable[[str], bool] = lambda url: False,
 ) -> Corpus:
     """With `pairs`, the query and the document are read in place of the text."""
@@ -73,7 +79,7 @@ def plan_corpus(
     fields = _peek(files, Reading(settings, dict.fromkeys(names.values(), pa.large_string())))
     texts = {name: _text_type(key, name, fields) for key, name in names.items()}
     keep = {name: _kept_type(name, stated, fields) for name, stated in settings.keep.items()}
-    reading = Reading(settings, texts, keep, shard_size or default_shard_size(files))
+    reading = Reading(settings, texts, keep, shard_size or default_shard_size(files), shares or {})
     return Corpus(files, reading, plan_splits(files, settings, reading.shard_size))
 
 

@@ -5,14 +5,16 @@ from collections.abc import Iterator
 import pyarrow as pa
 
 from tokenmill import storage
+from tokenmill.arrays import one_array
 from tokenmill.files import RECIPE
 from tokenmill.learning import ranking
 from tokenmill.learning.counts import Counts
 from tokenmill.learning.recipe import Recipe
 from tokenmill.learning.vocabulary import RESERVED
-from tokenmill_beam.batch import Batch, Tally
+from tokenmill_beam.batch import TEXT, Batch, Tally
 from tokenmill_beam.crew import offloaded
-from tokenmill_beam.job import TokenizerSettings
+from tokenmill_beam.held_out import by_split
+from tokenmill_beam.job import TRAIN, TokenizerSettings
 from tokenmill_beam.reading import naming_records
 from tokenmill_beam.receipts import Ledger, Receipt
 
@@ -45,16 +47,21 @@ class PartCounter:
 
     def add(self, batch: Batch) -> Iterator[tuple[int, pa.Table]]:
         self._tally.counts.update(bytes=batch.tally.counts["bytes"])
-        with naming_records(batch.table):
-            if self._recipe.holds_gil:
-                self._counts.add_table(offloaded(batch.texts.nbytes, self._recipe.count, batch.texts))
-            else:
-                self._counter.count(self._recipe.prepare(batch.texts), self._counts)
+        for split, table in by_split(batch.table):
+            if split == TRAIN:
+                with naming_records(table):
+                    self._count(one_array(table[TEXT]))
         if batch.is_last:
             counts = self._counts if self._recipe.holds_gil else self._counter.settle(self._counts)
             yield from ranking.partition(counts.to_table(), self._partitions)
             if self._ledger:
                 self._ledger.write(Receipt(batch.part, self._tally))
+
+    def _count(self, texts: pa.Array) -> None:
+        if self._recipe.holds_gil:
+            self._counts.add_table(offloaded(texts.nbytes, self._recipe.count, texts))
+        else:
+            self._counter.count(self._recipe.prepare(texts), self._counts)
 
 
 def save_learned(top: ranking.Top, recipe: Recipe, folder: str) -> str:

@@ -7,6 +7,9 @@ from importlib.metadata import version
 from typing import Any
 
 from tokenmill.errors import DataError
+from tokenmill.files import DEFINITION, learned_figures
+from tokenmill.tokenizer import Tokenizer
+from tokenmill_beam.arranging import Arrangement
 from tokenmill_beam.batch import Origin, Tally
 from tokenmill_beam.card import write_card
 from tokenmill_beam.claim import Claim
@@ -25,7 +28,8 @@ def finish(
     receipts: Sequence[Receipt],
     job: dict[str, dict[str, Any]],
     inputs: Inputs | None,
-    tokenizer: TokenizerFacts,
+    tokenizer: Tokenizer,
+    arrangement: Arrangement,
 ) -> Manifest:
     """Check that nothing was lost, and write the card and the manifest. The receipts are in the order of the rows."""
     tally = Tally()
@@ -51,7 +55,15 @@ def finish(
     manifest = Manifest(
         job=job,
         inputs=inputs,
-        tokenizer=tokenizer,
+        tokenizer=TokenizerFacts(
+            sha256=tokenizer.source.sha256,
+            engine=tokenizer.engine.name,
+            size=tokenizer.size,
+            pad_id=arrangement.pad_id,
+            eos_id=arrangement.eos_id,
+            learned=learned_figures(tokenizer.source.files),
+        ),
+        columns=arrangement.columns,
         versions={name: version(name) for name in _LIBRARIES},
         **{name: counts[name] for name in _TOTALS},
         rows=sum(shard.rows for shard in shards),
@@ -65,7 +77,7 @@ def finish(
         lines = ({"file": one["file"], "line": one["line"], "reason": one["reason"]} for one in rejections)
         files[REJECTED] = "".join(json.dumps(line) + "\n" for line in lines).encode()
     # The card comes last, since it is what lets the folder load.
-    return claim.finish(files | {CARD: write_card(manifest)}, manifest)
+    return claim.finish(files | {CARD: write_card(manifest, DEFINITION in tokenizer.source.files)}, manifest)
 
 
 def _is_statistic(name: str) -> bool:

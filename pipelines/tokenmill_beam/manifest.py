@@ -59,6 +59,8 @@ class Manifest(Record):
     inputs: Inputs | None
     """None for the output of a user's own pipeline."""
     tokenizer: TokenizerFacts
+    columns: list[str]
+    """The layout's, without the kept ones."""
     versions: dict[str, str]
     documents: NonNegativeInt
     rejected: NonNegativeInt

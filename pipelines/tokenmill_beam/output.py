@@ -1,5 +1,6 @@
 """Where things are in an output folder."""
 
+import hashlib
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -38,6 +39,13 @@ class Output:
     @property
     def drafts(self) -> str:
         return f"{self.work}/drafts"
+
+    @property
+    def spool(self) -> str:
+        """A local folder for a shuffle. For a bucket it is in the user's cache, where the next run finds it."""
+        if not storage.scheme(self.url):
+            return f"{self.work}/spool"
+        return os.path.join(storage.cache_folder(), f"spool-{hashlib.sha256(self.url.encode()).hexdigest()[:16]}")
 
     def ledger(self, stage: str) -> Ledger:
         return Ledger(f"{self.work}/{stage}", self.drafts)

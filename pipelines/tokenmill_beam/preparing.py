@@ -43,7 +43,11 @@ def prepare(job: Job) -> Plan:
     )
     _arrangement(job.model_copy(update={"layout": job.layout.model_copy(update=undecided)}), tokenizer)
     corpus = plan_corpus(
-        job.input, pairs=job.layout.kind == "windows", shard_size=job.output.shard_size, is_output=output.holds
+        job.input,
+        pairs=job.layout.kind == "windows",
+        shard_size=job.output.shard_size,
+        shares=job.output.splits,
+        is_output=output.holds,
     )
     if job.tokenizer.special_text is None:
         _check_special_text(corpus, tokenizer)

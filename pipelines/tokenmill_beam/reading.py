@@ -16,6 +16,7 @@ from tokenmill_beam.batch import NUMBER, ORIGIN, QUERY, TEXT, Batch, Origin, Par
 from tokenmill_beam.crew import offloaded
 from tokenmill_beam.formats import CHUNK_BYTES, BrokenFile, Chunk, Reading, Stretch, format_named, values
 from tokenmill_beam.formats.streams import count_lines
+from tokenmill_beam.held_out import with_splits
 from tokenmill_beam.pairs import find_misaligned
 from tokenmill_beam.splits import Split
 
@@ -175,5 +176,5 @@ def _find_gaps(columns: dict[str, pa.Array], reading: Reading, bad: dict[int, st
 def _joined(tables: list[pa.Table], reading: Reading) -> pa.Table:
     if not tables:
         schema = document_schema(reading)
-        return pa.Table.from_arrays([pa.nulls(0, field.type) for field in schema], schema=schema)
-    return tables[0] if len(tables) == 1 else pa.concat_tables(tables).combine_chunks()
+        tables = [pa.Table.from_arrays([pa.nulls(0, field.type) for field in schema], schema=schema)]
+    return with_splits(pa.concat_tables(tables).combine_chunks(), reading.shares)

@@ -18,5 +18,8 @@ class Stage(NamedTuple):
 
 
 class Runner(Protocol):
+    is_local: bool
+    """Whether its workers are threads of this process."""
+
     def run(self, stage: Stage, build: Callable[[Any], Any]) -> None:
         """Make a Beam pipeline, let `build` add to it, and run it to its end, showing progress."""

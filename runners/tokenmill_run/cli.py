@@ -40,7 +40,7 @@ def run(job: JobPath, overrides: Overrides = None, overwrite: Overwrite = False,
             if was_complete
             else f"Wrote {path} in {duration(time.monotonic() - started)}."
         )
-        say(summarize(manifest))
+        say(summarize(path, manifest))
 
 
 @app.command()

@@ -23,6 +23,8 @@ def cores() -> int:
 
 
 class LocalRunner:
+    is_local = True
+
     def __init__(self, settings: RunnerSettings) -> None:
         self._workers = settings.workers or cores()
         self._options = settings.options | {"direct_num_workers": self._workers, "direct_running_mode": "in_memory"}

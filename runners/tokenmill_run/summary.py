@@ -1,13 +1,18 @@
 """The few lines that say what an output holds."""
 
+import shlex
+
 from tokenmill.files import learned_figures
 from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.manifest import Manifest
-from tokenmill_beam.output import REJECTED
+from tokenmill_beam.output import CARD, REJECTED
+from tokenmill_beam.usage import megatron_arguments
 from tokenmill_run.console import counted, size, table
 
+_MOST_SHOWN = 64
 
-def summarize(manifest: Manifest) -> str:
+
+def summarize(path: str, manifest: Manifest) -> str:
     figures = manifest.statistics
     fates = {"rejected": manifest.rejected, "dropped": manifest.dropped, "truncated": manifest.truncated}
     records = f"{manifest.documents:,} read" + "".join(f", {count:,} {fate}" for fate, count in fates.items() if count)
@@ -29,6 +34,14 @@ def summarize(manifest: Manifest) -> str:
     if special := figures.get("special_text"):
         fate = "parsed as tokens" if manifest.setting("tokenizer.special_text") == "parse" else "kept as text"
         rows.append(("Special-token text", f"in {counted(special, 'document')}, {fate}"))
+    if len(splits := manifest.by_split()) > 1:
+        sizes = (f"{split} {counted(sum(shard.rows for shard in shards), 'row')}" for split, shards in splits.items())
+        rows.append(("Splits", ", ".join(sizes)))
+    if manifest.setting("output.format") == "megatron":
+        arguments = " ".join(megatron_arguments(manifest, lambda prefix: shlex.quote(f"{path}/{prefix}")))
+        rows.append(
+            ("Megatron", arguments if len(manifest.shards) <= _MOST_SHOWN else f"the arguments are in {path}/{CARD}")
+        )
     return table(rows)
 
 

@@ -36,6 +36,10 @@ def locate(url: str) -> tuple[Any, str]:
         raise SettingError(f"{protocol}:// paths need an extra. {install_hint(_EXTRAS[protocol])}") from error
 
 
+def cache_folder() -> str:
+    return os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "tokenmill")
+
+
 def install_hint(extra: str) -> str:
     return f'Add it to the command that installed Tokenmill. In a checkout: pip install ".[{extra}]"'
 

@@ -32,6 +32,8 @@ class Reading:
     """The fields to encode, each a string or a list of strings."""
     keep: dict[str, pa.DataType] = field(default_factory=dict)
     shard_size: int = CHUNK_BYTES
+    shares: dict[str, float] = field(default_factory=dict)
+    """The held-out splits."""
 
     @property
     def fields(self) -> dict[str, pa.DataType]:

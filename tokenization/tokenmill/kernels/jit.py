@@ -19,6 +19,8 @@ from numba.core import caching, event
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
+from tokenmill.storage import cache_folder
+
 Bytes = NDArray[np.uint8]
 Int32s = NDArray[np.int32]
 Int64s = NDArray[np.int64]
@@ -66,8 +68,7 @@ class _Locator(caching.InTreeCacheLocator):  # type: ignore[misc]
 def _cache_folder(defined_in: str) -> str:
     digest = hashlib.sha256(_shared_sources() + Path(defined_in).read_bytes())
     digest.update(f"{numba.__version__} {numba.config.BOUNDSCHECK}".encode())
-    root = numba.config.CACHE_DIR or os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return os.path.join(root, "tokenmill", digest.hexdigest()[:16])
+    return os.path.join(numba.config.CACHE_DIR or cache_folder(), f"kernels-{digest.hexdigest()[:16]}")
 
 
 @functools.cache

@@ -1,0 +1,46 @@
+"""The pipelines that feed a job its documents in shuffled order."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import apache_beam as beam
+import numpy as np
+import pyarrow as pa
+
+from tokenmill_beam.batch import Batch
+from tokenmill_beam.claim import Claim
+from tokenmill_beam.output import Output
+from tokenmill_beam.preparing import Plan
+from tokenmill_beam.running import Runner
+from tokenmill_beam.shuffling import PartScatterer, PartSurveyor, Shuffle
+from tokenmill_beam.splits import Split
+from tokenmill_beam.spool import PartSpooler, read_bucket
+from tokenmill_beam.stages import Feed, run_stage
+from tokenmill_beam.wiring import Deal, each, each_part
+
+
+def shuffled(source: Feed, seed: int, plan: Plan, claim: Claim, runner: Runner) -> Feed:
+    ledger = plan.output.ledger("survey")
+    surveying = each_part(partial(PartSurveyor, ledger))
+    survey = run_stage(runner, "Surveying", source, lambda read: read | surveying, ledger, claim.receipts("survey"))
+    shuffle = Shuffle.plan(seed, survey, plan.corpus.reading.shard_size)
+
+    def through_disk(buckets: Sequence[Split]) -> beam.PTransform:
+        spool = Output(plan.output.spool)
+        spooling = each_part(partial(PartSpooler, shuffle, spool))
+        finished = claim.receipts("shards", spool)
+        files = run_stage(runner, "Shuffling", source, lambda read: read | spooling, spool.ledger("shards"), finished)
+        paths = [f"{spool.url}/{receipt.shards[0].path}" for receipt in files]
+        return Deal(buckets, lambda bucket: iter([bucket.number]), partial(read_bucket, shuffle=shuffle, paths=paths))
+
+    def through_runner(buckets: Sequence[Split]) -> beam.PTransform:
+        waiting = np.array([bucket.number for bucket in buckets])
+        return (
+            source.read(source.splits)
+            | "Scatter" >> each_part(partial(PartScatterer, shuffle, waiting), tuple[int, pa.Table])
+            | beam.GroupByKey()
+            | "Gather" >> each(lambda group: shuffle.batches(*group), Batch)
+        )
+
+    buckets = [Split(number, ()) for number in range(shuffle.buckets)]
+    return Feed(buckets, shuffle.size, through_disk if runner.is_local else through_runner, survey)

@@ -1,0 +1,89 @@
+import bisect
+import random
+from itertools import accumulate, chain, pairwise
+
+import pytest
+
+from reference import ROBERTA
+from texts import documents
+from tokenmill import DataError, SettingError
+from tokenmill.arrays import Ragged
+from tokenmill.layouts import packing
+
+PAD = 0
+
+
+def segments_of(row, length):
+    """A row's segments without its padding, once its columns are checked against each other."""
+    edges = [0, *accumulate(row["seq_lengths"])]
+    assert len(row["input_ids"]) == edges[-1] == length
+    assert min(row["seq_lengths"]) > 0
+    assert row["position_ids"] == [position for size in row["seq_lengths"] for position in range(size)]
+    segments = [row["input_ids"][start:end] for start, end in pairwise(edges)]
+    texts = segments[:-1] if set(segments[-1]) == {PAD} else segments
+    labels = [label for segment in texts for label in (-100, *segment[1:])]
+    assert row["labels"] == labels + [-100] * (length - len(labels))
+    return texts
+
+
+def rows_by_best_fit(sizes, length):
+    rooms = []
+    for size in sorted(sizes, reverse=True):
+        place = bisect.bisect_left(rooms, size)
+        bisect.insort(rooms, (rooms.pop(place) if place < len(rooms) else length) - size)
+    return len(rooms)
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("method", ["concat", "best_fit"])
+def test_packing_keeps_every_token_and_each_document_s_order(method, monkeypatch):
+    monkeypatch.setattr("tokenmill.layouts._CELLS", 500)
+    rng = random.Random(method)
+    for _ in range(60):
+        length = rng.choice([1, 7, 64, 130])
+        sizes = [rng.randint(1, rng.choice([length, 3 * length])) for _ in range(rng.randrange(1, 40))]
+        texts = [[1000 * (index + 1) + place for place in range(size)] for index, size in enumerate(sizes)]
+        packer = packing.Packer(length, PAD, method)
+        made = [rows for start in range(0, len(texts), 7) for rows in packer.add(Ragged.of(texts[start : start + 7]))]
+        made += packer.finish()
+        rows = [
+            dict(zip(one.columns, values, strict=True))
+            for one in made
+            for values in zip(*(c.to_pylist() for c in one.columns.values()), strict=True)
+        ]
+        segments = [segment for row in rows for segment in segments_of(row, length)]
+        assert all(len({id_ // 1000 for id_ in segment}) == 1 for segment in segments)
+        assert sorted(chain(*segments), key=lambda id_: id_ // 1000) == list(chain(*texts))
+        assert sum(one.tokens for one in made) == sum(sizes)
+        if method == "concat":
+            assert list(chain(*segments)) == list(chain(*texts))
+            assert len(rows) == -(-sum(sizes) // length)
+        else:
+            assert all(text in segments for text in texts if len(text) <= length)
+            assert len(rows) == rows_by_best_fit(map(len, segments), length)
+
+
+@pytest.mark.parametrize("method", ["concat", "best_fit"])
+def test_a_job_packs_documents_with_their_end_token_and_drops_empty_ones(mill, method, monkeypatch):
+    monkeypatch.setattr(packing, "_BEST_FIT_TOKENS", 0)
+    monkeypatch.setattr(packing, "_BEST_FIT_ROWS", 2)
+    texts = documents(200)
+    mill.write([*texts, ""])
+    manifest = mill.run(layout={"kind": "packed", "length": 256, "packing": method}, output={"shard_size": 9000})
+    segments = [segment for row in mill.rows() for segment in segments_of(row, 256)]
+    expected = [[*ids, 2] for ids in mill.expected(texts)]
+    assert sorted(chain(*segments)) == sorted(chain(*expected))
+    assert (manifest.dropped, manifest.tokens) == (1, sum(map(len, expected)))
+
+
+def test_packing_cuts_the_wrapped_document_unless_overflow_says_otherwise(mill):
+    mill.write(["a b c d e", "a"])
+    layout = {"kind": "packed", "length": 4}
+    mill.run(tokenizer=ROBERTA, layout=layout)
+    assert mill.ids() == [[0, 102, 741, 740], [385, 364, 2, 0], [102, 2, 1, 1]]
+    mill.run(tokenizer=ROBERTA, layout=layout | {"overflow": "truncate"}, overwrite=True)
+    assert mill.ids() == [[0, 102, 741, 2], [0, 102, 2, 1]]
+    with pytest.raises(DataError, match="line 1: it takes 7 tokens"):
+        mill.run(tokenizer=ROBERTA, layout=layout | {"overflow": "fail"}, overwrite=True)
+    with pytest.raises(SettingError, match=r"input\.keep: a packed row mixes documents"):
+        mill.run(layout=layout, input={"keep": ["text"]})
