@@ -141,6 +141,16 @@ def fill(bench):
     print(f"  No packing of the same segments can fill more than {bound:.2%} on prose at 2048.")
 
 
+def planning(bench):
+    command = bench.script("tokenmill", "planning.py", bench.tokenizer(GPT2), bench.out)
+    [timing] = bench.race("Planning 100,000 simulated files", {"tokenmill": command})
+    figures = bench.answer(command)
+    print(f"  {figures['terabytes']:.1f} TB in {figures['splits']:,} splits")
+    goal("seconds", timing.seconds, most=30)
+    goal("GB", timing.gigabytes, most=1)
+    goal("MB of graph", figures["graph_megabytes"], most=10)
+
+
 def warm_up(bench):
     """Compile the kernels, so that no timed run does."""
     small = bench.work / "ten-lines.jsonl"
@@ -153,7 +163,8 @@ def warm_up(bench):
 
 
 SECTIONS = {
-    section.__name__: section for section in (exactness, bpe, code, prose, vocabularies, rerankers, training, fill)
+    section.__name__: section
+    for section in (exactness, bpe, code, prose, vocabularies, rerankers, training, fill, planning)
 }
 
 if __name__ == "__main__":

@@ -38,6 +38,8 @@ class Arrangement:
         return packing.COLUMNS if self.new_packer else self.layout.columns
 
     def check_kept(self, names: Sequence[str]) -> None:
+        if names and isinstance(self.layout, RowLayout) and self.layout.drop_empty:
+            raise JobError("input.keep", "packed rows and Megatron's files have no place for a document's columns")
         ours = self.layout.columns + ["document_index"] * isinstance(self.layout, WindowLayout)
         if taken := [name for name in names if name in ours]:
             raise JobError("input.keep", f"{taken[0]!r} is the name of a column that the layout writes")

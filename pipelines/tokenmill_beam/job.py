@@ -201,6 +201,10 @@ class RunnerSettings(Section):
     @model_validator(mode="after")
     def _check(self) -> Self:
         self._only_for("runner", self.kind, {"address": ["dask"]})
+        if "runner" in self.options and self.kind != "local":
+            raise JobError("runner.options.runner", "picks a runner, so leave runner.kind out")
+        if self.address and "@" in self.address:
+            raise JobError("runner.address", "must not hold credentials")
         return self
 
 

@@ -20,15 +20,15 @@ from tokenmill_beam.running import Runner
 from tokenmill_beam.shuffle_stages import shuffled
 from tokenmill_beam.stages import in_order, run_stage
 from tokenmill_beam.tokenizer_choice import from_files
-from tokenmill_beam.transforms import Arrange, Encode, WriteParts
-from tokenmill_beam.writing import Destination
+from tokenmill_beam.transforms import Encode, LayOut, WriteParts
 
 _log = logging.getLogger("tokenmill")
 
 
 def run_pipeline(plan: Plan, claim: Claim, runner: Runner) -> Manifest:
     job, output, tokenizer = plan.job, plan.output, settle_tokenizer(plan, claim, runner)
-    arrangement, feed = plan.arrangement(tokenizer), in_order(plan, runner)
+    layout = LayOut(tokenizer, output_format=job.output.format, **job.layout.model_dump())
+    feed = in_order(plan, runner)
     if job.output.shuffle_seed is not None:
         feed = shuffled(feed, job.output.shuffle_seed, plan, claim, runner)
 
@@ -36,12 +36,12 @@ def run_pipeline(plan: Plan, claim: Claim, runner: Runner) -> Manifest:
         return (
             documents
             | Encode(StoredTokenizer.of(tokenizer, f"{output.url}/{TOKENIZER}"))
-            | Arrange(arrangement)
-            | WriteParts(Destination(output, job.output.format, tokenizer.size))
+            | layout
+            | WriteParts(output, layout)
         )
 
     receipts = run_stage(runner, "Encoding", feed, write_shards, output.ledger("shards"), claim.receipts("shards"))
-    return finish(claim, [*feed.accounts, *receipts], job.describe(), plan.corpus.facts, tokenizer, arrangement)
+    return finish(claim, [*feed.accounts, *receipts], job.describe(), plan.corpus.facts, tokenizer, layout.arrangement)
 
 
 def settle_tokenizer(plan: Plan, claim: Claim, runner: Runner) -> Tokenizer:
@@ -57,13 +57,14 @@ def settle_tokenizer(plan: Plan, claim: Claim, runner: Runner) -> Tokenizer:
 
 
 def _learn(plan: Plan, runner: Runner) -> dict[str, bytes]:
-    from tokenmill_beam.counting import partitions_for, recipe_of
-    from tokenmill_beam.vocabulary_transforms import Count, Learn
+    from tokenmill_beam.counting import partitions_for
+    from tokenmill_beam.vocabulary_transforms import BuildVocabulary, CountTokens
 
-    recipe, folder, ledger = recipe_of(plan.job.tokenizer), f"{plan.output.work}/learned", plan.output.ledger("counts")
+    folder, ledger = f"{plan.output.work}/learned", plan.output.ledger("counts")
+    count = CountTokens(partitions=partitions_for(plan.corpus.size), ledger=ledger, **plan.job.tokenizer.model_dump())
 
     def learn(documents: beam.PCollection) -> beam.PCollection:
-        return documents | Count(recipe, partitions_for(plan.corpus.size), ledger) | Learn(recipe, folder)
+        return documents | count | BuildVocabulary(folder, count)
 
     # Counts live in the pipeline until all are merged, so their receipts only show progress.
     ledger.remove(ledger.read())

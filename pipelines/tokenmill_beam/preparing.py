@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tokenmill.arrays import one_array
 from tokenmill.tokenizer import Tokenizer
-from tokenmill_beam.arranging import Arrangement, arrange
+from tokenmill_beam.arranging import arrange
 from tokenmill_beam.batch import TEXT
 from tokenmill_beam.corpus import Corpus, plan_corpus
 from tokenmill_beam.identity import Identity
@@ -31,9 +31,6 @@ class Plan:
         known = None if self.job.tokenizer.is_learned else self.tokenizer.source.sha256
         return Identity.of_run(self.job.describe(), self.corpus.fingerprint, known)
 
-    def arrangement(self, tokenizer: Tokenizer) -> Arrangement:
-        return _arrangement(self.job, tokenizer)
-
 
 def prepare(job: Job) -> Plan:
     output, tokenizer = Output.at(job.output.path), choose_tokenizer(job.tokenizer)
@@ -41,7 +38,7 @@ def prepare(job: Job) -> Plan:
     undecided = (
         {"eos_token": None, "pad_token": None} if job.tokenizer.is_learned and job.tokenizer.kind in COUNTED else {}
     )
-    _arrangement(job.model_copy(update={"layout": job.layout.model_copy(update=undecided)}), tokenizer)
+    arrange(job.layout.model_copy(update=undecided), tokenizer, job.output.format).check_kept(list(job.input.keep))
     corpus = plan_corpus(
         job.input,
         pairs=job.layout.kind == "windows",
@@ -52,12 +49,6 @@ def prepare(job: Job) -> Plan:
     if job.tokenizer.special_text is None:
         _check_special_text(corpus, tokenizer)
     return Plan(job, output, corpus, tokenizer)
-
-
-def _arrangement(job: Job, tokenizer: Tokenizer) -> Arrangement:
-    arrangement = arrange(job.layout, tokenizer, job.output.format)
-    arrangement.check_kept(list(job.input.keep))
-    return arrangement
 
 
 def _check_special_text(corpus: Corpus, tokenizer: Tokenizer) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import lzma
+import pickle
 from collections.abc import Iterable, Iterator
 from typing import IO, NamedTuple
 
@@ -14,8 +15,8 @@ from tokenmill.errors import DataError, RecordError
 from tokenmill.spans import strings
 from tokenmill_beam.batch import NUMBER, ORIGIN, QUERY, TEXT, Batch, Origin, PartId, Tally
 from tokenmill_beam.crew import offloaded
-from tokenmill_beam.formats import CHUNK_BYTES, BrokenFile, Chunk, Reading, Stretch, format_named, values
-from tokenmill_beam.formats.streams import count_lines
+from tokenmill_beam.formats import CHUNK_BYTES, BrokenFile, Chunk, Reading, Records, Stretch, format_named, values
+from tokenmill_beam.formats.streams import count_lines, decompressed
 from tokenmill_beam.held_out import with_splits
 from tokenmill_beam.pairs import find_misaligned
 from tokenmill_beam.splits import Split
@@ -37,6 +38,12 @@ class Part(NamedTuple):
 
 def cut_parts(split: Split, reading: Reading) -> Iterator[Part]:
     """The parts of a split that are still to do. Only this has to run in order: parts can be read on any core."""
+    if split.stored:
+        part, url = split.stored
+        with storage.open_file(url) as file:
+            chunks = _draining(pickle.loads(decompressed(file, "zstd").read()))
+        yield Part(part, chunks)
+        return
     chunks = (loaded for stretch in split.stretches for loaded in load_chunks(stretch, reading))
     if all(_is_lines(stretch, reading) for stretch in split.stretches):
         yield Part(PartId(split.number), chunks)
@@ -62,9 +69,9 @@ def read_part(part: Part, reading: Reading) -> Iterator[Batch]:
         tables.append(parse_chunk(loaded, reading, tally))
         size += loaded.chunk.size
         if size >= CHUNK_BYTES // 2:
-            yield Batch(part.id, index, False, _joined(tables, reading), tally)
+            yield Batch(part.id, index, False, joined(tables, reading), tally)
             tables, tally, index, size = [], Tally(), index + 1, 0
-    yield Batch(part.id, index, True, _joined(tables, reading), tally)
+    yield Batch(part.id, index, True, joined(tables, reading), tally)
 
 
 @contextlib.contextmanager
@@ -91,9 +98,10 @@ def parse_chunk(loaded: Loaded, reading: Reading, tally: Tally) -> pa.Table:
     """The good records of a chunk. The bad ones stop the job, or go into the tally."""
     (file, start, end), format_ = loaded.stretch, format_named(loaded.stretch.file.format)
     with _naming(file.url):
-        columns, numbers, bad = offloaded(loaded.chunk.size * format_.HOLDS_GIL, format_.parse, loaded.chunk, reading)
-    _find_gaps(columns, reading, bad)
-    find_misaligned(columns, reading, bad)
+        _, numbers, bad = records = offloaded(
+            loaded.chunk.size * format_.HOLDS_GIL, format_.parse, loaded.chunk, reading
+        )
+    find_bad(records, reading)
     origin = Origin(format_.UNIT, start if format_.UNIT == "line" else 0, file.url)
     tally.counts.update(documents=len(numbers), rejected=len(bad), bytes=loaded.progress)
     if end < file.size:
@@ -102,6 +110,11 @@ def parse_chunk(loaded: Loaded, reading: Reading, tally: Tally) -> pa.Table:
         where = place(origin, int(numbers[min(bad)]))
         raise DataError(f"{where}: {bad[min(bad)]}.\nTo leave out such records, set input.on_bad_record: skip.")
     tally.rejected += [(str(origin), int(numbers[index]), bad[index]) for index in sorted(bad)]
+    return document_table(records, origin, reading)
+
+
+def document_table(records: Records, origin: Origin, reading: Reading) -> pa.Table:
+    columns, numbers, bad = records
     origins = pa.DictionaryArray.from_arrays(arrow(np.zeros(len(numbers), np.int32)), strings([str(origin)]))
     texts = [columns[name] for name in reading.texts]
     kept = [columns[name].cast(type_) for name, type_ in reading.keep.items()]
@@ -164,16 +177,19 @@ def _draining(chunks: list[Loaded]) -> Iterator[Loaded]:
         yield chunks.pop()
 
 
-def _find_gaps(columns: dict[str, pa.Array], reading: Reading, bad: dict[int, str]) -> None:
+def find_bad(records: Records, reading: Reading) -> None:
+    """Mark the records that are bad in any format."""
+    columns, _, bad = records
     for name in reading.texts:
         column = columns[name]
         if column.null_count or (values.is_list(column.type) and column.values.null_count):
             for index, value in enumerate(column.to_pylist()):
                 if value is None or (isinstance(value, list) and None in value):
                     bad.setdefault(index, f"{name!r} is null" if value is None else f"{name!r} holds a null")
+    find_misaligned(columns, reading, bad)
 
 
-def _joined(tables: list[pa.Table], reading: Reading) -> pa.Table:
+def joined(tables: list[pa.Table], reading: Reading) -> pa.Table:
     if not tables:
         schema = document_schema(reading)
         tables = [pa.Table.from_arrays([pa.nulls(0, field.type) for field in schema], schema=schema)]

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+from tokenmill_beam.batch import PartId
 from tokenmill_beam.formats import Stretch, format_named
 from tokenmill_beam.inputs import InputFile
 from tokenmill_beam.job import InputSettings
@@ -20,6 +21,8 @@ class Split(NamedTuple):
     stretches: tuple[Stretch, ...]
     done: frozenset[int] = frozenset()
     """The parts that an earlier run finished."""
+    stored: tuple[PartId, str] | None = None
+    """In place of stretches: one part that was unpacked, and where it lies."""
 
     @property
     def size(self) -> int:

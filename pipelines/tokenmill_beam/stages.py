@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import apache_beam as beam
@@ -12,6 +13,8 @@ from tokenmill_beam.receipts import Ledger, Receipt, unfinished
 from tokenmill_beam.running import Runner, Stage
 from tokenmill_beam.splits import Split
 from tokenmill_beam.transforms import ReadSplits
+from tokenmill_beam.unpacking import is_large_stream, unpack, with_parts_apart
+from tokenmill_beam.wiring import Spread, each
 
 _log = logging.getLogger("tokenmill")
 
@@ -28,7 +31,19 @@ class Feed(NamedTuple):
 
 
 def in_order(plan: Plan, runner: Runner) -> Feed:
-    return Feed(plan.corpus.splits, plan.corpus.size, lambda splits: ReadSplits(splits, plan.corpus.reading))
+    reading, output = plan.corpus.reading, plan.output
+
+    def read(splits: Sequence[Split]) -> beam.PTransform:
+        streams = [] if runner.is_local else [split for split in splits if is_large_stream(split, reading)]
+        if streams:
+            whole = [split._replace(done=frozenset()) for split in streams]
+            feed = Feed(whole, sum(split.size for split in streams), lambda waiting: Spread(waiting, output))
+            unpacking, ledger = each(partial(unpack, reading=reading, output=output)), output.ledger("unpacked")
+            unpacked = run_stage(runner, "Unpacking", feed, lambda waiting: waiting | unpacking, ledger, ledger.read())
+            splits = with_parts_apart(splits, unpacked, output)
+        return ReadSplits(splits, reading, output)
+
+    return Feed(plan.corpus.splits, plan.corpus.size, read)
 
 
 def run_stage(
@@ -40,9 +55,9 @@ def run_stage(
     finished: Sequence[Receipt],
 ) -> Sequence[Receipt]:
     """Returns the receipts of all parts, in order."""
-    if finished:
-        _log.info("%s: %d finished parts are kept.", title, len(finished))
     if waiting := unfinished(feed.splits, finished):
+        if finished:
+            _log.info("%s: resuming after %d finished parts.", title, len(finished))
         stage = Stage(title, feed.size, sum(receipt.tally.counts["bytes"] for receipt in finished), ledger)
         read = feed.read(waiting)
         runner.run(stage, lambda pipeline: steps(pipeline | read))

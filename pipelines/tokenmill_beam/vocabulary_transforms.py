@@ -1,25 +1,39 @@
 """The Beam transforms that count tokens and learn a tokenizer from the counts."""
 
+import os
 from collections.abc import Iterable
 from functools import partial
+from typing import Any
 
 import apache_beam as beam
 import pyarrow as pa
 
+from tokenmill.errors import SettingError
 from tokenmill.learning import ranking
 from tokenmill.learning.ranking import Top
-from tokenmill.learning.recipe import Recipe
-from tokenmill_beam.counting import PartCounter, save_learned
+from tokenmill_beam.counting import PartCounter, recipe_of, save_learned
+from tokenmill_beam.job import TokenizerSettings
+from tokenmill_beam.job_file import settings
+from tokenmill_beam.output import Output
 from tokenmill_beam.receipts import Ledger
 from tokenmill_beam.wiring import each, each_part
 
 
-class Count(beam.PTransform):
-    """Batches of documents in. Out come tables of `token` and `count`, and each token is in exactly one."""
+class CountTokens(beam.PTransform):
+    """Batches of documents in. Out come Arrow tables of `token` and `count`, and each token is in exactly one.
 
-    def __init__(self, recipe: Recipe, partitions: int, ledger: Ledger | None = None) -> None:
+    Args:
+        partitions: How many tables. One must fit in a worker's memory.
+        ledger: Where a job's progress is recorded.
+        **tokenizer_settings: `kind`, `pattern`, `normalize` and the other keys of `tokenizer`.
+    """
+
+    def __init__(self, *, partitions: int = 64, ledger: Ledger | None = None, **tokenizer_settings: Any) -> None:
         super().__init__()
-        self._start = partial(PartCounter, recipe, partitions, ledger)
+        if not 1 <= partitions <= 1 << 16:
+            raise SettingError(f"partitions must be from 1 to 65536, not {partitions}")
+        self.recipe = recipe_of(settings(TokenizerSettings, "tokenizer", **{"kind": "words"} | tokenizer_settings))
+        self._start = partial(PartCounter, self.recipe, partitions, ledger)
 
     def expand(self, documents: beam.PCollection) -> beam.PCollection:
         return (
@@ -30,12 +44,12 @@ class Count(beam.PTransform):
         )
 
 
-class Learn(beam.PTransform):
-    """Tables of counts in. The tokenizer is written to a folder, whose path is the one element out."""
+class BuildVocabulary(beam.PTransform):
+    """The tables of a `CountTokens` in. Writes the tokenizer to a folder, whose path is the one element out."""
 
-    def __init__(self, recipe: Recipe, folder: str) -> None:
+    def __init__(self, folder: str | os.PathLike[str], counted_by: CountTokens) -> None:
         super().__init__()
-        self._recipe, self._folder = recipe, folder
+        self._recipe, self._folder = counted_by.recipe, Output.at(folder).url
 
     def expand(self, counts: beam.PCollection) -> beam.PCollection:
         recipe, folder, (least, most) = self._recipe, self._folder, self._recipe.cut_off

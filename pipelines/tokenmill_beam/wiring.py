@@ -1,15 +1,20 @@
-"""The three ways in which plain functions are wired into Beam."""
+"""The ways in which plain functions are wired into Beam."""
 
-import functools
+import hashlib
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any, Protocol
 
 import apache_beam as beam
 
+from tokenmill import storage
 from tokenmill.errors import DataError
 from tokenmill_beam.batch import Batch, PartId
 from tokenmill_beam.crew import Crew, stopping_others
+from tokenmill_beam.output import Output
+
+_PAGE, _MOST_IN_GRAPH = 2000, 1 << 18
 
 
 class _BatchCoder(beam.coders.Coder):
@@ -27,21 +32,45 @@ class _BatchCoder(beam.coders.Coder):
 beam.coders.registry.register_coder(Batch, _BatchCoder)
 
 
+class Spread(beam.PTransform):
+    """Like `beam.Create`. A long list goes through the output's work folder, since Dataflow limits a graph's size."""
+
+    def __init__(self, items: Sequence[Any], output: Output | None) -> None:
+        super().__init__()
+        self._items, self._output = items, output
+
+    def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
+        # On Dask a reshuffle does nothing, so each item has to be an element from the start.
+        if self._output and not getattr(begin.pipeline.runner, "needs_whole_plan", False):
+            pages = [pickle.dumps(self._items[start : start + _PAGE]) for start in range(0, len(self._items), _PAGE)]
+            if sum(map(len, pages)) > _MOST_IN_GRAPH:
+                urls = [f"{self._output.work}/plan/{hashlib.sha256(page).hexdigest()}" for page in pages]
+                for url, page in zip(urls, pages, strict=True):
+                    storage.write(url, page, self._output.drafts)
+                return begin | beam.Create(urls) | "LoadPlan" >> each(_load_page) | beam.Reshuffle()
+        return begin | beam.Create(self._items).with_output_types(Any)
+
+
 class Deal(beam.PTransform):
     """Spread items over the workers. `cut` makes an item's parts, in order, and `read` a part's batches."""
 
     def __init__(
-        self, items: Sequence[Any], cut: Callable[[Any], Iterator[Any]], read: Callable[[Any], Iterator[Batch]]
+        self,
+        items: Sequence[Any],
+        cut: Callable[[Any], Iterator[Any]],
+        read: Callable[[Any], Iterator[Batch]],
+        output: Output | None = None,
     ) -> None:
         super().__init__()
-        self._items, self._cut, self._read = items, cut, read
+        self._items, self._cut, self._read, self._output = items, cut, read, output
 
     def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
+        cut, read = self._cut, self._read
         if crew := getattr(begin.pipeline.runner, "crew", None):
-            crew.assign(map(self._cut, self._items), self._read)
+            crew.assign(map(cut, self._items), read)
             return begin | beam.Create(range(crew.workers)) | "Read" >> each(_share_of_crew, Batch)
-        read = functools.partial(_read_item, cut=self._cut, read=self._read)
-        return begin | beam.Create(self._items) | "Read" >> each(read, Batch)
+        items = begin | Spread(self._items, self._output)
+        return items | "Read" >> each(lambda item: chain.from_iterable(map(read, cut(item))), Batch)
 
 
 def each(function: Callable[[Any], Iterable[Any]], output: Any = Any) -> beam.ParDo:
@@ -102,8 +131,6 @@ def _share_of_crew(_: int) -> Iterator[Batch]:
     return Crew.active.batches()
 
 
-def _read_item(
-    item: Any, cut: Callable[[Any], Iterator[Any]], read: Callable[[Any], Iterator[Batch]]
-) -> Iterator[Batch]:
-    for part in cut(item):
-        yield from read(part)
+def _load_page(url: str) -> Any:
+    with storage.open_file(url) as file:
+        return pickle.load(file)

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from tokenmill.errors import SettingError, TokenmillError
+from tokenmill.errors import DryRun, SettingError, TokenmillError
 from tokenmill_run.console import duration, remark, say, set_up_logging
 
 app = typer.Typer(
@@ -23,7 +23,7 @@ app = typer.Typer(
 JobPath = Annotated[str, typer.Argument(metavar="JOB", help="The job's YAML file.")]
 Overrides = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change one setting.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the output of another job.")]
-Debug = Annotated[bool, typer.Option("--debug", help="Show tracebacks and Beam's log.")]
+Debug = Annotated[bool, typer.Option("--debug", help="Show tracebacks and Beam's warnings.")]
 
 
 @app.command()
@@ -62,6 +62,8 @@ def _reporting(debug: bool, on_interrupt: str = "Stopped.") -> Iterator[None]:
     except KeyboardInterrupt:
         remark(on_interrupt)
         raise typer.Exit(130) from None
+    except DryRun:
+        say("The dry run passed. Nothing was submitted.")
     except typer.Exit:
         raise
     except Exception as error:

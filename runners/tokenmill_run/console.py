@@ -28,7 +28,8 @@ class _Remarks(logging.Handler):
 
 def set_up_logging(debug: bool) -> None:
     """Our own remarks are shown. What Beam and other libraries log or warn of is only shown for debugging."""
-    logging.basicConfig(level=logging.INFO, handlers=[logging.StreamHandler() if debug else logging.NullHandler()])
+    # Below warnings, libraries log pipeline options and signed URLs, which can hold credentials.
+    logging.basicConfig(level=logging.WARNING, handlers=[logging.StreamHandler() if debug else logging.NullHandler()])
     logging.captureWarnings(True)
     ours = logging.getLogger("tokenmill")
     ours.handlers, ours.propagate = [_Remarks()], False

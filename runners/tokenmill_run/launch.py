@@ -1,18 +1,28 @@
 """Running a job, from its file to its manifest."""
 
 import contextlib
+import functools
+import importlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from tokenmill.loading import load_tokenizer
 from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.claim import Claim, locked
+from tokenmill_beam.job import Job
 from tokenmill_beam.job_file import JobFile
 from tokenmill_beam.manifest import Manifest
 from tokenmill_beam.output import TOKENIZER
 from tokenmill_beam.preparing import Plan, prepare
 from tokenmill_beam.running import Runner
+
+_RUNNERS = {
+    "local": "local.LocalRunner",
+    "dask": "dask_runner.DaskRunner",
+    "dataflow": "dataflow.DataflowRunner",
+    "other": "cluster.OtherRunner",
+}
 
 
 class Outcome(NamedTuple):
@@ -24,35 +34,41 @@ class Outcome(NamedTuple):
 
 def run_job(path: str | os.PathLike[str], overrides: Sequence[str] = (), *, overwrite: bool = False) -> Outcome:
     """Do what `tokenmill run` does. `overrides` are `key=value` strings, as for `--set`."""
-    with _claimed(path, overrides, overwrite) as (plan, claim):
+    with _claimed(path, overrides, overwrite) as (plan, claim, runner):
         if claim.complete:
             return Outcome(plan.output.url, claim.complete, True)
         from tokenmill_beam.pipeline import run_pipeline
 
-        return Outcome(plan.output.url, run_pipeline(plan, claim, _runner(plan)), False)
+        return Outcome(plan.output.url, run_pipeline(plan, claim, runner()), False)
 
 
 def build_tokenizer(path: str | os.PathLike[str], overrides: Sequence[str], overwrite: bool) -> tuple[str, Tokenizer]:
     """Do the job's first stage alone. Returns the tokenizer's folder too."""
-    with _claimed(path, overrides, overwrite) as (plan, claim):
+    with _claimed(path, overrides, overwrite) as (plan, claim, runner):
         folder = f"{plan.output.url}/{TOKENIZER}"
         if claim.complete:
             return folder, load_tokenizer(folder)
         from tokenmill_beam.pipeline import settle_tokenizer
 
-        return folder, settle_tokenizer(plan, claim, _runner(plan))
+        return folder, settle_tokenizer(plan, claim, runner())
 
 
 @contextlib.contextmanager
-def _claimed(path: str | os.PathLike[str], overrides: Sequence[str], overwrite: bool) -> Iterator[tuple[Plan, Claim]]:
+def _claimed(
+    path: str | os.PathLike[str], overrides: Sequence[str], overwrite: bool
+) -> Iterator[tuple[Plan, Claim, Callable[[], Runner]]]:
     file = JobFile(path, overrides)
-    with file.naming_lines():
+    with file.naming_lines(), contextlib.ExitStack() as resources:
+        runner = functools.cache(lambda: _runner(file.job, resources))
+        if file.job.runner.kind != "local":
+            runner()  # A cluster's settings are checked before anything is read or written.
         plan = prepare(file.job)
         with locked(plan.output):
-            yield plan, Claim(plan.output, plan.identity, overwrite)
+            yield plan, Claim(plan.output, plan.identity, overwrite), runner
 
 
-def _runner(plan: Plan) -> Runner:
-    from tokenmill_run.local import LocalRunner
-
-    return LocalRunner(plan.job.runner)
+def _runner(job: Job, resources: contextlib.ExitStack) -> Runner:
+    """Importing Beam takes a second or two, which a complete job and a wrong one are spared."""
+    module, name = _RUNNERS["other" if "runner" in job.runner.options else job.runner.kind].split(".")
+    runner: Runner = getattr(importlib.import_module(f"tokenmill_run.{module}"), name)(job, resources)
+    return runner

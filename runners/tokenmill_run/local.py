@@ -1,17 +1,18 @@
 """The local runner: Beam's FnApiRunner on threads of this process. It downloads nothing and opens no socket."""
 
+import contextlib
 import os
 import threading
 from collections.abc import Callable
 from typing import Any
 
 import apache_beam as beam
-from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 from tokenmill_beam.crew import Crew
-from tokenmill_beam.job import RunnerSettings
+from tokenmill_beam.job import Job
 from tokenmill_beam.running import Stage
+from tokenmill_run.options import beam_options, refuse_unknown
 from tokenmill_run.progress import showing
 
 _one_at_a_time = threading.Lock()
@@ -25,7 +26,9 @@ def cores() -> int:
 class LocalRunner:
     is_local = True
 
-    def __init__(self, settings: RunnerSettings) -> None:
+    def __init__(self, job: Job, resources: contextlib.ExitStack) -> None:
+        settings = job.runner
+        refuse_unknown(settings.options)
         self._workers = settings.workers or cores()
         self._options = settings.options | {"direct_num_workers": self._workers, "direct_running_mode": "in_memory"}
 
@@ -34,7 +37,7 @@ class LocalRunner:
             runner = FnApiRunner()
             runner.crew = Crew.active = crew = Crew(self._workers, advance)
             try:
-                pipeline = beam.Pipeline(runner, PipelineOptions.from_dictionary(self._options))
+                pipeline = beam.Pipeline(runner, beam_options(self._options))
                 build(pipeline)
                 pipeline.run().wait_until_finish()
             except BaseException as error:

@@ -27,6 +27,10 @@ class RecordError(DataError):
         return f"text {self.index}: {self.reason}"
 
 
+class DryRun(Exception):
+    """Ends a job whose runner was only asked to check it."""
+
+
 def suggest(name: str, valid: Iterable[str]) -> str:
     """A sentence to append to an error about `name`: the nearest valid name, if there is one."""
     by_case = {choice.lower(): choice for choice in valid}

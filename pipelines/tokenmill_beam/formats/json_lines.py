@@ -10,7 +10,7 @@ from typing import IO, Any
 import numpy as np
 import pyarrow as pa
 
-from tokenmill.arrays import allocate
+from tokenmill.arrays import allocate, read_only
 from tokenmill.kernels.jit import Bytes, Int32s
 from tokenmill.kernels.trie import build_trie
 from tokenmill.spans import string_array
@@ -41,7 +41,7 @@ def parse(chunk: Chunk, reading: Reading) -> Records:
         starts=np.empty(room, np.int64),
         stack=np.empty((scanner.MAX_DEPTH, 3), np.int64),
     )
-    count = scanner.scan_lines(chunk.content, chunk.size, _names(tuple(fields)), scan)
+    count = scanner.scan_lines(read_only(chunk.content), chunk.size, _names(tuple(fields)), scan)
     bad = {index: _reason(chunk, scan, index, count) for index in np.flatnonzero(scan.verdicts[:count]).tolist()}
     scan.kinds[:, list(bad)] = scanner.MISSING
     columns = {}

@@ -34,7 +34,7 @@ def read(file: IO[bytes], stretch: Stretch, reading: Reading) -> Iterator[Chunk]
 
 def parse(chunk: Chunk, reading: Reading) -> Records:
     unit = reading.settings.text_unit
-    data = chunk.content if unit == "line" else read_only(with_slack(chunk.content.replace(b"\r", b"\n")))
+    data = read_only(chunk.content if unit == "line" else with_slack(chunk.content.replace(b"\r", b"\n")))
     found = np.empty((chunk.lines + 1, 3), np.int64)
     while (count := _find_lines(data, chunk.size, found)) > len(found):
         found = np.empty((count, 3), np.int64)

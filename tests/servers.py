@@ -1,0 +1,133 @@
+"""Servers on loopback, for the tests of clusters and buckets."""
+
+import contextlib
+import hashlib
+import http.client
+import json
+import socket
+import subprocess
+import sys
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import fsspec
+import pytest
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextlib.contextmanager
+def running(*command, port=None, **options):
+    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **options)
+    try:
+        wait_until(lambda: port is None or is_listening(port))
+        yield process
+    finally:
+        process.kill()
+        process.wait()
+
+
+@contextlib.contextmanager
+def serving(answer):
+    """`answer(request, body)` gives the status, the headers and the body, which may be JSON to be. Yields the port."""
+
+    class Handler(BaseHTTPRequestHandler):
+        protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
+
+        def handle_any(self):
+            status, headers, body = answer(self, self.rfile.read(int(self.headers.get("Content-Length", 0))))
+            body = body if isinstance(body, bytes) else json.dumps(body).encode()
+            self.send_response(status)
+            for name, value in ({"content-length": len(body), "content-type": "application/json"} | headers).items():
+                self.send_header(name, str(value))
+            self.end_headers()
+            with contextlib.suppress(ConnectionError):
+                self.wfile.write(body)
+
+        do_GET = do_HEAD = do_POST = do_PUT = do_DELETE = do_PATCH = handle_any
+
+        def log_message(self, *arguments):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.block_on_close, server.handle_error = False, lambda *arguments: None
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        yield server.server_port
+        server.shutdown()
+
+
+class Proxy:
+    """Stands before a server and records requests. `interfere` may return a status to answer with instead."""
+
+    def __init__(self, port):
+        self.port, self.requests, self.interfere = port, [], lambda request: None
+
+    def __call__(self, request, body):
+        request.body = body
+        self.requests.append((request.command, request.path, request.headers.get("Range")))
+        if status := self.interfere(request):
+            return status, {}, b""
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port)) as connection:
+            del request.headers["Expect"]
+            connection.request(request.command, request.path, body, dict(request.headers))
+            response = connection.getresponse()
+            headers = {name.lower(): value for name, value in response.getheaders()}
+            return (
+                response.status,
+                {n: v for n, v in headers.items() if n not in ("transfer-encoding", "date", "server")},
+                response.read(),
+            )
+
+
+@contextlib.contextmanager
+def bucket_server(scheme):
+    """moto or the Cloud Storage emulator, with a bucket `bucket`, set up for this process and its children."""
+    port = free_port()
+    commands = {
+        "s3": ["moto.server", "-H", "127.0.0.1", "-p", port],
+        "gs": [
+            "gcp_storage_emulator",
+            "start",
+            "--host",
+            "127.0.0.1",
+            "--port",
+            port,
+            "--in-memory",
+            "--default-bucket",
+            "bucket",
+        ],
+    }
+    proxy = Proxy(port)
+    with (
+        running(sys.executable, "-m", *commands[scheme], port=port),
+        serving(proxy) as front,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        patch.setenv("AWS_ENDPOINT_URL" if scheme == "s3" else "STORAGE_EMULATOR_HOST", f"http://127.0.0.1:{front}")
+        patch.setenv("FSSPEC_GS", '{"token": "anon"}')
+        patch.setitem(fsspec.config.conf, "gs", {"token": "anon"})
+        fsspec.get_filesystem_class(scheme).clear_instance_cache()
+        proxy.system = fsspec.filesystem(scheme, use_listings_cache=False)
+        if scheme == "s3":
+            proxy.system.mkdir("bucket")
+        yield proxy
+
+
+def bucket_hashes(system, folder):
+    return {name[len(folder) + 1 :]: hashlib.sha256(system.cat_file(name)).hexdigest() for name in system.find(folder)}

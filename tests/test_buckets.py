@@ -1,0 +1,122 @@
+import os
+import signal
+import subprocess
+from urllib.parse import unquote, urlsplit
+
+import fsspec
+import pytest
+
+from jobs import COMMAND, cli, hashes, jsonl
+from servers import bucket_hashes, bucket_server, serving
+from texts import documents
+from tokenmill import SettingError, storage
+from tokenmill_beam.inputs import find_files
+from tokenmill_beam.job import InputSettings
+
+pytestmark = pytest.mark.servers
+TEXTS = documents(300)
+
+
+@pytest.fixture(scope="module", params=["s3", "gs"])
+def bucket(request):
+    with bucket_server(request.param) as proxy:
+        proxy.url = f"{request.param}://bucket"
+        yield proxy
+
+
+def test_a_job_in_a_bucket_survives_errors_and_a_kill(mill, bucket, monkeypatch):
+    monkeypatch.setattr(storage, "cache_folder", lambda: str(mill.folder / "cache"))
+    system = bucket.system
+    system.pipe_file("bucket/in/a.jsonl", jsonl(TEXTS))
+    system.put_file(str(mill.tokenizer / "tokenizer.json"), "bucket/tiny/tokenizer.json")
+    job = {"input": {"path": f"{bucket.url}/in"}, "tokenizer": f"{bucket.url}/tiny"}
+    mill.run(**job, output={"shard_size": 9000})
+    expected = hashes(mill.out)
+    assert mill.ids() == mill.expected(TEXTS)
+    assert any(wanted and not wanted.startswith("bytes=0-") for _, _, wanted in bucket.requests)
+
+    path = mill.job(**job, output={"path": f"{bucket.url}/out", "shard_size": 9000}, runner={"workers": 1})
+    process, uploads = subprocess.Popen([*COMMAND, "run", path], env=os.environ | {"TMPDIR": str(mill.folder)}), []
+
+    def kill_in_third_upload(request):
+        if request.command in ("PUT", "POST") and "out/train/data-" in unquote(request.path) + str(request.body[:400]):
+            uploads.append(request.path)
+            if len(uploads) == 3:
+                process.send_signal(signal.SIGKILL)
+                return 500
+        return None
+
+    bucket.interfere = kill_in_third_upload
+    assert process.wait() == -signal.SIGKILL
+    left = {name: digest for name, digest in bucket_hashes(system, "bucket/out").items() if name.startswith("train/")}
+    assert len(left) == 2
+    assert left.items() < expected.items()
+
+    failing = {"GET", "PUT", "POST"}
+
+    def fail_once(request):
+        if request.command in failing and ("a.jsonl" in request.path or request.command != "GET"):
+            failing.remove(request.command)
+            return 503
+        return kill_in_third_upload(request)
+
+    bucket.interfere = fail_once
+    done = cli("run", path, "--debug")
+    assert done.returncode == 0, done.stderr
+    assert len(failing) <= 1
+    assert bucket_hashes(system, "bucket/out") == expected
+    assert len(uploads) == sum(name.startswith("train/") for name in expected) + 1
+    written = (
+        b"".join(system.cat_file(name) for name in system.find("bucket/out")) + (done.stdout + done.stderr).encode()
+    )
+    assert os.environ["AWS_SECRET_ACCESS_KEY"].encode() not in written
+
+    mill.run(**job, output={"path": f"{bucket.url}/out", "shuffle_seed": 1}, overwrite=True)
+    mill.run(**job, output={"shuffle_seed": 1}, overwrite=True)
+    assert bucket_hashes(system, "bucket/out") == hashes(mill.out)
+    assert not list((mill.folder / "cache").glob("spool*"))
+
+
+def test_a_listing_of_more_than_one_page(bucket):
+    names = [f"bucket/many/{number:04}.txt" for number in range(1005)]
+    bucket.system.pipe(dict.fromkeys(names, b"a"), batch_size=4)
+    for path in ("many", "many/*.txt"):
+        files = find_files(InputSettings(path=f"{bucket.url}/{path}"))
+        assert [file.url.partition("://")[2] for file in files] == names
+    assert not files[0].has_changed()
+
+
+def test_a_missing_extra_gives_the_install_command(mill, monkeypatch):
+    installed = fsspec.filesystem
+    monkeypatch.setattr(
+        fsspec, "filesystem", lambda name, **_: __import__("absent") if name == "s3" else installed(name)
+    )
+    with pytest.raises(SettingError, match=r'pip install "\.\[s3\]"'):
+        mill.run(input={"path": "s3://bucket/a"})
+
+
+def test_a_dataset_on_the_hub_is_read_in_ranges(mill):
+    content, ranges = jsonl(TEXTS), []
+    file = {"type": "file", "path": "data/a.jsonl", "size": len(content), "oid": "1" * 40}
+    folder = {"type": "directory", "path": "data", "oid": "2" * 40}
+
+    def hub(request, body):
+        path = unquote(urlsplit(request.path).path)
+        if "/resolve/" in path:
+            ranges.append(request.headers["Range"])
+            start, end = map(int, ranges[-1].removeprefix("bytes=").split("-"))
+            return (503, {}, b"") if len(ranges) == 1 else (206, {}, content[start : end + 1])
+        if "/paths-info/" in path:
+            return 200, {}, [file if b"jsonl" in body else folder]
+        if "/tree/" in path:
+            return 200, {}, [file] if path.endswith("data") else [folder]
+        return 200, {}, {"id": "org/corpus", "sha": "3" * 40}
+
+    with serving(hub) as port:
+        environment = os.environ | {"HF_ENDPOINT": f"http://127.0.0.1:{port}", "HF_TOKEN": "hf_secret"}
+        job = mill.job(input={"path": "hf://datasets/org/corpus/data/*.jsonl"}, output={"shard_size": 30000})
+        done = cli("run", job, "--debug", env=environment)
+    assert done.returncode == 0, done.stderr
+    assert mill.ids() == mill.expected(TEXTS)
+    assert any(not wanted.startswith("bytes=0-") for wanted in ranges)
+    assert "hf_secret" not in done.stderr + (mill.out / "manifest.json").read_text()

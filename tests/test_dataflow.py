@@ -1,0 +1,189 @@
+"""Dataflow as far as it can be tested offline: its options, its API as a fake, and its staged graph replayed."""
+
+import json
+import os
+import subprocess
+import sys
+import traceback
+import zipfile
+from importlib import metadata
+
+import pytest
+from packaging.requirements import Requirement
+
+from jobs import clean_run, hashes, jsonl
+from servers import bucket_hashes, bucket_server, serving
+from texts import documents
+from tokenmill import DataError, SettingError
+from tokenmill.errors import DryRun
+
+pytestmark = pytest.mark.servers
+TEXTS = documents(100)
+OPTIONS = {"project": "my-project", "region": "europe-west1", "temp_location": "gs://bucket/temp", "no_auth": "true"}
+
+# What a worker does with the staged graph. Beam's own runner for that kind of graph stands in for the service.
+REPLAY = """
+import sys
+from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.portability.api import beam_runner_api_pb2
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+import tokenmill
+assert tokenmill.__file__.startswith(sys.argv[1]), tokenmill.__file__
+graph = beam_runner_api_pb2.Pipeline.FromString(sys.stdin.buffer.read())
+for environment in graph.components.environments.values():
+    environment.urn, environment.payload = "beam:env:embedded_python:v1", b""
+    del environment.dependencies[:]
+FnApiRunner().run_via_runner_api(graph, PipelineOptions([]))
+"""
+
+
+@pytest.fixture(scope="module")
+def bucket():
+    with bucket_server("gs") as proxy:
+        proxy.system.pipe_file("bucket/in/a.jsonl", jsonl(TEXTS))
+        yield proxy.system
+
+
+def clean_environment(wheel, folder):
+    """The wheel, and links to the installed packages that it requires, directly or not, and to no others."""
+    if folder.exists():
+        return
+    zipfile.ZipFile(wheel).extractall(folder)
+    waiting, seen = [(metadata.PathDistribution(next(folder.glob("*.dist-info"))), set())], set()
+    for package, extras in waiting:
+        for needed in map(Requirement, package.requires or ()):
+            applies = not needed.marker or any(needed.marker.evaluate({"extra": extra}) for extra in {"", *extras})
+            if applies and (needed.name, *needed.extras) not in seen:
+                seen.add((needed.name, *needed.extras))
+                waiting.append((installed := metadata.distribution(needed.name), needed.extras))
+                assert needed.specifier.contains(installed.version, prereleases=True)
+                for top in {file.parts[0] for file in installed.files} - {"..", "__pycache__", *os.listdir(folder)}:
+                    (folder / top).symlink_to(installed.locate_file(top))
+
+
+class FakeDataflow:
+    def __init__(self, bucket, folder):
+        self.bucket, self.folder, self.jobs, self.error, self.replays = bucket, folder, [], None, True
+
+    def __call__(self, request, body):
+        path = request.path.partition("?")[0]
+        if request.command == "POST":
+            self.jobs.append(json.loads(body))
+            return 200, {}, {"id": f"job-{len(self.jobs)}", "currentState": "JOB_STATE_PENDING"}
+        if path.endswith("/messages"):
+            texts = ["Workflow failed. A work item was attempted 4 times.", self.error]
+            return (
+                200,
+                {},
+                {"jobMessages": [{"messageText": text, "messageImportance": "JOB_MESSAGE_ERROR"} for text in texts]},
+            )
+        job = self.jobs[-1]
+        if self.replays and "state" not in job:
+            try:
+                job["state"] = self.replay(job["environment"])
+            except Exception:  # Beam would retry a dropped connection for minutes.
+                job["state"], self.error = "JOB_STATE_FAILED", traceback.format_exc()
+        return 200, {}, {"id": f"job-{len(self.jobs)}", "currentState": job.get("state", "JOB_STATE_RUNNING")}
+
+    def replay(self, environment):
+        [wheel] = (
+            package["location"]
+            for package in environment["workerPools"][0]["packages"]
+            if package["name"].endswith(".whl")
+        )
+        with self.bucket.open(wheel.removeprefix("storage.googleapis.com/")) as file:
+            clean_environment(file, self.folder)
+        graph = self.bucket.cat_file(environment["sdkPipelineOptions"]["options"]["pipelineUrl"])
+        variables = os.environ | {"PYTHONPATH": str(self.folder), "HF_HUB_OFFLINE": "1", "HF_HOME": str(self.folder)}
+        worker = subprocess.run(
+            [sys.executable, "-S", "-P", "-c", REPLAY, self.folder], input=graph, env=variables, capture_output=True
+        )
+        self.error = worker.stderr.decode()
+        return "JOB_STATE_FAILED" if worker.returncode else "JOB_STATE_DONE"
+
+
+@pytest.fixture
+def service(bucket, tmp_path):
+    fake = FakeDataflow(bucket, tmp_path / "worker")
+    with serving(fake) as port:
+        fake.runner = {
+            "kind": "dataflow",
+            "workers": 7,
+            "options": OPTIONS | {"dataflow_endpoint": f"http://localhost:{port}"},
+        }
+        yield fake
+
+
+def test_the_staged_graphs_give_the_local_runner_s_bytes(mill, bucket, service, monkeypatch, caplog):
+    monkeypatch.setattr("tokenmill_beam.wiring._MOST_IN_GRAPH", 0)
+    caplog.set_level("INFO", "tokenmill")
+    job = {
+        "input": {"path": "gs://bucket/in"},
+        "tokenizer": {"kind": "bpe", "max_size": 300},
+        "layout": {"kind": "packed", "length": 64},
+    }
+    output = {"shard_size": 9000, "shuffle_seed": 1}
+    service.runner["options"]["sdk_container_image"] = "images.example/worker:1"
+    mill.run(**job, output=output | {"path": "gs://bucket/out"}, runner=service.runner)
+    assert bucket_hashes(bucket, "bucket/out") == clean_run(mill, **job, output=output)
+    assert [one["name"].rpartition("-")[2] for one in service.jobs] == ["counting", "surveying", "encoding"]
+    pool = service.jobs[0]["environment"]["workerPools"][0]
+    assert pool["sdkHarnessContainerImages"][0]["containerImage"] == "images.example/worker:1"
+    assert pool["autoscalingSettings"]["maxNumWorkers"] == 7
+    assert "https://console.cloud.google.com/dataflow/jobs/europe-west1/job-1?project=my-project" in caplog.text
+    pins = next(service.folder.glob("tokenmill-*.dist-info/METADATA")).read_text()
+    assert f"tokenizers=={metadata.version('tokenizers')}\n" in pins
+    assert not (service.folder / "datasets").exists()
+
+
+def test_a_failure_is_reported_with_the_worker_s_message(mill, bucket, service):
+    bucket.pipe_file("bucket/bad/a.jsonl", jsonl(["a", {}]))
+    with pytest.raises(DataError, match=r"(?s)^gs://bucket/bad/a\.jsonl, line 2: it has no field 'text'.*job-1"):
+        mill.run(input={"path": "gs://bucket/bad"}, output={"path": "gs://bucket/failed"}, runner=service.runner)
+
+
+def test_ctrl_c_says_how_to_cancel(mill, service, monkeypatch, caplog):
+    def interrupted(result):
+        raise KeyboardInterrupt
+
+    service.replays = False
+    monkeypatch.setattr("tokenmill_run.dataflow._wait", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        mill.run(input={"path": "gs://bucket/in"}, output={"path": "gs://bucket/stopped"}, runner=service.runner)
+    assert "gcloud dataflow jobs cancel job-1 --project=my-project --region=europe-west1" in caplog.text
+
+
+def test_the_options_pass_a_dry_run(mill, service):
+    service.runner["options"]["dry_run"] = True
+    with pytest.raises(DryRun):
+        mill.run(input={"path": "gs://bucket/in"}, output={"path": "gs://bucket/dry"}, runner=service.runner)
+    assert not service.jobs
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"region": None}, r"runner\.options\.region: is required"),
+        ({"temp_location": "/tmp"}, "must be a gs:// folder"),
+        ({"project": "Not A Project"}, "Invalid Project ID"),
+        ({"machine_tpye": "n2"}, "no such option.*machine_type"),
+        ({"input": "corpus"}, r"input\.path: Dataflow's workers can't reach"),
+        ({"output": "s3://bucket/out"}, r"output\.path: .*sdk_container_image"),
+    ],
+)
+def test_wrong_settings_are_refused_before_anything_is_submitted(mill, service, change, message):
+    paths = {key: {"path": change.pop(key, f"gs://bucket/{key}")} for key in ("input", "output")}
+    service.runner["options"] |= change
+    with pytest.raises(SettingError, match=message):
+        mill.run(**paths, runner=service.runner)
+    assert not service.jobs
+
+
+def test_any_other_runner_is_reached_through_options(mill):
+    runner = {"options": {"runner": "apache_beam.runners.portability.fn_api_runner.FnApiRunner"}}
+    mill.write([*TEXTS, {}])
+    with pytest.raises(DataError, match=r"^\S+a\.jsonl, line 101: .*\n.*skip\.$"):
+        mill.run(output={"shard_size": 5000}, runner=runner)
+    job = {"input": {"on_bad_record": "skip"}, "output": {"shard_size": 5000}}
+    mill.run(**job, runner=runner)
+    assert hashes(mill.out) == clean_run(mill, **job)
