@@ -17,6 +17,7 @@ from tokenmill.layouts.rows import RowLayout
 from tokenmill.layouts.windows import ImpossibleWindows, WindowLayout
 from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.batch import DOCUMENT_INDEX, IDS, OURS, QUERY_IDS, Batch, PartId, Tally
+from tokenmill_beam.figures import count_lengths
 from tokenmill_beam.held_out import by_split
 from tokenmill_beam.job import LayoutSettings
 from tokenmill_beam.reading import naming_records
@@ -28,6 +29,7 @@ class Arrangement:
     """A job's layout, with its tokens looked up and its lengths checked."""
 
     layout: RowLayout | WindowLayout
+    length: int | None
     pad_id: int | None
     eos_id: int | None
     new_packer: Callable[[], Packer] | None = None
@@ -56,7 +58,7 @@ def arrange(settings: LayoutSettings, tokenizer: Tokenizer, output_format: str =
     if settings.kind == "windows":
         try:
             sizes = settings.length or 0, settings.query_cap or 0, settings.overlap
-            return Arrangement(WindowLayout(template, *sizes, pad if settings.pad else None), pad, eos)
+            return Arrangement(WindowLayout(template, *sizes, pad if settings.pad else None), settings.length, pad, eos)
         except ImpossibleWindows as error:
             raise JobError(f"layout.{error.setting}", str(error)) from None
     is_packed = settings.kind == "packed"
@@ -75,7 +77,7 @@ def arrange(settings: LayoutSettings, tokenizer: Tokenizer, output_format: str =
     except SettingError as error:
         raise JobError("layout.length", str(error)) from None
     new_packer = partial(Packer, settings.length or 0, pad or 0, settings.packing)
-    return Arrangement(layout, pad, eos, new_packer if is_packed else None)
+    return Arrangement(layout, settings.length, pad, eos, new_packer if is_packed else None)
 
 
 def _token(key: str, token: str | None, tokenizer: Tokenizer, default: int | None) -> int | None:
@@ -112,6 +114,8 @@ class PartArranger:
 
     def _rows(self, table: pa.Table) -> Iterator[Rows]:
         layout, ids, counts = self._arrangement.layout, Ragged.from_arrow(table[IDS]), self._tally.counts
+        wrapping = layout.special_count if isinstance(layout, RowLayout) else 0
+        count_lengths(ids.lengths + wrapping, self._arrangement.length, counts)
         if isinstance(layout, RowLayout):
             return layout.rows(ids, counts)
         is_listed = DOCUMENT_INDEX in table.column_names

@@ -25,7 +25,7 @@ def write_card(manifest: Manifest, has_tokenizer_json: bool) -> bytes:
         "# Tokenized corpus",
         "",
         f"Tokenmill made these {layout} rows{length} from {manifest.documents:,} records.",
-        "`manifest.json` holds the job and every shard's checksum.",
+        "`report.html` describes them, and `manifest.json` holds the job and every shard's checksum.",
         "",
         "| Split | Rows | Tokens | Shards |",
         "|---|--:|--:|--:|",

@@ -191,7 +191,9 @@ class Claim:
         storage.remove(self.output.url, {MANIFEST} & sizes.keys())
         kept = [CARD, *(self._tokenizer_names() if keeps_tokenizer else ())]
         ours = (
-            name for name in sizes if name in self._state.files or self._is_shard(name) or name.startswith(WORK + "/")
+            name
+            for name in sizes
+            if (name in self._state.files and is_reserved(name)) or self._is_shard(name) or name.startswith(WORK + "/")
         )
         storage.remove(self.output.url, [name for name in ours if name not in (*kept, _STATE)])
         shutil.rmtree(self.output.spool, ignore_errors=True)

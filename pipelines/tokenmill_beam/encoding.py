@@ -12,8 +12,10 @@ from tokenmill.errors import DataError
 from tokenmill.tokenizer import Source, Tokenizer
 from tokenmill_beam.batch import IDS, QUERY, QUERY_IDS, TEXT, Batch
 from tokenmill_beam.crew import offloaded
+from tokenmill_beam.figures import count_commonest
 from tokenmill_beam.pairs import one_row_a_pair
 from tokenmill_beam.reading import naming_records
+from tokenmill_beam.spot_check import spot_check
 
 
 @dataclass(frozen=True)
@@ -48,9 +50,12 @@ def encode_batch(batch: Batch, tokenizer: Tokenizer | StoredTokenizer) -> Batch:
             texts = one_array(table[name])
             with naming_records(table):
                 ids = offloaded(texts.nbytes * can_offload, _encode, tokenizer, texts)
+                if batch.index == 0:
+                    counts.update(checked_bytes=spot_check(loaded, texts, ids))
+            count_commonest(ids, counts)
             counts.update(special_text=loaded.count_special_text(texts))
             if loaded.unk_id is not None:
-                counts.update(encoded=len(ids.values), unknown=int(np.count_nonzero(ids.values == loaded.unk_id)))
+                counts.update(unknown=int(np.count_nonzero(ids.values == loaded.unk_id)))
             table = table.drop_columns(name).append_column(ids_name, ids.to_arrow())
     return replace(batch, table=table, tally=batch.tally.plus(counts))
 

@@ -15,11 +15,14 @@ from tokenmill_beam.card import write_card
 from tokenmill_beam.claim import Claim
 from tokenmill_beam.job import TRAIN
 from tokenmill_beam.manifest import Inputs, Manifest, TokenizerFacts
-from tokenmill_beam.output import CARD, REJECTED
+from tokenmill_beam.output import CARD, REJECTED, REPORT
 from tokenmill_beam.receipts import Receipt
+from tokenmill_beam.report.page import write_report
 from tokenmill_beam.shards import shard_format
+from tokenmill_beam.viewing import view_rows
 
 _TOTALS = ("documents", "rejected", "dropped", "truncated")
+_ROWS_IN_REPORT = 3
 _LIBRARIES = ("tokenmill", "apache-beam", "pyarrow", "numba", "tokenizers", "regex")
 
 
@@ -76,6 +79,8 @@ def finish(
     if rejections:
         lines = ({"file": one["file"], "line": one["line"], "reason": one["reason"]} for one in rejections)
         files[REJECTED] = "".join(json.dumps(line) + "\n" for line in lines).encode()
+    rows = view_rows(claim.output.url, manifest, tokenizer, 0, _ROWS_IN_REPORT)
+    files[REPORT] = write_report(manifest, counts, rejections, tokenizer, rows)
     # The card comes last, since it is what lets the folder load.
     return claim.finish(files | {CARD: write_card(manifest, DEFINITION in tokenizer.source.files)}, manifest)
 

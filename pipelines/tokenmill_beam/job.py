@@ -9,6 +9,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_valida
 from tokenmill_beam.settings import Encoding, JobError, Location, Number, OneOrMore, Size, Text
 
 InputFormat = Literal["jsonl", "json", "parquet", "arrow", "csv", "tsv", "text", "pgn"]
+OutputFormat = Literal["parquet", "arrow", "megatron"]
 Normalization = Literal["casefold", "lowercase", "strip_accents", "collapse_whitespace", "nfc", "nfkc"]
 
 COUNTED = ("words", "chars", "regex")
@@ -58,7 +59,9 @@ class InputSettings(Section):
     encoding: Encoding = "utf-8"
     """The encoding of text, CSV, PGN and JSON files."""
     delimiter: Annotated[str, Field(min_length=1, max_length=1)] | None = None
-    """For CSV. By default, whichever of comma, semicolon, tab and bar separates the header's names."""
+    """For CSV and TSV. By default, whichever of comma, semicolon, tab and bar separates the header's names."""
+    quotes: bool = True
+    """For CSV and TSV: whether quotation marks enclose values. Otherwise they are ordinary text."""
     on_bad_record: Literal["fail", "skip"] = "fail"
     """With `skip`, bad records are counted, and listed in `rejected.jsonl`."""
 
@@ -161,7 +164,7 @@ class LayoutSettings(Section):
 class OutputSettings(Section):
     path: Location
     """A folder; local, `s3://` or `gs://`."""
-    format: Literal["parquet", "arrow", "megatron"] = "parquet"
+    format: OutputFormat = "parquet"
     """The format of the shards."""
     shard_size: Annotated[Size, Field(ge=16)] | None = None
     """Input bytes for each shard, roughly, such as `64MB`. By default it follows the corpus size."""

@@ -86,7 +86,7 @@ def load_chunks(stretch: Stretch, reading: Reading) -> Iterator[Loaded]:
         with opened(stretch) as file:
             for chunk in format_named(stretch.file.format).read(file, stretch, reading):
                 reached = stretch.end if file.closed else min(max(position, file.tell()), stretch.end)
-                yield Loaded(stretch, chunk, reached - position)
+                yield Loaded(stretch, chunk, reached - position if chunk.stored is None else chunk.stored)
                 position = reached
     except DataError:
         _check_unchanged(stretch)
@@ -102,7 +102,7 @@ def parse_chunk(loaded: Loaded, reading: Reading, tally: Tally) -> pa.Table:
             loaded.chunk.size * format_.HOLDS_GIL, format_.parse, loaded.chunk, reading
         )
     find_bad(records, reading)
-    origin = Origin(format_.UNIT, start if format_.UNIT == "line" else 0, file.url)
+    origin = Origin(loaded.chunk.unit or format_.UNIT, start if format_.UNIT == "line" else 0, file.url)
     tally.counts.update(documents=len(numbers), rejected=len(bad), bytes=loaded.progress)
     if end < file.size:
         tally.lines[str(origin)] += loaded.chunk.lines

@@ -6,7 +6,7 @@ Between them flow `Batch`es. Keywords are the keys of the job file's section of 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import apache_beam as beam
 import pyarrow as pa
@@ -22,7 +22,7 @@ from tokenmill_beam.encoding import StoredTokenizer, encode_batch
 from tokenmill_beam.finishing import finish
 from tokenmill_beam.formats import Reading, values
 from tokenmill_beam.identity import Identity
-from tokenmill_beam.job import InputSettings, LayoutSettings, OutputSettings, check_combination
+from tokenmill_beam.job import InputSettings, LayoutSettings, OutputFormat, OutputSettings, check_combination
 from tokenmill_beam.job_file import settings
 from tokenmill_beam.manifest import Manifest, read_manifest
 from tokenmill_beam.output import TOKENIZER, Output
@@ -120,7 +120,7 @@ class LayOut(beam.PTransform):
         self,
         tokenizer: Tokenizer,
         *,
-        output_format: Literal["parquet", "arrow", "megatron"] = "parquet",
+        output_format: OutputFormat = "parquet",
         **layout_settings: Any,
     ) -> None:
         super().__init__()

@@ -1,6 +1,7 @@
 """The `tokenmill` command. Each command imports what it needs, so that `--help` and mistakes answer at once."""
 
 import contextlib
+import json
 import os
 import sys
 import time
@@ -10,7 +11,8 @@ from typing import Annotated
 import typer
 
 from tokenmill.errors import DryRun, SettingError, TokenmillError
-from tokenmill_run.console import duration, remark, say, set_up_logging
+from tokenmill_beam.wording import duration
+from tokenmill_run.console import remark, say, set_up_logging
 
 app = typer.Typer(
     help="Turn a raw corpus into training-ready shards.",
@@ -23,6 +25,8 @@ app = typer.Typer(
 JobPath = Annotated[str, typer.Argument(metavar="JOB", help="The job's YAML file.")]
 Overrides = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change one setting.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the output of another job.")]
+OutPath = Annotated[str, typer.Argument(metavar="OUT", help="A job's output folder.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Debug = Annotated[bool, typer.Option("--debug", help="Show tracebacks and Beam's warnings.")]
 
 
@@ -52,6 +56,46 @@ def vocab(job: JobPath, overrides: Overrides = None, overwrite: Overwrite = Fals
 
         folder, tokenizer = build_tokenizer(job, overrides or (), overwrite)
         say(f"The tokenizer is in {folder}.\n{summarize_tokenizer(tokenizer)}")
+
+
+@app.command()
+def plan(job: JobPath, overrides: Overrides = None, as_json: AsJson = False, debug: Debug = False) -> None:
+    """Check a job, and estimate its result from a sample."""
+    with _reporting(debug):
+        from tokenmill_run.looking import show_plan
+
+        show_plan(job, overrides or (), as_json)
+
+
+@app.command()
+def inspect(
+    out: OutPath,
+    row: Annotated[int | None, typer.Option(metavar="N", help="Show this row in full, counting from 0.")] = None,
+    as_json: AsJson = False,
+    debug: Debug = False,
+) -> None:
+    """Show an output's totals, and rows token by token."""
+    with _reporting(debug):
+        from tokenmill_run.looking import show_output
+
+        show_output(out, row, as_json)
+
+
+@app.command()
+def verify(out: OutPath, as_json: AsJson = False, debug: Debug = False) -> None:
+    """Check every shard against the manifest."""
+    with _reporting(debug):
+        from tokenmill_run.looking import show_faults
+
+        raise typer.Exit(0 if show_faults(out, as_json) else 1)
+
+
+@app.command()
+def schema() -> None:
+    """Print the job file's JSON Schema, for editors."""
+    from tokenmill_beam.job_schema import json_schema
+
+    say(json.dumps(json_schema(), indent=1))
 
 
 @contextlib.contextmanager

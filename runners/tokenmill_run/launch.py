@@ -57,14 +57,19 @@ def build_tokenizer(path: str | os.PathLike[str], overrides: Sequence[str], over
 def _claimed(
     path: str | os.PathLike[str], overrides: Sequence[str], overwrite: bool
 ) -> Iterator[tuple[Plan, Claim, Callable[[], Runner]]]:
+    with prepared(path, overrides) as (plan, runner), locked(plan.output):
+        yield plan, Claim(plan.output, plan.identity, overwrite), runner
+
+
+@contextlib.contextmanager
+def prepared(path: str | os.PathLike[str], overrides: Sequence[str]) -> Iterator[tuple[Plan, Callable[[], Runner]]]:
+    """A checked job, and a function that gives its runner."""
     file = JobFile(path, overrides)
     with file.naming_lines(), contextlib.ExitStack() as resources:
         runner = functools.cache(lambda: _runner(file.job, resources))
         if file.job.runner.kind != "local":
             runner()  # A cluster's settings are checked before anything is read or written.
-        plan = prepare(file.job)
-        with locked(plan.output):
-            yield plan, Claim(plan.output, plan.identity, overwrite), runner
+        yield prepare(file.job), runner
 
 
 def _runner(job: Job, resources: contextlib.ExitStack) -> Runner:

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from tokenmill_beam.running import Stage
-from tokenmill_run.console import duration, size
+from tokenmill_beam.wording import duration, size
 
 _SECONDS_BETWEEN_LINES = 10
 _log = logging.getLogger("tokenmill")

@@ -7,7 +7,8 @@ from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.manifest import Manifest
 from tokenmill_beam.output import CARD, REJECTED
 from tokenmill_beam.usage import megatron_arguments
-from tokenmill_run.console import counted, size, table
+from tokenmill_beam.wording import counted, size
+from tokenmill_run.console import table
 
 _MOST_SHOWN = 64
 
@@ -22,7 +23,7 @@ def summarize(path: str, manifest: Manifest) -> str:
         ("Rows", f"{manifest.rows:,} {manifest.setting('layout.kind')}"),
         ("Tokens", f"{manifest.tokens:,}" + (f", fill rate {manifest.fill:.2%}" if manifest.fill else "")),
         ("Shards", f"{len(manifest.shards):,} {manifest.setting('output.format')}, {size(stored)}"),
-        ("Engine", manifest.tokenizer.engine),
+        ("Engine", manifest.tokenizer.engine + ", spot-checked against the reference" * ("checked_bytes" in figures)),
     ]
     if pairs := figures.get("pairs"):
         capped = f"{figures.get('capped_queries', 0):,} with a capped query"

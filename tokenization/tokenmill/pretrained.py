@@ -1,7 +1,9 @@
 """A tokenizer.json with its config files: which engine runs it, and which tokens have a role."""
 
 import contextlib
+import functools
 import json
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -23,20 +25,30 @@ _USUAL_NAMES = {"pad": ("[PAD]", "<pad>"), "unk": ("[UNK]", "<unk>")}
 
 def build(source: Source) -> Tokenizer:
     definition = Definition(source.files[DEFINITION])
-    engine, roles = _engine(definition, source), _roles(definition, source.files)
-    return Tokenizer(source, engine, definition.tokens, definition.added, definition.template, roles)
+    parse_special, building = source.special_text == "parse", threading.Lock()
+
+    @functools.cache
+    def library() -> Engine:
+        from tokenmill.engines.reference import Reference
+
+        return Reference(definition, parse_special)
+
+    def reference() -> Engine:
+        with building:
+            return library()
+
+    compiled = _compiled(definition, parse_special) if source.engine == "auto" else None
+    parts = definition.tokens, definition.added, definition.template, _roles(definition, source.files)
+    return Tokenizer(source, compiled, *parts, reference) if compiled else Tokenizer(source, reference(), *parts)
 
 
-def _engine(definition: Definition, source: Source) -> Engine:
-    parse_special = source.special_text == "parse"
+def _compiled(definition: Definition, parse_special: bool) -> Engine | None:
     # Version 2.0, which `tokenizers` 1.x writes, gives some components another meaning.
     usual = definition.json.get("version", "1.0") == "1.0" and not any(token.single_word for token in definition.added)
-    if source.engine == "auto" and usual and definition.kind in _COMPILED:
+    if usual and definition.kind in _COMPILED:
         with contextlib.suppress(Unsupported):
             return _COMPILED[definition.kind](definition, parse_special)
-    from tokenmill.engines.reference import Reference
-
-    return Reference(definition, parse_special)
+    return None
 
 
 def _roles(definition: Definition, files: Files) -> Roles:

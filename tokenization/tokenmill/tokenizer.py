@@ -4,7 +4,7 @@ import functools
 import hashlib
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -82,7 +82,10 @@ class Tokenizer:
         added: Sequence[AddedToken],
         template: Template,
         roles: Roles,
+        reference: Callable[[], Engine] | None = None,
     ) -> None:
+        """`reference` gives the engine that defines the right ids, where that is another."""
+        self.reference = reference
         self._source, self.engine, self._tokens, self.added_tokens = source, engine, tokens, tuple(added)
         self.template = template if source.add_special_tokens else Template()
         self.pad_id, self.unk_id, self.bos_id, self.eos_id = roles
@@ -102,6 +105,12 @@ class Tokenizer:
 
     def id_to_token(self, id_: int) -> str | None:
         return self._tokens[id_] if 0 <= id_ < self.size else None
+
+    def show(self, id_: int) -> str:
+        """A token for people to read. In a byte-level vocabulary that is its text, and not its spelling."""
+        is_byte_level = all(self.token_to_id(spelled) is not None for spelled in "ĠĊĉ")
+        token = self.id_to_token(id_)
+        return f"<{id_}?>" if token is None else self.engine.decode([id_]) if is_byte_level else token
 
     def encode(self, text: str, pair: str | None = None, *, add_special_tokens: bool = True) -> list[int]:
         """The ids of a text, or of a pair of texts, in the tokenizer's template."""

@@ -13,6 +13,9 @@ from tokenmill_beam.job import InputSettings
 
 _MODULES = {
     "jsonl": "json_lines",
+    "json": "json_array",
+    "csv": "csv",
+    "tsv": "csv",
     "parquet": "parquet",
     "arrow": "arrow",
     "text": "text",
@@ -66,6 +69,10 @@ class Chunk(NamedTuple):
     """The number of its first line or record, counted from 1 at the start of the stretch."""
     lines: int = 0
     """For a format that is cut between lines: how many line breaks it holds."""
+    stored: int | None = None
+    """The bytes of the file that it stands for, where the reader's position would not tell."""
+    unit: str | None = None
+    """In place of the format's UNIT."""
 
 
 class Records(NamedTuple):

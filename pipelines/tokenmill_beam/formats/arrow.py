@@ -26,7 +26,7 @@ def read(file: IO[bytes], stretch: Stretch, reading: Reading) -> Iterator[Chunk]
     first = 1
     for batch in batches:
         batch.validate()
-        yield from columnar.slices(batch.select(used), first, reading.chunk_size)
+        yield from columnar.slices(batch.select(used), first, batch.nbytes, reading.chunk_size)
         first += len(batch)
 
 

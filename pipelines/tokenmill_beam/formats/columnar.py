@@ -63,9 +63,11 @@ def _holds_text(type_: pa.DataType) -> bool | None:
     return None if type_ in (pa.null(), pa.binary(), pa.large_binary()) else values.is_text(type_)
 
 
-def slices(batch: pa.RecordBatch, first: int, chunk_size: int) -> list[Chunk]:
+def slices(batch: pa.RecordBatch, first: int, stored: int, chunk_size: int) -> list[Chunk]:
     """A batch of any size, as chunks of about `chunk_size`."""
     if batch.nbytes <= 2 * chunk_size or len(batch) < 2:
-        return [Chunk(batch, batch.nbytes, first)]
+        return [Chunk(batch, batch.nbytes, first, stored=stored)]
     half = len(batch) // 2
-    return slices(batch[:half], first, chunk_size) + slices(batch[half:], first + half, chunk_size)
+    return slices(batch[:half], first, stored // 2, chunk_size) + slices(
+        batch[half:], first + half, stored // 2, chunk_size
+    )

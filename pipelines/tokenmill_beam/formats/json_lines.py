@@ -52,15 +52,16 @@ def parse(chunk: Chunk, reading: Reading) -> Records:
 
 
 def peek(file: IO[bytes], stretch: Stretch, reading: Reading) -> dict[str, Any]:
-    chunks = (chunk.content[: chunk.size].tobytes().strip() for chunk in read(file, stretch, reading))
+    return fields_of_chunks(read(file, stretch, reading))
+
+
+def fields_of_chunks(chunks: Iterable[Chunk]) -> dict[str, Any]:
+    """The values of each field in the first records, by dotted name."""
+    texts = (chunk.content[: chunk.size].tobytes().strip() for chunk in chunks)
     records = []
-    for line in next(filter(None, chunks), b"").split(b"\n", SAMPLE_RECORDS)[:SAMPLE_RECORDS]:
+    for line in next(filter(None, texts), b"").split(b"\n", SAMPLE_RECORDS)[:SAMPLE_RECORDS]:
         with contextlib.suppress(ValueError, RecursionError):
             records.append(json.loads(line))
-    return fields_of(records)
-
-
-def fields_of(records: Iterable[Any]) -> dict[str, Any]:
     found = defaultdict(list)
     waiting = [("", record) for record in records if isinstance(record, dict)]
     for prefix, record in waiting:
@@ -79,8 +80,9 @@ def _names(fields: tuple[str, ...]) -> Int32s:
 def _reason(chunk: Chunk, scan: scanner.Scan, index: int, count: int) -> str:
     if scan.verdicts[index] == scanner.TOO_DEEP:
         return f"it nests deeper than the limit of {scanner.MAX_DEPTH} levels"
-    if scan.verdicts[index] == scanner.NOT_AN_OBJECT:
-        return "it is JSON, but not an object"
+    is_array = chunk.unit is None and chunk.content[scan.starts[index]] == ord("[")
+    if is_array or scan.verdicts[index] == scanner.NOT_AN_OBJECT:
+        return "it is not an object" + ". If the file is one JSON array, set input.format: json" * bool(is_array)
     end = scan.starts[index + 1] if index + 1 < count else chunk.size
     line, line_break, _ = chunk.content[scan.starts[index] : end].tobytes().partition(b"\n")
     if not line_break and line.startswith(b"{"):

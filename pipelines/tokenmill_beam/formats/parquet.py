@@ -5,7 +5,8 @@ from typing import IO, Any
 
 import pyarrow.parquet as pq
 
-from tokenmill_beam.formats import BrokenFile, Chunk, Reading, Stretch, columnar
+from tokenmill_beam.formats import MAX_RECORD, BrokenFile, Chunk, Reading, Stretch, columnar
+from tokenmill_beam.formats.streams import TOO_LARGE
 from tokenmill_beam.job import InputSettings
 
 UNIT = "row"
@@ -28,10 +29,12 @@ def read(file: IO[bytes], stretch: Stretch, reading: Reading) -> Iterator[Chunk]
     for index, (group, size) in enumerate(zip(groups, sizes, strict=True)):
         middle = min(max(0, (before + size // 2) * stretch.file.size // total), stretch.file.size - 1)
         if group.num_rows and stretch.start <= middle < stretch.end:
+            if _bytes_of(group, reading) > (MAX_RECORD + 1024) * group.num_rows:
+                raise BrokenFile(TOO_LARGE)
             rows = min(max(1, reading.chunk_size * group.num_rows // max(1, group.total_byte_size)), _MOST_ROWS)
             number = first
             for batch in parquet.iter_batches(rows, [index], list(reading.fields), use_threads=False):
-                yield from columnar.slices(batch, number, reading.chunk_size)
+                yield from columnar.slices(batch, number, size * len(batch) // group.num_rows, reading.chunk_size)
                 number += len(batch)
             if number - first != group.num_rows:
                 raise BrokenFile("a row group has fewer rows than the footer says, so it is corrupt")
@@ -40,6 +43,11 @@ def read(file: IO[bytes], stretch: Stretch, reading: Reading) -> Iterator[Chunk]
 
 def peek(file: IO[bytes], stretch: Stretch, reading: Reading) -> dict[str, Any]:
     return columnar.fields_of(_open(file, stretch).schema_arrow)
+
+
+def _bytes_of(group: pq.RowGroupMetaData, reading: Reading) -> int:
+    columns = map(group.column, range(group.num_columns))
+    return sum(column.total_uncompressed_size for column in columns if column.path_in_schema in reading.fields)
 
 
 def _open(file: IO[bytes], stretch: Stretch) -> pq.ParquetFile:

@@ -51,9 +51,14 @@ def line_chunks(file: IO[bytes], stretch: Stretch, reading: Reading) -> Iterator
         stream = io.BufferedReader(cast(Any, file), 1 << 16)
         stream.seek(stretch.start - 1)
         stream.readline(stretch.end - stretch.start + 1)
-    first = 1
     is_plain = stretch.file.compression is None and reading.settings.encoding == "utf-8"
-    while (wanted := min(reading.chunk_size, stretch.end - stream.tell()) if is_plain else reading.chunk_size) > 0:
+    return stream_chunks(stream, reading.chunk_size, stretch.end if is_plain else None)
+
+
+def stream_chunks(stream: "io.BufferedReader[Any]", chunk_size: int, end: int | None = None) -> Iterator[Chunk]:
+    """Whole lines, up to the last that begins before `end`."""
+    first = 1
+    while (wanted := chunk_size if end is None else min(chunk_size, end - stream.tell())) > 0:
         data = allocate(wanted + _LINE_ROOM + SLACK, np.uint8)
         size = stream.readinto(data[:wanted].data)
         if not size:
@@ -67,7 +72,7 @@ def line_chunks(file: IO[bytes], stretch: Stretch, reading: Reading) -> Iterator
             data[size : size + len(rest) + SLACK] = np.frombuffer(rest + bytes(SLACK), np.uint8)
         size, rest = size + len(rest), b""
         lines = _count_line_breaks(read_only(data), size)
-        yield Chunk(read_only(data), size, first, lines)
+        yield Chunk(read_only(data), size, first, lines, None if end is None else size)
         first += lines
 
 

@@ -2,10 +2,12 @@
 
 import importlib
 from collections.abc import Iterator, Mapping, Sequence
-from typing import IO, Protocol, cast
+from typing import IO, Protocol, cast, get_args
 
 import pyarrow as pa
 
+from tokenmill.errors import DataError
+from tokenmill_beam.job import OutputFormat
 from tokenmill_beam.manifest import Shard
 
 
@@ -30,6 +32,8 @@ class ShardFormat(Protocol):
 
 
 def shard_format(name: str) -> ShardFormat:
+    if name not in get_args(OutputFormat):
+        raise DataError(f"{name!r} is not a format that this version of Tokenmill knows")
     return cast(ShardFormat, importlib.import_module(f"{__name__}.{name}"))
 
 

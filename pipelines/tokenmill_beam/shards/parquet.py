@@ -97,7 +97,7 @@ def read(files: Sequence[IO[bytes]], first_row: int) -> Iterator[pa.RecordBatch]
     starts = [0, *accumulate(parquet.metadata.row_group(index).num_rows for index in range(parquet.num_row_groups))]
     groups = [index for index, end in enumerate(starts[1:]) if end > first_row]
     if groups:
-        yield from skipping(parquet.iter_batches(64, groups, use_threads=False), first_row - starts[groups[0]])
+        yield from skipping(parquet.iter_batches(4, groups, use_threads=False), first_row - starts[groups[0]])
 
 
 def companions(splits: Mapping[str, Sequence[Shard]]) -> dict[str, bytes]:

@@ -34,7 +34,7 @@ class RowLayout:
     def __post_init__(self) -> None:
         if self.pad_side not in ("left", "right"):
             raise SettingError(f"pad_side must be 'left' or 'right', not {self.pad_side!r}")
-        special = self._wrapping + (self.eos is not None)
+        special = self.special_count
         if self.length is not None and self.length <= special:
             raise SettingError(
                 f"a length of {self.length} leaves no room for text beside {special} special tokens: "
@@ -44,6 +44,11 @@ class RowLayout:
     @property
     def columns(self) -> list[str]:
         return ["input_ids"] + ["attention_mask"] * (self.pad is not None) + ["labels"] * self.labels
+
+    @property
+    def special_count(self) -> int:
+        """Ids that a document of one row gains."""
+        return self._wrapping + (self.eos is not None)
 
     def rows(self, ids: Ragged, counts: Counter[str], whole: bool = False) -> Iterator[Rows]:
         """Rows in document order, in bounded steps unless `whole`. Adds to `counts` what became of the documents."""
