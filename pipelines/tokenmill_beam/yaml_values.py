@@ -44,6 +44,9 @@ def _explain(error: MarkedYAMLError, text: str) -> YamlError:
     found = text[mark.index : mark.index + 1]
     if found == "\t":
         return YamlError(mark.line + 1, "YAML does not allow a tab here. Use spaces")
+    if "\xa0" in text:
+        line = text.count("\n", 0, text.index("\xa0")) + 1
+        return YamlError(line, "it has a no-break space, which YAML does not take for a space")
     reason = ", ".join(filter(None, (error.context, error.problem)))
     return YamlError(mark.line + 1, f"it is not valid YAML: {reason}. Text with symbols in it needs 'single quotes'")
 

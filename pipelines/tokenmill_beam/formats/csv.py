@@ -113,14 +113,16 @@ def _find_header(lines: Sequence[str], usual: str, reading: Reading) -> _Header 
                     "#"
                 ):
                     raise BrokenFile(f"line {above} looks like a record, but stands above the header on line {number}")
-            # Spaces after the delimiter are layout only if every line has them.
-            mark, rest = header.dialect["delimiter"], [line for line in lines[number - 1 :] if line.strip()][:2]
-            is_spaced = all(line.count(f"{mark} ") >= len(header.names) - 1 > 0 for line in rest) and all(
-                line.partition(mark)[2].startswith(" ") for line in rest
-            )
-            return header._replace(dialect=header.dialect | {"skipinitialspace": is_spaced})
+            return header._replace(dialect=header.dialect | {"skipinitialspace": _is_spaced(header, lines)})
     widest = max(guesses, key=lambda header: sum(map(bool, header.names)), default=None)
     return widest if widest and any(map(str.strip, widest.names)) else None
+
+
+def _is_spaced(header: _Header, lines: Sequence[str]) -> bool:
+    """Spaces after the delimiter are layout if the header has them, and the first row too where it has no quotes."""
+    mark, first_row = header.dialect["delimiter"], next(filter(str.strip, lines[header.line :]), "")
+    is_header_spaced = lines[header.line - 1].count(f"{mark} ") >= len(header.names) - 1 > 0
+    return is_header_spaced and first_row.partition(mark)[2].startswith((" ", '"'))
 
 
 def _cells(line: str, dialect: dict[str, Any]) -> list[str]:
@@ -148,6 +150,6 @@ def _rows(header: _Header, lines: Iterator[str]) -> Iterator[tuple[int, str | No
         if len(cells) < width or any(map(str.strip, cells[len(header.names) :])):
             if any(map(str.strip, cells)):
                 reason = f"it has {len(cells)} fields and the header {len(header.names)}"
-                yield line, f"{reason}. Is a value unquoted, or should input.delimiter be set", cells
+                yield line, f"{reason}. Check the quotes, and input.delimiter", cells
         elif any(map(str.strip, cells)):
             yield line, None, cells

@@ -85,6 +85,8 @@ def _reason(chunk: Chunk, scan: scanner.Scan, index: int, count: int) -> str:
         return "it is not an object" + ". If the file is one JSON array, set input.format: json" * bool(is_array)
     end = scan.starts[index + 1] if index + 1 < count else chunk.size
     line, line_break, _ = chunk.content[scan.starts[index] : end].tobytes().partition(b"\n")
+    if b"}\r{" in line:
+        raise BrokenFile("its lines end in a bare carriage return. Save it with LF or CRLF line ends")
     if not line_break and line.startswith(b"{"):
         raise BrokenFile("it ends in the middle of a record, so it seems to be truncated")
     try:

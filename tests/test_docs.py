@@ -1,0 +1,50 @@
+"""The manual's commands and snippets, run in a copy of the examples."""
+
+import re
+import runpy
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from jobs import ROOT
+from tokenmill_beam.job_file import JobFile
+from tokenmill_run import run_job
+from tokenmill_run.cli import app
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def run_command(words, monkeypatch):
+    """Commands that install or benchmark are left to CI's set-up and to the benchmarks."""
+    if Path(words[0]).name == "tokenmill":
+        result = CliRunner().invoke(app, words[1:])
+        assert result.exit_code == 0, result.output
+    elif words[0] == "python" and words[1].startswith("docs/"):
+        monkeypatch.setattr(sys, "argv", words[1:])
+        runpy.run_path(str(ROOT / words[1]), run_name="__main__")
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_a_page_runs_and_its_links_lead_somewhere(page, tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "configs", tmp_path / "configs")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("tokenmill_run.cli.set_up_logging", lambda debug: None)
+    monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "cache")
+    names = {}
+    for language, block in re.findall(r"```(\w*)\n(.*?)```", page.read_text(), re.DOTALL):
+        if language == "python":
+            exec(block, names)
+        elif language == "yaml":
+            Path("configs/job.yaml").write_text(block)
+            if JobFile("configs/job.yaml").job.runner.kind == "local" and "://" not in block:
+                assert run_job("configs/job.yaml", overwrite=True).manifest.rows
+        elif language == "sh":
+            for command in filter(str.strip, re.split("\n|&&", block)):
+                run_command(shlex.split(command, comments=True), monkeypatch)
+    for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+        assert (page.parent / link).exists(), link
