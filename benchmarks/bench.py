@@ -17,7 +17,7 @@ GPT2, BERT, XLMR = "openai-community/gpt2", "google-bert/bert-base-uncased", "Fa
 
 _COMMON = ["datasets==5.2.0", "pyarrow==26.0.1"]
 ENVIRONMENTS = {
-    "tokenmill": ["-c", str(HERE.parent / "constraints.txt"), "-e", str(HERE.parent)],
+    "tokenmill": ["-c", str(HERE.parent / "constraints.txt"), "-e", str(HERE.parent), "py-spy"],
     "older": [*_COMMON, "tokenizers==0.23.3", "datatrove[processing]==0.10.1", "orjson"],
     "newer": [*_COMMON, "tokenizers==1.0.1", "gigatoken==0.10.0", "tokie==0.1.4", "duckdb"],
 }
@@ -100,14 +100,14 @@ class Bench:
     def manifest(self):
         return json.loads((self.out / "manifest.json").read_text())
 
-    def once(self, command):
+    def once(self, command, check=True):
         shutil.rmtree(self.out, ignore_errors=True)
         with open(self.work / "log", "w+") as log:
             started = time.perf_counter()
             process = subprocess.Popen(command, stdout=log, stderr=log, env=ENVIRON)
             _, status, usage = os.wait4(process.pid, 0)
             seconds = time.perf_counter() - started
-        if status:
+        if status and check:
             sys.exit(f"{command} failed:\n{(self.work / 'log').read_text()[-3000:]}")
         return Timing(seconds, usage.ru_maxrss * 1024 / 1e9)
 

@@ -1,8 +1,10 @@
 """Run the benchmarks. Needs Debian for the corpora, and sets up its own environments."""
 
 import argparse
+import itertools
 import statistics
 import subprocess
+import tempfile
 from pathlib import Path
 
 from bench import BERT, CORPORA, ENVIRON, GPT2, HERE, XLMR, Bench, goal
@@ -26,23 +28,139 @@ def per_core(bench, tokenizer, corpus, peers):
 
 
 def bpe(bench):
-    for corpus in CORPORA:
-        newer, gigatoken = per_core(bench, bench.tokenizer(GPT2), corpus, ["tokenizers", "gigatoken"])
+    llama = bench.work / "tokenizers/llama-3-style"
+    if not llama.exists():
+        subprocess.run(
+            bench.script("tokenmill", "llama_style.py", llama, *map(bench.corpus, CORPORA)), check=True, env=ENVIRON
+        )
+    for tokenizer, corpus in itertools.product((bench.tokenizer(GPT2), llama), CORPORA):
+        newer, gigatoken = per_core(bench, tokenizer, corpus, ["tokenizers", "gigatoken"])
         goal("times tokenizers 1.x", newer, least=1)
         goal("times gigatoken", gigatoken, least=1)
 
 
 def code(bench):
-    corpus = bench.corpus("code")
+    corpus, ids, stream = bench.corpus("code"), bench.work / "code-ids", bench.work / "code.jsonl.zst"
+    if not ids.exists():
+        bench.once(bench.job(corpus, output={"path": ids, "format": "arrow"}))
+    if not stream.exists():
+        subprocess.run(bench.script("tokenmill", "awkward_corpora.py", "one_stream", stream, corpus), check=True)
     commands = {
         "tokenmill": bench.job(corpus),
         "gigatoken script": bench.peer("newer", "gigatoken_files", corpus),
+        "floor: read, and write the same ids": bench.script("tokenmill", "floor.py", corpus, ids, bench.out),
+        "tokenmill, one worker": bench.job(corpus, runner={"workers": 1}),
+        "tokenmill, one .zst file": bench.job(stream),
+        "tokenmill, ten lines": bench.job(bench.work / "ten-lines.jsonl"),
+        "tokenmill --help": [bench.job(corpus)[0], "--help"],
         "tokenmill, four copies": bench.job(bench.copies("code", 4)),
     }
-    ours, theirs, larger = bench.race("GPT-2, code corpus, JSONL to Parquet", commands, ["tokenmill, four copies"])
+    timings = bench.race("GPT-2, code corpus, JSONL to Parquet", commands, ["tokenmill, four copies"])
+    ours, theirs, _, alone, _, start, usage, larger = timings
     goal("share of the gigatoken script's time", ours.seconds / theirs.seconds, most=0.75)
     goal("GB", ours.gigabytes, most=1)
     goal("GB on four copies", larger.gigabytes, most=1)
+    goal(
+        "two workers against one, past start-up",
+        (alone.seconds - start.seconds) / (ours.seconds - start.seconds),
+        least=1.8,
+    )
+    goal("seconds for ten lines", start.seconds, most=3)
+    goal("seconds for --help", usage.seconds, most=0.3)
+
+
+def profile(bench):
+    def sampled(*options):
+        spy, stacks = bench.python("tokenmill").with_name("py-spy"), bench.work / "stacks"
+        bench.once(
+            [
+                spy,
+                "record",
+                "--nonblocking",
+                "-f",
+                "raw",
+                "-r",
+                "200",
+                "-o",
+                stacks,
+                *options,
+                "--",
+                *bench.job(bench.corpus("code")),
+            ],
+            check=False,
+        )
+        return [
+            (stack, int(count))
+            for stack, _, count in (line.rpartition(" ") for line in stacks.read_text().splitlines())
+        ]
+
+    def share(stacks, mark):
+        return 100 * sum(count for stack, count in stacks if mark in stack) / sum(count for _, count in everything)
+
+    everything, holding = sampled(), sampled("--gil")
+    print("\nWhere the time goes, GPT-2 on the code corpus")
+    places = {
+        "BPE kernel": "kernels/cache.py",
+        "Parquet pages": "parquet_pages.py",
+        "JSON": "json_lines.py",
+        "reading": "streams.py",
+    }
+    for name, mark in (places | {"checksums": "sha256 (", "imports": "<frozen importlib"}).items():
+        print(f"  {name}: {share(everything, mark):.1f}%")
+    goal("% for the spot check", share(everything, "spot_check.py"), most=3)
+    goal("% for the report's figures", share(everything, "figures.py") + share(everything, "report/"), most=5)
+    steady = [(stack, count) for stack, count in holding if "spot_check.py" not in stack or "library" not in stack]
+    steady = [
+        (stack, count) for stack, count in steady if "_compile_for_args" not in stack and "importlib" not in stack
+    ]
+    goal(
+        "% of the workers' time that holds the GIL",
+        100 * share(steady, "wiring.py") / share(everything, "wiring.py"),
+        most=3,
+    )
+
+
+def compiling(bench):
+    print("\nFirst run with no compiled kernels, ten lines")
+    for name, tokenizer in (("GPT-2", GPT2), ("XLM-R", XLMR), ("trained BPE", {"kind": "bpe"})):
+        command = bench.job(bench.work / "ten-lines.jsonl", tokenizer)
+        with tempfile.TemporaryDirectory() as empty:
+            cold = bench.once(["env", f"NUMBA_CACHE_DIR={empty}", *command])
+        goal(f"seconds to compile for {name}", cold.seconds - bench.once(command).seconds, most=20)
+
+
+def growth(bench):
+    """Each case runs at two sizes, ten times apart."""
+
+    def corpus(shape, size):
+        path = bench.work / f"{shape}-{size}"
+        if not path.exists():
+            subprocess.run(
+                bench.script("tokenmill", "awkward_corpora.py", shape, path, bench.corpus("prose"), str(size)),
+                check=True,
+            )
+        return path
+
+    engines = {"BPE": GPT2, "WordPiece": BERT, "Unigram": XLMR, "trained BPE": {"kind": "bpe"}}
+    engines |= {kind: {"kind": kind} for kind in ("words", "chars", "chess")} | {
+        "regex": {"kind": "regex", "pattern": r"\w+"}
+    }
+    cases = {
+        "one document of 10 and 100 MB": [bench.job(corpus("one_document", size)) for size in (10**7, 10**8)],
+        "one document of 25 and 250 MB": [bench.job(corpus("one_document", size)) for size in (25 * 10**6, 25 * 10**7)],
+        "10,000 and 100,000 tiny files": [bench.job(corpus("tiny_files", size)) for size in (10**4, 10**5)],
+        "the prose corpus once and ten times": [bench.job(bench.copies("prose", count)) for count in (1, 10)],
+    }
+    for name, engine in engines.items():
+        bench.once(bench.job(bench.work / "ten-lines.jsonl", engine))
+        cases[f"1 and 10 MB of one character, {name}"] = [
+            bench.job(corpus("one_character", size), engine) for size in (10**6, 10**7)
+        ]
+    print("\nGrowth, with start-up included")
+    for name, commands in cases.items():
+        small, large = map(bench.once, commands)
+        seconds = f"{small.seconds:.1f} and {large.seconds:.1f} s"
+        print(f"  {name}: {seconds}, {small.gigabytes:.2f} and {large.gigabytes:.2f} GB", flush=True)
 
 
 def prose(bench):
@@ -162,19 +280,17 @@ def warm_up(bench):
     )
 
 
-SECTIONS = {
-    section.__name__: section
-    for section in (exactness, bpe, code, prose, vocabularies, rerankers, training, fill, planning)
-}
+SECTIONS = (exactness, bpe, code, profile, prose, vocabularies, rerankers, training, fill, planning, compiling, growth)
 
 if __name__ == "__main__":
+    sections = {section.__name__: section for section in SECTIONS}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}; by default all")
+    parser.add_argument("sections", nargs="*", help=f"any of {', '.join(sections)}; by default all")
     parser.add_argument("--work", type=Path, default=HERE / "work", help="for corpora, environments and output")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     options.work.mkdir(parents=True, exist_ok=True)
     chosen = Bench(options.work.resolve(), options.rounds)
     warm_up(chosen)
-    for name in options.sections or SECTIONS:
-        SECTIONS[name](chosen)
+    for name in options.sections or sections:
+        sections[name](chosen)

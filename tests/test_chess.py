@@ -93,13 +93,13 @@ def test_random_legal_games_survive_pgn_encoding_and_decoding(mill):
 
 
 def test_lichess_exports_and_bad_games(mill):
-    broken = [LICHESS.replace("3. Qh5", "3. Qh6"), LICHESS.replace("Qxf7#", "Qxf9#")]
+    broken = [LICHESS.replace("3. Qh5", "3. Qh6"), LICHESS.replace("Qxf7#", "Qxf9#"), LICHESS.replace("Qxf7#", "{")]
     mill.write("".join([LICHESS, *broken, LICHESS]).replace("\n", "\r\n").encode(), "a.pgn")
     with pytest.raises(DataError, match=r"a\.pgn, line 12: 'Qh6' is not a legal move"):
         mill.run(tokenizer={"kind": "chess"})
     mill.run(tokenizer={"kind": "chess"}, input={"on_bad_record": "skip", "keep": {"White": None, "WhiteElo": "int32"}})
     assert mill.rows() == [{"input_ids": chess_tokenizer().encode(MOVES), "White": 'a "b"', "WhiteElo": 1500}] * 2
-    assert [entry["line"] for entry in mill.rejected()] == [12, 23]
+    assert [entry["line"] for entry in mill.rejected()] == [12, 23, 34]
     mill.write(LICHESS[:-12].encode(), "a.pgn")
     with pytest.raises(DataError, match="truncated"):
         mill.run(tokenizer={"kind": "chess"}, input={"on_bad_record": "skip"}, overwrite=True)

@@ -42,6 +42,13 @@ def test_mistakes_get_a_message_and_their_exit_status(mill):
     assert "Traceback" not in bad_data.stderr
 
 
+def test_a_misspelt_option_is_refused_without_showing_its_value(mill):
+    mill.write(["a"])
+    done = cli("run", mill.job(runner={"options": {"s3_secret_acess_key": "hunter2"}}), "--debug")
+    assert "Did you mean 's3_secret_access_key'" in done.stderr
+    assert "hunter2" not in done.stderr
+
+
 def test_the_wheel_and_a_git_install_run_outside_the_checkout(mill):
     mill.write(documents(10))
     pip = [sys.executable, "-m", "pip", "-q"]

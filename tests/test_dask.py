@@ -64,7 +64,7 @@ def test_every_kind_of_job_gives_the_local_runner_s_bytes_even_as_a_worker_dies(
     expected = clean_run(mill, **job)
     with ThreadPoolExecutor() as pool:
         run = pool.submit(mill.run, **job, runner=cluster.runner)
-        wait_until(lambda: (mill.out / ".tokenmill/shards/000020-00000.json").exists() or run.done())
+        wait_until(lambda: any(mill.out.glob(".tokenmill/*/shards/000020-*")) or run.done())
         assert not run.done()
         cluster.processes[0].kill()
         run.result()

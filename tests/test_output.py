@@ -41,19 +41,20 @@ def test_datasets_opens_the_output(mill, format_):
         load(mill)
 
 
-def test_a_mapped_dataset_follows_new_content(mill):
-    for texts in (["a"], ["a b c"]):
+def test_the_caches_of_datasets_follow_new_content(mill):
+    for texts in (["zq"], ["qz"]):
         mill.write(texts)
         mill.run(output={"format": "arrow"}, overwrite=True)
-        mapped = datasets.load_from_disk(mill.out)["train"].map(lambda row: {"n": len(row["input_ids"])})
-        assert mapped[0]["n"] == len(mill.expected(texts)[0])
+        assert load(mill)["train"].to_list() == mill.rows()
+        mapped = datasets.load_from_disk(mill.out)["train"].map(lambda row: {"first": row["input_ids"][0]})
+        assert mapped[0]["first"] == mill.expected(texts)[0][0]
 
 
 @pytest.mark.kernels
 def test_three_readers_agree_on_our_parquet(tmp_path):
     rng = random.Random(0)
     ids = [[rng.randrange(-100, 1 << 20) for _ in range(rng.choice([0, 0, 1, 70, 300]))] for _ in range(5000)]
-    ids[7] = list(range(600_000))
+    ids[7] = list(range(1_100_000))
     table = pa.table(
         {
             "ids": pa.array(ids, pa.list_(pa.int32())),

@@ -130,6 +130,8 @@ def test_a_saved_dataset_gives_the_shards_that_it_lists(mill):
         (["a.md"], r"set input\.format"),
         (["a.jsonl", "b.txt"], r"input\.format: .*jsonl, text"),
         (["train-1.jsonl", "test-1.jsonl"], r"several splits \(test, train\).*corpus/train\*"),
+        (["split=train/a.jsonl", "split=test/a.jsonl"], r"corpus/split=train$"),
+        (["wikiTrain.txt", "wiki test.txt"], r"several splits"),
         (["train/a.jsonl", "validation/a.jsonl"], r"corpus/train$"),
     ],
 )
@@ -235,3 +237,48 @@ def test_text_that_holds_its_chat_template_needs_a_choice(mill):
     manifest = mill.run(tokenizer={"path": mill.tokenizer, "special_text": "parse"})
     assert mill.ids() == [[1, *ids, 2] for ids in mill.expected(TEXTS[:20])]
     assert manifest.statistics["special_text"] == 20
+
+
+@pytest.mark.parametrize("path", ["corpus", "corpus/**/*"])
+def test_each_file_is_read_once_whatever_its_name_or_links(mill, path):
+    mill.write(["a"], "2024/licensed_books.jsonl")
+    mill.write(["not data"], "2024/readme.txt")
+    (mill.corpus / "latest").symlink_to("2024")
+    assert mill.run(input={"path": path}).rows == 1
+
+
+@pytest.mark.parametrize(
+    "column", [pa.array(TEXTS, pa.string_view()), pa.array(TEXTS).dictionary_encode()], ids=["view", "dictionary"]
+)
+def test_columns_that_share_a_buffer_give_shards_of_the_usual_size(mill, column):
+    mill.write(arrow({"text": column}), "a.arrow")
+    assert len(mill.run(output=SMALL).shards) < 12
+    assert mill.ids() == mill.expected(TEXTS)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "fits"),
+    [
+        ({"x": 1}, {"x": "007"}, False),
+        ({"x": 1}, {"x": 1, "y": 2}, False),
+        (True, 7, False),
+        (1, 2.5, False),
+        (1.5, 2, True),
+    ],
+)
+def test_a_kept_column_of_another_type_in_a_later_file_is_never_changed(mill, first, second, fits):
+    for name, value in (("a", first), ("b", second)):
+        mill.write(parquet({"text": ["a"], "k": [value]}), f"{name}.parquet")
+    mill.run(input=SKIP | {"keep": ["k"]})
+    assert [row["k"] for row in mill.rows()] == [first, second][: 1 + fits]
+
+
+def test_a_column_that_datasets_could_not_load_is_refused(mill):
+    mill.write(parquet({"text": ["a"], "k": pa.array([[("a", 1)]], pa.map_(pa.string(), pa.int8()))}), "a.parquet")
+    with pytest.raises(SettingError, match="'k' can't be kept"):
+        mill.run(input={"keep": ["k"]})
+
+
+def test_a_broken_last_line_that_is_not_cut_short_can_be_skipped(mill):
+    mill.write(b'{"text": "a"}\n{"text": "b",}')
+    assert mill.run(input=SKIP).rejected == 1

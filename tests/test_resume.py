@@ -23,7 +23,7 @@ def test_a_killed_run_resumes_to_the_same_bytes(mill, name, how):
     content = jsonl(TEXTS) * 20
     mill.write(gzip.compress(content) if name.endswith("gz") else content, name)
     expected = clean_run(mill, output={"shard_size": 3000})
-    process = start_and_wait(mill, mill.job(output={"shard_size": 3000}), ".tokenmill/shards/*")
+    process = start_and_wait(mill, mill.job(output={"shard_size": 3000}), ".tokenmill/*/shards/*")
     process.send_signal(signal.SIGSTOP)
     second = cli("run", mill.folder / "job.yaml")
     assert (second.returncode, "another run is writing" in second.stderr) == (1, True)
@@ -33,7 +33,7 @@ def test_a_killed_run_resumes_to_the_same_bytes(mill, name, how):
     if how == signal.SIGINT:
         assert (process.returncode, said.splitlines()[-1][:8]) == (130, "Stopped.")
     assert not (mill.out / "manifest.json").exists()
-    damaged, *finished = sorted(f"data-{path.stem}.parquet" for path in mill.out.glob(".tokenmill/shards/*"))
+    damaged, *finished = sorted(f"data-{path.stem}.parquet" for path in mill.out.glob(".tokenmill/*/shards/*"))
     with open(mill.out / "train" / damaged, "r+b") as file:
         file.write(b"junk")
     before = shard_times(mill)

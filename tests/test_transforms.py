@@ -107,3 +107,23 @@ def test_a_pipeline_that_would_lose_records_fails(mill, source, message):
     with pytest.raises(Exception, match=message):
         write(mill, lambda pipeline: source(pipeline, lambda: ReadDocuments(mill.corpus)))
     assert not (mill.out / "manifest.json").exists()
+
+
+def test_a_pipeline_whose_folder_another_has_taken_writes_nothing(mill):
+    tokenizer, pipelines = load_tokenizer(mill.tokenizer), []
+    for texts in (TEXTS[:7], TEXTS[:3]):
+        pipelines.append(beam.Pipeline(FnApiRunner(), argv=[]))
+        layout = LayOut(tokenizer)
+        (
+            pipelines[-1]
+            | beam.Create(texts)
+            | FromRecords(shards=1)
+            | Encode(tokenizer)
+            | layout
+            | WriteShards(mill.out, layout)
+        )
+    pipelines[1].run()
+    finished = hashes(mill.out)
+    with pytest.raises(Exception, match="taken over"):
+        pipelines[0].run()
+    assert (hashes(mill.out), len(mill.ids())) == (finished, 3)

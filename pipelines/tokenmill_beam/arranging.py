@@ -14,13 +14,13 @@ from tokenmill.errors import SettingError, suggest
 from tokenmill.layouts import Rows, packing
 from tokenmill.layouts.packing import Packer
 from tokenmill.layouts.rows import RowLayout
-from tokenmill.layouts.windows import ImpossibleWindows, WindowLayout
+from tokenmill.layouts.windows import WindowLayout
 from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.batch import DOCUMENT_INDEX, IDS, OURS, QUERY_IDS, Batch, PartId, Tally
 from tokenmill_beam.figures import count_lengths
 from tokenmill_beam.held_out import by_split
 from tokenmill_beam.job import LayoutSettings
-from tokenmill_beam.reading import naming_records
+from tokenmill_beam.places import naming_records
 from tokenmill_beam.settings import JobError
 
 
@@ -59,7 +59,7 @@ def arrange(settings: LayoutSettings, tokenizer: Tokenizer, output_format: str =
         try:
             sizes = settings.length or 0, settings.query_cap or 0, settings.overlap
             return Arrangement(WindowLayout(template, *sizes, pad if settings.pad else None), settings.length, pad, eos)
-        except ImpossibleWindows as error:
+        except SettingError as error:
             raise JobError(f"layout.{error.setting}", str(error)) from None
     is_packed = settings.kind == "packed"
     try:

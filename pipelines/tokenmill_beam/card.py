@@ -1,8 +1,9 @@
 """README.md: the dataset card, which tells `datasets` and people how to load the output."""
 
 import json
+from itertools import chain
 
-from tokenmill_beam.manifest import Manifest, Shard
+from tokenmill_beam.manifest import Manifest, Shard, digest
 from tokenmill_beam.usage import usage
 
 UNFINISHED_CARD = b"""---
@@ -41,7 +42,9 @@ def write_card(manifest: Manifest, has_tokenizer_json: bool) -> bytes:
 
 def _front_matter(splits: dict[str, list[Shard]]) -> list[str]:
     """Listing the shards keeps other files out of the data, and the row counts make a missing shard an error."""
-    lines = ["---", "configs:", "- config_name: default", "  data_files:"]
+    # `datasets` keys its cache on this text, so without the digest it would serve another output's rows.
+    description = f"  description: Shards with the digest {digest(chain(*splits.values()))}"
+    lines = ["---", "configs:", "- config_name: default", description, "  data_files:"]
     for split, shards in splits.items():
         paths = [shard.path for shard in shards]
         paths = paths if len(paths) <= _MOST_LISTED else [f"{split}/data-*.{paths[0].rpartition('.')[2]}"]
@@ -49,4 +52,5 @@ def _front_matter(splits: dict[str, list[Shard]]) -> list[str]:
     lines += ["dataset_info:", "  splits:"]
     for split, shards in splits.items():
         lines += [f"  - name: {json.dumps(split)}", f"    num_examples: {sum(shard.rows for shard in shards)}"]
+        lines.append(f"    num_bytes: {sum(shard.bytes for shard in shards)}")
     return [*lines, "---"]

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from tokenmill.errors import DataError, suggest
 from tokenmill_beam.batch import OURS, Tally
-from tokenmill_beam.formats import Reading, Stretch, format_named, values
+from tokenmill_beam.formats import SAMPLE_RECORDS, Reading, Stretch, format_named, values
 from tokenmill_beam.inputs import InputFile, find_files
 from tokenmill_beam.job import InputSettings
 from tokenmill_beam.manifest import Inputs
@@ -19,7 +19,7 @@ from tokenmill_beam.reading import load_chunks, opened, parse_chunk
 from tokenmill_beam.settings import JobError
 from tokenmill_beam.splits import Split, default_shard_size, plan_splits
 
-_SAMPLE_FILES, _SAMPLE_RECORDS, _SAMPLE_BYTES = 200, 1000, 1 << 20
+_SAMPLE_FILES, _SAMPLE_BYTES = 200, 1 << 20
 
 
 @dataclass(frozen=True)
@@ -50,10 +50,10 @@ class Corpus:
         records = size = 0
         for file in self.files[:_SAMPLE_FILES]:
             for loaded in load_chunks(Stretch(file, 0, file.size), reading):
-                table = parse_chunk(loaded, reading, Tally())[: _SAMPLE_RECORDS - records]
+                table = parse_chunk(loaded, reading, Tally())[: SAMPLE_RECORDS - records]
                 yield table
                 records, size = records + len(table), size + loaded.chunk.size
-                if records >= _SAMPLE_RECORDS or size >= _SAMPLE_BYTES * (1 if records >= 20 else 16):
+                if records >= SAMPLE_RECORDS or size >= _SAMPLE_BYTES * (1 if records >= 20 else 16):
                     return
 
     def sampling(self, chunk_size: int) -> Reading:
@@ -126,26 +126,24 @@ def _kept_type(name: str, stated: str | None, fields: dict[str, list[Any]]) -> p
         try:
             return values.type_named(stated)
         except ValueError:
-            known = "string, bool, int32, int64, float32, float64, date32, timestamp[s] or list<...>"
+            known = (
+                "string, bool, int32, int64, float32, float64, date32, timestamp[s], timestamp[s, tz=UTC] or list<...>"
+            )
             raise JobError(f"input.keep.{name}", f"{stated!r} is not a type. Use {known}") from None
-    if seen and isinstance(seen[0], pa.DataType):
-        return _writable(name, values.plain_type(seen[0]))
+    try:
+        return values.plain_type(seen[0] if seen and isinstance(seen[0], pa.DataType) else _type_of(seen))
+    except TypeError as error:
+        raise JobError("input.keep", f"{name!r} can't be kept: {error}") from None
+
+
+def _type_of(seen: list[Any]) -> pa.DataType:
+    """Where the values disagree, the first ones decide, and the others will be bad records."""
     seen = [value for value in seen if not isinstance(value, pa.DataType)]
-    # Where the values disagree, the first ones decide, and the others will be bad records.
     while seen:
         try:
-            return _writable(name, pa.array(seen).type)
-        except (pa.ArrowException, OverflowError, UnicodeError):
+            return pa.array(seen).type
+        except OverflowError:
+            return pa.uint64()
+        except (pa.ArrowException, UnicodeError):
             seen = seen[: len(seen) // 2]
-    return pa.string()
-
-
-def _writable(name: str, type_: pa.DataType) -> pa.DataType:
-    """What was only ever seen empty is taken for text."""
-    if pa.types.is_struct(type_):
-        if not type_.num_fields:
-            raise JobError("input.keep", f"{name!r} holds an empty object, which has no type. Keep its other fields")
-        return pa.struct([(field.name, _writable(name, field.type)) for field in type_])
-    if values.is_list(type_):
-        return pa.list_(_writable(name, type_.value_type))
-    return pa.string() if type_ == pa.null() else type_
+    return pa.null()

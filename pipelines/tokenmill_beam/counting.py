@@ -15,21 +15,21 @@ from tokenmill_beam.batch import TEXT, Batch, Tally
 from tokenmill_beam.crew import offloaded
 from tokenmill_beam.held_out import by_split
 from tokenmill_beam.job import TRAIN, TokenizerSettings
-from tokenmill_beam.reading import naming_records
+from tokenmill_beam.places import naming_records
 from tokenmill_beam.receipts import Ledger, Receipt
 
 _BYTES_PER_PARTITION = 256 << 20
 
 
 def recipe_of(settings: TokenizerSettings) -> Recipe:
-    is_bpe = settings.kind == "bpe"
+    settings = settings.resolved()
     return Recipe(
         settings.kind,
         settings.pattern,
         settings.normalize,
-        max_size=settings.max_size or (32000 if is_bpe else None),
-        min_freq=settings.min_freq or (2 if is_bpe else 1),
-        special_tokens=settings.special_tokens or (("<|endoftext|>",) if is_bpe else RESERVED),
+        max_size=settings.max_size,
+        min_freq=settings.min_freq or 1,
+        special_tokens=settings.special_tokens or RESERVED,
         special_text=settings.special_text or "literal",
     )
 

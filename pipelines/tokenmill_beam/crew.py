@@ -99,9 +99,10 @@ def offloaded(size: int, function: Callable[..., T], *arguments: Any) -> T:
 @contextlib.contextmanager
 def stopping_others() -> Iterator[None]:
     """Around every step: in a local run, the first error stops all threads and is the one reported."""
+    crew = Crew.active
     try:
         yield
     except Exception as error:
-        if Crew.active:
-            Crew.active.stop(error)
+        if crew:
+            crew.stop(error)
         raise

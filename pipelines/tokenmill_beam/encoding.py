@@ -14,7 +14,7 @@ from tokenmill_beam.batch import IDS, QUERY, QUERY_IDS, TEXT, Batch
 from tokenmill_beam.crew import offloaded
 from tokenmill_beam.figures import count_commonest
 from tokenmill_beam.pairs import one_row_a_pair
-from tokenmill_beam.reading import naming_records
+from tokenmill_beam.places import naming_records
 from tokenmill_beam.spot_check import spot_check
 
 

@@ -14,8 +14,9 @@ from tokenmill_beam.batch import TEXT, Batch, PartId, Tally
 from tokenmill_beam.corpus import Corpus
 from tokenmill_beam.encoding import encode_batch
 from tokenmill_beam.formats import format_named
+from tokenmill_beam.places import naming_records
 from tokenmill_beam.preparing import Plan
-from tokenmill_beam.reading import Loaded, Part, load_chunks, naming_records, read_part
+from tokenmill_beam.reading import Loaded, Part, load_chunks, read_part
 from tokenmill_beam.shards import shard_format
 from tokenmill_beam.tokenizer_choice import from_files
 from tokenmill_beam.viewing import RowView

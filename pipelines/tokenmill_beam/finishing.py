@@ -1,7 +1,6 @@
 """From the receipts of all parts to a finished output."""
 
 import json
-from collections import Counter
 from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Any
@@ -10,12 +9,14 @@ from tokenmill.errors import DataError
 from tokenmill.files import DEFINITION, learned_figures
 from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.arranging import Arrangement
-from tokenmill_beam.batch import Origin, Tally
+from tokenmill_beam.batch import Tally
 from tokenmill_beam.card import write_card
 from tokenmill_beam.claim import Claim
+from tokenmill_beam.identity import DECIDING
 from tokenmill_beam.job import TRAIN
 from tokenmill_beam.manifest import Inputs, Manifest, TokenizerFacts
 from tokenmill_beam.output import CARD, REJECTED, REPORT
+from tokenmill_beam.places import rejections
 from tokenmill_beam.receipts import Receipt
 from tokenmill_beam.report.page import write_report
 from tokenmill_beam.shards import shard_format
@@ -23,7 +24,6 @@ from tokenmill_beam.viewing import view_rows
 
 _TOTALS = ("documents", "rejected", "dropped", "truncated")
 _ROWS_IN_REPORT = 3
-_LIBRARIES = ("tokenmill", "apache-beam", "pyarrow", "numba", "tokenizers", "regex")
 
 
 def finish(
@@ -38,7 +38,11 @@ def finish(
     tally = Tally()
     for receipt in receipts:
         tally.add(receipt.tally)
-    counts, rejections, splits = tally.counts, _rejections(tally), [TRAIN, *job["output"]["splits"]]
+    counts, rejected, splits = (
+        tally.counts,
+        rejections([receipt.tally for receipt in receipts]),
+        [TRAIN, *job["output"]["splits"]],
+    )
     shards = sorted((shard for receipt in receipts for shard in receipt.shards), key=lambda s: splits.index(s.split))
     if counts["documents"] != counts["written"] + counts["rejected"] + counts["dropped"]:
         raise DataError(
@@ -47,7 +51,7 @@ def finish(
             "A step of your own should leave records out with Batch.filter."
         )
     if not shards:
-        first = "\nThe first rejected: {file}, {place}: {reason}".format(**rejections[0]) if rejections else ""
+        first = "\nThe first rejected: {}, {} {}: {}".format(*rejected[0]) if rejected else ""
         fates = f"{counts['rejected']:,} were rejected and {counts['dropped']:,} dropped"
         raise DataError(f"there are no rows: of {counts['documents']:,} records, {fates}.{first}")
     for split in set(splits) - {shard.split for shard in shards}:
@@ -67,7 +71,7 @@ def finish(
             learned=learned_figures(tokenizer.source.files),
         ),
         columns=arrangement.columns,
-        versions={name: version(name) for name in _LIBRARIES},
+        versions={name: version(name) for name in (*DECIDING, "apache-beam", "numba")},
         **{name: counts[name] for name in _TOTALS},
         rows=sum(shard.rows for shard in shards),
         tokens=sum(shard.tokens for shard in shards),
@@ -76,30 +80,14 @@ def finish(
         shards=shards,
     )
     files = shard_format(job["output"]["format"]).companions(manifest.by_split())
-    if rejections:
-        lines = ({"file": one["file"], "line": one["line"], "reason": one["reason"]} for one in rejections)
+    if rejected:
+        lines = ({"file": one.file, "line": one.number, "reason": one.reason} for one in rejected)
         files[REJECTED] = "".join(json.dumps(line) + "\n" for line in lines).encode()
     rows = view_rows(claim.output.url, manifest, tokenizer, 0, _ROWS_IN_REPORT)
-    files[REPORT] = write_report(manifest, counts, rejections, tokenizer, rows)
+    files[REPORT] = write_report(manifest, counts, rejected, tokenizer, rows)
     # The card comes last, since it is what lets the folder load.
     return claim.finish(files | {CARD: write_card(manifest, DEFINITION in tokenizer.source.files)}, manifest)
 
 
 def _is_statistic(name: str) -> bool:
     return "/" not in name and name not in (*_TOTALS, "bytes", "written", "tokens")
-
-
-def _rejections(tally: Tally) -> list[dict[str, Any]]:
-    """Each skipped record, with its line counted from the start of its file and not of its stretch."""
-    lines_before: dict[Origin, int] = {}
-    seen: Counter[str] = Counter()
-    origins = {*tally.lines, *(origin for origin, _, _ in tally.rejected)}
-    for origin in sorted(map(Origin.parse, origins)):
-        lines_before[origin] = seen[origin.url]
-        seen[origin.url] += tally.lines[str(origin)]
-    found = []
-    for text, number, reason in tally.rejected:
-        origin = Origin.parse(text)
-        line = number + lines_before[origin]
-        found.append({"file": origin.url, "line": line, "place": f"{origin.unit} {line}", "reason": reason})
-    return found

@@ -5,11 +5,14 @@ from typing import Any
 
 from tokenmill_beam.manifest import Manifest, Record
 
-INPUTS, TOKENIZER, LIBRARIES = "the input files", "the tokenizer's files", "the version of Tokenmill or pyarrow"
+DECIDING = ("tokenmill", "pyarrow", "tokenizers", "regex", "chess")
+"""The packages whose versions can change ids, or where parts are cut."""
+
+_INPUTS, _TOKENIZER, _LIBRARIES = "the input files", "the tokenizer's files", "the version of " + " or ".join(DECIDING)
 
 # The files behind a path matter, and the path does not. Skipped records are checked part by part.
 _IRRELEVANT = ("input.path", "tokenizer.path", "tokenizer.revision", "input.on_bad_record")
-_AFTER_COUNTING = ("layout.", "output.format", "output.shard_size", "output.shuffle_seed", LIBRARIES)
+_AFTER_COUNTING = ("layout.", "output.format", "output.shard_size", "output.shuffle_seed", _LIBRARIES)
 
 
 class Identity(Record):
@@ -18,13 +21,11 @@ class Identity(Record):
     tokenizer: str | None
     """None while it is yet to be learned from the input."""
     libraries: str | None = None
-    """Another version may cut parts at other places, so this matters to an unfinished output alone."""
+    """Their versions matter to an unfinished output alone."""
 
     @classmethod
     def of_run(cls, job: dict[str, dict[str, Any]], inputs: str | None, tokenizer: str | None) -> "Identity":
-        return cls(
-            job=job, inputs=inputs, tokenizer=tokenizer, libraries=f"{version('tokenmill')} {version('pyarrow')}"
-        )
+        return cls(job=job, inputs=inputs, tokenizer=tokenizer, libraries=" ".join(map(version, DECIDING)))
 
     @classmethod
     def of_manifest(cls, manifest: Manifest) -> "Identity":
@@ -35,7 +36,7 @@ class Identity(Record):
         mine, theirs = self._facts(), earlier._facts()
         changes = [key for key in mine if key in theirs and mine[key] != theirs[key]]
         # What a user's pipeline reads is unknown, so it is never the same twice.
-        return changes or ([INPUTS] if self.inputs is None else [])
+        return changes or ([_INPUTS] if self.inputs is None else [])
 
     def has_tokenizer_of(self, earlier: "Identity") -> bool:
         if self.tokenizer is not None:
@@ -48,6 +49,6 @@ class Identity(Record):
         facts["input.keep"] = str(facts.get("input.keep"))
         facts["the fields that are read"] = facts.get("layout.kind") == "windows"
         facts["whether the vocabulary is learned"] = facts.get("tokenizer.path") is None
-        facts[INPUTS] = self.inputs
-        facts |= {name: value for name, value in ((TOKENIZER, self.tokenizer), (LIBRARIES, self.libraries)) if value}
+        facts[_INPUTS] = self.inputs
+        facts |= {name: value for name, value in ((_TOKENIZER, self.tokenizer), (_LIBRARIES, self.libraries)) if value}
         return {key: value for key, value in facts.items() if key not in _IRRELEVANT}

@@ -1,5 +1,6 @@
 """Finding the files that `input.path` names."""
 
+import functools
 import glob
 import json
 import os
@@ -20,8 +21,11 @@ EXTENSIONS = {
 }
 COMPRESSIONS = {"gz": "gzip", "zst": "zstd", "zstd": "zstd", "bz2": "bz2", "xz": "xz"}
 
-_NOT_DATA = re.compile(r"(^|/)(\.|__MACOSX/|(readme|license)[^/]*$)", re.IGNORECASE)
-_SPLIT = re.compile(r"(?:^|[/_.-])(train|test|validation|valid|val|dev|eval)(?:ing)?(?=[/_.\d-])", re.IGNORECASE)
+_NOT_DATA = re.compile(r"(^|/)(\.|__MACOSX/|_temporary/|(?i:readme|license)(\.\w+)?$)")
+_NOT_DATA_IN_A_FOLDER = re.compile(_NOT_DATA.pattern + r"|(^|/)(README|LICENSE)[^/]*$")
+_SPLIT = re.compile(
+    r"(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))(?i:(train|test|validation|valid|val|dev|eval)(?:ing)?)(?![a-z])"
+)
 _VERSION_KEYS = ("ETag", "generation", "blob_id", "mtime")
 
 
@@ -47,14 +51,20 @@ def find_files(settings: InputSettings, is_output: Callable[[str], bool] = lambd
     """The files that hold something, sorted by name. `is_output` tells the job's own files, which are left out."""
     files: dict[str, InputFile] = {}
     for path in settings.path:
-        url = path.rstrip("/") if storage.scheme(path) else os.path.abspath(os.path.expanduser(path))
+        url = storage.absolute(path)
         found = list(_expand(url, settings.format, is_output))
         if not found:
             known = ", ".join(f".{extension}" for extension in EXTENSIONS)
             hint = f" For extensions other than {known}, set input.format." if _is_folder(url) else ""
             raise JobError("input.path", f"no file matches {url}.{hint}")
         files |= {file.url: file for file in found}
-    return [files[url] for url in sorted(files) if files[url].size]
+    # A linked folder can lead to one file by two paths. A linked file is an entry of its own, as in the Hub's cache.
+    real_folder = functools.cache(lambda folder: folder if storage.scheme(folder) else os.path.realpath(folder))
+    distinct: dict[tuple[str, str], InputFile] = {}
+    for url in sorted(files):
+        folder, _, name = url.rpartition("/")
+        distinct.setdefault((real_folder(folder), name), files[url])
+    return [file for file in distinct.values() if file.size]
 
 
 def format_of(url: str) -> str | None:
@@ -115,7 +125,7 @@ def _refuse_splits(url: str, names: list[str]) -> None:
     splits = {mark[1].lower(): mark for mark in marks}
     if len(splits) > 1 and ("train" in splits or len(marks) == len(names)):
         mark = splits.get("train", marks[0])
-        is_folder = mark.string[mark.end()] == "/"
+        is_folder = mark.string.startswith("/", mark.end())
         raise _several_splits(url, sorted(splits), mark.string[: mark.end()] + ("" if is_folder else "*"))
 
 
@@ -153,7 +163,7 @@ def _walk(url: str) -> Found:
     """Every file below a folder that may be data, by its path from there."""
     if storage.scheme(url):
         below = storage.describe_all(url)
-        return {name: _describe(info) for name, info in below.items() if not _NOT_DATA.search(name)}
+        return {name: _describe(info) for name, info in below.items() if not _NOT_DATA_IN_A_FOLDER.search(name)}
 
     def fail(error: OSError) -> None:
         raise error
@@ -165,7 +175,7 @@ def _walk(url: str) -> Found:
         seen.add(os.path.realpath(folder))
         subfolders[:] = sorted(name for name in subfolders if is_new and not name.startswith("."))
         for path in (os.path.join(folder, name) for name in names if is_new):
-            if not _NOT_DATA.search(name := path[len(url) + 1 :]):
+            if not _NOT_DATA_IN_A_FOLDER.search(name := path[len(url) + 1 :]):
                 found[name] = _existing(path)
     return found
 

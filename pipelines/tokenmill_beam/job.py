@@ -60,8 +60,9 @@ class InputSettings(Section):
     """The encoding of text, CSV, PGN and JSON files."""
     delimiter: Annotated[str, Field(min_length=1, max_length=1)] | None = None
     """For CSV and TSV. By default, whichever of comma, semicolon, tab and bar separates the header's names."""
-    quotes: bool = True
-    """For CSV and TSV: whether quotation marks enclose values. Otherwise they are ordinary text."""
+    quotes: bool | None = None
+    """For CSV and TSV: whether quotation marks enclose values, or are ordinary text. Unset, they enclose values,
+    but a TSV file that reads well both ways is refused."""
     on_bad_record: Literal["fail", "skip"] = "fail"
     """With `skip`, bad records are counted, and listed in `rejected.jsonl`."""
 
@@ -107,6 +108,13 @@ class TokenizerSettings(Section):
             if self.path is not None and getattr(self, key) is not None:
                 raise JobError(f"tokenizer.{key}", "can't apply to a vocabulary that is loaded from tokenizer.path")
         return self
+
+    def resolved(self) -> Self:
+        """With the defaults that depend on the kind filled in."""
+        usual: dict[str, Any] = {"min_freq": 1} if self.is_learned else {}
+        if self.kind == "bpe":
+            usual = {"max_size": 32000, "min_freq": 2, "special_tokens": ("<|endoftext|>",)}
+        return self.model_copy(update={key: getattr(self, key) or value for key, value in usual.items()})
 
     @property
     def is_learned(self) -> bool:
@@ -237,7 +245,9 @@ class Job(Section):
 
     def describe(self) -> dict[str, Any]:
         """The resolved settings that shape an output. Where it lies and what ran it are not among them."""
-        job = self.model_copy(update={"layout": self.layout.resolved(self.output.format)})
+        job = self.model_copy(
+            update={"layout": self.layout.resolved(self.output.format), "tokenizer": self.tokenizer.resolved()}
+        )
         return job.model_dump(mode="json", exclude={"runner": True, "output": {"path"}})
 
 

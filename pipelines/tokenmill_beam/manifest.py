@@ -1,6 +1,9 @@
 """manifest.json: what an output holds, and what made it. It is written last."""
 
+import hashlib
 import json
+import os
+from collections.abc import Iterable
 from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError
@@ -23,6 +26,12 @@ class StoredFile(Record):
     path: RelativePath
     bytes: NonNegativeInt
     sha256: str
+
+    @classmethod
+    def publish(cls, draft: storage.Draft, path: str) -> "StoredFile":
+        entry = cls(path=path, bytes=os.path.getsize(draft.path), sha256=storage.sha256(draft.path))
+        draft.publish()
+        return entry
 
 
 class Shard(StoredFile):
@@ -77,6 +86,10 @@ class Manifest(Record):
         shards = [shard.model_dump(exclude_none=True) for shard in self.shards]
         return (json.dumps(self.model_dump() | {"shards": shards}, indent=1) + "\n").encode()
 
+    @property
+    def shard_files(self) -> list[StoredFile]:
+        return [file for shard in self.shards for file in shard.files]
+
     def by_split(self) -> dict[str, list[Shard]]:
         splits: dict[str, list[Shard]] = {}
         for shard in self.shards:
@@ -93,6 +106,10 @@ class Manifest(Record):
         length = self.setting("layout.length")
         is_fixed = self.setting("layout.kind") != "ragged" and self.setting("layout.pad") and isinstance(length, int)
         return self.tokens / (self.rows * length) if is_fixed and self.rows * length else None
+
+
+def digest(shards: Iterable[Shard]) -> str:
+    return hashlib.sha256("".join(shard.sha256 for shard in shards).encode()).hexdigest()[:16]
 
 
 def read_manifest(folder: str) -> Manifest | None:

@@ -8,11 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from tokenmill import storage
+from tokenmill.errors import DataError
 from tokenmill_beam.manifest import StoredFile
-from tokenmill_beam.receipts import Ledger
+from tokenmill_beam.receipts import Ledger, Receipt
 
 WORK = ".tokenmill"
 """Holds an unfinished job's state. It is hidden so that neither `datasets` nor another job takes it for data."""
+STATE = f"{WORK}/state.json"
 
 CARD, REPORT, REJECTED, TOKENIZER = "README.md", "report.html", "rejected.jsonl", "tokenizer"
 SHARD_NAME = re.compile(r"(\w+)/data-\d{6,}-\d{5,}\.(parquet|arrow|bin|idx)")
@@ -26,26 +28,48 @@ _OTHER_NAMES = re.compile(
 @dataclass(frozen=True)
 class Output:
     url: str
+    attempt: str = ""
+    """Names one job's turn at the folder, so that a late worker of an earlier job can't pass for one of this."""
 
     @classmethod
     def at(cls, path: str | os.PathLike[str]) -> "Output":
-        path = os.fspath(path)
-        return cls(path.rstrip("/") if storage.scheme(path) else os.path.abspath(os.path.expanduser(path)))
+        return cls(storage.absolute(path))
 
     @property
     def work(self) -> str:
-        return f"{self.url}/{WORK}"
+        return f"{self.url}/{WORK}/{self.attempt}".rstrip("/")
 
     @property
     def drafts(self) -> str:
-        return f"{self.work}/drafts"
+        return f"{self.url}/{WORK}/drafts"
 
     @property
-    def spool(self) -> str:
-        """A local folder for a shuffle. For a bucket it is in the user's cache, where the next run finds it."""
+    def spools(self) -> str:
+        """A local folder for shuffles. For a bucket it is in the user's cache, where the next run finds it."""
         if not storage.scheme(self.url):
-            return f"{self.work}/spool"
-        return os.path.join(storage.cache_folder(), f"spool-{hashlib.sha256(self.url.encode()).hexdigest()[:16]}")
+            return f"{self.url}/{WORK}/spools"
+        return os.path.join(storage.cache_folder(), f"spools-{hashlib.sha256(self.url.encode()).hexdigest()[:16]}")
+
+    def check_attempt(self) -> None:
+        if self.attempt.encode() not in (storage.read(f"{self.url}/{STATE}") or b""):
+            raise DataError(f"another run has taken over {self.url}, or a worker can't reach it")
+
+    def standing_receipts(self, stage: str, *, may_reject: bool) -> list[Receipt]:
+        """Those whose files are whole. A bucket keeps objects whole, so there a file's size is check enough."""
+        ledger = self.ledger(stage)
+        receipts = ledger.read()
+        files = [file for receipt in receipts for file in receipt.files]
+        damaged = dict(
+            self.faults(files, storage.listing(self.url) if files else {}, read=not storage.scheme(self.url))
+        )
+
+        def stands(receipt: Receipt) -> bool:
+            return not any(file.path in damaged for file in receipt.files) and (
+                may_reject or not receipt.tally.rejected
+            )
+
+        ledger.remove(receipt for receipt in receipts if not stands(receipt))
+        return list(filter(stands, receipts))
 
     def ledger(self, stage: str) -> Ledger:
         return Ledger(f"{self.work}/{stage}", self.drafts)

@@ -14,7 +14,7 @@ from tokenmill_beam.claim import Claim
 from tokenmill_beam.encoding import StoredTokenizer
 from tokenmill_beam.finishing import finish
 from tokenmill_beam.manifest import Manifest
-from tokenmill_beam.output import TOKENIZER
+from tokenmill_beam.output import TOKENIZER, Output
 from tokenmill_beam.preparing import Plan
 from tokenmill_beam.running import Runner
 from tokenmill_beam.shuffle_stages import shuffled
@@ -26,11 +26,11 @@ _log = logging.getLogger("tokenmill")
 
 
 def run_pipeline(plan: Plan, claim: Claim, runner: Runner) -> Manifest:
-    job, output, tokenizer = plan.job, plan.output, settle_tokenizer(plan, claim, runner)
+    job, output, tokenizer = plan.job, claim.output, settle_tokenizer(plan, claim, runner)
     layout = LayOut(tokenizer, output_format=job.output.format, **job.layout.model_dump())
-    feed = in_order(plan, runner)
+    feed = in_order(plan.corpus, output, runner)
     if job.output.shuffle_seed is not None:
-        feed = shuffled(feed, job.output.shuffle_seed, plan, claim, runner)
+        feed = shuffled(feed, job.output.shuffle_seed, plan.corpus.reading, output, runner)
 
     def write_shards(documents: beam.PCollection) -> beam.PCollection:
         return (
@@ -40,7 +40,8 @@ def run_pipeline(plan: Plan, claim: Claim, runner: Runner) -> Manifest:
             | WriteParts(output, layout)
         )
 
-    receipts = run_stage(runner, "Encoding", feed, write_shards, output.ledger("shards"), claim.receipts("shards"))
+    finished = output.standing_receipts("shards", may_reject=plan.corpus.reading.may_reject)
+    receipts = run_stage(runner, "Encoding", feed, write_shards, output.ledger("shards"), finished)
     return finish(claim, [*feed.accounts, *receipts], job.describe(), plan.corpus.facts, tokenizer, layout.arrangement)
 
 
@@ -52,15 +53,15 @@ def settle_tokenizer(plan: Plan, claim: Claim, runner: Runner) -> Tokenizer:
     if files := claim.stored_tokenizer():
         _log.info("The vocabulary from an earlier run is kept.")
     else:
-        claim.write_tokenizer(files := _learn(plan, runner))
+        claim.write_tokenizer(files := _learn(plan, claim.output, runner))
     return from_files(plan.job.tokenizer, files)
 
 
-def _learn(plan: Plan, runner: Runner) -> dict[str, bytes]:
+def _learn(plan: Plan, output: Output, runner: Runner) -> dict[str, bytes]:
     from tokenmill_beam.counting import partitions_for
     from tokenmill_beam.vocabulary_transforms import BuildVocabulary, CountTokens
 
-    folder, ledger = f"{plan.output.work}/learned", plan.output.ledger("counts")
+    folder, ledger = f"{output.work}/learned", output.ledger("counts")
     count = CountTokens(partitions=partitions_for(plan.corpus.size), ledger=ledger, **plan.job.tokenizer.model_dump())
 
     def learn(documents: beam.PCollection) -> beam.PCollection:
@@ -68,7 +69,7 @@ def _learn(plan: Plan, runner: Runner) -> dict[str, bytes]:
 
     # Counts live in the pipeline until all are merged, so their receipts only show progress.
     ledger.remove(ledger.read())
-    run_stage(runner, "Counting", in_order(plan, runner), learn, ledger, ())
+    run_stage(runner, "Counting", in_order(plan.corpus, output, runner), learn, ledger, ())
     files = read_files(folder, plan.tokenizer.source.files)
     if files.keys() != plan.tokenizer.source.files.keys():
         raise DataError(f"the runner reported success, but {folder} holds no vocabulary. Can all workers reach it?")

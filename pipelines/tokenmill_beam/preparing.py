@@ -1,5 +1,6 @@
 """All that is checked and decided before a job writes anything."""
 
+import os
 from collections import Counter
 from dataclasses import dataclass
 
@@ -34,6 +35,8 @@ class Plan:
 
 def prepare(job: Job) -> Plan:
     output, tokenizer = Output.at(job.output.path), choose_tokenizer(job.tokenizer)
+    if os.path.isfile(output.url):
+        raise JobError("output.path", f"must be a folder, and {output.url} is a file")
     # Any word may turn out to be in a vocabulary that is yet to be counted.
     undecided = (
         {"eos_token": None, "pad_token": None} if job.tokenizer.is_learned and job.tokenizer.kind in COUNTED else {}

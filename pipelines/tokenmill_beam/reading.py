@@ -11,14 +11,15 @@ import pyarrow as pa
 
 from tokenmill import storage
 from tokenmill.arrays import arrow
-from tokenmill.errors import DataError, RecordError
+from tokenmill.errors import DataError
 from tokenmill.spans import strings
 from tokenmill_beam.batch import NUMBER, ORIGIN, QUERY, TEXT, Batch, Origin, PartId, Tally
 from tokenmill_beam.crew import offloaded
 from tokenmill_beam.formats import CHUNK_BYTES, BrokenFile, Chunk, Reading, Records, Stretch, format_named, values
-from tokenmill_beam.formats.streams import count_lines, decompressed
+from tokenmill_beam.formats.streams import decompressed
 from tokenmill_beam.held_out import with_splits
 from tokenmill_beam.pairs import find_misaligned
+from tokenmill_beam.places import place
 from tokenmill_beam.splits import Split
 
 _ORIGINS = pa.dictionary(pa.int32(), pa.large_string())
@@ -106,7 +107,7 @@ def parse_chunk(loaded: Loaded, reading: Reading, tally: Tally) -> pa.Table:
     tally.counts.update(documents=len(numbers), rejected=len(bad), bytes=loaded.progress)
     if end < file.size:
         tally.lines[str(origin)] += loaded.chunk.lines
-    if bad and reading.settings.on_bad_record == "fail":
+    if bad and not reading.may_reject:
         where = place(origin, int(numbers[min(bad)]))
         raise DataError(f"{where}: {bad[min(bad)]}.\nTo leave out such records, set input.on_bad_record: skip.")
     tally.rejected += [(str(origin), int(numbers[index]), bad[index]) for index in sorted(bad)]
@@ -125,24 +126,6 @@ def document_table(records: Records, origin: Origin, reading: Reading) -> pa.Tab
 def document_schema(reading: Reading) -> pa.Schema:
     texts = zip((QUERY, TEXT)[-len(reading.texts) :], reading.texts.values(), strict=True)
     return pa.schema([*texts, (ORIGIN, _ORIGINS), (NUMBER, pa.int64()), *reading.keep.items()])
-
-
-def place(origin: Origin, number: int) -> str:
-    """A record's file and line. Only an error pays for counting the lines before its stretch."""
-    if origin.start:
-        with storage.open_file(origin.url) as file:
-            number += count_lines(file, origin.start - 1) + 1
-    return f"{origin.url}, {origin.unit} {number}"
-
-
-@contextlib.contextmanager
-def naming_records(table: pa.Table) -> Iterator[None]:
-    """Turn an error about the table's n-th text into one about its file and line."""
-    try:
-        yield
-    except RecordError as error:
-        origin, number = (table[name][error.index].as_py() for name in (ORIGIN, NUMBER))
-        raise DataError(f"{place(Origin.parse(origin), number)}: {error.reason}") from None
 
 
 @contextlib.contextmanager

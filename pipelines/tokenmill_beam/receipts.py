@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from tokenmill import storage
 from tokenmill_beam.batch import PartId, Tally
-from tokenmill_beam.manifest import Shard
+from tokenmill_beam.manifest import Shard, StoredFile
 from tokenmill_beam.splits import Split
 
 
@@ -18,6 +18,12 @@ class Receipt:
     part: PartId
     tally: Tally
     shards: tuple[Shard, ...] = ()
+    temporary: StoredFile | None = None
+    """What a stage before the last wrote for the part."""
+
+    @property
+    def files(self) -> list[StoredFile]:
+        return [file for shard in self.shards for file in shard.files] + ([self.temporary] if self.temporary else [])
 
 
 @dataclass(frozen=True)
@@ -30,7 +36,9 @@ class Ledger:
     def write(self, receipt: Receipt) -> Receipt:
         shards = [shard.model_dump() for shard in receipt.shards]
         fields = [getattr(receipt.tally, field.name) for field in dataclasses.fields(Tally)]
-        content = json.dumps([receipt.part, fields, shards]).encode()
+        content = json.dumps(
+            [receipt.part, fields, shards, receipt.temporary and receipt.temporary.model_dump()]
+        ).encode()
         storage.write(f"{self.folder}/{receipt.part.name}.json", content, self.drafts)
         return receipt
 
@@ -48,9 +56,13 @@ class Ledger:
 
     def _read_one(self, name: str) -> Receipt | None:
         try:
-            part, (counts, rejected, lines), shards = json.loads(storage.read(f"{self.folder}/{name}") or b"")
+            part, (counts, rejected, lines), shards, temporary = json.loads(
+                storage.read(f"{self.folder}/{name}") or b""
+            )
             tally = Tally(Counter(counts), [tuple(entry) for entry in rejected], Counter(lines))
-            return Receipt(PartId(*part), tally, tuple(map(Shard.model_validate, shards)))
+            return Receipt(
+                PartId(*part), tally, tuple(map(Shard.model_validate, shards)), temporary and StoredFile(**temporary)
+            )
         except (ValueError, TypeError):
             return None
 

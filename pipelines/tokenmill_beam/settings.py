@@ -19,11 +19,11 @@ class JobError(SettingError):
     """A wrong setting, by its dotted key, so that whoever read the job file can add the line."""
 
     def __init__(self, key: str, reason: str) -> None:
-        super().__init__(key, reason)
-        self.key, self.reason = key, reason
+        super().__init__(f"{key}: {reason}")
+        self.key, self.args = key, (key, reason)
 
     def __str__(self) -> str:
-        return f"{self.key}: {self.reason}"
+        return ": ".join(self.args)
 
 
 class Bracketed(list[Any]):

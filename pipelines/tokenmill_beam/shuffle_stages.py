@@ -8,9 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from tokenmill_beam.batch import Batch
-from tokenmill_beam.claim import Claim
+from tokenmill_beam.formats import Reading
 from tokenmill_beam.output import Output
-from tokenmill_beam.preparing import Plan
 from tokenmill_beam.running import Runner
 from tokenmill_beam.shuffling import PartScatterer, PartSurveyor, Shuffle
 from tokenmill_beam.splits import Split
@@ -19,18 +18,18 @@ from tokenmill_beam.stages import Feed, run_stage
 from tokenmill_beam.wiring import Deal, each, each_part
 
 
-def shuffled(source: Feed, seed: int, plan: Plan, claim: Claim, runner: Runner) -> Feed:
-    ledger = plan.output.ledger("survey")
+def shuffled(source: Feed, seed: int, reading: Reading, output: Output, runner: Runner) -> Feed:
+    ledger, finished = output.ledger("survey"), output.standing_receipts("survey", may_reject=reading.may_reject)
     surveying = each_part(partial(PartSurveyor, ledger))
-    survey = run_stage(runner, "Surveying", source, lambda read: read | surveying, ledger, claim.receipts("survey"))
-    shuffle = Shuffle.plan(seed, survey, plan.corpus.reading.shard_size)
+    survey = run_stage(runner, "Surveying", source, lambda read: read | surveying, ledger, finished)
+    shuffle = Shuffle.plan(seed, survey, reading.shard_size)
 
     def through_disk(buckets: Sequence[Split]) -> beam.PTransform:
-        spool = Output(plan.output.spool)
+        spool = Output(f"{output.spools}/{output.attempt}")
         spooling = each_part(partial(PartSpooler, shuffle, spool))
-        finished = claim.receipts("shards", spool)
-        files = run_stage(runner, "Shuffling", source, lambda read: read | spooling, spool.ledger("shards"), finished)
-        paths = [f"{spool.url}/{receipt.shards[0].path}" for receipt in files]
+        finished = spool.standing_receipts("spooled", may_reject=True)
+        files = run_stage(runner, "Shuffling", source, lambda read: read | spooling, spool.ledger("spooled"), finished)
+        paths = [f"{spool.url}/{file.path}" for receipt in files for file in receipt.files]
         return Deal(buckets, lambda bucket: iter([bucket.number]), partial(read_bucket, shuffle=shuffle, paths=paths))
 
     def through_runner(buckets: Sequence[Split]) -> beam.PTransform:

@@ -1,13 +1,12 @@
 """The local shuffle's way through the disk. Beam's local runner would hold all shuffled data in memory."""
 
-import os
 from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 
 from tokenmill import storage
 from tokenmill_beam.batch import Batch, Tally
-from tokenmill_beam.manifest import Shard
+from tokenmill_beam.manifest import StoredFile
 from tokenmill_beam.output import Output
 from tokenmill_beam.receipts import Receipt
 from tokenmill_beam.shuffling import Shuffle
@@ -29,10 +28,8 @@ class PartSpooler:
         draft = storage.Draft(f"{self._spool.url}/{name}", self._spool.drafts)
         with pa.OSFile(draft.path, "wb") as file, pa.ipc.new_stream(file, ordered.schema) as writer:
             writer.write_table(ordered)
-        size, sha256 = os.path.getsize(draft.path), storage.sha256(draft.path)
-        draft.publish()
-        entry = Shard(path=name, bytes=size, sha256=sha256, split="spool", rows=len(ordered), tokens=0)
-        return [self._spool.ledger("shards").write(Receipt(batch.part, self._tally, (entry,)))]
+        receipt = Receipt(batch.part, self._tally, temporary=StoredFile.publish(draft, name))
+        return [self._spool.ledger("spooled").write(receipt)]
 
 
 def read_bucket(bucket: int, shuffle: Shuffle, paths: Sequence[str]) -> Iterator[Batch]:

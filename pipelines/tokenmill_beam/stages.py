@@ -8,7 +8,8 @@ from typing import NamedTuple
 import apache_beam as beam
 
 from tokenmill.errors import DataError
-from tokenmill_beam.preparing import Plan
+from tokenmill_beam.corpus import Corpus
+from tokenmill_beam.output import Output
 from tokenmill_beam.receipts import Ledger, Receipt, unfinished
 from tokenmill_beam.running import Runner, Stage
 from tokenmill_beam.splits import Split
@@ -30,20 +31,21 @@ class Feed(NamedTuple):
     """What was read and rejected, if the batches no longer say."""
 
 
-def in_order(plan: Plan, runner: Runner) -> Feed:
-    reading, output = plan.corpus.reading, plan.output
+def in_order(corpus: Corpus, output: Output, runner: Runner) -> Feed:
+    reading, parts = corpus.reading, Output(f"{output.work}/parts")
 
     def read(splits: Sequence[Split]) -> beam.PTransform:
         streams = [] if runner.is_local else [split for split in splits if is_large_stream(split, reading)]
         if streams:
             whole = [split._replace(done=frozenset()) for split in streams]
             feed = Feed(whole, sum(split.size for split in streams), lambda waiting: Spread(waiting, output))
-            unpacking, ledger = each(partial(unpack, reading=reading, output=output)), output.ledger("unpacked")
-            unpacked = run_stage(runner, "Unpacking", feed, lambda waiting: waiting | unpacking, ledger, ledger.read())
-            splits = with_parts_apart(splits, unpacked, output)
+            unpacking, ledger = each(partial(unpack, reading=reading, folder=parts)), parts.ledger("unpacked")
+            finished = parts.standing_receipts("unpacked", may_reject=True)
+            unpacked = run_stage(runner, "Unpacking", feed, lambda waiting: waiting | unpacking, ledger, finished)
+            splits = with_parts_apart(splits, unpacked, parts)
         return ReadSplits(splits, reading, output)
 
-    return Feed(plan.corpus.splits, plan.corpus.size, read)
+    return Feed(corpus.splits, corpus.size, read)
 
 
 def run_stage(

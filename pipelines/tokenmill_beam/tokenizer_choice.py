@@ -27,8 +27,7 @@ def choose_tokenizer(settings: TokenizerSettings) -> Tokenizer:
             return chess_tokenizer(settings.path, special_text=special_text, add_special_tokens=wraps)
         return from_files(settings, _counted_files(settings))
     except SettingError as error:
-        keys = (key for key in ("pattern", "special_tokens", "max_size") if key in str(error).split(":")[0])
-        raise JobError(f"tokenizer.{next(keys, 'path')}", str(error)) from error
+        raise JobError(f"tokenizer.{error.setting or 'path'}", str(error)) from error
 
 
 def from_files(settings: TokenizerSettings, found: Mapping[str, bytes]) -> Tokenizer:

@@ -12,11 +12,12 @@ import apache_beam as beam
 import pyarrow as pa
 
 from tokenmill.errors import DataError, SettingError
+from tokenmill.storage import locked
 from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam import records
 from tokenmill_beam.arranging import Arrangement, PartArranger, arrange
 from tokenmill_beam.batch import Batch
-from tokenmill_beam.claim import Claim, locked
+from tokenmill_beam.claim import Claim
 from tokenmill_beam.corpus import plan_corpus
 from tokenmill_beam.encoding import StoredTokenizer, encode_batch
 from tokenmill_beam.finishing import finish
@@ -174,12 +175,14 @@ class WriteShards(beam.PTransform):
             "layout": layout.settings.resolved(layout.output_format).model_dump(mode="json"),
             "output": self._settings.model_dump(mode="json", exclude={"path"}),
         }
-        with locked(output):
+        with locked(output.url):
             claim = Claim(output, Identity.of_run(job, None, source.sha256), self._overwrite)
             claim.write_tokenizer(source.files)
         tokenizer = StoredTokenizer.of(layout.tokenizer, f"{output.url}/{TOKENIZER}")
         complete = partial(_complete, claim=claim, job=job, tokenizer=tokenizer, arrangement=layout.arrangement)
-        receipts = rows | WriteParts(output, layout) | "Key" >> each(lambda receipt: [(0, receipt)], tuple[int, Any])
+        receipts = (
+            rows | WriteParts(claim.output, layout) | "Key" >> each(lambda receipt: [(0, receipt)], tuple[int, Any])
+        )
         return receipts | beam.GroupByKey() | beam.Values() | "Finish" >> each(complete)
 
 
@@ -192,4 +195,6 @@ def _complete(
             "two sources of batches were flattened into one output. Give one ReadDocuments a list of paths."
         )
     # A runner may run this step again after it has succeeded.
-    yield read_manifest(claim.output.url) or finish(claim, ordered, job, None, tokenizer.load(), arrangement)
+    manifest, shards = read_manifest(claim.output.url), [shard for receipt in ordered for shard in receipt.shards]
+    is_done = manifest is not None and manifest.shards == shards
+    yield manifest if manifest and is_done else finish(claim, ordered, job, None, tokenizer.load(), arrangement)

@@ -15,6 +15,7 @@ from tokenmill import storage
 from tokenmill.spans import SLACK
 from tokenmill_beam.batch import Tally
 from tokenmill_beam.formats import Reading, format_named
+from tokenmill_beam.manifest import StoredFile
 from tokenmill_beam.output import Output
 from tokenmill_beam.reading import Loaded, cut_parts
 from tokenmill_beam.receipts import Receipt
@@ -27,22 +28,23 @@ def is_large_stream(split: Split, reading: Reading) -> bool:
     return is_stream and split.size > 2 * reading.shard_size
 
 
-def unpack(split: Split, reading: Reading, output: Output) -> Iterator[Receipt]:
+def unpack(split: Split, reading: Reading, folder: Output) -> Iterator[Receipt]:
     for part in cut_parts(split, reading):
-        chunks, sink = list(map(_trimmed, part.chunks)), pa.BufferOutputStream()
-        with pa.CompressedOutputStream(sink, "zstd") as stream:
+        chunks, draft = list(map(_trimmed, part.chunks)), storage.Draft(f"{folder.url}/{part.id.name}", folder.drafts)
+        with pa.output_stream(draft.path, compression="zstd") as stream:
             stream.write(pickle.dumps(chunks, protocol=5))
-        storage.write(f"{output.work}/parts/{part.id.name}", memoryview(sink.getvalue()), output.drafts)
         progress = Tally(Counter(bytes=sum(chunk.progress for chunk in chunks)))
-        yield output.ledger("unpacked").write(Receipt(part.id, progress))
+        yield folder.ledger("unpacked").write(
+            Receipt(part.id, progress, temporary=StoredFile.publish(draft, part.id.name))
+        )
 
 
-def with_parts_apart(splits: Sequence[Split], unpacked: Sequence[Receipt], output: Output) -> list[Split]:
+def with_parts_apart(splits: Sequence[Split], unpacked: Sequence[Receipt], folder: Output) -> list[Split]:
     """Each unpacked split is replaced by its parts that are still to do."""
     waiting, streams = {split.number: split for split in splits}, {receipt.part.split for receipt in unpacked}
     parts = (receipt.part for receipt in unpacked if receipt.part.split in waiting)
     return [split for split in splits if split.number not in streams] + [
-        Split(part.split, (), stored=(part, f"{output.work}/parts/{part.name}"))
+        Split(part.split, (), stored=(part, f"{folder.url}/{part.name}"))
         for part in parts
         if part.part not in waiting[part.split].done
     ]

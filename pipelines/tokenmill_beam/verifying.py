@@ -17,7 +17,7 @@ class Fault(NamedTuple):
 def verify(output: Output, manifest: Manifest) -> list[Fault]:
     """Reads every byte. The card and the report are for people, who may edit them, so they only have to be there."""
     sizes = storage.listing(output.url)
-    files = [*(file for shard in manifest.shards for file in shard.files), *manifest.files]
+    files = [*manifest.shard_files, *manifest.files]
     faults = [
         Fault(path, problem)
         for path, problem in output.faults(files, sizes, read=True)

@@ -1,6 +1,5 @@
 """From batches of rows to shards and their receipt."""
 
-import os
 from dataclasses import dataclass
 
 from tokenmill import storage
@@ -35,6 +34,7 @@ class PartWriter:
             self._open[batch.split].write(batch)
         if not batch.is_last:
             return []
+        self._destination.output.check_attempt()
         receipt = Receipt(batch.part, self._tally, tuple(shard.publish() for shard in self._open.values()))
         return [self._destination.output.ledger("shards").write(receipt)]
 
@@ -55,9 +55,6 @@ class _OpenShard:
 
     def publish(self) -> Shard:
         self._writer.close()
-        files = []
-        for name, draft in self._drafts.items():
-            files.append(StoredFile(path=name, bytes=os.path.getsize(draft.path), sha256=storage.sha256(draft.path)))
-            draft.publish()
+        files = [StoredFile.publish(draft, name) for name, draft in self._drafts.items()]
         index = files[1] if len(files) > 1 else None
         return Shard(**files[0].model_dump(), split=self._split, rows=self._rows, tokens=self._tokens, index=index)

@@ -13,6 +13,7 @@ import typer
 from tokenmill.errors import DryRun, SettingError, TokenmillError
 from tokenmill_beam.wording import duration
 from tokenmill_run.console import remark, say, set_up_logging
+from tokenmill_run.startup import tune_process
 
 app = typer.Typer(
     help="Turn a raw corpus into training-ready shards.",
@@ -27,7 +28,7 @@ Overrides = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the output of another job.")]
 OutPath = Annotated[str, typer.Argument(metavar="OUT", help="A job's output folder.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Debug = Annotated[bool, typer.Option("--debug", help="Show tracebacks and Beam's warnings.")]
+Debug = Annotated[bool, typer.Option("--debug", help="Show tracebacks and libraries' warnings.")]
 
 
 @app.command()
@@ -128,6 +129,7 @@ def _describe(error: Exception) -> str:
 
 
 def main() -> None:
+    tune_process()
     try:
         app()
     except SystemExit as ending:

@@ -9,13 +9,14 @@ from typing import Any
 import apache_beam as beam
 
 from tokenmill.errors import DataError, TokenmillError
+from tokenmill_beam.identity import DECIDING
 from tokenmill_beam.job import Job
 from tokenmill_beam.running import Stage
 from tokenmill_run.options import beam_options
 from tokenmill_run.progress import every, showing
 
-DECIDING = ("tokenmill", "tokenizers", "regex", "chess", "numba", "numpy", "pyarrow", "pydantic", "apache-beam")
-"""The packages whose versions decide ids, bytes, or what workers can unpickle."""
+SAME_ON_WORKERS = (*DECIDING, "apache-beam", "numba", "numpy", "pydantic")
+"""The packages whose versions decide ids, or what workers can unpickle."""
 
 _OUR_ERROR = re.compile(r"tokenmill[\w.]*Error: (.*?)(?: \[while running|\n\n|\Z)", re.DOTALL)
 

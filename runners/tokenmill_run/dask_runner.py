@@ -13,7 +13,7 @@ from tokenmill.storage import install_hint
 from tokenmill_beam.job import Job
 from tokenmill_beam.running import Stage
 from tokenmill_beam.settings import JobError
-from tokenmill_run.cluster import DECIDING, watching
+from tokenmill_run.cluster import SAME_ON_WORKERS, watching
 from tokenmill_run.local import cores
 from tokenmill_run.options import beam_options, refuse_unknown
 
@@ -71,7 +71,7 @@ class DaskRunner:
 
 def _check_workers(client: Any) -> None:
     """Those that are there now. A cluster that scales up later is taken to start more of the same."""
-    for package in DECIDING:
+    for package in SAME_ON_WORKERS:
         for worker, theirs in client.run(version, package, on_error="return").items():
             if theirs != version(package):
                 has = f"version {theirs}" if isinstance(theirs, str) else "none"

@@ -54,8 +54,11 @@ class DataflowRunner:
                 "extra_packages": [wheel, *([theirs] if isinstance(theirs, str) else theirs)],
             }
         )
-        # Dataflow refuses a second active job of one name, which keeps two runs off one output.
-        self._name = options.get("job_name") or f"tokenmill-{hashlib.sha256(job.output.path.encode()).hexdigest()[:12]}"
+        # Dataflow refuses a second active job of one name, so a rerun does not start a stage that is still going.
+        self._name = (
+            options.get("job_name")
+            or f"tokenmill-{hashlib.sha256(storage.absolute(job.output.path).encode()).hexdigest()[:12]}"
+        )
         try:
             # Beam only validates options that are meant for the real service.
             checking = {"job_name": self._name, "dry_run": True, "dataflow_endpoint": False}

@@ -8,14 +8,16 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from tokenmill.loading import load_tokenizer
+from tokenmill.storage import locked
 from tokenmill.tokenizer import Tokenizer
-from tokenmill_beam.claim import Claim, locked
+from tokenmill_beam.claim import Claim
 from tokenmill_beam.job import Job
 from tokenmill_beam.job_file import JobFile
 from tokenmill_beam.manifest import Manifest
 from tokenmill_beam.output import TOKENIZER
 from tokenmill_beam.preparing import Plan, prepare
 from tokenmill_beam.running import Runner
+from tokenmill_run.startup import without_connectors
 
 _RUNNERS = {
     "local": "local.LocalRunner",
@@ -37,9 +39,10 @@ def run_job(path: str | os.PathLike[str], overrides: Sequence[str] = (), *, over
     with _claimed(path, overrides, overwrite) as (plan, claim, runner):
         if claim.complete:
             return Outcome(plan.output.url, claim.complete, True)
+        chosen = runner()
         from tokenmill_beam.pipeline import run_pipeline
 
-        return Outcome(plan.output.url, run_pipeline(plan, claim, runner()), False)
+        return Outcome(plan.output.url, run_pipeline(plan, claim, chosen), False)
 
 
 def build_tokenizer(path: str | os.PathLike[str], overrides: Sequence[str], overwrite: bool) -> tuple[str, Tokenizer]:
@@ -48,16 +51,17 @@ def build_tokenizer(path: str | os.PathLike[str], overrides: Sequence[str], over
         folder = f"{plan.output.url}/{TOKENIZER}"
         if claim.complete:
             return folder, load_tokenizer(folder)
+        chosen = runner()
         from tokenmill_beam.pipeline import settle_tokenizer
 
-        return folder, settle_tokenizer(plan, claim, runner())
+        return folder, settle_tokenizer(plan, claim, chosen)
 
 
 @contextlib.contextmanager
 def _claimed(
     path: str | os.PathLike[str], overrides: Sequence[str], overwrite: bool
 ) -> Iterator[tuple[Plan, Claim, Callable[[], Runner]]]:
-    with prepared(path, overrides) as (plan, runner), locked(plan.output):
+    with prepared(path, overrides) as (plan, runner), locked(plan.output.url):
         yield plan, Claim(plan.output, plan.identity, overwrite), runner
 
 
@@ -75,5 +79,6 @@ def prepared(path: str | os.PathLike[str], overrides: Sequence[str]) -> Iterator
 def _runner(job: Job, resources: contextlib.ExitStack) -> Runner:
     """Importing Beam takes a second or two, which a complete job and a wrong one are spared."""
     module, name = _RUNNERS["other" if "runner" in job.runner.options else job.runner.kind].split(".")
-    runner: Runner = getattr(importlib.import_module(f"tokenmill_run.{module}"), name)(job, resources)
+    with without_connectors() if module == "local" else contextlib.nullcontext():
+        runner: Runner = getattr(importlib.import_module(f"tokenmill_run.{module}"), name)(job, resources)
     return runner

@@ -1,9 +1,10 @@
 """The local runner: Beam's FnApiRunner on threads of this process. It downloads nothing and opens no socket."""
 
 import contextlib
+import logging
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import apache_beam as beam
@@ -33,7 +34,7 @@ class LocalRunner:
         self._options = settings.options | {"direct_num_workers": self._workers, "direct_running_mode": "in_memory"}
 
     def run(self, stage: Stage, build: Callable[[Any], Any]) -> None:
-        with _one_at_a_time, showing(stage) as advance:
+        with _one_at_a_time, showing(stage) as advance, _without_beam_s_log():
             runner = FnApiRunner()
             runner.crew = Crew.active = crew = Crew(self._workers, advance)
             try:
@@ -49,3 +50,15 @@ class LocalRunner:
                 crew.helpers.close()
             if crew.failure:
                 raise crew.failure
+
+
+@contextlib.contextmanager
+def _without_beam_s_log() -> Iterator[None]:
+    """It warns, wrongly, that threads don't run in parallel, and logs each error that we go on to raise."""
+    log = logging.getLogger("apache_beam")
+    previous = log.level
+    log.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        log.setLevel(previous)

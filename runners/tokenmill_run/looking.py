@@ -123,7 +123,8 @@ def _finished(path: str) -> tuple[Output, Manifest]:
 
 
 def _print_json(content: dict[str, Any]) -> None:
-    print(json.dumps(content, default=str))
+    """JSON has no NaN or infinity, so those become text."""
+    print(json.dumps(json.loads(json.dumps(content, default=str), parse_constant=str)))
 
 
 def _print_rows(rows: Sequence[RowView], reach: int | None) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import tokenmill
 import tokenmill_beam
-from tokenmill_run.cluster import DECIDING
+from tokenmill_run.cluster import SAME_ON_WORKERS
 
 _ALSO_NEEDED = ("fsspec", "gcsfs", "ruamel.yaml")
 
@@ -23,7 +23,10 @@ def build_wheel(folder: Path, more_packages: Iterable[str] = ()) -> Path:
         if path.suffix in (".py", ".json", ".html")
     }
     ours = version("tokenmill")
-    info, needed = f"tokenmill-{ours}.dist-info", sorted({*DECIDING, *_ALSO_NEEDED, *more_packages} - {"tokenmill"})
+    info, needed = (
+        f"tokenmill-{ours}.dist-info",
+        sorted({*SAME_ON_WORKERS, *_ALSO_NEEDED, *more_packages} - {"tokenmill"}),
+    )
     pins = "".join(f"Requires-Dist: {name}=={version(name)}\n" for name in needed)
     files[f"{info}/METADATA"] = f"Metadata-Version: 2.1\nName: tokenmill\nVersion: {ours}\n{pins}".encode()
     files[f"{info}/WHEEL"] = b"Wheel-Version: 1.0\nGenerator: tokenmill\nRoot-Is-Purelib: true\nTag: py3-none-any\n"

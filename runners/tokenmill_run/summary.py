@@ -17,7 +17,7 @@ def summarize(path: str, manifest: Manifest) -> str:
     figures = manifest.statistics
     fates = {"rejected": manifest.rejected, "dropped": manifest.dropped, "truncated": manifest.truncated}
     records = f"{manifest.documents:,} read" + "".join(f", {count:,} {fate}" for fate, count in fates.items() if count)
-    stored = sum(file.bytes for shard in manifest.shards for file in shard.files)
+    stored = sum(file.bytes for file in manifest.shard_files)
     rows = [
         ("Records", records + (f" (see {REJECTED})" if manifest.rejected else "")),
         ("Rows", f"{manifest.rows:,} {manifest.setting('layout.kind')}"),

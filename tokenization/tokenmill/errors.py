@@ -9,7 +9,11 @@ class TokenmillError(Exception):
 
 
 class SettingError(TokenmillError, ValueError):
-    """A job or call that is wrong whatever the data holds."""
+    """A job or call that is wrong whatever the data holds. `setting` is the keyword to change, if it is one."""
+
+    def __init__(self, message: str, setting: str | None = None) -> None:
+        super().__init__(message)
+        self.setting = setting
 
 
 class DataError(TokenmillError, ValueError):

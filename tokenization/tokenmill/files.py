@@ -13,7 +13,7 @@ Files = Mapping[str, bytes]
 DEFINITION = "tokenizer.json"
 RECIPE = "tokenmill.json"
 CONFIGS = ("tokenizer_config.json", "special_tokens_map.json", "config.json")
-_COMPANIONS = (*CONFIGS, "chat_template.jinja", RECIPE, "vocabulary.parquet")
+COMPANIONS = (*CONFIGS, "chat_template.jinja", RECIPE, "vocabulary.parquet")
 _OLDER = ("vocab.json", "merges.txt", "vocab.txt", "added_tokens.json")
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(?<!\.json)(?<!\.txt)(?<!\.parquet)")
 
@@ -31,14 +31,14 @@ def fetch(path: str, revision: str | None = None) -> Files:
     path = path.rstrip("/")
     content = storage.read(path) if "." in os.path.basename(path) or not storage.scheme(path) else None
     if content is None:
-        files = read_files(path, (DEFINITION, *_COMPANIONS))
+        files = read_files(path, (DEFINITION, *COMPANIONS))
         files |= {} if DEFINITION in files else read_files(path, _OLDER)
         if not files.keys() & {DEFINITION, RECIPE, *_OLDER}:
             raise SettingError(f"found no tokenizer at {path}: no {DEFINITION}, vocab.json or vocab.txt")
         return files
     folder, name = os.path.split(path)
     if name in (DEFINITION, "vocabulary.parquet", *_OLDER):
-        return read_files(folder or ".", _COMPANIONS + (() if name == DEFINITION else _OLDER)) | {name: content}
+        return read_files(folder or ".", COMPANIONS + (() if name == DEFINITION else _OLDER)) | {name: content}
     by_ending = {".json": DEFINITION, ".parquet": "vocabulary.parquet"}
     return {by_ending.get(os.path.splitext(name)[1].lower(), "vocab.txt"): content}
 
@@ -58,7 +58,7 @@ def _download(name: str, revision: str | None) -> str:
 
     try:
         with disable_progress_bars():
-            folder = snapshot_download(name, revision=revision, allow_patterns=[DEFINITION, *_COMPANIONS])
+            folder = snapshot_download(name, revision=revision, allow_patterns=[DEFINITION, *COMPANIONS])
             if not os.path.exists(os.path.join(folder, DEFINITION)):
                 snapshot_download(name, revision=revision, allow_patterns=list(_OLDER))
     except Exception as error:  # The Hub client has no common base for its network and lookup errors.

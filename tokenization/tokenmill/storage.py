@@ -1,16 +1,17 @@
 """Files by path or URL, on disk, in buckets and on the Hub, through fsspec."""
 
 import contextlib
+import fcntl
 import hashlib
 import os
 import tempfile
 import uuid
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any, cast
 
-from tokenmill.errors import SettingError
+from tokenmill.errors import DataError, SettingError
 
 _EXTRAS = {"s3": "s3", "gs": "gcp"}
 _READ_AHEAD = 8 << 20
@@ -19,6 +20,11 @@ _READ_AHEAD = 8 << 20
 def scheme(url: str) -> str:
     """Empty for a local path."""
     return url.partition("://")[0] if "://" in url else ""
+
+
+def absolute(path: str | os.PathLike[str]) -> str:
+    path = os.fspath(path)
+    return path.rstrip("/") if scheme(path) else os.path.abspath(os.path.expanduser(path))
 
 
 def locate(url: str) -> tuple[Any, str]:
@@ -89,6 +95,32 @@ def remove(folder: str, names: Iterable[str]) -> None:
     for parent in sorted({parent for name in names for parent in Path(name).parents[:-1]}, reverse=True):
         with contextlib.suppress(OSError):
             Path(path, parent).rmdir()
+
+
+def remove_all(folder: str) -> None:
+    system, path = locate(folder)
+    with contextlib.suppress(FileNotFoundError):
+        system.rm(path, recursive=True)
+
+
+@contextlib.contextmanager
+def locked(folder: str) -> Iterator[None]:
+    """Keep other processes out of a local folder. The lock is on the folder itself, and ends with this process."""
+    if scheme(folder):
+        yield
+        return
+    os.makedirs(folder, exist_ok=True)
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise DataError(f"another run is writing to {folder}. Wait for it, or stop it first.") from None
+        except OSError:
+            pass  # Like buckets, some network file systems have no such lock.
+        yield
+    finally:
+        os.close(descriptor)
 
 
 class Draft:

@@ -17,6 +17,7 @@ from tokenmill.arrays import Ragged
 from tokenmill.engines import Engine
 from tokenmill.engines.added import AddedToken, Matcher
 from tokenmill.errors import SettingError
+from tokenmill.files import COMPANIONS, DEFINITION
 from tokenmill.layouts import Padded
 from tokenmill.layouts.rows import RowLayout
 from tokenmill.spans import Spans, strings
@@ -155,14 +156,18 @@ class Tokenizer:
         return self.engine.decode([id_ for id_ in numbers if not (skip_special_tokens and id_ in self.special_ids)])
 
     def decode_batch(
-        self, rows: Padded | Iterable[ArrayLike], mask: ArrayLike | None = None, *, skip_special_tokens: bool = True
+        self,
+        rows: Padded | Iterable[ArrayLike],
+        mask: Iterable[ArrayLike] | None = None,
+        *,
+        skip_special_tokens: bool = True,
     ) -> list[str]:
         """The text of each row, without its padding: where the mask is 0, or with no mask, every pad token."""
         if isinstance(rows, Padded):
             rows, mask = rows
         arrays: list[NDArray[Any]] = [np.asarray(row) for row in rows]
         pad = self.eos_id if self.pad_id is None else self.pad_id
-        masks = [row != pad for row in arrays] if mask is None else np.asarray(mask, bool)
+        masks = [row != pad for row in arrays] if mask is None else [np.asarray(row, bool) for row in mask]
         kept = (row[real] for row, real in zip(arrays, masks, strict=True))
         return [self.decode(row, skip_special_tokens=skip_special_tokens) for row in kept]
 
@@ -182,6 +187,11 @@ class Tokenizer:
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the files that `load_tokenizer(folder)` reads."""
+        for name in {DEFINITION, *COMPANIONS} - self.source.files.keys() - {"config.json"}:
+            if Path(folder, name).exists():
+                raise SettingError(
+                    f"{Path(folder, name)} belongs to another tokenizer, and would be loaded with this one"
+                )
         Path(folder).mkdir(parents=True, exist_ok=True)
         for name, content in self.source.files.items():
             Path(folder, name).write_bytes(content)

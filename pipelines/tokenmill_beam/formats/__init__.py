@@ -24,6 +24,7 @@ _MODULES = {
 
 MAX_RECORD = 256 << 20
 CHUNK_BYTES = 4 << 20
+SAMPLE_RECORDS = 1000
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,10 @@ class Reading:
     @property
     def chunk_size(self) -> int:
         return min(CHUNK_BYTES, self.shard_size)
+
+    @property
+    def may_reject(self) -> bool:
+        return self.settings.on_bad_record == "skip"
 
     def states_text(self, name: str) -> bool:
         """Whether the job itself gives a kept column the type of text."""

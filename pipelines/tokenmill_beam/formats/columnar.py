@@ -1,5 +1,6 @@
 """What Parquet and Arrow share: records that arrive as typed columns."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,8 @@ import pyarrow as pa
 
 from tokenmill_beam.formats import MAX_RECORD, BrokenFile, Chunk, Reading, Records, values
 from tokenmill_beam.formats.streams import TOO_LARGE
+
+_ROWS_UNSHARED_AT_ONCE = 1024
 
 
 def fields_of(fields: Any, prefix: str = "") -> dict[str, Any]:
@@ -36,7 +39,9 @@ def parse(chunk: Chunk, reading: Reading) -> Records:
             raise BrokenFile(TOO_LARGE)
         column = values.checked_text(column, bad)
         if _holds_text(column.type) in (None, _holds_text(type_)) or reading.states_text(name):
-            columns[name] = values.cast(name, column, type_, bad)
+            columns[name] = values.cast(
+                name, column, type_, bad, exactly=name not in reading.texts and not reading.settings.keep[name]
+            )
         else:
             # Arrow's cast would turn "007" into 7, and 7 into text.
             misfits = ((index, value) for index, value in enumerate(column.to_pylist()) if value is not None)
@@ -57,17 +62,30 @@ def _find(name: str, names: list[str], columns: list[pa.Array]) -> pa.Array:
 
 def _holds_text(type_: pa.DataType) -> bool | None:
     """None for a type that may or may not."""
-    type_ = values.plain_type(type_)
     if values.is_list(type_):
         return _holds_text(type_.value_type)
     return None if type_ in (pa.null(), pa.binary(), pa.large_binary()) else values.is_text(type_)
 
 
-def slices(batch: pa.RecordBatch, first: int, stored: int, chunk_size: int) -> list[Chunk]:
+def slices(batch: pa.RecordBatch, first: int, stored: int, chunk_size: int) -> Iterator[Chunk]:
     """A batch of any size, as chunks of about `chunk_size`."""
-    if batch.nbytes <= 2 * chunk_size or len(batch) < 2:
-        return [Chunk(batch, batch.nbytes, first, stored=stored)]
+    unshared = pa.schema([(field.name, _unshared(field.type)) for field in batch.schema])
+    if unshared.types != batch.schema.types and len(batch) <= _ROWS_UNSHARED_AT_ONCE:
+        batch = batch.cast(unshared)
+    if unshared.types == batch.schema.types and (batch.nbytes <= 2 * chunk_size or len(batch) < 2):
+        yield Chunk(batch, batch.nbytes, first, stored=stored)
+        return
     half = len(batch) // 2
-    return slices(batch[:half], first, stored // 2, chunk_size) + slices(
-        batch[half:], first + half, stored // 2, chunk_size
-    )
+    yield from slices(batch[:half], first, stored // 2, chunk_size)
+    yield from slices(batch[half:], first + half, stored // 2, chunk_size)
+
+
+def _unshared(type_: pa.DataType) -> pa.DataType:
+    """The rows of a dictionary or a view share one buffer, so the size of some of them can't be told."""
+    if pa.types.is_dictionary(type_):
+        return pa.large_string() if values.is_text(type_.value_type) else type_.value_type
+    if pa.types.is_struct(type_):
+        return pa.struct([field.with_type(_unshared(field.type)) for field in type_])
+    if values.is_list(type_) and _unshared(type_.value_type) != type_.value_type:
+        return pa.list_(_unshared(type_.value_type))
+    return {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}.get(type_, type_)

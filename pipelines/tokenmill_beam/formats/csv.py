@@ -49,7 +49,11 @@ def read(file: IO[bytes], stretch: Stretch, reading: Reading) -> Iterator[Chunk]
         raise BrokenFile(f"it has no column {missing!r}. Its columns are {', '.join(map(repr, header.names))}")
     rows: list[tuple[int, str | None, list[str]]] = []
     size = 0
+    is_unsure = reading.settings.quotes is None and header.dialect["delimiter"] == "\t"
     for line, problem, cells in _rows(header, lines):
+        if is_unsure and any("\t" in cell.partition("\n")[2] for cell in cells):
+            reason = f"a quoted value on line {line} runs on over what look like further rows"
+            raise BrokenFile(f"{reason}. {_QUOTES_HINT}, and otherwise true")
         rows.append((line, problem, [""] * len(places) if problem else [cells[place] for place in places]))
         size += sum(map(len, cells)) + len(cells)
         if size >= reading.chunk_size:
@@ -100,7 +104,7 @@ def _bounded_lines(text: io.TextIOWrapper) -> Iterator[str]:
 
 def _find_header(lines: Sequence[str], usual: str, reading: Reading) -> _Header | None:
     """The first line that names the text's column, with whichever delimiter makes it so. Above it may be a title."""
-    quoting = csv.QUOTE_MINIMAL if reading.settings.quotes else csv.QUOTE_NONE
+    quoting = csv.QUOTE_NONE if reading.settings.quotes is False else csv.QUOTE_MINIMAL
     guesses = []
     for number, line in enumerate(lines, 1):
         dialects = [{"delimiter": mark, "quoting": quoting} for mark in reading.settings.delimiter or usual + ",;\t|"]
@@ -108,14 +112,25 @@ def _find_header(lines: Sequence[str], usual: str, reading: Reading) -> _Header 
         guesses += headers
         if found := [header for header in headers if all(header.place(name) is not None for name in reading.texts)]:
             header = max(found, key=lambda header: len(header.names))
-            for above, earlier in enumerate(lines[: number - 1], 1):
-                if sum(map(bool, _cells(earlier, header.dialect))) == len(header.names) > 1 and not earlier.startswith(
-                    "#"
-                ):
-                    raise BrokenFile(f"line {above} looks like a record, but stands above the header on line {number}")
+            _check_title(header, lines[: number - 1])
             return header._replace(dialect=header.dialect | {"skipinitialspace": _is_spaced(header, lines)})
     widest = max(guesses, key=lambda header: sum(map(bool, header.names)), default=None)
     return widest if widest and any(map(str.strip, widest.names)) else None
+
+
+def _check_title(header: _Header, above: Sequence[str]) -> None:
+    """A record may hold the word that names the column. Then all before it would be lost as a title."""
+    rows = {
+        number: _cells(line, header.dialect)
+        for number, line in enumerate(above, 1)
+        if not line.startswith(("#", "sep="))
+    }
+    filled = {number: cells for number, cells in rows.items() if any(map(str.strip, cells))}
+    for number, cells in filled.items():
+        is_like_a_row = len(cells) == len(header.names) and sum(map(bool, cells)) > 1
+        if is_like_a_row or (len(header.names) == 1 and len(filled) > 1):
+            reason = f"line {number} looks like a row, but stands above the header on line {header.line}"
+            raise BrokenFile(f"{reason}. Remove it if it is a title, or check input.text")
 
 
 def _is_spaced(header: _Header, lines: Sequence[str]) -> bool:
@@ -151,5 +166,6 @@ def _rows(header: _Header, lines: Iterator[str]) -> Iterator[tuple[int, str | No
             if any(map(str.strip, cells)):
                 reason = f"it has {len(cells)} fields and the header {len(header.names)}"
                 yield line, f"{reason}. Check the quotes, and input.delimiter", cells
-        elif any(map(str.strip, cells)):
+        # Files that were joined repeat their header.
+        elif any(map(str.strip, cells)) and not (cells == header.names and width > 1):
             yield line, None, cells

@@ -14,14 +14,13 @@ from tokenmill.arrays import allocate, read_only
 from tokenmill.kernels.jit import Bytes, Int32s
 from tokenmill.kernels.trie import build_trie
 from tokenmill.spans import string_array
-from tokenmill_beam.formats import BrokenFile, Chunk, Reading, Records, Stretch, values
+from tokenmill_beam.formats import SAMPLE_RECORDS, BrokenFile, Chunk, Reading, Records, Stretch, values
 from tokenmill_beam.formats import json_scanner as scanner
 from tokenmill_beam.formats.streams import NOT_UTF8, line_chunks
 from tokenmill_beam.job import InputSettings
 
 UNIT = "line"
 HOLDS_GIL = False
-SAMPLE_RECORDS = 1000
 
 read = line_chunks
 
@@ -87,17 +86,19 @@ def _reason(chunk: Chunk, scan: scanner.Scan, index: int, count: int) -> str:
     line, line_break, _ = chunk.content[scan.starts[index] : end].tobytes().partition(b"\n")
     if b"}\r{" in line:
         raise BrokenFile("its lines end in a bare carriage return. Save it with LF or CRLF line ends")
-    if not line_break and line.startswith(b"{"):
-        raise BrokenFile("it ends in the middle of a record, so it seems to be truncated")
+    reason, is_open = "it is not valid JSON", not line.rstrip().endswith(b"}")
     try:
         json.loads(line.decode())
     except json.JSONDecodeError as error:
-        return f"it is not valid JSON: {error.msg.removesuffix(' at')} at column {error.colno}"
+        reason += f": {error.msg.removesuffix(' at')} at column {error.colno}"
+        is_open |= error.msg.startswith("Unterminated") or error.pos == len(error.doc)
     except UnicodeDecodeError:
-        return NOT_UTF8
+        reason = NOT_UTF8
     except (ValueError, RecursionError):
         pass
-    return "it is not valid JSON"
+    if is_open and not line_break and line.startswith(b"{"):
+        raise BrokenFile("it ends in the middle of a record, so it seems to be truncated")
+    return reason
 
 
 def _column(

@@ -22,10 +22,12 @@ UNIT = "line"
 HOLDS_GIL = True
 
 _LAST_GAME = re.compile(rb'.*\n\n(?=\[Event ")', re.DOTALL)
+# A comment that is never closed ends with its game, which is then bad.
+_COMMENT = r'\{(?:[^}\n]++|\n(?!\[Event[ ]"))*+'
 _TOKEN = re.compile(
-    r"""\{[^}]*\} | ;.* | ^%.* | \$\d+ | e\.p\. | \d*(?:\.+|…) | [?!\ufeff]+
+    rf"""{_COMMENT}\}} | ;.* | ^%.* | \$\d+ | e\.p\. | \d*(?:\.+|…) | [?!\ufeff]+
     | \[\s*(?P<tag>\w+)\s+"(?P<value>(?:[^"\\\n]|\\.|"(?!\s*\]))*+)"\s*\]
-    | (?P<result>1-0|0-1|1/2-1/2|½-½|\*) | (?P<bracket>[()]) | (?P<move>\{[^}]*|[^\s{;()$?!]+|\S)""",
+    | (?P<result>1-0|0-1|1/2-1/2|½-½|\*) | (?P<bracket>[()]) | (?P<move>{_COMMENT}|[^\s{{;()$?!]+|\S)""",
     re.VERBOSE | re.MULTILINE,
 )
 

@@ -1,9 +1,11 @@
 """Making columns of a given type. A value that doesn't fit becomes null, and its record is marked as bad."""
 
+import math
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -17,6 +19,8 @@ def type_named(name: str) -> pa.DataType:
     name = name.strip().lower()
     if inner := re.fullmatch(r"list[<\[](.+)[>\]]", name):
         return pa.list_(type_named(inner[1]))
+    if unit := re.fullmatch(r"timestamp\[(\w+), ?tz=utc\]", name):
+        return pa.timestamp(unit[1], "UTC")
     return pa.type_for_alias(_ALIASES.get(name, name))
 
 
@@ -29,12 +33,18 @@ def is_list(type_: pa.DataType) -> bool:
 
 
 def plain_type(type_: pa.DataType) -> pa.DataType:
-    """One type for all the ways of storing the same values."""
+    """One type for all the ways of storing the same values. What was only ever seen empty is taken for text."""
     if pa.types.is_dictionary(type_):
         return plain_type(type_.value_type)
     if is_list(type_):
         return pa.list_(plain_type(type_.value_type))
-    return pa.string() if is_text(type_) else type_
+    if pa.types.is_struct(type_) and type_.num_fields:
+        return pa.struct([(field.name, plain_type(field.type)) for field in type_])
+    if pa.types.is_nested(type_) or isinstance(type_, pa.BaseExtensionType):
+        raise TypeError(f"`datasets` could not load a column of {type_}")
+    if pa.types.is_binary_view(type_) or pa.types.is_fixed_size_binary(type_):
+        return pa.binary()
+    return pa.string() if is_text(type_) or type_ == pa.null() else type_
 
 
 def misfit(name: str, value: Any, type_: pa.DataType) -> str:
@@ -52,8 +62,18 @@ def from_python(name: str, values: list[Any], type_: pa.DataType, bad: dict[int,
     return _converted(name, values, lambda part: _from_fitting(part, type_), type_, bad)
 
 
-def cast(name: str, column: pa.Array, type_: pa.DataType, bad: dict[int, str]) -> pa.Array:
-    return column if column.type == type_ else _converted(name, column, lambda part: part.cast(type_), type_, bad)
+def cast(name: str, column: pa.Array, type_: pa.DataType, bad: dict[int, str], *, exactly: bool = False) -> pa.Array:
+    """Arrow's safe cast still rounds floats, drops an object's fields and takes 7 for true, unless `exactly` is set."""
+
+    def convert(part: pa.Array) -> pa.Array:
+        result = part.cast(type_)
+        back = result.cast(part.type) if exactly and part.null_count < len(part) else None
+        # NaN equals nothing, but is spelled the same.
+        if back is not None and not back.equals(part) and repr(back.to_pylist()) != repr(part.to_pylist()):
+            raise ValueError
+        return result
+
+    return column if column.type == type_ else _converted(name, column, convert, type_, bad)
 
 
 def from_text(name: str, column: pa.Array, type_: pa.DataType, bad: dict[int, str], blanks: Sequence[str]) -> pa.Array:
@@ -106,7 +126,9 @@ def _fits(value: Any, type_: pa.DataType) -> bool:
         case bool():
             return bool(pa.types.is_boolean(type_))
         case int() | float():
-            return bool(pa.types.is_floating(type_) or (pa.types.is_integer(type_) and value % 1 == 0))
+            if pa.types.is_floating(type_):
+                return not float(np.finfo(f"float{type_.bit_width}").max) < abs(value) < math.inf
+            return bool(pa.types.is_integer(type_) and value % 1 == 0)
         case str():
             return is_text(type_) or pa.types.is_temporal(type_)
         case list():

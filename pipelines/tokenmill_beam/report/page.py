@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from string import Template
-from typing import Any
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.figures import LENGTH_EDGES, histogram
 from tokenmill_beam.manifest import Manifest
 from tokenmill_beam.output import REJECTED
+from tokenmill_beam.places import Rejection
 from tokenmill_beam.report.markup import columns, curve, ranking, section, short, table, text
 from tokenmill_beam.viewing import Cell, RowView
 from tokenmill_beam.wording import counted, size, visible
@@ -29,7 +29,7 @@ _LEGEND = (
 def write_report(
     manifest: Manifest,
     counts: Counter[str],
-    rejections: Sequence[dict[str, Any]],
+    rejections: Sequence[Rejection],
     tokenizer: Tokenizer,
     rows: Sequence[RowView],
 ) -> bytes:
@@ -50,7 +50,7 @@ def write_report(
         "Rows": short(manifest.rows),
         "Records read": short(manifest.documents),
         "Padding": f"{1 - (manifest.fill or 1):.1%}",
-        "On disk": size(sum(file.bytes for shard in manifest.shards for file in shard.files)),
+        "On disk": size(sum(file.bytes for file in manifest.shard_files)),
     }
     rows_are = f"{manifest.setting('layout.kind').capitalize().removesuffix('s')} rows" + (
         f" of {'up to ' * (not manifest.fill)}{length:,} ids" if length else ""
@@ -156,10 +156,12 @@ def _splits(manifest: Manifest) -> str:
     )
 
 
-def _rejected(manifest: Manifest, rejections: Sequence[dict[str, Any]]) -> str:
+def _rejected(manifest: Manifest, rejections: Sequence[Rejection]) -> str:
     if not rejections:
         return ""
-    rows = [(f"{one['file'].rpartition('/')[2]}, {one['place']}", one["reason"]) for one in rejections[:_MOST_REJECTED]]
+    rows = [
+        (f"{one.file.rpartition('/')[2]}, {one.unit} {one.number}", one.reason) for one in rejections[:_MOST_REJECTED]
+    ]
     return section(
         "Rejected records", f"All {manifest.rejected:,} are listed in {REJECTED}.", table((), rows, "words"), wide=True
     )

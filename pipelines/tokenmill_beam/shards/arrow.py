@@ -1,13 +1,12 @@
 """Arrow shards: uncompressed IPC streams, with the files that `datasets.load_from_disk` looks for."""
 
-import hashlib
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import IO, Any
 
 import pyarrow as pa
 
-from tokenmill_beam.manifest import Shard
+from tokenmill_beam.manifest import Shard, digest
 from tokenmill_beam.shards import skipping
 
 EXTENSIONS = (".arrow",)
@@ -41,7 +40,7 @@ def companions(splits: Mapping[str, Sequence[Shard]]) -> dict[str, bytes]:
         files[f"{split}/state.json"] = {
             "_data_files": [{"filename": shard.path.partition("/")[2]} for shard in shards],
             # `datasets` keys its caches on this, so it has to follow the content.
-            "_fingerprint": hashlib.sha256("".join(shard.sha256 for shard in shards).encode()).hexdigest()[:16],
+            "_fingerprint": digest(shards),
             "_format_columns": None,
             "_format_kwargs": {},
             "_format_type": None,

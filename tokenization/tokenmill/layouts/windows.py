@@ -17,14 +17,6 @@ from tokenmill.template import FIRST, SECOND, Template
 _PLACES = ("window", "window_count", "token_start", "token_end")
 
 
-class ImpossibleWindows(SettingError):
-    """`setting` is the one to change."""
-
-    def __init__(self, setting: str, reason: str) -> None:
-        super().__init__(reason)
-        self.setting = setting
-
-
 @dataclass(frozen=True)
 class WindowLayout:
     template: Template
@@ -37,23 +29,19 @@ class WindowLayout:
     def __post_init__(self) -> None:
         texts = [place for place, slot in enumerate(self.template.pair) if slot.id < 0]
         if sorted(self.template.pair[place].id for place in texts) != [SECOND, FIRST] or texts[1] == texts[0] + 1:
-            raise ImpossibleWindows(
-                "kind", "windows need a tokenizer whose template puts a separator between two texts"
-            )
+            raise SettingError("windows need a tokenizer whose template puts a separator between two texts", "kind")
         if self.overlap < 0:
-            raise ImpossibleWindows("overlap", "overlap must be at least 0")
+            raise SettingError("overlap must be at least 0", "overlap")
         is_half = self.query_cap == self.length // 2
         if is_half and not self._works(self.length, self.query_cap):
             least = next(length for length in count() if self._works(length, length // 2))
-            raise ImpossibleWindows(
-                "length", f"a length of {self.length} is too short: the least that works is {least}"
-            )
+            raise SettingError(f"a length of {self.length} is too short: the least that works is {least}", "length")
         if self.query_cap <= self._single:
             reason = f"a query_cap of {self.query_cap} leaves no room for a query"
-            raise ImpossibleWindows("query_cap", f"{reason}: the least that works is {self._single + 1}")
+            raise SettingError(f"{reason}: the least that works is {self._single + 1}", "query_cap")
         if not self._works(self.length, self.query_cap):
             reason = f"a length of {self.length} is too short for a query_cap of {self.query_cap}"
-            raise ImpossibleWindows("length", f"{reason}: the least that works is {self._least_length(self.query_cap)}")
+            raise SettingError(f"{reason}: the least that works is {self._least_length(self.query_cap)}", "length")
 
     @property
     def has_types(self) -> bool:

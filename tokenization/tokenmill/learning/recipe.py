@@ -46,13 +46,13 @@ class Recipe:
         if self.kind not in ("words", "chars", "regex", "bpe"):
             raise SettingError(f"kind must be 'words', 'chars' or 'regex', not {self.kind!r}")
         if (self.kind == "regex") != (self.pattern is not None):
-            raise SettingError("a pattern goes with the kind 'regex', which needs one")
+            raise SettingError("a pattern goes with the kind 'regex', which needs one", "pattern")
         if self.min_freq < 1:
             raise SettingError(f"min_freq must be at least 1, not {self.min_freq}")
         if self.max_size is not None and self.max_size < self._reserved:
-            raise SettingError(f"max_size must be at least {self._reserved}, the ids that are always there")
+            raise SettingError(f"max_size must be at least {self._reserved}, the ids that are always there", "max_size")
         if len(set(self.special_tokens)) < len(self.special_tokens):
-            raise SettingError("special_tokens holds a token twice")
+            raise SettingError("special_tokens holds a token twice", "special_tokens")
         for token in self.special_tokens:
             # A token is learned within one piece, and both the token and its spelling in the vocabulary could clash.
             spelled = (
@@ -60,7 +60,7 @@ class Recipe:
             )
             if min(len(regex.findall(patterns.PATTERNS[patterns.GPT2], text)) for text in (token, spelled)) < 2:
                 raise SettingError(
-                    f"special_tokens: {token!r} could also be learned from text. Write it like '<|end|>'"
+                    f"{token!r} could also be learned from text. Write it like '<|end|>'", "special_tokens"
                 )
         _ = self.steps, self.counter
 

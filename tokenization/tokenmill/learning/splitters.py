@@ -91,7 +91,7 @@ class RegexSplitter(FunctionSplitter):
         try:
             self._pattern = regex.compile(pattern)
         except (regex.error, RecursionError, OverflowError) as error:
-            raise SettingError(f"the pattern {pattern!r} is not valid: {error}") from None
+            raise SettingError(f"the pattern {pattern!r} is not valid: {error}", "pattern") from None
         super().__init__(self._matches)
 
     def locate(self, text: str) -> Iterator[Piece]:
