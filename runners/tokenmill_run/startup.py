@@ -15,8 +15,8 @@ def tune_process() -> None:
     """Call before anything large is imported."""
     global _is_command
     _is_command = True
-    # Imports make many objects and little garbage.
-    gc.set_threshold(200_000, 20, 20)
+    # Imports make many objects and little garbage, and no batch is ever part of a cycle.
+    gc.set_threshold(100_000, 20, 20)
     # NumPy would start a spinning thread for each core, for linear algebra that we never do.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 

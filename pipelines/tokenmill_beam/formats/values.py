@@ -98,19 +98,19 @@ def _converted(
     name: str | None, values: Any, convert: Callable[[Any], pa.Array], type_: pa.DataType, bad: dict[int, str]
 ) -> pa.Array:
     """Convert all at once, and only where that fails, narrow down by halves to the values at fault."""
-
-    def parts(start: int, end: int) -> list[pa.Array]:
+    found, waiting = [], [(0, len(values))]
+    while waiting:
+        start, end = waiting.pop()
         try:
-            return [convert(values[start:end])]
+            found.append(convert(values[start:end]))
         except _REFUSALS:
             if end - start > 1:
-                return parts(start, (start + end) // 2) + parts((start + end) // 2, end)
-        if end > start:
-            value = values[start].as_py() if name and isinstance(values, pa.Array) else values[start]
-            bad.setdefault(start, misfit(name, value, type_) if name else NOT_UTF8)
-        return [pa.nulls(end - start, type_)]
-
-    found = parts(0, len(values))
+                waiting += [((start + end) // 2, end), (start, (start + end) // 2)]
+                continue
+            if end > start:
+                value = values[start].as_py() if name and isinstance(values, pa.Array) else values[start]
+                bad.setdefault(start, misfit(name, value, type_) if name else NOT_UTF8)
+            found.append(pa.nulls(end - start, type_))
     return found[0] if len(found) == 1 else pa.concat_arrays(found)
 
 

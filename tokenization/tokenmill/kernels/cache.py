@@ -47,12 +47,13 @@ class Scratch(NamedTuple):
     """Working memory for the miss path: equally many of each."""
 
     numbers: Int64s
+    small_numbers: Int32s
     scores: np.typing.NDArray[np.float64]
     text: Bytes
 
 
 def _scratch(size: int) -> Scratch:
-    return Scratch(np.empty(size, np.int64), np.empty(size, np.float64), np.empty(size, np.uint8))
+    return Scratch(*(np.empty(size, dtype) for dtype in (np.int64, np.int32, np.float64, np.uint8)))
 
 
 class CachedEncoder(threading.local):
@@ -123,22 +124,31 @@ def encode_spans(
                 return OUT_IS_FULL
             count, scanned = cut(cutter, data, spans.starts[span], scanned, end, cuts)
             _fetch_entries(cache, data, start, count)
-            for index in range(count):
+            index, at = _copy_hits(table, keys, 0, count, out, at)
+            while index < count:
                 low, high, entry = get(keys, 3 * index), get(keys, 3 * index + 1), get(keys, 3 * index + 2)
-                difference, stop = get(table, entry + 1) ^ high, get(cuts, index)
-                size = shift_down(difference, _COUNT_SHIFT)
-                if (get(table, entry) ^ low | difference << 4 == 0) & (size <= _INLINE):
-                    copy_16_bytes(out, at, table, entry + 2)
-                    at += size
-                else:
-                    at = _resolve(model, cache, scratch, data, start, stop, low, high, entry, out, at)
-                    if at < 0:
-                        return at
-                    if at + _RESERVE > len(out):
-                        return OUT_IS_FULL
-                start = stop
+                begin = get(cuts, index - 1) if index else start
+                at = _resolve(model, cache, scratch, data, begin, get(cuts, index), low, high, entry, out, at)
+                if at < 0 or at + _RESERVE > len(out):
+                    return min(at, OUT_IS_FULL)
+                index, at = _copy_hits(table, keys, index + 1, count, out, at)
+            start = get(cuts, count - 1) if count else start
         offsets[span + 1] = at
     return at
+
+
+@inlined
+def _copy_hits(table: Int64s, keys: Int64s, index: int, count: int, out: Int32s, at: int) -> tuple[int, int]:
+    """Copy ids for as long as they are in their chunks' home entries. Returns the next chunk, and the next `at`."""
+    while index < count:
+        entry = get(keys, 3 * index + 2)
+        difference = get(table, entry + 1) ^ get(keys, 3 * index + 1)
+        size = shift_down(difference, _COUNT_SHIFT)
+        if get(table, entry) ^ get(keys, 3 * index) | difference << 4 or size > _INLINE:
+            break
+        copy_16_bytes(out, at, table, entry + 2)
+        index, at = index + 1, at + size
+    return index, at
 
 
 @inlined
@@ -152,7 +162,7 @@ def _fetch_entries(cache: Cache, data: Bytes, start: int, count: int) -> None:
             high = load_word(data, start + 8) & get(_KEY_MASKS, 2 * length + 1) | length << _LENGTH_SHIFT
         else:
             low, high = hash_bytes(data, start, min(stop, start + _LONGEST)), length
-        entry = shift_down(times(low, GOLDEN) ^ times(high ^ shift_down(low, 32), MIX_1), 64 - _SLOT_BITS) * _ENTRY
+        entry = shift_down(times(low, GOLDEN) + times(high, MIX_1), 64 - _SLOT_BITS) * _ENTRY
         prefetch(cache.table, entry)
         put(cache.keys, 3 * index, low)
         put(cache.keys, 3 * index + 1, high)

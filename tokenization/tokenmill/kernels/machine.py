@@ -99,6 +99,18 @@ def between(typer: Any, data: Any, index: Any, low: Any, high: Any) -> Any:
 
 
 @intrinsic
+def least_of_16(typer: Any, numbers: Any, index: Any) -> Any:
+    """The least of the 16 int32s from `numbers[index]` on."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = ir.VectorType(_INT, 16)
+        reduce = cgutils.get_or_insert_function(builder.module, ir.FunctionType(_INT, [vector]), "llvm.vector.reduce.smin.v16i32")
+        return builder.sext(builder.call(reduce, [_load(context, builder, signature, args, vector)]), _WORD)
+
+    return types.int64(numbers, types.int64), build
+
+
+@intrinsic
 def prefetch(typer: Any, array: Any, index: Any) -> Any:
     """Start fetching `array[index]` into the processor's cache."""
 

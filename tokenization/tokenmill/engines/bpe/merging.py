@@ -1,65 +1,102 @@
 """Merging one piece's bytes into tokens."""
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
 
 from tokenmill.kernels.cache import Scratch
-from tokenmill.kernels.hashing import GOLDEN
+from tokenmill.kernels.hashing import GOLDEN, MIX_1
 from tokenmill.kernels.jit import Bytes, Int32s, Int64s, inlined, kernel, subroutine
-from tokenmill.kernels.machine import get, put, shift_down, times
+from tokenmill.kernels.machine import get, least_of_16, put, shift_down, times
 
 ABSENT = -1
-_NO_MERGE = (1 << 63) - 1
-_LOW = (1 << 32) - 1
-_LONGEST_SCANNED = 64
+_BITS = 21
+MOST_IDS = _NO_RANK = (1 << _BITS) - 1
+"""Two ids and a rank share a word, so there may be no more ids or merges than this."""
+
+_LOW, _POSITIVE = (1 << 32) - 1, (1 << 63) - 1
+_LONGEST_SCANNED, _PLACE_BITS = 256, 8
+_NOT_WAITING = _NO_RANK << _PLACE_BITS
+_MOST_EVICTIONS = 500
+# Where a short piece's arrays lie in the scratch.
+_WAITING, _BEFORE, _AFTER = (index * (_LONGEST_SCANNED + 32) for index in range(3))
 
 
 class Merges(NamedTuple):
-    """A pair is `left << 32 | right`, and its merge `rank << 32 | id`, so the lowest merge is the one to do first."""
-
     byte_ids: Int32s
     """The id of each byte, or ABSENT for one that the vocabulary lacks and the reference drops."""
     table: Int64s
-    """A hash table in which each pair is followed by its merge."""
+    """A cuckoo hash table of left id, right id and rank. A pair is in one of two slots, so a look-up needs no branch."""
+    hints: Bytes
+    """By a pair's first slot: a bit in the low half if it may be there, and in the high half if it may be in its other.
+    Most pairs have no merge, and this small array spares them the wait for the large one."""
     shift: int
-    byte_pairs: Int64s
-    """The merge of each two bytes, which saves hashing on the first round."""
+    results: Int32s
+    """By rank: the id that it makes."""
+    byte_ranks: Int32s
+    """For each two bytes: their rank, which saves hashing on the first round."""
     joinable: Bytes
-    """For each two bytes, whether any merge joins a token that ends in the first to one that begins with the second."""
+    """For each two bytes: whether any merge joins a token that ends in the first to one that begins with the second."""
 
 
 def build_merges(byte_ids: Int32s, merges: Int64s, first_bytes: Int64s, last_bytes: Int64s) -> Merges:
     """`merges` has a row of left, right and result for each rank. The other arrays are indexed by id."""
-    bits = max(3 * len(merges), 2).bit_length()
     joinable = np.zeros(1 << 16, np.uint8)
     joinable[last_bytes[merges[:, 0]] << 8 | first_bytes[merges[:, 1]]] = 1
-    built = Merges(byte_ids, np.full(2 << bits, ABSENT, np.int64), 64 - bits, np.empty(1 << 16, np.int64), joinable)
-    _insert(built, np.ascontiguousarray(merges))
+    for bits in itertools.count(max(len(merges) * 9 // 4, 2).bit_length()):
+        table, results = np.full(1 << bits, ABSENT, np.int64), merges[:, 2].astype(np.int32)
+        built = Merges(byte_ids, table, np.zeros(len(table), np.uint8), 64 - bits, results, np.empty(1 << 16, np.int32), joinable)
+        if _insert(built, np.ascontiguousarray(merges)):
+            break
     return built
 
 
 @kernel
-def _insert(built: Merges, merges: Int64s) -> None:
+def _insert(built: Merges, merges: Int64s) -> bool:
+    """Returns whether the table had room. Of a pair that is listed twice, the later rank counts."""
+    table = built.table
     for rank in range(len(merges)):
-        pair = merges[rank, 0] << 32 | merges[rank, 1]
-        slot = _slot(built, pair)
-        built.table[slot], built.table[slot + 1] = pair, rank << 32 | merges[rank, 2]
+        pair = merges[rank, 0] << _BITS | merges[rank, 1]
+        entry, (slot, other) = pair << _BITS | rank, _slots(built, pair)
+        slot = other if table[other] >> _BITS == pair else slot
+        for _ in range(_MOST_EVICTIONS):
+            entry, table[slot] = table[slot], entry
+            if entry == ABSENT or entry >> _BITS == table[slot] >> _BITS:
+                break
+            first, second = _slots(built, entry >> _BITS)
+            slot = first + second - slot
+        else:
+            return False
+    for slot in range(len(table)):
+        if table[slot] != ABSENT:
+            first = _slots(built, table[slot] >> _BITS)[0]
+            built.hints[first] |= 1 << _hint_bit(table[slot] >> _BITS) + 4 * (slot != first)
     for pair in range(1 << 16):
-        built.byte_pairs[pair] = _merge_of(built, get(built.byte_ids, pair >> 8), get(built.byte_ids, pair & 0xFF))
+        left, right = get(built.byte_ids, pair >> 8), get(built.byte_ids, pair & 0xFF)
+        built.byte_ranks[pair] = _NO_RANK if min(left, right) < 0 else _rank_of(built, left, right)
+    return True
 
 
 @inlined
-def _slot(merges: Merges, pair: int) -> int:
-    slot = 2 * shift_down(times(pair, GOLDEN), merges.shift)
-    while get(merges.table, slot) != pair and get(merges.table, slot) != ABSENT:
-        slot = (slot + 2) & len(merges.table) - 1
-    return slot
+def _slots(merges: Merges, pair: int) -> tuple[int, int]:
+    return shift_down(times(pair, GOLDEN), merges.shift), shift_down(times(pair, MIX_1), merges.shift)
 
 
 @inlined
-def _merge_of(merges: Merges, left: int, right: int) -> int:
-    return get(merges.table, _slot(merges, left << 32 | right) + 1) & _NO_MERGE
+def _hint_bit(pair: int) -> int:
+    return times(pair, GOLDEN) >> 36 & 3
+
+
+@inlined
+def _rank_of(merges: Merges, left: int, right: int) -> int:
+    """An entry of another pair leaves high bits set, which makes it no less than _NO_RANK."""
+    pair = left << _BITS | right
+    first, second = _slots(merges, pair)
+    hints = get(merges.hints, first) >> _hint_bit(pair)
+    first, second = first & -(hints & 1), second & -(hints >> 4 & 1)
+    one, other = get(merges.table, first) ^ pair << _BITS, get(merges.table, second) ^ pair << _BITS
+    return min(one & _POSITIVE, other & _POSITIVE, _NO_RANK)
 
 
 @inlined
@@ -68,49 +105,67 @@ def merge_piece(merges: Merges, data: Bytes, start: int, end: int, out: Int32s, 
 
     No token spans two bytes that aren't joinable, so the stretches between such places are merged apart.
     """
-    waiting = scratch.numbers
+    work = scratch.small_numbers
     while start < end:
-        count, previous = 0, 0
+        size, previous = 0, 0
         while start < end:
             byte = get(data, start)
             if get(merges.byte_ids, byte) != ABSENT:
-                if count and not get(merges.joinable, previous << 8 | byte):
+                if size and not get(merges.joinable, previous << 8 | byte):
                     break
-                if 0 < count <= _LONGEST_SCANNED:
-                    put(waiting, count - 1, get(merges.byte_pairs, previous << 8 | byte))
-                put(out, at + count, get(merges.byte_ids, byte))
-                count, previous = count + 1, byte
+                if 0 < size < _LONGEST_SCANNED:
+                    put(work, _WAITING + size - 1, get(merges.byte_ranks, previous << 8 | byte) << _PLACE_BITS | size - 1)
+                put(out, at + size, get(merges.byte_ids, byte))
+                size, previous = size + 1, byte
             start += 1
-        if count <= _LONGEST_SCANNED:
-            at += _merge_by_scanning(merges, out, at, count, waiting)
-        elif 3 * count > len(waiting):
-            return -3 * count
+        if size <= 1:
+            at += size
+        elif size <= _LONGEST_SCANNED:
+            at += _merge_by_scanning(merges, out, at, size, work)
+        elif 3 * size > len(scratch.numbers):
+            return -3 * size
         else:
-            at += _merge_by_heap(merges, out[at : at + count], waiting[:count], waiting[count:])
+            at += _merge_by_heap(merges, out[at : at + size], scratch.numbers[:size], scratch.numbers[size:])
     return at
 
 
 @inlined
-def _merge_by_scanning(merges: Merges, ids: Int32s, at: int, count: int, waiting: Int64s) -> int:
-    """Quadratic, but quickest for a word. `waiting[i]` is the merge of ids i and i + 1. Returns how many are left."""
-    while count > 1:
-        best, place = _NO_MERGE, 0
-        for index in range(count - 1):
-            merge = get(waiting, index)
-            place = index if merge < best else place
-            best = min(merge, best)
-        if best == _NO_MERGE:
+def _merge_by_scanning(merges: Merges, ids: Int32s, at: int, size: int, work: Int32s) -> int:
+    """Quadratic, but quickest for a word. Returns how many ids are left.
+
+    Tokens stay in their places, as a linked list. Each waits with the rank of its pair with the next, above its
+    place, so that the least number says what to merge and where.
+    """
+    for place in range(16):
+        put(work, _WAITING + size - 1 + place, _NOT_WAITING)
+    for first in range(0, size, 16):
+        for place in range(first, first + 16):
+            put(work, _BEFORE + place, place - 1)
+            put(work, _AFTER + place, place + 1)
+    while True:
+        best = least_of_16(work, _WAITING)
+        for first in range(16, size, 16):
+            best = min(best, least_of_16(work, _WAITING + first))
+        if best >= _NOT_WAITING:
             break
-        count -= 1
-        for index in range(place + 1, count):
-            put(ids, at + index, get(ids, at + index + 1))
-            put(waiting, index, get(waiting, index + 1))
-        put(ids, at + place, best & _LOW)
-        if place > 0:
-            put(waiting, place - 1, _merge_of(merges, get(ids, at + place - 1), best & _LOW))
-        if place + 1 < count:
-            put(waiting, place, _merge_of(merges, best & _LOW, get(ids, at + place + 1)))
-    return count
+        place, made = best & _LONGEST_SCANNED - 1, get(merges.results, best >> _PLACE_BITS)
+        before, gone = get(work, _BEFORE + place), get(work, _AFTER + place)
+        after = get(work, _AFTER + gone)
+        # At either end, a token is paired with itself and the result thrown away, which is cheaper than a branch.
+        left, right = max(before, 0), min(after, size - 1)
+        on_left = _rank_of(merges, get(ids, at + left), made) << _PLACE_BITS | left
+        on_right = _rank_of(merges, made, get(ids, at + right)) << _PLACE_BITS | place
+        put(work, _WAITING + left, on_left)
+        put(work, _WAITING + place, on_right | _NOT_WAITING & size - 1 - after >> 63)
+        put(work, _WAITING + gone, _NOT_WAITING)
+        put(work, _AFTER + place, after)
+        put(work, _BEFORE + after, place)
+        put(ids, at + place, made)
+    kept = place = 0
+    while place < size:
+        put(ids, at + kept, get(ids, at + place))
+        kept, place = kept + 1, get(work, _AFTER + place)
+    return kept
 
 
 @subroutine
@@ -132,11 +187,10 @@ def _merge_by_heap(merges: Merges, ids: Int32s, links: Int64s, heap: Int64s) -> 
         right = links[left] + 1
         if ids[left] == ABSENT or right >= count:
             continue
-        merge = _merge_of(merges, get(ids, left), get(ids, right))
-        if merge >> 32 != top >> 32:
+        if _rank_of(merges, get(ids, left), get(ids, right)) != top >> 32:
             continue
         last = links[right]
-        ids[left], ids[right], links[left], links[last] = merge & _LOW, ABSENT, last, left
+        ids[left], ids[right], links[left], links[last] = merges.results[top >> 32], ABSENT, last, left
         if left > 0:
             size = _offer(merges, ids, links[left - 1], left, heap, size)
         if last + 1 < count:
@@ -151,10 +205,10 @@ def _merge_by_heap(merges: Merges, ids: Int32s, links: Int64s, heap: Int64s) -> 
 
 @inlined
 def _offer(merges: Merges, ids: Int32s, left: int, right: int, heap: Int64s, size: int) -> int:
-    merge = _merge_of(merges, get(ids, left), get(ids, right))
-    if merge == _NO_MERGE:
+    rank = _rank_of(merges, get(ids, left), get(ids, right))
+    if rank == _NO_RANK:
         return size
-    entry, place = merge & ~_LOW | left, size
+    entry, place = rank << 32 | left, size
     while place and get(heap, (place - 1) >> 1) > entry:
         put(heap, place, get(heap, (place - 1) >> 1))
         place = (place - 1) >> 1
