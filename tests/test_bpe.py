@@ -89,8 +89,8 @@ def test_long_pieces_give_the_reference_ids():
 @pytest.mark.kernels
 def test_ids_stay_right_when_the_cache_overflows():
     rng = random.Random(6)
-    texts = [" ".join(str(rng.getrandbits(bits)) for _ in range(1000)) for bits in [30] * 300 + [600] * 20]
-    sample = texts[::23]
+    texts = [" ".join(str(rng.getrandbits(bits)) for _ in range(1000)) for bits in [30] * 550 + [600] * 40]
+    sample = texts[::41]
     tokenizer = load_tokenizer(GPT2)
     tokenizer.encode_batch(texts)
     assert_same_ids(tokenizer, sample, reference_ids(GPT2, sample))

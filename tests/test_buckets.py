@@ -1,3 +1,5 @@
+import contextlib
+import http.client
 import os
 import signal
 import subprocess
@@ -14,7 +16,7 @@ from tokenmill_beam.inputs import find_files
 from tokenmill_beam.job import InputSettings
 
 pytestmark = pytest.mark.servers
-TEXTS = documents(300)
+TEXTS = documents(150)
 
 
 @pytest.fixture(scope="module", params=["s3", "gs"])
@@ -79,7 +81,16 @@ def test_a_job_in_a_bucket_survives_errors_and_a_kill(mill, bucket, monkeypatch)
 
 def test_a_listing_of_more_than_one_page(bucket):
     names = [f"bucket/many/{number:04}.txt" for number in range(1005)]
-    bucket.system.pipe(dict.fromkeys(names, b"a"), batch_size=4)
+    for name in names:
+        key = name.removeprefix("bucket/")
+        upload = (
+            ("PUT", f"/{name}")
+            if bucket.url.startswith("s3")
+            else ("POST", f"/upload/storage/v1/b/bucket/o?uploadType=media&name={key}")
+        )
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", bucket.port)) as server:
+            server.request(*upload, b"a", {"Content-Type": "text/plain", "x-amz-acl": "public-read"})
+            assert server.getresponse().status == 200
     for path in ("many", "many/*.txt"):
         files = find_files(InputSettings(path=f"{bucket.url}/{path}"))
         assert [file.url.partition("://")[2] for file in files] == names

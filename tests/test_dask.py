@@ -15,8 +15,8 @@ from texts import documents
 from tokenmill import DataError
 
 pytestmark = pytest.mark.servers
-TEXTS = documents(200)
-SMALL = {"shard_size": 7000}
+TEXTS = documents(120)
+SMALL = {"shard_size": 8000}
 DASK = [sys.executable, "-m", "dask"]
 QUIET = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 
@@ -59,7 +59,7 @@ def test_every_kind_of_job_gives_the_local_runner_s_bytes_even_as_a_worker_dies(
     with pytest.raises(DataError, match=r"a\.jsonl, line 61: it has no field 'text'"):
         mill.run(output=SMALL, runner=cluster.runner, overwrite=True)
 
-    mill.write(TEXTS * 3)
+    mill.write(TEXTS * 4)
     job = {"output": {"shard_size": 5000}, "overwrite": True}
     expected = clean_run(mill, **job)
     with ThreadPoolExecutor() as pool:

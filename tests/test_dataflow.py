@@ -1,5 +1,6 @@
 """Dataflow as far as it can be tested offline: its options, its API as a fake, and its staged graph replayed."""
 
+import io
 import json
 import os
 import subprocess
@@ -22,19 +23,55 @@ TEXTS = documents(100)
 OPTIONS = {"project": "my-project", "region": "europe-west1", "temp_location": "gs://bucket/temp", "no_auth": "true"}
 
 # What a worker does with the staged graph. Beam's own runner for that kind of graph stands in for the service.
-REPLAY = """
-import sys
+WORKER = """
+import sys, traceback
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.portability.api import beam_runner_api_pb2
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 import tokenmill
 assert tokenmill.__file__.startswith(sys.argv[1]), tokenmill.__file__
-graph = beam_runner_api_pb2.Pipeline.FromString(sys.stdin.buffer.read())
-for environment in graph.components.environments.values():
-    environment.urn, environment.payload = "beam:env:embedded_python:v1", b""
-    del environment.dependencies[:]
-FnApiRunner().run_via_runner_api(graph, PipelineOptions([]))
+for line in sys.stdin:
+    graph = beam_runner_api_pb2.Pipeline.FromString(bytes.fromhex(line))
+    for environment in graph.components.environments.values():
+        environment.urn, environment.payload = "beam:env:embedded_python:v1", b""
+        del environment.dependencies[:]
+    try:
+        FnApiRunner().run_via_runner_api(graph, PipelineOptions([]))
+        print(flush=True)
+    except Exception:
+        print(traceback.format_exc().encode().hex(), flush=True)
 """
+
+
+class Worker:
+    """A process that sees only the first wheel that it is given, and that wheel's dependencies."""
+
+    def __init__(self, folder):
+        self.folder, self.process = folder, None
+
+    def run(self, wheel, graph):
+        """Returns the error, if any."""
+        if not self.process:
+            clean_environment(wheel, self.folder)
+            variables = os.environ | {
+                "PYTHONPATH": str(self.folder),
+                "HF_HUB_OFFLINE": "1",
+                "HF_HOME": str(self.folder),
+            }
+            command = [sys.executable, "-S", "-P", "-c", WORKER, self.folder]
+            self.process = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=variables, text=True
+            )
+        print(graph.hex(), file=self.process.stdin, flush=True)
+        return bytes.fromhex(self.process.stdout.readline()).decode()
+
+
+@pytest.fixture(scope="module")
+def worker(tmp_path_factory):
+    worker = Worker(tmp_path_factory.mktemp("worker"))
+    yield worker
+    if worker.process:
+        worker.process.kill()
 
 
 @pytest.fixture(scope="module")
@@ -46,8 +83,6 @@ def bucket():
 
 def clean_environment(wheel, folder):
     """The wheel, and links to the installed packages that it requires, directly or not, and to no others."""
-    if folder.exists():
-        return
     zipfile.ZipFile(wheel).extractall(folder)
     waiting, seen = [(metadata.PathDistribution(next(folder.glob("*.dist-info"))), set())], set()
     for package, extras in waiting:
@@ -62,8 +97,8 @@ def clean_environment(wheel, folder):
 
 
 class FakeDataflow:
-    def __init__(self, bucket, folder):
-        self.bucket, self.folder, self.jobs, self.error, self.replays = bucket, folder, [], None, True
+    def __init__(self, bucket, worker):
+        self.bucket, self.worker, self.jobs, self.error, self.replays = bucket, worker, [], None, True
 
     def __call__(self, request, body):
         path = request.path.partition("?")[0]
@@ -91,20 +126,16 @@ class FakeDataflow:
             for package in environment["workerPools"][0]["packages"]
             if package["name"].endswith(".whl")
         )
-        with self.bucket.open(wheel.removeprefix("storage.googleapis.com/")) as file:
-            clean_environment(file, self.folder)
         graph = self.bucket.cat_file(environment["sdkPipelineOptions"]["options"]["pipelineUrl"])
-        variables = os.environ | {"PYTHONPATH": str(self.folder), "HF_HUB_OFFLINE": "1", "HF_HOME": str(self.folder)}
-        worker = subprocess.run(
-            [sys.executable, "-S", "-P", "-c", REPLAY, self.folder], input=graph, env=variables, capture_output=True
+        self.error = self.worker.run(
+            io.BytesIO(self.bucket.cat_file(wheel.removeprefix("storage.googleapis.com/"))), graph
         )
-        self.error = worker.stderr.decode()
-        return "JOB_STATE_FAILED" if worker.returncode else "JOB_STATE_DONE"
+        return "JOB_STATE_FAILED" if self.error else "JOB_STATE_DONE"
 
 
 @pytest.fixture
-def service(bucket, tmp_path):
-    fake = FakeDataflow(bucket, tmp_path / "worker")
+def service(bucket, worker):
+    fake = FakeDataflow(bucket, worker)
     with serving(fake) as port:
         fake.runner = {
             "kind": "dataflow",
@@ -131,9 +162,9 @@ def test_the_staged_graphs_give_the_local_runner_s_bytes(mill, bucket, service, 
     assert pool["sdkHarnessContainerImages"][0]["containerImage"] == "images.example/worker:1"
     assert pool["autoscalingSettings"]["maxNumWorkers"] == 7
     assert "https://console.cloud.google.com/dataflow/jobs/europe-west1/job-1?project=my-project" in caplog.text
-    pins = next(service.folder.glob("tokenmill-*.dist-info/METADATA")).read_text()
+    pins = next(service.worker.folder.glob("tokenmill-*.dist-info/METADATA")).read_text()
     assert f"tokenizers=={metadata.version('tokenizers')}\n" in pins
-    assert not (service.folder / "datasets").exists()
+    assert not (service.worker.folder / "datasets").exists()
 
 
 def test_a_failure_is_reported_with_the_worker_s_message(mill, bucket, service):

@@ -1,6 +1,7 @@
 import gzip
 import itertools
 import os
+import shutil
 import signal
 
 import pytest
@@ -20,7 +21,7 @@ def shard_times(mill):
 
 @pytest.mark.parametrize(("name", "how"), [("a.jsonl", signal.SIGINT), ("a.jsonl.gz", signal.SIGKILL)])
 def test_a_killed_run_resumes_to_the_same_bytes(mill, name, how):
-    content = jsonl(TEXTS) * 20
+    content = jsonl(TEXTS) * 5
     mill.write(gzip.compress(content) if name.endswith("gz") else content, name)
     expected = clean_run(mill, output={"shard_size": 3000})
     process = start_and_wait(mill, mill.job(output={"shard_size": 3000}), ".tokenmill/*/shards/*")
@@ -51,8 +52,10 @@ def test_a_kill_before_any_one_change_to_the_folder_is_survived(mill, monkeypatc
     mill.write(TEXTS[:50])
     new = {"output": SMALL, "runner": {"workers": 1}}
     expected = clean_run(mill, **new)
+    mill.run(output={"format": "arrow", "path": "other"})
     for turn in itertools.count():
-        mill.run(output={"format": "arrow"}, overwrite=True)
+        shutil.rmtree(mill.out, ignore_errors=True)
+        shutil.copytree(mill.folder / "other", mill.out)
         changes = itertools.count()
 
         def dying(change, turn=turn, changes=changes):

@@ -35,13 +35,17 @@ def test_published_tokenizers_give_the_reference_ids(name):
     tokenizer = load_tokenizer(name)
     assert tokenizer.engine.name.startswith("compiled")
     assert_same_ids(tokenizer, texts, reference_ids(name, texts))
+    for sample in (texts[1:5], texts[100:400], ties):
+        assert tokenizer.reference(sample) == reference_ids(name, sample, add_special_tokens=False)
 
 
 @pytest.mark.kernels
 @pytest.mark.parametrize("name", [BERT, T5])
 def test_parsed_special_tokens_give_the_reference_ids(name):
     texts = awkward(2, 1000)
-    assert_same_ids(load_tokenizer(name, special_text="parse"), texts, reference_ids(name, texts, False))
+    tokenizer = load_tokenizer(name, special_text="parse")
+    assert_same_ids(tokenizer, texts, reference_ids(name, texts, False))
+    assert tokenizer.reference(texts[:200]) == reference_ids(name, texts[:200], False, add_special_tokens=False)
 
 
 @pytest.mark.parametrize("options", list(itertools.product([False, True], repeat=4))[::3])

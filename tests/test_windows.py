@@ -126,7 +126,7 @@ def test_a_real_reranker_finds_an_answer_past_its_length(mill):
     model, own = AutoModelForSequenceClassification.from_pretrained(RERANKER), AutoTokenizer.from_pretrained(RERANKER)
     query = "How many people live in Berlin?"
     filler = "The garden was watered on Sunday and the hedge was cut. " * 50
-    texts = ["Berlin is known for its museums.", filler + "Berlin has a population of 3.5 million people."]
+    texts = ["Many people like to live near a river.", filler + "Berlin has a population of 3.5 million people."]
     mill.write([{"query": query, "document": texts}])
     mill.run(tokenizer=RERANKER, layout={"kind": "windows", "length": 512})
     rows = mill.rows()

@@ -4,7 +4,7 @@ import pyarrow as pa
 
 from tokenmill.arrays import Ragged
 from tokenmill.errors import RecordError
-from tokenmill.spans import Spans, strings
+from tokenmill.spans import Spans
 from tokenmill.tokenizer import Tokenizer
 
 _DOCUMENTS, _BYTES_EACH = 4, 1024
@@ -24,13 +24,11 @@ def spot_check(tokenizer: Tokenizer, texts: pa.Array, ids: Ragged) -> int:
             middle = (start + end - _BYTES_EACH) // 2
             samples[index] = spans.data[middle : middle + _BYTES_EACH].tobytes().decode(errors="ignore")
             ours.append(tokenizer.encode(samples[index], add_special_tokens=False))
-    reference = tokenizer.reference()
-    theirs = reference.encode(strings(samples.values()))
-    for place, index in enumerate(samples):
-        if ours[place] != theirs.row(place).tolist():
+    for index, our_ids, their_ids in zip(samples, ours, tokenizer.reference(list(samples.values())), strict=True):
+        if our_ids != their_ids:
             raise RecordError(
                 index,
-                f"the {tokenizer.engine.name} engine and {reference.name} give different ids for it. Please report "
+                f"the {tokenizer.engine.name} engine and `tokenizers` give different ids for it. Please report "
                 "this. To run the job on that library instead, set tokenizer.engine: reference and add --overwrite.",
             )
     return sum(len(sample.encode()) for sample in samples.values())

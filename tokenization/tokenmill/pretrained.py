@@ -1,10 +1,9 @@
 """A tokenizer.json with its config files: which engine runs it, and which tokens have a role."""
 
 import contextlib
-import functools
 import json
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tokenmill.definition import Definition
@@ -13,6 +12,7 @@ from tokenmill.engines.bpe.engine import ByteLevelBpe
 from tokenmill.engines.unigram.engine import Unigram
 from tokenmill.engines.wordpiece import WordPiece
 from tokenmill.files import CONFIGS, DEFINITION, Files
+from tokenmill.spans import strings
 from tokenmill.tokenizer import Roles, Source, Tokenizer
 
 _COMPILED: dict[str, Callable[[Definition, bool], Engine]] = {
@@ -25,21 +25,35 @@ _USUAL_NAMES = {"pad": ("[PAD]", "<pad>"), "unk": ("[UNK]", "<unk>")}
 
 def build(source: Source) -> Tokenizer:
     definition = Definition(source.files[DEFINITION])
-    parse_special, building = source.special_text == "parse", threading.Lock()
-
-    @functools.cache
-    def library() -> Engine:
-        from tokenmill.engines.reference import Reference
-
-        return Reference(definition, parse_special)
-
-    def reference() -> Engine:
-        with building:
-            return library()
-
-    compiled = _compiled(definition, parse_special) if source.engine == "auto" else None
+    parse_special = source.special_text == "parse"
     parts = definition.tokens, definition.added, definition.template, _roles(definition, source.files)
-    return Tokenizer(source, compiled, *parts, reference) if compiled else Tokenizer(source, reference(), *parts)
+    if source.engine == "auto" and (compiled := _compiled(definition, parse_special)):
+        return Tokenizer(source, compiled, *parts, _SecondOpinion(definition, parse_special, compiled))
+    return Tokenizer(source, _library(definition, parse_special), *parts)
+
+
+def _library(definition: Definition, parse_special: bool) -> Engine:
+    from tokenmill.engines.reference import Reference
+
+    return Reference(definition, parse_special)
+
+
+class _SecondOpinion:
+    """The library's ids for a few texts. It is loaded when it is first asked."""
+
+    def __init__(self, definition: Definition, parse_special: bool, compiled: Engine) -> None:
+        self._definition, self._parse_special, self._compiled = definition, parse_special, compiled
+        self._whole: Engine | None = None
+        self._loading = threading.Lock()
+
+    def __call__(self, texts: Sequence[str]) -> list[list[int]]:
+        if isinstance(self._compiled, Unigram):
+            narrowed = self._compiled.narrowed(texts)
+            rows = _library(narrowed, self._parse_special).encode(strings(texts)).to_arrow().to_pylist()
+            return [[self._definition.ids[narrowed.tokens[id_] or ""] for id_ in row] for row in rows]
+        with self._loading:
+            self._whole = self._whole or _library(self._definition, self._parse_special)
+        return list(self._whole.encode(strings(texts)).to_arrow().to_pylist())
 
 
 def _compiled(definition: Definition, parse_special: bool) -> Engine | None:

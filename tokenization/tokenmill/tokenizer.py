@@ -83,9 +83,9 @@ class Tokenizer:
         added: Sequence[AddedToken],
         template: Template,
         roles: Roles,
-        reference: Callable[[], Engine] | None = None,
+        reference: Callable[[Sequence[str]], list[list[int]]] | None = None,
     ) -> None:
-        """`reference` gives the engine that defines the right ids, where that is another."""
+        """`reference` gives the ids that `tokenizers` has for a few texts, where the engine is another."""
         self.reference = reference
         self._source, self.engine, self._tokens, self.added_tokens = source, engine, tokens, tuple(added)
         self.template = template if source.add_special_tokens else Template()

@@ -22,10 +22,10 @@ from tokenmill.kernels.jit import OPTIONS, Bytes, F, Int32s, Int64s, inlined, su
 from tokenmill.kernels.machine import copy_16_bytes, get, load_word, prefetch, put, shift_down, times
 from tokenmill.spans import SLACK, TEXT, Spans
 
-_SLOT_BITS = 19
+_SLOT_BITS = 20
 _ENTRY = 4
 _TABLE_WORDS = _ENTRY << _SLOT_BITS
-_ARENA_BYTES = 8 << 20
+_ARENA_BYTES = 16 << 20
 _SHORT, _LONGEST = 15, 256
 _INLINE, _SPILLED = 4, 15
 _COUNT_SHIFT, _LENGTH_SHIFT = 60, 56
@@ -53,7 +53,7 @@ class Scratch(NamedTuple):
 
 
 def _scratch(size: int) -> Scratch:
-    return Scratch(*(np.empty(size, dtype) for dtype in (np.int64, np.int32, np.float64, np.uint8)))
+    return Scratch(np.empty(size, np.int64), np.empty(size, np.int32), np.empty(size), np.empty(size, np.uint8))
 
 
 class CachedEncoder(threading.local):

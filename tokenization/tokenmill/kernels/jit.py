@@ -16,7 +16,6 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from numba.core import caching, event
-from numba.extending import register_jitable
 from numpy.typing import NDArray
 
 from tokenmill.storage import cache_folder
@@ -26,7 +25,7 @@ Int32s = NDArray[np.int32]
 Int64s = NDArray[np.int64]
 F = TypeVar("F", bound=Callable[..., Any])
 
-OPTIONS = {"_nrt": False, "error_model": "numpy"}
+OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def kernel(function: F) -> F:
@@ -45,12 +44,20 @@ def kernel(function: F) -> F:
 
 def inlined(function: F) -> F:
     """Make a function callable from kernels, at no cost per call."""
-    return cast(F, register_jitable(forceinline=True, **OPTIONS)(function))
+    return _for_kernels(function, forceinline=True)
 
 
 def subroutine(function: F) -> F:
     """Make a function callable from kernels, for code too large or too rare to copy into each caller."""
-    return cast(F, register_jitable(**OPTIONS)(function))
+    return _for_kernels(function, forceinline=False)
+
+
+def _for_kernels(function: F, forceinline: bool) -> F:
+    """Numba would compile it anew for each constant that it is called with, which adds seconds in all."""
+    dispatcher = numba.njit(function, forceinline=forceinline, no_cpython_wrapper=True, **OPTIONS)
+    typed = dispatcher.get_call_template
+    dispatcher.get_call_template = lambda types, keywords: typed(tuple(map(numba.types.unliteral, types)), keywords)
+    return cast(F, dispatcher)
 
 
 class _Locator(caching.InTreeCacheLocator):  # type: ignore[misc]

@@ -104,7 +104,9 @@ def least_of_16(typer: Any, numbers: Any, index: Any) -> Any:
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         vector = ir.VectorType(_INT, 16)
-        reduce = cgutils.get_or_insert_function(builder.module, ir.FunctionType(_INT, [vector]), "llvm.vector.reduce.smin.v16i32")
+        reduce = cgutils.get_or_insert_function(
+            builder.module, ir.FunctionType(_INT, [vector]), "llvm.vector.reduce.smin.v16i32"
+        )
         return builder.sext(builder.call(reduce, [_load(context, builder, signature, args, vector)]), _WORD)
 
     return types.int64(numbers, types.int64), build

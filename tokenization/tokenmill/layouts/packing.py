@@ -78,11 +78,17 @@ class Packer:
         segments = np.insert(sizes, row_ends[padded], gaps[padded])
         is_text = np.insert(np.ones(len(sizes), bool), row_ends[padded], False)
         at = offsets_of(segments)[:-1]
-        ids, positions, labels = (allocate(count * length, np.int32) for _ in range(3))
+        positions = allocate(count * length, np.int32)
         copy_ranges(positions, at, np.arange(length, dtype=np.int32), 0, segments)
-        for column, filler in ((ids, self._pad), (labels, IGNORED)):
+
+        def gathered(filler: int) -> Int32s:
+            column = allocate(count * length, np.int32)
             copy_ranges(column, at[is_text], values, starts, sizes)
             copy_ranges(column, at[~is_text], np.full(length, filler, np.int32), 0, gaps[padded])
+            return column
+
+        is_one_run = self._packing == "concat" and not len(padded)
+        ids, labels = values[starts[0] :][: count * length] if is_one_run else gathered(self._pad), gathered(IGNORED)
         labels[at] = IGNORED
         seq_lengths = list_array(segments.astype(np.int32), np.append(0, row_ends + np.cumsum(gaps > 0)))
         ids_column, positions_column, labels_column = (

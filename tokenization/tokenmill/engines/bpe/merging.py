@@ -29,8 +29,8 @@ class Merges(NamedTuple):
     table: Int64s
     """A cuckoo hash table of left id, right id and rank. A pair is in one of two slots, so a look-up needs no branch."""
     hints: Bytes
-    """By a pair's first slot: a bit in the low half if it may be there, and in the high half if it may be in its other.
-    Most pairs have no merge, and this small array spares them the wait for the large one."""
+    """By a pair's first slot: a low bit if it may be there, and a high one if it may be in its other.
+    Most pairs have no merge, and this spares them the wait for the large table."""
     shift: int
     results: Int32s
     """By rank: the id that it makes."""
@@ -46,7 +46,9 @@ def build_merges(byte_ids: Int32s, merges: Int64s, first_bytes: Int64s, last_byt
     joinable[last_bytes[merges[:, 0]] << 8 | first_bytes[merges[:, 1]]] = 1
     for bits in itertools.count(max(len(merges) * 9 // 4, 2).bit_length()):
         table, results = np.full(1 << bits, ABSENT, np.int64), merges[:, 2].astype(np.int32)
-        built = Merges(byte_ids, table, np.zeros(len(table), np.uint8), 64 - bits, results, np.empty(1 << 16, np.int32), joinable)
+        built = Merges(
+            byte_ids, table, np.zeros(len(table), np.uint8), 64 - bits, results, np.empty(1 << 16, np.int32), joinable
+        )
         if _insert(built, np.ascontiguousarray(merges)):
             break
     return built
@@ -114,7 +116,11 @@ def merge_piece(merges: Merges, data: Bytes, start: int, end: int, out: Int32s, 
                 if size and not get(merges.joinable, previous << 8 | byte):
                     break
                 if 0 < size < _LONGEST_SCANNED:
-                    put(work, _WAITING + size - 1, get(merges.byte_ranks, previous << 8 | byte) << _PLACE_BITS | size - 1)
+                    put(
+                        work,
+                        _WAITING + size - 1,
+                        get(merges.byte_ranks, previous << 8 | byte) << _PLACE_BITS | size - 1,
+                    )
                 put(out, at + size, get(merges.byte_ids, byte))
                 size, previous = size + 1, byte
             start += 1

@@ -1,6 +1,8 @@
 """The compiled Unigram engine: normalize, cut at white space, and find each word's likeliest pieces."""
 
-from collections.abc import Iterator
+import json
+import re
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +25,7 @@ from tokenmill.unicode import among, class_table, members
 MARKER = "▁"
 _MARKER, _MARKER_BYTES = ord(MARKER), len(MARKER.encode())
 _SPACE, _OPENS_WORD = 1, 2
+_WORD = re.compile(r"[\S\x1c-\x1f]+")
 _UNKNOWN_PENALTY = 10.0
 _LOW = (1 << 32) - 1
 
@@ -56,6 +59,7 @@ class Unigram(SubwordEngine):
             raise Unsupported
         super().__init__(definition, parse_special)
         scores = np.array([_as_the_reference_parses(score) for _, score in model["vocab"]], np.float64)
+        self._least_likely, self._longest_piece = int(scores.argmin()), max(map(len, definition.model_ids))
         classes = class_table({_SPACE: members("space"), _OPENS_WORD: among(MARKER)})
         tables = _Model(normalizer, classes, build_trie(self._pieces), scores, unknown, scores.min() - _UNKNOWN_PENALTY)
         cutter = Cutter(chunks.AT_SPACES, class_table({chunks.LETTER: ~members("space")}))
@@ -64,6 +68,28 @@ class Unigram(SubwordEngine):
             normalizer.apply,
             self._by_spelling,
         )
+
+    def narrowed(self, texts: Sequence[str]) -> Definition:
+        """The tokenizer with only the pieces that occur in these texts, which gives them the same tokens.
+
+        The library takes seconds and most of a gigabyte to load XLM-R whole.
+        """
+        definition, longest = self._definition, self._longest_piece
+        words = {MARKER + word for text in texts for word in _WORD.findall(self._normalize(text))}
+        parts = {
+            word[start : start + size]
+            for word in words
+            for start in range(len(word))
+            for size in range(1, min(longest, len(word) - start) + 1)
+        }
+        parts |= {token.content for token in definition.added}
+        unknown = definition.model["unk_id"]
+        kept = sorted({unknown, self._least_likely, *(definition.model_ids.get(part, unknown) for part in parts)})
+        model = definition.model | {
+            "vocab": [definition.model["vocab"][id_] for id_ in kept],
+            "unk_id": kept.index(unknown),
+        }
+        return Definition(json.dumps(definition.json | {"model": model, "post_processor": None}).encode())
 
     def _by_spelling(self, text: str, ids: list[int]) -> Iterator[Located]:
         def spell(id_: int) -> bytes | None:
