@@ -125,7 +125,7 @@ def test_a_dataset_on_the_hub_is_read_in_ranges(mill):
 
     with serving(hub) as port:
         environment = os.environ | {"HF_ENDPOINT": f"http://127.0.0.1:{port}", "HF_TOKEN": "hf_secret"}
-        job = mill.job(input={"path": "hf://datasets/org/corpus/data/*.jsonl"}, output={"shard_size": 30000})
+        job = mill.job(input={"path": "hf://datasets/org/corpus/data/*.jsonl"}, output={"shard_size": 15000})
         done = cli("run", job, "--debug", env=environment)
     assert done.returncode == 0, done.stderr
     assert mill.ids() == mill.expected(TEXTS)

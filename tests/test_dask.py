@@ -38,8 +38,12 @@ def cluster():
 
 
 JOBS = {
-    "padded": {"layout": {"kind": "padded", "length": 32, "overflow": "split"}, "input": {"keep": ["query"]}},
-    "words": {"tokenizer": {"kind": "words", "max_size": 90}, "output": {"format": "arrow", "splits": {"test": 0.2}}},
+    "words": {
+        "layout": {"kind": "padded", "length": 32, "overflow": "split"},
+        "input": {"keep": ["query"]},
+        "tokenizer": {"kind": "words", "max_size": 90},
+        "output": {"format": "arrow", "splits": {"test": 0.2}},
+    },
     "bpe": {"tokenizer": {"kind": "bpe", "max_size": 300}, "output": {"format": "megatron"}},
     "windows": {"tokenizer": BERT, "input": {"document": "text"}, "layout": {"kind": "windows", "length": 32}},
     "shuffled": {"layout": {"kind": "packed", "length": 64, "packing": "best_fit"}, "output": {"shuffle_seed": 3}},

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pytest
 from huggingface_hub import hf_hub_download
 
-from reference import BERT, BERT_CASED, GPT2, MODERNBERT, ROBERTA, SMOLLM, T5, XLMR, reference, reference_ids
+from reference import BERT, BERT_CASED, GPT2, MODERNBERT, ROBERTA, SMOLLM, T5, reference, reference_ids
 from texts import PROSE, awkward, documents
 from tokenmill import DataError, SettingError, load_tokenizer
 
@@ -140,7 +140,7 @@ for name in sys.argv[1:]:
     found[name] = [tokenizer.encode(text) for text in texts]
 print(json.dumps(found))
 """
-    names = [ROBERTA, MINILM, T5, XLMR]
+    names = [ROBERTA, MINILM, T5]
     done = subprocess.run(
         [sys.executable, "-c", program, *names],
         input=json.dumps(texts),

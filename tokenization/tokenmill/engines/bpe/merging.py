@@ -27,7 +27,7 @@ class Merges(NamedTuple):
     byte_ids: Int32s
     """The id of each byte, or ABSENT for one that the vocabulary lacks and the reference drops."""
     table: Int64s
-    """A cuckoo hash table of left id, right id and rank. A pair is in one of two slots, so a look-up needs no branch."""
+    """A cuckoo hash table of left id, right id and rank. A pair is in one of two slots, so no branch is needed."""
     hints: Bytes
     """By a pair's first slot: a low bit if it may be there, and a high one if it may be in its other.
     Most pairs have no merge, and this spares them the wait for the large table."""
