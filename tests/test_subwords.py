@@ -45,7 +45,8 @@ def test_parsed_special_tokens_give_the_reference_ids(name):
     texts = awkward(2, 1000)
     tokenizer = load_tokenizer(name, special_text="parse")
     assert_same_ids(tokenizer, texts, reference_ids(name, texts, False))
-    assert tokenizer.reference(texts[:200]) == reference_ids(name, texts[:200], False, add_special_tokens=False)
+    for sample in (texts[:200], ["a</s>total"]):
+        assert tokenizer.reference(sample) == reference_ids(name, sample, False, add_special_tokens=False)
 
 
 @pytest.mark.parametrize("options", list(itertools.product([False, True], repeat=4))[::3])

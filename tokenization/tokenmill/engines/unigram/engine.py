@@ -19,7 +19,7 @@ from tokenmill.kernels.jit import Bytes, Int32s, Int64s, inlined, kernel
 from tokenmill.kernels.machine import get, put
 from tokenmill.kernels.trie import NONE, ROOT, build_trie, step, value_at
 from tokenmill.kernels.utf8 import read_char, write_char
-from tokenmill.spans import Spans
+from tokenmill.spans import Spans, strings
 from tokenmill.unicode import among, class_table, members
 
 MARKER = "▁"
@@ -75,7 +75,9 @@ class Unigram(SubwordEngine):
         The library takes seconds and most of a gigabyte to load XLM-R whole.
         """
         definition, longest = self._definition, self._longest_piece
-        words = {MARKER + word for text in texts for word in _WORD.findall(self._normalize(text))}
+        spans = self._added.cut(Spans.of(strings(texts)))
+        normalized = (self._normalize(spans.text(index)) for index in range(len(spans.starts)))
+        words = {MARKER + word for text in normalized for word in _WORD.findall(text)}
         parts = {
             word[start : start + size]
             for word in words
