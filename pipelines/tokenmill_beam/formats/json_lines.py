@@ -13,7 +13,7 @@ import pyarrow as pa
 from tokenmill.arrays import allocate, read_only
 from tokenmill.kernels.jit import Bytes, Int32s
 from tokenmill.kernels.trie import build_trie
-from tokenmill.spans import string_array
+from tokenmill.spans import SLACK, string_array
 from tokenmill_beam.formats import SAMPLE_RECORDS, BrokenFile, Chunk, Reading, Records, Stretch, values
 from tokenmill_beam.formats import json_scanner as scanner
 from tokenmill_beam.formats.streams import NOT_UTF8, line_chunks
@@ -32,7 +32,7 @@ def can_cut(settings: InputSettings) -> bool:
 def parse(chunk: Chunk, reading: Reading) -> Records:
     fields, room = reading.fields, chunk.lines + 1
     scan = scanner.Scan(
-        values=allocate((len(fields) + 1) * len(chunk.content), np.uint8).reshape(len(fields) + 1, -1),
+        values=allocate((len(fields) + 1) * (chunk.size + SLACK), np.uint8).reshape(len(fields) + 1, -1),
         offsets=np.zeros((len(fields) + 1, room + 1), np.int64),
         kinds=np.empty((len(fields) + 1, room), np.uint8),
         verdicts=np.empty(room, np.uint8),

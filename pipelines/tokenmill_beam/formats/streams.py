@@ -71,6 +71,8 @@ def stream_chunks(stream: "io.BufferedReader[Any]", chunk_size: int, end: int | 
         else:
             data[size : size + len(rest) + SLACK] = np.frombuffer(rest + bytes(SLACK), np.uint8)
         size, rest = size + len(rest), b""
+        if size < len(data) // 4:
+            data = with_slack(data[:size])  # Thousands of small files can be held at once.
         lines = _count_line_breaks(read_only(data), size)
         yield Chunk(read_only(data), size, first, lines, None if end is None else size)
         first += lines
