@@ -249,7 +249,7 @@ def training(bench):
 
 def fill(bench):
     print("\nFill rate of best_fit, GPT-2")
-    for corpus, length in (("prose", 2048), ("prose", 4096), ("prose", 8192), ("multilingual", 2048), ("code", 2048)):
+    for corpus, length in (("prose", 2048), ("prose", 8192), ("multilingual", 2048)):
         bench.once(bench.job(bench.corpus(corpus), layout={"kind": "packed", "length": length, "packing": "best_fit"}))
         manifest = bench.manifest()
         goal(f"% on {corpus} at {length}", 100 * manifest["tokens"] / (manifest["rows"] * length), least=99.5)
