@@ -15,7 +15,7 @@ from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, tr
 import tokenmill
 from peers import WORDS, texts_of
 from tokenmill.engines.bpe import patterns
-from tokenmill.spans import strings
+from tokenmill.kernels.spans import strings
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 import reference

@@ -11,7 +11,7 @@ import numpy as np
 
 import tokenmill
 from peers import texts_of
-from tokenmill.spans import strings
+from tokenmill.kernels.spans import strings
 
 if __name__ == "__main__":
     tokenizer, length = tokenmill.load_tokenizer(sys.argv[2]), int(sys.argv[3])

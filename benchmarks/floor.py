@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from tokenmill_beam.shards import parquet
+from tokenmill_beam.store.shards import parquet
 
 
 def read(path):

@@ -16,7 +16,7 @@ BATCH_CHARS = 4_000_000
 
 def tokenmill_engine(path):
     import tokenmill
-    from tokenmill.spans import strings
+    from tokenmill.kernels.spans import strings
 
     return strings, tokenmill.load_tokenizer(path, add_special_tokens=False).encode_arrow
 

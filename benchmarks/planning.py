@@ -44,10 +44,10 @@ def main(tokenizer, scratch):
     import apache_beam as beam
 
     from tokenmill.errors import DryRun
-    from tokenmill_beam.claim import Claim
-    from tokenmill_beam.job import Job
-    from tokenmill_beam.pipeline import run_pipeline
-    from tokenmill_beam.preparing import prepare
+    from tokenmill_beam.driver.stages import run_pipeline
+    from tokenmill_beam.job.schema import Job
+    from tokenmill_beam.steps.plan import prepare
+    from tokenmill_beam.store.claim import Claim
 
     plan = prepare(Job(input={"path": "gs://bucket/corpus"}, tokenizer=tokenizer, output={"path": scratch}))
     figures = {"terabytes": plan.corpus.size / 1e12, "splits": len(plan.corpus.splits)}

@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
-from tokenmill_beam.job_file import SECTIONS
-from tokenmill_beam.job_schema import json_schema
+from tokenmill_beam.job.file import SECTIONS
+from tokenmill_beam.job.json_schema import json_schema
 
 DOCS = Path(__file__).parents[1] / "docs"
 MARK = "<!-- scripts/make_job_reference.py writes the rest of this page. -->\n"

@@ -1,4 +1,4 @@
-"""Regenerate tokenmill/unicode.json by asking `tokenizers` 0.23 about every code point.
+"""Regenerate tokenmill/engines/unicode.json by asking `tokenizers` 0.23 about every code point.
 
 The reference mixes several Unicode versions (its patterns, its normalizers and its digit test each
 have their own), and none is Python's. Asking it is the only way to agree with it everywhere.
@@ -14,7 +14,7 @@ from huggingface_hub import hf_hub_download
 from tokenizers import Regex, Tokenizer, normalizers, pre_tokenizers
 
 CHARS = [chr(point) for point in range(0x110000) if not 0xD800 <= point < 0xE000]
-TARGET = Path(__file__).parents[1] / "tokenization/tokenmill/unicode.json"
+TARGET = Path(__file__).parents[1] / "tokenization/tokenmill/engines/unicode.json"
 
 
 def as_ranges(chars):

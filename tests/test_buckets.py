@@ -12,8 +12,8 @@ from jobs import COMMAND, cli, hashes, jsonl
 from servers import bucket_hashes, bucket_server, serving
 from texts import documents
 from tokenmill import SettingError, storage
-from tokenmill_beam.inputs import find_files
-from tokenmill_beam.job import InputSettings
+from tokenmill_beam.job.schema import InputSettings
+from tokenmill_beam.sources.files import find_files
 
 pytestmark = pytest.mark.servers
 TEXTS = documents(150)

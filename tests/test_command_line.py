@@ -16,7 +16,7 @@ def refuse(event, arguments):
     if event in ("socket.connect", "socket.bind") and arguments[1] != ("::1", 0):
         print("socket", arguments, file=sys.stderr)
 sys.addaudithook(refuse)
-from tokenmill_run.cli import main
+from tokenmill_run.cli.commands import main
 main()
 """
     done = subprocess.run([sys.executable, "-c", program, "run", mill.job()], capture_output=True, text=True)

@@ -76,7 +76,7 @@ def test_every_kind_of_job_gives_the_local_runner_s_bytes_even_as_a_worker_dies(
 
 
 def test_a_split_that_two_workers_run_at_once_gives_the_same_bytes(mill, cluster, monkeypatch):
-    from tokenmill_run.dask_runner import DaskRunner
+    from tokenmill_run.backends.dask import DaskRunner
 
     cluster.add_worker()
     mill.write(TEXTS)

@@ -146,7 +146,7 @@ def service(bucket, worker):
 
 
 def test_the_staged_graphs_give_the_local_runner_s_bytes(mill, bucket, service, monkeypatch, caplog):
-    monkeypatch.setattr("tokenmill_beam.wiring._MOST_IN_GRAPH", 0)
+    monkeypatch.setattr("tokenmill_beam.beam.steps._MOST_IN_GRAPH", 0)
     caplog.set_level("INFO", "tokenmill")
     job = {
         "input": {"path": "gs://bucket/in"},
@@ -178,7 +178,7 @@ def test_ctrl_c_says_how_to_cancel(mill, service, monkeypatch, caplog):
         raise KeyboardInterrupt
 
     service.replays = False
-    monkeypatch.setattr("tokenmill_run.dataflow._wait", interrupted)
+    monkeypatch.setattr("tokenmill_run.backends.dataflow._wait", interrupted)
     with pytest.raises(KeyboardInterrupt):
         mill.run(input={"path": "gs://bucket/in"}, output={"path": "gs://bucket/stopped"}, runner=service.runner)
     assert "gcloud dataflow jobs cancel job-1 --project=my-project --region=europe-west1" in caplog.text

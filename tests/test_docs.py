@@ -11,9 +11,9 @@ import pytest
 from typer.testing import CliRunner
 
 from jobs import ROOT
-from tokenmill_beam.job_file import JobFile
+from tokenmill_beam.job.file import JobFile
 from tokenmill_run import run_job
-from tokenmill_run.cli import app
+from tokenmill_run.cli.commands import app
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -33,7 +33,7 @@ def run_command(words, monkeypatch):
 def test_a_page_runs_and_its_links_lead_somewhere(page, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "configs", tmp_path / "configs")
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("tokenmill_run.cli.set_up_logging", lambda debug: None)
+    monkeypatch.setattr("tokenmill_run.cli.commands.set_up_logging", lambda debug: None)
     monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "cache")
     names = {}
     for language, block in re.findall(r"```(\w*)\n(.*?)```", page.read_text(), re.DOTALL):

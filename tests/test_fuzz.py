@@ -14,13 +14,13 @@ import pytest
 from reference import BERT, T5, definition
 from texts import PROSE, awkward
 from tokenmill import CountedTokenizer, SettingError, TokenmillError, chess_tokenizer, load_tokenizer
-from tokenmill.arrays import offsets_of
-from tokenmill.spans import string_array, with_slack
-from tokenmill_beam.corpus import plan_corpus
-from tokenmill_beam.formats import Chunk, Reading, json_lines
-from tokenmill_beam.job import InputSettings
-from tokenmill_beam.job_file import JobFile
-from tokenmill_beam.reading import cut_parts, read_part
+from tokenmill.kernels.arrays import offsets_of
+from tokenmill.kernels.spans import string_array, with_slack
+from tokenmill_beam.job.file import JobFile
+from tokenmill_beam.job.schema import InputSettings
+from tokenmill_beam.sources.corpus import plan_corpus
+from tokenmill_beam.sources.formats import Block, ReadSpec, json_lines
+from tokenmill_beam.sources.parts import cut_parts, read_part
 
 pytestmark = pytest.mark.kernels
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 1))
@@ -55,8 +55,8 @@ def test_the_json_scanner_agrees_with_the_standard_library(rng):
     ]
     lines = [line for original in lines if (line := mutated(rng, original).replace(b"\n", b"")).strip(b" \t\r")]
     content = b"\n".join(lines) + b"\n"
-    reading = Reading(InputSettings(path="a"), {"text": pa.large_string()})
-    columns, _, bad = json_lines.parse(Chunk(with_slack(content), len(content), 1, len(lines)), reading)
+    reading = ReadSpec(InputSettings(path="a"), {"text": pa.large_string()})
+    columns, _, bad = json_lines.parse(Block(with_slack(content), len(content), 1, len(lines)), reading)
     for index, (line, found) in enumerate(zip(lines, columns["text"].to_pylist(), strict=True)):
         try:
             expected = json.loads(line.decode("utf-8-sig", "surrogateescape"))["text"].encode().decode()

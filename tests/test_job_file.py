@@ -1,7 +1,7 @@
 import pytest
 
 from tokenmill import SettingError
-from tokenmill_beam.job_file import JobFile
+from tokenmill_beam.job.file import JobFile
 
 LEAST = "input: {path: corpus}\ntokenizer: org/model\noutput: {path: out}\n"
 

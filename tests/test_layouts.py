@@ -5,7 +5,7 @@ import pytest
 
 from reference import ROBERTA
 from tokenmill import DataError, SettingError
-from tokenmill.arrays import Ragged
+from tokenmill.kernels.arrays import Ragged
 from tokenmill.layouts.rows import RowLayout
 
 

@@ -15,7 +15,7 @@ from reference import BERT, ROBERTA
 from texts import documents
 from tokenmill import DataError
 from tokenmill.engines.bpe.engine import ByteLevelBpe
-from tokenmill_run.cli import app
+from tokenmill_run.cli.commands import app
 
 TEXTS = documents(100)
 PADDED = {"kind": "padded", "length": 64, "overflow": "truncate"}
@@ -24,7 +24,7 @@ HOSTILE = "<script>alert(1)</script> \x1b[31m\x07 [bold]x[/bold]\n---\n\u202e"
 
 @pytest.fixture(autouse=True)
 def logging_left_alone(monkeypatch):
-    monkeypatch.setattr("tokenmill_run.cli.set_up_logging", lambda debug: None)
+    monkeypatch.setattr("tokenmill_run.cli.commands.set_up_logging", lambda debug: None)
 
 
 def call(*arguments, status=0, **options):
@@ -48,7 +48,7 @@ def test_plan_is_exact_on_a_small_corpus_and_writes_nothing(mill):
 
 @pytest.mark.parametrize("name", ["a.jsonl", "a.jsonl.gz", "a.parquet"])
 def test_plan_estimates_from_a_sample(mill, name, monkeypatch):
-    monkeypatch.setattr("tokenmill_beam.estimating._SAMPLE_BYTES", 200_000)
+    monkeypatch.setattr("tokenmill_beam.report.estimate._SAMPLE_BYTES", 200_000)
     texts = documents(12_000)
     path = mill.write(gzip.compress(jsonl(texts), 1) if name.endswith("gz") else texts, name)
     if name.endswith("parquet"):

@@ -13,7 +13,7 @@ from jobs import hashes, read_table
 from reference import GPT2
 from texts import documents
 from tokenmill import DataError, SettingError
-from tokenmill_beam.shards import parquet
+from tokenmill_beam.store.shards import parquet
 
 TEXTS = documents(200)
 SMALL = {"shard_size": 9000}

@@ -7,7 +7,7 @@ import pytest
 from reference import ROBERTA
 from texts import documents
 from tokenmill import DataError, SettingError
-from tokenmill.arrays import Ragged
+from tokenmill.kernels.arrays import Ragged
 from tokenmill.layouts import packing
 
 PAD = 0

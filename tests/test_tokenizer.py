@@ -138,8 +138,8 @@ for name in sys.argv[1:]:
     assert tokenizer.decode(tokenizer.encode("the mill")) == "the mill"
     assert "".join("the mill"[t.start : t.end] for t in tokenizer.tokenize("the mill")).replace(" ", "") == "themill"
     found[name] = [tokenizer.encode(text) for text in texts]
-from tokenmill.spans import strings
-from tokenmill_beam.spot_check import spot_check
+from tokenmill.kernels.spans import strings
+from tokenmill_beam.steps.spot_check import spot_check
 bert, recent = tokenmill.load_tokenizer(sys.argv[2]), strings(["a\\u061db"])
 assert spot_check(bert, recent, bert.engine.encode(recent)) == 4
 print(json.dumps(found))

@@ -6,7 +6,7 @@ import pytest
 from reference import BERT, GPT2, ROBERTA, XLMR, reference
 from texts import PROSE, documents
 from tokenmill import DataError, SettingError, Windower, best_scores, load_tokenizer
-from tokenmill.arrays import Ragged
+from tokenmill.kernels.arrays import Ragged
 from tokenmill.layouts.windows import WindowLayout
 
 RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 from tokenmill.lazy import on_first_use
 
 if TYPE_CHECKING:
-    from tokenmill_beam.batch import Batch
-    from tokenmill_beam.transforms import CutWindows, Encode, FromRecords, LayOut, ReadDocuments, WriteShards
-    from tokenmill_beam.vocabulary_transforms import BuildVocabulary, CountTokens
+    from tokenmill_beam.beam.transforms import CutWindows, Encode, FromRecords, LayOut, ReadDocuments, WriteShards
+    from tokenmill_beam.beam.vocabulary import BuildVocabulary, CountTokens
+    from tokenmill_beam.sources.batch import Batch
 
 __all__ = [
     "Batch",
@@ -20,5 +20,5 @@ __all__ = [
     "ReadDocuments",
     "WriteShards",
 ]
-_ELSEWHERE = {"Batch": "batch", "BuildVocabulary": "vocabulary_transforms", "CountTokens": "vocabulary_transforms"}
-__getattr__ = on_first_use(__name__, dict.fromkeys(__all__, "transforms") | _ELSEWHERE)
+_ELSEWHERE = {"Batch": "sources.batch", "BuildVocabulary": "beam.vocabulary", "CountTokens": "beam.vocabulary"}
+__getattr__ = on_first_use(__name__, dict.fromkeys(__all__, "beam.transforms") | _ELSEWHERE)

@@ -1,4 +1,4 @@
-from tokenmill_run.cli import main
+from tokenmill_run.cli.commands import main
 
 if __name__ == "__main__":
     main()

@@ -7,21 +7,21 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from tokenmill.loading import load_tokenizer
+from tokenmill.loading.loader import load_tokenizer
 from tokenmill.storage import locked
 from tokenmill.tokenizer import Tokenizer
-from tokenmill_beam.claim import Claim
-from tokenmill_beam.job import Job
-from tokenmill_beam.job_file import JobFile
-from tokenmill_beam.manifest import Manifest
-from tokenmill_beam.output import TOKENIZER
-from tokenmill_beam.preparing import Plan, prepare
-from tokenmill_beam.running import Runner
-from tokenmill_run.startup import without_connectors
+from tokenmill_beam.driver.runner import Runner
+from tokenmill_beam.job.file import JobFile
+from tokenmill_beam.job.schema import Job
+from tokenmill_beam.steps.plan import Plan, prepare
+from tokenmill_beam.store.claim import Claim
+from tokenmill_beam.store.manifest import Manifest
+from tokenmill_beam.store.output import TOKENIZER
+from tokenmill_run.cli.startup import without_connectors
 
 _RUNNERS = {
     "local": "local.LocalRunner",
-    "dask": "dask_runner.DaskRunner",
+    "dask": "dask.DaskRunner",
     "dataflow": "dataflow.DataflowRunner",
     "other": "cluster.OtherRunner",
 }
@@ -40,7 +40,7 @@ def run_job(path: str | os.PathLike[str], overrides: Sequence[str] = (), *, over
         if claim.complete:
             return Outcome(plan.output.url, claim.complete, True)
         chosen = runner()
-        from tokenmill_beam.pipeline import run_pipeline
+        from tokenmill_beam.driver.stages import run_pipeline
 
         return Outcome(plan.output.url, run_pipeline(plan, claim, chosen), False)
 
@@ -52,7 +52,7 @@ def build_tokenizer(path: str | os.PathLike[str], overrides: Sequence[str], over
         if claim.complete:
             return folder, load_tokenizer(folder)
         chosen = runner()
-        from tokenmill_beam.pipeline import settle_tokenizer
+        from tokenmill_beam.driver.stages import settle_tokenizer
 
         return folder, settle_tokenizer(plan, claim, chosen)
 
@@ -80,5 +80,5 @@ def _runner(job: Job, resources: contextlib.ExitStack) -> Runner:
     """Importing Beam takes a second or two, which a complete job and a wrong one are spared."""
     module, name = _RUNNERS["other" if "runner" in job.runner.options else job.runner.kind].split(".")
     with without_connectors() if module == "local" else contextlib.nullcontext():
-        runner: Runner = getattr(importlib.import_module(f"tokenmill_run.{module}"), name)(job, resources)
+        runner: Runner = getattr(importlib.import_module(f"tokenmill_run.backends.{module}"), name)(job, resources)
     return runner

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from tokenmill.chess.engine import chess_tokenizer
     from tokenmill.learning.counted import CountedTokenizer
     from tokenmill.learning.vocabulary import Vocabulary
-    from tokenmill.loading import load_tokenizer
+    from tokenmill.loading.loader import load_tokenizer
     from tokenmill.reranking import Windower, best_scores
     from tokenmill.tokenizer import Tokenizer
 
@@ -34,6 +34,6 @@ __getattr__ = on_first_use(
         "Windower": "reranking",
         "best_scores": "reranking",
         "chess_tokenizer": "chess.engine",
-        "load_tokenizer": "loading",
+        "load_tokenizer": "loading.loader",
     },
 )

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tokenmill.errors import SettingError
+from tokenmill.kernels.spans import strings
 from tokenmill.layouts.windows import WindowLayout
-from tokenmill.spans import strings
 from tokenmill.tokenizer import Tokenizer
 
 

@@ -13,21 +13,21 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
-from tokenmill.arrays import Ragged
 from tokenmill.engines import Engine
 from tokenmill.engines.added import AddedToken, Matcher
 from tokenmill.errors import SettingError
-from tokenmill.files import COMPANIONS, DEFINITION
+from tokenmill.kernels.arrays import Ragged
+from tokenmill.kernels.spans import Spans, strings
 from tokenmill.layouts import Padded
 from tokenmill.layouts.rows import RowLayout
-from tokenmill.spans import Spans, strings
-from tokenmill.template import Template
+from tokenmill.loading.files import COMPANIONS, DEFINITION
+from tokenmill.shapes.template import Template
 
 SpecialText = Literal["literal", "parse"]
 
 
 @dataclass(frozen=True)
-class Source:
+class TokenizerSpec:
     """All that a worker needs to build the same tokenizer."""
 
     files: Mapping[str, bytes]
@@ -77,7 +77,7 @@ class Tokenizer:
 
     def __init__(
         self,
-        source: Source,
+        source: TokenizerSpec,
         engine: Engine,
         tokens: Sequence[str | None],
         added: Sequence[AddedToken],
@@ -93,7 +93,7 @@ class Tokenizer:
         self.special_ids = frozenset(token.id for token in added if token.special)
 
     @property
-    def source(self) -> Source:
+    def spec(self) -> TokenizerSpec:
         return self._source
 
     @property
@@ -187,13 +187,13 @@ class Tokenizer:
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the files that `load_tokenizer(folder)` reads."""
-        for name in {DEFINITION, *COMPANIONS} - self.source.files.keys() - {"config.json"}:
+        for name in {DEFINITION, *COMPANIONS} - self.spec.files.keys() - {"config.json"}:
             if Path(folder, name).exists():
                 raise SettingError(
                     f"{Path(folder, name)} belongs to another tokenizer, and would be loaded with this one"
                 )
         Path(folder).mkdir(parents=True, exist_ok=True)
-        for name, content in self.source.files.items():
+        for name, content in self.spec.files.items():
             Path(folder, name).write_bytes(content)
 
     def _encode(self, texts: Iterable[str] | pa.Array) -> Ragged:
@@ -213,9 +213,9 @@ class Tokenizer:
         return Matcher([token for token in self.added_tokens if token.special], parse_special=True)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from tokenmill.loading import shared
+        from tokenmill.loading.loader import shared
 
-        return shared, (self.source,)
+        return shared, (self.spec,)
 
     def __repr__(self) -> str:
         return f"<Tokenizer of {self.size:,} ids on {self.engine.name}>"

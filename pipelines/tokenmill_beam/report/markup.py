@@ -3,7 +3,7 @@
 import html
 from collections.abc import Iterable, Sequence
 
-from tokenmill_beam.wording import inert
+from tokenmill.wording import inert
 
 
 def text(value: object) -> str:

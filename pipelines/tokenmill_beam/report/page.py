@@ -9,13 +9,13 @@ from string import Template
 import numpy as np
 
 from tokenmill.tokenizer import Tokenizer
-from tokenmill_beam.figures import LENGTH_EDGES, histogram
-from tokenmill_beam.manifest import Manifest
-from tokenmill_beam.output import REJECTED
-from tokenmill_beam.places import Rejection
+from tokenmill.wording import counted, size, visible
 from tokenmill_beam.report.markup import columns, curve, ranking, section, short, table, text
-from tokenmill_beam.viewing import Cell, RowView
-from tokenmill_beam.wording import counted, size, visible
+from tokenmill_beam.report.row_view import Cell, RowView
+from tokenmill_beam.sources.places import Rejection
+from tokenmill_beam.steps.figures import LENGTH_EDGES, histogram
+from tokenmill_beam.store.manifest import Manifest
+from tokenmill_beam.store.output import REJECTED
 
 _COMMONEST, _MOST_REJECTED, _REACH, _MOST_WINDOWS = 12, 8, 40, 24
 _BOUNDARY = '<b class="boundary"></b>'
@@ -104,7 +104,7 @@ def _coverage(manifest: Manifest, tokenizer: Tokenizer) -> str:
     from tokenmill.learning.vocabulary import RESERVED, TABLE, Vocabulary
 
     covered = (
-        np.cumsum(Vocabulary.from_parquet(tokenizer.source.files[TABLE]).counts[len(RESERVED) :])
+        np.cumsum(Vocabulary.from_parquet(tokenizer.spec.files[TABLE]).counts[len(RESERVED) :])
         / learned["counted_tokens"]
     )
     span = math.log10(max(len(covered), 2))

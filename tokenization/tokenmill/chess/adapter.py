@@ -58,7 +58,7 @@ class ChessTokenizer(PreTrainedTokenizer):  # type: ignore[misc]
 
     def save_vocabulary(self, save_directory: str, filename_prefix: str | None = None) -> tuple[str]:
         path = Path(save_directory, f"{filename_prefix}-{VOCABULARY}" if filename_prefix else VOCABULARY)
-        path.write_bytes(self._chess.source.files[VOCABULARY])
+        path.write_bytes(self._chess.spec.files[VOCABULARY])
         return (str(path),)
 
     def _tokenize(self, text: str, **options: Any) -> list[str]:

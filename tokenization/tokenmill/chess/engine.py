@@ -8,20 +8,21 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from tokenmill import files, loading
-from tokenmill.arrays import Ragged, allocate
 from tokenmill.chess.notation import IDS, SPECIAL, TOKENS, write_moves
-from tokenmill.definition import check_ids
 from tokenmill.engines import Located, offsets
 from tokenmill.engines.added import AddedToken, Matcher
+from tokenmill.engines.definition import check_ids
+from tokenmill.engines.unicode import class_table, members
 from tokenmill.errors import SettingError
+from tokenmill.kernels.arrays import Ragged, allocate
 from tokenmill.kernels.jit import Bytes, Int32s, Int64s, inlined, kernel
 from tokenmill.kernels.machine import get
+from tokenmill.kernels.spans import TEXT, Spans, strings
 from tokenmill.kernels.utf8 import skip_run
-from tokenmill.spans import TEXT, Spans, strings
-from tokenmill.template import FIRST, SECOND, Slot, Template
-from tokenmill.tokenizer import Roles, Source, SpecialText, Tokenizer
-from tokenmill.unicode import class_table, members
+from tokenmill.loading import files
+from tokenmill.loading import loader as loading
+from tokenmill.shapes.template import FIRST, SECOND, Slot, Template
+from tokenmill.tokenizer import Roles, SpecialText, Tokenizer, TokenizerSpec
 
 VOCABULARY = "vocab.json"
 _SPACE, _SOLID = 1, 2
@@ -39,7 +40,7 @@ _PLACES = {"x": "[xE]", "+": r"\+", "+*": r"\+?\*\+?", "->": "", "O-O": "[Oo]-[O
 class ChessEngine:
     name, holds_gil = "compiled chess", False
 
-    def __init__(self, ids: dict[str, int], added: Sequence[AddedToken], source: Source) -> None:
+    def __init__(self, ids: dict[str, int], added: Sequence[AddedToken], source: TokenizerSpec) -> None:
         self._ids, self._tokens = ids, {id_: token for token, id_ in ids.items()}
         self._renumbered = np.array([ids[token] if token else 0 for token in TOKENS], np.int32)
         self._added = Matcher(added, source.special_text == "parse")
@@ -96,7 +97,7 @@ def chess_tokenizer(
     content = json.dumps(IDS, indent=1).encode() if path is None else _read_vocabulary(os.fspath(path))
     with loading.explaining(path):
         return loading.shared(
-            Source({files.RECIPE: b'{"kind": "chess"}\n', VOCABULARY: content}, special_text, add_special_tokens)
+            TokenizerSpec({files.RECIPE: b'{"kind": "chess"}\n', VOCABULARY: content}, special_text, add_special_tokens)
         )
 
 
@@ -105,7 +106,7 @@ def _read_vocabulary(path: str) -> bytes:
     return found.get(VOCABULARY) or found.get(files.DEFINITION) or b""
 
 
-def build(source: Source) -> Tokenizer:
+def build(source: TokenizerSpec) -> Tokenizer:
     ids = json.loads(source.files[VOCABULARY])
     if missing := [token for token in IDS if token not in ids]:
         raise SettingError(f"a chess vocabulary must map {missing[0]!r} to an id")

@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 import pyarrow as pa
 
-from tokenmill.arrays import Ragged
+from tokenmill.kernels.arrays import Ragged
 
 
 class Located(NamedTuple):

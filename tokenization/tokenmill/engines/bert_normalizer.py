@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tokenmill.engines.unicode import lowercase, members
 from tokenmill.kernels.jit import Int32s
 from tokenmill.kernels.utf8 import CODE_POINTS
-from tokenmill.unicode import lowercase, members
 
 POINT = (1 << 21) - 1
 CLASS_SHIFT = 21

@@ -10,11 +10,11 @@ import unicodedata
 
 import numpy as np
 
+from tokenmill.engines.unicode import members, ranges
 from tokenmill.kernels.jit import Bytes, kernel
 from tokenmill.kernels.machine import between, get, lowest_bit
+from tokenmill.kernels.spans import TEXT, Spans
 from tokenmill.kernels.utf8 import read_char
-from tokenmill.spans import TEXT, Spans
-from tokenmill.unicode import members, ranges
 
 _MAY_CHANGE = 255
 _FIRST_MARK_LEAD = 0xCC

@@ -7,7 +7,7 @@ import regex
 
 from tokenmill.engines import Located
 from tokenmill.engines.added import Matcher
-from tokenmill.spans import TEXT, Spans, strings
+from tokenmill.kernels.spans import TEXT, Spans, strings
 
 _Step = Callable[[str], str]
 Range = tuple[int, int]

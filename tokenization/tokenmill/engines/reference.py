@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 import tokenizers
 
-from tokenmill.arrays import Ragged, offsets_of
-from tokenmill.definition import Definition
 from tokenmill.engines import Located
+from tokenmill.engines.definition import Definition
 from tokenmill.engines.offsets import through
 from tokenmill.errors import DataError, SettingError
-from tokenmill.spans import strings
+from tokenmill.kernels.arrays import Ragged, offsets_of
+from tokenmill.kernels.spans import strings
 
 
 class Reference:

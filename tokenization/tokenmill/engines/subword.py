@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable, Sequence
 
 import pyarrow as pa
 
-from tokenmill.arrays import Ragged
-from tokenmill.definition import Definition
 from tokenmill.engines import Engine, Located, Unsupported, offsets
 from tokenmill.engines.added import Matcher
+from tokenmill.engines.definition import Definition
+from tokenmill.kernels.arrays import Ragged
 from tokenmill.kernels.cache import CachedEncoder
-from tokenmill.spans import Spans, strings
+from tokenmill.kernels.spans import Spans, strings
 
 
 class SubwordEngine:

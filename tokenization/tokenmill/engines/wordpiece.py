@@ -3,19 +3,19 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tokenmill.definition import Definition
 from tokenmill.engines import Located, Unsupported
 from tokenmill.engines.bert_normalizer import CLASS_SHIFT, END, MOST_STEPS_PER_BYTE, NOTHING, POINT, CharMap, char_map
+from tokenmill.engines.definition import Definition
 from tokenmill.engines.subword import SubwordEngine
+from tokenmill.engines.unicode import class_table, members
 from tokenmill.kernels import chunks
 from tokenmill.kernels.cache import OUT_IS_FULL, Cache, CachedEncoder, Scratch, chunk_encoder, encode_spans
 from tokenmill.kernels.chunks import Cutter
 from tokenmill.kernels.jit import Bytes, Int32s, Int64s, inlined, kernel
 from tokenmill.kernels.machine import get, put
+from tokenmill.kernels.spans import Spans, with_slack
 from tokenmill.kernels.trie import NONE, ROOT, build_trie, longest_match, walk
 from tokenmill.kernels.utf8 import read_char, write_char
-from tokenmill.spans import Spans, with_slack
-from tokenmill.unicode import class_table, members
 
 _SPACE, _ALONE = 1, 2
 

@@ -15,12 +15,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.extending import overload
 
-from tokenmill.arrays import Ragged, allocate
+from tokenmill.kernels.arrays import Ragged, allocate
 from tokenmill.kernels.chunks import MAX_CUTS, Cutter, cut
 from tokenmill.kernels.hashing import GOLDEN, MIX_1, hash_bytes, same_bytes
 from tokenmill.kernels.jit import OPTIONS, Bytes, F, Int32s, Int64s, inlined, subroutine
 from tokenmill.kernels.machine import copy_16_bytes, get, load_word, prefetch, put, shift_down, times
-from tokenmill.spans import SLACK, TEXT, Spans
+from tokenmill.kernels.spans import SLACK, TEXT, Spans
 
 _SLOT_BITS = 20
 _ENTRY = 4

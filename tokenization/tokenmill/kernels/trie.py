@@ -9,7 +9,7 @@ import numpy as np
 
 from tokenmill.kernels.jit import Bytes, Int32s, Int64s, inlined, kernel
 from tokenmill.kernels.machine import get
-from tokenmill.spans import Spans
+from tokenmill.kernels.spans import Spans
 
 BASE, PARENT, VALUE = range(3)
 ROOT, NONE = 0, -1

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tokenmill.arrays import list_array, view
+from tokenmill.kernels.arrays import list_array, view
 from tokenmill.kernels.jit import Int32s, Int64s
 
 IGNORED = -100

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from tokenmill.arrays import Ragged, allocate, copy_ranges, list_array, offsets_of, spread
+from tokenmill.kernels.arrays import Ragged, allocate, copy_ranges, list_array, offsets_of, spread
 from tokenmill.kernels.jit import Int32s, Int64s, kernel
 from tokenmill.kernels.machine import lowest_bit
 from tokenmill.layouts import IGNORED, Rows, in_steps, matrix_column

@@ -7,8 +7,8 @@ from typing import Literal
 
 import numpy as np
 
-from tokenmill.arrays import Ragged, allocate, copy_ranges, list_array, offsets_of, spread
 from tokenmill.errors import RecordError, SettingError
+from tokenmill.kernels.arrays import Ragged, allocate, copy_ranges, list_array, offsets_of, spread
 from tokenmill.kernels.jit import Int32s, Int64s
 from tokenmill.layouts import IGNORED, Rows, in_steps, matrix_column
 

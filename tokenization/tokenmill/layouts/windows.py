@@ -8,11 +8,11 @@ from itertools import count
 import numpy as np
 import pyarrow as pa
 
-from tokenmill.arrays import Ragged, arrow, copy_ranges, list_array, offsets_of, spread
 from tokenmill.errors import SettingError
+from tokenmill.kernels.arrays import Ragged, arrow, copy_ranges, list_array, offsets_of, spread
 from tokenmill.kernels.jit import Int64s
 from tokenmill.layouts import Rows, in_steps
-from tokenmill.template import FIRST, SECOND, Template
+from tokenmill.shapes.template import FIRST, SECOND, Template
 
 _PLACES = ("window", "window_count", "token_start", "token_end")
 

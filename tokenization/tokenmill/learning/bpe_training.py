@@ -12,13 +12,13 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tokenmill.arrays import read_only, view
 from tokenmill.errors import DataError
+from tokenmill.kernels.arrays import read_only, view
 from tokenmill.kernels.hashing import mix
 from tokenmill.kernels.jit import Bytes, Int32s, Int64s, inlined, kernel, subroutine
 from tokenmill.kernels.machine import get
+from tokenmill.kernels.spans import Spans
 from tokenmill.learning.counts import COUNT, TOKEN
-from tokenmill.spans import Spans
 
 MAX_BYTES = 700_000_000
 _NONE = -1

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
-from tokenmill.arrays import Ragged, allocate
+from tokenmill.kernels.arrays import Ragged, allocate
 from tokenmill.kernels.jit import Int32s, Int64s, kernel
+from tokenmill.kernels.spans import TEXT, Spans, strings
 from tokenmill.kernels.utf8 import CODE_POINTS, read_char
 from tokenmill.learning.counts import Counts
 from tokenmill.learning.splitters import UNKNOWN, Piece
-from tokenmill.spans import TEXT, Spans, strings
 
 
 class CharSplitter:

@@ -7,19 +7,19 @@ from typing import Any, Literal
 
 import pyarrow as pa
 
-from tokenmill.arrays import Ragged
 from tokenmill.engines import Located, offsets
 from tokenmill.errors import SettingError
-from tokenmill.files import RECIPE
+from tokenmill.kernels.arrays import Ragged
+from tokenmill.kernels.spans import Spans, strings
 from tokenmill.layouts import Padded
 from tokenmill.learning.normalizers import Normalizer
 from tokenmill.learning.ranking import top_of
 from tokenmill.learning.recipe import Recipe
 from tokenmill.learning.splitters import UNKNOWN, PreTokenizer
 from tokenmill.learning.vocabulary import RESERVED, TABLE, Vocabulary
-from tokenmill.spans import Spans, strings
-from tokenmill.template import Template
-from tokenmill.tokenizer import Roles, Source, SpecialText, Tokenizer
+from tokenmill.loading.files import RECIPE
+from tokenmill.shapes.template import Template
+from tokenmill.tokenizer import Roles, SpecialText, Tokenizer, TokenizerSpec
 
 _ROLES = Roles(*range(len(RESERVED)))
 
@@ -52,7 +52,7 @@ class CountedEngine:
         )
 
 
-def build(source: Source) -> Tokenizer:
+def build(source: TokenizerSpec) -> Tokenizer:
     recipe = replace(stored_recipe(source.files[RECIPE]), special_text=source.special_text)
     vocabulary = Vocabulary.from_parquet(source.files[TABLE])
     engine = CountedEngine(recipe, vocabulary)
@@ -107,8 +107,8 @@ class CountedTokenizer(Tokenizer):
         self.__setstate__((recipe, Vocabulary() if vocabulary is None else vocabulary, vocabulary is None))
 
     @property
-    def source(self) -> Source:
-        return Source(self._recipe.files(self.vocabulary), self._recipe.special_text)
+    def spec(self) -> TokenizerSpec:
+        return TokenizerSpec(self._recipe.files(self.vocabulary), self._recipe.special_text)
 
     def fit(self, texts: Iterable[str] | pa.Array) -> "CountedTokenizer":
         """Replace the vocabulary by one counted from these texts."""
@@ -130,5 +130,5 @@ class CountedTokenizer(Tokenizer):
 
     def __setstate__(self, state: tuple[Recipe, Vocabulary, bool]) -> None:
         self._recipe, self.vocabulary, self._is_unfitted = recipe, vocabulary, _ = state
-        engine, options = CountedEngine(recipe, vocabulary), Source({}, recipe.special_text)
+        engine, options = CountedEngine(recipe, vocabulary), TokenizerSpec({}, recipe.special_text)
         super().__init__(options, engine, vocabulary.tokens, recipe.added, _template(recipe), _ROLES)

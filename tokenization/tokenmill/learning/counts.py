@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tokenmill.arrays import allocate, arrow, read_only, view
+from tokenmill.kernels.arrays import allocate, arrow, read_only, view
 from tokenmill.kernels.chunks import MAX_CUTS, Cutter, cut
 from tokenmill.kernels.hashing import hash_bytes, same_bytes
 from tokenmill.kernels.jit import Bytes, Int64s, kernel
 from tokenmill.kernels.machine import copy_16_bytes, get, prefetch, put
-from tokenmill.spans import SLACK, TEXT, Spans, string_array
+from tokenmill.kernels.spans import SLACK, TEXT, Spans, string_array
 
 TOKEN, COUNT = "token", "count"
 _INDEX = (1 << 32) - 1

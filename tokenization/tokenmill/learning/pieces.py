@@ -5,8 +5,8 @@ from functools import partial
 from tokenmill.engines.bpe import patterns
 from tokenmill.engines.bpe.patterns import GPT2, piece_end
 from tokenmill.kernels.jit import Bytes, Int64s, kernel
+from tokenmill.kernels.spans import Spans
 from tokenmill.learning.counts import Counts, chunks_of
-from tokenmill.spans import Spans
 
 
 class PieceCounter:

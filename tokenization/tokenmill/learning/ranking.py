@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tokenmill.arrays import arrow, view
+from tokenmill.kernels.arrays import arrow, view
+from tokenmill.kernels.spans import Spans
 from tokenmill.learning.counts import COUNT, TOKEN, Counts
-from tokenmill.spans import Spans
 
 
 class Top(NamedTuple):

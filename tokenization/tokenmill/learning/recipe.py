@@ -13,7 +13,7 @@ from tokenmill.engines.added import AddedToken, Matcher
 from tokenmill.engines.bpe import patterns
 from tokenmill.engines.bpe.plain import ALPHABET
 from tokenmill.errors import SettingError
-from tokenmill.files import DEFINITION, RECIPE
+from tokenmill.kernels.spans import TEXT, Spans
 from tokenmill.learning import words
 from tokenmill.learning.bpe_training import train_merges
 from tokenmill.learning.chars import CharSplitter
@@ -23,8 +23,8 @@ from tokenmill.learning.pieces import PieceCounter
 from tokenmill.learning.ranking import Top, ranked
 from tokenmill.learning.splitters import Countable, FunctionSplitter, PreTokenizer, RegexSplitter, Splitter
 from tokenmill.learning.vocabulary import RESERVED, TABLE, Vocabulary
-from tokenmill.older_files import byte_level_bpe
-from tokenmill.spans import TEXT, Spans
+from tokenmill.loading.files import DEFINITION, RECIPE
+from tokenmill.loading.older_files import byte_level_bpe
 from tokenmill.tokenizer import SpecialText
 
 _ROLE_NAMES = {"pad": "pad", "unk": "unk", "bos": r"bos|begin|start|^<s>$|cls", "eos": r"eos|end|^</s>$|sep"}

@@ -7,10 +7,10 @@ from typing import Protocol
 import numpy as np
 import regex
 
-from tokenmill.arrays import Ragged, offsets_of
 from tokenmill.errors import RecordError, SettingError
+from tokenmill.kernels.arrays import Ragged, offsets_of
+from tokenmill.kernels.spans import TEXT, Spans, strings
 from tokenmill.learning.counts import Counts
-from tokenmill.spans import TEXT, Spans, strings
 
 UNKNOWN = 1
 _SECONDS, _SECONDS_PER_CHAR = 3, 3e-6

@@ -8,9 +8,9 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tokenmill import files
 from tokenmill.errors import SettingError
-from tokenmill.older_files import lines_of
+from tokenmill.loading import files
+from tokenmill.loading.older_files import lines_of
 
 RESERVED = ("<pad>", "<unk>", "<bos>", "<eos>")
 TABLE = "vocabulary.parquet"

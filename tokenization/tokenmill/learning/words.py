@@ -6,17 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokenmill.arrays import Ragged
+from tokenmill.engines.unicode import among, class_table, members
 from tokenmill.kernels import chunks
+from tokenmill.kernels.arrays import Ragged
 from tokenmill.kernels.cache import OUT_IS_FULL, Cache, CachedEncoder, Scratch, chunk_encoder, encode_spans
 from tokenmill.kernels.chunks import Cutter
 from tokenmill.kernels.jit import Bytes, Int32s, Int64s, inlined, kernel
+from tokenmill.kernels.spans import Spans, strings
 from tokenmill.kernels.trie import NONE, build_trie, look_up
 from tokenmill.kernels.utf8 import read_char, skip_run
 from tokenmill.learning.counts import Counts, chunks_of
 from tokenmill.learning.splitters import UNKNOWN, Piece
-from tokenmill.spans import Spans, strings
-from tokenmill.unicode import among, class_table, members
 
 PATTERN = r"[\p{L}\p{M}\p{N}'’-]+|\S"
 _WORD, _SPACE = 1, 2

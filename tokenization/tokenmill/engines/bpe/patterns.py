@@ -2,12 +2,12 @@
 
 import functools
 
+from tokenmill.engines.unicode import among, class_table, members
 from tokenmill.kernels import chunks
 from tokenmill.kernels.chunks import Cutter
 from tokenmill.kernels.jit import Bytes, inlined, subroutine
 from tokenmill.kernels.machine import get
 from tokenmill.kernels.utf8 import read_char, skip_run
-from tokenmill.unicode import among, class_table, members
 
 WHOLE, GPT2, LLAMA3, QWEN2, O200K = range(5)
 DIGITS_JOINED, DIGITS_IN_RUNS, DIGITS_ALONE = range(3)

@@ -8,19 +8,19 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.definition import Definition
 from tokenmill.engines import Located, Unsupported, offsets
+from tokenmill.engines.definition import Definition
 from tokenmill.engines.subword import SubwordEngine
+from tokenmill.engines.unicode import among, class_table, members
 from tokenmill.engines.unigram.precompiled import Precompiled, normalize
 from tokenmill.kernels import chunks
 from tokenmill.kernels.cache import OUT_IS_FULL, Cache, CachedEncoder, Scratch, chunk_encoder, encode_spans
 from tokenmill.kernels.chunks import Cutter
 from tokenmill.kernels.jit import Bytes, Int32s, Int64s, inlined, kernel
 from tokenmill.kernels.machine import get, put
+from tokenmill.kernels.spans import Spans, strings
 from tokenmill.kernels.trie import NONE, ROOT, build_trie, step, value_at
 from tokenmill.kernels.utf8 import read_char, write_char
-from tokenmill.spans import Spans, strings
-from tokenmill.unicode import among, class_table, members
 
 MARKER = "▁"
 _MARKER, _MARKER_BYTES = ord(MARKER), len(MARKER.encode())

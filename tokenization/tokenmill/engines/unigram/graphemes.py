@@ -2,10 +2,10 @@
 
 import functools
 
+from tokenmill.engines.unicode import class_table, members
 from tokenmill.kernels.jit import Bytes, inlined, subroutine
 from tokenmill.kernels.machine import get
 from tokenmill.kernels.utf8 import read_char
-from tokenmill.unicode import class_table, members
 
 _SETS = (
     "grapheme_extend",

@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokenmill.arrays import read_only
 from tokenmill.engines.unigram.graphemes import grapheme_classes, grapheme_end
 from tokenmill.errors import SettingError
+from tokenmill.kernels.arrays import read_only
 from tokenmill.kernels.jit import Bytes, inlined, kernel, subroutine
 from tokenmill.kernels.machine import get, put
+from tokenmill.kernels.spans import Spans, strings
 from tokenmill.kernels.utf8 import read_char
-from tokenmill.spans import Spans, strings
 
 _SHORT_GRAPHEME = 6
 _NO_KEY = -1

@@ -1,0 +1,1 @@
+"""The Beam transforms, which wrap steps. No other folder of this package imports Beam."""

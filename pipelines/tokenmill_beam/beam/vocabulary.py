@@ -1,0 +1,83 @@
+"""The Beam transforms that count tokens and learn a tokenizer from the counts."""
+
+import os
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+import apache_beam as beam
+import pyarrow as pa
+
+from tokenmill.errors import SettingError
+from tokenmill.learning import ranking
+from tokenmill.learning.ranking import Top
+from tokenmill_beam.beam.steps import each, each_part
+from tokenmill_beam.job.file import settings
+from tokenmill_beam.job.schema import TokenizerSettings
+from tokenmill_beam.steps.counter import PartCounter, recipe_of, save_learned
+from tokenmill_beam.store.output import Output
+from tokenmill_beam.store.receipts import Ledger
+
+
+class CountTokens(beam.PTransform):
+    """Batches of documents in. Out come Arrow tables of `token` and `count`, and each token is in exactly one.
+
+    Args:
+        partitions: How many tables. One must fit in a worker's memory.
+        ledger: Where a job's progress is recorded.
+        **tokenizer_settings: `kind`, `pattern`, `normalize` and the other keys of `tokenizer`.
+    """
+
+    def __init__(self, *, partitions: int = 64, ledger: Ledger | None = None, **tokenizer_settings: Any) -> None:
+        super().__init__()
+        if not 1 <= partitions <= 1 << 16:
+            raise SettingError(f"partitions must be from 1 to 65536, not {partitions}")
+        self.recipe = recipe_of(settings(TokenizerSettings, "tokenizer", **{"kind": "words"} | tokenizer_settings))
+        self._start = partial(PartCounter, self.recipe, partitions, ledger)
+
+    def expand(self, documents: beam.PCollection) -> beam.PCollection:
+        return (
+            documents
+            | "CountParts" >> each_part(self._start, tuple[int, pa.Table])
+            | "MergePartitions" >> beam.CombinePerKey(_MergeCounts())
+            | beam.Values()
+        )
+
+
+class BuildVocabulary(beam.PTransform):
+    """The tables of a `CountTokens` in. Writes the tokenizer to a folder, whose path is the one element out."""
+
+    def __init__(self, folder: str | os.PathLike[str], counted_by: CountTokens) -> None:
+        super().__init__()
+        self._recipe, self._folder = counted_by.recipe, Output.at(folder).url
+
+    def expand(self, counts: beam.PCollection) -> beam.PCollection:
+        recipe, folder, (least, most) = self._recipe, self._folder, self._recipe.cut_off
+        return (
+            counts
+            | "TopOfPartition" >> each(lambda table: [(0, ranking.top_of(table, least, most))], tuple[int, Top])
+            # CombineGlobally would bring a side input, which Dask gets wrong.
+            | "MergeTops" >> beam.CombinePerKey(partial(ranking.merge_tops, most=most))
+            | "Save" >> each(lambda merged: [save_learned(merged[1], recipe, folder)])
+        )
+
+
+class _MergeCounts(beam.CombineFn):
+    """Holds tables until the newer ones outweigh the first, then merges them, which keeps the work linear."""
+
+    def create_accumulator(self) -> list[pa.Table]:
+        return []
+
+    def add_input(self, held: list[pa.Table], table: pa.Table) -> list[pa.Table]:
+        return self.merge_accumulators([held, [table]])
+
+    def merge_accumulators(self, accumulators: Iterable[list[pa.Table]]) -> list[pa.Table]:
+        held: list[pa.Table] = []
+        for tables in accumulators:
+            held += tables
+            if len(held) > 1 and sum(map(len, held[1:])) > len(held[0]):
+                held = [ranking.merge(held)]
+        return held
+
+    def extract_output(self, held: list[pa.Table]) -> pa.Table:
+        return held[0] if len(held) == 1 else ranking.merge(held)

@@ -1,0 +1,1 @@
+"""The list of a job's stages, and running them."""

@@ -1,0 +1,1 @@
+"""The job: its schema, and reading it from a job file."""

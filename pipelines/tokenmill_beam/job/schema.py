@@ -1,0 +1,262 @@
+"""The job, as a typed schema. Validation, the JSON Schema and the reference page all come from these classes."""
+
+import re
+from collections.abc import Collection
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+
+from tokenmill_beam.job.values import Encoding, JobError, Location, Number, OneOrMore, Size, Text
+
+InputFormat = Literal["jsonl", "json", "parquet", "arrow", "csv", "tsv", "text", "pgn"]
+OutputFormat = Literal["parquet", "arrow", "megatron"]
+Normalization = Literal["casefold", "lowercase", "strip_accents", "collapse_whitespace", "nfc", "nfkc"]
+
+COUNTED = ("words", "chars", "regex")
+TRAIN = "train"
+MAX_LENGTH = 1 << 24
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, defer_build=True)
+
+    def _only_for(self, section: str, kind: str, owners: dict[str, Collection[str]]) -> None:
+        """Refuse a key that would be ignored, since whoever set it expects it to do something."""
+        for key, kinds in owners.items():
+            if kind not in kinds and getattr(self, key) != type(self).model_fields[key].default:
+                raise JobError(f"{section}.{key}", f"only applies when {section}.kind is {' or '.join(kinds)}")
+
+
+def _untyped(value: Any) -> Any:
+    names = [value] if isinstance(value, str) else value
+    if not isinstance(names, list | tuple):
+        return value
+    if not all(isinstance(name, str) for name in names):
+        raise ValueError("must be a list of names, or a map of name to type")
+    return dict.fromkeys(names)
+
+
+Columns = Annotated[
+    dict[str, str | None], BeforeValidator(_untyped, json_schema_input_type=str | list[str] | dict[str, str | None])
+]
+
+
+class InputSettings(Section):
+    path: Annotated[tuple[Location, ...], Field(min_length=1), OneOrMore]
+    """A file, folder, glob or list of them; local, `s3://`, `gs://` or `hf://datasets/...`."""
+    format: InputFormat | None = None
+    """By default, the files' extensions decide."""
+    text: Text = "text"
+    """The field to encode. `meta.body` reaches into objects."""
+    query: Text = "query"
+    """For windows: the field with the query."""
+    document: Text = "document"
+    """For windows: the field with the document, or with a list of documents."""
+    keep: Columns = {}
+    """Columns copied to each row: a list, or a map of name to type (`string`, `int64`, `list<float32>`, ...)."""
+    text_unit: Literal["line", "paragraph", "file"] = "line"
+    """What a record is in a text file. Blank lines are not records."""
+    encoding: Encoding = "utf-8"
+    """The encoding of text, CSV, PGN and JSON files."""
+    delimiter: Annotated[str, Field(min_length=1, max_length=1)] | None = None
+    """For CSV and TSV. By default, whichever of comma, semicolon, tab and bar separates the header's names."""
+    quotes: bool | None = None
+    """For CSV and TSV: whether quotation marks enclose values, or are ordinary text. Unset, they enclose values,
+    but a TSV file that reads well both ways is refused."""
+    on_bad_record: Literal["fail", "skip"] = "fail"
+    """With `skip`, bad records are counted, and listed in `rejected.jsonl`."""
+
+
+class TokenizerSettings(Section):
+    kind: Literal["pretrained", "words", "chars", "regex", "bpe", "chess"] = "pretrained"
+    """`words`, `chars` and `regex` count a vocabulary from the input, and `bpe` is trained on it."""
+    path: Location | None = None
+    """A Hub id, folder or file. With a counted kind or `chess`: a vocabulary to load."""
+    revision: str | None = None
+    """A branch, tag or commit on the Hub."""
+    special_text: Literal["literal", "parse"] | None = None
+    """Whether text such as `<s>` stays text or becomes that token. Unset, it stays text, unless most records
+    hold some: then the job is refused until you choose."""
+    add_special_tokens: bool = True
+    """Apply the tokenizer's own template."""
+    engine: Literal["auto", "reference"] = "auto"
+    """`reference` runs the `tokenizers` library in place of a compiled engine."""
+    pattern: Text | None = None
+    """For `regex`: each match is a token."""
+    normalize: Annotated[tuple[Normalization, ...], OneOrMore] = ()
+    """For counted kinds: steps applied in order before the text is split."""
+    max_size: Annotated[Number, Field(ge=4, le=1 << 24)] | None = None
+    """The most ids, reserved ones included. By default no limit; for `bpe`, 32000."""
+    min_freq: Annotated[Number, Field(ge=1)] | None = None
+    """How often a token must be seen. By default 1; for `bpe`, 2."""
+    special_tokens: Annotated[tuple[Text, ...], Field(min_length=1), OneOrMore] | None = None
+    """For `bpe`: tokens that take the first ids. By default `<|endoftext|>`."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        learned = (*COUNTED, "bpe")
+        owners: dict[str, Collection[str]] = {"pattern": ["regex"], "normalize": COUNTED, "special_tokens": ["bpe"]}
+        owners |= {"max_size": learned, "min_freq": learned, "revision": ["pretrained"]}
+        self._only_for("tokenizer", self.kind, owners | {"engine": ["pretrained", "bpe"]})
+        if self.kind == "pretrained" and self.path is None:
+            raise JobError("tokenizer.path", "is required: a Hub id, a folder or a file. Or set tokenizer.kind")
+        if self.kind == "regex" and self.pattern is None and self.path is None:
+            raise JobError("tokenizer.pattern", "is required when tokenizer.kind is regex")
+        if self.path is not None and self.kind == "bpe":
+            raise JobError("tokenizer.path", "kind: bpe trains a new tokenizer. To load one, leave the kind out")
+        for key in ("max_size", "min_freq"):
+            if self.path is not None and getattr(self, key) is not None:
+                raise JobError(f"tokenizer.{key}", "can't apply to a vocabulary that is loaded from tokenizer.path")
+        return self
+
+    def resolved(self) -> Self:
+        """With the defaults that depend on the kind filled in."""
+        usual: dict[str, Any] = {"min_freq": 1} if self.is_learned else {}
+        if self.kind == "bpe":
+            usual = {"max_size": 32000, "min_freq": 2, "special_tokens": ("<|endoftext|>",)}
+        return self.model_copy(update={key: getattr(self, key) or value for key, value in usual.items()})
+
+    @property
+    def is_learned(self) -> bool:
+        return self.path is None and self.kind != "chess"
+
+
+class LayoutSettings(Section):
+    kind: Literal["ragged", "padded", "packed", "windows"] = "ragged"
+    """How documents become rows."""
+    length: Annotated[Number, Field(ge=1, le=MAX_LENGTH)] | None = None
+    """Ids in a row. Required, except that ragged rows have no limit without it."""
+    overflow: Literal["fail", "truncate", "drop", "split"] | None = None
+    """What happens to a document that is too long. By default `fail`; for packed rows, `split`."""
+    append_eos: bool | None = None
+    """End each document with the end token. By default only in packed and Megatron output."""
+    eos_token: Text | None = None
+    """By default, from the tokenizer's files."""
+    pad_token: Text | None = None
+    """By default from the tokenizer's files, or else the end token."""
+    pad_side: Literal["right", "left"] = "right"
+    """For padded rows."""
+    labels: bool = False
+    """Add a `labels` column. Packed rows always have one."""
+    packing: Literal["concat", "best_fit"] = "concat"
+    """`concat` cuts documents wherever a row ends; `best_fit` keeps whole every document that fits."""
+    query_cap: Annotated[Number, Field(ge=1)] | None = None
+    """For windows: the most ids of a query, with its special tokens. By default half of `length`."""
+    overlap: Annotated[Number, Field(ge=0)] = 80
+    """For windows: ids shared by neighbours, up to a quarter of a window."""
+    pad: bool = True
+    """For windows: pad rows to `length`."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        owners: dict[str, Collection[str]] = {"pad_side": ["padded"], "packing": ["packed"]}
+        owners |= dict.fromkeys(("query_cap", "overlap", "pad"), ("windows",))
+        owners |= dict.fromkeys(("overflow", "append_eos", "labels"), ("ragged", "padded", "packed"))
+        self._only_for("layout", self.kind, owners)
+        if self.length is None and self.kind != "ragged":
+            raise JobError("layout.length", f"is required when layout.kind is {self.kind}")
+        if self.length is None and self.overflow not in (None, "fail"):
+            raise JobError("layout.length", "is required when layout.overflow is set")
+        return self
+
+    def resolved(self, output_format: str) -> Self:
+        """With the defaults that depend on other settings filled in."""
+        if self.kind == "windows":
+            return self.model_copy(update={"query_cap": self.query_cap or (self.length or 0) // 2})
+        packed = self.kind == "packed"
+        append_eos = packed or output_format == "megatron" if self.append_eos is None else self.append_eos
+        overflow = self.overflow or ("split" if packed else "fail")
+        return self.model_copy(update={"append_eos": append_eos, "overflow": overflow, "labels": self.labels or packed})
+
+
+class OutputSettings(Section):
+    path: Location
+    """A folder; local, `s3://` or `gs://`."""
+    format: OutputFormat = "parquet"
+    """The format of the shards."""
+    shard_size: Annotated[Size, Field(ge=16)] | None = None
+    """Input bytes for each shard, roughly, such as `64MB`. By default it follows the corpus size."""
+    shuffle_seed: Annotated[Number, Field(ge=0, lt=1 << 63)] | None = None
+    """Shuffle the whole corpus. Without it, rows keep the input's order, with files sorted by name."""
+    splits: dict[str, Annotated[float, Field(gt=0, lt=1)]] = {}
+    """Shares to hold out, such as `{validation: 0.01}`. The rest is `train`."""
+
+    @field_validator("path")
+    @classmethod
+    def _check_writable(cls, path: str) -> str:
+        if path.startswith("hf://"):
+            raise ValueError("the Hub is only for input. Write to a folder or a bucket")
+        return path
+
+    @field_validator("splits")
+    @classmethod
+    def _check_splits(cls, splits: dict[str, float]) -> dict[str, float]:
+        for name in splits:
+            if name.lower() in (TRAIN, "tokenizer", "all") or not re.fullmatch(r"\w{1,60}", name, re.ASCII):
+                raise ValueError(f"{name!r} can't name a held-out split. Use letters, digits and _, and not 'train'")
+        if sum(splits.values()) >= 1 or len(splits) > 100:
+            raise ValueError("must be at most 100 shares that sum to less than 1, as the rest is train")
+        return dict(sorted(splits.items()))
+
+
+class RunnerSettings(Section):
+    kind: Literal["local", "dask", "dataflow"] = "local"
+    """Where the job runs. Nothing under `runner` changes the rows."""
+    workers: Annotated[Number, Field(ge=1, le=4096)] | None = None
+    """By default, all cores. On Dataflow, the most machines."""
+    address: str | None = None
+    """For `dask`: the scheduler. Without it, worker processes start on this machine."""
+    options: dict[str, Any] = {}
+    """Passed to Beam, such as `project` and `region`. A `runner` among them picks any other Beam runner."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        self._only_for("runner", self.kind, {"address": ["dask"]})
+        if "runner" in self.options and self.kind != "local":
+            raise JobError("runner.options.runner", "picks a runner, so leave runner.kind out")
+        if self.address and "@" in self.address:
+            raise JobError("runner.address", "must not hold credentials")
+        return self
+
+
+def _path_alone(value: Any) -> Any:
+    return {"path": value} if isinstance(value, str) else value
+
+
+class Job(Section):
+    """A Tokenmill job: a corpus, a tokenizer, a layout and a place for the shards."""
+
+    input: InputSettings
+    tokenizer: Annotated[
+        TokenizerSettings, BeforeValidator(_path_alone, json_schema_input_type=str | TokenizerSettings)
+    ]
+    layout: LayoutSettings = Field(default_factory=LayoutSettings)
+    output: OutputSettings
+    runner: RunnerSettings = Field(default_factory=RunnerSettings)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        check_combination(self.layout, self.output.format, list(self.input.keep))
+        if self.layout.kind == "windows" and self.input.text != "text":
+            raise JobError("input.text", "windows read input.query and input.document instead")
+        if self.layout.kind != "windows" and (self.input.query, self.input.document) != ("query", "document"):
+            raise JobError("layout.kind", "must be windows for input.query and input.document to be read")
+        return self
+
+    def describe(self) -> dict[str, Any]:
+        """The resolved settings that shape an output. Where it lies and what ran it are not among them."""
+        job = self.model_copy(
+            update={"layout": self.layout.resolved(self.output.format), "tokenizer": self.tokenizer.resolved()}
+        )
+        return job.model_dump(mode="json", exclude={"runner": True, "output": {"path"}})
+
+
+def check_combination(layout: LayoutSettings, output_format: str, keep: list[str]) -> None:
+    if keep and layout.kind == "packed":
+        raise JobError("input.keep", "a packed row mixes documents, so no one value of a column belongs to it")
+    if output_format != "megatron":
+        return
+    if keep or layout.labels:
+        raise JobError("input.keep" if keep else "layout.labels", "Megatron's files hold ids and nothing else")
+    if layout.kind != "ragged":
+        raise JobError("layout.kind", "must be ragged for Megatron, which packs documents itself")

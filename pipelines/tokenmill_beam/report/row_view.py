@@ -1,0 +1,98 @@
+"""Rows as people read them: each id with its token and its part in the row. The terminal and the report share this."""
+
+import contextlib
+from collections.abc import Iterator
+from itertools import accumulate, islice, pairwise
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from tokenmill import storage
+from tokenmill.errors import DataError
+from tokenmill.kernels.arrays import view
+from tokenmill.layouts import IGNORED
+from tokenmill.tokenizer import Tokenizer
+from tokenmill_beam.store.manifest import Manifest
+from tokenmill_beam.store.shards import shard_format
+
+_BY_TOKEN = dict.fromkeys(("input_ids", "position_ids", "labels"), "int32")
+_BY_TOKEN |= dict.fromkeys(("attention_mask", "token_type_ids"), "int8")
+
+
+class Cell(NamedTuple):
+    """A token, a stretch of padding, or a stretch that is left out."""
+
+    text: str
+    kind: Literal["token", "special", "padding", "gap"]
+    is_ignored: bool = False
+    """By the loss, though it is not padding."""
+    opens_segment: bool = False
+
+
+class RowView:
+    """The first of some rows. `ours` are the layout's columns, as a kept one may have a name such as `labels`."""
+
+    def __init__(
+        self, number: int, rows: pa.RecordBatch | pa.Table, tokenizer: Tokenizer, pad_id: int | None, ours: list[str]
+    ) -> None:
+        self.number, self._row, self._tokenizer = number, rows[:1], tokenizer
+        by_token = {name: view(rows[name][0].values, _BY_TOKEN[name]) for name in ours if name in _BY_TOKEN}
+        self.others = {name: rows[name][0].as_py() for name in rows.column_names if name not in by_token}
+        self.ids = by_token["input_ids"]
+        self._ignored = by_token.get("labels", self.ids) == IGNORED
+        self._mask = by_token.get("attention_mask", np.ones(len(self.ids), np.int8)) == 1
+        self._openings = set((np.flatnonzero(np.diff(by_token.get("token_type_ids", [0])) > 0) + 1).tolist())
+        if "seq_lengths" in ours:
+            starts = [0, *accumulate(self.others["seq_lengths"][:-1])]
+            last = slice(starts[-1], None)
+            self._mask[last] = not ((self.ids[last] == pad_id) & self._ignored[last]).all()
+            self._openings = set(starts[1:])
+
+    def cells(self, reach: int | None = None) -> list[Cell]:
+        """With `reach`, only that many tokens on each side of a segment's ends, since mistakes show there."""
+        cells: list[Cell] = []
+        edges = sorted({0, *self._openings, *(np.flatnonzero(np.diff(self._mask)) + 1).tolist(), len(self.ids)})
+        for start, end in pairwise(edges):
+            if not self._mask[start]:
+                text = f"{self._tokenizer.show(int(self.ids[start]))} × {end - start:,}"
+                cells.append(Cell(text, "padding", opens_segment=start in self._openings))
+            elif reach and len(cells) > 6 * reach:
+                cells += [Cell("…", "gap")] * (cells[-1].kind != "gap")
+            elif reach and end - start > 3 * reach:
+                gap = Cell(f" … {end - start - 2 * reach:,} more … ", "gap")
+                cells += [*map(self._cell, range(start, start + reach)), gap, *map(self._cell, range(end - reach, end))]
+            else:
+                cells += map(self._cell, range(start, end))
+        return cells
+
+    def to_json(self) -> dict[str, Any]:
+        text = self._tokenizer.decode(self.ids[self._mask], skip_special_tokens=False)
+        tokens = list(map(self._tokenizer.id_to_token, self.ids.tolist()))
+        return {"row": self.number, "text": text, "tokens": tokens, "columns": self._row.to_pylist()[0]}
+
+    def _cell(self, place: int) -> Cell:
+        id_ = int(self.ids[place])
+        kind: Any = "special" if id_ in self._tokenizer.special_ids else "token"
+        return Cell(self._tokenizer.show(id_), kind, bool(self._ignored[place]), place in self._openings)
+
+
+def view_rows(folder: str, manifest: Manifest, tokenizer: Tokenizer, first: int, count: int) -> list[RowView]:
+    """Rows are numbered through all splits, in the manifest's order."""
+    rows = enumerate(islice(_rows_from(folder, manifest, first), count), first)
+    return [RowView(number, row, tokenizer, manifest.tokenizer.pad_id, manifest.columns) for number, row in rows]
+
+
+def _rows_from(folder: str, manifest: Manifest, first: int) -> Iterator[pa.RecordBatch]:
+    format_ = shard_format(manifest.setting("output.format"))
+    for shard in manifest.shards:
+        if first < shard.rows:
+            try:
+                with contextlib.ExitStack() as stack:
+                    files = [stack.enter_context(storage.open_file(f"{folder}/{file.path}")) for file in shard.files]
+                    for batch in format_.read(files, first):
+                        batch.validate(full=True)
+                        yield from (batch[index : index + 1] for index in range(len(batch)))
+            except (OSError, ValueError, KeyError, pa.ArrowException) as error:
+                raise DataError(f"{folder}/{shard.path} can't be read: {error}\nRun `tokenmill verify`.") from error
+        first = max(0, first - shard.rows)

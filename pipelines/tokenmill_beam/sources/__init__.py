@@ -1,0 +1,1 @@
+"""The input: finding its files, planning tasks, and reading them into batches."""

@@ -1,0 +1,117 @@
+"""Input formats. Each is a module with the functions of `Format`, and a line in the table below."""
+
+import importlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import IO, Any, NamedTuple, Protocol, cast
+
+import pyarrow as pa
+
+from tokenmill.kernels.jit import Int64s
+from tokenmill_beam.job.schema import InputSettings
+from tokenmill_beam.sources.files import InputFile
+
+_MODULES = {
+    "jsonl": "json_lines",
+    "json": "json_array",
+    "csv": "csv",
+    "tsv": "csv",
+    "parquet": "parquet",
+    "arrow": "arrow",
+    "text": "text",
+    "pgn": "pgn",
+}
+
+MAX_RECORD = 256 << 20
+BLOCK_BYTES = 4 << 20
+SAMPLE_RECORDS = 1000
+
+
+@dataclass(frozen=True)
+class ReadSpec:
+    """What to take from the files."""
+
+    settings: InputSettings
+    texts: dict[str, pa.DataType]
+    """The fields to encode, each a string or a list of strings."""
+    keep: dict[str, pa.DataType] = field(default_factory=dict)
+    shard_size: int = BLOCK_BYTES
+    shares: dict[str, float] = field(default_factory=dict)
+    """The held-out splits."""
+
+    @property
+    def fields(self) -> dict[str, pa.DataType]:
+        return self.keep | self.texts
+
+    @property
+    def block_size(self) -> int:
+        return min(BLOCK_BYTES, self.shard_size)
+
+    @property
+    def may_reject(self) -> bool:
+        return self.settings.on_bad_record == "skip"
+
+    def states_text(self, name: str) -> bool:
+        """Whether the job itself gives a kept column the type of text."""
+        return name not in self.texts and self.keep[name] == pa.string() and bool(self.settings.keep[name])
+
+
+class FileRange(NamedTuple):
+    """The records of a file that begin within a range of its bytes."""
+
+    file: InputFile
+    start: int
+    end: int
+
+
+class Block(NamedTuple):
+    """Whole records, read but not yet parsed."""
+
+    content: Any
+    size: int
+    """Bytes, once decompressed."""
+    first: int
+    """The number of its first line or record, counted from 1 at the start of the file_range."""
+    lines: int = 0
+    """For a format that is cut between lines: how many line breaks it holds."""
+    stored: int | None = None
+    """The bytes of the file that it stands for, where the reader's position would not tell."""
+    unit: str | None = None
+    """In place of the format's UNIT."""
+
+
+class Records(NamedTuple):
+    columns: dict[str, pa.Array]
+    """Every one of `ReadSpec.fields`, in its type. What a bad record holds is arbitrary."""
+    numbers: Int64s
+    """The line or number of each record."""
+    bad: dict[int, str]
+    """The reason for each bad record, by its index."""
+
+
+class Format(Protocol):
+    """Reading is sequential and should be cheap. Parsing can run on any core."""
+
+    UNIT: str
+    """What `Records.numbers` count, for messages."""
+
+    HOLDS_GIL: bool
+    """Whether parsing is slow Python, for which a local run needs processes."""
+
+    def can_cut(self, settings: InputSettings) -> bool:
+        """Whether an uncompressed file can be read from any offset."""
+
+    def read(self, file: IO[bytes], file_range: FileRange, spec: ReadSpec) -> Iterator[Block]: ...
+
+    def parse(self, block: Block, spec: ReadSpec) -> Records: ...
+
+    def peek(self, file: IO[bytes], file_range: FileRange, spec: ReadSpec) -> dict[str, pa.DataType | list[Any]]:
+        """The fields at the start of a file by their dotted names, each with its type or else its first values."""
+
+
+class BrokenFile(Exception):
+    """A file can't be read on, whatever `on_bad_record` says. The caller adds its name."""
+
+
+def format_named(name: str) -> Format:
+    return cast(Format, importlib.import_module(f"{__name__}.{_MODULES[name]}"))

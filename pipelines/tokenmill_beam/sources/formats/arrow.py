@@ -1,0 +1,50 @@
+"""Arrow IPC, as a file or as a stream, which is what `save_to_disk` writes."""
+
+from collections.abc import Iterator
+from typing import IO, Any
+
+import pyarrow as pa
+
+from tokenmill_beam.job.schema import InputSettings
+from tokenmill_beam.sources.formats import Block, BrokenFile, FileRange, ReadSpec, columnar
+
+UNIT = "row"
+HOLDS_GIL = False
+_FILE_MAGIC, _END_OF_STREAM = b"ARROW1", b"\xff\xff\xff\xff\0\0\0\0"
+
+parse = columnar.parse
+
+
+def can_cut(settings: InputSettings) -> bool:
+    return False
+
+
+def read(file: IO[bytes], file_range: FileRange, spec: ReadSpec) -> Iterator[Block]:
+    schema, batches = _open(file, file_range)
+    columnar.check_fields(schema, spec)
+    used = [name for name in schema.names if any(f"{field}.".startswith(f"{name}.") for field in spec.fields)]
+    first = 1
+    for batch in batches:
+        batch.validate()
+        yield from columnar.slices(batch.select(used), first, batch.nbytes, spec.block_size)
+        first += len(batch)
+
+
+def peek(file: IO[bytes], file_range: FileRange, spec: ReadSpec) -> dict[str, Any]:
+    return columnar.fields_of(_open(file, file_range)[0])
+
+
+def _open(file: IO[bytes], file_range: FileRange) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
+    if file_range.file.compression:
+        raise BrokenFile("Arrow can't be read through outer compression. Decompress the file first")
+    options = pa.ipc.IpcReadOptions(use_threads=False)
+    if file.read(len(_FILE_MAGIC)) == _FILE_MAGIC:
+        reader = pa.ipc.open_file(file, options=options)
+        return reader.schema, map(reader.get_batch, range(reader.num_record_batches))
+    # A stream that is cut between two batches would read without an error.
+    file.seek(max(0, file_range.file.size - len(_END_OF_STREAM)))
+    if file.read() != _END_OF_STREAM:
+        raise BrokenFile("it does not end as an Arrow stream does, so it is truncated or not Arrow")
+    file.seek(0)
+    reader = pa.ipc.open_stream(file, options=options)
+    return reader.schema, iter(reader)

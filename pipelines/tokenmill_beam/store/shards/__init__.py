@@ -1,0 +1,44 @@
+"""Shard formats. Each is a module with the members of `ShardFormat`, named after its `output.format`."""
+
+import importlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import IO, Protocol, cast, get_args
+
+import pyarrow as pa
+
+from tokenmill.errors import DataError
+from tokenmill_beam.job.schema import OutputFormat
+from tokenmill_beam.store.manifest import Shard
+
+
+class Writer(Protocol):
+    def write(self, rows: pa.Table) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class ShardFormat(Protocol):
+    EXTENSIONS: tuple[str, ...]
+    """Of a shard's files: the data, then any index."""
+
+    def create(self, paths: Sequence[str], schema: pa.Schema, vocabulary_size: int) -> Writer:
+        """The same rows in the same batches must give the same bytes."""
+
+    def read(self, files: Sequence[IO[bytes]], first_row: int) -> Iterator[pa.RecordBatch]:
+        """The rows from `first_row` on."""
+
+    def companions(self, splits: Mapping[str, Sequence[Shard]]) -> dict[str, bytes]:
+        """Other files that the format's readers need."""
+
+
+def shard_format(name: str) -> ShardFormat:
+    if name not in get_args(OutputFormat):
+        raise DataError(f"{name!r} is not a format that this version of Tokenmill knows")
+    return cast(ShardFormat, importlib.import_module(f"{__name__}.{name}"))
+
+
+def skipping(batches: Iterator[pa.RecordBatch], rows: int) -> Iterator[pa.RecordBatch]:
+    for batch in batches:
+        if rows < len(batch):
+            yield batch[rows:]
+        rows = max(0, rows - len(batch))

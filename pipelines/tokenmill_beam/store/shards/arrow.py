@@ -1,0 +1,50 @@
+"""Arrow shards: uncompressed IPC streams, with the files that `datasets.load_from_disk` looks for."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from typing import IO, Any
+
+import pyarrow as pa
+
+from tokenmill_beam.store.manifest import Shard, digest
+from tokenmill_beam.store.shards import skipping
+
+EXTENSIONS = (".arrow",)
+
+
+class _Writer:
+    def __init__(self, path: str, schema: pa.Schema) -> None:
+        self._file = pa.OSFile(path, "wb")
+        self._writer = pa.ipc.new_stream(self._file, schema)
+
+    def write(self, rows: pa.Table) -> None:
+        self._writer.write_table(rows)
+
+    def close(self) -> None:
+        self._writer.close()
+        self._file.close()
+
+
+def create(paths: Sequence[str], schema: pa.Schema, vocabulary_size: int) -> _Writer:
+    return _Writer(paths[0], schema)
+
+
+def read(files: Sequence[IO[bytes]], first_row: int) -> Iterator[pa.RecordBatch]:
+    return skipping(iter(pa.ipc.open_stream(files[0])), first_row)
+
+
+def companions(splits: Mapping[str, Sequence[Shard]]) -> dict[str, bytes]:
+    files: dict[str, Any] = {"dataset_dict.json": {"splits": list(splits)}}
+    for split, shards in splits.items():
+        files[f"{split}/dataset_info.json"] = {}
+        files[f"{split}/state.json"] = {
+            "_data_files": [{"filename": shard.path.partition("/")[2]} for shard in shards],
+            # `datasets` keys its caches on this, so it has to follow the content.
+            "_fingerprint": digest(shards),
+            "_format_columns": None,
+            "_format_kwargs": {},
+            "_format_type": None,
+            "_output_all_columns": False,
+            "_split": split,
+        }
+    return {name: json.dumps(content, indent=1).encode() for name, content in files.items()}

@@ -1,0 +1,1 @@
+"""The runners: this machine, Dask, Dataflow, and any other that Beam has."""

@@ -1,0 +1,79 @@
+"""Showing how far a stage is: a bar on a terminal, and plain lines anywhere else."""
+
+import contextlib
+import logging
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+
+from tokenmill.wording import duration, size
+from tokenmill_beam.driver.runner import Stage
+
+_SECONDS_BETWEEN_LINES = 10
+_log = logging.getLogger("tokenmill")
+
+Advance = Callable[[int], None]
+
+
+class _Meter:
+    def __init__(self, stage: Stage) -> None:
+        self._stage, self._started, self._lock = stage, time.monotonic(), threading.Lock()
+        self.done = stage.done
+
+    def add(self, count: int) -> None:
+        with self._lock:
+            self.done = min(self.done + count, self._stage.total)
+
+    def __str__(self) -> str:
+        total = self._stage.total
+        text = f"{self.done * 100 // max(total, 1)}% of {size(total)}"
+        if rate := (self.done - self._stage.done) / max(time.monotonic() - self._started, 1e-3):
+            text += f", {size(rate)}/s" + (
+                f", {duration((total - self.done) / rate)} left" if self.done < total else ""
+            )
+        return text
+
+
+@contextlib.contextmanager
+def showing(stage: Stage) -> Iterator[Advance]:
+    """Gives a function that any thread can call with the input bytes that it has finished."""
+    meter = _Meter(stage)
+    has_bar = sys.stderr.isatty() and _log.isEnabledFor(logging.INFO)
+    with (_bar if has_bar else _lines)(stage, meter):
+        yield meter.add
+    meter.add(stage.total)
+    _log.info("%s: %s", stage.title, meter)
+
+
+@contextlib.contextmanager
+def every(seconds: float, action: Callable[[], None]) -> Iterator[None]:
+    ended = threading.Event()
+
+    def repeat() -> None:
+        while not ended.wait(seconds):
+            action()
+
+    thread = threading.Thread(target=repeat, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()
+
+
+def _lines(stage: Stage, meter: _Meter) -> contextlib.AbstractContextManager[None]:
+    return every(_SECONDS_BETWEEN_LINES, lambda: _log.info("%s: %s", stage.title, meter))
+
+
+@contextlib.contextmanager
+def _bar(stage: Stage, meter: _Meter) -> Iterator[None]:
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress
+
+    columns = (stage.title, BarColumn(), "{task.description}")
+    with Progress(*columns, console=Console(stderr=True), auto_refresh=False, transient=True) as bar:
+        task = bar.add_task(str(meter), total=stage.total, completed=meter.done)
+        with every(0.25, lambda: bar.update(task, description=str(meter), completed=meter.done, refresh=True)):
+            yield

@@ -1,0 +1,140 @@
+"""The `tokenmill` command. Each command imports what it needs, so that `--help` and mistakes answer at once."""
+
+import contextlib
+import json
+import os
+import sys
+import time
+from collections.abc import Iterator
+from typing import Annotated
+
+import typer
+
+from tokenmill.errors import DryRun, SettingError, TokenmillError
+from tokenmill.wording import duration
+from tokenmill_run.cli.console import remark, say, set_up_logging
+from tokenmill_run.cli.startup import tune_process
+
+app = typer.Typer(
+    help="Turn a raw corpus into training-ready shards.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+JobPath = Annotated[str, typer.Argument(metavar="JOB", help="The job's YAML file.")]
+Overrides = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change one setting.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the output of another job.")]
+OutPath = Annotated[str, typer.Argument(metavar="OUT", help="A job's output folder.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Debug = Annotated[bool, typer.Option("--debug", help="Show tracebacks and libraries' warnings.")]
+
+
+@app.command()
+def run(job: JobPath, overrides: Overrides = None, overwrite: Overwrite = False, debug: Debug = False) -> None:
+    """Run a job. The same command again resumes it."""
+    started = time.monotonic()
+    with _reporting(debug, "Stopped. Finished shards are kept: run the same command to resume."):
+        from tokenmill_run.cli.summary import summarize
+        from tokenmill_run.launch import run_job
+
+        path, manifest, was_complete = run_job(job, overrides or (), overwrite=overwrite)
+        say(
+            f"{path} is already complete."
+            if was_complete
+            else f"Wrote {path} in {duration(time.monotonic() - started)}."
+        )
+        say(summarize(path, manifest))
+
+
+@app.command()
+def vocab(job: JobPath, overrides: Overrides = None, overwrite: Overwrite = False, debug: Debug = False) -> None:
+    """Only build the tokenizer. A later run keeps it."""
+    with _reporting(debug):
+        from tokenmill_run.cli.summary import summarize_tokenizer
+        from tokenmill_run.launch import build_tokenizer
+
+        folder, tokenizer = build_tokenizer(job, overrides or (), overwrite)
+        say(f"The tokenizer is in {folder}.\n{summarize_tokenizer(tokenizer)}")
+
+
+@app.command()
+def plan(job: JobPath, overrides: Overrides = None, as_json: AsJson = False, debug: Debug = False) -> None:
+    """Check a job, and estimate its result from a sample."""
+    with _reporting(debug):
+        from tokenmill_run.cli.inspection import show_plan
+
+        show_plan(job, overrides or (), as_json)
+
+
+@app.command()
+def inspect(
+    out: OutPath,
+    row: Annotated[int | None, typer.Option(metavar="N", help="Show this row in full, counting from 0.")] = None,
+    as_json: AsJson = False,
+    debug: Debug = False,
+) -> None:
+    """Show an output's totals, and rows token by token."""
+    with _reporting(debug):
+        from tokenmill_run.cli.inspection import show_output
+
+        show_output(out, row, as_json)
+
+
+@app.command()
+def verify(out: OutPath, as_json: AsJson = False, debug: Debug = False) -> None:
+    """Check every shard against the manifest."""
+    with _reporting(debug):
+        from tokenmill_run.cli.inspection import show_faults
+
+        raise typer.Exit(0 if show_faults(out, as_json) else 1)
+
+
+@app.command()
+def schema() -> None:
+    """Print the job file's JSON Schema, for editors."""
+    from tokenmill_beam.job.json_schema import json_schema
+
+    say(json.dumps(json_schema(), indent=1))
+
+
+@contextlib.contextmanager
+def _reporting(debug: bool, on_interrupt: str = "Stopped.") -> Iterator[None]:
+    set_up_logging(debug)
+    try:
+        yield
+    except KeyboardInterrupt:
+        remark(on_interrupt)
+        raise typer.Exit(130) from None
+    except DryRun:
+        say("The dry run passed. Nothing was submitted.")
+    except typer.Exit:
+        raise
+    except Exception as error:
+        if debug:
+            raise
+        remark(f"Error: {_describe(error)}")
+        raise typer.Exit(2 if isinstance(error, SettingError) else 1) from None
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, TokenmillError):
+        return str(error)
+    if isinstance(error, OSError):
+        return f"{error}\nOnce that is mended, the same command carries on from what is finished."
+    if isinstance(error, MemoryError):
+        return "out of memory. Fewer runner.workers or a smaller output.shard_size need less."
+    return f"{type(error).__name__}: {error}\nRun with --debug for the traceback."
+
+
+def main() -> None:
+    tune_process()
+    try:
+        app()
+    except SystemExit as ending:
+        # Every file is closed by now. Python's own shutdown would wait for Beam's threads and unload LLVM.
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(OSError):
+                stream.flush()
+        os._exit(ending.code if isinstance(ending.code, int) else 0)

@@ -1,0 +1,63 @@
+"""The few lines that say what an output holds."""
+
+import shlex
+
+from tokenmill.loading.files import learned_figures
+from tokenmill.tokenizer import Tokenizer
+from tokenmill.wording import counted, size
+from tokenmill_beam.store.manifest import Manifest
+from tokenmill_beam.store.output import CARD, REJECTED
+from tokenmill_beam.store.usage import megatron_arguments
+from tokenmill_run.cli.console import table
+
+_MOST_SHOWN = 64
+
+
+def summarize(path: str, manifest: Manifest) -> str:
+    figures = manifest.statistics
+    fates = {"rejected": manifest.rejected, "dropped": manifest.dropped, "truncated": manifest.truncated}
+    records = f"{manifest.documents:,} read" + "".join(f", {count:,} {fate}" for fate, count in fates.items() if count)
+    stored = sum(file.bytes for file in manifest.shard_files)
+    rows = [
+        ("Records", records + (f" (see {REJECTED})" if manifest.rejected else "")),
+        ("Rows", f"{manifest.rows:,} {manifest.setting('layout.kind')}"),
+        ("Tokens", f"{manifest.tokens:,}" + (f", fill rate {manifest.fill:.2%}" if manifest.fill else "")),
+        ("Shards", f"{len(manifest.shards):,} {manifest.setting('output.format')}, {size(stored)}"),
+        ("Engine", manifest.tokenizer.engine + ", spot-checked against the reference" * ("checked_bytes" in figures)),
+    ]
+    if pairs := figures.get("pairs"):
+        capped = f"{figures.get('capped_queries', 0):,} with a capped query"
+        rows.insert(2, ("Pairs", f"{pairs:,}, {manifest.rows / pairs:.2f} windows per pair, {capped}"))
+    rows += _vocabulary(manifest.tokenizer.size, manifest.tokenizer.learned)
+    if figures.get("unknown") or "covered_tokens" in manifest.tokenizer.learned:
+        unknown = figures.get("unknown", 0)
+        rows.append(("Unknown", f"{counted(unknown, 'token')}, a rate of {unknown / figures.get('encoded', 1):.2%}"))
+    if special := figures.get("special_text"):
+        fate = "parsed as tokens" if manifest.setting("tokenizer.special_text") == "parse" else "kept as text"
+        rows.append(("Special-token text", f"in {counted(special, 'document')}, {fate}"))
+    if len(splits := manifest.by_split()) > 1:
+        sizes = (f"{split} {counted(sum(shard.rows for shard in shards), 'row')}" for split, shards in splits.items())
+        rows.append(("Splits", ", ".join(sizes)))
+    if manifest.setting("output.format") == "megatron":
+        arguments = " ".join(megatron_arguments(manifest, lambda prefix: shlex.quote(f"{path}/{prefix}")))
+        rows.append(
+            ("Megatron", arguments if len(manifest.shards) <= _MOST_SHOWN else f"the arguments are in {path}/{CARD}")
+        )
+    return table(rows)
+
+
+def summarize_tokenizer(tokenizer: Tokenizer) -> str:
+    learned = learned_figures(tokenizer.spec.files)
+    rows = [("Engine", tokenizer.engine.name), *_vocabulary(tokenizer.size, learned)]
+    if "covered_tokens" in learned:
+        rows.append(("Unknown", f"a rate of {1 - learned['covered_tokens'] / learned['counted_tokens']:.2%}"))
+    return table(rows)
+
+
+def _vocabulary(ids: int, learned: dict[str, int]) -> list[tuple[str, str]]:
+    if not learned.get("counted_tokens"):
+        return [("Vocabulary", f"{ids:,} ids")]
+    if "covered_tokens" not in learned:
+        return [("Vocabulary", f"{ids:,} ids from {learned['distinct_tokens']:,} distinct pieces, covering all text")]
+    covered = learned["covered_tokens"] / learned["counted_tokens"]
+    return [("Vocabulary", f"{ids:,} ids from {learned['distinct_tokens']:,} distinct tokens, covering {covered:.2%}")]

@@ -1,0 +1,121 @@
+"""Texts as kernels see them: ranges of one UTF-8 buffer."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+
+from tokenmill.errors import RecordError
+from tokenmill.kernels.arrays import allocate, copy_ranges, offsets_of, one_array, read_only
+from tokenmill.kernels.hashing import hash_bytes
+from tokenmill.kernels.jit import Bytes, Int32s, Int64s, kernel
+from tokenmill.kernels.machine import WINDOW
+
+SLACK = 2 * WINDOW
+"""Spare bytes after the last span, so that kernels can read a whole window from any position."""
+
+TEXT = -1
+
+
+class Spans(NamedTuple):
+    """A batch of documents, each cut into spans that are encoded apart."""
+
+    data: Bytes
+    starts: Int64s
+    ends: Int64s
+    ids: Int32s
+    """For each span, the added token that it stands for, or TEXT."""
+    bounds: Int64s
+    """Document i is the spans from `bounds[i]` up to `bounds[i + 1]`."""
+
+    @classmethod
+    def of(cls, texts: pa.Array | pa.ChunkedArray) -> Self:
+        """One span for each value of a string or binary array. The bytes are copied only to add slack."""
+        texts = one_array(texts)
+        if texts.null_count:
+            raise RecordError(texts.is_null().index(True).as_py(), "it is null")
+        texts = texts.cast(pa.large_binary())
+        _, offset_buffer, data_buffer = texts.buffers()
+        offsets = np.zeros(1, np.int64)
+        if len(texts):
+            offsets = np.frombuffer(offset_buffer, np.int64, texts.offset + len(texts) + 1)[texts.offset :].copy()
+        data = np.frombuffer(data_buffer or b"", np.uint8)
+        if offsets[0] < 0 or offsets[-1] > len(data) or (offsets[1:] < offsets[:-1]).any():
+            raise ValueError("the Arrow array's offsets lie outside its data")
+        if len(data) < offsets[-1] + SLACK:
+            data, offsets = with_slack(data[offsets[0] : offsets[-1]]), offsets - offsets[0]
+        return cls.whole(data, offsets)
+
+    @classmethod
+    def of_bytes(cls, texts: Sequence[bytes]) -> Self:
+        return cls.whole(with_slack(b"".join(texts)), offsets_of(np.fromiter(map(len, texts), np.int64, len(texts))))
+
+    @classmethod
+    def whole(cls, data: Bytes, offsets: Int64s) -> Self:
+        kinds = np.full(len(offsets) - 1, TEXT, np.int32)
+        return cls(read_only(data), offsets[:-1], offsets[1:], kinds, np.arange(len(offsets)))
+
+    @property
+    def size(self) -> int:
+        return int((self.ends - self.starts).sum())
+
+    def text(self, index: int) -> str:
+        return self.data[self.starts[index] : self.ends[index]].tobytes().decode()
+
+    def rewritten(self, indices: Int64s, texts: Iterable[str]) -> Self:
+        """The same spans, with new text in those at `indices`."""
+        if not len(indices):
+            return self
+        new, used = self.of_bytes([text.encode() for text in texts]), int(self.ends.max())
+        starts, ends = self.starts.copy(), self.ends.copy()
+        starts[indices], ends[indices] = new.starts + used, new.ends + used
+        return self._replace(data=read_only(np.concatenate((self.data[:used], new.data))), starts=starts, ends=ends)
+
+    def prefixed(self, byte: int) -> Self:
+        """The same spans, each beginning with `byte` unless it is empty."""
+        lengths = self.ends - self.starts
+        lacking = (lengths > 0) & (self.data[self.starts] != byte)
+        offsets = offsets_of(lengths + lacking)
+        data = allocate(offsets[-1] + SLACK, np.uint8)
+        data[offsets[:-1]] = byte
+        copy_ranges(data, offsets[:-1] + lacking, self.data, self.starts, lengths)
+        return self._replace(data=read_only(data), starts=offsets[:-1], ends=offsets[1:])
+
+    def hashes(self) -> np.typing.NDArray[np.uint64]:
+        hashes = np.empty(len(self.starts), np.int64)
+        _hash_spans(self, hashes)
+        return hashes.view(np.uint64)
+
+
+def with_slack(content: bytes | memoryview | Bytes) -> Bytes:
+    data = allocate(len(content) + SLACK, np.uint8)
+    data[: len(content)] = np.frombuffer(content, np.uint8)
+    data[len(content) :] = 0
+    return data
+
+
+def string_array(data: Bytes, offsets: Int64s) -> pa.Array:
+    """Bytes as Arrow strings, unchecked and uncopied, with any slack kept for `Spans.of` to find."""
+    return pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(data)])
+
+
+def strings(texts: Iterable[str]) -> pa.Array:
+    """Python strings as an Arrow array."""
+    if isinstance(texts, str):
+        raise TypeError("expected a list of texts, not one string")
+    encoded = []
+    for index, text in enumerate(texts):
+        if not isinstance(text, str):
+            raise RecordError(index, f"it is {type(text).__name__}, not text")
+        try:
+            encoded.append(text.encode())
+        except UnicodeEncodeError:
+            raise RecordError(index, "it holds a lone surrogate, which is not valid Unicode") from None
+    return string_array(with_slack(b"".join(encoded)), offsets_of([len(text) for text in encoded]))
+
+
+@kernel
+def _hash_spans(spans: Spans, hashes: Int64s) -> None:
+    for index in range(len(hashes)):
+        hashes[index] = hash_bytes(spans.data, spans.starts[index], spans.ends[index])
