@@ -229,7 +229,7 @@ def test_trained_bpe_compresses_as_well_as_the_library_s_and_does_not_depend_on_
     settings = {"kind": "bpe", "max_size": 450, "special_tokens": ["[PAD]", "[EOS]"]}
     _, ours = build_tokenizer(mill.job(tokenizer=settings, output={"shard_size": 5000}), [], False)
     _, again = build_tokenizer(mill.job(tokenizer=settings, output={"path": "other"}), ["runner.workers=1"], False)
-    assert ours.spec.files == again.source.files
+    assert ours.spec.files == again.spec.files
     assert (ours.size, ours.pad_id, ours.eos_id) == (450, 0, 1)
     theirs = tokenizers.ByteLevelBPETokenizer()
     theirs.train_from_iterator(TEXTS, 450, 2, False, ["[PAD]", "[EOS]"])
