@@ -9,18 +9,18 @@ from tokenmill.engines.definition import Definition
 from tokenmill.engines.subword import SubwordEngine
 from tokenmill.engines.unicode import class_table, members
 from tokenmill.kernels import chunks
-from tokenmill.kernels.cache import OUT_IS_FULL, Cache, CachedEncoder, Scratch, chunk_encoder, encode_spans
+from tokenmill.kernels.cache import OUT_IS_FULL, CachedEncoder, Scratch, chunk_encoder
 from tokenmill.kernels.chunks import Cutter
-from tokenmill.kernels.jit import Bytes, Int32s, Int64s, inlined, kernel
+from tokenmill.kernels.jit import Bytes, Int32s, Int64s, inlined
 from tokenmill.kernels.machine import get, put
-from tokenmill.kernels.spans import Spans, with_slack
+from tokenmill.kernels.spans import with_slack
 from tokenmill.kernels.trie import NONE, ROOT, build_trie, longest_match, walk
 from tokenmill.kernels.utf8 import read_char, write_char
 
 _SPACE, _ALONE = 1, 2
 
 
-class _Model(NamedTuple):
+class _WordPieceModel(NamedTuple):
     normalizer: CharMap
     classes: Bytes
     """Of normalized characters. Chinese ones stand alone, as the spaces that BERT puts around them would have it."""
@@ -47,7 +47,7 @@ class WordPiece(SubwordEngine):
         if type(longest) is not int or not 0 < longest <= 10_000:
             raise Unsupported
         prefix = self._prefix.encode()
-        self._model = _Model(
+        self._model = _WordPieceModel(
             normalizer,
             class_table({_SPACE: members("space"), _ALONE: alone}),
             build_trie(self._pieces),
@@ -58,7 +58,7 @@ class WordPiece(SubwordEngine):
         sure = alone & (normalizer.places == 0)
         cutter = Cutter(chunks.AT_PUNCTUATION, class_table({chunks.SYMBOL: sure, chunks.LETTER: ~sure}))
         self._encoder, self._normalize, self._place = (
-            CachedEncoder(_encode, self._model, cutter),
+            CachedEncoder(self._model, cutter),
             normalizer.apply,
             self._in_words,
         )
@@ -76,8 +76,10 @@ class WordPiece(SubwordEngine):
             yield Located(id_, start, end)
 
 
-@chunk_encoder(_Model)
-def _encode_chunk(model: _Model, data: Bytes, start: int, end: int, out: Int32s, at: int, scratch: Scratch) -> int:
+@chunk_encoder(_WordPieceModel)
+def _encode_chunk(
+    model: _WordPieceModel, data: Bytes, start: int, end: int, out: Int32s, at: int, scratch: Scratch
+) -> int:
     """Gathers each word's steps in `scratch.numbers`, as far as a word may be long, and then matches it."""
     if at + MOST_STEPS_PER_BYTE * (end - start) > len(out):
         return OUT_IS_FULL
@@ -114,7 +116,7 @@ def _encode_chunk(model: _Model, data: Bytes, start: int, end: int, out: Int32s,
 
 
 @inlined
-def _match_word(model: _Model, word: Int64s, length: int, text: Bytes, out: Int32s, at: int) -> int:
+def _match_word(model: _WordPieceModel, word: Int64s, length: int, text: Bytes, out: Int32s, at: int) -> int:
     """Take the longest piece again and again. If ever none fits, the whole word is unknown."""
     size, first = 0, at
     for index in range(length):
@@ -130,10 +132,3 @@ def _match_word(model: _Model, word: Int64s, length: int, text: Bytes, out: Int3
         out[at] = id_
         at += 1
     return at
-
-
-@kernel
-def _encode(
-    model: _Model, cutter: Cutter, cache: Cache, scratch: Scratch, spans: Spans, out: Int32s, bounds: Int64s
-) -> int:
-    return encode_spans(model, cutter, cache, scratch, spans, out, bounds)

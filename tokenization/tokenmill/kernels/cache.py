@@ -4,7 +4,7 @@ An engine supplies only the miss path, through `chunk_encoder`.
 
 The cache is a hash table of four-word entries: two of key and two of ids. A chunk of up to 15 bytes is its own
 key, zero-padded, with its length in the last byte. A longer one is keyed by its hash and length, and its bytes
-are kept in the arena for comparison. The key's top four bits hold the number of ids, or SPILLED where the ids
+are kept in the arena for comparison. The key's top four bits hold the number of ids, or _SPILLED where the ids
 are in the arena. When the table is half full or the arena is full, both are emptied.
 """
 
@@ -18,28 +18,61 @@ from numba.extending import overload
 from tokenmill.kernels.arrays import Ragged, allocate
 from tokenmill.kernels.chunks import MAX_CUTS, Cutter, cut
 from tokenmill.kernels.hashing import GOLDEN, MIX_1, hash_bytes, same_bytes
-from tokenmill.kernels.jit import OPTIONS, Bytes, F, Int32s, Int64s, inlined, subroutine
+from tokenmill.kernels.jit import OPTIONS, Bytes, F, Int32s, Int64s, inlined, kernel, subroutine
 from tokenmill.kernels.machine import copy_16_bytes, get, load_word, prefetch, put, shift_down, times
 from tokenmill.kernels.spans import SLACK, TEXT, Spans
 
+OUT_IS_FULL = -1
+
+# The words of an entry. Where its ids are spilled, the last two say where they are in the arena, and how many.
+_LOW, _HIGH, _IDS = range(3)
+_SPILL_PLACE, _SPILL_SIZE = range(2, 4)
+_ENTRY_WORDS = 4
+
 _SLOT_BITS = 20
-_ENTRY = 4
-_TABLE_WORDS = _ENTRY << _SLOT_BITS
+_TABLE_WORDS = _ENTRY_WORDS << _SLOT_BITS
+_MOST_ENTRIES = (1 << _SLOT_BITS) // 2
 _ARENA_BYTES = 16 << 20
-_SHORT, _LONGEST = 15, 256
-_INLINE, _SPILLED = 4, 15
-_COUNT_SHIFT, _LENGTH_SHIFT = 60, 56
+_LINE_BYTES = 64
+"""The table begins on a line of the processor's cache, so that no entry lies across two."""
+
+_SHORT = 15
+"""The most bytes of a chunk that is its own key."""
+_LONGEST = 256
+"""The most bytes, and the most ids, of a chunk that is cached."""
+_INLINE = 4
+"""The ids that fit in an entry. They are 16 bytes, which is one copy."""
+_ID_BYTES = 4
+_LARGEST_SPILL = _LONGEST * _ID_BYTES + _LONGEST
+
+# The top byte of a key's high word: the number of ids, above the length of a short chunk.
+_COUNT_BITS = 4
+_COUNT_SHIFT = 64 - _COUNT_BITS
+_LENGTH_SHIFT = 56
+_SPILLED = 15
+_SPILLED_COUNT = -1 << _COUNT_SHIFT
+"""_SPILLED in its place, as a signed word."""
+
 _KEY_MASKS = np.frombuffer(b"".join((b"\xff" * size).ljust(16, b"\0") for size in range(_SHORT + 1)), np.int64)
+"""For each length, the two words that keep that many bytes of a key."""
+
+# For each chunk, `Cache.keys` has the key's _LOW and _HIGH words, and then the entry that its search begins at.
+_HOME = 2
+_KEY_WORDS = 3
+
 _ENTRIES_USED, _ARENA_USED = range(2)
 _RESERVE = _INLINE * MAX_CUTS + _LONGEST
 """Free ids that the output always has, so that hits need no check."""
+_USUAL_SCRATCH = 1 << 16
 
 
 class Cache(NamedTuple):
     table: Int64s
     arena: Bytes
     used: Int64s
+    """The counters _ENTRIES_USED and _ARENA_USED."""
     cuts: Int64s
+    """Where each of the chunks at hand ends."""
     keys: Int64s
 
 
@@ -52,36 +85,44 @@ class Scratch(NamedTuple):
     text: Bytes
 
 
-def _scratch(size: int) -> Scratch:
+def _new_cache() -> Cache:
+    memory = np.zeros(_TABLE_WORDS + _LINE_BYTES // 8, np.int64)
+    first_word = (-memory.ctypes.data % _LINE_BYTES) // memory.itemsize
+    return Cache(
+        table=memory[first_word : first_word + _TABLE_WORDS],
+        arena=np.empty(_ARENA_BYTES + SLACK, np.uint8),
+        used=np.zeros(2, np.int64),
+        cuts=np.empty(MAX_CUTS, np.int64),
+        keys=np.empty(_KEY_WORDS * MAX_CUTS, np.int64),
+    )
+
+
+def _new_scratch(size: int) -> Scratch:
     return Scratch(np.empty(size, np.int64), np.empty(size, np.int32), np.empty(size), np.empty(size, np.uint8))
 
 
 class CachedEncoder(threading.local):
-    """Runs an engine's kernel, a call of `encode_spans`, with a cache for each thread."""
+    """Encodes with a model whose type has a `chunk_encoder`. Each thread has a cache of its own."""
 
-    def __init__(self, encode: Callable[..., int], model: tuple[Any, ...], cutter: Cutter) -> None:
-        self._encode, self._model, self._cutter = encode, model, cutter
-        table = np.zeros(_TABLE_WORDS + 8, np.int64)
-        aligned = table[-table.ctypes.data % 64 // 8 :][:_TABLE_WORDS]
-        cuts, keys = np.empty(MAX_CUTS, np.int64), np.empty(3 * MAX_CUTS, np.int64)
-        self._cache = Cache(aligned, np.empty(_ARENA_BYTES + SLACK, np.uint8), np.zeros(2, np.int64), cuts, keys)
-        self._scratch = _scratch(1 << 16)
+    def __init__(self, model: tuple[Any, ...], cutter: Cutter) -> None:
+        self._model = model
+        self._cutter = cutter
+        self._cache = _new_cache()
+        self._scratch = _new_scratch(_USUAL_SCRATCH)
 
     def encode(self, spans: Spans) -> Ragged:
-        scratch, room = self._scratch, spans.size + len(spans.starts) + 2 * _RESERVE
+        scratch = self._scratch
+        room = spans.size + len(spans.starts) + 2 * _RESERVE
         offsets = np.zeros(len(spans.starts) + 1, np.int64)
         while True:
             out = allocate(room, np.int32)
-            count = self._encode(self._model, self._cutter, self._cache, scratch, spans, out, offsets)
+            count = _encode_spans(self._model, self._cutter, self._cache, scratch, spans, out, offsets)
             if count >= 0:
                 return Ragged(out[:count], offsets[spans.bounds])
             if -count > len(scratch.numbers):
-                scratch = _scratch(max(-count, 2 * len(scratch.numbers)))
+                scratch = _new_scratch(max(-count, 2 * len(scratch.numbers)))
             else:
                 room *= 2
-
-
-OUT_IS_FULL = -1
 
 
 def encode_chunk(model: Any, data: Bytes, start: int, end: int, out: Int32s, at: int, scratch: Scratch) -> int:
@@ -93,7 +134,10 @@ def encode_chunk(model: Any, data: Bytes, start: int, end: int, out: Int32s, at:
 
 
 def chunk_encoder(model_type: type) -> Callable[[F], F]:
-    """Make the decorated function the `encode_chunk` for models of a type."""
+    """Make the decorated function the `encode_chunk` for models of a type.
+
+    The type is a named tuple. Numba tells those apart by their names, so each engine's needs its own.
+    """
 
     def register(function: F) -> F:
         def choose(model: Any, *others: Any) -> F | None:
@@ -105,34 +149,42 @@ def chunk_encoder(model_type: type) -> Callable[[F], F]:
     return register
 
 
-@inlined
-def encode_spans(
+@kernel
+def _encode_spans(
     model: Any, cutter: Cutter, cache: Cache, scratch: Scratch, spans: Spans, out: Int32s, offsets: Int64s
 ) -> int:
-    """Write the ids of all spans to `out`. Returns their number, or what `encode_chunk` does when it lacks room."""
-    data, table, cuts, keys, at = spans.data, cache.table, cache.cuts, cache.keys, 0
+    """Write the ids of all spans to `out`. Returns their number, or what `encode_chunk` does when it lacks room.
+
+    It is compiled apart for each type of model.
+    """
+    data = spans.data
+    at = 0
     for span in range(len(spans.starts)):
-        start = scanned = spans.starts[span]
+        start = spans.starts[span]
         end = spans.ends[span]
+        scanned = start
         if at + _RESERVE > len(out):
             return OUT_IS_FULL
         if spans.ids[span] != TEXT:
             out[at] = spans.ids[span]
-            at, start = at + 1, end
+            at += 1
+            start = end
         while start < end:
             if at + _RESERVE > len(out):
                 return OUT_IS_FULL
-            count, scanned = cut(cutter, data, spans.starts[span], scanned, end, cuts)
+            count, scanned = cut(cutter, data, spans.starts[span], scanned, end, cache.cuts)
             _fetch_entries(cache, data, start, count)
-            index, at = _copy_hits(table, keys, 0, count, out, at)
+            index, at = _copy_hits(cache.table, cache.keys, 0, count, out, at)
             while index < count:
-                low, high, entry = get(keys, 3 * index), get(keys, 3 * index + 1), get(keys, 3 * index + 2)
-                begin = get(cuts, index - 1) if index else start
-                at = _resolve(model, cache, scratch, data, begin, get(cuts, index), low, high, entry, out, at)
-                if at < 0 or at + _RESERVE > len(out):
-                    return min(at, OUT_IS_FULL)
-                index, at = _copy_hits(table, keys, index + 1, count, out, at)
-            start = get(cuts, count - 1) if count else start
+                chunk_start = get(cache.cuts, index - 1) if index else start
+                at = _resolve(model, cache, scratch, data, chunk_start, index, out, at)
+                if at < 0:
+                    return at
+                if at + _RESERVE > len(out):
+                    return OUT_IS_FULL
+                index, at = _copy_hits(cache.table, cache.keys, index + 1, count, out, at)
+            if count:
+                start = get(cache.cuts, count - 1)
         offsets[span + 1] = at
     return at
 
@@ -141,13 +193,19 @@ def encode_spans(
 def _copy_hits(table: Int64s, keys: Int64s, index: int, count: int, out: Int32s, at: int) -> tuple[int, int]:
     """Copy ids for as long as they are in their chunks' home entries. Returns the next chunk, and the next `at`."""
     while index < count:
-        entry = get(keys, 3 * index + 2)
-        difference = get(table, entry + 1) ^ get(keys, 3 * index + 1)
-        size = shift_down(difference, _COUNT_SHIFT)
-        if get(table, entry) ^ get(keys, 3 * index) | difference << 4 or size > _INLINE:
+        key = _KEY_WORDS * index
+        entry = get(keys, key + _HOME)
+        low_difference = get(table, entry + _LOW) ^ get(keys, key + _LOW)
+        high_difference = get(table, entry + _HIGH) ^ get(keys, key + _HIGH)
+        # The key that is looked for has no count, so the top bits of the difference are the entry's.
+        size = shift_down(high_difference, _COUNT_SHIFT)
+        # One test for both words saves a branch in the hottest loop of all.
+        differs = low_difference | (high_difference << _COUNT_BITS)
+        if differs or size > _INLINE:
             break
-        copy_16_bytes(out, at, table, entry + 2)
-        index, at = index + 1, at + size
+        copy_16_bytes(out, at, table, entry + _IDS)
+        at += size
+        index += 1
     return index, at
 
 
@@ -159,45 +217,46 @@ def _fetch_entries(cache: Cache, data: Bytes, start: int, count: int) -> None:
         length = stop - start
         if length <= _SHORT:
             low = load_word(data, start) & get(_KEY_MASKS, 2 * length)
-            high = load_word(data, start + 8) & get(_KEY_MASKS, 2 * length + 1) | length << _LENGTH_SHIFT
+            high = load_word(data, start + 8) & get(_KEY_MASKS, 2 * length + 1)
+            high |= length << _LENGTH_SHIFT
         else:
-            low, high = hash_bytes(data, start, min(stop, start + _LONGEST)), length
-        entry = shift_down(times(low, GOLDEN) + times(high, MIX_1), 64 - _SLOT_BITS) * _ENTRY
+            low = hash_bytes(data, start, min(stop, start + _LONGEST))
+            high = length
+        slot = shift_down(times(low, GOLDEN) + times(high, MIX_1), 64 - _SLOT_BITS)
+        entry = slot * _ENTRY_WORDS
         prefetch(cache.table, entry)
-        put(cache.keys, 3 * index, low)
-        put(cache.keys, 3 * index + 1, high)
-        put(cache.keys, 3 * index + 2, entry)
+        key = _KEY_WORDS * index
+        put(cache.keys, key + _LOW, low)
+        put(cache.keys, key + _HIGH, high)
+        put(cache.keys, key + _HOME, entry)
         start = stop
 
 
 @inlined
 def _resolve(
-    model: Any,
-    cache: Cache,
-    scratch: Scratch,
-    data: Bytes,
-    start: int,
-    end: int,
-    low: int,
-    high: int,
-    entry: int,
-    out: Int32s,
-    at: int,
+    model: Any, cache: Cache, scratch: Scratch, data: Bytes, start: int, index: int, out: Int32s, at: int
 ) -> int:
     """Encode a chunk whose ids are not in its home entry: from a later entry, from the arena, or anew."""
-    table, arena, length = cache.table, cache.arena, end - start
-    while get(table, entry + 1):
-        if get(table, entry) == low and (get(table, entry + 1) ^ high) << 4 == 0:
-            size = shift_down(get(table, entry + 1), _COUNT_SHIFT)
+    table = cache.table
+    end = get(cache.cuts, index)
+    length = end - start
+    low = get(cache.keys, _KEY_WORDS * index + _LOW)
+    high = get(cache.keys, _KEY_WORDS * index + _HIGH)
+    entry = get(cache.keys, _KEY_WORDS * index + _HOME)
+    while get(table, entry + _HIGH):  # It holds a length, so it is 0 only in a free entry.
+        held_high = get(table, entry + _HIGH)
+        if get(table, entry + _LOW) == low and (held_high ^ high) << _COUNT_BITS == 0:
+            size = shift_down(held_high, _COUNT_SHIFT)
             if size != _SPILLED:
-                copy_16_bytes(out, at, table, entry + 2)
+                copy_16_bytes(out, at, table, entry + _IDS)
                 return at + size
-            place, size = get(table, entry + 2), get(table, entry + 3)
-            if length <= _SHORT or same_bytes(data, start, arena, place + 4 * size, length):
-                for done in range(0, size, 4):
-                    copy_16_bytes(out, at + done, arena, place + 4 * done)
+            place = get(table, entry + _SPILL_PLACE)
+            size = get(table, entry + _SPILL_SIZE)
+            if length <= _SHORT or same_bytes(data, start, cache.arena, place + _ID_BYTES * size, length):
+                for done in range(0, size, _INLINE):
+                    copy_16_bytes(out, at + done, cache.arena, place + _ID_BYTES * done)
                 return at + size
-        entry = (entry + _ENTRY) & _TABLE_WORDS - 1
+        entry = (entry + _ENTRY_WORDS) & (_TABLE_WORDS - 1)
     stop = encode_chunk(model, data, start, end, out, at, scratch)
     if 0 <= stop <= min(at + _LONGEST, len(out) - _INLINE) and length <= _LONGEST:
         _remember(cache, entry, low, high, data, start, length, out, at, stop - at)
@@ -208,22 +267,27 @@ def _resolve(
 def _remember(
     cache: Cache, entry: int, low: int, high: int, data: Bytes, start: int, length: int, ids: Int32s, at: int, size: int
 ) -> None:
-    table, place = cache.table, cache.used[_ARENA_USED]
-    if cache.used[_ENTRIES_USED] >= 1 << _SLOT_BITS - 1 or place + 5 * _LONGEST > _ARENA_BYTES:
+    """Fill a free entry with the chunk `data[start:][:length]` and its `ids[at:][:size]`, or empty a full cache."""
+    table = cache.table
+    place = cache.used[_ARENA_USED]
+    if cache.used[_ENTRIES_USED] >= _MOST_ENTRIES or place + _LARGEST_SPILL > _ARENA_BYTES:
         for word in range(_TABLE_WORDS):
             put(table, word, 0)
-        cache.used[_ENTRIES_USED] = cache.used[_ARENA_USED] = 0
+        cache.used[_ENTRIES_USED] = 0
+        cache.used[_ARENA_USED] = 0
         return
     cache.used[_ENTRIES_USED] += 1
-    table[entry] = low
+    table[entry + _LOW] = low
     if length <= _SHORT and size <= _INLINE:
-        table[entry + 1] = high | size << _COUNT_SHIFT
-        copy_16_bytes(table, entry + 2, ids, at)
+        table[entry + _HIGH] = high | (size << _COUNT_SHIFT)
+        copy_16_bytes(table, entry + _IDS, ids, at)
         return
-    table[entry + 1], table[entry + 2], table[entry + 3] = high | -1 << _COUNT_SHIFT, place, size
-    for done in range(0, size, 4):
-        copy_16_bytes(cache.arena, place + 4 * done, ids, at + done)
-    place += 4 * size
+    table[entry + _HIGH] = high | _SPILLED_COUNT
+    table[entry + _SPILL_PLACE] = place
+    table[entry + _SPILL_SIZE] = size
+    for done in range(0, size, _INLINE):
+        copy_16_bytes(cache.arena, place + _ID_BYTES * done, ids, at + done)
+    place += _ID_BYTES * size
     if length > _SHORT:
         for done in range(0, length, 16):
             copy_16_bytes(cache.arena, place + done, data, start + done)

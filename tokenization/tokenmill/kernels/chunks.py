@@ -9,18 +9,28 @@ chunk apart. So a rule may miss a boundary at a small cost in speed, but must ne
 from typing import NamedTuple
 
 from tokenmill.kernels.jit import Bytes, Int64s, inlined
-from tokenmill.kernels.machine import between, count_bits, get, lowest_bit, put, shift_down
-from tokenmill.kernels.utf8 import read_char
+from tokenmill.kernels.machine import WINDOW, between, count_bits, get, low_bits, lowest_bit, put, shift_down
+from tokenmill.kernels.utf8 import FIRST_LEAD, FIRST_TRAILING, read_char
 
+# The rules.
 NEVER, LIKE_GPT2, LIKE_GPT2_AFTER_DIGITS, LIKE_LLAMA, AT_PUNCTUATION, AT_SPACES = range(6)
-LETTER, SYMBOL = 1, 2
+# The classes of characters beyond ASCII.
+LETTER, SYMBOL = range(1, 3)
 
-# Windows overlap, so that each position is judged with two bytes of context before it and one after.
 _STRIDE = 60
+"""Windows overlap, so that each position is judged with two bytes of context before it and one after."""
 _JUDGED = ((1 << _STRIDE) - 1) << 2
+_JUDGED_AT_FIRST = _JUDGED | 0b10
+"""No window comes before a span's first to judge its second byte."""
 _ROUND = 8
+"""Cuts are written this many at a time."""
 MAX_CUTS = 512
 _FULL = MAX_CUTS - _STRIDE - 2 * _ROUND
+"""With this many cuts, those of another window may not fit."""
+
+_UPPER_A, _UPPER_Z, _LOWER_A, _LOWER_Z, _ZERO, _NINE = b"AZaz09"
+_SPACE, _TAB, _LINE_FEED, _RETURN, _QUOTE, _SLASH, _HYPHEN = b" \t\n\r'/-"
+_FIRST_VISIBLE, _LAST_VISIBLE = b"!~"
 
 
 class Cutter(NamedTuple):
@@ -37,15 +47,17 @@ def cut(cutter: Cutter, data: Bytes, start: int, at: int, end: int, cuts: Int64s
     """
     count = 0
     while at < end and count < _FULL:
-        mask = _boundaries(cutter, data, at, end) & (_JUDGED | 2 if at == start else _JUDGED)
+        judged = _JUDGED_AT_FIRST if at == start else _JUDGED
+        mask = _boundaries(cutter, data, at, end) & judged
         total = count + count_bits(mask)
         while count < total:
             # Writing a few too many beats a loop whose length the processor can't predict.
             for index in range(_ROUND):
                 put(cuts, count + index, at + lowest_bit(mask))
-                mask &= mask - 1
+                mask &= mask - 1  # Clears the lowest bit.
             count += _ROUND
-        count, at = total, at + _STRIDE
+        count = total
+        at += _STRIDE
     if at >= end:
         put(cuts, count, end)
         count += 1
@@ -54,52 +66,66 @@ def cut(cutter: Cutter, data: Bytes, start: int, at: int, end: int, cuts: Int64s
 
 @inlined
 def _boundaries(cutter: Cutter, data: Bytes, at: int, end: int) -> int:
-    """A mask whose bit i says that a chunk may begin at `at + i`."""
-    inside = -1 if end - at >= 64 else ~(-1 << end - at)
-    letter = (between(data, at, 0x41, 0x5A) | between(data, at, 0x61, 0x7A)) & inside
-    digit = between(data, at, 0x30, 0x39) & inside
-    space = between(data, at, 0x20, 0x20) & inside
-    blank = space | between(data, at, 0x09, 0x09) & inside
-    newline = (between(data, at, 0x0A, 0x0A) | between(data, at, 0x0D, 0x0D)) & inside
-    quote = between(data, at, 0x27, 0x27)
-    ascii_symbol = between(data, at, 0x21, 0x7E) & ~letter & ~digit & inside
+    """A mask whose bit i says that a chunk may begin at `at + i`.
+
+    Each class of characters is a mask of the window's bytes. `x << 1` marks the bytes that follow one of x, and
+    `shift_down(x, 1)` those that come before one. So `(letter << 1) & digit` is each digit after a letter.
+    """
+    inside = -1 if end - at >= WINDOW else low_bits(end - at)
+    letter = (between(data, at, _UPPER_A, _UPPER_Z) | between(data, at, _LOWER_A, _LOWER_Z)) & inside
+    digit = between(data, at, _ZERO, _NINE) & inside
+    space = _equal_to(data, at, _SPACE) & inside
+    blank = space | (_equal_to(data, at, _TAB) & inside)
+    newline = (_equal_to(data, at, _LINE_FEED) | _equal_to(data, at, _RETURN)) & inside
+    quote = _equal_to(data, at, _QUOTE)
+    ascii_symbol = between(data, at, _FIRST_VISIBLE, _LAST_VISIBLE) & ~letter & ~digit & inside
     symbol = ascii_symbol
-    leads = between(data, at, 0xC0, 0xFF) & inside
+    leads = between(data, at, FIRST_LEAD, 0xFF) & inside
     while leads:
         bit = lowest_bit(leads)
         point, width = read_char(data, at + bit)
-        kind, covered = get(cutter.classes, point), ~(-1 << width) << bit & inside
+        kind = get(cutter.classes, point)
+        covered = (low_bits(width) << bit) & inside
         letter |= covered if kind == LETTER else 0
         symbol |= covered if kind == SYMBOL else 0
         leads &= leads - 1
-    white, solid = blank | newline, letter | digit | symbol
+    white = blank | newline
+    solid = letter | digit | symbol
     rule = cutter.rule
 
     if rule == LIKE_GPT2 or rule == LIKE_GPT2_AFTER_DIGITS:  # noqa: SIM109
         # A run of white space gives its last character to what follows, unless digits were split off first.
         taker = solid if rule == LIKE_GPT2 else letter | symbol
         return (
-            solid << 1 & white
-            | white & shift_down(taker, 1)
-            | (white & ~space) << 1 & taker
-            | letter << 1 & (digit | symbol)
-            | digit << 1 & (letter | symbol)
-            | (symbol & ~quote) << 1 & (letter | digit)
+            ((solid << 1) & white)
+            | (white & shift_down(taker, 1))
+            | (((white & ~space) << 1) & taker)
+            | ((letter << 1) & (digit | symbol))
+            | ((digit << 1) & (letter | symbol))
+            | (((symbol & ~quote) << 1) & (letter | digit))
         )
     if rule == LIKE_LLAMA:
         # A lone symbol joins the letters after it. Symbols take the line breaks after them, and in o200k slashes too.
-        unslashed = ~between(data, at, 0x2F, 0x2F)
+        unslashed = ~_equal_to(data, at, _SLASH)
+        takes_a_symbol = (ascii_symbol & unslashed) | space
         return (
-            letter << 1 & (white | digit | symbol & ~quote)
-            | digit << 1 & (white | letter | symbol)
-            | symbol << 1 & (blank | digit)
-            | blank & shift_down(letter | symbol, 1)
-            | newline << 1 & solid & unslashed
-            | (ascii_symbol & unslashed | space) << 2 & ascii_symbol << 1 & letter
+            ((letter << 1) & (white | digit | (symbol & ~quote)))
+            | ((digit << 1) & (white | letter | symbol))
+            | ((symbol << 1) & (blank | digit))
+            | (blank & shift_down(letter | symbol, 1))
+            | ((newline << 1) & solid & unslashed)
+            | ((takes_a_symbol << 2) & (ascii_symbol << 1) & letter)
         )
-    around_words = solid << 1 & white | blank & shift_down(solid, 1)
+    around_words = ((solid << 1) & white) | (blank & shift_down(solid, 1))
     if rule == AT_PUNCTUATION:
         # Quotes and hyphens are inside words for some engines.
-        alone = symbol & ~quote & ~between(data, at, 0x2D, 0x2D)
-        return around_words | (solid << 1 & alone | alone << 1 & solid) & ~between(data, at, 0x80, 0xBF)
+        alone = symbol & ~quote & ~_equal_to(data, at, _HYPHEN)
+        around_symbols = ((solid << 1) & alone) | ((alone << 1) & solid)
+        within_a_character = between(data, at, FIRST_TRAILING, FIRST_LEAD - 1)
+        return around_words | (around_symbols & ~within_a_character)
     return around_words if rule == AT_SPACES else 0
+
+
+@inlined
+def _equal_to(data: Bytes, at: int, byte: int) -> int:
+    return between(data, at, byte, byte)

@@ -1,8 +1,9 @@
 """A fast 64-bit hash of bytes. It decides held-out splits and shuffles, so its values must never change."""
 
 from tokenmill.kernels.jit import Bytes, inlined
-from tokenmill.kernels.machine import load_word, shift_down, times
+from tokenmill.kernels.machine import load_word, low_bits, shift_down, times
 
+# SplitMix64's constants, as signed words: 2^64 over the golden ratio, and its finalizer's two multipliers.
 GOLDEN = 0x9E3779B97F4A7C15 - (1 << 64)
 MIX_1 = 0xBF58476D1CE4E5B9 - (1 << 64)
 MIX_2 = 0x94D049BB133111EB - (1 << 64)
@@ -23,7 +24,8 @@ def hash_bytes(data: Bytes, start: int, end: int) -> int:
     while start + 8 <= end:
         state = mix(state ^ load_word(data, start))
         start += 8
-    return mix(state ^ load_word(data, start) & ~(-1 << 8 * (end - start)))
+    last_word = load_word(data, start) & low_bits(8 * (end - start))
+    return mix(state ^ last_word)
 
 
 @inlined
@@ -34,4 +36,4 @@ def same_bytes(left: Bytes, left_start: int, right: Bytes, right_start: int, len
             return False
         done += 8
     different = load_word(left, left_start + done) ^ load_word(right, right_start + done)
-    return different & ~(-1 << 8 * (length - done)) == 0
+    return (different & low_bits(8 * (length - done))) == 0

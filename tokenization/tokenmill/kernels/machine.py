@@ -16,14 +16,19 @@ from numba.extending import intrinsic as numba_intrinsic
 WINDOW = 64
 """Bytes that `between` looks at in one step: one for each bit of its result."""
 
-_BYTE, _INT, _WORD = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+_BIT = ir.IntType(1)
+_BYTE = ir.IntType(8)
+_INT = ir.IntType(32)
+_WORD = ir.IntType(64)
 
 
 def intrinsic(definition: Callable[..., Any]) -> Callable[..., int]:
+    """A definition gets the types of a call's arguments. It returns the signature, and what builds the code."""
     return cast(Callable[..., int], numba_intrinsic(definition))
 
 
 def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any, value_type: Any) -> Any:
+    """A pointer to a value of `value_type` that begins at `array[index]`."""
     view = context.make_array(array_type)(context, builder, array)
     if numba.config.BOUNDSCHECK:
         spanned = max(1, context.get_abi_sizeof(value_type) * 8 // array_type.dtype.bitwidth)
@@ -33,13 +38,18 @@ def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any
 
 
 def _load(context: Any, builder: Any, signature: Any, args: Any, value_type: Any) -> Any:
+    """The value at the array and the index that are a call's first two arguments."""
     return builder.load(_address(context, builder, signature.args[0], args[0], args[1], value_type), align=1)
 
 
 @intrinsic
 def load_word(typer: Any, array: Any, index: Any) -> Any:
     """The eight bytes from `array[index]` on."""
-    return types.int64(array, types.int64), lambda *call: _load(*call, _WORD)  # type: ignore[call-arg]
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _load(context, builder, signature, args, _WORD)
+
+    return types.int64(array, types.int64), build
 
 
 @intrinsic
@@ -65,14 +75,16 @@ def put(typer: Any, array: Any, index: Any, value: Any) -> Any:
 
 
 def _copier(size: int) -> Callable[..., int]:
+    """An operation that copies `size` bytes from `origin[index]` on to `target[at]` on."""
+
     @intrinsic
-    def copy(typer: Any, target: Any, at: Any, source: Any, index: Any) -> Any:
+    def copy(typer: Any, target: Any, at: Any, origin: Any, index: Any) -> Any:
         def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
             vector = ir.VectorType(_BYTE, size)
-            value = builder.load(_address(context, builder, source, args[2], args[3], vector), align=1)
+            value = builder.load(_address(context, builder, origin, args[2], args[3], vector), align=1)
             builder.store(value, _address(context, builder, target, args[0], args[1], vector), align=1)
 
-        return types.void(target, types.int64, source, types.int64), build
+        return types.void(target, types.int64, origin, types.int64), build
 
     return copy
 
@@ -89,11 +101,14 @@ def between(typer: Any, data: Any, index: Any, low: Any, high: Any) -> Any:
         vector = ir.VectorType(_BYTE, WINDOW)
 
         def repeated(value: Any) -> Any:
+            """The value in every lane."""
             first = builder.insert_element(vector(None), builder.trunc(value, _BYTE), _INT(0))
             return builder.shuffle_vector(first, first, ir.VectorType(_INT, WINDOW)(None))
 
+        # A byte below `low` wraps around to a large number, so one unsigned comparison tests both bounds.
         above_low = builder.sub(_load(context, builder, signature, args, vector), repeated(args[2]))
-        return builder.bitcast(builder.icmp_unsigned("<=", above_low, repeated(builder.sub(args[3], args[2]))), _WORD)
+        extent = repeated(builder.sub(args[3], args[2]))
+        return builder.bitcast(builder.icmp_unsigned("<=", above_low, extent), _WORD)
 
     return types.int64(data, types.int64, types.int64, types.int64), build
 
@@ -119,7 +134,9 @@ def prefetch(typer: Any, array: Any, index: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         pointer = _address(context, builder, array, args[0], args[1], _BYTE)
         kind = ir.FunctionType(ir.VoidType(), [pointer.type, _INT, _INT, _INT])
-        for_reading, keep_close, as_data = _INT(0), _INT(3), _INT(1)
+        for_reading = _INT(0)
+        keep_close = _INT(3)
+        as_data = _INT(1)
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         builder.call(function, [pointer, for_reading, keep_close, as_data])
 
@@ -129,21 +146,49 @@ def prefetch(typer: Any, array: Any, index: Any) -> Any:
 @intrinsic
 def lowest_bit(typer: Any, mask: Any) -> Any:
     """The position of the lowest set bit, or 64 for none."""
-    return types.int64(types.int64), lambda _, builder, __, args: builder.cttz(args[0], ir.IntType(1)(0))
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        zero_is_undefined = _BIT(0)
+        return builder.cttz(args[0], zero_is_undefined)
+
+    return types.int64(types.int64), build
 
 
 @intrinsic
 def count_bits(typer: Any, mask: Any) -> Any:
-    return types.int64(types.int64), lambda _, builder, __, args: builder.ctpop(args[0])
+    """How many bits are set."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.ctpop(args[0])
+
+    return types.int64(types.int64), build
+
+
+@intrinsic
+def low_bits(typer: Any, count: Any) -> Any:
+    """A mask of the lowest `count` bits, for a count from 0 to 63."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.not_(builder.shl(_WORD(-1), args[0]))
+
+    return types.int64(types.int64), build
 
 
 @intrinsic
 def shift_down(typer: Any, value: Any, bits: Any) -> Any:
     """`value >> bits`, filling with zeros whatever the sign."""
-    return types.int64(types.int64, types.int64), lambda _, builder, __, args: builder.lshr(*args)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.lshr(*args)
+
+    return types.int64(types.int64, types.int64), build
 
 
 @intrinsic
 def times(typer: Any, left: Any, right: Any) -> Any:
     """The product, wrapping around at 64 bits."""
-    return types.int64(types.int64, types.int64), lambda _, builder, __, args: builder.mul(*args)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.mul(*args)
+
+    return types.int64(types.int64, types.int64), build

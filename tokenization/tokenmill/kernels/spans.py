@@ -16,6 +16,7 @@ SLACK = 2 * WINDOW
 """Spare bytes after the last span, so that kernels can read a whole window from any position."""
 
 TEXT = -1
+"""The id of a span that is not an added token."""
 
 
 class Spans(NamedTuple):
@@ -33,8 +34,7 @@ class Spans(NamedTuple):
     def of(cls, texts: pa.Array | pa.ChunkedArray) -> Self:
         """One span for each value of a string or binary array. The bytes are copied only to add slack."""
         texts = one_array(texts)
-        if texts.null_count:
-            raise RecordError(texts.is_null().index(True).as_py(), "it is null")
+        refuse_nulls(texts)
         texts = texts.cast(pa.large_binary())
         _, offset_buffer, data_buffer = texts.buffers()
         offsets = np.zeros(1, np.int64)
@@ -44,17 +44,24 @@ class Spans(NamedTuple):
         if offsets[0] < 0 or offsets[-1] > len(data) or (offsets[1:] < offsets[:-1]).any():
             raise ValueError("the Arrow array's offsets lie outside its data")
         if len(data) < offsets[-1] + SLACK:
-            data, offsets = with_slack(data[offsets[0] : offsets[-1]]), offsets - offsets[0]
+            data = with_slack(data[offsets[0] : offsets[-1]])
+            offsets = offsets - offsets[0]
         return cls.whole(data, offsets)
 
     @classmethod
     def of_bytes(cls, texts: Sequence[bytes]) -> Self:
-        return cls.whole(with_slack(b"".join(texts)), offsets_of(np.fromiter(map(len, texts), np.int64, len(texts))))
+        lengths = np.fromiter(map(len, texts), np.int64, len(texts))
+        return cls.whole(with_slack(b"".join(texts)), offsets_of(lengths))
+
+    @classmethod
+    def of_text(cls, text: str) -> Self:
+        return cls.of(strings([text]))
 
     @classmethod
     def whole(cls, data: Bytes, offsets: Int64s) -> Self:
-        kinds = np.full(len(offsets) - 1, TEXT, np.int32)
-        return cls(read_only(data), offsets[:-1], offsets[1:], kinds, np.arange(len(offsets)))
+        """Documents of one span each, from data that has its slack."""
+        ids = np.full(len(offsets) - 1, TEXT, np.int32)
+        return cls(read_only(data), offsets[:-1], offsets[1:], ids, np.arange(len(offsets)))
 
     @property
     def size(self) -> int:
@@ -67,25 +74,35 @@ class Spans(NamedTuple):
         """The same spans, with new text in those at `indices`."""
         if not len(indices):
             return self
-        new, used = self.of_bytes([text.encode() for text in texts]), int(self.ends.max())
-        starts, ends = self.starts.copy(), self.ends.copy()
-        starts[indices], ends[indices] = new.starts + used, new.ends + used
-        return self._replace(data=read_only(np.concatenate((self.data[:used], new.data))), starts=starts, ends=ends)
+        new = self.of_bytes([text.encode() for text in texts])
+        used = int(self.ends.max())
+        data = np.concatenate((self.data[:used], new.data))
+        starts = self.starts.copy()
+        starts[indices] = new.starts + used
+        ends = self.ends.copy()
+        ends[indices] = new.ends + used
+        return self._replace(data=read_only(data), starts=starts, ends=ends)
 
     def prefixed(self, byte: int) -> Self:
         """The same spans, each beginning with `byte` unless it is empty."""
         lengths = self.ends - self.starts
         lacking = (lengths > 0) & (self.data[self.starts] != byte)
-        offsets = offsets_of(lengths + lacking)
+        added = np.where(lacking, 1, 0)
+        offsets = offsets_of(lengths + added)
         data = allocate(offsets[-1] + SLACK, np.uint8)
         data[offsets[:-1]] = byte
-        copy_ranges(data, offsets[:-1] + lacking, self.data, self.starts, lengths)
+        copy_ranges(data, offsets[:-1] + added, self.data, self.starts, lengths)
         return self._replace(data=read_only(data), starts=offsets[:-1], ends=offsets[1:])
 
     def hashes(self) -> np.typing.NDArray[np.uint64]:
         hashes = np.empty(len(self.starts), np.int64)
         _hash_spans(self, hashes)
         return hashes.view(np.uint64)
+
+
+def refuse_nulls(texts: pa.Array | pa.ChunkedArray) -> None:
+    if texts.null_count:
+        raise RecordError(texts.is_null().index(True).as_py(), "it is null")
 
 
 def with_slack(content: bytes | memoryview | Bytes) -> Bytes:

@@ -9,7 +9,7 @@ import numpy as np
 from tokenmill.engines.unicode import among, class_table, members
 from tokenmill.kernels import chunks
 from tokenmill.kernels.arrays import Ragged
-from tokenmill.kernels.cache import OUT_IS_FULL, Cache, CachedEncoder, Scratch, chunk_encoder, encode_spans
+from tokenmill.kernels.cache import OUT_IS_FULL, CachedEncoder, Scratch, chunk_encoder
 from tokenmill.kernels.chunks import Cutter
 from tokenmill.kernels.jit import Bytes, Int32s, Int64s, inlined, kernel
 from tokenmill.kernels.spans import Spans, strings
@@ -22,7 +22,7 @@ PATTERN = r"[\p{L}\p{M}\p{N}'’-]+|\S"
 _WORD, _SPACE = 1, 2
 
 
-class _Model(NamedTuple):
+class _WordsModel(NamedTuple):
     classes: Bytes
     trie: Int32s
 
@@ -43,7 +43,7 @@ class WordSplitter:
 
     def encoder(self, ids: Mapping[str, int]) -> Callable[[Spans], Ragged]:
         trie = build_trie({token.encode(): id_ for token, id_ in ids.items()})
-        return CachedEncoder(_encode, _Model(self._classes, trie), self._cutter).encode
+        return CachedEncoder(_WordsModel(self._classes, trie), self._cutter).encode
 
     def locate(self, text: str) -> Iterator[Piece]:
         spans, done = Spans.of(strings([text])), 0
@@ -74,8 +74,8 @@ def _split(classes: Bytes, spans: Spans, found: Int64s) -> int:
     return count
 
 
-@chunk_encoder(_Model)
-def _encode_chunk(model: _Model, data: Bytes, start: int, end: int, out: Int32s, at: int, scratch: Scratch) -> int:
+@chunk_encoder(_WordsModel)
+def _encode_chunk(model: _WordsModel, data: Bytes, start: int, end: int, out: Int32s, at: int, scratch: Scratch) -> int:
     if at + end - start > len(out):
         return OUT_IS_FULL
     start, stop = _next_word(model.classes, data, start, end)
@@ -85,10 +85,3 @@ def _encode_chunk(model: _Model, data: Bytes, start: int, end: int, out: Int32s,
         at += 1
         start, stop = _next_word(model.classes, data, stop, end)
     return at
-
-
-@kernel
-def _encode(
-    model: _Model, cutter: Cutter, cache: Cache, scratch: Scratch, spans: Spans, out: Int32s, bounds: Int64s
-) -> int:
-    return encode_spans(model, cutter, cache, scratch, spans, out, bounds)

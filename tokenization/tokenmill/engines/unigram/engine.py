@@ -14,9 +14,9 @@ from tokenmill.engines.subword import SubwordEngine
 from tokenmill.engines.unicode import among, class_table, members
 from tokenmill.engines.unigram.precompiled import Precompiled, normalize
 from tokenmill.kernels import chunks
-from tokenmill.kernels.cache import OUT_IS_FULL, Cache, CachedEncoder, Scratch, chunk_encoder, encode_spans
+from tokenmill.kernels.cache import OUT_IS_FULL, CachedEncoder, Scratch, chunk_encoder
 from tokenmill.kernels.chunks import Cutter
-from tokenmill.kernels.jit import Bytes, Int32s, Int64s, inlined, kernel
+from tokenmill.kernels.jit import Bytes, Int32s, inlined
 from tokenmill.kernels.machine import get, put
 from tokenmill.kernels.spans import Spans, strings
 from tokenmill.kernels.trie import NONE, ROOT, build_trie, step, value_at
@@ -30,7 +30,7 @@ _UNKNOWN_PENALTY = 10.0
 _LOW = (1 << 32) - 1
 
 
-class _Model(NamedTuple):
+class _UnigramModel(NamedTuple):
     normalizer: Precompiled
     classes: Bytes
     trie: Int32s
@@ -61,10 +61,12 @@ class Unigram(SubwordEngine):
         scores = np.array([_as_the_reference_parses(score) for _, score in model["vocab"]], np.float64)
         self._least_likely, self._longest_piece = int(scores.argmin()), max(map(len, definition.model_ids))
         classes = class_table({_SPACE: members("space"), _OPENS_WORD: among(MARKER)})
-        tables = _Model(normalizer, classes, build_trie(self._pieces), scores, unknown, scores.min() - _UNKNOWN_PENALTY)
+        tables = _UnigramModel(
+            normalizer, classes, build_trie(self._pieces), scores, unknown, scores.min() - _UNKNOWN_PENALTY
+        )
         cutter = Cutter(chunks.AT_SPACES, class_table({chunks.LETTER: ~members("space")}))
         self._encoder, self._normalize, self._place = (
-            CachedEncoder(_encode, tables, cutter),
+            CachedEncoder(tables, cutter),
             normalizer.apply,
             self._by_spelling,
         )
@@ -119,8 +121,10 @@ def _as_the_reference_parses(score: float) -> float:
     return int(whole + fraction) * 10.0**power if power >= 0 else int(whole + fraction) / float(10**-power)
 
 
-@chunk_encoder(_Model)
-def _encode_chunk(model: _Model, data: Bytes, start: int, end: int, out: Int32s, at: int, scratch: Scratch) -> int:
+@chunk_encoder(_UnigramModel)
+def _encode_chunk(
+    model: _UnigramModel, data: Bytes, start: int, end: int, out: Int32s, at: int, scratch: Scratch
+) -> int:
     text = scratch.text
     size = normalize(model.normalizer, data, start, end, text, _MARKER_BYTES, len(text) - 4)
     if size < 0:
@@ -143,7 +147,7 @@ def _encode_chunk(model: _Model, data: Bytes, start: int, end: int, out: Int32s,
 
 
 @inlined
-def _segment(model: _Model, start: int, end: int, scratch: Scratch, out: Int32s, at: int) -> int:
+def _segment(model: _UnigramModel, start: int, end: int, scratch: Scratch, out: Int32s, at: int) -> int:
     """Viterbi. `last[i]` is the start and the id of the last piece on the best path to byte i."""
     text, best, last = scratch.text, scratch.scores, scratch.numbers
     for index in range(start, end + 1):
@@ -180,10 +184,3 @@ def _propose(scratch: Scratch, start: int, end: int, id_: int, score: float) -> 
     if get(scratch.numbers, end) == NONE or total > scratch.scores[end]:
         scratch.scores[end] = total
         put(scratch.numbers, end, start << 32 | id_)
-
-
-@kernel
-def _encode(
-    model: _Model, cutter: Cutter, cache: Cache, scratch: Scratch, spans: Spans, out: Int32s, bounds: Int64s
-) -> int:
-    return encode_spans(model, cutter, cache, scratch, spans, out, bounds)
