@@ -6,7 +6,6 @@ have their own), and none is Python's. Asking it is the only way to agree with i
 
 import json
 import unicodedata
-from itertools import groupby
 from pathlib import Path
 
 import regex
@@ -18,8 +17,11 @@ TARGET = Path(__file__).parents[1] / "tokenization/tokenmill/engines/unicode.jso
 
 
 def as_ranges(chars):
-    runs = groupby(enumerate(sorted(map(ord, set(chars)))), lambda pair: pair[1] - pair[0])
-    return [edge for _, run in runs for points in [list(run)] for edge in (points[0][1], points[-1][1] + 1)]
+    """The code points at which the set begins and ends, in turn."""
+    points = set(map(ord, chars))
+    starts = [point for point in points if point - 1 not in points]
+    ends = [point + 1 for point in points if point + 1 not in points]
+    return sorted(starts + ends)
 
 
 def matching(pattern):
@@ -28,32 +30,36 @@ def matching(pattern):
 
 
 def standing_alone(pre_tokenizer):
+    """The characters that it splits from the letters on both sides."""
     return [char for char in CHARS if len(pre_tokenizer.pre_tokenize_str(f"a{char}a")) == 3]
 
 
 def bert(**step):
+    """BERT's normalizer with only this step."""
     off = {"clean_text": False, "handle_chinese_chars": False, "strip_accents": False, "lowercase": False}
-    return normalizers.BertNormalizer(**off | step).normalize_str
+    return normalizers.BertNormalizer(**(off | step)).normalize_str
 
 
 def normalization():
-    nfd, nfc = normalizers.NFD().normalize_str, normalizers.NFC().normalize_str
-    decomposed = {char: parts for char in CHARS if (parts := nfd(char)) != char}
-    # U+0345 has the highest combining class and U+0334 the lowest: any other mark moves past one of them.
-    marks = {
-        char
-        for char in CHARS
-        if char not in decomposed and any(nfd(pair) != pair for pair in ("\u0345" + char, char + "\u0334"))
-    }
+    nfd = normalizers.NFD().normalize_str
+    nfc = normalizers.NFC().normalize_str
+
+    def is_mark(char):
+        # U+0345 has the highest combining class and U+0334 the lowest: any other mark moves past one of them.
+        return any(nfd(pair) != pair for pair in ("\u0345" + char, char + "\u0334"))
+
+    decomposed = {char: nfd(char) for char in CHARS if nfd(char) != char}
+    marks = {char for char in CHARS if char not in decomposed and is_mark(char)}
     assert all(unicodedata.normalize("NFD", char) == parts for char, parts in decomposed.items())
     assert all(map(unicodedata.combining, marks))
     composed = [parts for char, parts in decomposed.items() if nfc(char) == char]
-    unstable = marks | {c for parts in composed for c in parts[1:]} | {c for c in decomposed if nfc(c) != c}
+    composing = {char for parts in composed for char in parts[1:]}
+    replaced = {char for char in decomposed if nfc(char) != char}
     return {
         "decomposes": decomposed,
         "combining": marks,
-        "nfc_unstable": unstable,
-        "nfc_reorders_only": marks - {c for parts in composed for c in parts[1:]},
+        "nfc_unstable": marks | composing | replaced,
+        "nfc_reorders_only": marks - composing,
         "nfc_base": set(decomposed) | {parts[0] for parts in composed},
     }
 
@@ -79,7 +85,9 @@ def graphemes():
 
 
 def main():
-    clean, space, strip = bert(clean_text=True), bert(handle_chinese_chars=True), bert(strip_accents=True)
+    clean = bert(clean_text=True)
+    space = bert(handle_chinese_chars=True)
+    strip = bert(strip_accents=True)
     lower = bert(lowercase=True)
     forms = normalization()
     sets = {
