@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import os
+import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,17 +14,18 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
-from tokenmill.engines import Engine
+from tokenmill.engines import Engine, SecondOpinion
 from tokenmill.engines.added import AddedToken, Matcher
 from tokenmill.errors import SettingError
 from tokenmill.kernels.arrays import Ragged
-from tokenmill.kernels.spans import Spans, strings
+from tokenmill.kernels.spans import Spans, refuse_nulls, strings
 from tokenmill.layouts import Padded
 from tokenmill.layouts.rows import RowLayout
-from tokenmill.loading.files import COMPANIONS, DEFINITION
 from tokenmill.shapes.template import Template
+from tokenmill.tokenizer_files import COMPANIONS, DEFINITION
 
 SpecialText = Literal["literal", "parse"]
+Build = Callable[["TokenizerSpec"], "Tokenizer"]
 
 
 @dataclass(frozen=True)
@@ -73,28 +75,37 @@ class Tokenizer:
     Attributes:
         added_tokens: The tokens that are matched before the engine's own rules, in the order of their ids.
         pad_id, unk_id, bos_id, eos_id: None where the tokenizer has no such token.
+        reference: Gives the ids that `tokenizers` has for a few texts. None where there is no second opinion.
     """
 
     def __init__(
         self,
-        source: TokenizerSpec,
+        spec: TokenizerSpec,
         engine: Engine,
         tokens: Sequence[str | None],
         added: Sequence[AddedToken],
         template: Template,
         roles: Roles,
-        reference: Callable[[Sequence[str]], list[list[int]]] | None = None,
+        build: Build,
+        second_opinion: SecondOpinion | None = None,
     ) -> None:
-        """`reference` gives the ids that `tokenizers` has for a few texts, where the engine is another."""
-        self.reference = reference
-        self._source, self.engine, self._tokens, self.added_tokens = source, engine, tokens, tuple(added)
-        self.template = template if source.add_special_tokens else Template()
+        """`build` makes this tokenizer from its spec, which is how it is unpickled."""
+        self._spec = spec
+        self._tokens = tokens
+        self._build = build
+        self._second_opinion = second_opinion
+        self.engine = engine
+        self.reference: Callable[[Sequence[str]], list[list[int]]] | None = (
+            None if second_opinion is None else second_opinion.reference_ids
+        )
+        self.added_tokens = tuple(added)
+        self.template = template if spec.add_special_tokens else Template()
         self.pad_id, self.unk_id, self.bos_id, self.eos_id = roles
         self.special_ids = frozenset(token.id for token in added if token.special)
 
     @property
     def spec(self) -> TokenizerSpec:
-        return self._source
+        return self._spec
 
     @property
     def size(self) -> int:
@@ -109,9 +120,12 @@ class Tokenizer:
 
     def show(self, id_: int) -> str:
         """A token for people to read. In a byte-level vocabulary that is its text, and not its spelling."""
-        is_byte_level = all(self.token_to_id(spelled) is not None for spelled in "ĠĊĉ")
         token = self.id_to_token(id_)
-        return f"<{id_}?>" if token is None else self.engine.decode([id_]) if is_byte_level else token
+        if token is None:
+            return f"<{id_}?>"
+        # These spell a space, a line feed and a tab.
+        is_byte_level = all(self.token_to_id(spelled) is not None for spelled in "ĠĊĉ")
+        return self.engine.decode([id_]) if is_byte_level else token
 
     def encode(self, text: str, pair: str | None = None, *, add_special_tokens: bool = True) -> list[int]:
         """The ids of a text, or of a pair of texts, in the tokenizer's template."""
@@ -146,14 +160,18 @@ class Tokenizer:
 
     def tokenize(self, text: str) -> list[Token]:
         """The tokens of a text, without the template, each with its offsets into the text as it was given."""
-        strings([text])
+        strings([text])  # Refuses what is not valid text, for every engine alike.
         return [Token(id_, self._tokens[id_] or "", start, end) for id_, start, end in self.engine.locate(text)]
 
     def decode(self, ids: ArrayLike, *, skip_special_tokens: bool = True) -> str:
         numbers: list[int] = np.asarray(ids, np.int64).tolist()
-        if unknown := [id_ for id_ in numbers if not 0 <= id_ < self.size]:
-            raise SettingError(f"{unknown[0]} is not an id: this tokenizer's run from 0 to {self.size - 1}")
-        return self.engine.decode([id_ for id_ in numbers if not (skip_special_tokens and id_ in self.special_ids)])
+        size = self.size
+        for id_ in numbers:
+            if not 0 <= id_ < size:
+                raise SettingError(f"{id_} is not an id: this tokenizer's run from 0 to {size - 1}")
+        if skip_special_tokens:
+            numbers = [id_ for id_ in numbers if id_ not in self.special_ids]
+        return self.engine.decode(numbers)
 
     def decode_batch(
         self,
@@ -185,6 +203,10 @@ class Tokenizer:
         """How many of the texts spell out a special token."""
         return self._special.count_documents(Spans.of(texts))
 
+    def is_disputed(self, text: str) -> bool:
+        """Whether versions of `tokenizers` disagree on this text, so that `reference` may differ without a fault."""
+        return self._second_opinion is not None and self._second_opinion.is_disputed(text)
+
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the files that `load_tokenizer(folder)` reads."""
         for name in {DEFINITION, *COMPANIONS} - self.spec.files.keys() - {"config.json"}:
@@ -201,7 +223,7 @@ class Tokenizer:
             return self.engine.encode(strings(texts))
         if texts.type not in (pa.string(), pa.large_string(), pa.string_view()):
             raise TypeError(f"expected an array of strings, not of {texts.type}")
-        Spans.of(texts)  # Refuses nulls, for every engine alike.
+        refuse_nulls(texts)
         return self.engine.encode(texts.cast(pa.large_string()))
 
     @functools.cached_property
@@ -213,9 +235,28 @@ class Tokenizer:
         return Matcher([token for token in self.added_tokens if token.special], parse_special=True)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from tokenmill.loading.loader import shared
-
-        return shared, (self.spec,)
+        return build_once, (self._build, self.spec)
 
     def __repr__(self) -> str:
         return f"<Tokenizer of {self.size:,} ids on {self.engine.name}>"
+
+
+_MOST_KEPT = 4
+_built: dict[str, Tokenizer] = {}
+_building = threading.Lock()
+
+
+def build_once(build: Build, spec: TokenizerSpec) -> Tokenizer:
+    """Build a tokenizer once in a process, however many threads and bundles ask for it. The latest few are kept."""
+    with _building:
+        if spec.key not in _built:
+            if len(_built) >= _MOST_KEPT:
+                oldest = next(iter(_built))
+                del _built[oldest]
+            _built[spec.key] = build(spec)
+        return _built[spec.key]
+
+
+def already_built(key: str) -> Tokenizer | None:
+    """The tokenizer whose spec has this key, if `build_once` still keeps it."""
+    return _built.get(key)

@@ -77,6 +77,9 @@ def test_pattern_families_give_the_reference_ids(tmp_path, unbounded, pre_tokeni
         ours = load_tokenizer(tmp_path, special_text="literal" if literal else "parse")
         assert ours.engine.name == "compiled byte-level BPE"
         assert_same_ids(ours, texts, reference_ids(tmp_path, texts, literal))
+        for text in (PROSE, "a <mask>HTTP  12 😀 e\u0301r</s>x"):
+            expected = reference(tmp_path, literal).encode(text).offsets
+            assert [(token.start, token.end) for token in ours.tokenize(text)] == expected
 
 
 @pytest.mark.kernels
@@ -108,15 +111,6 @@ def test_decoding_returns_the_very_text():
     assert tokenizer.encode("Hello world") == [15496, 995]
     for text in awkward(7, 300):
         assert tokenizer.decode(tokenizer.encode(text)) == text
-
-
-@pytest.mark.parametrize("name", [GPT2, MODERNBERT])
-def test_offsets_are_the_reference_s(name):
-    for text in [PROSE, "a 😀 b|||IP_ADDRESS|||    c"]:
-        theirs = reference(name).encode(text, add_special_tokens=False)
-        assert [(t.id, (t.start, t.end)) for t in load_tokenizer(name).tokenize(text)] == list(
-            zip(theirs.ids, theirs.offsets, strict=True)
-        )
 
 
 def test_an_unknown_pattern_runs_through_the_library(tmp_path, unbounded):

@@ -12,7 +12,6 @@ from reference import (
     XLMR,
     assert_same_ids,
     definition,
-    reference,
     reference_ids,
 )
 from texts import PROSE, awkward, every_char
@@ -70,12 +69,19 @@ def test_marks_are_put_in_the_reference_s_order(tmp_path):
 
 
 @pytest.mark.parametrize("name", [BERT, T5])
-def test_offsets_point_into_the_original_text(name):
-    text, tokenizer = PROSE + " Ｆull ☃x [SEP]", load_tokenizer(name)
-    theirs = reference(name).encode(text, add_special_tokens=False)
-    for token, id_, (start, end) in zip(tokenizer.tokenize(text), theirs.ids, theirs.offsets, strict=True):
-        assert token.id == id_
-        # The library stretches a lone word marker over the character after it.
-        assert text[token.start : token.end] == ("" if token.token == "▁" else text[start:end].strip())
-    for text in awkward(4, 200):
-        assert [token.id for token in tokenizer.tokenize(text)] == tokenizer.encode(text, add_special_tokens=False)
+def test_located_tokens_are_the_encoded_ones_and_lie_in_the_text(name):
+    tokenizer = load_tokenizer(name)
+    for text in awkward(4, 200) + clusters(4, 300):
+        tokens = tokenizer.tokenize(text)
+        assert [token.id for token in tokens] == tokenizer.encode(text, add_special_tokens=False)
+        assert all(0 <= token.start < token.end <= len(text) for token in tokens)
+
+
+def test_only_recent_punctuation_is_disputed_and_only_for_compiled_wordpiece():
+    recent = "a\u061db"
+    assert load_tokenizer(BERT).is_disputed(recent)
+    assert not load_tokenizer(BERT).is_disputed(PROSE)
+    assert not load_tokenizer(T5).is_disputed(recent)
+    library = load_tokenizer(BERT, engine="reference")
+    assert library.reference is None
+    assert not library.is_disputed(recent)

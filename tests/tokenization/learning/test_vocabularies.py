@@ -14,7 +14,7 @@ from reference import assert_same_ids, reference_ids
 from texts import PROSE, awkward, documents, every_char
 from tokenmill import CountedTokenizer, DataError, SettingError, Vocabulary, load_tokenizer
 from tokenmill.engines.bpe import patterns
-from tokenmill.engines.bpe.plain import ALPHABET
+from tokenmill.engines.byte_level import ALPHABET
 from tokenmill.kernels.spans import strings
 from tokenmill.learning import ranking
 from tokenmill.learning.recipe import Recipe
@@ -139,6 +139,39 @@ def test_a_user_s_own_pre_tokenizer_and_a_growing_vocabulary(tmp_path):
     assert Vocabulary.load(tmp_path).tokens == tokenizer.vocabulary.tokens
     with pytest.raises(SettingError, match="Python function"):
         load_tokenizer(tmp_path)
+
+
+@pytest.mark.parametrize("options", [{"kind": "words"}, {"kind": "chars"}, {"kind": "regex", "pattern": r"\w+"}])
+def test_a_tokenizer_that_has_counted_nothing_says_what_to_do(tmp_path, options):
+    unfitted = CountedTokenizer(**options)
+    unfitted.save(tmp_path)
+    for tokenizer in (
+        unfitted,
+        pickle.loads(pickle.dumps(unfitted)),
+        load_tokenizer(tmp_path),
+        CountedTokenizer(**options).fit([""]),
+        CountedTokenizer(**options, vocabulary=Vocabulary()),
+    ):
+        for call, text in [
+            (tokenizer.encode, "a"),
+            (tokenizer.tokenize, "a"),
+            (tokenizer.encode_arrow, strings(["a"])),
+            (tokenizer.engine.encode, strings(["a"])),
+        ]:
+            with pytest.raises(SettingError, match=r"counted nothing.*fit\(texts\)"):
+                call(text)
+        assert tokenizer.count_special_text(strings(["a <eos>", "b"])) == 1
+    unfitted.encode_batch([""])
+    assert unfitted.encode_batch(["a"]).input_ids.tolist() == [[4]]
+
+
+def test_limits_that_let_no_token_in_are_no_error(mill):
+    tokenizer = CountedTokenizer(min_freq=5).fit(["a b"])
+    tokenizer.save(mill.folder / "rare")
+    assert tokenizer.encode("a") == load_tokenizer(mill.folder / "rare").encode("a") == [1]
+    mill.write(["a b"])
+    mill.run(tokenizer={"kind": "words", "min_freq": 5})
+    assert mill.ids() == [[1, 1]]
 
 
 def test_line_breaks_are_tokens_in_parquet_but_not_in_a_list(tmp_path):

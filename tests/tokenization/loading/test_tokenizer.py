@@ -127,7 +127,7 @@ def test_a_missing_tokenizer_is_named(tmp_path):
 
 def test_the_fallback_gives_the_same_ids_on_tokenizers_1(tmp_path):
     """scripts/setup installs that generation beside the environment's own."""
-    newer = Path(sys.prefix, "tokenizers-1")
+    paths = [str(Path(sys.prefix, "tokenizers-1")), *filter(None, [os.environ.get("PYTHONPATH")])]
     texts = [*documents(50), PROSE, "", "a </s> ＜/s＞ [SEP] <|endoftext|> b"]
     program = """
 import json, sys, tokenmill
@@ -148,7 +148,7 @@ print(json.dumps(found))
     done = subprocess.run(
         [sys.executable, "-c", program, *names],
         input=json.dumps(texts),
-        env=os.environ | {"PYTHONPATH": str(newer)},
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(paths)},
         capture_output=True,
         text=True,
     )

@@ -15,9 +15,9 @@ class ChessTokenizer(PreTrainedTokenizer):  # type: ignore[misc]
 
     def __init__(self, vocab_file: str | None = None, **options: Any) -> None:
         self._chess = chess_tokenizer(vocab_file)
-        super().__init__(
-            **dict(zip(("pad_token", "bos_token", "eos_token", "unk_token"), SPECIAL, strict=True)) | options
-        )
+        pad, begin, end, unknown = SPECIAL
+        roles = {"pad_token": pad, "bos_token": begin, "eos_token": end, "unk_token": unknown}
+        super().__init__(**(roles | options))
 
     @property
     def vocab_size(self) -> int:
@@ -28,7 +28,8 @@ class ChessTokenizer(PreTrainedTokenizer):  # type: ignore[misc]
         return max(self.get_vocab().values()) + 1
 
     def get_vocab(self) -> dict[str, int]:
-        own = {token: id_ for id_ in range(self.vocab_size) if (token := self._chess.id_to_token(id_))}
+        tokens = map(self._chess.id_to_token, range(self.vocab_size))
+        own = {token: id_ for id_, token in enumerate(tokens) if token}
         return own | dict(self.added_tokens_encoder)
 
     def convert_tokens_to_string(self, tokens: list[str]) -> str:
@@ -37,19 +38,14 @@ class ChessTokenizer(PreTrainedTokenizer):  # type: ignore[misc]
     def build_inputs_with_special_tokens(
         self, token_ids_0: list[int], token_ids_1: list[int] | None = None
     ) -> list[int]:
-        games = (game[game[:1] == [self.bos_token_id] :] for game in (list(token_ids_0), list(token_ids_1 or ())))
-        bare = (game[:-1] if game[-1:] == [self.eos_token_id] else game for game in games)
-        return self._chess.template.apply(*bare)
+        return self._chess.template.apply(self._unwrapped(token_ids_0), self._unwrapped(token_ids_1 or []))
 
     def get_special_tokens_mask(
         self, token_ids_0: list[int], token_ids_1: list[int] | None = None, already_has_special_tokens: bool = False
     ) -> list[int]:
-        ids = (
-            token_ids_0
-            if already_has_special_tokens
-            else self.build_inputs_with_special_tokens(token_ids_0, token_ids_1)
-        )
-        return self._chess.special_tokens_mask(ids)
+        if already_has_special_tokens:
+            return self._chess.special_tokens_mask(token_ids_0)
+        return self._chess.special_tokens_mask(self.build_inputs_with_special_tokens(token_ids_0, token_ids_1))
 
     def create_token_type_ids_from_sequences(
         self, token_ids_0: list[int], token_ids_1: list[int] | None = None
@@ -60,6 +56,15 @@ class ChessTokenizer(PreTrainedTokenizer):  # type: ignore[misc]
         path = Path(save_directory, f"{filename_prefix}-{VOCABULARY}" if filename_prefix else VOCABULARY)
         path.write_bytes(self._chess.spec.files[VOCABULARY])
         return (str(path),)
+
+    def _unwrapped(self, ids: list[int]) -> list[int]:
+        """A game without its own [BOS] and [EOS], as the template adds them."""
+        game = list(ids)
+        if game and game[0] == self.bos_token_id:
+            del game[0]
+        if game and game[-1] == self.eos_token_id:
+            del game[-1]
+        return game
 
     def _tokenize(self, text: str, **options: Any) -> list[str]:
         return [self._convert_id_to_token(id_) for id_ in self._chess.encode(text, add_special_tokens=False)]

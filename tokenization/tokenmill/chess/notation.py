@@ -10,8 +10,16 @@ TOKENS = (*SPECIAL, "W", None, *"PNBRQK", *SQUARES, "->", "x", "+", "+*", "=Q", 
 IDS = {token: id_ for id_, token in enumerate(TOKENS) if token}
 
 _MOVE = re.compile(
-    r"(?<!\S)([WB]) (?:([PNBRQK]) ([a-h][1-8]) (?:->|(x)) ([a-h][1-8])|(O-O(?:-O)?))(?: (\+\*?))?(?: =([QRBN]))?(?!\S)"
+    r"""
+    (?<!\S) ([WB]) [ ]                                               # The colour,
+    (?: ([PNBRQK]) [ ] ([a-h][1-8]) [ ] (?:->|(x)) [ ] ([a-h][1-8])  # a piece and its two squares
+      | (O-O(?:-O)?) )                                               # or castling,
+    (?: [ ] (\+\*?) )?                                               # check or mate,
+    (?: [ ] =([QRBN]) )? (?!\S)                                      # and a promotion.
+    """,
+    re.VERBOSE,
 )
+"""The tokens of one move, with a space between each two."""
 _CASTLING = {"WKe1g1": "o", "BKe8g8": "o", "WKe1c1": "O", "BKe8c8": "O"}
 
 

@@ -32,5 +32,15 @@ class Engine(Protocol):
         """The same ids as `encode` gives, each with its place in the text."""
 
 
+class SecondOpinion(Protocol):
+    """The `tokenizers` library, as a check on another engine."""
+
+    def reference_ids(self, texts: Sequence[str]) -> list[list[int]]:
+        """Its ids for a few texts, with nothing around them."""
+
+    def is_disputed(self, text: str) -> bool:
+        """Whether its versions disagree on the text's ids."""
+
+
 class Unsupported(Exception):
     """Raised by an engine for a tokenizer on which it can't promise the reference's ids."""

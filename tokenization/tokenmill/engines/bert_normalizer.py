@@ -5,17 +5,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tokenmill.engines.unicode import lowercase, members
+from tokenmill.engines.alignment import Traced
+from tokenmill.engines.unicode import code_points, lowercase, members
 from tokenmill.kernels.jit import Int32s
 from tokenmill.kernels.utf8 import CODE_POINTS
 
-POINT = (1 << 21) - 1
 CLASS_SHIFT = 21
 """A step is a code point, with its combining class above it if marks are to be put in order."""
+POINT = (1 << CLASS_SHIFT) - 1
 NOTHING = POINT
 """A step that writes nothing, but that no mark may move across."""
 END = -1
 MOST_STEPS_PER_BYTE = 3
+_REMOVED = 1
+"""The place of the empty list of steps."""
 
 
 class CharMap(NamedTuple):
@@ -24,37 +27,49 @@ class CharMap(NamedTuple):
     steps: Int32s
     """Lists of steps, each closed by END."""
 
-    def apply(self, text: str) -> str:
+    def trace(self, text: str) -> Traced:
         """In Python, for offsets, where the order of marks doesn't matter."""
-        points = []
-        for point in map(ord, text):
-            place = int(self.places[point])
-            points += [] if place else [point]
-            while place and self.steps[place] != END:
-                points.append(int(self.steps[place]) & POINT)
-                place += 1
-        return "".join(chr(point) for point in points if point != NOTHING)
+        parts = {char: self._normalize(char) for char in set(text)}
+        origins = [(index, index + 1) for index, char in enumerate(text) for _ in parts[char]]
+        return Traced("".join(parts[char] for char in text), origins)
+
+    def _normalize(self, char: str) -> str:
+        place = int(self.places[ord(char)])
+        if not place:
+            return char
+        normalized = ""
+        while self.steps[place] != END:
+            if self.steps[place] != NOTHING:
+                normalized += chr(self.steps[place] & POINT)
+            place += 1
+        return normalized
 
 
 def char_map(options: dict[str, Any] | None) -> CharMap:
-    places, steps = np.zeros(CODE_POINTS, np.int32), [END, END]
+    """From the options of a BertNormalizer. Without any, every character stays as it is."""
+    places = np.zeros(CODE_POINTS, np.int32)
+    steps = [END, END]  # Place 0 means no steps, and the next is _REMOVED.
     if options is None:
         return CharMap(places, np.array(steps, np.int32))
+
     lower = lowercase() if options["lowercase"] else {}
-    strips = options["lowercase"] if options.get("strip_accents") is None else options["strip_accents"]
-    decomposing, combining, accents = (
-        set(np.flatnonzero(members(name)).tolist()) if strips else set()
-        for name in ("decomposes", "combining", "bert_accent")
-    )
+    strips_accents = options.get("strip_accents")
+    if strips_accents is None:
+        strips_accents = options["lowercase"]
+    decomposing = set(code_points("decomposes") if strips_accents else ())
+    combining = set(code_points("combining") if strips_accents else ())
+    accents = set(code_points("bert_accent") if strips_accents else ())
+
     for point in {*lower, *decomposing, *combining, *accents}:
         places[point] = len(steps)
-        for char in unicodedata.normalize("NFD", chr(point)) if point in decomposing else chr(point):
+        parts = unicodedata.normalize("NFD", chr(point)) if point in decomposing else chr(point)
+        for char in parts:
             order = unicodedata.combining(char) if ord(char) in combining else 0
             if ord(char) not in accents:
-                steps += [order << CLASS_SHIFT | ord(lowered) for lowered in char.translate(lower)]
+                steps += [(order << CLASS_SHIFT) | ord(lowered) for lowered in char.translate(lower)]
             elif not order:
                 steps.append(NOTHING)
         steps.append(END)
     if options["clean_text"]:
-        places[members("bert_removed")] = 1
+        places[members("bert_removed")] = _REMOVED
     return CharMap(places, np.array(steps, np.int32))

@@ -1,82 +1,75 @@
 """Tracing tokens back to the characters that they came from."""
 
-import difflib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-
-import regex
 
 from tokenmill.engines import Located
 from tokenmill.engines.added import Matcher
-from tokenmill.kernels.spans import TEXT, Spans, strings
+from tokenmill.engines.alignment import Traced
+from tokenmill.engines.byte_level import SPACE
+from tokenmill.engines.definition import Definition
+from tokenmill.kernels.spans import TEXT, Spans
 
-_Step = Callable[[str], str]
-Range = tuple[int, int]
-
-_CLUSTER = regex.compile(r"\s{2,}|\X")
+Locate = Callable[[str], Iterable[Located]]
 
 
-def around_added(text: str, added: Matcher, locate: Callable[[str], Iterable[Located]]) -> list[Located]:
+def around_added(text: str, added: Matcher, locate: Locate) -> list[Located]:
     """Locate the added tokens here, and leave the text between them to `locate`."""
-    spans, found = added.cut(Spans.of(strings([text]))), []
-    char_at = _chars_of_bytes(text)
+    spans = added.cut(Spans.of_text(text))
+    char_at = [*chars_of_bytes(text), len(text)]
+    found = []
     for index, id_ in enumerate(spans.ids.tolist()):
-        start, end = char_at[spans.starts[index]], char_at[spans.ends[index]]
-        inner = locate(text[start:end]) if id_ == TEXT else [Located(id_, 0, end - start)]
-        found += [Located(token.id, start + token.start, start + token.end) for token in inner]
+        start = char_at[spans.starts[index]]
+        end = char_at[spans.ends[index]]
+        if id_ == TEXT:
+            found += [Located(token.id, start + token.start, start + token.end) for token in locate(text[start:end])]
+        else:
+            found.append(Located(id_, start, end))
     return found
 
 
-def through(text: str, steps: Sequence[_Step], locate: Callable[[str], Iterable[Located]]) -> list[Located]:
+def through(text: str, steps: Sequence[Callable[[str], Traced]], locate: Locate) -> list[Located]:
     """Let `locate` work on the normalized text, and translate its answers to the original."""
     if not steps:
         return list(locate(text))
-    changed = steps[0](text)
-    sources = [*_sources(text, changed, steps[0]), (len(text), len(text))]
-    return [
-        Located(id_, sources[start][0], sources[end - 1][1] if end > start else sources[start][0])
-        for id_, start, end in through(changed, steps[1:], locate)
-    ]
+    normalized = steps[0](text)
+    return list(traced_back(through(normalized.text, steps[1:], locate), normalized))
 
 
-def by_spelling(text: str, ids: Sequence[int], spell: Callable[[int], bytes | None]) -> Iterator[Located]:
-    """Find each token's bytes in turn. A token without a spelling covers the gap between its neighbours."""
-    data, char_at, at = text.encode(), _chars_of_bytes(text), 0
-    spellings = [spell(id_) for id_ in ids]
-    for index, (id_, spelling) in enumerate(zip(ids, spellings, strict=True)):
-        if spelling is None:
-            start = at
-            while data[start : start + 1].isspace():
-                start += 1
-            upcoming = spellings[index + 1] if index + 1 < len(ids) else None
-            end = data.find(upcoming, start + 1) if upcoming else -1
-            end = start + len(data[start : end if end > 0 else len(data)].rstrip())
-        else:
-            start = data.find(spelling, at)
-            start, end = (at, at) if start < 0 else (start, start + len(spelling))
-        yield Located(id_, char_at[start], char_at[end - 1] + 1 if end > start else char_at[start])
-        at = end
+def traced_back(tokens: Iterable[Located], normalized: Traced) -> Iterator[Located]:
+    """From places in a normalized text to places in the original."""
+    origins = normalized.origins
+    text_end = origins[-1][1] if origins else 0
+    for id_, start, end in tokens:
+        first = origins[start][0] if start < len(origins) else text_end
+        last = origins[end - 1][1] if end > start else first
+        yield Located(id_, first, last)
 
 
-def _chars_of_bytes(text: str) -> list[int]:
-    return [index for index, char in enumerate(text) for _ in char.encode()] + [len(text)]
+def chars_of_bytes(text: str) -> list[int]:
+    """For each byte of the text in UTF-8, the character that it belongs to."""
+    return [index for index, char in enumerate(text) for _ in char.encode()]
 
 
-def _sources(text: str, changed: str, step: _Step) -> list[Range]:
-    """For each character of `changed`, the characters of `text` that it came from."""
-    if changed == text:
-        return [(index, index + 1) for index in range(len(text))]
-    sources: list[Range] = []
-    for cluster in _CLUSTER.finditer(text):
-        whole, parts = step(cluster[0]), [step(char) for char in cluster[0]]
-        if all(parts) and "".join(parts) == whole:
-            sources += [(at, at + 1) for at, part in enumerate(parts, cluster.start()) for _ in part]
-        else:
-            sources += [cluster.span()] * len(whole)
-    if len(sources) == len(changed):
-        return sources
-    # A user's normalizer may look beyond one cluster.
-    sources = []
-    for action, start, end, new_start, new_end in difflib.SequenceMatcher(None, text, changed).get_opcodes():
-        same = [(at, at + 1) for at in range(start, end)]
-        sources += same if action == "equal" else [(start, end)] * (new_end - new_start)
-    return sources
+def trimmed(tokens: list[Located], text: str, definition: Definition) -> list[Located]:
+    """Leave the spaces at each token's ends out of its range, where the post-processor says so, as RoBERTa's does."""
+    added = {token.id for token in definition.added}
+
+    def spelling(token: Located) -> str:
+        """An added token holds the white space that it stripped."""
+        return text[token.start : token.end] if token.id in added else definition.tokens[token.id] or ""
+
+    for step in definition.steps("post_processor"):
+        if step.get("trim_offsets"):
+            tokens = [_trim(token, spelling(token), bool(step.get("add_prefix_space"))) for token in tokens]
+    return tokens
+
+
+def _trim(token: Located, spelling: str, keeps_prefix: bool) -> Located:
+    spelling = spelling.replace(SPACE, " ")
+    leading = len(spelling) - len(spelling.lstrip())
+    trailing = len(spelling) - len(spelling.rstrip())
+    if keeps_prefix and token.start == 0 and leading == 1:
+        leading = 0  # That space is taken for the one that was put before the text.
+    start = min(token.start + leading, token.end)
+    end = max(token.end - trailing, start) if token.end >= trailing else token.end
+    return Located(token.id, start, end)

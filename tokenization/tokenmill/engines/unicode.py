@@ -15,6 +15,7 @@ Members = NDArray[np.bool_]
 
 @functools.cache
 def _tables() -> dict[str, list[int]]:
+    """A set is the list of the code points at which it begins and ends, in turn."""
     tables: dict[str, list[int]] = json.loads(Path(__file__).with_name("unicode.json").read_bytes())
     return tables
 
@@ -22,7 +23,13 @@ def _tables() -> dict[str, list[int]]:
 def members(name: str) -> Members:
     """For every code point, whether it is in the named set."""
     run_lengths = np.diff([0, *_tables()[name], CODE_POINTS])
-    return np.repeat(np.arange(len(run_lengths)) % 2 == 1, run_lengths)
+    is_inside = np.arange(len(run_lengths)) % 2 == 1
+    return np.repeat(is_inside, run_lengths)
+
+
+def code_points(name: str) -> list[int]:
+    """Those of the named set, in order."""
+    return [point for first, last in ranges(name) for point in range(first, last + 1)]
 
 
 def among(chars: str) -> Members:
@@ -35,15 +42,14 @@ def class_table(sets: dict[int, Members]) -> Bytes:
     """For every code point, the sum of the bits whose set holds it."""
     table = np.zeros(CODE_POINTS, np.uint8)
     for bit, found in sets.items():
-        table |= found.view(np.uint8) * np.uint8(bit)
+        table |= found.view(np.uint8) * np.uint8(bit)  # Several times quicker than indexing with the set.
     return table
 
 
-def ranges(found: Members) -> list[list[int]]:
-    """The first and last code point of each run in a set."""
-    edges = np.flatnonzero(np.diff(found, prepend=False, append=False))
-    runs: list[list[int]] = (edges.reshape(-1, 2) - [0, 1]).tolist()
-    return runs
+def ranges(name: str) -> list[tuple[int, int]]:
+    """The first and last code point of each run in the named set."""
+    edges = _tables()[name]
+    return [(start, end - 1) for start, end in zip(edges[::2], edges[1::2], strict=True)]
 
 
 def lowercase() -> dict[int, str]:

@@ -13,7 +13,8 @@ from tokenmill.learning.splitters import UNKNOWN, Piece
 
 
 class CharSplitter:
-    holds_gil, joiner = False, ""
+    holds_gil = False
+    joiner = ""
 
     def count(self, spans: Spans, counts: Counts) -> None:
         by_point = np.zeros(CODE_POINTS, np.int64)
@@ -30,7 +31,8 @@ class CharSplitter:
         table[list(map(ord, chars))] = [ids[char] for char in chars]
 
         def encode(spans: Spans) -> Ragged:
-            out, offsets = allocate(spans.size, np.int32), np.zeros(len(spans.starts) + 1, np.int64)
+            out = allocate(spans.size, np.int32)
+            offsets = np.zeros(len(spans.starts) + 1, np.int64)
             _encode(table, spans, out, offsets)
             return Ragged(out[: offsets[-1]], offsets[spans.bounds])
 
@@ -43,8 +45,10 @@ class CharSplitter:
 @kernel
 def _count(spans: Spans, by_point: Int64s) -> None:
     for span in range(len(spans.starts)):
+        if spans.ids[span] != TEXT:
+            continue
         at = spans.starts[span]
-        while at < spans.ends[span] and spans.ids[span] == TEXT:
+        while at < spans.ends[span]:
             point, width = read_char(spans.data, at)
             by_point[point] += 1
             at += width
@@ -54,12 +58,15 @@ def _count(spans: Spans, by_point: Int64s) -> None:
 def _encode(table: Int32s, spans: Spans, out: Int32s, offsets: Int64s) -> None:
     count = 0
     for span in range(len(spans.starts)):
-        at, end = spans.starts[span], spans.ends[span]
+        at = spans.starts[span]
+        end = spans.ends[span]
         if spans.ids[span] != TEXT:
             out[count] = spans.ids[span]
-            count, at = count + 1, end
+            count += 1
+            at = end
         while at < end:
             point, width = read_char(spans.data, at)
             out[count] = table[point]
-            count, at = count + 1, at + width
+            count += 1
+            at += width
         offsets[span + 1] = count

@@ -9,39 +9,47 @@ import pyarrow as pa
 from tokenmill.kernels.arrays import allocate, arrow, read_only, view
 from tokenmill.kernels.chunks import MAX_CUTS, Cutter, cut
 from tokenmill.kernels.hashing import hash_bytes, same_bytes
-from tokenmill.kernels.jit import Bytes, Int64s, kernel
+from tokenmill.kernels.jit import Bytes, Int64s, inlined, kernel
 from tokenmill.kernels.machine import copy_16_bytes, get, prefetch, put
 from tokenmill.kernels.spans import SLACK, TEXT, Spans, string_array
 
-TOKEN, COUNT = "token", "count"
+# The columns of a table of counts.
+TOKEN = "token"
+COUNT = "count"
+
 _INDEX = (1 << 32) - 1
+"""The low half of a slot."""
+_NONE = -1
 _AHEAD = 64
+"""So many strings are hashed before any is looked up, so that the memory reads overlap."""
+_GROWTH = 4
+_START, _END, _OWNER = range(3)
 
 
 class _Table(NamedTuple):
     slots: Int64s
-    """0, or the top half of a string's hash above its index plus one."""
+    """0, or the top half of a string's hash above its index plus one. There are two for each string."""
     offsets: Int64s
+    """String i is `data[offsets[i]:offsets[i + 1]]`."""
     counts: Int64s
     data: Bytes
     used: Int64s
+    """One number: how many strings it holds."""
     hashes: Int64s
+    """Of the strings that are about to be looked up."""
 
 
 class Counts:
     def __init__(self) -> None:
-        self._table = _new_table(1 << 12, 1 << 16)
+        self._table = _new_table(strings=1 << 12, size=1 << 16)
 
     def add(self, spans: Spans, weights: Int64s | None = None) -> None:
         """Count each span once, or as often as its weight says."""
-        weights, done = read_only(np.empty(0, np.int64) if weights is None else weights), 0
-        while (done := _add(self._table, spans, weights, done)) < len(spans.starts):
-            held, counts = self.entries()
-            strings = max(len(self._table.counts), 4 * len(counts))
-            self._table = _new_table(
-                1 << (strings - 1).bit_length(), 4 * held.size + spans.ends[done] - spans.starts[done]
-            )
-            _add(self._table, held, read_only(counts), 0)
+        weights = read_only(np.empty(0, np.int64) if weights is None else weights)
+        done = _add(self._table, spans, weights, 0)
+        while done < len(spans.starts):
+            self._grow(int(spans.ends[done] - spans.starts[done]))
+            done = _add(self._table, spans, weights, done)
 
     def add_table(self, table: pa.Table) -> None:
         self.add(Spans.of(table[TOKEN]), view(table[COUNT], np.int64))
@@ -51,10 +59,12 @@ class Counts:
         return Spans.whole(self._table.data, self._table.offsets[: used + 1]), self._table.counts[:used]
 
     def taken_apart(self, split: Callable[[Spans, Int64s], int]) -> "Counts":
-        """The counts of the parts that `split` cuts each string into. It fills in their starts, ends and strings."""
-        (held, weights), parts = self.entries(), Counts()
+        """The counts of the parts that `split` cuts each string into. It calls `note_part` for each part."""
+        held, weights = self.entries()
         found = allocate(3 * (held.size + 1), np.int64).reshape(3, -1)
-        starts, ends, owners = found[:, : split(held, found)]
+        count = split(held, found)
+        starts, ends, owners = found[:, :count]
+        parts = Counts()
         parts.add(_text_spans(held.data, starts, ends), weights[owners])
         return parts
 
@@ -62,6 +72,23 @@ class Counts:
         used = self._table.used[0]
         tokens = string_array(self._table.data, self._table.offsets[: used + 1])
         return pa.Table.from_arrays([tokens, arrow(self._table.counts[:used])], [TOKEN, COUNT])
+
+    def _grow(self, next_length: int) -> None:
+        """Move to a table with room for several times what this one holds, and for a string of this length."""
+        held, counts = self.entries()
+        strings = max(len(self._table.counts), _GROWTH * len(counts))
+        power_of_two = 1 << (strings - 1).bit_length()
+        self._table = _new_table(power_of_two, _GROWTH * held.size + next_length)
+        _add(self._table, held, read_only(counts), 0)
+
+
+@inlined
+def note_part(found: Int64s, count: int, start: int, end: int, owner: int) -> int:
+    """Record a part of the string `owner`, for `Counts.taken_apart`. Returns the new number of parts."""
+    found[_START, count] = start
+    found[_END, count] = end
+    found[_OWNER, count] = owner
+    return count + 1
 
 
 def _text_spans(data: Bytes, starts: Int64s, ends: Int64s) -> Spans:
@@ -77,9 +104,13 @@ def chunks_of(cutter: Cutter, spans: Spans) -> Spans:
 
 
 def _new_table(strings: int, size: int) -> _Table:
-    slots, offsets, counts = (np.zeros(length, np.int64) for length in (2 * strings, strings + 1, strings))
     return _Table(
-        slots, offsets, counts, np.empty(size + SLACK, np.uint8), np.zeros(1, np.int64), np.empty(_AHEAD, np.int64)
+        slots=np.zeros(2 * strings, np.int64),
+        offsets=np.zeros(strings + 1, np.int64),
+        counts=np.zeros(strings, np.int64),
+        data=np.empty(size + SLACK, np.uint8),
+        used=np.zeros(1, np.int64),
+        hashes=np.empty(_AHEAD, np.int64),
     )
 
 
@@ -87,8 +118,11 @@ def _new_table(strings: int, size: int) -> _Table:
 def _cut_all(cutter: Cutter, spans: Spans, cuts: Int64s, starts: Int64s, ends: Int64s) -> int:
     total = 0
     for span in range(len(spans.starts)):
-        start = scanned = spans.starts[span]
-        while start < spans.ends[span] and spans.ids[span] == TEXT:
+        if spans.ids[span] != TEXT:
+            continue
+        start = spans.starts[span]
+        scanned = start
+        while start < spans.ends[span]:
             count, scanned = cut(cutter, spans.data, spans.starts[span], scanned, spans.ends[span], cuts)
             for index in range(count):
                 put(starts, total + index, start)
@@ -101,35 +135,53 @@ def _cut_all(cutter: Cutter, spans: Spans, cuts: Int64s, starts: Int64s, ends: I
 @kernel
 def _add(table: _Table, spans: Spans, weights: Int64s, first: int) -> int:
     """Returns the first span that there was no room for, or the number of spans."""
-    slots, mask = table.slots, len(table.slots) - 1
+    mask = len(table.slots) - 1
     for group in range(first, len(spans.starts), _AHEAD):
         last = min(group + _AHEAD, len(spans.starts))
         for span in range(group, last):
-            put(table.hashes, span - group, hash_bytes(spans.data, get(spans.starts, span), get(spans.ends, span)))
-            prefetch(slots, get(table.hashes, span - group) & mask)
+            hashed = hash_bytes(spans.data, get(spans.starts, span), get(spans.ends, span))
+            put(table.hashes, span - group, hashed)
+            prefetch(table.slots, hashed & mask)
         for span in range(group, last):
-            start, hashed = get(spans.starts, span), get(table.hashes, span - group)
-            length, slot, index = get(spans.ends, span) - start, hashed & mask, -1
-            while index < 0 and get(slots, slot):
-                if (get(slots, slot) ^ hashed) & ~_INDEX == 0:
-                    held = (get(slots, slot) & _INDEX) - 1
-                    at = get(table.offsets, held)
-                    if get(table.offsets, held + 1) - at == length and same_bytes(
-                        table.data, at, spans.data, start, length
-                    ):
-                        index = held
-                slot = slot + 1 & mask
-            if index < 0:
-                index = table.used[0]
-                at = table.offsets[index]
-                if index == len(table.counts) or at + length + SLACK > len(table.data):
+            start = get(spans.starts, span)
+            length = get(spans.ends, span) - start
+            hashed = get(table.hashes, span - group)
+            index, slot = _look_up(table, hashed, spans.data, start, length)
+            if index == _NONE:
+                index = _insert(table, slot, hashed, spans.data, start, length)
+                if index == _NONE:
                     return span
-                for done in range(0, length, 16):
-                    copy_16_bytes(table.data, at + done, spans.data, start + done)
-                slots[slot], table.offsets[index + 1], table.used[0] = (
-                    hashed & ~_INDEX | index + 1,
-                    at + length,
-                    index + 1,
-                )
-            put(table.counts, index, get(table.counts, index) + (get(weights, span) if len(weights) else 1))
+            weight = get(weights, span) if len(weights) else 1
+            put(table.counts, index, get(table.counts, index) + weight)
     return len(spans.starts)
+
+
+@inlined
+def _look_up(table: _Table, hashed: int, data: Bytes, start: int, length: int) -> tuple[int, int]:
+    """A string's index and its slot, or _NONE and the free slot where it belongs."""
+    mask = len(table.slots) - 1
+    slot = hashed & mask
+    while get(table.slots, slot):
+        held = get(table.slots, slot)
+        if ((held ^ hashed) & ~_INDEX) == 0:
+            index = (held & _INDEX) - 1
+            at = get(table.offsets, index)
+            if get(table.offsets, index + 1) - at == length and same_bytes(table.data, at, data, start, length):
+                return index, slot
+        slot = (slot + 1) & mask
+    return _NONE, slot
+
+
+@inlined
+def _insert(table: _Table, slot: int, hashed: int, data: Bytes, start: int, length: int) -> int:
+    """The new string's index, or _NONE if there is no room for it."""
+    index = get(table.used, 0)
+    at = table.offsets[index]
+    if index == len(table.counts) or at + length + SLACK > len(table.data):
+        return _NONE
+    for done in range(0, length, 16):
+        copy_16_bytes(table.data, at + done, data, start + done)
+    table.slots[slot] = (hashed & ~_INDEX) | (index + 1)
+    table.offsets[index + 1] = at + length
+    table.used[0] = index + 1
+    return index

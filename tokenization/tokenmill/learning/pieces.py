@@ -6,7 +6,7 @@ from tokenmill.engines.bpe import patterns
 from tokenmill.engines.bpe.patterns import GPT2, piece_end
 from tokenmill.kernels.jit import Bytes, Int64s, kernel
 from tokenmill.kernels.spans import Spans
-from tokenmill.learning.counts import Counts, chunks_of
+from tokenmill.learning.counts import Counts, chunks_of, note_part
 
 
 class PieceCounter:
@@ -29,6 +29,6 @@ def _split(classes: Bytes, spans: Spans, found: Int64s) -> int:
         start = spans.starts[span]
         while start < spans.ends[span]:
             stop = piece_end(GPT2, classes, spans.data, start, spans.ends[span])
-            found[0, count], found[1, count], found[2, count] = start, stop, span
-            count, start = count + 1, stop
+            count = note_part(found, count, start, stop, span)
+            start = stop
     return count

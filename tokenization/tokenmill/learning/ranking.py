@@ -22,9 +22,12 @@ class Top(NamedTuple):
 
 def partition(table: pa.Table, count: int) -> Iterator[tuple[int, pa.Table]]:
     """A token falls in the same partition on every worker."""
+    # The low half of the hash chooses a token's slot in Counts, which would cluster if it chose the partition too.
     numbers = (Spans.of(table[TOKEN]).hashes() >> 32).astype(np.int64) % count
-    order = np.argsort(numbers.astype(np.uint16), kind="stable")
-    for number, rows in enumerate(np.split(order, np.cumsum(np.bincount(numbers, minlength=count))[:-1])):
+    order = np.argsort(numbers.astype(np.uint16), kind="stable")  # At 16 bits, NumPy sorts in linear time.
+    ends = np.cumsum(np.bincount(numbers, minlength=count))
+    for number, rows in enumerate(np.split(order, ends[:-1])):
+        # The first goes out even if it is empty, so that a corpus without tokens still gets a vocabulary.
         if len(rows) or number == 0:
             yield number, table.take(arrow(rows))
 
@@ -39,7 +42,8 @@ def merge(tables: Iterable[pa.Table]) -> pa.Table:
 def top_of(table: pa.Table, least: int, most: int | None) -> Top:
     """`table` holds the whole count of each of its tokens."""
     counts = view(table[COUNT], np.int64)
-    return merge_tops([Top(table.take(arrow(np.flatnonzero(counts >= least))), len(table), int(counts.sum()))], most)
+    frequent = table.take(arrow(np.flatnonzero(counts >= least)))
+    return merge_tops([Top(frequent, distinct=len(table), total=int(counts.sum()))], most)
 
 
 def merge_tops(tops: Iterable[Top], most: int | None) -> Top:

@@ -2,7 +2,6 @@
 
 import functools
 import json
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +10,7 @@ import regex
 
 from tokenmill.engines.added import AddedToken, Matcher
 from tokenmill.engines.bpe import patterns
-from tokenmill.engines.bpe.plain import ALPHABET
+from tokenmill.engines.byte_level import ALPHABET, byte_level_bpe, bytes_of
 from tokenmill.errors import SettingError
 from tokenmill.kernels.spans import TEXT, Spans
 from tokenmill.learning import words
@@ -21,13 +20,21 @@ from tokenmill.learning.counts import COUNT, TOKEN, Counts
 from tokenmill.learning.normalizers import Normalizer, normalizer
 from tokenmill.learning.pieces import PieceCounter
 from tokenmill.learning.ranking import Top, ranked
+from tokenmill.learning.roles import roles_of
 from tokenmill.learning.splitters import Countable, FunctionSplitter, PreTokenizer, RegexSplitter, Splitter
-from tokenmill.learning.vocabulary import RESERVED, TABLE, Vocabulary
-from tokenmill.loading.files import DEFINITION, RECIPE
-from tokenmill.loading.older_files import byte_level_bpe
+from tokenmill.learning.vocabulary import RESERVED, Vocabulary
+from tokenmill.shapes.template import Template
 from tokenmill.tokenizer import SpecialText
+from tokenmill.tokenizer_files import DEFINITION, RECIPE, TABLE
 
-_ROLE_NAMES = {"pad": "pad", "unk": "unk", "bos": r"bos|begin|start|^<s>$|cls", "eos": r"eos|end|^</s>$|sep"}
+_WRAPPING = {
+    "type": "RobertaProcessing",
+    "cls": ["<bos>", RESERVED.index("<bos>")],
+    "sep": ["<eos>", RESERVED.index("<eos>")],
+    "trim_offsets": False,
+    "add_prefix_space": False,
+}
+"""The post-processor that puts `<bos>` and `<eos>` around a text."""
 
 
 @dataclass(frozen=True)
@@ -54,15 +61,13 @@ class Recipe:
         if len(set(self.special_tokens)) < len(self.special_tokens):
             raise SettingError("special_tokens holds a token twice", "special_tokens")
         for token in self.special_tokens:
-            # A token is learned within one piece, and both the token and its spelling in the vocabulary could clash.
-            spelled = (
-                bytes(map(ALPHABET.index, token)).decode(errors="replace") if set(token) <= set(ALPHABET) else token
-            )
-            if min(len(regex.findall(patterns.PATTERNS[patterns.GPT2], text)) for text in (token, spelled)) < 2:
+            if _could_be_learned(token):
                 raise SettingError(
                     f"{token!r} could also be learned from text. Write it like '<|end|>'", "special_tokens"
                 )
-        _ = self.steps, self.counter
+        # Making these refuses an unknown normalizer and an invalid pattern.
+        _ = self.steps
+        _ = self.counter
 
     @property
     def steps(self) -> list[Normalizer]:
@@ -72,7 +77,9 @@ class Recipe:
     def splitter(self) -> Splitter:
         if self.pre_tokenizer:
             return FunctionSplitter(self.pre_tokenizer)
-        return RegexSplitter(self.pattern) if self.pattern is not None else _compiled_splitter(self.kind)
+        if self.pattern is not None:
+            return RegexSplitter(self.pattern)
+        return _compiled_splitter(self.kind)
 
     @property
     def counter(self) -> Countable:
@@ -87,6 +94,10 @@ class Recipe:
         return [AddedToken(id_, token) for id_, token in enumerate(self.special_tokens)]
 
     @property
+    def template(self) -> Template:
+        return Template.read([_WRAPPING]) if self.wrap else Template()
+
+    @property
     def matcher(self) -> Matcher:
         return _matcher(tuple(self.added), self.special_text == "parse")
 
@@ -97,21 +108,30 @@ class Recipe:
 
     def prepare(self, texts: pa.Array) -> Spans:
         """Cut at special tokens, and normalize the rest."""
-        spans, steps = self.matcher.cut(Spans.of(texts)), self.steps
+        spans = self.matcher.cut(Spans.of(texts))
+        steps = self.steps
         if not steps:
             return spans
+
+        def normalized(index: int) -> str:
+            text = spans.text(index)
+            for step in steps:
+                text = step(text)
+            return text
+
         plain = (spans.ids == TEXT).nonzero()[0]
-        texts = (functools.reduce(lambda text, step: step(text), steps, spans.text(i)) for i in plain.tolist())
-        return spans.rewritten(plain, texts)
+        return spans.rewritten(plain, map(normalized, plain.tolist()))
 
     def count(self, texts: pa.Array) -> pa.Table:
-        counts, counter = Counts(), self.counter
+        counts = Counts()
+        counter = self.counter
         counter.count(self.prepare(texts), counts)
         return counter.settle(counts).to_table()
 
     def choose(self, top: Top) -> Vocabulary:
         """A token that is spelled like a reserved one is known already, and so takes no slot."""
-        vocabulary, best = Vocabulary(), ranked(top.table)
+        vocabulary = Vocabulary()
+        best = ranked(top.table)
         for token, count in zip(best[TOKEN].to_pylist(), best[COUNT].to_pylist(), strict=True):
             if len(vocabulary) == self.max_size:
                 break
@@ -127,14 +147,19 @@ class Recipe:
         return self.files(vocabulary, figures | {"covered_tokens": sum(vocabulary.counts)})
 
     def files(self, vocabulary: Vocabulary, figures: dict[str, int] | None = None) -> dict[str, bytes]:
+        # A user's function can't be stored, and None stands in its place.
+        kind = None if self.pre_tokenizer else self.kind
         steps = [step if isinstance(step, str) else None for step in self.normalize]
-        described = {"kind": None if self.pre_tokenizer else self.kind, "pattern": self.pattern, "normalize": steps}
-        files = {
-            RECIPE: _json(described | {"wrap": self.wrap, "figures": figures or {}}),
-            TABLE: vocabulary.to_parquet(),
+        stored = {
+            "kind": kind,
+            "pattern": self.pattern,
+            "normalize": steps,
+            "wrap": self.wrap,
+            "figures": figures or {},
         }
+        files = {RECIPE: _json(stored), TABLE: vocabulary.to_parquet()}
         # The library's patterns and normalizers differ from Python's in corners, and near enough is not enough.
-        if described["kind"] not in ("words", "chars") or set(steps) - {"collapse_whitespace"}:
+        if kind not in ("words", "chars") or set(steps) - {"collapse_whitespace"}:
             return files
         split = {"Regex": words.PATTERN if self.kind == "words" else r"[\s\S]"}
         return files | self._exported(
@@ -149,10 +174,13 @@ class Recipe:
 
     @property
     def _reserved(self) -> int:
-        return len(self.special_tokens) + (256 if self.kind == "bpe" else 0)
+        """The ids that are there whatever is counted."""
+        byte_tokens = len(ALPHABET) if self.kind == "bpe" else 0
+        return len(self.special_tokens) + byte_tokens
 
     def _trained(self, pieces: pa.Table, figures: dict[str, int]) -> dict[str, bytes]:
-        tokens, merges = list(ALPHABET), []
+        tokens = list(ALPHABET)
+        merges = []
         for left, right in train_merges(pieces, (self.max_size or 0) - self._reserved, self.min_freq):
             merges.append([tokens[left], tokens[right]])
             tokens.append(tokens[left] + tokens[right])
@@ -163,26 +191,14 @@ class Recipe:
         config = {"tokenizer_class": "PreTrainedTokenizerFast", "split_special_tokens": self.special_text == "literal"}
         return {
             DEFINITION: _json({"version": "1.0", "added_tokens": [token._asdict() for token in self.added], **parts}),
-            "tokenizer_config.json": _json(config | _roles(self.special_tokens)),
+            "tokenizer_config.json": _json(config | roles_of(self.special_tokens)),
         }
 
 
-_WRAPPING = {
-    "type": "RobertaProcessing",
-    "cls": ["<bos>", 2],
-    "sep": ["<eos>", 3],
-    "trim_offsets": False,
-    "add_prefix_space": False,
-}
-
-
-def _roles(tokens: Sequence[str]) -> dict[str, str]:
-    """Each role goes to the first token that is named for it. A lone token with no such name is the end token."""
-    named = {
-        role: [t for t in tokens if regex.search(names, t, regex.IGNORECASE)] for role, names in _ROLE_NAMES.items()
-    }
-    roles = {f"{role}_token": found[0] for role, found in named.items() if found}
-    return roles or ({"eos_token": tokens[0]} if len(tokens) == 1 else {})
+def _could_be_learned(token: str) -> bool:
+    """A token is learned within one piece, and both the token and its spelling in the vocabulary could clash."""
+    readings = (token, bytes_of(token).decode(errors="replace"))
+    return any(len(regex.findall(patterns.PATTERNS[patterns.GPT2], text)) < 2 for text in readings)
 
 
 def _json(content: dict[str, Any]) -> bytes:
@@ -194,5 +210,6 @@ def _compiled_splitter(kind: str) -> Splitter:
     return words.WordSplitter() if kind == "words" else CharSplitter()
 
 
+# Each builds tables, which a recipe would otherwise do for every batch.
 _piece_counter = functools.cache(PieceCounter)
 _matcher = functools.cache(Matcher)

@@ -8,12 +8,15 @@ import numpy as np
 import regex
 
 from tokenmill.errors import RecordError, SettingError
-from tokenmill.kernels.arrays import Ragged, offsets_of
+from tokenmill.kernels.arrays import Ragged
 from tokenmill.kernels.spans import TEXT, Spans, strings
 from tokenmill.learning.counts import Counts
 
 UNKNOWN = 1
-_SECONDS, _SECONDS_PER_CHAR = 3, 3e-6
+"""The id of `<unk>`."""
+# How long a pattern may take on one document.
+_SECONDS = 3
+_SECONDS_PER_CHAR = 3e-6
 
 PreTokenizer = Callable[[str], Iterable[str]]
 Piece = tuple[str, int, int]
@@ -42,7 +45,8 @@ class Splitter(Countable, Protocol):
 class FunctionSplitter:
     """A user's own function from a text to its tokens."""
 
-    holds_gil, joiner = True, " "
+    holds_gil = True
+    joiner = " "
 
     def __init__(self, split: PreTokenizer) -> None:
         self._split = split
@@ -58,13 +62,12 @@ class FunctionSplitter:
 
     def encoder(self, ids: Mapping[str, int]) -> Callable[[Spans], Ragged]:
         def encode(spans: Spans) -> Ragged:
-            rows = [
-                np.array([ids.get(token, UNKNOWN) for token in tokens] if id_ == TEXT else [id_], np.int32)
-                for id_, tokens in zip(spans.ids.tolist(), self._tokens(spans), strict=True)
-            ]
-            return Ragged(
-                np.concatenate([np.empty(0, np.int32), *rows]), offsets_of(list(map(len, rows)))[spans.bounds]
-            )
+            rows = []
+            for id_, tokens in zip(spans.ids.tolist(), self._tokens(spans), strict=True):
+                row = [ids.get(token, UNKNOWN) for token in tokens] if id_ == TEXT else [id_]
+                rows.append(np.array(row, np.int32))
+            by_span = Ragged.of_arrays(rows)
+            return Ragged(by_span.values, by_span.offsets[spans.bounds])
 
         return encode
 
@@ -73,15 +76,20 @@ class FunctionSplitter:
         end = 0
         for token in filter(None, self._split(text)):
             start = text.find(token, end)
-            start, end = (end, end) if start < 0 else (start, start + len(token))
+            if start < 0:
+                start = end
+            else:
+                end = start + len(token)
             yield token, start, end
 
     def _tokens(self, spans: Spans) -> Iterator[list[str]]:
+        """For each span its tokens, of which an added token has none."""
         for index, id_ in enumerate(spans.ids.tolist()):
             try:
                 yield list(filter(None, self._split(spans.text(index)))) if id_ == TEXT else []
             except RecordError as error:
-                raise RecordError(int(np.searchsorted(spans.bounds, index, side="right")) - 1, error.reason) from None
+                document = int(np.searchsorted(spans.bounds, index, side="right")) - 1
+                raise RecordError(document, error.reason) from None
 
 
 class RegexSplitter(FunctionSplitter):

@@ -8,12 +8,13 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tokenmill import storage
 from tokenmill.errors import SettingError
-from tokenmill.loading import files
-from tokenmill.loading.older_files import lines_of
+from tokenmill.tokenizer_files import TABLE, lines_of, read_path
+
+__all__ = ["RESERVED", "TABLE", "Vocabulary"]
 
 RESERVED = ("<pad>", "<unk>", "<bos>", "<eos>")
-TABLE = "vocabulary.parquet"
 _LINE_BREAKS = frozenset("\n\r\x0b\x0c\x1c\x1d\x1e\x85\u2028\u2029")
 
 
@@ -54,7 +55,7 @@ class Vocabulary:
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Vocabulary":
         """From a tokenizer's folder, a vocabulary.parquet, or a file with one token on each line."""
-        found = files.fetch(os.path.abspath(path) if "://" not in os.fspath(path) else os.fspath(path))
+        found = read_path(storage.absolute(path))
         if TABLE in found:
             return cls.from_parquet(found[TABLE])
         if "vocab.txt" not in found:
@@ -66,8 +67,9 @@ class Vocabulary:
 
     def save_lines(self, path: str | os.PathLike[str]) -> None:
         """One token on each line, the reserved ones too."""
-        if broken := [token for token in self.tokens if not _LINE_BREAKS.isdisjoint(token)]:
-            raise SettingError(f"the token {broken[0]!r} holds a line break. Save the tokenizer instead.")
+        for token in self.tokens:
+            if not _LINE_BREAKS.isdisjoint(token):
+                raise SettingError(f"the token {token!r} holds a line break. Save the tokenizer instead.")
         Path(path).write_bytes("".join(f"{token}\n" for token in self.tokens).encode())
 
     @classmethod
@@ -78,7 +80,8 @@ class Vocabulary:
         except (pa.ArrowException, OSError, KeyError) as error:
             raise SettingError(f"{TABLE} must be Parquet with the columns id, token and count: {error}") from None
         vocabulary = cls()
-        if list(map(vocabulary.add, tokens, counts)) != ids:
+        given_ids = [vocabulary.add(token, count) for token, count in zip(tokens, counts, strict=True)]
+        if given_ids != ids:
             raise SettingError(f"{TABLE} must list distinct tokens by id, beginning with {', '.join(RESERVED)}")
         return vocabulary
 

@@ -12,14 +12,16 @@ from tokenmill.kernels.arrays import Ragged
 from tokenmill.kernels.cache import OUT_IS_FULL, CachedEncoder, Scratch, chunk_encoder
 from tokenmill.kernels.chunks import Cutter
 from tokenmill.kernels.jit import Bytes, Int32s, Int64s, inlined, kernel
-from tokenmill.kernels.spans import Spans, strings
+from tokenmill.kernels.spans import Spans
 from tokenmill.kernels.trie import NONE, build_trie, look_up
 from tokenmill.kernels.utf8 import read_char, skip_run
-from tokenmill.learning.counts import Counts, chunks_of
+from tokenmill.learning.counts import Counts, chunks_of, note_part
 from tokenmill.learning.splitters import UNKNOWN, Piece
 
 PATTERN = r"[\p{L}\p{M}\p{N}'’-]+|\S"
-_WORD, _SPACE = 1, 2
+# The bits of a character's class.
+_WORD = 1
+_SPACE = 2
 
 
 class _WordsModel(NamedTuple):
@@ -28,10 +30,12 @@ class _WordsModel(NamedTuple):
 
 
 class WordSplitter:
-    holds_gil, joiner = False, " "
+    holds_gil = False
+    joiner = " "
 
     def __init__(self) -> None:
-        word, space = members("letter") | members("mark") | members("number") | among("'’-"), members("space")
+        word = members("letter") | members("mark") | members("number") | among("'’-")
+        space = members("space")
         self._classes = class_table({_WORD: word, _SPACE: space})
         self._cutter = Cutter(chunks.AT_PUNCTUATION, class_table({chunks.LETTER: word, chunks.SYMBOL: ~word & ~space}))
 
@@ -46,12 +50,15 @@ class WordSplitter:
         return CachedEncoder(_WordsModel(self._classes, trie), self._cutter).encode
 
     def locate(self, text: str) -> Iterator[Piece]:
-        spans, done = Spans.of(strings([text])), 0
+        spans = Spans.of_text(text)
         found = np.empty((3, len(text)), np.int64)
-        for start, end, _ in found[:, : _split(self._classes, spans, found)].T.tolist():
-            token = spans.data[start:end].tobytes().decode()
-            done = text.index(token, done) + len(token)
-            yield token, done - len(token), done
+        count = _split(self._classes, spans, found)
+        end = 0
+        for first_byte, end_byte, _ in found[:, :count].T.tolist():
+            token = spans.data[first_byte:end_byte].tobytes().decode()
+            start = text.index(token, end)
+            end = start + len(token)
+            yield token, start, end
 
 
 @inlined
@@ -59,7 +66,10 @@ def _next_word(classes: Bytes, data: Bytes, at: int, end: int) -> tuple[int, int
     """The start and end of the next token, which are equal if there is none."""
     start = skip_run(classes, _SPACE, data, at, end)
     stop = skip_run(classes, _WORD, data, start, end)
-    return start, stop if stop > start else min(start + read_char(data, start)[1], end)
+    if stop == start:
+        _, width = read_char(data, start)
+        stop = min(start + width, end)
+    return start, stop
 
 
 @kernel
@@ -68,8 +78,7 @@ def _split(classes: Bytes, spans: Spans, found: Int64s) -> int:
     for span in range(len(spans.starts)):
         start, stop = _next_word(classes, spans.data, spans.starts[span], spans.ends[span])
         while start < stop:
-            found[0, count], found[1, count], found[2, count] = start, stop, span
-            count += 1
+            count = note_part(found, count, start, stop, span)
             start, stop = _next_word(classes, spans.data, stop, spans.ends[span])
     return count
 

@@ -1,27 +1,15 @@
 """From a name or a path to a Tokenizer."""
 
-import contextlib
-import importlib
 import json
 import os
-import threading
-from collections.abc import Iterator
 from typing import Literal
 
 from tokenmill.errors import SettingError
 from tokenmill.loading import files, older_files
-from tokenmill.tokenizer import SpecialText, Tokenizer, TokenizerSpec
+from tokenmill.tokenizer import Build, SpecialText, Tokenizer, TokenizerSpec, already_built, build_once
+from tokenmill.tokenizer_files import explaining
 
-# Each kind's module has a `build(source)`, and is imported only if it is needed.
-_MODULES: dict[str | None, str] = {
-    "pretrained": "loading.pretrained",
-    "bpe": "loading.pretrained",
-    "chess": "chess.engine",
-}
-_MODULES |= dict.fromkeys(("words", "chars", "regex", None), "learning.counted")
-_MOST_KEPT = 4
-_built: dict[str, Tokenizer] = {}
-_building = threading.Lock()
+__all__ = ["already_built", "explaining", "load_tokenizer", "shared"]
 
 
 def load_tokenizer(
@@ -48,31 +36,21 @@ def load_tokenizer(
         return shared(TokenizerSpec(found, special_text, add_special_tokens, engine))
 
 
-@contextlib.contextmanager
-def explaining(path: object) -> Iterator[None]:
-    """A file of the wrong shape can fail in many ways, and all mean the same to its user."""
-    try:
-        yield
-    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
-        reason = error if isinstance(error, SettingError) else f"it is malformed ({type(error).__name__}: {error})"
-        raise SettingError(f"can't use the tokenizer at {path}: {reason}") from error
+def shared(spec: TokenizerSpec) -> Tokenizer:
+    """The tokenizer of any kind that a spec describes. All who ask in one process get the same one."""
+    return already_built(spec.key) or build_once(_builder(spec), spec)
 
 
-def build(source: TokenizerSpec) -> Tokenizer:
-    kind = json.loads(source.files[files.RECIPE])["kind"] if files.RECIPE in source.files else "pretrained"
-    tokenizer: Tokenizer = importlib.import_module(f"tokenmill.{_MODULES[kind]}").build(source)
-    return tokenizer
-
-
-def shared(source: TokenizerSpec) -> Tokenizer:
-    """Build a tokenizer once in a process, however many threads and bundles ask for it."""
-    with _building:
-        if source.key not in _built:
-            if len(_built) >= _MOST_KEPT:
-                del _built[next(iter(_built))]
-            _built[source.key] = build(source)
-        return _built[source.key]
-
-
-def already_built(key: str) -> Tokenizer | None:
-    return _built.get(key)
+def _builder(spec: TokenizerSpec) -> Build:
+    """Only the module for the spec's kind is imported, as each takes a while."""
+    kind = json.loads(spec.files[files.RECIPE])["kind"] if files.RECIPE in spec.files else "pretrained"
+    match kind:
+        case "pretrained" | "bpe":
+            from tokenmill.loading.pretrained import build
+        case "words" | "chars" | "regex" | None:
+            from tokenmill.learning.counted import build
+        case "chess":
+            from tokenmill.chess.engine import build
+        case _:
+            raise SettingError(f"its {files.RECIPE} has the kind {kind!r}, which this version doesn't know")
+    return build

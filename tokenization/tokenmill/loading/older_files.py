@@ -4,9 +4,11 @@ import json
 from typing import Any
 
 from tokenmill.engines.added import AddedToken
+from tokenmill.engines.byte_level import byte_level_bpe
 from tokenmill.errors import SettingError
-from tokenmill.loading.files import CONFIGS, DEFINITION, Files
+from tokenmill.tokenizer_files import CONFIGS, DEFINITION, Files, lines_of
 
+# The usual special tokens of each family, by role.
 _BERT = {"pad": "[PAD]", "unk": "[UNK]", "cls": "[CLS]", "sep": "[SEP]", "mask": "[MASK]"}
 _ROBERTA = {"bos": "<s>", "eos": "</s>", "pad": "<pad>", "unk": "<unk>", "mask": "<mask>"}
 _GPT2 = {"bos": "<|endoftext|>", "eos": "<|endoftext|>"}
@@ -14,10 +16,12 @@ _PLAIN_BPE_CLASSES = ("GPT2", "Roberta", "Bart", "Longformer", "PreTrained")
 
 
 def modernize(files: Files) -> Files:
+    """The same tokenizer as a tokenizer.json, with a config that names its special tokens."""
     config = json.loads(files.get("tokenizer_config.json", "{}"))
     named = json.loads(files.get("special_tokens_map.json", "{}")) | config
     if "vocab.txt" in files:
-        parts, usual = _wordpiece(files, config), _BERT
+        parts = _wordpiece(files, config)
+        usual = _BERT
     elif files.keys() >= {"vocab.json", "merges.txt"}:
         parts, usual = _bpe(files, config)
     else:
@@ -25,26 +29,32 @@ def modernize(files: Files) -> Files:
     ids = parts["model"]["vocab"]
     roles = {f"{role}_token": token for role, token in usual.items() if token in ids}
     roles |= {key: token for key, token in named.items() if key.endswith("_token") and isinstance(token, str | dict)}
-    listed = [*roles.values(), *(named.get("additional_special_tokens") or ())]
-    special = {token if isinstance(token, str) else token["content"] for token in listed}
+    special = {_content(token) for token in (*roles.values(), *(named.get("additional_special_tokens") or ()))}
+    definition = {"version": "1.0", "added_tokens": _added_tokens(files, config, ids, special), **parts}
+    new_config = {"tokenizer_class": "PreTrainedTokenizerFast"} | config | roles
+    modern = {name: files[name] for name in CONFIGS if name in files}
+    modern[DEFINITION] = json.dumps(definition).encode()
+    modern["tokenizer_config.json"] = json.dumps(new_config).encode()
+    return modern
+
+
+def _content(token: str | dict[str, str]) -> str:
+    return token if isinstance(token, str) else token["content"]
+
+
+def _added_tokens(files: Files, config: dict[str, Any], ids: dict[str, int], special: set[str]) -> list[dict[str, Any]]:
+    """The special tokens and those of added_tokens.json, by id. Where the config describes one, that counts."""
     extra = json.loads(files.get("added_tokens.json", "{}"))
-    added = {
-        token: AddedToken(id_, token, token in special, token == "<mask>", normalized=token not in special)._asdict()
-        for token, id_ in (ids | extra).items()
-        if token in special or token in extra
-    }
-    for id_, entry in config.get("added_tokens_decoder", {}).items():
-        added[entry["content"]] = entry | {"id": int(id_)}
-    definition = {"version": "1.0", "added_tokens": sorted(added.values(), key=lambda entry: entry["id"]), **parts}
-    return {name: files[name] for name in CONFIGS if name in files} | {
-        DEFINITION: json.dumps(definition).encode(),
-        "tokenizer_config.json": json.dumps({"tokenizer_class": "PreTrainedTokenizerFast"} | config | roles).encode(),
-    }
-
-
-def lines_of(content: bytes) -> list[str]:
-    """Unlike `splitlines`, this leaves alone the other separators, which can be tokens."""
-    return [line.removesuffix("\r") for line in content.decode("utf-8-sig").removesuffix("\n").split("\n")]
+    added = {}
+    for token, id_ in (ids | extra).items():
+        is_special = token in special
+        if is_special or token in extra:
+            # RoBERTa's mask stands for a word together with the space before it.
+            entry = AddedToken(id_, token, special=is_special, lstrip=token == "<mask>", normalized=not is_special)
+            added[token] = entry._asdict()
+    for id_, described in config.get("added_tokens_decoder", {}).items():
+        added[described["content"]] = described | {"id": int(id_)}
+    return sorted(added.values(), key=lambda entry: entry["id"])
 
 
 def _wordpiece(files: Files, config: dict[str, Any]) -> dict[str, Any]:
@@ -74,23 +84,15 @@ def _wordpiece(files: Files, config: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def byte_level_bpe(ids: dict[str, int], merges: list[list[str]], prefix_space: bool = False) -> dict[str, Any]:
-    """The parts of a tokenizer.json in GPT-2's style."""
-    byte_level = {"type": "ByteLevel", "add_prefix_space": prefix_space, "trim_offsets": False, "use_regex": True}
-    return {
-        "pre_tokenizer": byte_level,
-        "decoder": byte_level,
-        "model": {"type": "BPE", "vocab": ids, "merges": merges},
-    }
-
-
 def _bpe(files: Files, config: dict[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:
+    """The parts of the tokenizer.json, and the usual special tokens of its family."""
     if not config.get("tokenizer_class", "GPT2").startswith(_PLAIN_BPE_CLASSES):
         raise SettingError(f"a {config['tokenizer_class']} has rules that only its tokenizer.json states")
     ids = json.loads(files["vocab.json"])
     merges = [line.split(" ") for line in lines_of(files["merges.txt"]) if line and not line.startswith("#version")]
     parts = byte_level_bpe(ids, merges, config.get("add_prefix_space", False))
-    if [ids.get(token) for token in ("<s>", "<pad>", "</s>")] != [0, 1, 2]:
+    is_roberta = [ids.get(token) for token in ("<s>", "<pad>", "</s>")] == [0, 1, 2]
+    if not is_roberta:
         return parts, _GPT2
     template = {"type": "RobertaProcessing", "cls": ["<s>", 0], "sep": ["</s>", 2]}
     return parts | {"post_processor": template | {"trim_offsets": True, "add_prefix_space": False}}, _ROBERTA

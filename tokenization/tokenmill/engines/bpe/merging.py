@@ -1,6 +1,5 @@
 """Merging one piece's bytes into tokens."""
 
-import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -11,16 +10,38 @@ from tokenmill.kernels.jit import Bytes, Int32s, Int64s, inlined, kernel, subrou
 from tokenmill.kernels.machine import get, least_of_16, put, shift_down, times
 
 ABSENT = -1
-_BITS = 21
-MOST_IDS = _NO_RANK = (1 << _BITS) - 1
-"""Two ids and a rank share a word, so there may be no more ids or merges than this."""
 
-_LOW, _POSITIVE = (1 << 32) - 1, (1 << 63) - 1
-_LONGEST_SCANNED, _PLACE_BITS = 256, 8
-_NOT_WAITING = _NO_RANK << _PLACE_BITS
+# A pair is its left id above its right id. An entry of the table is a pair above its rank.
+_BITS = 21
+MOST_IDS = (1 << _BITS) - 1
+"""Two ids and a rank share a word, so there may be no more ids or merges than this."""
+_NO_RANK = MOST_IDS
+_ALL_BUT_SIGN = (1 << 63) - 1
 _MOST_EVICTIONS = 500
-# Where a short piece's arrays lie in the scratch.
-_WAITING, _BEFORE, _AFTER = (index * (_LONGEST_SCANNED + 32) for index in range(3))
+"""An entry that finds no slot after displacing so many calls for a larger table."""
+_HINT_BITS = 4
+"""The hints for first slots are the low half of a byte, and those for second slots the high half."""
+_HINT_SHIFT = 36
+"""Which bit a pair gets comes from this far up in its hash, below the bits that choose its slot."""
+_BYTE_PAIRS = 1 << 16
+
+# A piece of up to _LONGEST_SCANNED bytes is merged by scanning numbers that hold a rank above a place.
+_PLACE_BITS = 8
+_LONGEST_SCANNED = 1 << _PLACE_BITS
+_PLACE = _LONGEST_SCANNED - 1
+_NOT_WAITING = _NO_RANK << _PLACE_BITS
+_LANES = 16
+"""The numbers that `least_of_16` takes at once."""
+# Where its three arrays lie in the scratch, with room to run over.
+_WAITING, _BEFORE, _AFTER = (index * (_LONGEST_SCANNED + 2 * _LANES) for index in range(3))
+
+# A longer piece is merged with a heap of numbers that hold a rank above a position.
+_POSITION_BITS = 32
+_POSITION = (1 << _POSITION_BITS) - 1
+_HEAP_WORDS = 3
+"""The scratch that it takes for each byte: one link, and two entries of the heap."""
+
+_LEFT, _RIGHT, _RESULT = range(3)
 
 
 class Merges(NamedTuple):
@@ -32,6 +53,7 @@ class Merges(NamedTuple):
     """By a pair's first slot: a low bit if it may be there, and a high one if it may be in its other.
     Most pairs have no merge, and this spares them the wait for the large table."""
     shift: int
+    """How far down to shift a hash for it to be a slot."""
     results: Int32s
     """By rank: the id that it makes."""
     byte_ranks: Int32s
@@ -42,42 +64,61 @@ class Merges(NamedTuple):
 
 def build_merges(byte_ids: Int32s, merges: Int64s, first_bytes: Int64s, last_bytes: Int64s) -> Merges:
     """`merges` has a row of left, right and result for each rank. The other arrays are indexed by id."""
-    joinable = np.zeros(1 << 16, np.uint8)
-    joinable[last_bytes[merges[:, 0]] << 8 | first_bytes[merges[:, 1]]] = 1
-    for bits in itertools.count(max(len(merges) * 9 // 4, 2).bit_length()):
-        table, results = np.full(1 << bits, ABSENT, np.int64), merges[:, 2].astype(np.int32)
+    joinable = np.zeros(_BYTE_PAIRS, np.uint8)
+    joinable[(last_bytes[merges[:, _LEFT]] << 8) | first_bytes[merges[:, _RIGHT]]] = 1
+    # A cuckoo table works while it is under half full.
+    bits = max(len(merges) * 9 // 4, 2).bit_length()
+    while True:
         built = Merges(
-            byte_ids, table, np.zeros(len(table), np.uint8), 64 - bits, results, np.empty(1 << 16, np.int32), joinable
+            byte_ids=byte_ids,
+            table=np.full(1 << bits, ABSENT, np.int64),
+            hints=np.zeros(1 << bits, np.uint8),
+            shift=64 - bits,
+            results=merges[:, _RESULT].astype(np.int32),
+            byte_ranks=np.empty(_BYTE_PAIRS, np.int32),
+            joinable=joinable,
         )
-        if _insert(built, np.ascontiguousarray(merges)):
-            break
-    return built
+        if _fill(built, np.ascontiguousarray(merges)):
+            return built
+        bits += 1
 
 
 @kernel
-def _insert(built: Merges, merges: Int64s) -> bool:
-    """Returns whether the table had room. Of a pair that is listed twice, the later rank counts."""
+def _fill(built: Merges, merges: Int64s) -> bool:
+    """Fill in the table, the hints and the ranks of bytes. Returns whether the table had room."""
     table = built.table
     for rank in range(len(merges)):
-        pair = merges[rank, 0] << _BITS | merges[rank, 1]
-        entry, (slot, other) = pair << _BITS | rank, _slots(built, pair)
-        slot = other if table[other] >> _BITS == pair else slot
-        for _ in range(_MOST_EVICTIONS):
-            entry, table[slot] = table[slot], entry
-            if entry == ABSENT or entry >> _BITS == table[slot] >> _BITS:
-                break
-            first, second = _slots(built, entry >> _BITS)
-            slot = first + second - slot
-        else:
+        if not _insert(built, (merges[rank, _LEFT] << _BITS) | merges[rank, _RIGHT], rank):
             return False
     for slot in range(len(table)):
         if table[slot] != ABSENT:
-            first = _slots(built, table[slot] >> _BITS)[0]
-            built.hints[first] |= 1 << _hint_bit(table[slot] >> _BITS) + 4 * (slot != first)
-    for pair in range(1 << 16):
-        left, right = get(built.byte_ids, pair >> 8), get(built.byte_ids, pair & 0xFF)
-        built.byte_ranks[pair] = _NO_RANK if min(left, right) < 0 else _rank_of(built, left, right)
+            pair = table[slot] >> _BITS
+            first, _ = _slots(built, pair)
+            half = 0 if slot == first else _HINT_BITS
+            built.hints[first] |= 1 << (half + _hint_bit(pair))
+    for two_bytes in range(_BYTE_PAIRS):
+        left = get(built.byte_ids, two_bytes >> 8)
+        right = get(built.byte_ids, two_bytes & 0xFF)
+        built.byte_ranks[two_bytes] = _NO_RANK if min(left, right) == ABSENT else _rank_of(built, left, right)
     return True
+
+
+@inlined
+def _insert(built: Merges, pair: int, rank: int) -> bool:
+    """Returns whether there was room. Of a pair that is listed twice, the later rank counts."""
+    table = built.table
+    entry = (pair << _BITS) | rank
+    first, second = _slots(built, pair)
+    slot = second if table[second] >> _BITS == pair else first
+    for _ in range(_MOST_EVICTIONS):
+        evicted = table[slot]
+        table[slot] = entry
+        if evicted == ABSENT or evicted >> _BITS == entry >> _BITS:
+            return True
+        entry = evicted
+        first, second = _slots(built, entry >> _BITS)
+        slot = second if slot == first else first
+    return False
 
 
 @inlined
@@ -87,18 +128,22 @@ def _slots(merges: Merges, pair: int) -> tuple[int, int]:
 
 @inlined
 def _hint_bit(pair: int) -> int:
-    return times(pair, GOLDEN) >> 36 & 3
+    return (times(pair, GOLDEN) >> _HINT_SHIFT) & (_HINT_BITS - 1)
 
 
 @inlined
 def _rank_of(merges: Merges, left: int, right: int) -> int:
-    """An entry of another pair leaves high bits set, which makes it no less than _NO_RANK."""
-    pair = left << _BITS | right
+    """The rank of a pair's merge, or _NO_RANK. It has no branch, as the processor could predict none."""
+    pair = (left << _BITS) | right
     first, second = _slots(merges, pair)
     hints = get(merges.hints, first) >> _hint_bit(pair)
-    first, second = first & -(hints & 1), second & -(hints >> 4 & 1)
-    one, other = get(merges.table, first) ^ pair << _BITS, get(merges.table, second) ^ pair << _BITS
-    return min(one & _POSITIVE, other & _POSITIVE, _NO_RANK)
+    # Minus a bit is a mask of all or nothing. Without its hint, a slot becomes slot 0, which is always at hand.
+    first &= -(hints & 1)
+    second &= -((hints >> _HINT_BITS) & 1)
+    # The pair's own entry leaves just its rank. Any other leaves high bits set, and so is no less than _NO_RANK.
+    one = get(merges.table, first) ^ (pair << _BITS)
+    other = get(merges.table, second) ^ (pair << _BITS)
+    return min(one & _ALL_BUT_SIGN, other & _ALL_BUT_SIGN, _NO_RANK)
 
 
 @inlined
@@ -109,27 +154,27 @@ def merge_piece(merges: Merges, data: Bytes, start: int, end: int, out: Int32s, 
     """
     work = scratch.small_numbers
     while start < end:
-        size, previous = 0, 0
+        size = 0
+        previous = 0
         while start < end:
             byte = get(data, start)
             if get(merges.byte_ids, byte) != ABSENT:
-                if size and not get(merges.joinable, previous << 8 | byte):
+                two_bytes = (previous << 8) | byte
+                if size and not get(merges.joinable, two_bytes):
                     break
                 if 0 < size < _LONGEST_SCANNED:
-                    put(
-                        work,
-                        _WAITING + size - 1,
-                        get(merges.byte_ranks, previous << 8 | byte) << _PLACE_BITS | size - 1,
-                    )
+                    place = size - 1
+                    put(work, _WAITING + place, (get(merges.byte_ranks, two_bytes) << _PLACE_BITS) | place)
                 put(out, at + size, get(merges.byte_ids, byte))
-                size, previous = size + 1, byte
+                size += 1
+                previous = byte
             start += 1
         if size <= 1:
             at += size
         elif size <= _LONGEST_SCANNED:
             at += _merge_by_scanning(merges, out, at, size, work)
-        elif 3 * size > len(scratch.numbers):
-            return -3 * size
+        elif _HEAP_WORDS * size > len(scratch.numbers):
+            return -_HEAP_WORDS * size
         else:
             at += _merge_by_heap(merges, out[at : at + size], scratch.numbers[:size], scratch.numbers[size:])
     return at
@@ -142,35 +187,42 @@ def _merge_by_scanning(merges: Merges, ids: Int32s, at: int, size: int, work: In
     Tokens stay in their places, as a linked list. Each waits with the rank of its pair with the next, above its
     place, so that the least number says what to merge and where.
     """
-    for place in range(16):
-        put(work, _WAITING + size - 1 + place, _NOT_WAITING)
-    for first in range(0, size, 16):
-        for place in range(first, first + 16):
+    last = size - 1
+    for place in range(_LANES):
+        put(work, _WAITING + last + place, _NOT_WAITING)
+    for first in range(0, size, _LANES):
+        for place in range(first, first + _LANES):
             put(work, _BEFORE + place, place - 1)
             put(work, _AFTER + place, place + 1)
     while True:
         best = least_of_16(work, _WAITING)
-        for first in range(16, size, 16):
+        for first in range(_LANES, size, _LANES):
             best = min(best, least_of_16(work, _WAITING + first))
         if best >= _NOT_WAITING:
             break
-        place, made = best & _LONGEST_SCANNED - 1, get(merges.results, best >> _PLACE_BITS)
-        before, gone = get(work, _BEFORE + place), get(work, _AFTER + place)
+        place = best & _PLACE
+        made = get(merges.results, best >> _PLACE_BITS)
+        before = get(work, _BEFORE + place)
+        gone = get(work, _AFTER + place)
         after = get(work, _AFTER + gone)
         # At either end, a token is paired with itself and the result thrown away, which is cheaper than a branch.
-        left, right = max(before, 0), min(after, size - 1)
-        on_left = _rank_of(merges, get(ids, at + left), made) << _PLACE_BITS | left
-        on_right = _rank_of(merges, made, get(ids, at + right)) << _PLACE_BITS | place
+        left = max(before, 0)
+        right = min(after, last)
+        on_left = (_rank_of(merges, get(ids, at + left), made) << _PLACE_BITS) | left
+        on_right = (_rank_of(merges, made, get(ids, at + right)) << _PLACE_BITS) | place
+        all_bits_if_at_end = (last - after) >> 63
         put(work, _WAITING + left, on_left)
-        put(work, _WAITING + place, on_right | _NOT_WAITING & size - 1 - after >> 63)
+        put(work, _WAITING + place, on_right | (_NOT_WAITING & all_bits_if_at_end))
         put(work, _WAITING + gone, _NOT_WAITING)
         put(work, _AFTER + place, after)
         put(work, _BEFORE + after, place)
         put(ids, at + place, made)
-    kept = place = 0
+    kept = 0
+    place = 0
     while place < size:
         put(ids, at + kept, get(ids, at + place))
-        kept, place = kept + 1, get(work, _AFTER + place)
+        kept += 1
+        place = get(work, _AFTER + place)
     return kept
 
 
@@ -178,25 +230,30 @@ def _merge_by_scanning(merges: Merges, ids: Int32s, at: int, size: int, work: In
 def _merge_by_heap(merges: Merges, ids: Int32s, links: Int64s, heap: Int64s) -> int:
     """O(n log n) for a piece of any length. Returns how many ids are left.
 
-    The heap holds `rank << 32 | position`, at most two for each id. A token's first and last position both
-    link to its other end, which finds its neighbours. Entries that a merge has outdated are skipped.
+    The heap holds at most two entries for each id. A token's first and last position both link
+    to its other end, which finds its neighbours. Entries that a merge has outdated are skipped.
     """
-    count, size = len(ids), 0
+    count = len(ids)
+    size = 0
     for index in range(count):
         links[index] = index
     for index in range(count - 1):
         size = _offer(merges, ids, index, index + 1, heap, size)
     while size:
-        top, size = heap[0], size - 1
+        rank = heap[0] >> _POSITION_BITS
+        left = heap[0] & _POSITION
+        size -= 1
         _sift_down(heap, size)
-        left = top & _LOW
         right = links[left] + 1
         if ids[left] == ABSENT or right >= count:
             continue
-        if _rank_of(merges, get(ids, left), get(ids, right)) != top >> 32:
+        if _rank_of(merges, get(ids, left), get(ids, right)) != rank:
             continue
         last = links[right]
-        ids[left], ids[right], links[left], links[last] = merges.results[top >> 32], ABSENT, last, left
+        ids[left] = merges.results[rank]
+        ids[right] = ABSENT
+        links[left] = last
+        links[last] = left
         if left > 0:
             size = _offer(merges, ids, links[left - 1], left, heap, size)
         if last + 1 < count:
@@ -211,13 +268,18 @@ def _merge_by_heap(merges: Merges, ids: Int32s, links: Int64s, heap: Int64s) -> 
 
 @inlined
 def _offer(merges: Merges, ids: Int32s, left: int, right: int, heap: Int64s, size: int) -> int:
+    """Push the pair of the tokens at two positions, if it has a merge. Returns the heap's new size."""
     rank = _rank_of(merges, get(ids, left), get(ids, right))
     if rank == _NO_RANK:
         return size
-    entry, place = rank << 32 | left, size
-    while place and get(heap, (place - 1) >> 1) > entry:
-        put(heap, place, get(heap, (place - 1) >> 1))
-        place = (place - 1) >> 1
+    entry = (rank << _POSITION_BITS) | left
+    place = size
+    while place:
+        parent = (place - 1) >> 1
+        if get(heap, parent) <= entry:
+            break
+        put(heap, place, get(heap, parent))
+        place = parent
     put(heap, place, entry)
     return size + 1
 
@@ -225,10 +287,12 @@ def _offer(merges: Merges, ids: Int32s, left: int, right: int, heap: Int64s, siz
 @inlined
 def _sift_down(heap: Int64s, size: int) -> None:
     """Move `heap[size]` into the place of the top."""
-    entry, place = get(heap, size), 0
+    entry = get(heap, size)
+    place = 0
     while 2 * place + 1 < size:
         child = 2 * place + 1
-        child += child + 1 < size and get(heap, child + 1) < get(heap, child)
+        sibling_is_less = child + 1 < size and get(heap, child + 1) < get(heap, child)
+        child += int(sibling_is_less)  # A branch here would be mispredicted half of the time.
         if get(heap, child) >= entry:
             break
         put(heap, place, get(heap, child))

@@ -14,7 +14,8 @@ DIGITS_JOINED, DIGITS_IN_RUNS, DIGITS_ALONE = range(3)
 
 _SUFFIX = "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 _LEAD = r"[^\r\n\p{L}\p{N}]?"
-_HEAD, _TAIL = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+_HEAD = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]"
+_TAIL = r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
 _WHITE = r"\s*[\r\n]+|\s+(?!\S)|\s+"
 PATTERNS = {
     GPT2: r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+",
@@ -25,14 +26,22 @@ PATTERNS = {
     + _WHITE,
 }
 
+# The bits of a character's class. HEAD and TAIL are the two parts of a word in o200k. DIGIT is what the Digits
+# pre-tokenizer splits off, which knows another version of Unicode than the patterns' NUMBER.
 LETTER, NUMBER, SPACE, OTHER, NEWLINE, HEAD, TAIL, DIGIT = (1 << bit for bit in range(8))
-_BLANK, _QUOTE, _SLASH, _LONG_S = map(ord, " '/ſ")
+_BLANK, _QUOTE, _SLASH, _LINE_FEED, _RETURN = b" '/\n\r"
 _S, _T, _M, _D, _R, _V, _L, _E = b"stmdrvle"
+_LONG_S = ord("ſ")
+"""It matches `s` where case is ignored, and takes two bytes."""
+_LOWER_CASE_BIT = 0x20
 
 
 @functools.cache
 def classes() -> Bytes:
-    letter, number, space, mark = map(members, ("letter", "number", "space", "mark"))
+    letter = members("letter")
+    number = members("number")
+    space = members("space")
+    mark = members("mark")
     return class_table(
         {
             LETTER: letter,
@@ -40,18 +49,25 @@ def classes() -> Bytes:
             SPACE: space,
             OTHER: ~(letter | number | space),
             NEWLINE: among("\r\n"),
-            HEAD: letter & ~members("lower") | mark,
-            TAIL: letter & ~members("upper") | mark,
+            HEAD: (letter & ~members("lower")) | mark,
+            TAIL: (letter & ~members("upper")) | mark,
             DIGIT: members("digit"),
         }
     )
 
 
 def cutter(pattern: int, digits: int) -> Cutter:
-    like_gpt2 = chunks.LIKE_GPT2 if digits == DIGITS_JOINED else chunks.LIKE_GPT2_AFTER_DIGITS
-    rule = {WHOLE: chunks.NEVER, GPT2: like_gpt2}.get(pattern, chunks.LIKE_LLAMA)
-    known = {chunks.LETTER: classes() & (LETTER | DIGIT) == LETTER, chunks.SYMBOL: classes() == OTHER}
-    return Cutter(rule, class_table(known))
+    if pattern == WHOLE:
+        rule = chunks.NEVER
+    elif pattern != GPT2:
+        rule = chunks.LIKE_LLAMA
+    elif digits == DIGITS_JOINED:
+        rule = chunks.LIKE_GPT2
+    else:
+        rule = chunks.LIKE_GPT2_AFTER_DIGITS
+    letters = (classes() & (LETTER | DIGIT)) == LETTER
+    symbols = classes() == OTHER
+    return Cutter(rule, class_table({chunks.LETTER: letters, chunks.SYMBOL: symbols}))
 
 
 @inlined
@@ -60,10 +76,13 @@ def digits_end(digits: int, table: Bytes, data: Bytes, start: int, end: int) -> 
     if digits == DIGITS_JOINED:
         return end
     point, width = read_char(data, start)
-    kind, at = get(table, point) & DIGIT, start + width
-    while at < end and not (kind and digits == DIGITS_ALONE):
+    kind = get(table, point) & DIGIT
+    at = start + width
+    if kind and digits == DIGITS_ALONE:
+        return min(at, end)
+    while at < end:
         point, width = read_char(data, at)
-        if get(table, point) & DIGIT != kind:
+        if (get(table, point) & DIGIT) != kind:
             break
         at += width
     return min(at, end)
@@ -73,7 +92,8 @@ def digits_end(digits: int, table: Bytes, data: Bytes, start: int, end: int) -> 
 def piece_end(pattern: int, table: Bytes, data: Bytes, start: int, end: int) -> int:
     """Where the pattern's match at `start` ends."""
     point, width = read_char(data, start)
-    kind, second = get(table, point), start + width
+    kind = get(table, point)
+    second = start + width
     if pattern == WHOLE or second >= end:
         return end
     following = get(table, read_char(data, second)[0])
@@ -83,7 +103,9 @@ def piece_end(pattern: int, table: Bytes, data: Bytes, start: int, end: int) -> 
             return stop
     if pattern == GPT2:
         run = (following if point == _BLANK else kind) & (LETTER | NUMBER | OTHER)
-        return skip_run(table, run, data, second, end) if run else _space_end(table, 0, data, start, end)
+        if run:
+            return skip_run(table, run, data, second, end)
+        return _space_end(table, 0, data, start, end)
 
     may_lead = not kind & (LETTER | NUMBER | NEWLINE)
     if pattern == O200K:
@@ -93,17 +115,24 @@ def piece_end(pattern: int, table: Bytes, data: Bytes, start: int, end: int) -> 
     elif kind & LETTER or (may_lead and following & LETTER):
         return skip_run(table, LETTER, data, second, end)
     if kind & NUMBER:
-        for _ in range(0 if pattern == QWEN2 else 2):
+        more_digits = 0 if pattern == QWEN2 else 2
+        for _ in range(more_digits):
             point, width = read_char(data, second)
             if second < end and get(table, point) & NUMBER:
                 second = min(second + width, end)
         return second
     if kind & OTHER or (point == _BLANK and following & OTHER):
         stop = skip_run(table, OTHER, data, second, end)
-        while stop < end and (data[stop] == 10 or data[stop] == 13 or (pattern == O200K and data[stop] == _SLASH)):
+        while stop < end and _trails_symbols(pattern, get(data, stop)):
             stop += 1
         return stop
     return _space_end(table, NEWLINE, data, start, end)
+
+
+@inlined
+def _trails_symbols(pattern: int, byte: int) -> bool:
+    """Whether a run of symbols takes this byte after it."""
+    return byte in (_LINE_FEED, _RETURN) or (pattern == O200K and byte == _SLASH)
 
 
 @subroutine
@@ -111,8 +140,9 @@ def _contraction_end(data: Bytes, start: int, end: int, any_case: bool) -> int:
     """The end of an `'s`, `'t`, `'re`, `'ve`, `'m`, `'ll` or `'d` at `start`; without one, `start`."""
     if start + 2 > end or data[start] != _QUOTE:
         return start
-    fold = 0x20 if any_case else 0
-    first, second = get(data, start + 1) | fold, get(data, start + 2) | fold
+    fold = _LOWER_CASE_BIT if any_case else 0
+    first = get(data, start + 1) | fold
+    second = get(data, start + 2) | fold
     if first in (_S, _T, _M, _D):
         return start + 2
     long_s = any_case and read_char(data, start + 1)[0] == _LONG_S
@@ -123,12 +153,15 @@ def _contraction_end(data: Bytes, start: int, end: int, any_case: bool) -> int:
 @subroutine
 def _space_end(table: Bytes, breaks: int, data: Bytes, start: int, end: int) -> int:
     """White space runs to its last character of the class `breaks`, or else leaves its last one to the next piece."""
-    at = last = after_break = start
+    at = start
+    last = start
+    after_break = start
     while at < end:
         point, width = read_char(data, at)
         if not get(table, point) & SPACE:
             break
-        last, at = at, min(at + width, end)
+        last = at
+        at = min(at + width, end)
         if get(table, point) & breaks:
             after_break = at
     if after_break > start:
@@ -139,7 +172,8 @@ def _space_end(table: Bytes, breaks: int, data: Bytes, start: int, end: int) -> 
 @subroutine
 def _cased_word_end(table: Bytes, data: Bytes, start: int, after_lead: int, end: int) -> int:
     """o200k's two alternatives for words, in the order in which a regular expression tries them."""
-    at = after_tail = after_lead
+    at = after_lead
+    after_tail = after_lead
     kind = 0
     while at < end:
         point, width = read_char(data, at)

@@ -6,11 +6,7 @@ from itertools import pairwise
 
 import regex
 
-_VISIBLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
-_HIDDEN = [byte for byte in range(256) if byte not in _VISIBLE]
-
-ALPHABET = "".join(chr(byte if byte in _VISIBLE else 256 + _HIDDEN.index(byte)) for byte in range(256))
-"""The character that stands for each byte in a vocabulary."""
+from tokenmill.engines.byte_level import ALPHABET
 
 
 def encode(text: str, pattern: str, vocabulary: Mapping[str, int], ranks: Mapping[tuple[str, str], int]) -> list[int]:

@@ -9,25 +9,35 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenmill.engines import Located, Unsupported, offsets
+from tokenmill.engines.alignment import Range, Traced
 from tokenmill.engines.definition import Definition
+from tokenmill.engines.reference import Reference
 from tokenmill.engines.subword import SubwordEngine
-from tokenmill.engines.unicode import among, class_table, members
-from tokenmill.engines.unigram.precompiled import Precompiled, normalize
+from tokenmill.engines.unicode import among, class_table, code_points, members
+from tokenmill.engines.unigram.precompiled import NO_ROOM, Precompiled, normalize
 from tokenmill.kernels import chunks
 from tokenmill.kernels.cache import OUT_IS_FULL, CachedEncoder, Scratch, chunk_encoder
 from tokenmill.kernels.chunks import Cutter
 from tokenmill.kernels.jit import Bytes, Int32s, inlined
 from tokenmill.kernels.machine import get, put
 from tokenmill.kernels.spans import Spans, strings
-from tokenmill.kernels.trie import NONE, ROOT, build_trie, step, value_at
+from tokenmill.kernels.trie import NONE, ROOT, step, value_at
 from tokenmill.kernels.utf8 import read_char, write_char
 
 MARKER = "▁"
-_MARKER, _MARKER_BYTES = ord(MARKER), len(MARKER.encode())
-_SPACE, _OPENS_WORD = 1, 2
+"""Every word begins with it."""
+_MARKER = ord(MARKER)
+_MARKER_BYTES = len(MARKER.encode())
+_WIDEST_CHAR = 4
+# The classes of characters.
+_IN_WORD, _SPACE, _OPENS_WORD = range(3)
 _WORD = re.compile(r"[\S\x1c-\x1f]+")
+"""Python takes those four control characters for white space, and the reference doesn't."""
 _UNKNOWN_PENALTY = 10.0
-_LOW = (1 << 32) - 1
+"""An unknown character scores this much less than the least likely piece, as in SentencePiece."""
+# A piece on a path is one number: its start above its id.
+_ID_BITS = 32
+_ID = (1 << _ID_BITS) - 1
 
 
 class _UnigramModel(NamedTuple):
@@ -43,73 +53,121 @@ class Unigram(SubwordEngine):
     name = "compiled Unigram"
 
     def __init__(self, definition: Definition, parse_special: bool) -> None:
-        model, unknown = definition.model, definition.model.get("unk_id")
-        match definition.steps("normalizer"), definition.steps("pre_tokenizer"):
-            case [{"type": "Precompiled", "precompiled_charsmap": str(rules)}], [
-                {"type": "WhitespaceSplit"},
-                {"type": "Metaspace", "replacement": "▁", **options},
-            ] if rules and options.get("prepend_scheme", "always") == "always":
-                normalizer = Precompiled.read(rules)
-            case _:
-                raise Unsupported
-        is_usual = (
-            options.get("add_prefix_space", True) and options.get("split", True) and not model.get("byte_fallback")
-        )
-        if not (is_usual and type(unknown) is int and 0 <= unknown < len(model["vocab"]) and _keeps_spaces(normalizer)):
+        self._normalizer = _read_normalizer(definition)
+        model = definition.model
+        unknown = model.get("unk_id")
+        if type(unknown) is not int or not 0 <= unknown < len(model["vocab"]) or model.get("byte_fallback"):
             raise Unsupported
         super().__init__(definition, parse_special)
         scores = np.array([_as_the_reference_parses(score) for _, score in model["vocab"]], np.float64)
-        self._least_likely, self._longest_piece = int(scores.argmin()), max(map(len, definition.model_ids))
-        classes = class_table({_SPACE: members("space"), _OPENS_WORD: among(MARKER)})
+        self._unknown = unknown
+        self._least_likely = int(scores.argmin())
+        self._longest_piece = max(map(len, definition.model_ids))
         tables = _UnigramModel(
-            normalizer, classes, build_trie(self._pieces), scores, unknown, scores.min() - _UNKNOWN_PENALTY
+            normalizer=self._normalizer,
+            classes=class_table({_SPACE: members("space"), _OPENS_WORD: among(MARKER)}),
+            trie=self._trie_of_pieces(),
+            scores=scores,
+            unknown=unknown,
+            unknown_score=scores.min() - _UNKNOWN_PENALTY,
         )
         cutter = Cutter(chunks.AT_SPACES, class_table({chunks.LETTER: ~members("space")}))
-        self._encoder, self._normalize, self._place = (
-            CachedEncoder(tables, cutter),
-            normalizer.apply,
-            self._by_spelling,
-        )
+        self._encoder = CachedEncoder(tables, cutter)
 
-    def narrowed(self, texts: Sequence[str]) -> Definition:
-        """The tokenizer with only the pieces that occur in these texts, which gives them the same tokens.
+    def reference_ids(self, texts: Sequence[str]) -> list[list[int]]:
+        """The library takes seconds and most of a gigabyte to load XLM-R whole, so it gets only what these need."""
+        narrowed = self._narrowed(texts)
+        rows = Reference(narrowed, self._parse_special).encode(strings(texts)).to_arrow().to_pylist()
+        our_ids = {id_: self._definition.ids[token] for token, id_ in narrowed.ids.items()}
+        return [[our_ids[id_] for id_ in row] for row in rows]
 
-        The library takes seconds and most of a gigabyte to load XLM-R whole.
-        """
-        definition, longest = self._definition, self._longest_piece
+    def _narrowed(self, texts: Sequence[str]) -> Definition:
+        """The tokenizer with only the pieces that occur in these texts, which gives them the same tokens."""
+        definition = self._definition
         spans = self._added.cut(Spans.of(strings(texts)))
-        normalized = (self._normalize(spans.text(index)) for index in range(len(spans.starts)))
-        words = {MARKER + word for text in normalized for word in _WORD.findall(text)}
-        parts = {
-            word[start : start + size]
-            for word in words
-            for start in range(len(word))
-            for size in range(1, min(longest, len(word) - start) + 1)
-        }
-        parts |= {token.content for token in definition.added}
-        unknown = definition.model["unk_id"]
-        kept = sorted({unknown, self._least_likely, *(definition.model_ids.get(part, unknown) for part in parts)})
-        model = definition.model | {
-            "vocab": [definition.model["vocab"][id_] for id_ in kept],
-            "unk_id": kept.index(unknown),
-        }
+        words: set[str] = set()
+        for index in range(len(spans.starts)):
+            words.update(_WORD.findall(self._normalizer.apply(spans.text(index))))
+        parts = {token.content for token in definition.added}
+        for word in words:
+            parts.update(_substrings(MARKER + word, self._longest_piece))
+        occurring = [definition.model_ids[part] for part in parts if part in definition.model_ids]
+        # The least likely piece sets the score of the unknown one.
+        kept = sorted({self._unknown, self._least_likely, *occurring})
+        pieces = [definition.model["vocab"][id_] for id_ in kept]
+        model = definition.model | {"vocab": pieces, "unk_id": kept.index(self._unknown)}
         return Definition(json.dumps(definition.json | {"model": model, "post_processor": None}).encode())
 
-    def _by_spelling(self, text: str, ids: list[int]) -> Iterator[Located]:
-        def spell(id_: int) -> bytes | None:
-            piece = self._definition.tokens[id_] or ""
-            return None if id_ == self._definition.model["unk_id"] else piece.replace(MARKER, "").encode()
+    def _place(self, text: str, ids: list[int]) -> Iterator[Located]:
+        marked = _marked(self._normalizer.trace(text))
+        return offsets.traced_back(self._place_in_marked(marked.text, ids), marked)
 
-        return offsets.by_spelling(text.replace(MARKER, " "), ids, spell)
+    def _place_in_marked(self, text: str, ids: list[int]) -> Iterator[Located]:
+        """The pieces spell out the text. An unknown one runs up to the next piece, or else to the end of its word."""
+        pieces = [self._definition.tokens[id_] or "" for id_ in ids]
+        start = 0
+        word_end = 0
+        for index, id_ in enumerate(ids):
+            if start >= word_end:
+                word_end = _find(text, MARKER, start + 1, len(text))
+            if id_ != self._unknown:
+                end = start + len(pieces[index])
+            elif index + 1 < len(ids) and ids[index + 1] != self._unknown:
+                end = _find(text, pieces[index + 1], start + 1, word_end)
+            else:
+                end = word_end
+            end = min(end, len(text))
+            yield Located(id_, start, end)
+            start = end
+
+
+def _read_normalizer(definition: Definition) -> Precompiled:
+    """It must be followed by a split at white space, and a marker before each word."""
+    match definition.steps("normalizer"), definition.steps("pre_tokenizer"):
+        case (
+            [{"type": "Precompiled", "precompiled_charsmap": str(rules)}],
+            [{"type": "WhitespaceSplit"}, {"type": "Metaspace", "replacement": "▁", **options}],
+        ):
+            always_marks = options.get("prepend_scheme", "always") == "always" and options.get("add_prefix_space", True)
+            if rules and always_marks and options.get("split", True):
+                normalizer = Precompiled.read(rules)
+                if _keeps_spaces(normalizer):
+                    return normalizer
+    raise Unsupported
 
 
 def _keeps_spaces(normalizer: Precompiled) -> bool:
     """Chunks are cut before ASCII white space, which is only right if no rule can swallow it."""
-    attaching, prepending = (
-        map(chr, np.flatnonzero(members(f"grapheme_{name}")).tolist()) for name in ("extend", "prepend")
-    )
-    probes = [*(f" {char}" for char in attaching), *(f"{char} " for char in prepending), "\t", "\n", "\r", "\r\n"]
-    return all(set(part) & set(" \t\n\r") for part in normalizer.apply("\0".join(probes)).split("\0"))
+    probes = ["\t", "\n", "\r", "\r\n"]
+    probes += [" " + chr(point) for point in code_points("grapheme_extend")]
+    probes += [chr(point) + " " for point in code_points("grapheme_prepend")]
+    results = normalizer.apply("\0".join(probes)).split("\0")
+    return all(set(result) & set(" \t\n\r") for result in results)
+
+
+def _marked(normalized: Traced) -> Traced:
+    """The words end to end, each with its marker. As in the reference, that comes from the word's first character."""
+    parts = []
+    origins: list[Range] = []
+    for word in _WORD.finditer(normalized.text):
+        if not word[0].startswith(MARKER):
+            parts.append(MARKER)
+            origins.append(normalized.origins[word.start()])
+        parts.append(word[0])
+        origins += normalized.origins[word.start() : word.end()]
+    return Traced("".join(parts), origins)
+
+
+def _find(text: str, part: str, start: int, end: int) -> int:
+    """Like `str.find`, but gives `end` where there is no such part."""
+    found = text.find(part, start, end)
+    return end if found < 0 else found
+
+
+def _substrings(word: str, longest: int) -> Iterator[str]:
+    for start in range(len(word)):
+        for end in range(start + 1, min(start + longest, len(word)) + 1):
+            yield word[start:end]
 
 
 def _as_the_reference_parses(score: float) -> float:
@@ -118,63 +176,89 @@ def _as_the_reference_parses(score: float) -> float:
     digits, _, exponent = repr(score).partition("e")
     whole, _, fraction = digits.partition(".")
     power = int(exponent or 0) - len(fraction)
-    return int(whole + fraction) * 10.0**power if power >= 0 else int(whole + fraction) / float(10**-power)
+    significand = int(whole + fraction)
+    if power >= 0:
+        return significand * 10.0**power
+    return significand / float(10**-power)
 
 
 @chunk_encoder(_UnigramModel)
 def _encode_chunk(
     model: _UnigramModel, data: Bytes, start: int, end: int, out: Int32s, at: int, scratch: Scratch
 ) -> int:
+    """Normalizes into `scratch.text`, after room for the first word's marker, and then segments each word."""
     text = scratch.text
-    size = normalize(model.normalizer, data, start, end, text, _MARKER_BYTES, len(text) - 4)
-    if size < 0:
+    size = normalize(model.normalizer, data, start, end, text, _MARKER_BYTES, len(text) - _WIDEST_CHAR)
+    if size == NO_ROOM:
         return -max(end - start + 2 * model.normalizer.longest, len(text) + 1)
     start = _MARKER_BYTES
     while start < size:
         point, width = read_char(text, start)
         stop = min(start + width, size)
         if get(model.classes, point) != _SPACE:
-            while stop < size and not get(model.classes, read_char(text, stop)[0]):
-                stop = min(stop + read_char(text, stop)[1], size)
+            stop = _word_end(model.classes, text, stop, size)
             if point != _MARKER:
                 start -= _MARKER_BYTES  # What lay before the word is done with.
                 write_char(text, start, _MARKER)
             if at + stop - start > len(out):
                 return OUT_IS_FULL
-            at = _segment(model, start, stop, scratch, out, at)
+            _find_best_paths(model, start, stop, scratch)
+            at = _write_best_path(model, start, stop, scratch, out, at)
         start = stop
     return at
 
 
 @inlined
-def _segment(model: _UnigramModel, start: int, end: int, scratch: Scratch, out: Int32s, at: int) -> int:
-    """Viterbi. `last[i]` is the start and the id of the last piece on the best path to byte i."""
-    text, best, last = scratch.text, scratch.scores, scratch.numbers
+def _word_end(classes: Bytes, text: Bytes, at: int, end: int) -> int:
+    while at < end:
+        point, width = read_char(text, at)
+        if get(classes, point) != _IN_WORD:
+            break
+        at = min(at + width, end)
+    return at
+
+
+@inlined
+def _find_best_paths(model: _UnigramModel, start: int, end: int, scratch: Scratch) -> None:
+    """Viterbi. The best path to byte i has its score in `scores[i]` and its last piece in `numbers[i]`."""
+    text = scratch.text
     for index in range(start, end + 1):
-        put(last, index, NONE)
-    best[start] = 0.0
+        put(scratch.numbers, index, NONE)
+    scratch.scores[start] = 0.0
     origin = start
     while origin < end:
-        next_char, node, has_char = min(origin + read_char(text, origin)[1], end), ROOT, False
+        next_char = min(origin + read_char(text, origin)[1], end)
+        char_is_a_piece = False
+        node = ROOT
         for index in range(origin, end):
             node = step(model.trie, node, get(text, index))
             if node == NONE:
                 break
             id_ = value_at(model.trie, node)
             if id_ != NONE:
-                has_char |= index + 1 == next_char
+                char_is_a_piece |= index + 1 == next_char
                 _propose(scratch, origin, index + 1, id_, model.scores[id_])
-        if not has_char:
+        if not char_is_a_piece:
             _propose(scratch, origin, next_char, model.unknown, model.unknown_score)
         origin = next_char
+
+
+@inlined
+def _write_best_path(model: _UnigramModel, start: int, end: int, scratch: Scratch, out: Int32s, at: int) -> int:
+    """Follow the path back from its end, with unknown pieces in a row as one, and then turn the ids around."""
     count = 0
     while end > start:
-        id_, end = get(last, end) & _LOW, get(last, end) >> 32
-        if not (count and id_ == model.unknown and get(out, at + count - 1) == id_):
+        piece = get(scratch.numbers, end)
+        id_ = piece & _ID
+        end = piece >> _ID_BITS
+        repeats_unknown = count > 0 and id_ == model.unknown and get(out, at + count - 1) == id_
+        if not repeats_unknown:
             put(out, at + count, id_)
             count += 1
     for index in range(count // 2):
-        out[at + index], out[at + count - 1 - index] = out[at + count - 1 - index], out[at + index]
+        front = at + index
+        back = at + count - 1 - index
+        out[front], out[back] = out[back], out[front]
     return at + count
 
 
@@ -183,4 +267,4 @@ def _propose(scratch: Scratch, start: int, end: int, id_: int, score: float) -> 
     total = score + scratch.scores[start]
     if get(scratch.numbers, end) == NONE or total > scratch.scores[end]:
         scratch.scores[end] = total
-        put(scratch.numbers, end, start << 32 | id_)
+        put(scratch.numbers, end, (start << _ID_BITS) | id_)

@@ -7,39 +7,61 @@ from tokenmill.kernels.jit import Bytes, inlined, subroutine
 from tokenmill.kernels.machine import get
 from tokenmill.kernels.utf8 import read_char
 
-_SETS = (
-    "grapheme_extend",
-    "grapheme_spacing",
-    "grapheme_prepend",
-    "grapheme_control",
-    "pictographic",
-    "conjunct_consonant",
-    "conjunct_linker",
-    "conjunct_extend",
-)
+_LINE_FEED, RETURN = b"\n\r"
+_JOINER = 0x200D
+# Two of these regional indicators make a flag.
+_FIRST_FLAG = 0x1F1E6
+_LAST_FLAG = 0x1F1FF
+
+# The bits of a character's class. _SPACING marks are among those that attach.
 _ATTACHES, _SPACING, _PREPEND, _CONTROL, _PICTURE, _CONSONANT, _LINKER, _IN_CONJUNCT = (1 << bit for bit in range(8))
-_JOINER, _FIRST_FLAG, _LAST_FLAG = 0x200D, 0x1F1E6, 0x1F1FF
+_SETS = {
+    _ATTACHES: "grapheme_extend",
+    _SPACING: "grapheme_spacing",
+    _PREPEND: "grapheme_prepend",
+    _CONTROL: "grapheme_control",
+    _PICTURE: "pictographic",
+    _CONSONANT: "conjunct_consonant",
+    _LINKER: "conjunct_linker",
+    _IN_CONJUNCT: "conjunct_extend",
+}
+
+# Hangul: the three kinds of jamo, and composed syllables without and with a tail.
+_NOT_HANGUL = 0
 _LEAD, _VOWEL, _TAIL, _OPEN_SYLLABLE, _CLOSED_SYLLABLE = (1 << bit for bit in range(5))
+_FIRST_SYLLABLE = 0xAC00
+_LAST_SYLLABLE = 0xD7A3
+_TAILS = 28
+"""Each open syllable is followed by its 27 closed ones."""
+_FIRST_JAMO = 0x1100
 
 
 @functools.cache
 def grapheme_classes() -> Bytes:
-    return class_table({1 << bit: members(name) for bit, name in enumerate(_SETS)})
+    return class_table({bit: members(name) for bit, name in _SETS.items()})
 
 
 @subroutine
 def grapheme_end(classes: Bytes, data: Bytes, start: int, end: int) -> int:
     previous, width = read_char(data, start)
-    at, before = start + width, get(classes, previous)
+    before = get(classes, previous)
+    at = start + width
     if before & _CONTROL:
-        return min(at + (previous == 13 and get(data, at) == 10), end)
-    in_picture = in_conjunct = is_linked = is_joined = awaits_flag = False
+        if previous == RETURN and get(data, at) == _LINE_FEED:
+            at += 1
+        return min(at, end)
+    in_picture = False
+    in_conjunct = False
+    is_linked = False
+    awaits_flag = False
     while at < end:
         # What the cluster so far allows to follow.
         is_joined = in_picture and previous == _JOINER
-        in_picture = before & _PICTURE != 0 or (in_picture and before & (_ATTACHES | _SPACING) == _ATTACHES)
-        in_conjunct = before & _CONSONANT != 0 or (in_conjunct and before & (_LINKER | _IN_CONJUNCT) != 0)
-        is_linked = in_conjunct and not before & _CONSONANT and (is_linked or before & _LINKER != 0)
+        extends = (before & (_ATTACHES | _SPACING)) == _ATTACHES
+        in_picture = bool(before & _PICTURE) or (in_picture and extends)
+        is_consonant = bool(before & _CONSONANT)
+        in_conjunct = is_consonant or (in_conjunct and bool(before & (_LINKER | _IN_CONJUNCT)))
+        is_linked = in_conjunct and not is_consonant and (is_linked or bool(before & _LINKER))
         awaits_flag = _FIRST_FLAG <= previous <= _LAST_FLAG and not awaits_flag
 
         point, width = read_char(data, at)
@@ -53,23 +75,32 @@ def grapheme_end(classes: Bytes, data: Bytes, start: int, end: int) -> int:
             or _continues_syllable(_hangul(previous), _hangul(point))
         ):
             break
-        at, previous, before = at + width, point, kind
+        at += width
+        previous = point
+        before = kind
     return min(at, end)
 
 
 @inlined
 def _hangul(point: int) -> int:
-    if 0xAC00 <= point <= 0xD7A3:
-        return _CLOSED_SYLLABLE if (point - 0xAC00) % 28 else _OPEN_SYLLABLE
-    if 0x1100 <= point <= 0x11FF:
-        return _LEAD if point < 0x1160 else _VOWEL if point < 0x11A8 else _TAIL
-    if 0xA960 <= point <= 0xA97C:
+    """The part that a character plays in a syllable. Each kind of jamo has a block, and a later extension."""
+    if point < _FIRST_JAMO:
+        return _NOT_HANGUL
+    if _FIRST_SYLLABLE <= point <= _LAST_SYLLABLE:
+        return _CLOSED_SYLLABLE if (point - _FIRST_SYLLABLE) % _TAILS else _OPEN_SYLLABLE
+    if point <= 0x115F or 0xA960 <= point <= 0xA97C:
         return _LEAD
-    return _VOWEL if 0xD7B0 <= point <= 0xD7C6 else _TAIL if 0xD7CB <= point <= 0xD7FB else 0
+    if point <= 0x11A7 or 0xD7B0 <= point <= 0xD7C6:
+        return _VOWEL
+    if point <= 0x11FF or 0xD7CB <= point <= 0xD7FB:
+        return _TAIL
+    return _NOT_HANGUL
 
 
 @inlined
 def _continues_syllable(before: int, after: int) -> bool:
     if before == _LEAD:
-        return after & ~_TAIL != 0
-    return before != 0 and after & (_VOWEL | _TAIL if before & (_VOWEL | _OPEN_SYLLABLE) else _TAIL) != 0
+        return bool(after & ~_TAIL)
+    if before & (_VOWEL | _OPEN_SYLLABLE):
+        return bool(after & (_VOWEL | _TAIL))
+    return before != _NOT_HANGUL and after == _TAIL
