@@ -10,7 +10,9 @@ from tokenmill_beam.sources.formats import Block, BrokenFile, FileRange, ReadSpe
 
 UNIT = "row"
 HOLDS_GIL = False
-_FILE_MAGIC, _END_OF_STREAM = b"ARROW1", b"\xff\xff\xff\xff\0\0\0\0"
+
+_FILE_MAGIC = b"ARROW1"
+_END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
 parse = columnar.parse
 
@@ -22,7 +24,7 @@ def can_cut(settings: InputSettings) -> bool:
 def read(file: IO[bytes], file_range: FileRange, spec: ReadSpec) -> Iterator[Block]:
     schema, batches = _open(file, file_range)
     columnar.check_fields(schema, spec)
-    used = [name for name in schema.names if any(f"{field}.".startswith(f"{name}.") for field in spec.fields)]
+    used = [name for name in schema.names if _is_used(name, spec)]
     first = 1
     for batch in batches:
         batch.validate()
@@ -31,7 +33,13 @@ def read(file: IO[bytes], file_range: FileRange, spec: ReadSpec) -> Iterator[Blo
 
 
 def peek(file: IO[bytes], file_range: FileRange, spec: ReadSpec) -> dict[str, Any]:
-    return columnar.fields_of(_open(file, file_range)[0])
+    schema, _ = _open(file, file_range)
+    return columnar.fields_of(schema)
+
+
+def _is_used(column: str, spec: ReadSpec) -> bool:
+    """Whether the column is one of the fields, or a struct that holds one."""
+    return any(field == column or field.startswith(f"{column}.") for field in spec.fields)
 
 
 def _open(file: IO[bytes], file_range: FileRange) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
@@ -39,6 +47,7 @@ def _open(file: IO[bytes], file_range: FileRange) -> tuple[pa.Schema, Iterator[p
         raise BrokenFile("Arrow can't be read through outer compression. Decompress the file first")
     options = pa.ipc.IpcReadOptions(use_threads=False)
     if file.read(len(_FILE_MAGIC)) == _FILE_MAGIC:
+        # Arrow reads the footer on a thread of its own while this one waits, so the reads still have one order.
         reader = pa.ipc.open_file(file, options=options)
         return reader.schema, map(reader.get_batch, range(reader.num_record_batches))
     # A stream that is cut between two batches would read without an error.

@@ -2,17 +2,19 @@
 
 import csv
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import chain, islice
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from tokenmill.kernels.arrays import arrow, view
 from tokenmill.kernels.spans import strings
 from tokenmill_beam.job.schema import InputSettings
 from tokenmill_beam.sources.formats import MAX_RECORD, Block, BrokenFile, FileRange, ReadSpec, Records, values
-from tokenmill_beam.sources.formats.streams import TOO_LARGE, utf8_stream
+from tokenmill_beam.sources.formats.csv_header import Header, find_header, is_blank
+from tokenmill_beam.sources.formats.streams import MAX_LINE, TOO_LARGE, utf8_stream
 
 UNIT = "line"
 HOLDS_GIL = False
@@ -21,18 +23,12 @@ _HEADER_LINES = 30
 _QUOTES_HINT = "If quotation marks are ordinary text in this file, set input.quotes: false"
 
 
-class _Header(NamedTuple):
+class _Row(NamedTuple):
     line: int
-    names: list[str]
-    dialect: dict[str, Any]
-
-    def place(self, wanted: str) -> int | None:
-        """A name matches in any letter case and with any spaces around it, unless another matches exactly."""
-        exact = [place for place, name in enumerate(self.names) if name == wanted]
-        alike = exact or [place for place, name in enumerate(self.names) if _plain(name) == _plain(wanted)]
-        if len(alike) > 1:
-            raise BrokenFile(f"its header, on line {self.line}, names {wanted!r} more than once")
-        return alike[0] if alike else None
+    """The line on which it begins."""
+    cells: list[str]
+    problem: str = ""
+    """Why it is a bad record, if it is one."""
 
 
 def can_cut(settings: InputSettings) -> bool:
@@ -43,129 +39,123 @@ def read(file: IO[bytes], file_range: FileRange, spec: ReadSpec) -> Iterator[Blo
     header, lines = _open(file, file_range, spec)
     if header is None:
         return
-    places = [place for name in spec.fields if (place := header.place(name)) is not None]
-    if len(places) < len(spec.fields):
-        missing = next(name for name in spec.fields if header.place(name) is None)
-        raise BrokenFile(f"it has no column {missing!r}. Its columns are {', '.join(map(repr, header.names))}")
-    rows: list[tuple[int, str | None, list[str]]] = []
+    places = _places(header, spec)
+    # Many TSV files don't quote, and there a quotation mark at the start of a text would swallow the rows after it.
+    are_quotes_unsure = spec.settings.quotes is None and header.dialect["delimiter"] == "\t"
+    rows: list[_Row] = []
     size = 0
-    is_unsure = spec.settings.quotes is None and header.dialect["delimiter"] == "\t"
-    for line, problem, cells in _rows(header, lines):
-        if is_unsure and any("\t" in cell.partition("\n")[2] for cell in cells):
-            reason = f"a quoted value on line {line} runs on over what look like further rows"
-            raise BrokenFile(f"{reason}. {_QUOTES_HINT}, and otherwise true")
-        rows.append((line, problem, [""] * len(places) if problem else [cells[place] for place in places]))
-        size += sum(map(len, cells)) + len(cells)
+    for row in _rows(header, lines):
+        if are_quotes_unsure:
+            _refuse_swallowed_rows(row)
+        size += sum(map(len, row.cells)) + len(row.cells)  # Each cell counts with its delimiter.
+        wanted_cells = [""] * len(places) if row.problem else [row.cells[place] for place in places]
+        rows.append(_Row(row.line, wanted_cells, row.problem))
         if size >= spec.block_size:
-            yield Block(rows, size, 1)
-            rows, size = [], 0
+            yield _block(rows, size)
+            rows = []
+            size = 0
     if rows:
-        yield Block(rows, size, 1)
+        yield _block(rows, size)
 
 
 def parse(block: Block, spec: ReadSpec) -> Records:
-    lines, problems, rows = zip(*block.content, strict=True)
-    bad = {index: problem for index, problem in enumerate(problems) if problem}
-    columns = {
-        name: values.from_text(name, strings(cells), type_, bad, [""])
-        for (name, type_), cells in zip(spec.fields.items(), zip(*rows, strict=True), strict=True)
-    }
-    return Records(columns, np.array(lines, np.int64), bad)
+    lines, problems, *cells_by_field = block.content.columns
+    bad = {index: problem for index, problem in enumerate(problems.to_pylist()) if problem}
+    columns = {}
+    for (name, type_), cells in zip(spec.fields.items(), cells_by_field, strict=True):
+        columns[name] = values.from_text(name, cells, type_, bad, blanks=[""])
+    return Records(columns, view(lines, np.int64), bad)
 
 
 def peek(file: IO[bytes], file_range: FileRange, spec: ReadSpec) -> dict[str, Any]:
     header, _ = _open(file, file_range, spec)
     if header is None:
         return {}
-    wanted = {header.place(name): name for name in (*spec.texts, *spec.settings.keep)}
-    return {wanted.get(place, name.strip()): pa.string() for place, name in enumerate(header.names)}
+    # A column that the job names is reported in the job's spelling.
+    spellings = {header.place(name): name for name in (*spec.texts, *spec.settings.keep)}
+    return {spellings.get(place, name.strip()): pa.string() for place, name in enumerate(header.names)}
 
 
-def _plain(name: str) -> str:
-    return name.strip().casefold()
+def _block(rows: list[_Row], size: int) -> Block:
+    """Its content is a batch of each row's line, its problem, and then a column for each of `ReadSpec.fields`."""
+    columns = {
+        "line": arrow(np.array([row.line for row in rows], np.int64)),
+        "problem": strings(row.problem for row in rows),
+    }
+    for field in range(len(rows[0].cells)):
+        columns[f"field {field}"] = strings(row.cells[field] for row in rows)
+    return Block(pa.RecordBatch.from_arrays(list(columns.values()), list(columns)), size, first=1)
 
 
-def _open(file: IO[bytes], file_range: FileRange, spec: ReadSpec) -> tuple[_Header | None, Iterator[str]]:
+def _open(file: IO[bytes], file_range: FileRange, spec: ReadSpec) -> tuple[Header | None, Iterator[str]]:
     """The header, unless the file is blank, and the lines after it."""
     csv.field_size_limit(MAX_RECORD)
     text = io.TextIOWrapper(utf8_stream(file, file_range, spec.settings.encoding), "utf-8", newline="")
     lines = _bounded_lines(text)
-    first = list(islice(lines, _HEADER_LINES))
-    header = _find_header(first, "\t" if file_range.file.format == "tsv" else ",", spec)
-    return header, chain(first[header.line if header else 0 :], lines)
+    opening = list(islice(lines, _HEADER_LINES))
+    usual_delimiter = "\t" if file_range.file.format == "tsv" else ","
+    header = find_header(opening, usual_delimiter, spec)
+    if header is not None:
+        opening = opening[header.line :]
+    return header, chain(opening, lines)
 
 
 def _bounded_lines(text: io.TextIOWrapper) -> Iterator[str]:
-    while line := text.readline(MAX_RECORD + 3):
-        if len(line) > MAX_RECORD + 2:
+    while line := text.readline(MAX_LINE + 1):
+        if len(line) > MAX_LINE:
             raise BrokenFile(TOO_LARGE)
         yield line
 
 
-def _find_header(lines: Sequence[str], usual: str, spec: ReadSpec) -> _Header | None:
-    """The first line that names the text's column, with whichever delimiter makes it so. Above it may be a title."""
-    quoting = csv.QUOTE_NONE if spec.settings.quotes is False else csv.QUOTE_MINIMAL
-    guesses = []
-    for number, line in enumerate(lines, 1):
-        dialects = [{"delimiter": mark, "quoting": quoting} for mark in spec.settings.delimiter or usual + ",;\t|"]
-        headers = [_Header(number, _cells(line, dialect | {"skipinitialspace": True}), dialect) for dialect in dialects]
-        guesses += headers
-        if found := [header for header in headers if all(header.place(name) is not None for name in spec.texts)]:
-            header = max(found, key=lambda header: len(header.names))
-            _check_title(header, lines[: number - 1])
-            return header._replace(dialect=header.dialect | {"skipinitialspace": _is_spaced(header, lines)})
-    widest = max(guesses, key=lambda header: sum(map(bool, header.names)), default=None)
-    return widest if widest and any(map(str.strip, widest.names)) else None
+def _places(header: Header, spec: ReadSpec) -> list[int]:
+    """Where each of `spec.fields` stands in a row."""
+    places = {name: header.place(name) for name in spec.fields}
+    found = []
+    for name, place in places.items():
+        if place is None:
+            raise BrokenFile(f"it has no column {name!r}. Its columns are {', '.join(map(repr, header.names))}")
+        found.append(place)
+    return found
 
 
-def _check_title(header: _Header, above: Sequence[str]) -> None:
-    """A record may hold the word that names the column. Then all before it would be lost as a title."""
-    rows = {
-        number: _cells(line, header.dialect)
-        for number, line in enumerate(above, 1)
-        if not line.startswith(("#", "sep="))
-    }
-    filled = {number: cells for number, cells in rows.items() if any(map(str.strip, cells))}
-    for number, cells in filled.items():
-        is_like_a_row = len(cells) == len(header.names) and sum(map(bool, cells)) > 1
-        if is_like_a_row or (len(header.names) == 1 and len(filled) > 1):
-            reason = f"line {number} looks like a row, but stands above the header on line {header.line}"
-            raise BrokenFile(f"{reason}. Remove it if it is a title, or check input.text")
-
-
-def _is_spaced(header: _Header, lines: Sequence[str]) -> bool:
-    """Spaces after the delimiter are layout if the header has them, and the first row too where it has no quotes."""
-    mark, first_row = header.dialect["delimiter"], next(filter(str.strip, lines[header.line :]), "")
-    is_header_spaced = lines[header.line - 1].count(f"{mark} ") >= len(header.names) - 1 > 0
-    return is_header_spaced and first_row.partition(mark)[2].startswith((" ", '"'))
-
-
-def _cells(line: str, dialect: dict[str, Any]) -> list[str]:
-    return next(csv.reader([line[: 1 << 16]], **dialect), [])
-
-
-def _rows(header: _Header, lines: Iterator[str]) -> Iterator[tuple[int, str | None, list[str]]]:
-    """The line on which each row begins, what is wrong with it, and its cells. Empty rows are no records."""
+def _rows(header: Header, lines: Iterator[str]) -> Iterator[_Row]:
+    """The rows after the header, with all their cells. Blank rows are no records."""
     reader = csv.reader(lines, strict=True, **header.dialect)
-    width = max(place for place, name in enumerate(header.names, 1) if name.strip())
+    # A row may leave out the columns after the last that has a name.
+    least_cells = max(count for count, name in enumerate(header.names, 1) if name.strip())
     while True:
         line = header.line + reader.line_num + 1
         try:
             cells = next(reader, None)
         except csv.Error as error:
-            if "field limit" in str(error):
-                raise BrokenFile(TOO_LARGE) from None
-            if header.line + reader.line_num > line or "end of data" in str(error):
-                reason = f"a quotation mark in the record on line {line} is never closed, or the file is truncated"
-                raise BrokenFile(f"{reason}. {_QUOTES_HINT}") from None
-            yield line, f"text follows a closing quotation mark. {_QUOTES_HINT}", []
+            yield _unreadable_row(error, line, last_line=header.line + reader.line_num)
             continue
         if cells is None:
             return
-        if len(cells) < width or any(map(str.strip, cells[len(header.names) :])):
-            if any(map(str.strip, cells)):
-                reason = f"it has {len(cells)} fields and the header {len(header.names)}"
-                yield line, f"{reason}. Check the quotes, and input.delimiter", cells
-        # Files that were joined repeat their header.
-        elif any(map(str.strip, cells)) and not (cells == header.names and width > 1):
-            yield line, None, cells
+        if is_blank(cells):
+            continue
+        if cells == header.names and least_cells > 1:
+            continue  # Files that were joined repeat their header.
+        if len(cells) >= least_cells and is_blank(cells[len(header.names) :]):
+            yield _Row(line, cells)
+        else:
+            reason = f"it has {len(cells)} fields and the header {len(header.names)}"
+            yield _Row(line, cells, f"{reason}. Check the quotes, and input.delimiter")
+
+
+def _unreadable_row(error: csv.Error, line: int, last_line: int) -> _Row:
+    """A fault within one line is a bad record. After any other, nobody can tell where the next row begins."""
+    if "field limit" in str(error):
+        raise BrokenFile(TOO_LARGE) from None
+    if last_line > line or "end of data" in str(error):
+        reason = f"a quotation mark in the record on line {line} is never closed, or the file is truncated"
+        raise BrokenFile(f"{reason}. {_QUOTES_HINT}") from None
+    return _Row(line, [], f"text follows a closing quotation mark. {_QUOTES_HINT}")
+
+
+def _refuse_swallowed_rows(row: _Row) -> None:
+    for cell in row.cells:
+        _, _, later_lines = cell.partition("\n")
+        if "\t" in later_lines:
+            reason = f"a quoted value on line {row.line} runs on over what look like further rows"
+            raise BrokenFile(f"{reason}. {_QUOTES_HINT}, and otherwise true")

@@ -3,21 +3,22 @@
 import contextlib
 import functools
 import json
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable
 from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
 
-from tokenmill.kernels.arrays import allocate, read_only
+from tokenmill.kernels.arrays import read_only
 from tokenmill.kernels.jit import Bytes, Int32s
-from tokenmill.kernels.spans import SLACK, string_array
+from tokenmill.kernels.spans import string_array
 from tokenmill.kernels.trie import build_trie
 from tokenmill_beam.job.schema import InputSettings
 from tokenmill_beam.sources.formats import SAMPLE_RECORDS, Block, BrokenFile, FileRange, ReadSpec, Records, values
 from tokenmill_beam.sources.formats import json_scanner as scanner
-from tokenmill_beam.sources.formats.streams import NOT_UTF8, line_blocks
+from tokenmill_beam.sources.formats.streams import NOT_UTF8
+from tokenmill_beam.sources.formats.text_blocks import bytes_of, line_blocks
 
 UNIT = "line"
 HOLDS_GIL = False
@@ -30,22 +31,15 @@ def can_cut(settings: InputSettings) -> bool:
 
 
 def parse(block: Block, spec: ReadSpec) -> Records:
-    fields, room = spec.fields, block.lines + 1
-    scan = scanner.Scan(
-        values=allocate((len(fields) + 1) * (block.size + SLACK), np.uint8).reshape(len(fields) + 1, -1),
-        offsets=np.zeros((len(fields) + 1, room + 1), np.int64),
-        kinds=np.empty((len(fields) + 1, room), np.uint8),
-        verdicts=np.empty(room, np.uint8),
-        lines=np.empty(room, np.int64),
-        starts=np.empty(room, np.int64),
-        stack=np.empty((scanner.MAX_DEPTH, 3), np.int64),
-    )
+    fields = spec.fields
+    scan = scanner.empty_scan(len(fields), block.size, most_records=block.lines + 1)
     count = scanner.scan_lines(read_only(block.content), block.size, _names(tuple(fields)), scan)
-    bad = {index: _reason(block, scan, index, count) for index in np.flatnonzero(scan.verdicts[:count]).tolist()}
+    bad = {index: _reason(block, scan, index, count) for index in _indices(scan.verdicts[:count] != scanner.FINE)}
     scan.kinds[:, list(bad)] = scanner.MISSING
     columns = {}
     for field, (name, type_) in enumerate(fields.items()):
-        written = values.checked_text(string_array(scan.values[field], scan.offsets[field, : count + 1]), bad)
+        unchecked = string_array(scan.values[field], scan.offsets[field, : count + 1])
+        written = values.checked_text(unchecked, bad)
         columns[name] = _column(name, written, scan.kinds[field, :count], type_, spec, bad)
     return Records(columns, scan.lines[:count] + block.first, bad)
 
@@ -56,14 +50,10 @@ def peek(file: IO[bytes], file_range: FileRange, spec: ReadSpec) -> dict[str, An
 
 def fields_of_blocks(blocks: Iterable[Block]) -> dict[str, Any]:
     """The values of each field in the first records, by dotted name."""
-    texts = (block.content[: block.size].tobytes().strip() for block in blocks)
-    records = []
-    for line in next(filter(None, texts), b"").split(b"\n", SAMPLE_RECORDS)[:SAMPLE_RECORDS]:
-        with contextlib.suppress(ValueError, RecursionError):
-            records.append(json.loads(line))
     found = defaultdict(list)
-    waiting = [("", record) for record in records if isinstance(record, dict)]
-    for prefix, record in waiting:
+    waiting = deque(("", record) for record in _first_objects(blocks))
+    while waiting:
+        prefix, record = waiting.popleft()
         for key, value in record.items():
             found[prefix + key].append(value)
             if isinstance(value, dict):
@@ -71,32 +61,60 @@ def fields_of_blocks(blocks: Iterable[Block]) -> dict[str, Any]:
     return dict(found)
 
 
+def _first_objects(blocks: Iterable[Block]) -> list[dict[str, Any]]:
+    """The objects on the first lines of the first block that is not blank."""
+    texts = (bytes_of(block).strip() for block in blocks)
+    first_text = next((text for text in texts if text), b"")
+    records = []
+    for line in first_text.split(b"\n", SAMPLE_RECORDS)[:SAMPLE_RECORDS]:
+        with contextlib.suppress(ValueError, RecursionError):
+            records.append(json.loads(line))
+    return [record for record in records if isinstance(record, dict)]
+
+
 @functools.cache
 def _names(fields: tuple[str, ...]) -> Int32s:
+    """A trie from each field's dotted name to its row in the scan."""
     return build_trie({name.encode(): index for index, name in enumerate(fields)})
 
 
+def _indices(mask: np.typing.NDArray[np.bool_]) -> list[int]:
+    return np.flatnonzero(mask).tolist()
+
+
 def _reason(block: Block, scan: scanner.Scan, index: int, count: int) -> str:
-    if scan.verdicts[index] == scanner.TOO_DEEP:
+    """Why the scanner refused a record."""
+    verdict = scan.verdicts[index]
+    start = scan.starts[index]
+    if verdict == scanner.TOO_DEEP:
         return f"it nests deeper than the limit of {scanner.MAX_DEPTH} levels"
-    is_array = block.unit is None and block.content[scan.starts[index]] == ord("[")
-    if is_array or scan.verdicts[index] == scanner.NOT_AN_OBJECT:
-        return "it is not an object" + ". If the file is one JSON array, set input.format: json" * bool(is_array)
+    is_a_line_of_the_file = block.unit is None  # Otherwise it is an element of a JSON array.
+    if is_a_line_of_the_file and block.content[start] == ord("["):
+        return "it is not an object. If the file is one JSON array, set input.format: json"
+    if verdict == scanner.NOT_AN_OBJECT:
+        return "it is not an object"
     end = scan.starts[index + 1] if index + 1 < count else block.size
-    line, line_break, _ = block.content[scan.starts[index] : end].tobytes().partition(b"\n")
+    line, line_break, _ = block.content[start:end].tobytes().partition(b"\n")
+    return _syntax_error(line, ends_the_file=not line_break)
+
+
+def _syntax_error(line: bytes, ends_the_file: bool) -> str:
+    """The standard library's words for what is wrong with a line. A fault of the whole file is raised."""
     if b"}\r{" in line:
         raise BrokenFile("its lines end in a bare carriage return. Save it with LF or CRLF line ends")
-    reason, is_open = "it is not valid JSON", not line.rstrip().endswith(b"}")
+    reason = "it is not valid JSON"
+    is_unfinished = not line.rstrip().endswith(b"}")
     try:
         json.loads(line.decode())
     except json.JSONDecodeError as error:
         reason += f": {error.msg.removesuffix(' at')} at column {error.colno}"
-        is_open |= error.msg.startswith("Unterminated") or error.pos == len(error.doc)
+        if error.msg.startswith("Unterminated") or error.pos == len(error.doc):
+            is_unfinished = True
     except UnicodeDecodeError:
         reason = NOT_UTF8
     except (ValueError, RecursionError):
         pass
-    if is_open and not line_break and line.startswith(b"{"):
+    if ends_the_file and is_unfinished and line.startswith(b"{"):
         raise BrokenFile("it ends in the middle of a record, so it seems to be truncated")
     return reason
 
@@ -104,28 +122,37 @@ def _reason(block: Block, scan: scanner.Scan, index: int, count: int) -> str:
 def _column(
     name: str, written: pa.Array, kinds: Bytes, type_: pa.DataType, spec: ReadSpec, bad: dict[int, str]
 ) -> pa.Array:
+    """A field in its type. Columns of only strings or only numbers are cast whole, and others go through Python."""
     if values.is_text(type_) and (kinds == scanner.STRING).all():
         return written.cast(type_)
-    for index in np.flatnonzero(kinds == scanner.BAD_STRING).tolist():
-        bad.setdefault(index, f"{name!r} holds a lone surrogate, which is not valid Unicode")
-    for index in np.flatnonzero(kinds == scanner.MISSING).tolist() if name in spec.texts else ():
-        bad.setdefault(index, f"it has no field {name!r}")
-    if (pa.types.is_integer(type_) or type_ == pa.float64()) and (kinds == scanner.NUMBER).all():
+    is_numeric = pa.types.is_integer(type_) or type_ == pa.float64()
+    if is_numeric and (kinds == scanner.NUMBER).all():
         with contextlib.suppress(pa.ArrowInvalid):
             return written.cast(type_)
-    # A column that the job states to be text takes a number as it is written.
-    as_text = {scanner.STRING} | ({scanner.NUMBER} if spec.states_text(name) else set())
-    found = [
-        text if kind in as_text or text is None else _loaded(text) if kind != scanner.MISSING else None
-        for kind, text in zip(
-            np.where(kinds == scanner.BAD_STRING, 0, kinds).tolist(), written.to_pylist(), strict=True
-        )
-    ]
+    for index in _indices(kinds == scanner.BAD_STRING):
+        bad.setdefault(index, f"{name!r} holds a lone surrogate, which is not valid Unicode")
+    if name in spec.texts:
+        for index in _indices(kinds == scanner.MISSING):
+            bad.setdefault(index, f"it has no field {name!r}")
+    found = _python_values(written, kinds, numbers_as_text=spec.states_text(name))
     return values.from_python(name, found, type_, bad)
+
+
+def _python_values(written: pa.Array, kinds: Bytes, numbers_as_text: bool) -> list[Any]:
+    found: list[Any] = []
+    for text, kind in zip(written.to_pylist(), kinds.tolist(), strict=True):
+        if text is None or kind in (scanner.MISSING, scanner.BAD_STRING):
+            found.append(None)
+        elif kind == scanner.STRING or (kind == scanner.NUMBER and numbers_as_text):
+            found.append(text)
+        else:
+            found.append(_loaded(text))
+    return found
 
 
 def _loaded(text: str) -> Any:
     try:
         return json.loads(text)
-    except ValueError:  # An integer of thousands of digits, which fits no type.
+    except ValueError:
+        # Python refuses an integer of thousands of digits. This stands in for it, and fits no type either.
         return {text: text}

@@ -1,7 +1,7 @@
-"""Parquet. A stretch holds the row groups whose middle lies in it, so planning needs to read no footers."""
+"""Parquet. A file range holds the row groups whose middle lies in it, so planning needs to read no footers."""
 
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import pyarrow.parquet as pq
 
@@ -11,9 +11,22 @@ from tokenmill_beam.sources.formats.streams import TOO_LARGE
 
 UNIT = "row"
 HOLDS_GIL = False
+
 _MOST_ROWS = 1 << 13
+_BUFFER_BYTES = 1 << 20
+_ROW_OVERHEAD = 1024
+"""A generous allowance for the page header and the levels that are stored with a row."""
 
 parse = columnar.parse
+
+
+class _RowGroup(NamedTuple):
+    number: int
+    metadata: pq.RowGroupMetaData
+    first_row: int
+    """Counted from 1 at the start of the file."""
+    stored: int
+    """The compressed bytes of its column chunks."""
 
 
 def can_cut(settings: InputSettings) -> bool:
@@ -23,34 +36,65 @@ def can_cut(settings: InputSettings) -> bool:
 def read(file: IO[bytes], file_range: FileRange, spec: ReadSpec) -> Iterator[Block]:
     parquet = _open(file, file_range)
     columnar.check_fields(parquet.schema_arrow, spec)
-    groups = [parquet.metadata.row_group(index) for index in range(parquet.num_row_groups)]
-    sizes = [sum(group.column(index).total_compressed_size for index in range(group.num_columns)) for group in groups]
-    first, before, total = 1, 0, max(1, sum(sizes))
-    for index, (group, size) in enumerate(zip(groups, sizes, strict=True)):
-        middle = min(max(0, (before + size // 2) * file_range.file.size // total), file_range.file.size - 1)
-        if group.num_rows and file_range.start <= middle < file_range.end:
-            if _bytes_of(group, spec) > (MAX_RECORD + 1024) * group.num_rows:
-                raise BrokenFile(TOO_LARGE)
-            rows = min(max(1, spec.block_size * group.num_rows // max(1, group.total_byte_size)), _MOST_ROWS)
-            number = first
-            for batch in parquet.iter_batches(rows, [index], list(spec.fields), use_threads=False):
-                yield from columnar.slices(batch, number, size * len(batch) // group.num_rows, spec.block_size)
-                number += len(batch)
-            if number - first != group.num_rows:
-                raise BrokenFile("a row group has fewer rows than the footer says, so it is corrupt")
-        first, before = first + group.num_rows, before + size
+    for group in _groups_in(file_range, parquet.metadata):
+        yield from _read_group(parquet, group, spec)
 
 
 def peek(file: IO[bytes], file_range: FileRange, spec: ReadSpec) -> dict[str, Any]:
     return columnar.fields_of(_open(file, file_range).schema_arrow)
 
 
-def _bytes_of(group: pq.RowGroupMetaData, spec: ReadSpec) -> int:
-    columns = map(group.column, range(group.num_columns))
-    return sum(column.total_uncompressed_size for column in columns if column.path_in_schema in spec.fields)
-
-
 def _open(file: IO[bytes], file_range: FileRange) -> pq.ParquetFile:
     if file_range.file.compression:
         raise BrokenFile("Parquet can't be read through outer compression. Decompress the file first")
-    return pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
+    # Pre-buffering would read from several threads, in no fixed order.
+    return pq.ParquetFile(file, buffer_size=_BUFFER_BYTES, pre_buffer=False, page_checksum_verification=True)
+
+
+def _groups_in(file_range: FileRange, footer: pq.FileMetaData) -> Iterator[_RowGroup]:
+    """A group's middle is reckoned from the groups' sizes, scaled so that together they fill the file."""
+    groups = list(_all_groups(footer))
+    total = max(1, sum(group.stored for group in groups))
+    file_size = file_range.file.size
+    before = 0
+    for group in groups:
+        middle = (before + group.stored // 2) * file_size // total
+        middle = min(max(0, middle), file_size - 1)
+        if group.metadata.num_rows and file_range.start <= middle < file_range.end:
+            yield group
+        before += group.stored
+
+
+def _all_groups(footer: pq.FileMetaData) -> Iterator[_RowGroup]:
+    first_row = 1
+    for number in range(footer.num_row_groups):
+        metadata = footer.row_group(number)
+        stored = sum(chunk.total_compressed_size for chunk in _column_chunks(metadata))
+        yield _RowGroup(number, metadata, first_row, stored)
+        first_row += metadata.num_rows
+
+
+def _read_group(parquet: pq.ParquetFile, group: _RowGroup, spec: ReadSpec) -> Iterator[Block]:
+    _refuse_huge_rows(group.metadata, spec)
+    rows = group.metadata.num_rows
+    rows_in_a_block = spec.block_size * rows // max(1, group.metadata.total_byte_size)
+    batch_size = min(max(1, rows_in_a_block), _MOST_ROWS)
+    rows_read = 0
+    for batch in parquet.iter_batches(batch_size, [group.number], list(spec.fields), use_threads=False):
+        stored = group.stored * len(batch) // rows
+        yield from columnar.slices(batch, group.first_row + rows_read, stored, spec.block_size)
+        rows_read += len(batch)
+    if rows_read != rows:
+        raise BrokenFile("a row group has fewer rows than the footer says, so it is corrupt")
+
+
+def _refuse_huge_rows(group: pq.RowGroupMetaData, spec: ReadSpec) -> None:
+    """If even the average row is too large, the footer tells so before any is decompressed."""
+    wanted = (chunk for chunk in _column_chunks(group) if chunk.path_in_schema in spec.fields)
+    size = sum(chunk.total_uncompressed_size for chunk in wanted)
+    if size > (MAX_RECORD + _ROW_OVERHEAD) * group.num_rows:
+        raise BrokenFile(TOO_LARGE)
+
+
+def _column_chunks(group: pq.RowGroupMetaData) -> Iterator[pq.ColumnChunkMetaData]:
+    return map(group.column, range(group.num_columns))

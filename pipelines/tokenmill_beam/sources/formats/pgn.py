@@ -16,18 +16,34 @@ import pyarrow as pa
 from tokenmill.chess.notation import write_move
 from tokenmill_beam.job.schema import InputSettings
 from tokenmill_beam.sources.formats import Block, BrokenFile, FileRange, ReadSpec, Records, values
-from tokenmill_beam.sources.formats.streams import NOT_UTF8, multiline_blocks
+from tokenmill_beam.sources.formats.streams import NOT_UTF8
+from tokenmill_beam.sources.formats.text_blocks import bytes_of, multiline_blocks
 
 UNIT = "line"
 HOLDS_GIL = True
 
+_PEEKED_BYTES = 1 << 20
+_STANDARD_VARIANTS = ("standard", "chess", "normal", "classical", "")
+
 _LAST_GAME = re.compile(rb'.*\n\n(?=\[Event ")', re.DOTALL)
-# A comment that is never closed ends with its game, which is then bad.
-_COMMENT = r'\{(?:[^}\n]++|\n(?!\[Event[ ]"))*+'
+_TAG_ESCAPE = re.compile(r'\\(["\\])')
+# A comment up to its closing brace. One that is never closed ends with its game, which is then bad.
+_OPEN_COMMENT = r'\{(?:[^}\n]++|\n(?!\[Event[ ]"))*+'
+# What matches outside a named group is passed over.
 _TOKEN = re.compile(
-    rf"""{_COMMENT}\}} | ;.* | ^%.* | \$\d+ | e\.p\. | \d*(?:\.+|…) | [?!\ufeff]+
+    rf"""
+      {_OPEN_COMMENT}\}}    # A comment in braces
+    | ;.*                   # A comment to the end of the line
+    | ^%.*                  # An escaped line
+    | \$\d+                 # A numeric annotation
+    | e\.p\.                # The mark of a capture en passant
+    | \d*(?:\.+|…)          # A move's number
+    | [?!\ufeff]+           # A move's rating, or a byte-order mark where files were joined
     | \[\s*(?P<tag>\w+)\s+"(?P<value>(?:[^"\\\n]|\\.|"(?!\s*\]))*+)"\s*\]
-    | (?P<result>1-0|0-1|1/2-1/2|½-½|\*) | (?P<bracket>[()]) | (?P<move>{_COMMENT}|[^\s{{;()$?!]+|\S)""",
+    | (?P<result>1-0|0-1|1/2-1/2|½-½|\*)
+    | (?P<bracket>[()])     # Around a side line
+    | (?P<move>{_OPEN_COMMENT}|[^\s{{;()$?!]+|\S)  # Anything else has to be a legal move
+    """,
     re.VERBOSE | re.MULTILINE,
 )
 
@@ -38,7 +54,24 @@ class _Game:
     tags: dict[str, str] = field(default_factory=dict)
     moves: list[str] = field(default_factory=list)
     has_result: bool = False
-    depth: int = 0
+    open_side_lines: int = 0
+
+    def ends_before(self, token: re.Match[str]) -> bool:
+        """A game ends with its result, or failing that, where a tag follows its moves."""
+        return self.has_result or bool(token["tag"] and self.moves)
+
+    def add(self, token: re.Match[str]) -> None:
+        if token["tag"]:
+            self.tags[token["tag"]] = _TAG_ESCAPE.sub(r"\1", token["value"])
+        elif token["bracket"] == "(":
+            self.open_side_lines += 1
+        elif self.open_side_lines:
+            if token["bracket"] == ")":
+                self.open_side_lines -= 1
+        elif token["result"]:
+            self.has_result = True
+        else:
+            self.moves.append(token[0])
 
 
 def can_cut(settings: InputSettings) -> bool:
@@ -46,78 +79,111 @@ def can_cut(settings: InputSettings) -> bool:
 
 
 def read(file: IO[bytes], file_range: FileRange, spec: ReadSpec) -> Iterator[Block]:
-    return multiline_blocks(
-        file, file_range, spec, lambda text: found.end() if (found := _LAST_GAME.match(text)) else 0
-    )
+    return multiline_blocks(file, file_range, spec, _last_game_start)
 
 
 def parse(block: Block, spec: ReadSpec) -> Records:
-    games, texts, bad = _games(block), [], {}
-    if games and games[-1].tags and not games[-1].has_result and not block.content.endswith(b"\n\n"):
+    content = bytes_of(block)
+    games = _games(content, block.first)
+    is_last_unfinished = games and games[-1].tags and not games[-1].has_result
+    if is_last_unfinished and not content.endswith(b"\n\n"):
         raise BrokenFile("its last game has no result, so it seems to be truncated")
+    texts = []
+    bad = {}
     for index, game in enumerate(games):
         try:
-            "".join(game.tags.get(name, "") for name in spec.keep).encode()
-            texts.append(" ".join(_moves(game)))
+            _check_kept_tags(game, spec)
+            texts.append(_main_line(game))
         except ValueError as error:
-            bad[index], game.tags = NOT_UTF8 if isinstance(error, UnicodeError) else str(error), {}
+            bad[index] = str(error)
+            game.tags = {}
             texts.append("")
-    written = {name: [game.tags.get(name) for game in games] for name in spec.fields} | {spec.settings.text: texts}
-    columns = {
-        name: values.from_text(name, pa.array(written[name], pa.string()), type_, bad, ("?", ""))
-        for name, type_ in spec.fields.items()
-    }
+    columns = {}
+    for name, type_ in spec.fields.items():
+        written = texts if name == spec.settings.text else [game.tags.get(name) for game in games]
+        columns[name] = values.from_text(name, pa.array(written, pa.string()), type_, bad, blanks=("?", ""))
     return Records(columns, np.array([game.line for game in games], np.int64), bad)
 
 
 def peek(file: IO[bytes], file_range: FileRange, spec: ReadSpec) -> dict[str, Any]:
-    block = next(read(file, file_range, spec), Block(b"", 0, 1))
-    games = _games(block._replace(content=block.content[: 1 << 20]))
-    return dict.fromkeys([spec.settings.text, *(name for game in games for name in game.tags)], pa.string())
+    names = [spec.settings.text]
+    block = next(read(file, file_range, spec), None)
+    if block is not None:
+        for game in _games(bytes_of(block)[:_PEEKED_BYTES], block.first):
+            names.extend(game.tags)
+    return dict.fromkeys(names, pa.string())
 
 
-def _games(block: Block) -> list[_Game]:
-    text = block.content.decode(errors="surrogateescape")
+def _last_game_start(text: bytes) -> int:
+    found = _LAST_GAME.match(text)
+    return found.end() if found else 0
+
+
+def _games(content: bytes, first_line: int) -> list[_Game]:
+    text = content.decode(errors="surrogateescape")
     games: list[_Game] = []
-    line, counted = block.first, 0
+    line = first_line
+    counted_to = 0
     for token in _TOKEN.finditer(text):
         if not token.lastgroup:
             continue
-        if not games or games[-1].has_result or (token["tag"] and games[-1].moves):
-            line, counted = line + text.count("\n", counted, token.start()), token.start()
+        if not games or games[-1].ends_before(token):
+            line += text.count("\n", counted_to, token.start())
+            counted_to = token.start()
             games.append(_Game(line))
-        game = games[-1]
-        if token["tag"]:
-            game.tags[token["tag"]] = re.sub(r'\\(["\\])', r"\1", token["value"])
-        elif token["bracket"] == "(" or (token["bracket"] and game.depth):
-            game.depth += 1 if token["bracket"] == "(" else -1
-        elif game.depth:
-            continue
-        elif token["result"]:
-            game.has_result = True
-        else:
-            game.moves.append(token[0])
+        games[-1].add(token)
     return games
 
 
-def _moves(game: _Game) -> Iterator[str]:
-    if game.tags.get("Variant", "standard").lower() not in ("standard", "chess", "normal", "classical", ""):
+def _check_kept_tags(game: _Game, spec: ReadSpec) -> None:
+    """Bytes that are not UTF-8 do no harm in a comment, or in a tag that is not kept."""
+    try:
+        for name in spec.keep:
+            game.tags.get(name, "").encode()
+    except UnicodeError:
+        raise ValueError(NOT_UTF8) from None
+
+
+def _main_line(game: _Game) -> str:
+    """The game's moves in our notation. A ValueError says why it is a bad record."""
+    if game.tags.get("Variant", "standard").lower() not in _STANDARD_VARIANTS:
         raise ValueError("it is a game of a chess variant")
     if game.tags.get("FEN", chess.STARTING_FEN) != chess.STARTING_FEN:
         raise ValueError("it starts from a set-up position, which its moves alone can't express")
-    if game.depth:
+    if game.open_side_lines:
         raise ValueError("a side line is never closed")
     board = chess.Board()
-    for written in game.moves:
-        try:
-            move = board.parse_san(written)
-        except ValueError:
-            move = chess.Move.null()
-        if not move:
-            raise ValueError(f"{written[:20]!a} is not a legal move for move {board.fullmove_number}")
-        piece = chess.piece_symbol(board.piece_type_at(move.from_square) or chess.PAWN).upper()
-        moved = "BW"[board.turn] + piece + move.uci()[:4]
-        capture = "xE" if board.is_en_passant(move) else "x" * board.is_capture(move)
-        board.push(move)
-        check = ("+*" if board.is_checkmate() else "+") if board.is_check() else ""
-        yield write_move(moved, capture, check, move.uci()[4:].upper())
+    return " ".join(_play(board, _legal_move(board, written)) for written in game.moves)
+
+
+def _legal_move(board: chess.Board, written: str) -> chess.Move:
+    try:
+        move = board.parse_san(written)
+    except ValueError:
+        move = chess.Move.null()
+    if not move:  # python-chess also reads "--" as a null move.
+        raise ValueError(f"{written[:20]!a} is not a legal move for move {board.fullmove_number}")
+    return move
+
+
+def _play(board: chess.Board, move: chess.Move) -> str:
+    """Make the move on the board, and return it in our notation."""
+    side = "W" if board.turn == chess.WHITE else "B"
+    piece = chess.piece_symbol(board.piece_type_at(move.from_square) or chess.PAWN).upper()
+    squares = chess.square_name(move.from_square) + chess.square_name(move.to_square)
+    promotion = chess.piece_symbol(move.promotion).upper() if move.promotion else ""
+    capture = _capture_mark(board, move)
+    board.push(move)
+    return write_move(side + piece + squares, capture, _check_mark(board), promotion)
+
+
+def _capture_mark(board: chess.Board, move: chess.Move) -> str:
+    if board.is_en_passant(move):
+        return "xE"
+    return "x" if board.is_capture(move) else ""
+
+
+def _check_mark(board: chess.Board) -> str:
+    if not board.is_check():
+        return ""
+    return "+*" if board.is_checkmate() else "+"

@@ -2,22 +2,39 @@
 
 import re
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from tokenmill.kernels.arrays import allocate, copy_ranges, offsets_of, read_only
-from tokenmill.kernels.jit import Bytes, Int64s, kernel
+from tokenmill.kernels.jit import Bytes, Int64s, inlined, kernel
 from tokenmill.kernels.machine import between, get, lowest_bit
 from tokenmill.kernels.spans import SLACK, string_array, with_slack
 from tokenmill_beam.job.schema import InputSettings
 from tokenmill_beam.sources.formats import Block, BrokenFile, FileRange, ReadSpec, Records, values
-from tokenmill_beam.sources.formats.streams import line_blocks, multiline_blocks
+from tokenmill_beam.sources.formats.text_blocks import bytes_of, line_blocks, multiline_blocks
 
 UNIT = "line"
 HOLDS_GIL = False
+
 _LAST_BLANK_LINE = re.compile(rb".*\n[ \t]*\n", re.DOTALL)
+_NEWLINE = ord("\n")
+_RETURN = ord("\r")
+_SPACE = ord(" ")
+_TAB = ord("\t")
+# The columns of the table that `_find_lines` fills.
+_COLUMNS = 3
+_START, _END, _LINE = range(_COLUMNS)
+
+
+class _Extents(NamedTuple):
+    """Where each record lies in a block."""
+
+    starts: Int64s
+    ends: Int64s
+    lines: Int64s
+    """The line on which it begins, counted from 0."""
 
 
 def can_cut(settings: InputSettings) -> bool:
@@ -27,56 +44,96 @@ def can_cut(settings: InputSettings) -> bool:
 def read(file: IO[bytes], file_range: FileRange, spec: ReadSpec) -> Iterator[Block]:
     if spec.settings.text_unit == "line":
         return line_blocks(file, file_range, spec)
-    return multiline_blocks(
-        file, file_range, spec, _last_paragraph if spec.settings.text_unit != "file" else lambda _: 0
-    )
+    if spec.settings.text_unit == "paragraph":
+        return multiline_blocks(file, file_range, spec, _last_paragraph_start)
+    return multiline_blocks(file, file_range, spec, last_start=lambda text: 0)  # The file is never cut.
 
 
 def parse(block: Block, spec: ReadSpec) -> Records:
-    unit = spec.settings.text_unit
-    data = read_only(block.content if unit == "line" else with_slack(block.content.replace(b"\r", b"\n")))
-    found = np.empty((block.lines + 1, 3), np.int64)
-    while (count := _find_lines(data, block.size, found)) > len(found):
-        found = np.empty((count, 3), np.int64)
-    starts, ends, numbers = found[:count].T
-    if unit == "paragraph" and count:
-        opens = np.diff(numbers, prepend=-2) > 1
-        starts, ends, numbers = starts[opens], ends[np.roll(opens, -1)], numbers[opens]
-    elif unit == "file" and count:
-        starts, ends, numbers = np.array([[0], [block.size], [0]])
-    offsets = offsets_of(ends - starts)
-    joined = allocate(offsets[-1] + SLACK, np.uint8)
-    copy_ranges(joined, offsets[:-1], data, starts, ends - starts)
-    bad: dict[int, str] = {}
-    texts = values.checked_text(string_array(joined, offsets), bad)
     if others := spec.fields.keys() - {spec.settings.text}:
         raise BrokenFile(f"a text file has no field {min(others)!r}")
-    return Records({spec.settings.text: texts}, numbers + block.first, bad)
+    unit = spec.settings.text_unit
+    data = read_only(block.content if unit == "line" else _with_plain_line_ends(block))
+    records = _filled_lines(data, block)
+    is_blank = len(records.lines) == 0
+    if unit == "paragraph" and not is_blank:
+        records = _paragraphs(records)
+    elif unit == "file" and not is_blank:
+        records = _Extents(starts=np.array([0]), ends=np.array([block.size]), lines=np.array([0]))
+    bad: dict[int, str] = {}
+    texts = values.checked_text(_copy_texts(data, records), bad)
+    return Records({spec.settings.text: texts}, records.lines + block.first, bad)
 
 
 def peek(file: IO[bytes], file_range: FileRange, spec: ReadSpec) -> dict[str, Any]:
     return {spec.settings.text: pa.string()}
 
 
-def _last_paragraph(text: bytes) -> int:
+def _last_paragraph_start(text: bytes) -> int:
     found = _LAST_BLANK_LINE.match(text)
     return found.end() if found else 0
+
+
+def _with_plain_line_ends(block: Block) -> Bytes:
+    """Records of several lines hold their line ends. Reading has replaced CRLF, which leaves bare carriage returns."""
+    return with_slack(bytes_of(block).replace(b"\r", b"\n"))
+
+
+def _filled_lines(data: Bytes, block: Block) -> _Extents:
+    found = np.empty((block.lines + 1, _COLUMNS), np.int64)
+    count = _find_lines(data, block.size, found)
+    # `block.lines` leaves out bare carriage returns, and is 0 for records of several lines.
+    if count > len(found):
+        found = np.empty((count, _COLUMNS), np.int64)
+        _find_lines(data, block.size, found)
+    return _Extents(found[:count, _START], found[:count, _END], found[:count, _LINE])
+
+
+def _paragraphs(filled: _Extents) -> _Extents:
+    """Join each run of lines that have no blank line between them."""
+    has_gap = np.diff(filled.lines) > 1
+    opens = np.concatenate(([True], has_gap))
+    closes = np.concatenate((has_gap, [True]))
+    return _Extents(filled.starts[opens], filled.ends[closes], filled.lines[opens])
+
+
+def _copy_texts(data: Bytes, records: _Extents) -> pa.Array:
+    sizes = records.ends - records.starts
+    offsets = offsets_of(sizes)
+    joined = allocate(offsets[-1] + SLACK, np.uint8)
+    copy_ranges(joined, offsets[:-1], data, records.starts, sizes)
+    return string_array(joined, offsets)
 
 
 @kernel
 def _find_lines(data: Bytes, size: int, found: Int64s) -> int:
     """The start, end and number of each line that is not blank. Returns how many there are, even if too many to fit."""
-    start = number = count = 0
+    start = line = count = 0
     while start < size:
-        end = start
-        while end < size and get(data, end) != 10 and get(data, end) != 13:
-            end += lowest_bit(between(data, end, 10, 10) | between(data, end, 13, 13))
-        end, first = min(end, size), start
-        while first < end and (get(data, first) == 0x20 or get(data, first) == 0x09):
-            first += 1
-        if first < end:
+        end = _line_end(data, start, size)
+        if not _is_blank(data, start, end):
             if count < len(found):
-                found[count, 0], found[count, 1], found[count, 2] = start, end, number
+                found[count, _START] = start
+                found[count, _END] = end
+                found[count, _LINE] = line
             count += 1
-        start, number = end + 1 + (get(data, end) == 13 and get(data, end + 1) == 10), number + 1
+        is_crlf = get(data, end) == _RETURN and get(data, end + 1) == _NEWLINE
+        start = end + 2 if is_crlf else end + 1
+        line += 1
     return count
+
+
+@inlined
+def _line_end(data: Bytes, at: int, size: int) -> int:
+    """Each step goes to the first line break in a window, or past the window if it has none."""
+    while at < size and get(data, at) != _NEWLINE and get(data, at) != _RETURN:
+        breaks = between(data, at, _NEWLINE, _NEWLINE) | between(data, at, _RETURN, _RETURN)
+        at += lowest_bit(breaks)
+    return min(at, size)
+
+
+@inlined
+def _is_blank(data: Bytes, at: int, end: int) -> bool:
+    while at < end and (get(data, at) == _SPACE or get(data, at) == _TAB):
+        at += 1
+    return at >= end

@@ -13,6 +13,7 @@ from tokenmill_beam.sources.formats.streams import NOT_UTF8
 
 _ALIASES = {"int": "int64", "integer": "int64", "float": "float64", "text": "string", "boolean": "bool"}
 _REFUSALS = (pa.ArrowException, ValueError, TypeError, OverflowError)
+_MOST_SHOWN_CHARS = 39
 
 
 def type_named(name: str) -> pa.DataType:
@@ -44,12 +45,17 @@ def plain_type(type_: pa.DataType) -> pa.DataType:
         raise TypeError(f"`datasets` could not load a column of {type_}")
     if pa.types.is_binary_view(type_) or pa.types.is_fixed_size_binary(type_):
         return pa.binary()
-    return pa.string() if is_text(type_) or type_ == pa.null() else type_
+    if is_text(type_) or type_ == pa.null():
+        return pa.string()
+    return type_
 
 
 def misfit(name: str, value: Any, type_: pa.DataType) -> str:
-    shown = repr(value) if len(repr(value)) < 40 else f"{repr(value)[:36]}..."
-    if type_ == pa.large_string():
+    """The reason for a bad record whose value does not fit."""
+    shown = repr(value)
+    if len(shown) > _MOST_SHOWN_CHARS:
+        shown = shown[: _MOST_SHOWN_CHARS - len("...")] + "..."
+    if type_ == pa.large_string():  # The type of a field to encode, which input.keep has no say in.
         return f"{name!r} is {shown}, not text"
     return f"{name!r} is {shown}, which does not fit its type, {plain_type(type_)}. input.keep can state another"
 
@@ -59,21 +65,35 @@ def from_python(name: str, values: list[Any], type_: pa.DataType, bad: dict[int,
         if not _fits(value, type_):
             bad.setdefault(index, misfit(name, value, type_))
             values[index] = None
-    return _converted(name, values, lambda part: _from_fitting(part, type_), type_, bad)
+
+    def convert(part: list[Any]) -> pa.Array:
+        if pa.types.is_temporal(type_):
+            return pa.array(part, pa.string()).cast(type_)
+        return pa.array(part, type_)
+
+    return _converted(values, convert, type_, bad, explain=lambda value: misfit(name, value, type_))
 
 
 def cast(name: str, column: pa.Array, type_: pa.DataType, bad: dict[int, str], *, exactly: bool = False) -> pa.Array:
     """Arrow's safe cast still rounds floats, drops an object's fields and takes 7 for true, unless `exactly` is set."""
+    if column.type == type_:
+        return column
 
     def convert(part: pa.Array) -> pa.Array:
         result = part.cast(type_)
-        back = result.cast(part.type) if exactly and part.null_count < len(part) else None
-        # NaN equals nothing, but is spelled the same.
-        if back is not None and not back.equals(part) and repr(back.to_pylist()) != repr(part.to_pylist()):
-            raise ValueError
+        if exactly and not _casts_back(result, part):
+            raise ValueError("the cast changed a value")
         return result
 
-    return column if column.type == type_ else _converted(name, column, convert, type_, bad)
+    return _converted(column, convert, type_, bad, explain=lambda scalar: misfit(name, scalar.as_py(), type_))
+
+
+def _casts_back(result: pa.Array, original: pa.Array) -> bool:
+    if original.null_count == len(original):
+        return True
+    back = result.cast(original.type)
+    # NaN equals nothing, but is spelled the same.
+    return back.equals(original) or repr(back.to_pylist()) == repr(original.to_pylist())
 
 
 def from_text(name: str, column: pa.Array, type_: pa.DataType, bad: dict[int, str], blanks: Sequence[str]) -> pa.Array:
@@ -91,31 +111,34 @@ def checked_text(column: pa.Array, bad: dict[int, str]) -> pa.Array:
         part.validate(full=True)
         return part
 
-    return _converted(None, column, check, column.type, bad)
+    return _converted(column, check, column.type, bad, explain=lambda scalar: NOT_UTF8)
 
 
 def _converted(
-    name: str | None, values: Any, convert: Callable[[Any], pa.Array], type_: pa.DataType, bad: dict[int, str]
+    values: list[Any] | pa.Array,
+    convert: Callable[[Any], pa.Array],
+    type_: pa.DataType,
+    bad: dict[int, str],
+    explain: Callable[[Any], str],
 ) -> pa.Array:
     """Convert all at once, and only where that fails, narrow down by halves to the values at fault."""
-    found, waiting = [], [(0, len(values))]
+    parts = []
+    waiting = [(0, len(values))]
     while waiting:
         start, end = waiting.pop()
         try:
-            found.append(convert(values[start:end]))
+            parts.append(convert(values[start:end]))
         except _REFUSALS:
-            if end - start > 1:
-                waiting += [((start + end) // 2, end), (start, (start + end) // 2)]
+            count = end - start
+            if count > 1:
+                middle = (start + end) // 2
+                waiting.append((middle, end))
+                waiting.append((start, middle))  # It is taken next, so the parts stay in order.
                 continue
-            if end > start:
-                value = values[start].as_py() if name and isinstance(values, pa.Array) else values[start]
-                bad.setdefault(start, misfit(name, value, type_) if name else NOT_UTF8)
-            found.append(pa.nulls(end - start, type_))
-    return found[0] if len(found) == 1 else pa.concat_arrays(found)
-
-
-def _from_fitting(values: list[Any], type_: pa.DataType) -> pa.Array:
-    return pa.array(values, pa.string()).cast(type_) if pa.types.is_temporal(type_) else pa.array(values, type_)
+            if count == 1:
+                bad.setdefault(start, explain(values[start]))
+            parts.append(pa.nulls(count, type_))
+    return parts[0] if len(parts) == 1 else pa.concat_arrays(parts)
 
 
 def _fits(value: Any, type_: pa.DataType) -> bool:
@@ -126,12 +149,20 @@ def _fits(value: Any, type_: pa.DataType) -> bool:
         case bool():
             return bool(pa.types.is_boolean(type_))
         case int() | float():
-            if pa.types.is_floating(type_):
-                return not float(np.finfo(f"float{type_.bit_width}").max) < abs(value) < math.inf
-            return bool(pa.types.is_integer(type_) and value % 1 == 0)
+            return _number_fits(value, type_)
         case str():
             return is_text(type_) or pa.types.is_temporal(type_)
         case list():
             return is_list(type_) and all(_fits(item, type_.value_type) for item in value)
-    fields = {field.name: field.type for field in type_} if pa.types.is_struct(type_) else None
-    return fields is not None and all(key in fields and _fits(item, fields[key]) for key, item in value.items())
+    if not pa.types.is_struct(type_):
+        return False
+    fields = {field.name: field.type for field in type_}
+    return all(key in fields and _fits(item, fields[key]) for key, item in value.items())
+
+
+def _number_fits(number: float, type_: pa.DataType) -> bool:
+    if pa.types.is_floating(type_):
+        largest = float(np.finfo(f"float{type_.bit_width}").max)
+        would_overflow = largest < abs(number) < math.inf
+        return not would_overflow
+    return bool(pa.types.is_integer(type_) and number % 1 == 0)

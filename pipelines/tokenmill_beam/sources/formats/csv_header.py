@@ -1,0 +1,98 @@
+"""Finding the header of a CSV or TSV file, and the dialect that it is written in."""
+
+import csv
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from tokenmill_beam.sources.formats import BrokenFile, ReadSpec
+
+_DELIMITERS = ",;\t|"
+_MOST_HEADER_CHARS = 1 << 16
+
+
+class Header(NamedTuple):
+    line: int
+    names: list[str]
+    dialect: dict[str, Any]
+    """Keywords for `csv.reader`."""
+
+    def place(self, wanted: str) -> int | None:
+        """A name matches in any letter case and with any spaces around it, unless another matches exactly."""
+        places = [place for place, name in enumerate(self.names) if name == wanted]
+        if not places:
+            places = [place for place, name in enumerate(self.names) if _plain(name) == _plain(wanted)]
+        if len(places) > 1:
+            raise BrokenFile(f"its header, on line {self.line}, names {wanted!r} more than once")
+        return places[0] if places else None
+
+
+def find_header(lines: Sequence[str], usual_delimiter: str, spec: ReadSpec) -> Header | None:
+    """The first line that names the text's column, with whichever delimiter makes it so. Above it may be a title.
+
+    If no line does, this is the line with the most cells, so that an error can list the columns.
+    """
+    quoting = csv.QUOTE_NONE if spec.settings.quotes is False else csv.QUOTE_MINIMAL
+    delimiters = spec.settings.delimiter or (usual_delimiter + _DELIMITERS)
+    dialects = [{"delimiter": delimiter, "quoting": quoting} for delimiter in delimiters]
+    all_guesses = []
+    for number, line in enumerate(lines, 1):
+        guesses = [Header(number, _cells(line, dialect | {"skipinitialspace": True}), dialect) for dialect in dialects]
+        fitting = [guess for guess in guesses if _names_the_texts(guess, spec)]
+        if fitting:
+            header = max(fitting, key=lambda guess: len(guess.names))
+            _check_title(header, lines[: number - 1])
+            return header._replace(dialect=header.dialect | {"skipinitialspace": _is_spaced(header, lines)})
+        all_guesses += guesses
+    widest = max(all_guesses, key=lambda guess: _count_filled(guess.names), default=None)
+    if widest is None or is_blank(widest.names):
+        return None
+    return widest
+
+
+def is_blank(cells: Sequence[str]) -> bool:
+    return not any(map(str.strip, cells))
+
+
+def _names_the_texts(header: Header, spec: ReadSpec) -> bool:
+    return all(header.place(name) is not None for name in spec.texts)
+
+
+def _check_title(header: Header, above: Sequence[str]) -> None:
+    """A record may hold the word that names the column. Then all before it would be lost as a title."""
+    title = {}
+    for number, line in enumerate(above, 1):
+        if line.startswith(("#", "sep=")):
+            continue
+        cells = _cells(line, header.dialect)
+        if not is_blank(cells):
+            title[number] = cells
+    # With one column, a title has the shape of a row, so only one line can pass for it.
+    is_too_long = len(header.names) == 1 and len(title) > 1
+    for number, cells in title.items():
+        is_like_a_row = len(cells) == len(header.names) and _count_filled(cells) > 1
+        if is_like_a_row or is_too_long:
+            reason = f"line {number} looks like a row, but stands above the header on line {header.line}"
+            raise BrokenFile(f"{reason}. Remove it if it is a title, or check input.text")
+
+
+def _is_spaced(header: Header, lines: Sequence[str]) -> bool:
+    """Spaces after the delimiter are layout if the header has them, and the first row too where it has no quotes."""
+    delimiter = header.dialect["delimiter"]
+    gaps = len(header.names) - 1
+    if gaps < 1 or lines[header.line - 1].count(f"{delimiter} ") < gaps:
+        return False
+    first_row = next((line for line in lines[header.line :] if line.strip()), "")
+    _, _, after_first_cell = first_row.partition(delimiter)
+    return after_first_cell.startswith((" ", '"'))
+
+
+def _cells(line: str, dialect: dict[str, Any]) -> list[str]:
+    return next(csv.reader([line[:_MOST_HEADER_CHARS]], **dialect), [])
+
+
+def _count_filled(cells: Sequence[str]) -> int:
+    return len([cell for cell in cells if cell])
+
+
+def _plain(name: str) -> str:
+    return name.strip().casefold()
