@@ -37,14 +37,19 @@ def companions(splits: Mapping[str, Sequence[Shard]]) -> dict[str, bytes]:
     files: dict[str, Any] = {"dataset_dict.json": {"splits": list(splits)}}
     for split, shards in splits.items():
         files[f"{split}/dataset_info.json"] = {}
-        files[f"{split}/state.json"] = {
-            "_data_files": [{"filename": shard.path.partition("/")[2]} for shard in shards],
-            # `datasets` keys its caches on this, so it has to follow the content.
-            "_fingerprint": digest(shards),
-            "_format_columns": None,
-            "_format_kwargs": {},
-            "_format_type": None,
-            "_output_all_columns": False,
-            "_split": split,
-        }
+        files[f"{split}/state.json"] = _state(split, shards)
     return {name: json.dumps(content, indent=1).encode() for name, content in files.items()}
+
+
+def _state(split: str, shards: Sequence[Shard]) -> dict[str, Any]:
+    names_in_the_folder = [shard.path.partition("/")[2] for shard in shards]
+    return {
+        "_data_files": [{"filename": name} for name in names_in_the_folder],
+        # `datasets` keys its caches on this, so it has to follow the content.
+        "_fingerprint": digest(shards),
+        "_format_columns": None,
+        "_format_kwargs": {},
+        "_format_type": None,
+        "_output_all_columns": False,
+        "_split": split,
+    }

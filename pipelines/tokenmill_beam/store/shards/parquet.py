@@ -6,8 +6,7 @@ other column, in memory, and we splice its work into the file.
 
 import io
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import accumulate
-from typing import IO
+from typing import IO, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -15,77 +14,119 @@ import pyarrow.parquet as pq
 from tokenmill.kernels.arrays import one_array
 from tokenmill_beam.store.manifest import Shard
 from tokenmill_beam.store.shards import parquet_pages, skipping, thrift
-from tokenmill_beam.store.shards.thrift import BINARY, I32, I64, LIST, STRUCT, Struct
+from tokenmill_beam.store.shards.parquet_numbers import (
+    ColumnChunk,
+    ColumnMetaData,
+    CompressionCodec,
+    Encoding,
+    FileMetaData,
+    RowGroup,
+    Type,
+)
+from tokenmill_beam.store.shards.thrift import BINARY, I32, I64, STRUCT, Field, Struct, list_field
 
 EXTENSIONS = (".parquet",)
 
+# A file is the magic, the pages, the footer, the footer's length, and the magic again.
 _MAGIC = b"PAR1"
-_INT32, _ZSTD = 1, 6
-# Field numbers from parquet.thrift: of the file, of a row group, of a column chunk, and of the chunk's metadata.
-_FILE_ROWS, _ROW_GROUPS = 3, 4
-_COLUMNS, _GROUP_BYTES, _GROUP_ROWS = 1, 2, 3
-_OBSOLETE_OFFSET, _METADATA = 2, 3
-_TYPE, _ENCODINGS, _PATH, _CODEC, _LEVELS, _PLAIN_BYTES, _STORED_BYTES, _FIRST_PAGE = 1, 2, 3, 4, 5, 6, 7, 9
+_LENGTH_BYTES = 4
+
+_READ_BYTES = 1 << 20
+_MOST_ROWS_READ = 1 << 12
+
+
+class _Encoded(NamedTuple):
+    pages: pa.Buffer
+    footer: Struct
 
 
 class _Writer:
     def __init__(self, path: str, schema: pa.Schema) -> None:
         self._file = pa.OSFile(path, "wb")
         self._file.write(_MAGIC)
-        self._footer = _by_pyarrow(pa.Table.from_batches([], schema))[1]
+        self._empty_footer = _by_pyarrow(pa.Table.from_batches([], schema)).footer
         self._groups: list[Struct] = []
 
     def write(self, rows: pa.Table) -> None:
         chunks = []
         for name in rows.column_names:
-            is_ours = parquet_pages.can_encode(column := one_array(rows[name]))
-            chunks += [self._write_ids(name, column)] if is_ours else self._write_other(rows.select([name]))
-        columns = [{_OBSOLETE_OFFSET: (I64, 0), _METADATA: (STRUCT, chunk)} for chunk in chunks]
-        size = sum(chunk[_PLAIN_BYTES][1] for chunk in chunks)
-        self._groups.append(
-            {_COLUMNS: (LIST, (STRUCT, columns)), _GROUP_BYTES: (I64, size), _GROUP_ROWS: (I64, len(rows))}
-        )
+            column = one_array(rows[name])
+            if parquet_pages.can_encode(column):
+                chunks.append(self._write_ids(name, column))
+            else:
+                chunks.extend(self._write_other(rows.select([name])))
+        self._groups.append(_row_group(chunks, len(rows)))
 
     def close(self) -> None:
-        rows = sum(group[_GROUP_ROWS][1] for group in self._groups)
-        footer = thrift.encode(self._footer | {_FILE_ROWS: (I64, rows), _ROW_GROUPS: (LIST, (STRUCT, self._groups))})
-        self._file.write(footer + len(footer).to_bytes(4, "little") + _MAGIC)
+        rows = sum(group[RowGroup.NUM_ROWS].value for group in self._groups)
+        contents = {
+            FileMetaData.NUM_ROWS: Field(I64, rows),
+            FileMetaData.ROW_GROUPS: list_field(STRUCT, self._groups),
+        }
+        footer = thrift.encode(self._empty_footer | contents)
+        self._file.write(footer + len(footer).to_bytes(_LENGTH_BYTES, "little") + _MAGIC)
         self._file.close()
 
     def _write_ids(self, name: str, column: pa.ListArray) -> Struct:
-        start, plain_size, levels = self._file.tell(), 0, 0
+        """Returns the metadata of the column chunk."""
+        start = self._file.tell()
+        plain_size = 0
+        levels = 0
         for page in parquet_pages.pages(column):
             self._file.write(page.header)
             self._file.write(page.body)
-            plain_size, levels = plain_size + len(page.header) + page.plain_size, levels + page.levels
+            plain_size += len(page.header) + page.plain_size
+            levels += page.levels
         return {
-            _TYPE: (I32, _INT32),
-            _ENCODINGS: (LIST, (I32, [parquet_pages.RLE, parquet_pages.BYTE_STREAM_SPLIT])),
-            _PATH: (LIST, (BINARY, [name.encode(), b"list", b"element"])),
-            _CODEC: (I32, _ZSTD),
-            _LEVELS: (I64, levels),
-            _PLAIN_BYTES: (I64, plain_size),
-            _STORED_BYTES: (I64, self._file.tell() - start),
-            _FIRST_PAGE: (I64, start),
+            ColumnMetaData.TYPE: Field(I32, Type.INT32),
+            ColumnMetaData.ENCODINGS: list_field(I32, [Encoding.RLE, Encoding.BYTE_STREAM_SPLIT]),
+            ColumnMetaData.PATH_IN_SCHEMA: list_field(BINARY, [name.encode(), b"list", b"element"]),
+            ColumnMetaData.CODEC: Field(I32, CompressionCodec.ZSTD),
+            ColumnMetaData.NUM_VALUES: Field(I64, levels),
+            ColumnMetaData.TOTAL_UNCOMPRESSED_SIZE: Field(I64, plain_size),
+            ColumnMetaData.TOTAL_COMPRESSED_SIZE: Field(I64, self._file.tell() - start),
+            ColumnMetaData.DATA_PAGE_OFFSET: Field(I64, start),
         }
 
     def _write_other(self, column: pa.Table) -> list[Struct]:
-        """A column has a chunk for each of its leaves."""
-        pages, footer = _by_pyarrow(column)
-        shift = self._file.tell() - len(_MAGIC)
-        self._file.write(pages)
-        [group] = footer[_ROW_GROUPS][1][1]
-        chunks = [chunk[_METADATA][1] for chunk in group[_COLUMNS][1][1]]
-        return [chunk | {_FIRST_PAGE: (I64, chunk[_FIRST_PAGE][1] + shift)} for chunk in chunks]
+        """Returns the metadata of a column chunk for each of the column's leaves."""
+        encoded = _by_pyarrow(column)
+        shift = self._file.tell() - len(_MAGIC)  # In pyarrow's file, the pages come right after the magic.
+        self._file.write(encoded.pages)
+        [group] = encoded.footer[FileMetaData.ROW_GROUPS].value.items
+        chunks = []
+        for chunk in group[RowGroup.COLUMNS].value.items:
+            metadata = chunk[ColumnChunk.META_DATA].value
+            offset = metadata[ColumnMetaData.DATA_PAGE_OFFSET].value
+            metadata[ColumnMetaData.DATA_PAGE_OFFSET] = Field(I64, offset + shift)
+            chunks.append(metadata)
+        return chunks
 
 
-def _by_pyarrow(table: pa.Table) -> tuple[pa.Buffer, Struct]:
-    """The pages and the footer of a file with one row group. Without dictionaries, a chunk holds only one offset."""
+def _row_group(chunks: list[Struct], rows: int) -> Struct:
+    """A row group's entry in the footer, from the metadata of its column chunks."""
+    columns = [
+        {ColumnChunk.FILE_OFFSET: Field(I64, 0), ColumnChunk.META_DATA: Field(STRUCT, chunk)} for chunk in chunks
+    ]
+    plain_size = sum(chunk[ColumnMetaData.TOTAL_UNCOMPRESSED_SIZE].value for chunk in chunks)
+    return {
+        RowGroup.COLUMNS: list_field(STRUCT, columns),
+        RowGroup.TOTAL_BYTE_SIZE: Field(I64, plain_size),
+        RowGroup.NUM_ROWS: Field(I64, rows),
+    }
+
+
+def _by_pyarrow(table: pa.Table) -> _Encoded:
+    """A file with one row group. Without dictionaries, a column chunk's metadata holds only one offset."""
     sink = pa.BufferOutputStream()
-    pq.write_table(table, sink, max(1, len(table)), compression="zstd", use_dictionary=False, write_statistics=False)
+    group_rows = max(1, len(table))
+    pq.write_table(table, sink, group_rows, compression="zstd", use_dictionary=False, write_statistics=False)
     content = sink.getvalue()
-    footer_start = len(content) - 8 - int.from_bytes(content[-8:-4], "little")
-    return content[len(_MAGIC) : footer_start], thrift.decode(io.BytesIO(content[footer_start:]))
+    footer_end = len(content) - len(_MAGIC) - _LENGTH_BYTES
+    footer_size = int.from_bytes(content[footer_end : footer_end + _LENGTH_BYTES], "little")
+    footer_start = footer_end - footer_size
+    footer = thrift.decode(io.BytesIO(content[footer_start:footer_end]))
+    return _Encoded(content[len(_MAGIC) : footer_start], footer)
 
 
 def create(paths: Sequence[str], schema: pa.Schema, vocabulary_size: int) -> _Writer:
@@ -93,11 +134,22 @@ def create(paths: Sequence[str], schema: pa.Schema, vocabulary_size: int) -> _Wr
 
 
 def read(files: Sequence[IO[bytes]], first_row: int) -> Iterator[pa.RecordBatch]:
-    parquet = pq.ParquetFile(files[0], pre_buffer=False)
-    starts = [0, *accumulate(parquet.metadata.row_group(index).num_rows for index in range(parquet.num_row_groups))]
-    groups = [index for index, end in enumerate(starts[1:]) if end > first_row]
-    if groups:
-        yield from skipping(parquet.iter_batches(4, groups, use_threads=False), first_row - starts[groups[0]])
+    """Row groups before `first_row` are not read. Within its own group, the rows before it have to be decoded."""
+    parquet = pq.ParquetFile(files[0], buffer_size=_READ_BYTES, pre_buffer=False)
+    to_skip = first_row
+    for index in range(parquet.num_row_groups):
+        group = parquet.metadata.row_group(index)
+        if to_skip >= group.num_rows:
+            to_skip -= group.num_rows
+            continue
+        yield from skipping(parquet.iter_batches(_rows_at_once(group), [index], use_threads=False), to_skip)
+        to_skip = 0
+
+
+def _rows_at_once(group: pq.RowGroupMetaData) -> int:
+    """As many of the group's average rows as fill `_READ_BYTES`: thousands of short ones, or one that is very long."""
+    rows: int = _READ_BYTES * group.num_rows // max(1, group.total_byte_size)
+    return min(max(1, rows), _MOST_ROWS_READ)
 
 
 def companions(splits: Mapping[str, Sequence[Shard]]) -> dict[str, bytes]:
