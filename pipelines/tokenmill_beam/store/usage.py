@@ -1,6 +1,8 @@
 """The lines that take an output into a trainer, for its card. The tests run them."""
 
+import json
 from collections.abc import Callable
+from typing import NamedTuple
 
 from tokenmill_beam.job.schema import TRAIN
 from tokenmill_beam.store.manifest import Manifest
@@ -99,42 +101,83 @@ The vocabulary has {size} ids{end}. With `OUT` set to this folder, pass:
 """
 
 
+class _Collation(NamedTuple):
+    """How a layout's rows become a model's batch."""
+
+    code: str
+    """The imports and definitions."""
+    function: str
+    columns: list[str]
+
+
 def usage(manifest: Manifest, has_tokenizer_json: bool) -> str:
-    size, kind = f"{manifest.tokenizer.size:,}", manifest.setting("layout.kind")
     if manifest.setting("output.format") == "megatron":
-        end = f", and documents end in {manifest.tokenizer.eos_id}" if manifest.setting("layout.append_eos") else ""
-        arguments = " \\\n  ".join(megatron_arguments(manifest, lambda prefix: f'"$OUT/{prefix}"'))
-        return _MEGATRON.format(size=size, end=end, arguments=arguments)
+        return _megatron_section(manifest)
+    kind = manifest.setting("layout.kind")
     if kind == "windows":
-        inputs = [name for name in manifest.columns if name in ("input_ids", "attention_mask", "token_type_ids")]
-        return _LOADING + _WINDOWS.format(columns=_listed(inputs), batch=32 if manifest.setting("layout.pad") else 1)
-    if kind == "packed":
-        collator, columns = _PACKED, ["input_ids", "position_ids", "labels"]
-    elif kind == "ragged":
-        collator, columns = _RAGGED, ["input_ids"]
-    elif manifest.setting("layout.labels"):
-        collator, columns = _READY, ["input_ids", "attention_mask", "labels"]
-    else:
-        collator, columns = _UNLABELLED, ["input_ids", "attention_mask"]
-    collate = "collate" if "def collate" in collator else "default_data_collator"
-    trainer = _TRAINER.format(size=size, collator=collator, columns=_listed(columns), collate=collate)
-    return _LOADING + trainer + _TRL * (kind == "packed" and has_tokenizer_json)
+        return _LOADING + _scoring_section(manifest)
+    sections = _LOADING + _trainer_section(manifest)
+    if kind == "packed" and has_tokenizer_json:
+        sections += _TRL
+    return sections
 
 
 def megatron_arguments(manifest: Manifest, spell: Callable[[str], str]) -> list[str]:
     """Megatron knows three splits. Given no weights, it weighs shards by their lengths."""
-    prefixes = {
-        split: [spell(shard.path.removesuffix(".bin")) for shard in shards]
-        for split, shards in manifest.by_split().items()
-    }
+    prefixes = {}
+    for split, shards in manifest.by_split().items():
+        prefixes[split] = [spell(shard.path.removesuffix(".bin")) for shard in shards]
     if len(prefixes) == 1:
         return ["--data-path", *prefixes[TRAIN]]
-    validation = sorted(prefixes.keys() - {TRAIN, "test"}, key=lambda name: (not name.startswith("val"), name))[:1]
-    flags = {TRAIN: "train", **dict.fromkeys(validation, "valid"), "test": "test"}
-    return [
-        word for split, flag in flags.items() if split in prefixes for word in (f"--{flag}-data-path", *prefixes[split])
-    ]
+    splits_by_flag = {
+        "--train-data-path": TRAIN,
+        "--valid-data-path": _validation_split(list(prefixes)),
+        "--test-data-path": "test",
+    }
+    arguments = []
+    for flag, name in splits_by_flag.items():
+        if name in prefixes:
+            arguments += [flag, *prefixes[name]]
+    return arguments
 
 
-def _listed(names: list[str]) -> str:
-    return str(names).replace("'", '"')
+def _validation_split(splits: list[str]) -> str | None:
+    """The first split whose name begins with "val", or else the first that is neither train nor test."""
+    others = [name for name in splits if name not in (TRAIN, "test")]
+    likely = [name for name in others if name.startswith("val")]
+    return min(likely or others, default=None)
+
+
+def _megatron_section(manifest: Manifest) -> str:
+    end = ""
+    if manifest.setting("layout.append_eos"):
+        end = f", and documents end in {manifest.tokenizer.eos_id}"
+    arguments = megatron_arguments(manifest, lambda prefix: f'"$OUT/{prefix}"')
+    return _MEGATRON.format(size=f"{manifest.tokenizer.size:,}", end=end, arguments=" \\\n  ".join(arguments))
+
+
+def _scoring_section(manifest: Manifest) -> str:
+    inputs = [name for name in manifest.columns if name in ("input_ids", "attention_mask", "token_type_ids")]
+    batch = 32 if manifest.setting("layout.pad") else 1  # Rows of different lengths can't be stacked.
+    return _WINDOWS.format(columns=json.dumps(inputs), batch=batch)
+
+
+def _trainer_section(manifest: Manifest) -> str:
+    collation = _collation(manifest)
+    return _TRAINER.format(
+        size=f"{manifest.tokenizer.size:,}",
+        collator=collation.code,
+        columns=json.dumps(collation.columns),
+        collate=collation.function,
+    )
+
+
+def _collation(manifest: Manifest) -> _Collation:
+    kind = manifest.setting("layout.kind")
+    if kind == "packed":
+        return _Collation(_PACKED, "default_data_collator", ["input_ids", "position_ids", "labels"])
+    if kind == "ragged":
+        return _Collation(_RAGGED, "collate", ["input_ids"])
+    if manifest.setting("layout.labels"):
+        return _Collation(_READY, "default_data_collator", ["input_ids", "attention_mask", "labels"])
+    return _Collation(_UNLABELLED, "collate", ["input_ids", "attention_mask"])
