@@ -2,33 +2,57 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
-from tokenmill_beam.job.file import SECTIONS
-from tokenmill_beam.job.json_schema import json_schema
+from tokenmill_beam.job.json_schema import alternatives, json_schema
+from tokenmill_beam.job.keys import SECTIONS
 
 DOCS = Path(__file__).parents[1] / "docs"
 MARK = "<!-- scripts/make_job_reference.py writes the rest of this page. -->\n"
 
 
-def choices(key):
-    return [value for option in key.get("anyOf", [key]) for value in option.get("items", option).get("enum", [])]
-
-
-def pages():
-    schema, lines = json_schema(), []
-    for section, model in SECTIONS.items():
-        lines += ["", f"## {section}", "", "| Key | Default | Meaning |", "|---|---|---|"]
-        for name, key in schema["$defs"][model.__name__]["properties"].items():
-            value = key.get("default")
-            default = "" if value in (None, [], {}) else f"`{json.dumps(value).strip(chr(34))}`"
-            default = "required" if model.model_fields[name].is_required() else default
-            values = f" Values: {', '.join(f'`{value}`' for value in choices(key))}." if choices(key) else ""
-            lines.append(f"| `{name}` | {default} | {key['description']}{values} |")
-    written = (DOCS / "job-reference.md").read_text().partition(MARK)[0]
+def pages() -> dict[str, str]:
+    """The content of each generated file, by its name in docs/."""
+    schema = json_schema()
+    introduction, _, _ = (DOCS / "job-reference.md").read_text().partition(MARK)
+    tables = "".join(table(section, schema) for section in SECTIONS)
     return {
-        "job-reference.md": written + MARK + "\n".join(lines) + "\n",
+        "job-reference.md": introduction + MARK + tables,
         "job.schema.json": json.dumps(schema, indent=1) + "\n",
     }
+
+
+def table(section: str, schema: dict[str, Any]) -> str:
+    model = SECTIONS[section]
+    lines = ["", f"## {section}", "", "| Key | Default | Meaning |", "|---|---|---|"]
+    for name, key in schema["$defs"][model.__name__]["properties"].items():
+        default = "required" if model.model_fields[name].is_required() else default_cell(key)
+        lines.append(f"| `{name}` | {default} | {meaning_cell(key)} |")
+    return "\n".join(lines) + "\n"
+
+
+def default_cell(key: dict[str, Any]) -> str:
+    default = key.get("default")
+    if default in (None, [], {}):
+        return ""
+    unquoted = json.dumps(default).strip('"')
+    return f"`{unquoted}`"
+
+
+def meaning_cell(key: dict[str, Any]) -> str:
+    meaning: str = key["description"]
+    if listed := ", ".join(f"`{choice}`" for choice in choices(key)):
+        meaning += f" Values: {listed}."
+    return meaning
+
+
+def choices(key: dict[str, Any]) -> list[str]:
+    """The values that a key, or each item of its list, is limited to."""
+    found = []
+    for alternative in alternatives(key):
+        one_value = alternative.get("items", alternative)
+        found += one_value.get("enum", [])
+    return found
 
 
 if __name__ == "__main__":

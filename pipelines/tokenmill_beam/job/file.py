@@ -7,17 +7,16 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from tokenmill.errors import SettingError, suggest
+from tokenmill.errors import SettingError
 from tokenmill.loading.files import is_hub_id
+from tokenmill_beam.job.explanations import explain
+from tokenmill_beam.job.keys import DOTTED_KEYS, SECTIONS, Key
 from tokenmill_beam.job.schema import Job, Section
 from tokenmill_beam.job.values import JobError
-from tokenmill_beam.job.yaml_values import Key, YamlError, read_yaml
+from tokenmill_beam.job.yaml_values import YamlError, read_yaml
 
 MAX_BYTES = 1 << 20
 S = TypeVar("S", bound=Section)
-
-SECTIONS: dict[str, Any] = {name: field.annotation for name, field in Job.model_fields.items()}
-_KEYS = [f"{section}.{key}" for section, model in SECTIONS.items() for key in model.model_fields]
 
 
 class JobFile:
@@ -25,7 +24,7 @@ class JobFile:
 
     def __init__(self, path: str | os.PathLike[str], overrides: Sequence[str] = ()) -> None:
         self._name = os.fspath(path)
-        self._set: set[Key] = set()
+        self._overridden: set[Key] = set()
         values, self._lines = self._read()
         _anchor_paths(values, os.path.dirname(os.path.abspath(path)))
         for override in overrides:
@@ -33,7 +32,7 @@ class JobFile:
         try:
             self.job = Job.model_validate(_without_nulls(values))
         except ValidationError as error:
-            raise SettingError("\n".join(map(self._place, _explain(error)))) from None
+            raise SettingError("\n".join(map(self._with_place, explain(error)))) from None
 
     @contextlib.contextmanager
     def naming_lines(self) -> Iterator[None]:
@@ -41,7 +40,7 @@ class JobFile:
         try:
             yield
         except JobError as error:
-            raise SettingError(self._place(error)) from error
+            raise SettingError(self._with_place(error)) from error
 
     def _read(self) -> tuple[dict[str, Any], dict[Key, int]]:
         try:
@@ -62,34 +61,31 @@ class JobFile:
 
     def _override(self, values: dict[str, Any], override: str) -> None:
         name, equals, text = override.partition("=")
-        key = tuple(name.strip().split(".", 2))
         if not equals:
             raise SettingError(f"--set takes key=value, such as layout.length=512, not {name!r}")
+        # A third part is a name within a map, such as a kept field, and may have dots of its own.
+        key = tuple(name.strip().split(".", 2))
         try:
-            # Only lists, maps, quoted text and null are read as YAML, so a path or a pattern needs no second quoting.
-            value = read_yaml(text)[0] if text[:1] in "[{'\"" or text in ("~", "null") else text
+            value = _override_value(key, text)
         except YamlError as error:
-            if key != ("tokenizer", "pattern"):
-                raise SettingError(f"--set {name}: {error}") from None
-            value = text
-        change: Any = value
-        for part in reversed(key):
-            change = {part: change}
+            raise SettingError(f"--set {name}: {error}") from None
+        change = _nested(key, value)
         _anchor_paths(change, os.getcwd())
-        for part in key[:-1]:
-            if not isinstance(values.get(part), dict):
-                values[part] = {}
-            values, change = values[part], change[part]
-        values[key[-1]] = change[key[-1]]
-        self._set.add(key)
+        _apply(change, key, values)
+        self._overridden.add(key)
 
-    def _place(self, error: JobError) -> str:
+    def _with_place(self, error: JobError) -> str:
+        """The error, after the place where its key was written, or else the nearest key around it."""
         key = tuple(error.key.split("."))
-        for known in (key[:size] for size in range(len(key), 0, -1)):
-            if known in self._set or any(other[: len(key)] == key for other in self._set if len(key) == 1):
+        overridden_sections = {overridden[:1] for overridden in self._overridden}
+        if key in overridden_sections:
+            return f"--set {error}"
+        while key:
+            if key in self._overridden:
                 return f"--set {error}"
-            if known in self._lines:
-                return f"{self._name}, line {self._lines[known]}: {error}"
+            if key in self._lines:
+                return f"{self._name}, line {self._lines[key]}: {error}"
+            key = key[:-1]
         return f"{self._name}: {error}"
 
 
@@ -98,66 +94,73 @@ def settings(model: type[S], section: str, **values: Any) -> S:
     try:
         return model.model_validate(values)
     except ValidationError as error:
-        raise SettingError("\n".join(map(str, _explain(error, (section,))))) from None
+        raise SettingError("\n".join(map(str, explain(error, (section,))))) from None
+
+
+def _override_value(key: Key, text: str) -> Any:
+    """Only lists, maps, quoted text and null are read as YAML, so a path or a pattern needs no second quoting."""
+    if text in ("", "~", "null"):
+        return None
+    if not text.startswith(("[", "{", "'", '"')):
+        return text
+    try:
+        value, _ = read_yaml(text)
+    except YamlError:
+        if key == ("tokenizer", "pattern"):
+            return text  # A regular expression may well begin with a bracket.
+        raise
+    return value
+
+
+def _nested(key: Key, value: Any) -> Any:
+    """The maps within maps that hold only this key."""
+    for part in reversed(key):
+        value = {part: value}
+    return value
+
+
+def _apply(change: dict[str, Any], key: Key, values: dict[str, Any]) -> None:
+    """Copy what `change` holds at the key into `values`, and leave the key's siblings as they are."""
+    *outer_parts, last_part = key
+    for part in outer_parts:
+        if not isinstance(values.get(part), dict):
+            values[part] = {}
+        values = values[part]
+        change = change[part]
+    values[last_part] = change[last_part]
 
 
 def _anchor_paths(values: dict[str, Any], folder: str) -> None:
-    def anchored(path: Any, hub: bool) -> Any:
-        if isinstance(path, list):
-            return [anchored(item, hub) for item in path]
-        if not isinstance(path, str) or "://" in path or not path.strip():
-            return path
-        local = os.path.normpath(os.path.join(folder, os.path.expanduser(path)))
-        return path if hub and is_hub_id(path) and not os.path.exists(local) else local
-
+    """Make each section's `path` absolute, starting from `folder`."""
     if isinstance(values.get("tokenizer"), str):
         values["tokenizer"] = {"path": values["tokenizer"]}
-    for section in ("input", "tokenizer", "output"):
-        if isinstance(values.get(section), dict) and "path" in values[section]:
-            values[section]["path"] = anchored(
-                values[section]["path"],
-                hub=section == "tokenizer" and values[section].get("kind", "pretrained") == "pretrained",
-            )
+    for name in ("input", "tokenizer", "output"):
+        section = values.get(name)
+        if isinstance(section, dict) and "path" in section:
+            may_be_hub_id = name == "tokenizer" and section.get("kind", "pretrained") == "pretrained"
+            section["path"] = _anchored(section["path"], folder, may_be_hub_id)
+
+
+def _anchored(path: Any, folder: str, may_be_hub_id: bool) -> Any:
+    """URLs stay as they are, and so does what is no path, for the schema to refuse."""
+    if isinstance(path, list):
+        return [_anchored(item, folder, may_be_hub_id) for item in path]
+    if not isinstance(path, str) or "://" in path or not path.strip():
+        return path
+    local = os.path.normpath(os.path.join(folder, os.path.expanduser(path)))
+    if may_be_hub_id and is_hub_id(path) and not os.path.exists(local):
+        return path
+    return local
 
 
 def _without_nulls(values: dict[str, Any]) -> dict[str, Any]:
-    """A valid key that is left empty, or set to `~`, takes its default."""
-    return {
-        name: {key: value for key, value in section.items() if value is not None or f"{name}.{key}" not in _KEYS}
-        if isinstance(section, dict)
-        else section
-        for name, section in values.items()
-        if section is not None or name not in SECTIONS
-    }
-
-
-def _explain(error: ValidationError, within: Key = ()) -> list[JobError]:
-    problems = error.errors()
-    # A misspelt key also makes the right one missing, and a wrong item makes its list too short.
-    causes = [problem for problem in problems if problem["type"] not in ("missing", "too_short")]
-    return [_explain_one(dict(problem), (*within, *map(str, problem["loc"]))) for problem in causes or problems]
-
-
-def _explain_one(problem: dict[str, Any], key: Key) -> JobError:
-    cause, value, name = problem.get("ctx", {}).get("error"), problem["input"], ".".join(key)
-    if isinstance(cause, JobError):
-        return cause
-    match problem["type"]:
-        case "extra_forbidden":
-            siblings = list(SECTIONS[key[0]].model_fields if len(key) > 1 else SECTIONS)
-            elsewhere = " or ".join(known for known in _KEYS if known.endswith(f".{key[-1]}"))
-            hint = f" Did you mean {elsewhere}?" if elsewhere else suggest(key[-1], siblings)
-            return JobError(name, "unknown key." + (hint or f" The keys here are {', '.join(siblings)}."))
-        case "missing":
-            return JobError(name, "is required")
-        case "literal_error":
-            choices = problem["ctx"]["expected"]
-            return JobError(name, f"must be {choices}, not {value!r}." + suggest(str(value), choices.split("'")[1::2]))
-        case "model_type":
-            return JobError(name, f"must be a map, such as {{{next(iter(SECTIONS[key[0]].model_fields))}: ...}}")
-        case "bool_parsing":
-            return JobError(name, f"must be true or false, not {value!r}")
-        case "value_error":
-            return JobError(name, str(cause))
-    shown = f", not {value!r}" if isinstance(value, str | int | float) and key[0] != "runner" else ""
-    return JobError(name, problem["msg"].replace("Input should", "must").replace("Tuple", "it") + shown)
+    """A valid key that is left empty, or set to `~`, takes its default. An unknown key stays, to be refused."""
+    kept = {}
+    for name, section in values.items():
+        if section is None and name in SECTIONS:
+            continue
+        if isinstance(section, dict):
+            defaulted = {key for key in section if section[key] is None and f"{name}.{key}" in DOTTED_KEYS}
+            section = {key: value for key, value in section.items() if key not in defaulted}
+        kept[name] = section
+    return kept

@@ -9,10 +9,19 @@ from pydantic import AfterValidator, BeforeValidator, WithJsonSchema
 
 from tokenmill.errors import SettingError
 
-_UNITS = {"": 1} | {
-    prefix + binary: base**power for power, prefix in enumerate("kmg", 1) for binary, base in (("", 1000), ("i", 1024))
-}
+_UNITS = {"": 1, "k": 1000, "m": 1000**2, "g": 1000**3, "ki": 1024, "mi": 1024**2, "gi": 1024**3}
+_SIZE = re.compile(r"(?P<number>[\d_]+(?:\.\d+)?(?:e\d\d?)?) ?(?P<unit>[kmg]i?)?b?")
+_MOST_DIGITS = 20
+"""Beyond this, a number such as 1e999999999 is refused before it is written out."""
 _SCHEMES = ("s3", "gs", "hf")
+_CREDENTIALS = re.compile(
+    r"""
+      ^[^/]*@           # user@host
+    | ^[^/@]*:[^@]*@    # key:secret@host, where the secret may hold a slash
+    | \?\w[\w-]*=       # A query, as in a signed URL
+    """,
+    re.VERBOSE,
+)
 
 
 class JobError(SettingError):
@@ -20,7 +29,8 @@ class JobError(SettingError):
 
     def __init__(self, key: str, reason: str) -> None:
         super().__init__(f"{key}: {reason}")
-        self.key, self.args = key, (key, reason)
+        self.key = key
+        self.args = (key, reason)  # Unpickling calls the class with these.
 
     def __str__(self) -> str:
         return ": ".join(self.args)
@@ -47,7 +57,7 @@ def _whole_number(value: Any) -> Any:
         return value
     try:
         number = Decimal(value)
-        if number.is_finite() and number.adjusted() < 20 and number == int(number):
+        if number.is_finite() and number.adjusted() < _MOST_DIGITS and number == int(number):
             return int(number)
     except InvalidOperation:
         pass
@@ -57,22 +67,25 @@ def _whole_number(value: Any) -> Any:
 def _size(value: Any) -> Any:
     if not isinstance(value, str):
         return value
-    found = re.fullmatch(r"([\d_]+(?:\.\d+)?(?:e\d\d?)?) ?([kmg]i?)?b?", value.strip().lower())
+    found = _SIZE.fullmatch(value.strip().lower())
     if not found:
         raise ValueError(f"must be a size such as 64MB, not {value!r}")
-    return int(Decimal(found[1]) * _UNITS[found[2] or ""])
+    return int(Decimal(found["number"]) * _UNITS[found["unit"] or ""])
 
 
 def _location(value: str) -> str:
     """No message here quotes the value, which may hold a credential."""
-    scheme, found, rest = value.removeprefix("file://").partition("://")
     if not value.strip() or "\0" in value:
         raise ValueError("must be a path")
-    if found and scheme not in _SCHEMES:
+    location = value.removeprefix("file://")
+    if "://" not in location:
+        return location
+    scheme, _, rest = location.partition("://")
+    if scheme not in _SCHEMES:
         raise ValueError("must be a local path, or begin with s3://, gs:// or hf://")
-    if found and re.search(r"^[^/]*@|^[^/@]*:[^@]*@|\?\w[\w-]*=", rest):
+    if _CREDENTIALS.search(rest):
         raise ValueError("must not hold credentials. Give them as the provider's own tools take them")
-    return value.removeprefix("file://")
+    return location
 
 
 def _encoding(value: str) -> str:

@@ -1,4 +1,7 @@
+import warnings
+
 import pytest
+from ruamel.yaml.scanner import Scanner
 
 from tokenmill import SettingError
 from tokenmill_beam.job.file import JobFile
@@ -80,6 +83,44 @@ def test_a_mistake_gets_its_key_its_line_and_a_remedy(load, more, message):
 def test_wrong_calls_and_files(load, text, overrides, message):
     with pytest.raises(SettingError, match=message):
         load(text, *overrides)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (LEAST + 'layout:\n  pad_token: "\\U99999999"\n  length: 5\n', r"line 5: it is not valid YAML"),
+        (LEAST + 'layout:\n  pad_token: "\\U00110000"\n  length: 5\n', r"line 5: it is not valid YAML"),
+        (LEAST + "layout: !a%25zz {}\nrunner: {}\n", r"line 4: "),
+        (LEAST + "layout: {pad_token: \x01}\n", r"line 4: .*unacceptable character"),
+        ("# A job.\n%YAML 1.3\n\n---\n" + LEAST, r"line 2: the YAML version must be 1\.1 or 1\.2"),
+        ("%YAML 1.3\n" + LEAST, r"line 1: the YAML version"),
+        ("%YAML 2.0\n---\n" + LEAST, r"line 1: the YAML version"),
+    ],
+)
+def test_text_that_trips_the_yaml_library_gets_its_line(load, text, message):
+    with pytest.raises(SettingError, match=rf"job\.yaml, {message}"):
+        load(text)
+
+
+def test_an_override_that_trips_the_yaml_library_gets_its_key(load):
+    with pytest.raises(SettingError, match=r"--set layout\.pad_token: it is not valid YAML"):
+        load(LEAST, 'layout.pad_token="\\U99999999"')
+
+
+def test_any_failure_within_the_yaml_library_gets_its_line(load, monkeypatch):
+    def fail(*arguments):
+        raise KeyError("unforeseen")
+
+    monkeypatch.setattr(Scanner, "scan_flow_scalar", fail)
+    with pytest.raises(SettingError, match="line 4: it is not valid YAML"):
+        load(LEAST + "layout: {pad_token: 'a'}\nrunner: {}\n")
+
+
+def test_a_reused_anchor_means_its_latest_value_and_gives_no_warning(load):
+    with warnings.catch_warnings(record=True, action="always") as shown:
+        job = load("input: {path: &a corpus, text: &a body, keep: *a}\ntokenizer: org/model\noutput: {path: out}\n")
+    assert list(job.input.keep) == ["body"]
+    assert shown == []
 
 
 def test_a_credential_in_a_path_is_refused_without_being_shown(load):
