@@ -16,10 +16,7 @@ _SWITCHES = {"true": True, "yes": True, "false": False, "no": False}
 
 def beam_options(options: dict[str, Any]) -> PipelineOptions:
     """A job file's values arrive as text, and Beam takes a switch only as a bool."""
-    typed = {
-        name: _SWITCHES.get(value.lower(), value) if isinstance(value, str) else value
-        for name, value in options.items()
-    }
+    typed = {name: _typed(value) for name, value in options.items()}
     if "dry_run" in typed:
         typed["dry_run"] = "true" if typed["dry_run"] else False  # This switch alone wants a value.
     return PipelineOptions.from_dictionary(typed)
@@ -28,19 +25,26 @@ def beam_options(options: dict[str, Any]) -> PipelineOptions:
 def refuse_unknown(options: dict[str, Any]) -> None:
     """Beam would pass over a misspelt option. No message shows a value, which may be a secret."""
     for name, value in options.items():
+        key = f"runner.options.{name}"
         try:
             with _silence():
-                known, given = (
-                    beam_options({name: value}).get_all_options(retain_unknown_options=keep) for keep in (False, True)
-                )
-        except SystemExit:
-            raise JobError(f"runner.options.{name}", "Beam does not accept this value") from None
+                known = beam_options({name: value}).get_all_options(retain_unknown_options=False)
+                given = beam_options({name: value}).get_all_options(retain_unknown_options=True)
+        except SystemExit:  # Beam parses options with argparse, which exits on a wrong value.
+            raise JobError(key, "Beam does not accept this value") from None
         if given.keys() - known.keys():
-            raise JobError(f"runner.options.{name}", f"Beam has no such option.{suggest(name, known)}")
+            raise JobError(key, f"Beam has no such option.{suggest(name, known)}")
+
+
+def _typed(value: Any) -> Any:
+    if isinstance(value, str):
+        return _SWITCHES.get(value.lower(), value)
+    return value
 
 
 @contextlib.contextmanager
 def _silence() -> Iterator[None]:
+    """Beam's log and argparse's usage message would both show the value."""
     previous = logging.root.manager.disable
     logging.disable()
     try:
