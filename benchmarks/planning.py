@@ -44,24 +44,25 @@ def main(tokenizer, scratch):
     import apache_beam as beam
 
     from tokenmill.errors import DryRun
-    from tokenmill_beam.driver.stages import run_pipeline
+    from tokenmill_beam.beam.workers import Machines
+    from tokenmill_beam.driver.outcome import complete_job
     from tokenmill_beam.job.schema import Job
     from tokenmill_beam.steps.plan import prepare
-    from tokenmill_beam.store.claim import Claim
 
     plan = prepare(Job(input={"path": "gs://bucket/corpus"}, tokenizer=tokenizer, output={"path": scratch}))
-    figures = {"terabytes": plan.corpus.size / 1e12, "splits": len(plan.corpus.splits)}
+    figures = {"terabytes": plan.corpus.size / 1e12, "tasks": len(plan.corpus.tasks)}
 
     class Measuring:
         is_local = False
 
-        def run(self, stage, build):
-            build(pipeline := beam.Pipeline("apache_beam.runners.portability.fn_api_runner.FnApiRunner", argv=[]))
+        def run(self, stage):
+            pipeline = beam.Pipeline("apache_beam.runners.portability.fn_api_runner.FnApiRunner", argv=[])
+            stage.build(pipeline, Machines(stage.pages))
             figures["graph_megabytes"] = pipeline.to_runner_api().ByteSize() / 1e6
             raise DryRun
 
     with contextlib.suppress(DryRun):
-        run_pipeline(plan, Claim(plan.output, plan.identity, overwrite=True), Measuring())
+        complete_job(plan, Measuring, overwrite=True)
     print(json.dumps(figures))
 
 

@@ -263,7 +263,7 @@ def planning(bench):
     command = bench.script("tokenmill", "planning.py", bench.tokenizer(GPT2), bench.out)
     [timing] = bench.race("Planning 100,000 simulated files", {"tokenmill": command})
     figures = bench.answer(command)
-    print(f"  {figures['terabytes']:.1f} TB in {figures['splits']:,} splits")
+    print(f"  {figures['terabytes']:.1f} TB in {figures['tasks']:,} tasks")
     goal("seconds", timing.seconds, most=30)
     goal("GB", timing.gigabytes, most=1)
     goal("MB of graph", figures["graph_megabytes"], most=10)

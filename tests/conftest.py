@@ -39,6 +39,14 @@ def tiny(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(autouse=True)
+def cache_of_its_own(tmp_path_factory, monkeypatch):
+    """What a run remembers of its files goes to a temporary folder."""
+    folder = tmp_path_factory.getbasetemp() / "cache"
+    monkeypatch.setattr("tokenmill.storage.cache_folder", lambda: str(folder))
+    return folder
+
+
 @pytest.fixture
 def mill(tmp_path, tiny):
     from jobs import Mill

@@ -2,16 +2,20 @@
 
 import hashlib
 import json
+import os
 import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from typer.testing import CliRunner
 
 from reference import reference_ids
 from tokenmill_run import run_job
+from tokenmill_run.cli.commands import app
 
 ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "tokenmill_run"]
@@ -32,6 +36,33 @@ def read_table(folder, split="train"):
 def hashes(folder):
     files = (path for path in folder.rglob("*") if path.is_file())
     return {str(path.relative_to(folder)): hashlib.sha256(path.read_bytes()).hexdigest() for path in files}
+
+
+def times(folder):
+    """When each file was last written, which tells a file that was left alone from one that was made again."""
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {str(path.relative_to(folder)): (path.stat().st_ino, path.stat().st_mtime_ns) for path in files}
+
+
+def written_since(before, folder):
+    return {name for name, now in times(folder).items() if before.get(name) != now}
+
+
+def edit_unseen(path, old, new):
+    """Change a file, and keep its size and its modification time."""
+    status, content = path.stat(), path.read_bytes()
+    assert len(old) == len(new)
+    assert old in content
+    path.write_bytes(content.replace(old, new, 1))
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+def call(*arguments, status=0, **options):
+    """A command, in this process. Gives what it printed, or with --json what that means."""
+    with mock.patch("tokenmill_run.cli.commands.set_up_logging"):
+        result = CliRunner().invoke(app, list(map(str, arguments)), **options)
+    assert result.exit_code == status, result.output
+    return json.loads(result.stdout) if "--json" in arguments and result.stdout else result.output
 
 
 def cli(*arguments, **options):

@@ -83,11 +83,11 @@ def test_a_damaged_file_gives_records_or_one_of_our_errors(tmp_path, rng, name):
         with contextlib.suppress(TokenmillError):
             settings = InputSettings(path=str(tmp_path / name), on_bad_record="skip", **options)
             corpus = plan_corpus(settings, shard_size=rng.choice([16, 1000]))
-            for part in (part for split in corpus.splits for part in cut_parts(split, corpus.reading)):
-                for batch in read_part(part, corpus.reading):
+            for part in (part for task in corpus.tasks for part in cut_parts(task, corpus.spec)):
+                for batch in read_part(part, corpus.spec):
                     batch.table.validate(full=True)
-                    assert len(batch) + len(batch.tally.rejected) == batch.tally.counts["documents"]
-                    outcomes.add(len(batch.tally.rejected) > 0)
+                    assert len(batch) + len(batch.tally.rejections) == batch.tally.documents
+                    outcomes.add(len(batch.tally.rejections) > 0)
     assert False in outcomes
 
 

@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING
 from tokenmill.lazy import on_first_use
 
 if TYPE_CHECKING:
-    from tokenmill_beam.beam.transforms import CutWindows, Encode, FromRecords, LayOut, ReadDocuments, WriteShards
+    from tokenmill_beam.beam.documents import FromRecords, ReadDocuments
+    from tokenmill_beam.beam.rows import CutWindows, Encode, LayOut
+    from tokenmill_beam.beam.shards import WriteShards
     from tokenmill_beam.beam.vocabulary import BuildVocabulary, CountTokens
     from tokenmill_beam.sources.batch import Batch
 
@@ -20,5 +22,17 @@ __all__ = [
     "ReadDocuments",
     "WriteShards",
 ]
-_ELSEWHERE = {"Batch": "sources.batch", "BuildVocabulary": "beam.vocabulary", "CountTokens": "beam.vocabulary"}
-__getattr__ = on_first_use(__name__, dict.fromkeys(__all__, "beam.transforms") | _ELSEWHERE)
+__getattr__ = on_first_use(
+    __name__,
+    {
+        "Batch": "sources.batch",
+        "BuildVocabulary": "beam.vocabulary",
+        "CountTokens": "beam.vocabulary",
+        "CutWindows": "beam.rows",
+        "Encode": "beam.rows",
+        "FromRecords": "beam.documents",
+        "LayOut": "beam.rows",
+        "ReadDocuments": "beam.documents",
+        "WriteShards": "beam.shards",
+    },
+)

@@ -25,7 +25,8 @@ class RecordError(DataError):
 
     def __init__(self, index: int, reason: str) -> None:
         super().__init__(index, reason)
-        self.index, self.reason = index, reason
+        self.index = index
+        self.reason = reason
 
     def __str__(self) -> str:
         return f"text {self.index}: {self.reason}"

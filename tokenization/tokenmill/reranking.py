@@ -1,6 +1,5 @@
 """Reranker windows in Python: from a pair to windows, from windows to a batch, and from scores back to pairs."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,7 +8,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from tokenmill.errors import SettingError
 from tokenmill.kernels.spans import strings
+from tokenmill.layouts.protocol import LayoutCounts
 from tokenmill.layouts.windows import WindowLayout
+from tokenmill.shapes.encoded import Encoded
 from tokenmill.tokenizer import Tokenizer
 
 
@@ -28,20 +29,19 @@ class Windower:
 
     def __init__(self, tokenizer: Tokenizer, length: int, *, query_cap: int | None = None, overlap: int = 80) -> None:
         self._tokenizer = tokenizer
-        self._layout = WindowLayout(
-            tokenizer.template, length, length // 2 if query_cap is None else query_cap, overlap, None
-        )
+        if query_cap is None:
+            query_cap = length // 2
+        self._layout = WindowLayout(tokenizer.template, length, query_cap, overlap, pad=None)
 
     def cut(self, query: str, document: str) -> list[Window]:
         """The windows of one pair, unpadded. There is always at least one."""
-        queries, documents = (self._tokenizer.engine.encode(strings([text])) for text in (query, document))
-        return [
-            Window(*values)
-            for rows in self._layout.rows(queries, documents, Counter())
-            for values in zip(
-                *(rows.columns[name].to_pylist() for name in Window._fields if name in rows.columns), strict=True
-            )
-        ]
+        encode = self._tokenizer.engine.encode
+        pair = Encoded(encode(strings([document])), queries=encode(strings([query])))
+        windows: list[Window] = []
+        for rows in self._layout.add(pair, LayoutCounts()):
+            columns = [rows.columns[name].to_pylist() for name in Window._fields if name in rows.columns]
+            windows += (Window(*values) for values in zip(*columns, strict=True))
+        return windows
 
     def batch(self, windows: Sequence[Window]) -> dict[str, NDArray[Any]]:
         """A model's inputs for windows of any pairs, right-padded to the longest."""
@@ -67,6 +67,7 @@ def best_scores(scores: ArrayLike, windows: Sequence[Window] | ArrayLike) -> NDA
     values = np.asarray(scores).reshape(-1)
     if len(values) != len(numbers):
         raise SettingError(f"there are {len(values)} scores for {len(numbers)} windows")
-    if ((numbers != 0) & (np.diff(numbers, prepend=-1) != 1)).any():
+    follows_on = np.diff(numbers, prepend=-1) == 1
+    if not (follows_on | (numbers == 0)).all():
         raise SettingError("each pair's windows must be adjacent, in order, and begin with window 0")
     return np.maximum.reduceat(values, np.flatnonzero(numbers == 0))

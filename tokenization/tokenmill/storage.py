@@ -1,20 +1,42 @@
-"""Files by path or URL, on disk, in buckets and on the Hub, through fsspec."""
+"""Files by path or URL, on disk, in buckets and on the Hub, through fsspec.
+
+Every path is literal. fsspec's `rm`, `copy` and `cat` read brackets and stars as patterns, so only its calls for
+one file are used.
+"""
 
 import contextlib
 import fcntl
 import hashlib
 import os
+import shutil
 import tempfile
 import uuid
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import IO, Any, NamedTuple, TypeVar, cast
 
 from tokenmill.errors import DataError, SettingError
 
+T = TypeVar("T")
+R = TypeVar("R")
+
 _EXTRAS = {"s3": "s3", "gs": "gcp"}
 _READ_AHEAD = 8 << 20
+_REQUESTS_AT_ONCE = 32
+_VERSION_KEYS = ("ETag", "generation", "blob_id", "mtime")
+
+
+class Stamp(NamedTuple):
+    """What a file system says of a file. While it stays the same, so does the content."""
+
+    size: int
+    version: str
+    """An object's version in a bucket. On disk the modification time, which programs can set back."""
+    inode: int = 0
+    changed: int = 0
+    """On disk: the inode's change time, which no program can set. Like its number, it differs between copies."""
 
 
 def scheme(url: str) -> str:
@@ -50,11 +72,21 @@ def install_hint(extra: str) -> str:
     return f'Add it to the command that installed Tokenmill. In a checkout: pip install ".[{extra}]"'
 
 
+def in_parallel(action: Callable[[T], R], items: Iterable[T], url: str) -> list[R]:
+    """Map over files at `url`, with as many threads as keep a bucket's connections, or this machine's cores, busy."""
+    pool = ThreadPoolExecutor(_REQUESTS_AT_ONCE if scheme(url) else os.cpu_count())
+    try:
+        return list(pool.map(action, items))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
 def open_file(url: str) -> IO[bytes]:
     """For reading. A remote file is fetched in ranges, as far as it is read."""
+    if not scheme(url):
+        return open(url, "rb")
     system, path = locate(url)
-    file: IO[bytes] = system.open(path, "rb", block_size=_READ_AHEAD) if scheme(url) else open(path, "rb")  # noqa: SIM115
-    return file
+    return cast(IO[bytes], system.open(path, "rb", block_size=_READ_AHEAD))
 
 
 def read(url: str) -> bytes | None:
@@ -67,40 +99,77 @@ def read(url: str) -> bytes | None:
     return content
 
 
-def describe_all(folder: str) -> dict[str, dict[str, Any]]:
-    """What fsspec knows of every file below a folder, by its path from there."""
+def sha256(url: str) -> str:
+    with open_file(url) as file:
+        return hashlib.file_digest(cast(Any, file), "sha256").hexdigest()
+
+
+def is_folder(url: str) -> bool:
+    system, path = locate(url)
+    return bool(system.isdir(path))
+
+
+def stamp(url: str) -> Stamp | None:
+    """None if there is no such file."""
+    try:
+        if scheme(url):
+            system, path = locate(url)
+            return stamp_of(system.info(path))
+        status = os.stat(url)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return Stamp(status.st_size, str(status.st_mtime_ns), status.st_ino, status.st_ctime_ns)
+
+
+def stamp_of(info: dict[str, Any]) -> Stamp:
+    """From what fsspec knows of a remote file."""
+    versions = (str(info[key]) for key in _VERSION_KEYS if info.get(key))
+    return Stamp(int(info["size"]), next(versions, ""))
+
+
+def listing(folder: str) -> dict[str, Stamp]:
+    """Every file below a folder, by its path from there."""
+    if not scheme(folder):
+        return {path[len(folder) + 1 :]: found for path in _local_files(folder) if (found := stamp(path))}
     system, path = locate(folder)
     try:
-        found = system.find(path, detail=True)
+        infos = system.find(path, detail=True)
     except FileNotFoundError:
         return {}
-    files = {name: info for name, info in found.items() if name.startswith(path + "/") and not name.endswith("/")}
-    return {name[len(path) + 1 :]: info for name, info in files.items()}
+    names = (name for name in infos if name.startswith(f"{path}/") and not name.endswith("/"))
+    return {name[len(path) + 1 :]: stamp_of(infos[name]) for name in names}
 
 
-def listing(folder: str) -> dict[str, int]:
-    """The size of every file below a folder, by its path from there."""
-    return {name: info["size"] for name, info in describe_all(folder).items()}
+def _local_files(folder: str) -> Iterator[str]:
+    """A link to a folder is not followed, and counts as a file."""
+    for parent, subfolders, names in os.walk(folder):
+        yield from (os.path.join(parent, name) for name in names)
+        yield from filter(os.path.islink, (os.path.join(parent, name) for name in subfolders))
 
 
 def remove(folder: str, names: Iterable[str]) -> None:
     """Remove files below a folder, and the subfolders that this leaves empty."""
-    (system, path), names = locate(folder), list(names)
+    system, path = locate(folder)
+    names = list(names)
+
+    def remove_one(name: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            system.rm_file(f"{path}/{name}")
+
+    in_parallel(remove_one, names, folder)
     if scheme(folder):
-        if names:
-            system.rm([f"{path}/{name}" for name in names])
         return
-    for name in names:
-        Path(path, name).unlink(missing_ok=True)
-    for parent in sorted({parent for name in names for parent in Path(name).parents[:-1]}, reverse=True):
+    subfolders = {parent for name in names for parent in Path(name).parents[:-1]}
+    for subfolder in sorted(subfolders, reverse=True):
         with contextlib.suppress(OSError):
-            Path(path, parent).rmdir()
+            Path(path, subfolder).rmdir()
 
 
 def remove_all(folder: str) -> None:
-    system, path = locate(folder)
-    with contextlib.suppress(FileNotFoundError):
-        system.rm(path, recursive=True)
+    if scheme(folder):
+        remove(folder, listing(folder))
+    else:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 @contextlib.contextmanager
@@ -128,15 +197,26 @@ class Draft:
 
     def __init__(self, url: str, drafts: str) -> None:
         """`drafts` is a folder on the same disk as `url`. A remote file is drafted in the system's temporary folder."""
-        self._url = url
+        self.url = url
         folder = tempfile.gettempdir() if scheme(url) else drafts
         os.makedirs(folder, exist_ok=True)
         self.path = os.path.join(folder, f"tokenmill-{uuid.uuid4().hex}")
         self.discard = weakref.finalize(self, Path(self.path).unlink, missing_ok=True)
 
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[str]:
+        """Gives the path to write to. An error in a write, such as a full disk, names no file, so this adds it."""
+        try:
+            yield self.path
+        except OSError as error:
+            if error.errno is None or error.filename:
+                raise
+            place = self.path if scheme(self.url) else self.url
+            raise OSError(error.errno, os.strerror(error.errno), place) from error
+
     def publish(self) -> None:
-        system, path = locate(self._url)
-        if scheme(self._url):
+        system, path = locate(self.url)
+        if scheme(self.url):
             system.put_file(self.path, path)
         else:
             os.makedirs(os.path.dirname(path), exist_ok=True)
@@ -151,10 +231,21 @@ def write(url: str, content: bytes | memoryview, drafts: str) -> None:
         system.pipe_file(path, bytes(content))
         return
     draft = Draft(url, drafts)
-    Path(draft.path).write_bytes(content)
+    with draft.writing() as path:
+        Path(path).write_bytes(content)
     draft.publish()
 
 
-def sha256(url: str) -> str:
-    with open_file(url) as file:
-        return hashlib.file_digest(cast(Any, file), "sha256").hexdigest()
+def copy(url: str, target: str, drafts: str) -> None:
+    """Within one disk or bucket. The copy appears whole or not at all, and on most disks takes no space."""
+    if scheme(url):
+        system, path = locate(url)
+        system.cp_file(path, locate(target)[1])
+        return
+    draft = Draft(target, drafts)
+    with draft.writing() as path:
+        try:
+            os.link(url, path)
+        except OSError:  # Not every file system has hard links.
+            shutil.copyfile(url, path)
+    draft.publish()

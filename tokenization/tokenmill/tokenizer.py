@@ -4,7 +4,6 @@ import functools
 import hashlib
 import os
 import threading
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,8 +18,8 @@ from tokenmill.engines.added import AddedToken, Matcher
 from tokenmill.errors import SettingError
 from tokenmill.kernels.arrays import Ragged
 from tokenmill.kernels.spans import Spans, refuse_nulls, strings
-from tokenmill.layouts import Padded
-from tokenmill.layouts.rows import RowLayout
+from tokenmill.layouts.documents import DocumentLayout
+from tokenmill.layouts.rows import Padded
 from tokenmill.shapes.template import Template
 from tokenmill.tokenizer_files import COMPANIONS, DEFINITION
 
@@ -136,7 +135,7 @@ class Tokenizer:
     def encode_arrow(self, texts: pa.Array | pa.ChunkedArray, *, add_special_tokens: bool = True) -> pa.ListArray:
         """An Arrow array of strings as an array of int32 lists, with no Python object for any text."""
         template = self.template if add_special_tokens else Template()
-        [rows] = RowLayout(template.prefix, template.suffix).rows(self._encode(texts), Counter(), whole=True)
+        rows = DocumentLayout(template.prefix, template.suffix).all_rows(self._encode(texts))
         return rows.columns["input_ids"]
 
     def encode_batch(
@@ -151,12 +150,14 @@ class Tokenizer:
         """An int32 matrix of ids with its mask, padded to `length`, or else to the longest row."""
         if overflow not in ("fail", "truncate"):
             raise SettingError(f"overflow must be 'fail' or 'truncate', not {overflow!r}")
-        ids, template = self._encode(texts), self.template if add_special_tokens else Template()
+        ids = self._encode(texts)
+        template = self.template if add_special_tokens else Template()
         if length is None:
             length = max(1, int(ids.lengths.max(initial=0)) + len(template.single) - 1)
-        layout = RowLayout(template.prefix, template.suffix, length, overflow, pad=self.padding_id(), pad_side=pad_side)
-        [rows] = layout.rows(ids, Counter(), whole=True)
-        return Padded.of(rows, length)
+        layout = DocumentLayout(
+            template.prefix, template.suffix, length, overflow, pad=self.padding_id(), pad_side=pad_side
+        )
+        return Padded.of(layout.all_rows(ids), length)
 
     def tokenize(self, text: str) -> list[Token]:
         """The tokens of a text, without the template, each with its offsets into the text as it was given."""

@@ -1,20 +1,26 @@
 """The threads of a local run, and how they share the work.
 
 Beam's local runner deals elements out once and never rebalances. So it is given one element for each thread, and
-the threads take parts from here as they become free. That also lets all of them encode one compressed file,
+the threads take parts from a crew as they become free. That also lets all of them encode one compressed file,
 taking turns to decompress the next part, and lets one thread's failure stop the others.
 """
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, ClassVar, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
-from tokenmill_beam.beam.processes import Helpers
+import apache_beam as beam
+from apache_beam.utils.shared import Shared
+
+from tokenmill_beam.beam.processes import Processes
+from tokenmill_beam.beam.workers import Reader
 from tokenmill_beam.sources.batch import Batch
+from tokenmill_beam.sources.tasks import Task
 
 T = TypeVar("T")
-_WORTH_A_HELPER = 1 << 16
+_WORTH_A_PROCESS = 1 << 16
 
 
 class Stopped(Exception):
@@ -22,22 +28,28 @@ class Stopped(Exception):
 
 
 class Crew:
-    active: ClassVar["Crew | None"] = None
-    """The crew of the local run that this process is in, if any."""
+    """Serves one pipeline."""
 
-    def __init__(self, workers: int, advance: Callable[[int], None]) -> None:
-        self.workers, self._advance = workers, advance
-        self.helpers = Helpers()
+    def __init__(self, size: int, advance: Callable[[int], None]) -> None:
+        self.processes = Processes(size)
         self.failure: BaseException | None = None
+        self._size = size
+        self._advance = advance
         self._turn = threading.Condition()
+        # Each of these iterators gives the parts of one task: not yet begun, or begun and free for any thread.
         self._fresh: Iterator[Iterator[Any]] = iter(())
-        self._idle: list[Iterator[Any]] = []
+        self._begun: list[Iterator[Any]] = []
         self._cutting = 0
         self._working: set[int] = set()
 
-    def assign(self, sources: Iterable[Iterator[Any]], read: Callable[[Any], Iterator[Batch]]) -> None:
-        """Each source yields parts in order, and `read` turns a part into batches."""
-        self._fresh, self._read = iter(sources), read
+    def as_workers(self) -> "Threads":
+        handle = Shared()
+        handle.acquire(lambda: self)
+        return Threads(handle, self._size)
+
+    def assign(self, tasks: Sequence[Task], reader: Reader) -> None:
+        self._fresh = map(reader.cut, tasks)
+        self._read = reader.read
 
     def batches(self) -> Iterator[Batch]:
         """One thread's share of the work."""
@@ -46,7 +58,7 @@ class Crew:
         while (part := self._next_part()) is not None:
             for batch in self._read(part):
                 yield batch
-                self._advance(batch.tally.counts["bytes"])
+                self._advance(batch.tally.progress)
                 if self.failure:
                     raise Stopped
         self._leave()
@@ -67,42 +79,67 @@ class Crew:
             self._turn.notify_all()
 
     def _next_part(self) -> Any:
-        while True:
-            with self._turn:
-                while (
-                    not self.failure and (source := self._idle.pop() if self._idle else next(self._fresh, None)) is None
-                ):
-                    if not self._cutting:
-                        return None
-                    self._turn.wait()
-                if self.failure:
-                    raise Stopped
-                self._cutting += 1
-            assert source is not None
-            part = next(source, None)
+        while (parts := self._take_task()) is not None:
+            part = next(parts, None)
             with self._turn:
                 self._cutting -= 1
-                self._idle += [] if part is None else [source]
+                if part is not None:
+                    self._begun.append(parts)
                 self._turn.notify_all()
             if part is not None:
                 return part
+        return None
+
+    def _take_task(self) -> Iterator[Any] | None:
+        """With none free, it waits while other threads are cutting, as their tasks may have more parts."""
+        with self._turn:
+            while not self.failure:
+                parts = self._begun.pop() if self._begun else next(self._fresh, None)
+                if parts is not None:
+                    self._cutting += 1
+                    return parts
+                if not self._cutting:
+                    return None
+                self._turn.wait()
+        raise Stopped
 
 
-def offloaded(size: int, function: Callable[..., T], *arguments: Any) -> T:
-    """Call a function that holds the GIL, on `size` bytes of input. Other runners have their own processes."""
-    crew = Crew.active
-    if crew and crew.workers > 1 and size >= _WORTH_A_HELPER:
-        return crew.helpers.call(function, *arguments)
-    return function(*arguments)
+@dataclass(frozen=True)
+class Threads:
+    """A crew as a graph's workers. Beam pickles every step even for threads, so this holds a handle to the crew."""
+
+    handle: Shared
+    count: int
+
+    def deal(self, begin: beam.pvalue.PBegin, tasks: Sequence[Task], reader: Reader) -> beam.PCollection:
+        self._crew().assign(tasks, reader)
+        return begin | beam.Create(range(self.count)) | "Read" >> beam.FlatMap(self._share).with_output_types(Batch)
+
+    def spread(self, begin: beam.pvalue.PBegin, tasks: Sequence[Task]) -> beam.PCollection:
+        return begin | beam.Create(tasks).with_output_types(Any)
+
+    @contextlib.contextmanager
+    def guard(self) -> Iterator[None]:
+        """The first error stops all threads, and is the one reported."""
+        try:
+            yield
+        except Exception as error:
+            self._crew().stop(error)
+            raise
+
+    def offload(self, size: int, function: Callable[..., T], *arguments: Any) -> T:
+        if self.count > 1 and size >= _WORTH_A_PROCESS:
+            return self._crew().processes.call(function, *arguments)
+        return function(*arguments)
+
+    def _share(self, thread: int) -> Iterator[Batch]:
+        with self.guard():
+            yield from self._crew().batches()
+
+    def _crew(self) -> Crew:
+        crew: Crew = self.handle.acquire(_gone)
+        return crew
 
 
-@contextlib.contextmanager
-def stopping_others() -> Iterator[None]:
-    """Around every step: in a local run, the first error stops all threads and is the one reported."""
-    crew = Crew.active
-    try:
-        yield
-    except Exception as error:
-        if crew:
-            crew.stop(error)
-        raise
+def _gone() -> Crew:
+    raise Stopped

@@ -1,72 +1,53 @@
-"""Running work that holds the GIL in helper processes, so that a local run still uses all cores.
+"""Running work that holds the GIL in other processes, so that a local run still uses all cores.
 
-Each thread of the run has one helper, and talks to it over pipes. A helper ends when its pipe closes, so none
-outlives a killed run. `multiprocessing` would import the user's script again, and leave its workers behind.
+They are loky's, since `multiprocessing` would import the user's script again.
 """
 
 import os
-import pickle
 import signal
-import subprocess
-import sys
 import threading
+import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from tokenmill.errors import DataError
 
 T = TypeVar("T")
+_SECONDS_BETWEEN_LOOKS = 0.2
 
 
-class Helpers:
-    def __init__(self) -> None:
-        self._by_thread: dict[int, subprocess.Popen[bytes]] = {}
+class Processes:
+    """They start on the first call."""
+
+    def __init__(self, count: int) -> None:
+        self._count = count
+        self._pool: Any = None
+        self._starting = threading.Lock()
 
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
-        if threading.get_ident() not in self._by_thread:
-            command, environment = (
-                [sys.executable, "-P", "-m", __name__],
-                os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
-            )
-            helper = subprocess.Popen(
-                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment, start_new_session=True
-            )
-            self._by_thread[threading.get_ident()] = helper
-        helper = self._by_thread[threading.get_ident()]
-        assert helper.stdin and helper.stdout
+        import loky
+
+        with self._starting:
+            if self._pool is None:
+                self._pool = loky.ProcessPoolExecutor(self._count, initializer=_serve, initargs=(os.getpid(),))
         try:
-            pickle.dump((function, arguments), helper.stdin, protocol=5)
-            helper.stdin.flush()
-            error, result = pickle.load(helper.stdout)
-        except (BrokenPipeError, EOFError, pickle.UnpicklingError):
-            raise DataError(
-                f"a helper process ended with status {helper.wait()}. Is the machine out of memory?"
-            ) from None
-        if error:
-            raise error
-        return result  # type: ignore[no-any-return]
+            result: T = self._pool.submit(function, *arguments).result()
+        except loky.BrokenProcessPool as error:
+            raise DataError("a worker process ended unexpectedly. Is the machine out of memory?") from error
+        return result
 
     def close(self) -> None:
-        for helper in list(self._by_thread.values()):
-            helper.kill()
-            helper.wait()
+        if self._pool is not None:
+            self._pool.shutdown(kill_workers=True)
 
 
-def _serve() -> None:
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    answers, sys.stdout = sys.stdout.buffer, sys.stderr
-    while True:
-        try:
-            function, arguments = pickle.load(sys.stdin.buffer)
-        except (EOFError, pickle.UnpicklingError):
-            return
-        try:
-            answer: tuple[Exception | None, Any] = None, function(*arguments)
-        except Exception as error:
-            answer = error, None
-        answers.write(pickle.dumps(answer, protocol=5))
-        answers.flush()
+def _serve(parent: int) -> None:
+    """Ctrl-C is the parent's to handle, and no process may outlive a parent that was killed."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
 
 
-if __name__ == "__main__":
-    _serve()
+def _end_with(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(_SECONDS_BETWEEN_LOOKS)
+    os._exit(1)

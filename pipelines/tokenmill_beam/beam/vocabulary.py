@@ -8,15 +8,20 @@ from typing import Any
 import apache_beam as beam
 import pyarrow as pa
 
+from tokenmill import storage
 from tokenmill.errors import SettingError
 from tokenmill.learning import ranking
 from tokenmill.learning.ranking import Top
-from tokenmill_beam.beam.steps import each, each_part
+from tokenmill_beam.beam.do_fns import each, each_part
+from tokenmill_beam.beam.workers import ANY_MACHINES, Workers
 from tokenmill_beam.job.file import settings
 from tokenmill_beam.job.schema import TokenizerSettings
-from tokenmill_beam.steps.counter import PartCounter, recipe_of, save_learned
-from tokenmill_beam.store.output import Output
-from tokenmill_beam.store.receipts import Ledger
+from tokenmill_beam.steps.counter import PartCounter
+from tokenmill_beam.steps.tokenizer_choice import recipe_of
+from tokenmill_beam.steps.vocabulary_folder import check_folder, save_learned
+from tokenmill_beam.store.receipts import ReceiptBook
+
+_MOST_PARTITIONS = 1 << 16
 
 
 class CountTokens(beam.PTransform):
@@ -24,41 +29,56 @@ class CountTokens(beam.PTransform):
 
     Args:
         partitions: How many tables. One must fit in a worker's memory.
-        ledger: Where a job's progress is recorded.
+        receipts: Where a job's progress is recorded.
         **tokenizer_settings: `kind`, `pattern`, `normalize` and the other keys of `tokenizer`.
     """
 
-    def __init__(self, *, partitions: int = 64, ledger: Ledger | None = None, **tokenizer_settings: Any) -> None:
+    def __init__(
+        self,
+        *,
+        partitions: int = 64,
+        receipts: ReceiptBook | None = None,
+        workers: Workers = ANY_MACHINES,
+        **tokenizer_settings: Any,
+    ) -> None:
         super().__init__()
-        if not 1 <= partitions <= 1 << 16:
-            raise SettingError(f"partitions must be from 1 to 65536, not {partitions}")
-        self.recipe = recipe_of(settings(TokenizerSettings, "tokenizer", **{"kind": "words"} | tokenizer_settings))
-        self._start = partial(PartCounter, self.recipe, partitions, ledger)
+        if not 1 <= partitions <= _MOST_PARTITIONS:
+            raise SettingError(f"partitions must be from 1 to {_MOST_PARTITIONS}, not {partitions}")
+        self.recipe = recipe_of(settings(TokenizerSettings, "tokenizer", **({"kind": "words"} | tokenizer_settings)))
+        self.workers = workers
+        self._start = partial(PartCounter, self.recipe, partitions, receipts, workers.offload)
 
     def expand(self, documents: beam.PCollection) -> beam.PCollection:
         return (
             documents
-            | "CountParts" >> each_part(self._start, tuple[int, pa.Table])
+            | "CountParts" >> each_part(self._start, self.workers, output=tuple[int, pa.Table])
             | "MergePartitions" >> beam.CombinePerKey(_MergeCounts())
             | beam.Values()
         )
 
 
 class BuildVocabulary(beam.PTransform):
-    """The tables of a `CountTokens` in. Writes the tokenizer to a folder, whose path is the one element out."""
+    """The tables of a `CountTokens` in. Writes the tokenizer to a folder, whose path is the one element out.
+
+    It replaces a vocabulary that was built into the folder before. Any other file that is in the way stops it.
+    """
 
     def __init__(self, folder: str | os.PathLike[str], counted_by: CountTokens) -> None:
         super().__init__()
-        self._recipe, self._folder = counted_by.recipe, Output.at(folder).url
+        self._recipe = counted_by.recipe
+        self._workers = counted_by.workers
+        self._folder = storage.absolute(folder)
 
     def expand(self, counts: beam.PCollection) -> beam.PCollection:
-        recipe, folder, (least, most) = self._recipe, self._folder, self._recipe.cut_off
+        check_folder(self._folder)
+        least, most = self._recipe.cut_off
+        save = partial(save_learned, recipe=self._recipe, folder=self._folder)
         return (
             counts
-            | "TopOfPartition" >> each(lambda table: [(0, ranking.top_of(table, least, most))], tuple[int, Top])
+            | "TopOfPartition" >> each(lambda table: [(0, ranking.top_of(table, least, most))], output=tuple[int, Top])
             # CombineGlobally would bring a side input, which Dask gets wrong.
             | "MergeTops" >> beam.CombinePerKey(partial(ranking.merge_tops, most=most))
-            | "Save" >> each(lambda merged: [save_learned(merged[1], recipe, folder)])
+            | "Save" >> each(lambda merged: [save(merged[1])], self._workers)
         )
 
 

@@ -1,69 +1,103 @@
-"""Running one of a job's pipelines on whatever an earlier run left undone."""
+"""Running one stage of a job on whatever an earlier run left undone."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import NamedTuple
-
-import apache_beam as beam
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tokenmill.errors import DataError
-from tokenmill_beam.beam.steps import Spread, each
-from tokenmill_beam.beam.transforms import ReadSplits
 from tokenmill_beam.driver.runner import Runner, Stage
-from tokenmill_beam.sources.corpus import Corpus
-from tokenmill_beam.sources.tasks import Split
-from tokenmill_beam.steps.unpacker import is_large_stream, unpack, with_parts_apart
-from tokenmill_beam.store.output import Output
-from tokenmill_beam.store.receipts import Ledger, Receipt, unfinished
+from tokenmill_beam.sources.batch import PartId
+from tokenmill_beam.sources.tasks import Task
+from tokenmill_beam.steps.plan import Plan
+from tokenmill_beam.store.claim import Claim
+from tokenmill_beam.store.receipts import Receipt, ReceiptBook, StageName, unfinished
+
+if TYPE_CHECKING:
+    from tokenmill_beam.beam.workers import Workers
 
 _log = logging.getLogger("tokenmill")
 
 
 class Feed(NamedTuple):
-    """Where a pipeline's documents come from."""
+    """Where a stage's documents come from."""
 
-    splits: Sequence[Split]
+    tasks: Sequence[Task]
     size: int
-    read: Callable[[Sequence[Split]], beam.PTransform]
-    """The transform that reads some of the splits. Calling this may first run pipelines of its own."""
-    accounts: Sequence[Receipt] = ()
-    """What was read and rejected, if the batches no longer say."""
+    read: Callable[[Any, Sequence[Task], "Workers"], Any]
+    """Adds the reading of some of the tasks to a pipeline."""
+
+    def only(self, scope: "Scope") -> "Feed":
+        tasks = scope.among(self.tasks)
+        return self._replace(tasks=tasks, size=self.size * len(tasks) // len(self.tasks))
 
 
-def in_order(corpus: Corpus, output: Output, runner: Runner) -> Feed:
-    reading, parts = corpus.reading, Output(f"{output.work}/parts")
+@dataclass(frozen=True)
+class Scope:
+    """How much of a job is to be made, beside its tokenizer."""
 
-    def read(splits: Sequence[Split]) -> beam.PTransform:
-        streams = [] if runner.is_local else [split for split in splits if is_large_stream(split, reading)]
-        if streams:
-            whole = [split._replace(done=frozenset()) for split in streams]
-            feed = Feed(whole, sum(split.size for split in streams), lambda waiting: Spread(waiting, output))
-            unpacking, ledger = each(partial(unpack, reading=reading, folder=parts)), parts.ledger("unpacked")
-            finished = parts.standing_receipts("unpacked", may_reject=True)
-            unpacked = run_stage(runner, "Unpacking", feed, lambda waiting: waiting | unpacking, ledger, finished)
-            splits = with_parts_apart(splits, unpacked, parts)
-        return ReadSplits(splits, reading, output)
+    parts: frozenset[PartId] | None = None
+    """None for all."""
+    rejections: bool = False
+    """Whether every rejected record is to be found, even outside those parts."""
 
-    return Feed(corpus.splits, corpus.size, read)
+    @property
+    def has_parts(self) -> bool:
+        return self.parts is None or bool(self.parts)
+
+    def among(self, tasks: Sequence[Task]) -> Sequence[Task]:
+        if self.parts is None:
+            return tasks
+        wanted = defaultdict(set)
+        for part in self.parts:
+            wanted[part.task].add(part.part)
+        return [task._replace(only=frozenset(wanted[task.number])) for task in tasks if task.number in wanted]
 
 
-def run_stage(
-    runner: Runner,
-    title: str,
-    feed: Feed,
-    steps: Callable[[beam.PCollection], beam.PCollection],
-    ledger: Ledger,
-    finished: Sequence[Receipt],
-) -> Sequence[Receipt]:
-    """Returns the receipts of all parts, in order."""
-    if waiting := unfinished(feed.splits, finished):
-        if finished:
-            _log.info("%s: resuming after %d finished parts.", title, len(finished))
-        stage = Stage(title, feed.size, sum(receipt.tally.counts["bytes"] for receipt in finished), ledger)
-        read = feed.read(waiting)
-        runner.run(stage, lambda pipeline: steps(pipeline | read))
-        finished = ledger.read()
-    if unfinished(feed.splits, finished):
-        raise DataError(f"the runner reported success, but {ledger.folder} lacks receipts. Can all workers reach it?")
-    return finished
+WHOLE_JOB = Scope()
+TOKENIZER_ALONE = Scope(parts=frozenset())
+
+
+class JobRun:
+    def __init__(self, plan: Plan, claim: Claim, runner: Runner) -> None:
+        self.plan = plan
+        self.claim = claim
+        self.runner = runner
+        self._finished: dict[StageName, list[Receipt]] = {}
+
+    def receipts(self, name: StageName) -> ReceiptBook:
+        return ReceiptBook.of(self.claim.output, name)
+
+    def waiting(self, name: StageName, tasks: Sequence[Task]) -> list[Task]:
+        if name not in self._finished:
+            self._finished[name] = self.receipts(name).standing(may_reject=self.plan.corpus.spec.may_reject)
+        return unfinished(tasks, self._finished[name])
+
+    def forget(self, name: StageName) -> None:
+        """Have a stage start from nothing."""
+        self.receipts(name).remove(self.receipts(name).read())
+        self._finished[name] = []
+
+    def stage(self, title: str, name: StageName, feed: Feed, steps: Callable[[Any, "Workers"], Any]) -> list[Receipt]:
+        """Send the feed's waiting tasks through the steps. Returns the receipts of all parts, in order."""
+        waiting = self.waiting(name, feed.tasks)
+        if not waiting:
+            return self._finished[name]
+        earlier = self._finished[name]
+        if earlier:
+            _log.info("%s: resuming after %d finished parts.", title, len(earlier))
+
+        def build(pipeline: Any, workers: "Workers") -> Any:
+            return steps(feed.read(pipeline, waiting, workers), workers)
+
+        book = self.receipts(name)
+        done = sum(receipt.tally.progress for receipt in earlier)
+        self.runner.run(Stage(title, build, feed.size, done, book, self.claim.output.work / "plan"))
+        self._finished[name] = book.read()
+        # A repair may ask for a part that these libraries don't cut, and finds that out for itself.
+        if any(task.only is None for task in self.waiting(name, feed.tasks)):
+            raise DataError(
+                f"the runner reported success, but {book.folder.url} lacks receipts. Can all workers reach it?"
+            )
+        return self._finished[name]

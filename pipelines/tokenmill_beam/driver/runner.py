@@ -1,25 +1,32 @@
-"""What a pipeline needs from whoever launches it."""
+"""What a job needs from whoever launches it."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from tokenmill_beam.store.receipts import Ledger
+from tokenmill_beam.store.output import Folder
+from tokenmill_beam.store.receipts import ReceiptBook
+
+if TYPE_CHECKING:
+    from tokenmill_beam.beam.workers import Workers
 
 
 class Stage(NamedTuple):
-    """One pipeline of a job."""
+    """One Beam pipeline of a job."""
 
     title: str
+    build: Callable[[Any, "Workers"], Any]
+    """Adds the stage's transforms to an empty pipeline."""
     total: int
     done: int
     """Input bytes: in all, and finished by an earlier run."""
-    ledger: Ledger
-    """Where its workers leave receipts."""
+    receipts: ReceiptBook
+    pages: Folder
+    """For what is too large for the graph."""
 
 
 class Runner(Protocol):
     is_local: bool
-    """Whether its workers are threads of this process."""
+    """Whether its workers share this machine's disk, and can take turns at a stream."""
 
-    def run(self, stage: Stage, build: Callable[[Any], Any]) -> None:
-        """Make a Beam pipeline, let `build` add to it, and run it to its end, showing progress."""
+    def run(self, stage: Stage) -> None:
+        """Make a Beam pipeline, let the stage build on it, and run it to its end, showing progress."""

@@ -1,78 +1,158 @@
-"""The job as a whole:
+"""The stages of a job. Each is a Beam pipeline with receipts, and runs to its end before the next is built.
 
-plan splits -> read batches -> [count -> merge -> vocabulary] -> [shuffle] -> encode -> lay out -> write -> manifest
+list files -> plan tasks -> [unpack] -> [count -> vocabulary] -> [survey -> shuffle] -> encode -> lay out -> write
 """
 
 import logging
-
-import apache_beam as beam
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 from tokenmill.errors import DataError
-from tokenmill.loading.files import learned_figures, read_files
 from tokenmill.tokenizer import Tokenizer
-from tokenmill_beam.beam.transforms import Encode, LayOut, WriteParts
-from tokenmill_beam.driver.job_run import in_order, run_stage
-from tokenmill_beam.driver.runner import Runner
-from tokenmill_beam.driver.shuffle_stages import shuffled
-from tokenmill_beam.report.completion import finish
+from tokenmill.tokenizer_files import learned_figures, read_files
+from tokenmill_beam.beam.do_fns import each, each_part
+from tokenmill_beam.beam.documents import ReadTasks
+from tokenmill_beam.beam.rows import Encode, LayOut
+from tokenmill_beam.beam.shards import WriteParts
+from tokenmill_beam.beam.shuffles import ReadSpools, Regroup
+from tokenmill_beam.beam.workers import Workers
+from tokenmill_beam.driver.job_run import WHOLE_JOB, Feed, JobRun, Scope
+from tokenmill_beam.sources.tasks import Task
 from tokenmill_beam.steps.encoder import StoredTokenizer
-from tokenmill_beam.steps.plan import Plan
+from tokenmill_beam.steps.shuffle import PartSurveyor, Shuffle
+from tokenmill_beam.steps.spool import PartSpooler
+from tokenmill_beam.steps.step import PartStep
 from tokenmill_beam.steps.tokenizer_choice import from_files
-from tokenmill_beam.store.claim import Claim
-from tokenmill_beam.store.manifest import Manifest
-from tokenmill_beam.store.output import TOKENIZER, Output
+from tokenmill_beam.steps.unpacker import is_large_stream, unpack, with_parts_apart
+from tokenmill_beam.store.output import TOKENIZER
+from tokenmill_beam.store.receipts import Receipt
 
 _log = logging.getLogger("tokenmill")
 
 
-def run_pipeline(plan: Plan, claim: Claim, runner: Runner) -> Manifest:
-    job, output, tokenizer = plan.job, claim.output, settle_tokenizer(plan, claim, runner)
-    layout = LayOut(tokenizer, output_format=job.output.format, **job.layout.model_dump())
-    feed = in_order(plan.corpus, output, runner)
-    if job.output.shuffle_seed is not None:
-        feed = shuffled(feed, job.output.shuffle_seed, plan.corpus.reading, output, runner)
-
-    def write_shards(documents: beam.PCollection) -> beam.PCollection:
-        return (
-            documents
-            | Encode(StoredTokenizer.of(tokenizer, f"{output.url}/{TOKENIZER}"))
-            | layout
-            | WriteParts(output, layout)
-        )
-
-    finished = output.standing_receipts("shards", may_reject=plan.corpus.reading.may_reject)
-    receipts = run_stage(runner, "Encoding", feed, write_shards, output.ledger("shards"), finished)
-    return finish(claim, [*feed.accounts, *receipts], job.describe(), plan.corpus.facts, tokenizer, layout.arrangement)
+class Products(NamedTuple):
+    tokenizer: Tokenizer
+    survey: list[Receipt]
+    shards: list[Receipt]
 
 
-def settle_tokenizer(plan: Plan, claim: Claim, runner: Runner) -> Tokenizer:
-    """Put the job's tokenizer into the output, first learning it if need be."""
-    if not plan.job.tokenizer.is_learned:
-        claim.write_tokenizer(plan.tokenizer.spec.files)
-        return plan.tokenizer
-    if files := claim.stored_tokenizer():
-        _log.info("The vocabulary from an earlier run is kept.")
-    else:
-        claim.write_tokenizer(files := _learn(plan, claim.output, runner))
-    return from_files(plan.job.tokenizer, files)
+def run_stages(run: JobRun, scope: Scope = WHOLE_JOB) -> Products:
+    seed = run.plan.job.output.shuffle_seed
+    tokenizer = _known_tokenizer(run)
+    shuffles = seed is not None and scope.has_parts
+    surveys = shuffles or scope.rejections
+
+    documents = _read(run)
+    if not run.runner.is_local:
+        documents = _unpack(run, documents, WHOLE_JOB if surveys or tokenizer is None else scope)
+    if tokenizer is None:
+        tokenizer = _count(run, documents)
+    survey = _survey(run, documents) if surveys else []
+    if seed is not None and shuffles:
+        documents = _shuffle(run, documents, Shuffle.plan(seed, survey, run.plan.corpus.spec.shard_size), scope)
+    shards = _encode(run, documents, tokenizer, scope)
+    return Products(tokenizer, survey, shards)
 
 
-def _learn(plan: Plan, output: Output, runner: Runner) -> dict[str, bytes]:
+def _known_tokenizer(run: JobRun) -> Tokenizer | None:
+    """Put the job's tokenizer where its workers will look for it, unless it is yet to be learned."""
+    settings = run.plan.job.tokenizer
+    if not settings.is_learned:
+        run.claim.write_tokenizer(run.plan.tokenizer.spec.files)
+        return run.plan.tokenizer
+    files = run.claim.stored_tokenizer()
+    if files is None:
+        return None
+    _log.info("The vocabulary from an earlier run is kept.")
+    return from_files(settings, files)
+
+
+def _read(run: JobRun) -> Feed:
+    corpus = run.plan.corpus
+    return Feed(corpus.tasks, corpus.size, lambda begin, tasks, workers: begin | ReadTasks(tasks, corpus.spec, workers))
+
+
+def _unpack(run: JobRun, documents: Feed, scope: Scope) -> Feed:
+    """Cut large streams into parts that any machine can take."""
+    spec = run.plan.corpus.spec
+    streams = [Task(task.number, task.ranges) for task in scope.among(documents.tasks) if is_large_stream(task, spec)]
+    book = run.receipts("unpacked")
+    feed = Feed(streams, sum(task.size for task in streams), lambda begin, tasks, workers: workers.spread(begin, tasks))
+    unpacking = each(partial(unpack, spec=spec, receipts=book))
+    unpacked = run.stage("Unpacking", "unpacked", feed, lambda tasks, workers: tasks | unpacking)
+
+    def read(begin: Any, tasks: Sequence[Task], workers: Workers) -> Any:
+        return documents.read(begin, with_parts_apart(tasks, unpacked, book.products.url), workers)
+
+    return documents._replace(read=read)
+
+
+def _count(run: JobRun, documents: Feed) -> Tokenizer:
+    """Count the training data's tokens, and learn the tokenizer from the counts."""
     from tokenmill_beam.beam.vocabulary import BuildVocabulary, CountTokens
     from tokenmill_beam.steps.counter import partitions_for
 
-    folder, ledger = f"{output.work}/learned", output.ledger("counts")
-    count = CountTokens(partitions=partitions_for(plan.corpus.size), ledger=ledger, **plan.job.tokenizer.model_dump())
+    settings = run.plan.job.tokenizer
+    folder = (run.claim.output.work / "learned").url
+    partitions = partitions_for(documents.size)
 
-    def learn(documents: beam.PCollection) -> beam.PCollection:
-        return documents | count | BuildVocabulary(folder, count)
+    def learn(batches: Any, workers: Workers) -> Any:
+        book = run.receipts("counts")
+        count = CountTokens(partitions=partitions, receipts=book, workers=workers, **settings.model_dump())
+        return batches | count | BuildVocabulary(folder, count)
 
-    # Counts live in the pipeline until all are merged, so their receipts only show progress.
-    ledger.remove(ledger.read())
-    run_stage(runner, "Counting", in_order(plan.corpus, output, runner), learn, ledger, ())
-    files = read_files(folder, plan.tokenizer.spec.files)
-    if files.keys() != plan.tokenizer.spec.files.keys():
+    # Counts live in the pipeline until all are merged, so there is nothing to resume from.
+    run.forget("counts")
+    run.stage("Counting", "counts", documents, learn)
+    names = run.plan.tokenizer.spec.files.keys()
+    files = read_files(folder, names)
+    if files.keys() != names:
         raise DataError(f"the runner reported success, but {folder} holds no vocabulary. Can all workers reach it?")
     if not learned_figures(files)["counted_tokens"]:
         raise DataError("there is nothing to build a vocabulary from: the training data holds no token")
-    return files
+    run.claim.write_tokenizer(files)
+    return from_files(settings, files)
+
+
+def _survey(run: JobRun, documents: Feed) -> list[Receipt]:
+    """Count each part's records, and find the bad ones."""
+    surveyor = partial(PartSurveyor, run.receipts("survey"))
+    return run.stage("Surveying", "survey", documents, _through(surveyor))
+
+
+def _shuffle(run: JobRun, documents: Feed, shuffle: Shuffle, scope: Scope) -> Feed:
+    """Give the documents in shuffled order. A cluster moves them as it encodes, and one machine through its disk."""
+    buckets = [Task(number) for number in range(shuffle.buckets)]
+
+    def regroup(begin: Any, waiting: Sequence[Task], workers: Workers) -> Any:
+        return documents.read(begin, documents.tasks, workers) | Regroup(waiting, shuffle)
+
+    if not run.runner.is_local or not run.waiting("shards", scope.among(buckets)):
+        return Feed(buckets, shuffle.size, regroup)
+    book = run.receipts("spooled")
+    spooler = partial(PartSpooler, shuffle, book)
+    spooled = run.stage("Shuffling", "spooled", documents, _through(spooler))
+    paths = [f"{book.products.url}/{file.path}" for receipt in spooled for file in receipt.files]
+
+    def read_spools(begin: Any, waiting: Sequence[Task], workers: Workers) -> Any:
+        return begin | ReadSpools(waiting, shuffle, paths, workers)
+
+    return Feed(buckets, shuffle.size, read_spools)
+
+
+def _encode(run: JobRun, documents: Feed, tokenizer: Tokenizer, scope: Scope) -> list[Receipt]:
+    """Encode, lay out and write."""
+    job = run.plan.job
+    output = run.claim.output
+    stored = StoredTokenizer.of(tokenizer, (output.target / TOKENIZER).url)
+
+    def write(batches: Any, workers: Workers) -> Any:
+        layout = LayOut(tokenizer, output_format=job.output.format, workers=workers, **job.layout.model_dump())
+        return batches | Encode(stored, workers=workers) | layout | WriteParts(output, layout, workers)
+
+    return run.stage("Encoding", "shards", documents.only(scope), write)
+
+
+def _through(start: Callable[[], PartStep]) -> Callable[[Any, Workers], Any]:
+    return lambda batches, workers: batches | each_part(start, workers)

@@ -1,26 +1,50 @@
 """The job, as a typed schema. Validation, the JSON Schema and the reference page all come from these classes."""
 
 import re
-from collections.abc import Collection
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
+from tokenmill.layouts import LAYOUTS
+from tokenmill_beam.job.formats import INPUT_FORMATS, SHARD_FORMATS
 from tokenmill_beam.job.values import Encoding, JobError, Location, Number, OneOrMore, Size, Text
 
-InputFormat = Literal["jsonl", "json", "parquet", "arrow", "csv", "tsv", "text", "pgn"]
-OutputFormat = Literal["parquet", "arrow", "megatron"]
+if TYPE_CHECKING:
+    InputFormat = str
+    OutputFormat = str
+    LayoutName = str
+else:
+    InputFormat = Literal[*INPUT_FORMATS]
+    OutputFormat = Literal[*SHARD_FORMATS]
+    LayoutName = Literal[*LAYOUTS]
 Normalization = Literal["casefold", "lowercase", "strip_accents", "collapse_whitespace", "nfc", "nfkc"]
 
 COUNTED = ("words", "chars", "regex")
 TRAIN = "train"
 MAX_LENGTH = 1 << 24
 
+# For keys that only some kinds take: those kinds.
+_TOKENIZER_KEYS = {
+    "pattern": ["regex"],
+    "normalize": [*COUNTED],
+    "special_tokens": ["bpe"],
+    "max_size": [*COUNTED, "bpe"],
+    "min_freq": [*COUNTED, "bpe"],
+    "revision": ["pretrained"],
+    "engine": ["pretrained", "bpe"],
+}
+_LAYOUT_KEYS = {
+    key: [name for name, taker in LAYOUTS.items() if key in taker.keys]
+    for kind in LAYOUTS.values()
+    for key in kind.keys
+}
+
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, defer_build=True)
 
-    def _only_for(self, section: str, kind: str, owners: dict[str, Collection[str]]) -> None:
+    def _only_for(self, section: str, kind: str, owners: Mapping[str, Collection[str]]) -> None:
         """Refuse a key that would be ignored, since whoever set it expects it to do something."""
         for key, kinds in owners.items():
             if kind not in kinds and getattr(self, key) != type(self).model_fields[key].default:
@@ -94,10 +118,7 @@ class TokenizerSettings(Section):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        learned = (*COUNTED, "bpe")
-        owners: dict[str, Collection[str]] = {"pattern": ["regex"], "normalize": COUNTED, "special_tokens": ["bpe"]}
-        owners |= {"max_size": learned, "min_freq": learned, "revision": ["pretrained"]}
-        self._only_for("tokenizer", self.kind, owners | {"engine": ["pretrained", "bpe"]})
+        self._only_for("tokenizer", self.kind, _TOKENIZER_KEYS)
         if self.kind == "pretrained" and self.path is None:
             raise JobError("tokenizer.path", "is required: a Hub id, a folder or a file. Or set tokenizer.kind")
         if self.kind == "regex" and self.pattern is None and self.path is None:
@@ -122,7 +143,7 @@ class TokenizerSettings(Section):
 
 
 class LayoutSettings(Section):
-    kind: Literal["ragged", "padded", "packed", "windows"] = "ragged"
+    kind: LayoutName = "ragged"
     """How documents become rows."""
     length: Annotated[Number, Field(ge=1, le=MAX_LENGTH)] | None = None
     """Ids in a row. Required, except that ragged rows have no limit without it."""
@@ -149,10 +170,7 @@ class LayoutSettings(Section):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        owners: dict[str, Collection[str]] = {"pad_side": ["padded"], "packing": ["packed"]}
-        owners |= dict.fromkeys(("query_cap", "overlap", "pad"), ("windows",))
-        owners |= dict.fromkeys(("overflow", "append_eos", "labels"), ("ragged", "padded", "packed"))
-        self._only_for("layout", self.kind, owners)
+        self._only_for("layout", self.kind, _LAYOUT_KEYS)
         if self.length is None and self.kind != "ragged":
             raise JobError("layout.length", f"is required when layout.kind is {self.kind}")
         if self.length is None and self.overflow not in (None, "fail"):
@@ -163,10 +181,17 @@ class LayoutSettings(Section):
         """With the defaults that depend on other settings filled in."""
         if self.kind == "windows":
             return self.model_copy(update={"query_cap": self.query_cap or (self.length or 0) // 2})
-        packed = self.kind == "packed"
-        append_eos = packed or output_format == "megatron" if self.append_eos is None else self.append_eos
-        overflow = self.overflow or ("split" if packed else "fail")
-        return self.model_copy(update={"append_eos": append_eos, "overflow": overflow, "labels": self.labels or packed})
+        is_packed = self.kind == "packed"
+        usual = {
+            "append_eos": is_packed or output_format == "megatron",
+            "overflow": "split" if is_packed else "fail",
+        }
+        filled = {key: value for key, value in usual.items() if getattr(self, key) is None}
+        return self.model_copy(update=filled | {"labels": self.labels or is_packed})
+
+    @property
+    def reads_pairs(self) -> bool:
+        return LAYOUTS[self.kind].reads_pairs
 
 
 class OutputSettings(Section):
@@ -237,18 +262,31 @@ class Job(Section):
     @model_validator(mode="after")
     def _check(self) -> Self:
         check_combination(self.layout, self.output.format, list(self.input.keep))
-        if self.layout.kind == "windows" and self.input.text != "text":
+        if self.layout.reads_pairs and self.input.text != "text":
             raise JobError("input.text", "windows read input.query and input.document instead")
-        if self.layout.kind != "windows" and (self.input.query, self.input.document) != ("query", "document"):
+        if not self.layout.reads_pairs and (self.input.query, self.input.document) != ("query", "document"):
             raise JobError("layout.kind", "must be windows for input.query and input.document to be read")
         return self
 
     def describe(self) -> dict[str, Any]:
         """The resolved settings that shape an output. Where it lies and what ran it are not among them."""
-        job = self.model_copy(
-            update={"layout": self.layout.resolved(self.output.format), "tokenizer": self.tokenizer.resolved()}
-        )
+        resolved = {"layout": self.layout.resolved(self.output.format), "tokenizer": self.tokenizer.resolved()}
+        job = self.model_copy(update=resolved)
         return job.model_dump(mode="json", exclude={"runner": True, "output": {"path"}})
+
+
+def with_defaults(described: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
+    """What `Job.describe` gave in an earlier release, with the defaults of the keys that it did not have yet."""
+    given = {name: dict(described.get(name, {})) for name in ("input", "tokenizer", "layout", "output")}
+    output = OutputSettings.model_construct(**given["output"])
+    sections: dict[str, Section] = {
+        "input": InputSettings.model_construct(**given["input"]),
+        "tokenizer": TokenizerSettings.model_construct(**given["tokenizer"]).resolved(),
+        "layout": LayoutSettings.model_construct(**given["layout"]).resolved(output.format),
+        "output": output,
+    }
+    defaults = {name: section.model_dump(mode="json", warnings=False) for name, section in sections.items()}
+    return {name: defaults.get(name, {}) | dict(described.get(name, {})) for name in (*defaults, *described)}
 
 
 def check_combination(layout: LayoutSettings, output_format: str, keep: list[str]) -> None:
@@ -256,7 +294,9 @@ def check_combination(layout: LayoutSettings, output_format: str, keep: list[str
         raise JobError("input.keep", "a packed row mixes documents, so no one value of a column belongs to it")
     if output_format != "megatron":
         return
-    if keep or layout.labels:
-        raise JobError("input.keep" if keep else "layout.labels", "Megatron's files hold ids and nothing else")
+    if keep:
+        raise JobError("input.keep", "Megatron's files hold ids and nothing else")
+    if layout.labels:
+        raise JobError("layout.labels", "Megatron's files hold ids and nothing else")
     if layout.kind != "ragged":
         raise JobError("layout.kind", "must be ragged for Megatron, which packs documents itself")

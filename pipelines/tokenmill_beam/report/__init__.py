@@ -1,1 +1,1 @@
-"""report.html: one page, with no script and nothing to fetch. All text from a job or a corpus goes through `text`."""
+"""What people see of a job: its estimate, its rows, its faults, and the files that describe a finished output."""

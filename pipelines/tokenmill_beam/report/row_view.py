@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
-from itertools import accumulate, islice, pairwise
+from itertools import accumulate, count, islice, pairwise
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -11,13 +11,19 @@ import pyarrow as pa
 from tokenmill import storage
 from tokenmill.errors import DataError
 from tokenmill.kernels.arrays import view
-from tokenmill.layouts import IGNORED
+from tokenmill.layouts.labels import IGNORED
 from tokenmill.tokenizer import Tokenizer
-from tokenmill_beam.store.manifest import Manifest
+from tokenmill_beam.store.manifest import Manifest, Shard
 from tokenmill_beam.store.shards import shard_format
 
-_BY_TOKEN = dict.fromkeys(("input_ids", "position_ids", "labels"), "int32")
-_BY_TOKEN |= dict.fromkeys(("attention_mask", "token_type_ids"), "int8")
+_BY_TOKEN = {
+    "input_ids": np.int32,
+    "position_ids": np.int32,
+    "labels": np.int32,
+    "attention_mask": np.int8,
+    "token_type_ids": np.int8,
+}
+"""The columns that have a value for each token."""
 
 
 class Cell(NamedTuple):
@@ -31,37 +37,43 @@ class Cell(NamedTuple):
 
 
 class RowView:
-    """The first of some rows. `ours` are the layout's columns, as a kept one may have a name such as `labels`."""
+    """The first of some rows. `ours` are the layout's columns, as a kept one may have a name such as `labels`.
+
+    `pad_id` is None for a packed row that is known to have no padding.
+    """
 
     def __init__(
         self, number: int, rows: pa.RecordBatch | pa.Table, tokenizer: Tokenizer, pad_id: int | None, ours: list[str]
     ) -> None:
-        self.number, self._row, self._tokenizer = number, rows[:1], tokenizer
+        self.number = number
+        self._row = rows[:1]
+        self._tokenizer = tokenizer
         by_token = {name: view(rows[name][0].values, _BY_TOKEN[name]) for name in ours if name in _BY_TOKEN}
         self.others = {name: rows[name][0].as_py() for name in rows.column_names if name not in by_token}
         self.ids = by_token["input_ids"]
         self._ignored = by_token.get("labels", self.ids) == IGNORED
         self._mask = by_token.get("attention_mask", np.ones(len(self.ids), np.int8)) == 1
-        self._openings = set((np.flatnonzero(np.diff(by_token.get("token_type_ids", [0])) > 0) + 1).tolist())
+        type_changes = np.flatnonzero(np.diff(by_token.get("token_type_ids", [0])) > 0)
+        self._openings = set((type_changes + 1).tolist())
         if "seq_lengths" in ours:
-            starts = [0, *accumulate(self.others["seq_lengths"][:-1])]
-            last = slice(starts[-1], None)
-            self._mask[last] = not ((self.ids[last] == pad_id) & self._ignored[last]).all()
-            self._openings = set(starts[1:])
+            self._mark_segments(self.others["seq_lengths"], pad_id)
 
     def cells(self, reach: int | None = None) -> list[Cell]:
         """With `reach`, only that many tokens on each side of a segment's ends, since mistakes show there."""
         cells: list[Cell] = []
-        edges = sorted({0, *self._openings, *(np.flatnonzero(np.diff(self._mask)) + 1).tolist(), len(self.ids)})
+        mask_changes = np.flatnonzero(np.diff(self._mask)) + 1
+        edges = sorted({0, *self._openings, *mask_changes.tolist(), len(self.ids)})
         for start, end in pairwise(edges):
             if not self._mask[start]:
                 text = f"{self._tokenizer.show(int(self.ids[start]))} × {end - start:,}"
                 cells.append(Cell(text, "padding", opens_segment=start in self._openings))
             elif reach and len(cells) > 6 * reach:
-                cells += [Cell("…", "gap")] * (cells[-1].kind != "gap")
+                if cells[-1].kind != "gap":
+                    cells.append(Cell("…", "gap"))
             elif reach and end - start > 3 * reach:
-                gap = Cell(f" … {end - start - 2 * reach:,} more … ", "gap")
-                cells += [*map(self._cell, range(start, start + reach)), gap, *map(self._cell, range(end - reach, end))]
+                cells += map(self._cell, range(start, start + reach))
+                cells.append(Cell(f" … {end - start - 2 * reach:,} more … ", "gap"))
+                cells += map(self._cell, range(end - reach, end))
             else:
                 cells += map(self._cell, range(start, end))
         return cells
@@ -71,28 +83,49 @@ class RowView:
         tokens = list(map(self._tokenizer.id_to_token, self.ids.tolist()))
         return {"row": self.number, "text": text, "tokens": tokens, "columns": self._row.to_pylist()[0]}
 
+    def _mark_segments(self, lengths: list[int], pad_id: int | None) -> None:
+        """A packed row has no mask. Its padding is a last segment of pad ids, none of which is in the loss."""
+        starts = [0, *accumulate(lengths[:-1])]
+        self._openings = set(starts[1:])
+        last = slice(starts[-1], None)
+        if ((self.ids[last] == pad_id) & self._ignored[last]).all():
+            self._mask[last] = False
+
     def _cell(self, place: int) -> Cell:
         id_ = int(self.ids[place])
         kind: Any = "special" if id_ in self._tokenizer.special_ids else "token"
         return Cell(self._tokenizer.show(id_), kind, bool(self._ignored[place]), place in self._openings)
 
 
-def view_rows(folder: str, manifest: Manifest, tokenizer: Tokenizer, first: int, count: int) -> list[RowView]:
+def view_rows(folder: str, manifest: Manifest, tokenizer: Tokenizer, first: int, most: int) -> list[RowView]:
     """Rows are numbered through all splits, in the manifest's order."""
-    rows = enumerate(islice(_rows_from(folder, manifest, first), count), first)
-    return [RowView(number, row, tokenizer, manifest.tokenizer.pad_id, manifest.columns) for number, row in rows]
+    return list(islice(_views_from(folder, manifest, tokenizer, first), most))
 
 
-def _rows_from(folder: str, manifest: Manifest, first: int) -> Iterator[pa.RecordBatch]:
-    format_ = shard_format(manifest.setting("output.format"))
+def _views_from(folder: str, manifest: Manifest, tokenizer: Tokenizer, first: int) -> Iterator[RowView]:
+    before = 0
     for shard in manifest.shards:
-        if first < shard.rows:
-            try:
-                with contextlib.ExitStack() as stack:
-                    files = [stack.enter_context(storage.open_file(f"{folder}/{file.path}")) for file in shard.files]
-                    for batch in format_.read(files, first):
-                        batch.validate(full=True)
-                        yield from (batch[index : index + 1] for index in range(len(batch)))
-            except (OSError, ValueError, KeyError, pa.ArrowException) as error:
-                raise DataError(f"{folder}/{shard.path} can't be read: {error}\nRun `tokenmill verify`.") from error
-        first = max(0, first - shard.rows)
+        skipped = max(0, first - before)
+        if skipped < shard.rows:
+            for index, row in zip(count(skipped), _rows_of(folder, manifest, shard, skipped)):
+                pad_id = manifest.tokenizer.pad_id if _may_be_padded(manifest, shard, index) else None
+                yield RowView(before + index, row, tokenizer, pad_id, manifest.columns)
+        before += shard.rows
+
+
+def _may_be_padded(manifest: Manifest, shard: Shard, index: int) -> bool:
+    has_padding = shard.tokens < shard.rows * (manifest.setting("layout.length") or 0)
+    is_full = manifest.setting("layout.packing") == "concat" and index < shard.rows - 1
+    return has_padding and not is_full and index not in (shard.lookalikes or ())
+
+
+def _rows_of(folder: str, manifest: Manifest, shard: Shard, first: int) -> Iterator[pa.RecordBatch]:
+    format_ = shard_format(manifest.setting("output.format"))
+    try:
+        with contextlib.ExitStack() as stack:
+            files = [stack.enter_context(storage.open_file(f"{folder}/{file.path}")) for file in shard.files]
+            for batch in format_.read(files, first):
+                batch.validate(full=True)
+                yield from (batch[index : index + 1] for index in range(len(batch)))
+    except (OSError, ValueError, KeyError, pa.ArrowException) as error:
+        raise DataError(f"{folder}/{shard.path} can't be read: {error}\nRun `tokenmill verify`.") from error

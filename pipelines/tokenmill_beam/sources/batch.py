@@ -1,68 +1,41 @@
-"""The element that flows through every transform, and the figures that travel with it."""
+"""The element that flows through every transform."""
 
-from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from tokenmill.kernels.arrays import one_array
+from tokenmill.kernels.arrays import Ragged, one_array
 from tokenmill_beam.job.schema import TRAIN
+from tokenmill_beam.sources.tally import Tally
 
-# Our own columns. Any other is a kept one.
 OURS = "tokenmill:"
-TEXT, QUERY, IDS, QUERY_IDS = (OURS + name for name in ("text", "query", "ids", "query_ids"))
-ORIGIN, NUMBER, SPLIT, ORDER = (OURS + name for name in ("origin", "number", "split", "order"))
-DOCUMENT_INDEX = OURS + "document_index"
+"""The names of our own columns begin with this. Any other column is a kept one."""
+
+TEXT = f"{OURS}text"
+QUERY = f"{OURS}query"
+IDS = f"{OURS}ids"
+QUERY_IDS = f"{OURS}query_ids"
+ORIGIN = f"{OURS}origin"
+NUMBER = f"{OURS}number"
+SPLIT = f"{OURS}split"
+ORDER = f"{OURS}order"
+DOCUMENT_INDEX = f"{OURS}document_index"
 
 
-class PartId(NamedTuple):
-    """A part of a split: the records that go into one shard."""
+@dataclass(frozen=True, order=True)
+class PartId:
+    """A part of a task: the records that go into one shard of each split."""
 
-    split: int
+    task: int
     part: int = 0
     is_final: bool = True
 
     @property
     def name(self) -> str:
-        return f"{self.split:06}-{self.part:05}"
-
-
-class Origin(NamedTuple):
-    """Where records came from. Their numbers count in `unit`, from the byte `start` of the file."""
-
-    unit: str
-    start: int
-    url: str
-
-    def __str__(self) -> str:
-        return f"{self.unit} {self.start} {self.url}"
-
-    @classmethod
-    def parse(cls, text: str) -> Self:
-        unit, start, url = text.split(" ", 2)
-        return cls(unit, int(start), url)
-
-
-@dataclass
-class Tally:
-    """Sums that merge by adding. A key such as `length/12` is one bin of a histogram."""
-
-    counts: Counter[str] = field(default_factory=Counter)
-    rejected: list[tuple[str, int, str]] = field(default_factory=list)
-    """The origin, number and reason of each skipped record."""
-    lines: Counter[str] = field(default_factory=Counter)
-    """Line breaks by origin, for files that were cut, from which later stretches get their line numbers."""
-
-    def add(self, other: "Tally") -> None:
-        self.counts.update(other.counts)
-        self.rejected += other.rejected
-        self.lines.update(other.lines)
-
-    def plus(self, counts: Counter[str]) -> "Tally":
-        return replace(self, counts=self.counts + counts)
+        return f"{self.task:06}-{self.part:05}"
 
 
 @dataclass(frozen=True)
@@ -79,6 +52,8 @@ class Batch:
     tally: Tally
     split: str = TRAIN
     """For rows: the split that they all belong to."""
+    lookalikes: tuple[int, ...] = ()
+    """For packed rows: those whose last segment only looks like padding."""
 
     def __len__(self) -> int:
         return len(self.table)
@@ -97,10 +72,16 @@ class Batch:
         """The documents for which `keep` is true. The others are counted as dropped."""
         mask = keep if isinstance(keep, pa.Array | pa.ChunkedArray) else pa.array(np.fromiter(keep, bool))
         table = self.table.filter(mask)
-        return replace(self, table=table, tally=self.tally.plus(Counter(dropped=len(self) - len(table))))
+        left_out = Tally(dropped=len(self) - len(table), filtered_ids=_count_ids(self.table) - _count_ids(table))
+        return replace(self, table=table, tally=self.tally.plus(left_out))
 
     def with_texts(self, texts: Iterable[str] | pa.Array) -> "Batch":
         """The same documents with other text."""
         column = texts if isinstance(texts, pa.Array | pa.ChunkedArray) else pa.array(texts, pa.string())
         place = self.table.column_names.index(TEXT)
         return replace(self, table=self.table.set_column(place, TEXT, column.cast(pa.large_string())))
+
+
+def _count_ids(table: pa.Table) -> int:
+    names = {IDS, QUERY_IDS}.intersection(table.column_names)
+    return sum(int(Ragged.from_arrow(table[name]).lengths.sum()) for name in names)

@@ -16,7 +16,9 @@ def with_splits(table: pa.Table, shares: Mapping[str, float]) -> pa.Table:
     if not shares:
         return table
     hashes = Spans.of(table[QUERY if QUERY in table.column_names else TEXT]).hashes()
-    numbers = np.searchsorted(np.cumsum(list(shares.values())), (hashes >> 11) / 2.0**53, side="right")
+    # A float64 holds a hash's top 53 bits exactly.
+    fractions = (hashes >> 11) / 2.0**53
+    numbers = np.searchsorted(np.cumsum(list(shares.values())), fractions, side="right")
     names = pa.array([*shares, TRAIN])
     return table.append_column(SPLIT, pa.DictionaryArray.from_arrays(arrow(numbers.astype(np.int8)), names))
 

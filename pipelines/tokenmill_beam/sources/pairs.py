@@ -1,7 +1,5 @@
 """Records that hold a query and a list of documents."""
 
-from collections import Counter
-
 import numpy as np
 import pyarrow as pa
 
@@ -9,26 +7,31 @@ from tokenmill.kernels.arrays import arrow, one_array, spread, view
 from tokenmill.kernels.jit import Int64s
 from tokenmill_beam.sources.batch import DOCUMENT_INDEX, OURS, TEXT
 from tokenmill_beam.sources.formats import ReadSpec, values
+from tokenmill_beam.sources.tally import Tally
 
 
-def find_misaligned(columns: dict[str, pa.Array], reading: ReadSpec, bad: dict[int, str]) -> None:
+def find_misaligned(columns: dict[str, pa.Array], spec: ReadSpec, bad: dict[int, str]) -> None:
     """A kept list gives each document its own element, so it must be as long as the list of documents."""
-    documents = columns[list(reading.texts)[-1]]
-    for name in reading.keep if values.is_list(documents.type) else ():
-        if values.is_list(columns[name].type):
-            wanted, found = _lengths(documents), _lengths(columns[name])
-            for index in np.flatnonzero(wanted != found).tolist():
-                if columns[name][index].is_valid:
-                    bad.setdefault(index, f"{name!r} has {found[index]} elements for {wanted[index]} documents")
+    documents = columns[list(spec.texts)[-1]]
+    if not values.is_list(documents.type):
+        return
+    wanted = _lengths(documents)
+    for name in spec.keep:
+        if not values.is_list(columns[name].type):
+            continue
+        found = _lengths(columns[name])
+        for index in np.flatnonzero(wanted != found).tolist():
+            if columns[name][index].is_valid:
+                bad.setdefault(index, f"{name!r} has {found[index]} elements for {wanted[index]} documents")
 
 
-def one_row_a_pair(table: pa.Table, counts: Counter[str]) -> pa.Table:
+def one_row_a_pair(table: pa.Table, tally: Tally) -> pa.Table:
     """A record with an empty list has no pair, and is counted as dropped."""
     if not values.is_list(table[TEXT].type):
         return table
     lengths = _lengths(one_array(table[TEXT]))
     records, places = spread(lengths)
-    counts["dropped"] += int((lengths == 0).sum())
+    tally.dropped += int((lengths == 0).sum())
     columns = {DOCUMENT_INDEX: arrow(places.astype(np.int32))}
     for name, column in zip(table.column_names, map(one_array, table.columns), strict=True):
         if values.is_list(column.type) and (name == TEXT or not name.startswith(OURS)):

@@ -1,9 +1,8 @@
 """From batches of ids to batches of rows."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import count
 
 import numpy as np
@@ -11,16 +10,17 @@ import pyarrow as pa
 
 from tokenmill.errors import SettingError, suggest
 from tokenmill.kernels.arrays import Ragged, arrow, view
-from tokenmill.layouts import Rows, packing
-from tokenmill.layouts.packing import Packer
-from tokenmill.layouts.rows import RowLayout
-from tokenmill.layouts.windows import WindowLayout
+from tokenmill.layouts import LAYOUTS
+from tokenmill.layouts.protocol import Layout, LayoutSpec, RowMaker, build_layout
+from tokenmill.layouts.rows import Rows
+from tokenmill.shapes.encoded import Encoded
 from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.job.schema import LayoutSettings
 from tokenmill_beam.job.values import JobError
-from tokenmill_beam.sources.batch import DOCUMENT_INDEX, IDS, OURS, QUERY_IDS, Batch, PartId, Tally
+from tokenmill_beam.sources.batch import DOCUMENT_INDEX, IDS, OURS, QUERY_IDS, Batch, PartId
 from tokenmill_beam.sources.held_out import by_split
 from tokenmill_beam.sources.places import naming_records
+from tokenmill_beam.sources.tally import Tally
 from tokenmill_beam.steps.figures import count_lengths
 
 
@@ -28,107 +28,90 @@ from tokenmill_beam.steps.figures import count_lengths
 class Arrangement:
     """A job's layout, with its tokens looked up and its lengths checked."""
 
-    layout: RowLayout | WindowLayout
-    length: int | None
-    pad_id: int | None
-    eos_id: int | None
-    new_packer: Callable[[], Packer] | None = None
-    """For packed rows, which are made of the layout's rows."""
-
-    @property
-    def columns(self) -> list[str]:
-        return packing.COLUMNS if self.new_packer else self.layout.columns
+    spec: LayoutSpec
+    layout: Layout
 
     def check_kept(self, names: Sequence[str]) -> None:
-        if names and isinstance(self.layout, RowLayout) and self.layout.drop_empty:
+        if names and not self.layout.keeps_columns:
             raise JobError("input.keep", "packed rows and Megatron's files have no place for a document's columns")
-        ours = self.layout.columns + ["document_index"] * isinstance(self.layout, WindowLayout)
+        ours = set(self.layout.columns)
+        if LAYOUTS[self.spec.kind].reads_pairs:
+            ours.add(DOCUMENT_INDEX.removeprefix(OURS))
         if taken := [name for name in names if name in ours]:
             raise JobError("input.keep", f"{taken[0]!r} is the name of a column that the layout writes")
 
 
 def arrange(settings: LayoutSettings, tokenizer: Tokenizer, output_format: str = "parquet") -> Arrangement:
-    settings, template = settings.resolved(output_format), tokenizer.template
-    eos = _token("eos_token", settings.eos_token, tokenizer, tokenizer.eos_id)
-    pad = _token("pad_token", settings.pad_token, tokenizer, eos if tokenizer.pad_id is None else tokenizer.pad_id)
-    if eos is None and settings.append_eos:
-        raise JobError("layout.eos_token", "is needed, as the tokenizer's files name no end token")
-    if pad is None and settings.kind != "ragged" and settings.pad:
-        raise JobError("layout.pad_token", "is needed, as the tokenizer's files name no pad token and no end token")
-    if settings.kind == "windows":
-        try:
-            sizes = settings.length or 0, settings.query_cap or 0, settings.overlap
-            return Arrangement(WindowLayout(template, *sizes, pad if settings.pad else None), settings.length, pad, eos)
-        except SettingError as error:
-            raise JobError(f"layout.{error.setting}", str(error)) from None
-    is_packed = settings.kind == "packed"
+    eos_id = _token_id("eos_token", settings.eos_token, tokenizer, tokenizer.eos_id)
+    pad_id = _token_id("pad_token", settings.pad_token, tokenizer, tokenizer.pad_id)
+    spec = LayoutSpec(
+        template=tokenizer.template,
+        pad_id=eos_id if pad_id is None else pad_id,
+        eos_id=eos_id,
+        is_stream=output_format == "megatron",
+        **settings.resolved(output_format).model_dump(exclude={"eos_token", "pad_token"}, exclude_none=True),
+    )
     try:
-        layout = RowLayout(
-            template.prefix,
-            template.suffix,
-            None if is_packed and settings.overflow == "split" else settings.length,
-            settings.overflow or "fail",
-            eos if settings.append_eos and template.suffix[-1:] != (eos,) else None,
-            pad if settings.kind == "padded" else None,
-            settings.pad_side,
-            settings.labels and not is_packed,
-            drop_empty=is_packed or output_format == "megatron",
-        )
+        return Arrangement(spec, build_layout(spec))
     except SettingError as error:
-        raise JobError("layout.length", str(error)) from None
-    new_packer = partial(Packer, settings.length or 0, pad or 0, settings.packing)
-    return Arrangement(layout, settings.length, pad, eos, new_packer if is_packed else None)
+        raise JobError(f"layout.{error.setting}", str(error)) from None
 
 
-def _token(key: str, token: str | None, tokenizer: Tokenizer, default: int | None) -> int | None:
+def _token_id(key: str, token: str | None, tokenizer: Tokenizer, default: int | None) -> int | None:
     if token is None:
         return default
-    if (id_ := tokenizer.token_to_id(token)) is None:
+    id_ = tokenizer.token_to_id(token)
+    if id_ is None:
         hint = suggest(token, (added.content for added in tokenizer.added_tokens))
         raise JobError(f"layout.{key}", f"the tokenizer has no token {token!r}.{hint}")
     return id_
 
 
 class PartArranger:
-    """Lays out the documents of one part."""
+    """Lays out the documents of one part. Its last batch has no rows, and the tally of all the documents."""
 
     def __init__(self, arrangement: Arrangement) -> None:
-        self._arrangement, self._tally, self._indices = arrangement, Tally(), count()
-        self._packers: dict[str, Packer] = defaultdict(arrangement.new_packer)
+        self._arrangement = arrangement
+        self._makers: dict[str, RowMaker] = defaultdict(arrangement.layout.start)
+        self._tally = Tally()
+        self._indices = count()
 
     def add(self, batch: Batch) -> Iterator[Batch]:
         self._arrangement.check_kept(batch.kept.column_names)
         self._tally.add(batch.tally)
         for split, table in by_split(batch.table):
             with naming_records(table):
-                for rows in self._rows(table):
-                    if self._arrangement.new_packer:
-                        packed = self._packers[split].add(Ragged.from_arrow(rows.columns["input_ids"]))
-                        yield from (self._batch(batch.part, split, full) for full in packed)
-                    else:
-                        yield self._batch(batch.part, split, _with_kept(rows, table))
+                for rows in self._makers[split].add(self._documents(table), self._tally):
+                    yield self._batch(batch.part, split, _with_kept(rows, table))
         if batch.is_last:
-            for split, packer in self._packers.items():
-                yield from (self._batch(batch.part, split, rows) for rows in packer.finish())
+            for split, maker in self._makers.items():
+                yield from (self._batch(batch.part, split, rows) for rows in maker.finish())
             yield Batch(batch.part, next(self._indices), True, pa.Table.from_arrays([], []), self._tally)
 
-    def _rows(self, table: pa.Table) -> Iterator[Rows]:
-        layout, ids, counts = self._arrangement.layout, Ragged.from_arrow(table[IDS]), self._tally.counts
-        wrapping = layout.special_count if isinstance(layout, RowLayout) else 0
-        count_lengths(ids.lengths + wrapping, self._arrangement.length, counts)
-        if isinstance(layout, RowLayout):
-            return layout.rows(ids, counts)
-        is_listed = DOCUMENT_INDEX in table.column_names
-        counts["written"] += int((view(table[DOCUMENT_INDEX], np.int32) == 0).sum()) if is_listed else len(table)
-        return layout.rows(Ragged.from_arrow(table[QUERY_IDS]), ids, counts)
+    def _documents(self, table: pa.Table) -> Encoded:
+        ids = Ragged.from_arrow(table[IDS])
+        count_lengths(ids.lengths + self._arrangement.layout.special_count, self._arrangement.spec.length, self._tally)
+        if DOCUMENT_INDEX in table.column_names:
+            # The layout will count each pair as written, but a record with several is one record.
+            self._tally.written -= int(np.count_nonzero(view(table[DOCUMENT_INDEX], np.int32)))
+        queries = Ragged.from_arrow(table[QUERY_IDS]) if QUERY_IDS in table.column_names else None
+        return Encoded(ids, queries=queries)
 
     def _batch(self, part: PartId, split: str, rows: Rows) -> Batch:
         table = pa.Table.from_arrays(list(rows.columns.values()), list(rows.columns))
-        return Batch(part, next(self._indices), False, table, Tally(Counter(tokens=rows.tokens)), split)
+        return Batch(part, next(self._indices), False, table, Tally(padding=rows.padding), split, rows.lookalikes)
+
+
+def tokens_in(rows: Batch) -> int:
+    """The ids that are not padding, counted from the rows themselves."""
+    if not len(rows):
+        return 0
+    return int(Ragged.from_arrow(rows.table["input_ids"]).lengths.sum()) - rows.tally.padding
 
 
 def _with_kept(rows: Rows, documents: pa.Table) -> Rows:
-    assert rows.documents is not None
+    if rows.documents is None:
+        return rows
     names = [name for name in documents.column_names if name == DOCUMENT_INDEX or not name.startswith(OURS)]
     kept = {name.removeprefix(OURS): documents[name].take(arrow(rows.documents)) for name in names}
     return rows._replace(columns=rows.columns | kept)

@@ -1,6 +1,5 @@
 """From batches of documents to batches of ids."""
 
-from collections import Counter
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,15 +7,19 @@ import pyarrow as pa
 
 from tokenmill.errors import DataError
 from tokenmill.kernels.arrays import Ragged, one_array
-from tokenmill.loading import files
-from tokenmill.loading import loader as loading
-from tokenmill.tokenizer import Tokenizer, TokenizerSpec
-from tokenmill_beam.beam.crew import offloaded
+from tokenmill.loading import loader
+from tokenmill.tokenizer import Tokenizer, TokenizerSpec, already_built
+from tokenmill.tokenizer_files import read_files
 from tokenmill_beam.sources.batch import IDS, QUERY, QUERY_IDS, TEXT, Batch
+from tokenmill_beam.sources.blocks import Offload, in_place
 from tokenmill_beam.sources.pairs import one_row_a_pair
 from tokenmill_beam.sources.places import naming_records
+from tokenmill_beam.sources.tally import Tally
 from tokenmill_beam.steps.figures import count_commonest
 from tokenmill_beam.steps.spot_check import spot_check
+
+_CHECKED_EVERY = 8
+"""Batches, from a part's first."""
 
 
 @dataclass(frozen=True)
@@ -30,35 +33,44 @@ class StoredTokenizer:
 
     @classmethod
     def of(cls, tokenizer: Tokenizer, folder: str) -> "StoredTokenizer":
-        return cls(folder, tuple(tokenizer.spec.files), replace(tokenizer.spec, files={}), tokenizer.spec.key)
+        spec = tokenizer.spec
+        return cls(folder, tuple(spec.files), replace(spec, files={}), spec.key)
 
     def load(self) -> Tokenizer:
-        if built := loading.already_built(self.key):
+        if built := already_built(self.key):
             return built
-        source = replace(self.options, files=files.read_files(self.folder, self.names))
-        if source.key != self.key:
+        spec = replace(self.options, files=read_files(self.folder, self.names))
+        if spec.key != self.key:
             raise DataError(f"a worker did not find the job's tokenizer in {self.folder}. Can all workers reach it?")
-        return loading.shared(source)
+        return loader.shared(spec)
 
 
-def encode_batch(batch: Batch, tokenizer: Tokenizer | StoredTokenizer) -> Batch:
+def encode_batch(batch: Batch, tokenizer: Tokenizer | StoredTokenizer, offload: Offload = in_place) -> Batch:
     """Replace the text by its ids, with no template around them."""
-    loaded, counts = _loaded(tokenizer), Counter[str]()
-    table = one_row_a_pair(batch.table, counts)
-    can_offload = loaded.engine.holds_gil and isinstance(tokenizer, StoredTokenizer)
+    loaded = _loaded(tokenizer)
+    # Only a stored tokenizer is small enough to send with every batch.
+    call = offload if loaded.engine.holds_gil and isinstance(tokenizer, StoredTokenizer) else in_place
+    tally = Tally()
+    table = one_row_a_pair(batch.table, tally)
     for name, ids_name in ((TEXT, IDS), (QUERY, QUERY_IDS)):
-        if name in table.column_names:
-            texts = one_array(table[name])
-            with naming_records(table):
-                ids = offloaded(texts.nbytes * can_offload, _encode, tokenizer, texts)
-                if batch.index == 0:
-                    counts.update(checked_bytes=spot_check(loaded, texts, ids))
-            count_commonest(ids, counts)
-            counts.update(special_text=loaded.count_special_text(texts))
-            if loaded.unk_id is not None:
-                counts.update(unknown=int(np.count_nonzero(ids.values == loaded.unk_id)))
-            table = table.drop_columns(name).append_column(ids_name, ids.to_arrow())
-    return replace(batch, table=table, tally=batch.tally.plus(counts))
+        if name not in table.column_names:
+            continue
+        texts = one_array(table[name])
+        with naming_records(table):
+            ids = call(texts.nbytes, _encode, tokenizer, texts)
+            if batch.index % _CHECKED_EVERY == 0:
+                tally.checked_bytes += spot_check(loaded, texts, ids, seed=f"{batch.part.name} {batch.index}")
+        _count(loaded, texts, ids, tally)
+        table = table.drop_columns(name).append_column(ids_name, ids.to_arrow())
+    return replace(batch, table=table, tally=batch.tally.plus(tally))
+
+
+def _count(tokenizer: Tokenizer, texts: pa.Array, ids: Ragged, tally: Tally) -> None:
+    tally.encoded += len(ids.values)
+    tally.special_text += tokenizer.count_special_text(texts)
+    if tokenizer.unk_id is not None:
+        tally.unknown += int(np.count_nonzero(ids.values == tokenizer.unk_id))
+    count_commonest(ids, tally)
 
 
 def _loaded(tokenizer: Tokenizer | StoredTokenizer) -> Tokenizer:

@@ -5,7 +5,7 @@ their keys. That takes n, so a survey first counts the records of every part. Th
 buckets, each of which becomes a part of the output.
 """
 
-from collections import Counter
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -13,28 +13,31 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from tokenmill.kernels.arrays import arrow, offsets_of, view
 from tokenmill.kernels.hashing import GOLDEN, mix
 from tokenmill.kernels.jit import Int64s, kernel
 from tokenmill.kernels.machine import times
-from tokenmill_beam.sources.batch import ORDER, QUERY, TEXT, Batch, PartId, Tally
+from tokenmill_beam.sources.batch import ORDER, QUERY, TEXT, Batch, PartId
 from tokenmill_beam.sources.formats import BLOCK_BYTES
-from tokenmill_beam.store.receipts import Ledger, Receipt
+from tokenmill_beam.sources.tally import Tally
+from tokenmill_beam.store.receipts import Receipt, ReceiptBook
 
 
 class PartSurveyor:
     """Counts a part's records and their size. Its receipt also accounts for the rejected ones."""
 
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger, self._tally = ledger, Tally()
+    def __init__(self, receipts: ReceiptBook) -> None:
+        self._receipts = receipts
+        self._tally = Tally()
 
     def add(self, batch: Batch) -> list[Receipt]:
-        self._tally.add(
-            batch.tally.plus(Counter({"survey/records": len(batch), "survey/size": _text_size(batch.table)}))
-        )
-        return [self._ledger.write(Receipt(batch.part, self._tally))] if batch.is_last else []
+        self._tally.add(batch.tally)
+        self._tally.good_records += len(batch)
+        self._tally.text_size += _text_size(batch.table)
+        if not batch.is_last:
+            return []
+        return [self._receipts.write(Receipt(part=batch.part, tally=self._tally))]
 
 
 @dataclass(frozen=True)
@@ -43,60 +46,66 @@ class Shuffle:
     size: int
     buckets: int
     first_parts: Int64s
-    """For each split, how many parts come before it."""
+    """For each task, how many parts come before it."""
     first_records: Int64s
     """For each part, how many records come before it."""
 
     @classmethod
     def plan(cls, seed: int, survey: Sequence[Receipt], shard_size: int) -> "Shuffle":
-        records, sizes = (
-            [receipt.tally.counts[f"survey/{name}"] for receipt in survey] for name in ("records", "size")
-        )
-        buckets = max(1, min(round(sum(sizes) / shard_size), sum(records)))
-        parts = np.bincount([receipt.part.split for receipt in survey])
-        return cls(seed, sum(sizes), buckets, offsets_of(parts), offsets_of(records))
+        records = [receipt.tally.good_records for receipt in survey]
+        size = sum(receipt.tally.text_size for receipt in survey)
+        buckets = max(1, min(round(size / shard_size), sum(records)))
+        parts = np.bincount([receipt.part.task for receipt in survey])
+        return cls(seed, size, buckets, offsets_of(parts), offsets_of(records))
 
     def sort_part(self, part: PartId, tables: Sequence[pa.Table]) -> pa.Table:
         """A part's records with their keys, in the order of those."""
         table = pa.concat_tables(tables)
-        keys = np.empty(len(table), np.int64)
-        _stream(self.seed, int(self.first_records[self.first_parts[part.split] + part.part]), keys)
-        return table.append_column(ORDER, arrow(keys.view(np.uint64))).take(arrow(np.argsort(keys.view(np.uint64))))
+        first_record = int(self.first_records[self.first_parts[part.task] + part.part])
+        keys = np.empty(len(table), np.uint64)
+        _stream(self.seed, first_record, keys.view(np.int64))
+        return table.append_column(ORDER, arrow(keys)).take(arrow(np.argsort(keys)))
 
     def slice_of(self, ordered: pa.Table, bucket: int) -> pa.Table:
-        keys = view(ordered[ORDER], np.uint64)
-        start, end = (
-            len(keys) if edge == self.buckets else int(np.searchsorted(keys, np.uint64((edge << 64) // self.buckets)))
-            for edge in (bucket, bucket + 1)
-        )
-        return ordered[start:end]
+        return ordered[self._rows_before(ordered, bucket) : self._rows_before(ordered, bucket + 1)]
 
     def batches(self, bucket: int, slices: Iterable[pa.Table]) -> Iterator[Batch]:
         """A bucket's records, from its slice of every part in any order, as the batches of one part."""
         table = pa.concat_tables(slices).combine_chunks()
         order = np.argsort(view(table[ORDER], np.uint64))
-        count = max(1, min(-(-_text_size(table) // BLOCK_BYTES), len(table)))
-        for index, (start, end) in enumerate(pairwise(len(table) * step // count for step in range(count + 1))):
+        count = max(1, min(math.ceil(_text_size(table) / BLOCK_BYTES), len(table)))
+        edges = (len(table) * step // count for step in range(count + 1))
+        for index, (start, end) in enumerate(pairwise(edges)):
             taken = table.take(arrow(order[start:end])).drop_columns(ORDER)
-            yield Batch(PartId(bucket), index, index == count - 1, taken, Tally(Counter(bytes=_text_size(taken))))
+            yield Batch(PartId(bucket), index, index == count - 1, taken, Tally(progress=_text_size(taken)))
+
+    def _rows_before(self, ordered: pa.Table, bucket: int) -> int:
+        if bucket == self.buckets:
+            return len(ordered)
+        lowest_key = np.uint64(bucket * 2**64 // self.buckets)
+        return int(np.searchsorted(view(ordered[ORDER], np.uint64), lowest_key))
 
 
 class PartScatterer:
     """For a runner's own shuffle: gives a part's slice of each bucket that is still to do."""
 
-    def __init__(self, shuffle: Shuffle, waiting: NDArray[np.int64]) -> None:
-        self._shuffle, self._waiting = shuffle, waiting
+    def __init__(self, shuffle: Shuffle, waiting: Int64s) -> None:
+        self._shuffle = shuffle
+        self._waiting = waiting
         self._tables: list[pa.Table] = []
 
     def add(self, batch: Batch) -> Iterator[tuple[int, pa.Table]]:
         self._tables.append(batch.table)
-        if batch.is_last:
-            ordered = self._shuffle.sort_part(batch.part, self._tables)
-            for bucket in self._waiting.tolist():
-                rows = self._shuffle.slice_of(ordered, bucket)
-                # The first part speaks for empty buckets, which need a receipt too. A copy pickles without its parent.
-                if len(rows) or batch.part[:2] == (0, 0):
-                    yield bucket, rows.take(arrow(np.arange(len(rows))))
+        if not batch.is_last:
+            return
+        ordered = self._shuffle.sort_part(batch.part, self._tables)
+        # An empty bucket needs a receipt too, so the first part gives every bucket a slice.
+        is_first = (batch.part.task, batch.part.part) == (0, 0)
+        for bucket in self._waiting.tolist():
+            rows = self._shuffle.slice_of(ordered, bucket)
+            if len(rows) or is_first:
+                # A copy pickles without the rest of the part.
+                yield bucket, rows.take(arrow(np.arange(len(rows))))
 
 
 def _text_size(table: pa.Table) -> int:

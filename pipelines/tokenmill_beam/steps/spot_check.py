@@ -1,43 +1,89 @@
-"""Holding a compiled engine to the reference, on a little of every part of every run."""
+"""Holding a compiled engine to the reference, on a little of every part of every run.
 
+The reference is too slow for whole documents. It gets a passage from anywhere in one, and its ids must stand at that
+place among those that the document was given. Where they don't, the cut may be to blame, and the whole document
+decides.
+"""
+
+import random
+from typing import NamedTuple
+
+import numpy as np
 import pyarrow as pa
-import regex
 
-from tokenmill.engines.unicode import members
-from tokenmill.engines.wordpiece import WordPiece
 from tokenmill.errors import RecordError
 from tokenmill.kernels.arrays import Ragged
-from tokenmill.kernels.spans import Spans
+from tokenmill.kernels.jit import Bytes, Int32s
+from tokenmill.kernels.spans import Spans, strings
 from tokenmill.tokenizer import Tokenizer
 
-_DOCUMENTS, _BYTES_EACH = 4, 1024
+_PASSAGES = 4
+_PASSAGE_BYTES = 1024
+_EDGE_IDS = 8
+"""At a cut, a passage may have this many other ids than its document."""
 
 
-def spot_check(tokenizer: Tokenizer, texts: pa.Array, ids: Ragged) -> int:
-    """Compare a few evenly spaced texts. Of a long one, both engines get a stretch. Returns the bytes compared."""
+class _Passage(NamedTuple):
+    document: int
+    before: Bytes
+    text: str
+    after: Bytes
+
+
+def spot_check(tokenizer: Tokenizer, texts: pa.Array, ids: Ragged, seed: str = "") -> int:
+    """Compare a few passages, which the seed picks. Returns the bytes compared."""
     if tokenizer.reference is None or not len(texts):
         return 0
-    spans, samples, ours = Spans.of(texts), {}, []
-    for index in sorted({len(texts) * step // _DOCUMENTS for step in range(_DOCUMENTS)}):
-        start, end = int(spans.starts[index]), int(spans.ends[index])
-        if end - start <= _BYTES_EACH:
-            samples[index] = spans.text(index)
-            ours.append(ids.row(index).tolist())
-        else:
-            middle = (start + end - _BYTES_EACH) // 2
-            samples[index] = spans.data[middle : middle + _BYTES_EACH].tobytes().decode(errors="ignore")
-            ours.append(tokenizer.encode(samples[index], add_special_tokens=False))
-    for index, our_ids, their_ids in zip(samples, ours, tokenizer.reference(list(samples.values())), strict=True):
-        if our_ids != their_ids and not _is_disputed(tokenizer, samples[index]):
+    spans = Spans.of(texts)
+    passages = _pick(spans, random.Random(seed))
+    for passage, theirs in zip(passages, tokenizer.reference([one.text for one in passages]), strict=True):
+        ours = ids.row(passage.document)
+        if _agree(tokenizer, passage, ours, theirs):
+            continue
+        whole = spans.text(passage.document)
+        if not tokenizer.is_disputed(whole) and tokenizer.reference([whole]) != [ours.tolist()]:
             raise RecordError(
-                index,
+                passage.document,
                 f"the {tokenizer.engine.name} engine and `tokenizers` give different ids for it. Please report "
                 "this. To run the job on that library instead, set tokenizer.engine: reference and add --overwrite.",
             )
-    return sum(len(sample.encode()) for sample in samples.values())
+    return sum(len(passage.text.encode()) for passage in passages)
 
 
-def _is_disputed(tokenizer: Tokenizer, text: str) -> bool:
-    """For BERT, `tokenizers` 1.x splits at some recent punctuation that 0.23 doesn't know. We follow 0.23."""
-    known = members("bert_punctuation")
-    return isinstance(tokenizer.engine, WordPiece) and not all(known[ord(c)] for c in regex.findall(r"\p{P}", text))
+def _pick(spans: Spans, rng: random.Random) -> list[_Passage]:
+    """Each byte is as likely as any other, and one passage is the end of the longest document."""
+    sizes = spans.ends - spans.starts
+    longest = int(sizes.argmax())
+    middles = [(longest, int(sizes[longest]))]
+    if sizes.any():
+        documents = rng.choices(range(len(sizes)), weights=sizes.tolist(), k=_PASSAGES - 1)
+        middles += [(document, rng.randrange(sizes[document])) for document in sorted(set(documents))]
+    passages = {}
+    for document, middle in middles:
+        content = spans.data[spans.starts[document] : spans.ends[document]]
+        start = max(0, min(middle - _PASSAGE_BYTES // 2, len(content) - _PASSAGE_BYTES))
+        end = start + _PASSAGE_BYTES
+        passages[document, start] = _Passage(document, content[:start], _decoded(content[start:end]), content[end:])
+    return list(passages.values())
+
+
+def _agree(tokenizer: Tokenizer, passage: _Passage, ours: Int32s, theirs: list[int]) -> bool:
+    if not len(passage.before) and not len(passage.after):
+        return bool(ours.tolist() == theirs)
+    # The engine says how many ids lie between the passage and the nearer end of the document.
+    if len(passage.before) <= len(passage.after):
+        first = _count_ids(tokenizer, passage.before)
+    else:
+        first = len(ours) - _count_ids(tokenizer, passage.after) - len(theirs)
+    nearby = ours[max(0, first - _EDGE_IDS) : max(0, first + len(theirs) + _EDGE_IDS)]
+    inner = np.array(theirs[_EDGE_IDS:-_EDGE_IDS], np.int32)
+    return inner.tobytes() in nearby.tobytes()
+
+
+def _count_ids(tokenizer: Tokenizer, content: Bytes) -> int:
+    return len(tokenizer.engine.encode(strings([_decoded(content)])).values)
+
+
+def _decoded(content: Bytes) -> str:
+    """Without a character that the cut has broken."""
+    return content.tobytes().decode(errors="ignore")

@@ -1,21 +1,27 @@
 """The tokenizer that a job's settings ask for."""
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from tokenmill.errors import SettingError
-from tokenmill.loading import files
-from tokenmill.loading import loader as loading
+from tokenmill.loading import files, loader
 from tokenmill.tokenizer import Tokenizer, TokenizerSpec
+from tokenmill.tokenizer_files import RECIPE, explaining
 from tokenmill_beam.job.schema import TokenizerSettings
 from tokenmill_beam.job.values import JobError
+
+# A job with a pretrained tokenizer is spared the import of chess and of learning.
+if TYPE_CHECKING:
+    from tokenmill.learning.recipe import Recipe
 
 
 def choose_tokenizer(settings: TokenizerSettings) -> Tokenizer:
     """For a tokenizer that is yet to be learned, this is one learned from no text, good for checking settings."""
-    special_text, wraps = settings.special_text or "literal", settings.add_special_tokens
+    special_text = settings.special_text or "literal"
+    wraps = settings.add_special_tokens
     try:
         if settings.kind == "pretrained":
-            return loading.load_tokenizer(
+            return loader.load_tokenizer(
                 settings.path or "",
                 revision=settings.revision,
                 special_text=special_text,
@@ -32,28 +38,43 @@ def choose_tokenizer(settings: TokenizerSettings) -> Tokenizer:
 
 
 def from_files(settings: TokenizerSettings, found: Mapping[str, bytes]) -> Tokenizer:
-    return loading.shared(
-        TokenizerSpec(found, settings.special_text or "literal", settings.add_special_tokens, settings.engine)
+    special_text = settings.special_text or "literal"
+    return loader.shared(TokenizerSpec(found, special_text, settings.add_special_tokens, settings.engine))
+
+
+def recipe_of(settings: TokenizerSettings) -> "Recipe":
+    from tokenmill.learning.recipe import Recipe
+    from tokenmill.learning.vocabulary import RESERVED
+
+    settings = settings.resolved()
+    return Recipe(
+        settings.kind,
+        settings.pattern,
+        settings.normalize,
+        max_size=settings.max_size,
+        min_freq=settings.min_freq or 1,
+        special_tokens=settings.special_tokens or RESERVED,
+        special_text=settings.special_text or "literal",
     )
 
 
 def _counted_files(settings: TokenizerSettings) -> Mapping[str, bytes]:
     from tokenmill.learning import counted, ranking
     from tokenmill.learning.vocabulary import Vocabulary
-    from tokenmill_beam.steps.counter import recipe_of
 
     if settings.path is None:
         return recipe_of(settings).learn(ranking.Top(ranking.merge([]), 0, 0))
     found = files.fetch(settings.path)
-    if files.RECIPE not in found:
+    if RECIPE not in found:
         vocabulary = Vocabulary.load(settings.path)
         if settings.kind == "words" and "vocab.txt" in found:
-            vocabulary = Vocabulary(filter(None, map(str.strip, vocabulary.tokens)))  # No word holds white space.
+            # No word holds white space.
+            vocabulary = Vocabulary(token.strip() for token in vocabulary.tokens if token.strip())
         return recipe_of(settings).files(vocabulary)
-    with loading.explaining(settings.path):
-        stored = counted.stored_recipe(found[files.RECIPE])
-    asked = {key: value for key in ("kind", "pattern", "normalize") if (value := getattr(settings, key))}
-    if any(getattr(stored, key) != value for key, value in asked.items()):
+    with explaining(settings.path):
+        stored = counted.stored_recipe(found[RECIPE])
+    asked = [key for key in ("kind", "pattern", "normalize") if getattr(settings, key)]
+    if any(getattr(stored, key) != getattr(settings, key) for key in asked):
         made = ", ".join(f"{key} {getattr(stored, key)!r}" for key in asked)
         raise SettingError(f"{settings.path} splits text in another way than this job. It has: {made}")
     return found

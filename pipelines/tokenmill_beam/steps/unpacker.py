@@ -2,59 +2,105 @@
 
 Threads can take turns at a stream, but machines can't. So one worker first cuts it into its parts and stores
 them, unparsed, for any worker to take. The parts are those of a local run, and so are the shards.
+
+A stored part is compressed. It holds a line of JSON that describes its blocks, and then their contents.
 """
 
-import pickle
-from collections import Counter
+import io
 from collections.abc import Iterator, Sequence
+from typing import Any, cast
 
-import numpy as np
 import pyarrow as pa
 
 from tokenmill import storage
-from tokenmill.kernels.spans import SLACK
-from tokenmill_beam.sources.batch import Tally
+from tokenmill.kernels.spans import with_slack
+from tokenmill_beam.sources.batch import PartId
+from tokenmill_beam.sources.blocks import Loaded
+from tokenmill_beam.sources.digests import RangeRead
 from tokenmill_beam.sources.formats import ReadSpec, format_named
-from tokenmill_beam.sources.parts import Loaded, cut_parts
-from tokenmill_beam.sources.tasks import Split
-from tokenmill_beam.store.manifest import StoredFile
-from tokenmill_beam.store.output import Output
-from tokenmill_beam.store.receipts import Receipt
+from tokenmill_beam.sources.parts import Part, cut_parts
+from tokenmill_beam.sources.tally import Tally
+from tokenmill_beam.sources.tasks import Task
+from tokenmill_beam.store.manifest import Record
+from tokenmill_beam.store.receipts import Receipt, ReceiptBook
 
 
-def is_large_stream(split: Split, reading: ReadSpec) -> bool:
-    file = split.stretches[0].file
-    is_stream = bool(file.compression) or not format_named(file.format).can_cut(reading.settings)
-    return is_stream and split.size > 2 * reading.shard_size
+class _StoredBlock(Record):
+    loaded: Loaded
+    """Without its content."""
+    is_table: bool
+    size: int
 
 
-def unpack(split: Split, reading: ReadSpec, folder: Output) -> Iterator[Receipt]:
-    for part in cut_parts(split, reading):
-        chunks, draft = list(map(_trimmed, part.chunks)), storage.Draft(f"{folder.url}/{part.id.name}", folder.drafts)
-        with pa.output_stream(draft.path, compression="zstd") as stream:
-            stream.write(pickle.dumps(chunks, protocol=5))
-        progress = Tally(Counter(bytes=sum(chunk.progress for chunk in chunks)))
-        yield folder.ledger("unpacked").write(
-            Receipt(part.id, progress, temporary=StoredFile.publish(draft, part.id.name))
-        )
+class _Header(Record):
+    part: PartId
+    reads: list[RangeRead]
+    blocks: list[_StoredBlock]
 
 
-def with_parts_apart(splits: Sequence[Split], unpacked: Sequence[Receipt], folder: Output) -> list[Split]:
-    """Each unpacked split is replaced by its parts that are still to do."""
-    waiting, streams = {split.number: split for split in splits}, {receipt.part.split for receipt in unpacked}
-    parts = (receipt.part for receipt in unpacked if receipt.part.split in waiting)
-    return [split for split in splits if split.number not in streams] + [
-        Split(part.split, (), stored=(part, f"{folder.url}/{part.name}"))
-        for part in parts
-        if part.part not in waiting[part.split].done
+def is_large_stream(task: Task, spec: ReadSpec) -> bool:
+    file = task.ranges[0].file
+    is_stream = bool(file.compression) or not format_named(file.format).can_cut(spec.settings)
+    return is_stream and task.size > 2 * spec.shard_size
+
+
+def unpack(task: Task, spec: ReadSpec, receipts: ReceiptBook) -> Iterator[Receipt]:
+    for part in cut_parts(task, spec):
+        blocks = list(part.blocks)
+        draft = receipts.products.draft(part.id.name)
+        with draft.writing() as path:
+            _store(part, blocks, path)
+        tally = Tally(progress=sum(loaded.progress for loaded in blocks), reads=part.reads)
+        yield receipts.write(Receipt(part=part.id, tally=tally, temporary=receipts.products.publish(draft)))
+
+
+def with_parts_apart(tasks: Sequence[Task], unpacked: Sequence[Receipt], folder: str) -> list[Task]:
+    """Each task that was unpacked is replaced by one for each of its parts that is still to do."""
+    streams = {receipt.part.task for receipt in unpacked}
+    by_number = {task.number: task for task in tasks}
+    parts = [receipt.part for receipt in unpacked if receipt.part.task in by_number]
+    needed = [part for part in parts if by_number[part.task].needs(part.part)]
+    return [
+        *(task for task in tasks if task.number not in streams),
+        *(Task(part.task, unpacked=f"{folder}/{part.name}") for part in needed),
     ]
 
 
-def _trimmed(loaded: Loaded) -> Loaded:
-    """A view would be pickled with all that lies around it."""
-    content = loaded.chunk.content
-    if isinstance(content, np.ndarray):
-        content = content[: loaded.chunk.size + SLACK]
-    elif isinstance(content, pa.RecordBatch):
-        content = pa.concat_batches([content])
-    return loaded._replace(chunk=loaded.chunk._replace(content=content))
+def parts_of(task: Task, spec: ReadSpec) -> Iterator[Part]:
+    """Like `cut_parts`, for a task that may be an unpacked part."""
+    return iter([_load(task.unpacked)]) if task.unpacked else cut_parts(task, spec)
+
+
+def _store(part: Part, blocks: Sequence[Loaded], path: str) -> None:
+    stored = []
+    contents = []
+    for loaded in blocks:
+        block = loaded.block
+        is_table = isinstance(block.content, pa.RecordBatch)
+        contents.append(_serialized(block.content) if is_table else block.content[: block.size])
+        empty = loaded._replace(block=block._replace(content=None))
+        stored.append(_StoredBlock(loaded=empty, is_table=is_table, size=len(contents[-1])))
+    header = _Header(part=part.id, reads=part.reads, blocks=stored)
+    with pa.output_stream(path, compression="zstd") as stream:
+        stream.write(header.model_dump_json().encode() + b"\n")
+        for content in contents:
+            stream.write(content)
+
+
+def _load(url: str) -> Part:
+    blocks = []
+    with storage.open_file(url) as file:
+        stream = io.BufferedReader(cast(Any, pa.CompressedInputStream(file, "zstd")))
+        header = _Header.model_validate_json(stream.readline())
+        for stored in header.blocks:
+            data = stream.read(stored.size)
+            content = pa.ipc.open_stream(data).read_next_batch() if stored.is_table else with_slack(data)
+            blocks.append(stored.loaded._replace(block=stored.loaded.block._replace(content=content)))
+    return Part(header.part, blocks, header.reads)
+
+
+def _serialized(batch: pa.RecordBatch) -> pa.Buffer:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, batch.schema) as writer:
+        writer.write_batch(batch)
+    return sink.getvalue()

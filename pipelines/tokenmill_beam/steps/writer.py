@@ -1,13 +1,27 @@
 """From batches of rows to shards and their receipt."""
 
+import contextlib
+import random
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from tokenmill import storage
-from tokenmill_beam.sources.batch import Batch, Tally
-from tokenmill_beam.store.manifest import Shard, StoredFile
+import numpy as np
+import pyarrow as pa
+
+from tokenmill.errors import DataError
+from tokenmill.kernels.arrays import Ragged
+from tokenmill.kernels.jit import Int32s
+from tokenmill_beam.job.formats import SHARD_FORMATS
+from tokenmill_beam.sources.batch import Batch, PartId
+from tokenmill_beam.sources.tally import Tally
+from tokenmill_beam.steps.arranger import tokens_in
+from tokenmill_beam.store.manifest import Shard
 from tokenmill_beam.store.output import Output
-from tokenmill_beam.store.receipts import Receipt
+from tokenmill_beam.store.receipts import Receipt, ReceiptBook
 from tokenmill_beam.store.shards import shard_format
+from tokenmill_beam.store.state import check_attempt
+
+_MOST_IDS_READ_BACK = 1 << 23
 
 
 @dataclass(frozen=True)
@@ -34,27 +48,79 @@ class PartWriter:
             self._open[batch.split].write(batch)
         if not batch.is_last:
             return []
-        self._destination.output.check_attempt()
-        receipt = Receipt(batch.part, self._tally, tuple(shard.publish() for shard in self._open.values()))
-        return [self._destination.output.ledger("shards").write(receipt)]
+        self._check_balance(batch.part)
+        output = self._destination.output
+        check_attempt(output)
+        shards = tuple(shard.publish() for shard in self._open.values())
+        return [ReceiptBook.of(output, "shards").write(Receipt(part=batch.part, tally=self._tally, shards=shards))]
+
+    def _check_balance(self, part: PartId) -> None:
+        tally = self._tally
+        expected = tally.encoded - tally.filtered_ids + tally.added - tally.cut
+        written = sum(shard.tokens for shard in self._open.values())
+        if written != expected:
+            raise DataError(
+                f"tokens went missing in part {part.name}: its rows should hold {expected:,}, but hold {written:,}. "
+                "A step of your own should leave records out with Batch.filter. If you have none, please report this."
+            )
+
+
+class _Sample(NamedTuple):
+    row: int
+    ids: Int32s
 
 
 class _OpenShard:
     def __init__(self, destination: Destination, first: Batch) -> None:
-        format_, output = shard_format(destination.format), destination.output
-        self._split, self._rows, self._tokens = first.split, 0, 0
-        names = [f"{first.split}/data-{first.part.name}{extension}" for extension in format_.EXTENSIONS]
-        self._drafts = {name: storage.Draft(f"{output.url}/{name}", output.drafts) for name in names}
-        paths = [draft.path for draft in self._drafts.values()]
-        self._writer = format_.create(paths, first.table.schema, destination.vocabulary_size)
+        self._folder = destination.output.target
+        self._format = shard_format(destination.format)
+        self._split = first.split
+        self._rng = random.Random(first.part.name)
+        self._sample: _Sample | None = None
+        self._rows = 0
+        self._lookalikes: list[int] = []
+        self.tokens = 0
+        extensions = SHARD_FORMATS[destination.format].extensions
+        self._drafts = [self._folder.draft(f"{first.split}/data-{first.part.name}.{one}") for one in extensions]
+        with self._drafts[0].writing():
+            paths = [draft.path for draft in self._drafts]
+            self._writer = self._format.create(paths, first.table.schema, destination.vocabulary_size)
 
     def write(self, batch: Batch) -> None:
-        self._writer.write(batch.table)
+        with self._drafts[0].writing():
+            self._writer.write(batch.table)
+        self._draw_sample(Ragged.from_arrow(batch.table["input_ids"]))
+        self._lookalikes += (self._rows + row for row in batch.lookalikes)
         self._rows += len(batch)
-        self._tokens += batch.tally.counts["tokens"]
+        self.tokens += tokens_in(batch)
 
     def publish(self) -> Shard:
-        self._writer.close()
-        files = [StoredFile.publish(draft, name) for name, draft in self._drafts.items()]
-        index = files[1] if len(files) > 1 else None
-        return Shard(**files[0].model_dump(), split=self._split, rows=self._rows, tokens=self._tokens, index=index)
+        with self._drafts[0].writing():
+            self._writer.close()
+        if self._sample:
+            self._read_back(self._sample)
+        data, *others = [self._folder.publish(draft) for draft in self._drafts]
+        return Shard(
+            **data.model_dump(),
+            split=self._split,
+            rows=self._rows,
+            tokens=self.tokens,
+            index=others[0] if others else None,
+            lookalikes=self._lookalikes or None,
+        )
+
+    def _draw_sample(self, ids: Ragged) -> None:
+        """Every row so far is as likely as any other to be the sample."""
+        index = self._rng.randrange(-self._rows, len(ids.lengths))
+        if index >= 0 and len(ids.values) <= _MOST_IDS_READ_BACK:
+            self._sample = _Sample(self._rows + index, ids.row(index).copy())
+
+    def _read_back(self, sample: _Sample) -> None:
+        """The spot check vouches for the ids that reach this step, and this for what the file makes of them."""
+        with contextlib.ExitStack() as stack:
+            files = [stack.enter_context(pa.memory_map(draft.path)) for draft in self._drafts]
+            rows = next(self._format.read(files, sample.row), None)
+            is_same = rows is not None and np.array_equal(Ragged.from_arrow(rows["input_ids"]).row(0), sample.ids)
+        if not is_same:
+            url = self._drafts[0].url
+            raise DataError(f"row {sample.row} of {url} does not read back as it was written. Please report this.")

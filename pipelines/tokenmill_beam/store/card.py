@@ -1,7 +1,8 @@
 """README.md: the dataset card, which tells `datasets` and people how to load the output."""
 
 import json
-from itertools import chain
+import posixpath
+from collections.abc import Sequence
 
 from tokenmill_beam.store.manifest import Manifest, Shard, digest
 from tokenmill_beam.store.usage import usage
@@ -19,10 +20,10 @@ _MOST_LISTED = 5000
 
 def write_card(manifest: Manifest, has_tokenizer_json: bool) -> bytes:
     """No text from the corpus or the job goes into a card, only checked names and numbers."""
-    splits, layout = manifest.by_split(), manifest.setting("layout.kind")
+    layout = manifest.setting("layout.kind")
     length = f" of {manifest.setting('layout.length'):,} ids" if manifest.fill else ""
-    lines = [
-        *(_front_matter(splits) if manifest.setting("output.format") != "megatron" else ()),
+    lines = [] if manifest.setting("output.format") == "megatron" else _front_matter(manifest)
+    lines += [
         "# Tokenized corpus",
         "",
         f"Tokenmill made these {layout} rows{length} from {manifest.documents:,} records.",
@@ -30,27 +31,33 @@ def write_card(manifest: Manifest, has_tokenizer_json: bool) -> bytes:
         "",
         "| Split | Rows | Tokens | Shards |",
         "|---|--:|--:|--:|",
-        *(
-            f"| {split} | {sum(s.rows for s in shards):,} | {sum(s.tokens for s in shards):,} | {len(shards):,} |"
-            for split, shards in splits.items()
-        ),
-        "",
-        usage(manifest, has_tokenizer_json),
     ]
+    for split, shards in manifest.by_split().items():
+        rows = sum(shard.rows for shard in shards)
+        tokens = sum(shard.tokens for shard in shards)
+        lines.append(f"| {split} | {rows:,} | {tokens:,} | {len(shards):,} |")
+    lines += ["", usage(manifest, has_tokenizer_json)]
     return "\n".join(lines).encode()
 
 
-def _front_matter(splits: dict[str, list[Shard]]) -> list[str]:
+def _front_matter(manifest: Manifest) -> list[str]:
     """Listing the shards keeps other files out of the data, and the row counts make a missing shard an error."""
     # `datasets` keys its cache on this text, so without the digest it would serve another output's rows.
-    description = f"  description: Shards with the digest {digest(chain(*splits.values()))}"
+    description = f"  description: Shards with the digest {digest(manifest.shards)}"
     lines = ["---", "configs:", "- config_name: default", description, "  data_files:"]
-    for split, shards in splits.items():
-        paths = [shard.path for shard in shards]
-        paths = paths if len(paths) <= _MOST_LISTED else [f"{split}/data-*.{paths[0].rpartition('.')[2]}"]
-        lines += [f"  - split: {json.dumps(split)}", "    path:", *(f"    - {path}" for path in paths)]
+    for split, shards in manifest.by_split().items():
+        lines += [f"  - split: {json.dumps(split)}", "    path:"]
+        lines += (f"    - {path}" for path in _paths(shards))
     lines += ["dataset_info:", "  splits:"]
-    for split, shards in splits.items():
-        lines += [f"  - name: {json.dumps(split)}", f"    num_examples: {sum(shard.rows for shard in shards)}"]
+    for split, shards in manifest.by_split().items():
+        lines.append(f"  - name: {json.dumps(split)}")
+        lines.append(f"    num_examples: {sum(shard.rows for shard in shards)}")
         lines.append(f"    num_bytes: {sum(shard.bytes for shard in shards)}")
     return [*lines, "---"]
+
+
+def _paths(shards: Sequence[Shard]) -> list[str]:
+    if len(shards) <= _MOST_LISTED:
+        return [shard.path for shard in shards]
+    folder, name = posixpath.split(shards[0].path)
+    return [f"{folder}/data-*{posixpath.splitext(name)[1]}"]

@@ -1,199 +1,219 @@
-"""Taking an output folder for a job: what may be kept, what must go, and what is someone else's.
+"""Acting on a decision: taking the folder for a job, and writing the files beside its shards."""
 
-Before we write a file, the state file records its hash or, for a shard, the pattern of its name. Later the manifest
-does. So a kill at any moment leaves nothing that the next run can't tell for ours.
-"""
-
-import hashlib
-import logging
-import shutil
 import uuid
-from collections.abc import Mapping
-from dataclasses import replace
-from typing import Annotated
-
-from pydantic import Field, ValidationError
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 
 from tokenmill import storage
 from tokenmill.errors import DataError, SettingError
-from tokenmill_beam.job.schema import TRAIN
+from tokenmill.wording import some_of
+from tokenmill_beam.job.formats import SHARD_FORMATS
+from tokenmill_beam.sources.changes import KnownFile
+from tokenmill_beam.sources.files import InputFile
 from tokenmill_beam.store.card import UNFINISHED_CARD
-from tokenmill_beam.store.identity import Identity
-from tokenmill_beam.store.manifest import MANIFEST, Manifest, Record, RelativePath, StoredFile, read_manifest
-from tokenmill_beam.store.output import CARD, SHARD_NAME, STATE, TOKENIZER, WORK, Output, is_reserved
-from tokenmill_beam.store.shards import shard_format
+from tokenmill_beam.store.decision import Action, Decision, decide, in_the_way
+from tokenmill_beam.store.integrity import Memo
+from tokenmill_beam.store.ledger import Ledger
+from tokenmill_beam.store.manifest import MANIFEST, Manifest, StoredFile
+from tokenmill_beam.store.output import CARD, LEDGER, TOKENIZER, WORK, Output, is_reserved
+from tokenmill_beam.store.receipts import Receipt, ReceiptBook
+from tokenmill_beam.store.situation import Found, Request, look
+from tokenmill_beam.store.state import (
+    STATE,
+    KnownInputs,
+    State,
+    changes_to_input,
+    check_attempt,
+    read_inputs,
+)
+from tokenmill_beam.store.switch import carry_out, clear_work, commit
 
-_log = logging.getLogger("tokenmill")
+
+def settle(request: Request, *, overwrite: bool) -> tuple[Found, Decision]:
+    """Look and decide, for a run that holds the folder's lock. It first finishes a switch that was cut short."""
+    found = look(request)
+    if found.state.switch:
+        carry_out(found.state.of(request.output), found.state.switch)
+        found = look(request)
+    return found, permitted(request, decide(found.situation, overwrite=overwrite))
 
 
-class _State(Record):
-    identity: Identity | None = None
-    """None while an earlier job's files are being removed."""
-    attempt: Annotated[str, Field(pattern=r"^[0-9a-f]*$")] = ""
-    shard_kinds: list[tuple[str, str]] = Field(default_factory=list)
-    """The split and the extension of the shards that are ours."""
-    files: dict[RelativePath, list[str]] = Field(default_factory=dict)
-    """For each other file, the hashes of what we have written to it."""
+def leave_complete(request: Request, found: Found, decision: Decision) -> Manifest:
+    """Clear away what an earlier run left behind, if anything."""
+    assert found.manifest is not None
+    if not decision.keeps_unfinished and any(name.startswith(f"{WORK}/") for name in found.listing):
+        clear_work(request.output)
+    remember(request, found.manifest, found.listing)
+    return found.manifest
 
 
+def remember(request: Request, manifest: Manifest, listing: Mapping[str, storage.Stamp]) -> None:
+    """Note that the input and the shards are as the manifest says, so that the next run need not read them.
+
+    Local shards are always read, since a disk can lose bytes without a trace.
+    """
+    assert manifest.inputs is not None
+    memo = Memo(request.output)
+    for file in request.files:
+        memo.learn(file.url, file.stamp, manifest.inputs.fingerprint)
+    if storage.scheme(request.output.url):
+        for shard in manifest.shard_files:
+            memo.learn(f"{request.output.url}/{shard.path}", listing[shard.path], shard.sha256)
+    memo.save()
+
+
+def permitted(request: Request, decision: Decision) -> Decision:
+    if decision.action == Action.REFUSE:
+        raise SettingError(f"{request.output.url} {decision.reason}")
+    return decision
+
+
+@dataclass(frozen=True)
 class Claim:
-    """An output that is this job's to finish. `complete` is its manifest if there is nothing left to do."""
+    """An attempt's right to write to an output. It lasts until the output is finished, or another job takes it."""
 
-    def __init__(self, output: Output, identity: Identity, overwrite: bool) -> None:
-        self.output, self._identity = output, identity
-        self._splits = [TRAIN, *identity.job["output"]["splits"]]
-        sizes = storage.listing(output.url)
-        self._state, manifest = self._what_is_there()
-        changes = self._changes(manifest)
-        self.complete = manifest if manifest and not changes and self._is_whole(manifest, sizes) else None
-        if self.complete:
-            self._remove_work()
-            return
-        self._refuse_strangers(sizes, manifest)
-        if changes and not overwrite and (manifest or self._has_work(sizes)):
-            raise SettingError(
-                f"{output.url} holds the output of another job. What differs: {', '.join(changes)}.\n"
-                "Run with --overwrite to replace it, or choose another output.path."
-            )
-        if manifest or changes or not self._state.identity:
-            self._start_afresh(sizes)
-        self.output = replace(output, attempt=self._state.attempt)
-        storage.remove(output.url, (name for name in sizes if name.startswith(f"{WORK}/drafts/")))
-        self.write({CARD: UNFINISHED_CARD})
+    output: Output
+
+    @classmethod
+    def take(cls, request: Request, found: Found, decision: Decision) -> "Claim":
+        """A finished output is left as it is. The work of an unfinished one goes, unless the decision keeps it."""
+        # Without its drafts, a worker of an earlier run can't publish the shard that it is writing.
+        storage.remove_all(request.output.root.drafts)
+        state = found.state if decision.keeps_unfinished else _new_state(request, found, decision)
+        claim = cls(state.of(request.output))
+        counted = found.vocabulary.counted if found.vocabulary else []
+        if decision.keeps_unfinished:
+            known = read_inputs(claim.output)
+            counted = known.counted if known else []
+        else:
+            _remove_unfinished_files(request.output, found, kept=state.files)
+        KnownInputs(files=list(map(KnownFile.of, request.files)), counted=counted).save(claim.output)
+        state.save(request.output)
+        if not state.is_staged:
+            claim.write({CARD: UNFINISHED_CARD})
+        if found.vocabulary:
+            claim.write_tokenizer(found.vocabulary.files)
+        if not decision.keeps_unfinished:
+            _remove_earlier_work(request.output, found)
+        return claim
 
     def write(self, files: Mapping[str, bytes]) -> list[StoredFile]:
         """Write files other than shards. Returns their entries for the manifest."""
-        entries = [_entry(name, content) for name, content in files.items()]
-        recorded = dict(self._state.files)
-        for entry in entries:
-            self._refuse_if_changed(entry.path)
-            recorded[entry.path] = sorted({*recorded.get(entry.path, ()), entry.sha256})
-        self._save(self._state.model_copy(update={"files": recorded}))
+        state = check_attempt(self.output)
+        entries = [StoredFile.of(name, content) for name, content in files.items()]
+        hashes = {entry.path: sorted({*state.files.get(entry.path, ()), entry.sha256}) for entry in entries}
+        if CARD in files:
+            self._refuse_edited_card(state)
+        state.model_copy(update={"files": state.files | hashes}).save(self.output)
         for name, content in files.items():
-            self.output.write(name, content)
+            if self.output.target.read(name) != content:
+                self.output.target.write(name, content)
         return entries
 
     def write_tokenizer(self, files: Mapping[str, bytes]) -> None:
-        self.output.check_attempt()
-        self.write({f"{TOKENIZER}/{name}": content for name, content in files.items()})
+        self.write(tokenizer_paths(files))
 
     def stored_tokenizer(self) -> dict[str, bytes] | None:
-        """The files of a tokenizer that an earlier run of this job wrote in full."""
-        found = {name.partition("/")[2]: storage.read(f"{self.output.url}/{name}") for name in self._tokenizer_names()}
-        files = {name: content for name, content in found.items() if content is not None}
-        return files if files and len(files) == len(found) else None
+        return check_attempt(self.output).tokenizer_files(self.output)
 
-    def finish(self, files: Mapping[str, bytes], manifest: Manifest) -> Manifest:
-        """Write the card and the like, then the manifest, which lists them and the tokenizer."""
-        self.output.check_attempt()
-        sizes = storage.listing(self.output.url)
-        written = {file.path: file for file in manifest.shard_files}
-        for path, fault in self.output.faults(written.values(), sizes, read=False):
-            raise DataError(f"{self.output.url}/{path} is {fault}. Can all workers reach the output? Run again.")
+    def check_input(self, files: Sequence[InputFile]) -> None:
+        """Workers notice another size or time. This notices an edit that kept both."""
+        now = []
+        for file in files:
+            stamp = file.stamp if storage.scheme(file.url) else storage.stamp(file.url)
+            now.append(file._replace(stamp=stamp or file.stamp))
+        if changes := changes_to_input(check_attempt(self.output), self.output, now):
+            raise DataError(f"the input changed during the run ({some_of(changes)}). When it is final, run again.")
+
+    def check_shards(self, receipts: Sequence[Receipt]) -> None:
+        """A worker that this run has superseded may have written over one of them."""
+        target = self.output.target
+        if faults := ReceiptBook.of(self.output, "shards").faults(receipts, trusts_versions=True):
+            raise DataError(f"{target.url}/{faults[0]}. Can all workers reach the output? Run again.")
         # A runner that retried a user's step may have left shards which no receipt names.
-        storage.remove(self.output.url, (name for name in sizes if self._is_our_shard(name) and name not in written))
-        tokenizer = [_entry(f"{TOKENIZER}/{name}", data) for name, data in (self.stored_tokenizer() or {}).items()]
-        manifest = manifest.model_copy(update={"files": tokenizer + self.write(files)})
-        self.output.write(MANIFEST, manifest.to_json())
-        self._remove_work()
+        state = check_attempt(self.output)
+        named = {file.path for receipt in receipts for file in receipt.files}
+        storage.remove(target.url, (name for name in target.listing() if state.owns_shard(name) and name not in named))
+
+    def finish(self, files: Mapping[str, bytes], ledger: Ledger, interim: Mapping[str, bytes]) -> Manifest:
+        """Write the card and the like, and then the ledger and the manifest, which list them.
+
+        `interim` are the files that lead readers to the shards while those are staged.
+        """
+        ledger = ledger.model_copy(update={"manifest": ledger.manifest.with_files(self.write(files))})
+        self._own_ledger()
+        manifest = ledger.write_with_manifest(self.output.target)
+        if self.output.is_staged:
+            carry_out(self.output, commit(self.output, manifest, interim))
+        else:
+            clear_work(self.output)
         return manifest
 
-    def _what_is_there(self) -> tuple[_State, Manifest | None]:
-        """The folder's state, and its manifest unless that is already on its way out."""
-        try:
-            manifest, content = read_manifest(self.output.url), storage.read(f"{self.output.url}/{STATE}")
-            stored = None if content is None else _State.model_validate_json(content)
-        except DataError as error:
-            raise SettingError(f"{error}.\nIt is in the way: move it, or choose another output.path.") from None
-        except ValidationError:
-            raise DataError(f"{self.output.url}/{STATE} is damaged. Remove the output and run again.") from None
-        if manifest is None or (stored and stored.identity is None):
-            return stored or _State(), None
-        return _State(
-            identity=Identity.of_manifest(manifest),
-            shard_kinds=sorted({_kind(file.path) for file in manifest.shard_files}),
-            files={file.path: [file.sha256] for file in manifest.files},
-        ), manifest
+    def restore_shards(self, paths: Sequence[str]) -> None:
+        """For a repair: put staged shards in the place of damaged ones."""
+        root = self.output.root
+        storage.in_parallel(lambda path: root.copy_from(self.output.target, path), paths, root.url)
 
-    def _changes(self, manifest: Manifest | None) -> list[str]:
-        changes = self._identity.changes_since(self._state.identity) if self._state.identity else []
-        is_strict = self._identity.job["input"].get("on_bad_record") == "fail"
-        return changes + ["input.on_bad_record"] * bool(manifest and manifest.rejected and is_strict)
+    def restore(self, files: Mapping[str, bytes], manifest: Manifest, ledger: Ledger | None) -> Manifest:
+        """End a repair with the other files. Another release may word one otherwise, so their hashes go first."""
+        check_attempt(self.output)
+        root = self.output.root
+        entries = [StoredFile.of(name, content) for name, content in files.items()]
+        if ledger:
+            ledger = ledger.model_copy(update={"manifest": ledger.manifest.with_files(entries)})
+            manifest = ledger.write_with_manifest(root)
+        elif manifest.with_files(entries) != manifest:
+            manifest = manifest.with_files(entries)
+            root.write(MANIFEST, manifest.to_json())
+        for name, content in files.items():
+            root.write(name, content)
+        clear_work(self.output)
+        return manifest
 
-    def _keeps_tokenizer(self) -> bool:
-        return self._state.identity is not None and self._identity.has_tokenizer_of(self._state.identity)
+    def _own_ledger(self) -> None:
+        """It needs no hash, as it has a checksum of its own."""
+        state = check_attempt(self.output)
+        state.model_copy(update={"files": state.files | {LEDGER: []}}).save(self.output)
 
-    def _has_work(self, sizes: Mapping[str, int]) -> bool:
-        """Whether starting afresh would throw away anything that took time."""
-        was_learned = self._state.identity is not None and self._state.identity.tokenizer is None
-        stages = tuple(f"{WORK}/{self._state.attempt}/{stage}/" for stage in ("shards", "survey"))
-        loses_vocabulary = was_learned and bool(self._tokenizer_names()) and not self._keeps_tokenizer()
-        return loses_vocabulary or any(name.startswith(stages) for name in sizes)
-
-    def _is_whole(self, manifest: Manifest, sizes: Mapping[str, int]) -> bool:
-        faults = dict(self.output.faults(manifest.shard_files, sizes, read=not storage.scheme(self.output.url)))
-        # People edit the card, which is no reason to do the job again.
-        faults |= {file.path: "missing" for file in manifest.files if file.path not in sizes}
-        for path, fault in list(faults.items())[:1]:
-            _log.info("%s is %s, so the output is made again.", path, fault)
-        return not faults
-
-    def _refuse_strangers(self, sizes: Mapping[str, int], manifest: Manifest | None) -> None:
-        listed = {file.path for file in manifest.shard_files} if manifest else None
-        splits = {*self._splits, *(split for split, _ in self._state.shard_kinds)}
-        for name in sizes:
-            if name in (TOKENIZER, *self._splits):
-                raise self._in_the_way(name)
-            if SHARD_NAME.fullmatch(name):
-                is_ours = self._is_our_shard(name) if listed is None else name in listed
-                if name.partition("/")[0] in splits and not is_ours:
-                    raise self._in_the_way(name)
-            elif name != MANIFEST and is_reserved(name) and name.rpartition("/")[0] in ("", TOKENIZER, *splits):
-                self._refuse_if_changed(name)
-
-    def _refuse_if_changed(self, name: str) -> None:
-        content = storage.read(f"{self.output.url}/{name}")
-        if content is not None and hashlib.sha256(content).hexdigest() not in self._state.files.get(name, ()):
-            raise self._in_the_way(name)
-
-    def _in_the_way(self, name: str) -> SettingError:
-        return SettingError(
-            f"{self.output.url}/{name} is in the way, and is not as Tokenmill wrote it, so it won't be replaced.\n"
-            "Move it, or choose another output.path."
-        )
-
-    def _start_afresh(self, sizes: Mapping[str, int]) -> None:
-        kept = [CARD, *(self._tokenizer_names() if self._keeps_tokenizer() else ())]
-        self._save(self._state.model_copy(update={"identity": None, "attempt": ""}))
-        self.write({CARD: UNFINISHED_CARD})
-        storage.remove(self.output.url, {MANIFEST} & sizes.keys())
-        ours = {name for name in self._state.files if is_reserved(name)}
-        ours |= {name for name in sizes if self._is_our_shard(name) or name.startswith(f"{WORK}/")}
-        storage.remove(self.output.url, (ours & sizes.keys()) - {*kept, STATE})
-        shutil.rmtree(self.output.spools, ignore_errors=True)
-        extensions = shard_format(self._identity.job["output"]["format"]).EXTENSIONS
-        kinds = [(split, extension) for split in self._splits for extension in extensions]
-        files = {name: self._state.files[name] for name in kept}
-        self._save(_State(identity=self._identity, attempt=uuid.uuid4().hex, shard_kinds=kinds, files=files))
-
-    def _save(self, state: _State) -> None:
-        self.output.write(STATE, state.model_dump_json().encode())
-        self._state = state
-
-    def _is_our_shard(self, name: str) -> bool:
-        return bool(SHARD_NAME.fullmatch(name)) and _kind(name) in self._state.shard_kinds
-
-    def _tokenizer_names(self) -> list[str]:
-        return sorted(name for name in self._state.files if name.startswith(f"{TOKENIZER}/"))
-
-    def _remove_work(self) -> None:
-        shutil.rmtree(self.output.spools, ignore_errors=True)
-        storage.remove_all(f"{self.output.url}/{WORK}")
+    def _refuse_edited_card(self, state: State) -> None:
+        content = self.output.target.read(CARD)
+        if content in (None, UNFINISHED_CARD) or StoredFile.of(CARD, content).sha256 in state.files.get(CARD, ()):
+            return
+        raise SettingError(f"{self.output.url} {in_the_way([CARD])}")
 
 
-def _kind(shard: str) -> tuple[str, str]:
-    return shard.partition("/")[0], "." + shard.rpartition(".")[2]
+def tokenizer_paths(files: Mapping[str, bytes]) -> dict[str, bytes]:
+    return {f"{TOKENIZER}/{name}": content for name, content in sorted(files.items())}
 
 
-def _entry(name: str, content: bytes) -> StoredFile:
-    return StoredFile(path=name, bytes=len(content), sha256=hashlib.sha256(content).hexdigest())
+def _new_state(request: Request, found: Found, decision: Decision) -> State:
+    is_staged = found.manifest is not None
+    extensions = SHARD_FORMATS[request.identity.job["output"]["format"]].extensions
+    # A vocabulary that is in its place already stays there.
+    kept = tokenizer_paths(found.vocabulary.files) if found.vocabulary and not is_staged else {}
+    return State(
+        identity=request.identity,
+        attempt=uuid.uuid4().hex,
+        is_staged=is_staged,
+        may_replace=decision.action == Action.REPLACE,
+        shard_kinds=[(split, f".{extension}") for split in request.splits for extension in extensions],
+        files={path: [StoredFile.of(path, content).sha256] for path, content in kept.items()},
+    )
+
+
+def _remove_unfinished_files(output: Output, found: Found, kept: Collection[str]) -> None:
+    """The state goes on owning the files until they are gone, but no longer names a job that could resume."""
+    state = found.state
+    if state.is_staged:
+        return
+    ours = (name for name in found.listing if name in state.files or state.owns_shard(name))
+    leaving = [name for name in ours if is_reserved(name) and name not in (CARD, *kept)]
+    if leaving:
+        state.model_copy(update={"identity": None, "attempt": ""}).save(output)
+        output.root.write(CARD, UNFINISHED_CARD)
+        storage.remove(output.url, leaving)
+
+
+def _remove_earlier_work(output: Output, found: Found) -> None:
+    storage.remove(output.url, (name for name in found.listing if name.startswith(f"{WORK}/") and name != STATE))
+    storage.remove_all(output.spools.url)

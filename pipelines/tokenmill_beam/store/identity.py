@@ -1,14 +1,16 @@
-"""What makes two runs the same job, so that one may keep the other's work."""
+"""What makes two runs the same job, beside their input, so that one may keep the other's work."""
 
 from importlib.metadata import version
 from typing import Any
 
+from tokenmill_beam.job.schema import with_defaults
 from tokenmill_beam.store.manifest import Manifest, Record
 
 DECIDING = ("tokenmill", "pyarrow", "tokenizers", "regex", "chess")
 """The packages whose versions can change ids, or where parts are cut."""
 
-_INPUTS, _TOKENIZER, _LIBRARIES = "the input files", "the tokenizer's files", "the version of " + " or ".join(DECIDING)
+_TOKENIZER = "the tokenizer's files"
+_LIBRARIES = "the version of " + " or ".join(DECIDING)
 
 # The files behind a path matter, and the path does not. Skipped records are checked part by part.
 _IRRELEVANT = ("input.path", "tokenizer.path", "tokenizer.revision", "input.on_bad_record")
@@ -18,6 +20,7 @@ _AFTER_COUNTING = ("layout.", "output.format", "output.shard_size", "output.shuf
 class Identity(Record):
     job: dict[str, dict[str, Any]]
     inputs: str | None
+    """A fingerprint of the input. None for a user's own pipeline, whose input is unknown."""
     tokenizer: str | None
     """None while it is yet to be learned from the input."""
     libraries: str | None = None
@@ -29,26 +32,33 @@ class Identity(Record):
 
     @classmethod
     def of_manifest(cls, manifest: Manifest) -> "Identity":
-        inputs = manifest.inputs.fingerprint if manifest.inputs else "a pipeline"
+        inputs = manifest.inputs.fingerprint if manifest.inputs else None
         return cls(job=manifest.job, inputs=inputs, tokenizer=manifest.tokenizer.sha256)
 
+    @property
+    def learns_tokenizer(self) -> bool:
+        return self.tokenizer is None
+
     def changes_since(self, earlier: "Identity") -> list[str]:
-        mine, theirs = self._facts(), earlier._facts()
-        changes = [key for key in mine if key in theirs and mine[key] != theirs[key]]
-        # What a user's pipeline reads is unknown, so it is never the same twice.
-        return changes or ([_INPUTS] if self.inputs is None else [])
+        mine = self._settings()
+        theirs = earlier._settings()
+        changes = [key for key in mine | theirs if mine.get(key) != theirs.get(key)]
+        if self.tokenizer and earlier.tokenizer and self.tokenizer != earlier.tokenizer:
+            changes.append(_TOKENIZER)
+        if self.libraries and earlier.libraries and self.libraries != earlier.libraries:
+            changes.append(_LIBRARIES)
+        return changes
 
-    def has_tokenizer_of(self, earlier: "Identity") -> bool:
-        if self.tokenizer is not None:
-            return self.tokenizer == earlier.tokenizer
-        return all(key.startswith(_AFTER_COUNTING) for key in self.changes_since(earlier))
+    def would_learn_as(self, earlier: "Identity") -> bool:
+        """Whether the same input would give it the earlier job's vocabulary."""
+        return self.learns_tokenizer and all(key.startswith(_AFTER_COUNTING) for key in self.changes_since(earlier))
 
-    def _facts(self) -> dict[str, Any]:
-        facts = {f"{section}.{key}": value for section, values in self.job.items() for key, value in values.items()}
-        facts["tokenizer.special_text"] = facts.get("tokenizer.special_text") or "literal"
-        facts["input.keep"] = str(facts.get("input.keep"))
-        facts["the fields that are read"] = facts.get("layout.kind") == "windows"
-        facts["whether the vocabulary is learned"] = facts.get("tokenizer.path") is None
-        facts[_INPUTS] = self.inputs
-        facts |= {name: value for name, value in ((_TOKENIZER, self.tokenizer), (_LIBRARIES, self.libraries)) if value}
-        return {key: value for key, value in facts.items() if key not in _IRRELEVANT}
+    def _settings(self) -> dict[str, Any]:
+        sections = with_defaults(self.job)
+        settings = {f"{name}.{key}": value for name, values in sections.items() for key, value in values.items()}
+        settings["tokenizer.special_text"] = settings["tokenizer.special_text"] or "literal"
+        # As text, since the order of the columns matters.
+        settings["input.keep"] = str(settings["input.keep"])
+        settings["the fields that are read"] = settings["layout.kind"] == "windows"
+        settings["whether the vocabulary is learned"] = settings["tokenizer.path"] is None
+        return {key: value for key, value in settings.items() if key not in _IRRELEVANT}

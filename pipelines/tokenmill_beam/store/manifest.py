@@ -1,21 +1,24 @@
 """manifest.json: what an output holds, and what made it. It is written last."""
 
+import builtins
 import hashlib
 import json
-import os
+import re
 from collections.abc import Iterable
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError
 
 from tokenmill import storage
 from tokenmill.errors import DataError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 
-# No part of a path begins with a dot, so no manifest can point outside its folder.
-RelativePath = Annotated[str, Field(pattern=r"^([A-Za-z0-9_][A-Za-z0-9_.-]*/)?[A-Za-z0-9_][A-Za-z0-9_.-]*$")]
+# No name begins with a dot, so no manifest can point outside its folder.
+_NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]*"
+_STAGING = r"\.tokenmill/[0-9a-f]+/staged/"
+RelativePath = Annotated[str, Field(pattern=rf"^({_STAGING})?({_NAME}/)?{_NAME}$")]
 
 
 class Record(BaseModel):
@@ -27,11 +30,12 @@ class StoredFile(Record):
     bytes: NonNegativeInt
     sha256: str
 
-    @classmethod
-    def publish(cls, draft: storage.Draft, path: str) -> "StoredFile":
-        entry = cls(path=path, bytes=os.path.getsize(draft.path), sha256=storage.sha256(draft.path))
-        draft.publish()
-        return entry
+    @staticmethod
+    def of(path: str, content: builtins.bytes) -> "StoredFile":
+        return StoredFile(path=path, bytes=len(content), sha256=hashlib.sha256(content).hexdigest())
+
+    def under(self, prefix: str) -> Self:
+        return self.model_copy(update={"path": prefix + self.path})
 
 
 class Shard(StoredFile):
@@ -40,10 +44,15 @@ class Shard(StoredFile):
     tokens: NonNegativeInt
     index: StoredFile | None = None
     """Megatron's `.idx` file."""
+    lookalikes: list[int] | None = None
+    """Packed rows that end in a segment of one pad id which is not padding."""
 
     @property
     def files(self) -> list[StoredFile]:
         return [self] if self.index is None else [self, self.index]
+
+    def under(self, prefix: str) -> Self:
+        return super().under(prefix).model_copy(update={"index": self.index and self.index.under(prefix)})
 
 
 class Inputs(Record):
@@ -63,7 +72,7 @@ class TokenizerFacts(Record):
 
 
 class Manifest(Record):
-    format_version: int = FORMAT_VERSION
+    format_version: int
     job: dict[str, dict[str, Any]]
     inputs: Inputs | None
     """None for the output of a user's own pipeline."""
@@ -90,6 +99,26 @@ class Manifest(Record):
     def shard_files(self) -> list[StoredFile]:
         return [file for shard in self.shards for file in shard.files]
 
+    @property
+    def all_files(self) -> list[StoredFile]:
+        return [*self.shard_files, *self.files]
+
+    @property
+    def prefix(self) -> str:
+        """What every path begins with while an overwrite is moving files into place. At other times it is empty."""
+        staging = re.match(_STAGING, self.shards[0].path) if self.shards else None
+        return staging[0] if staging else ""
+
+    def under(self, prefix: str) -> Self:
+        files = [file.under(prefix) for file in self.files]
+        shards = [shard.under(prefix) for shard in self.shards]
+        return self.model_copy(update={"files": files, "shards": shards})
+
+    def with_files(self, entries: Iterable[StoredFile]) -> Self:
+        """With more files, or with other entries for those that it has."""
+        by_path = {file.path: file for file in (*self.files, *entries)}
+        return self.model_copy(update={"files": list(by_path.values())})
+
     def by_split(self) -> dict[str, list[Shard]]:
         splits: dict[str, list[Shard]] = {}
         for shard in self.shards:
@@ -112,16 +141,25 @@ def digest(shards: Iterable[Shard]) -> str:
     return hashlib.sha256("".join(shard.sha256 for shard in shards).encode()).hexdigest()[:16]
 
 
+class NewerFormat(DataError):
+    """The output may be whole, so it must not be taken for damaged."""
+
+
+class _Versioned(Record):
+    format_version: int = FORMAT_VERSION
+
+
 def read_manifest(folder: str) -> Manifest | None:
     content = storage.read(f"{folder}/{MANIFEST}")
     if content is None:
         return None
     try:
-        manifest = Manifest.model_validate_json(content)
+        version = _Versioned.model_validate_json(content).format_version
+        if version > FORMAT_VERSION:
+            raise NewerFormat(f"{folder} has format version {version}. Upgrade Tokenmill to open it")
+        return Manifest.model_validate_json(content)
     except ValidationError as error:
         problem = error.errors()[0]
-        reason = ": ".join(filter(None, (".".join(map(str, problem["loc"])), problem["msg"])))
+        key = ".".join(map(str, problem["loc"]))
+        reason = f"{key}: {problem['msg']}" if key else problem["msg"]
         raise DataError(f"{folder}/{MANIFEST} is not a Tokenmill manifest ({reason})") from None
-    if manifest.format_version != FORMAT_VERSION:
-        raise DataError(f"{folder} has format version {manifest.format_version}. Upgrade Tokenmill to open it")
-    return manifest

@@ -1,79 +1,118 @@
 """Receipts: a worker's record that a part is finished. They are what a rerun resumes from."""
 
-import dataclasses
-import json
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import Field, ValidationError
 
 from tokenmill import storage
-from tokenmill_beam.sources.batch import PartId, Tally
-from tokenmill_beam.sources.tasks import Split
-from tokenmill_beam.store.manifest import Shard, StoredFile
+from tokenmill_beam.sources.batch import PartId
+from tokenmill_beam.sources.tally import Tally
+from tokenmill_beam.sources.tasks import Task
+from tokenmill_beam.store.integrity import Fault, find_faults
+from tokenmill_beam.store.manifest import Record, Shard, StoredFile
+from tokenmill_beam.store.output import Folder, Output
+
+StageName = Literal["unpacked", "counts", "survey", "spooled", "shards"]
 
 
-@dataclass(frozen=True)
-class Receipt:
+class Receipt(Record):
     part: PartId
     tally: Tally
     shards: tuple[Shard, ...] = ()
     temporary: StoredFile | None = None
     """What a stage before the last wrote for the part."""
+    versions: dict[str, str] = Field(default_factory=dict)
+    """Of its files, just after they were written."""
 
     @property
     def files(self) -> list[StoredFile]:
-        return [file for shard in self.shards for file in shard.files] + ([self.temporary] if self.temporary else [])
+        if self.temporary:
+            return [self.temporary]
+        return [file for shard in self.shards for file in shard.files]
 
 
 @dataclass(frozen=True)
-class Ledger:
+class ReceiptBook:
     """The receipts of one stage, a small file each."""
 
-    folder: str
-    drafts: str
+    folder: Folder
+    products: Folder
+    """Where the files lie that the receipts name."""
+
+    @classmethod
+    def of(cls, output: Output, stage: StageName) -> "ReceiptBook":
+        if stage == "spooled":
+            spools = output.spools / output.attempt
+            return cls(spools / stage, spools / "parts")
+        return cls(output.work / stage, output.target if stage == "shards" else output.work / "parts")
 
     def write(self, receipt: Receipt) -> Receipt:
-        shards = [shard.model_dump() for shard in receipt.shards]
-        fields = [getattr(receipt.tally, field.name) for field in dataclasses.fields(Tally)]
-        content = json.dumps(
-            [receipt.part, fields, shards, receipt.temporary and receipt.temporary.model_dump()]
-        ).encode()
-        storage.write(f"{self.folder}/{receipt.part.name}.json", content, self.drafts)
+        stamps = {file.path: storage.stamp(f"{self.products.url}/{file.path}") for file in receipt.files}
+        versions = {path: stamp.version for path, stamp in stamps.items() if stamp}
+        receipt = receipt.model_copy(update={"versions": versions})
+        self.folder.write(_file_name(receipt), receipt.model_dump_json(exclude_defaults=True).encode())
         return receipt
 
     def names(self) -> list[str]:
-        return list(storage.listing(self.folder))
+        return list(self.folder.listing())
 
     def read(self, names: Iterable[str] | None = None) -> list[Receipt]:
         """In the order of their parts. One that a power cut damaged counts as not written."""
-        with ThreadPoolExecutor(32 if storage.scheme(self.folder) else 1) as pool:
-            receipts = pool.map(self._read_one, self.names() if names is None else names)
-            return sorted(filter(None, receipts), key=lambda receipt: receipt.part)
+        receipts = storage.in_parallel(self._read_one, self.names() if names is None else names, self.folder.url)
+        return sorted(filter(None, receipts), key=lambda receipt: receipt.part)
 
     def remove(self, receipts: Iterable[Receipt]) -> None:
-        storage.remove(self.folder, (f"{receipt.part.name}.json" for receipt in receipts))
+        storage.remove(self.folder.url, map(_file_name, receipts))
+
+    def standing(self, *, may_reject: bool) -> list[Receipt]:
+        """Those that an earlier run left and whose files are whole. The others are removed."""
+        receipts = self.read()
+        # A bucket keeps an object whole. A disk may not have, after a power cut.
+        faults = self.faults(receipts, trusts_versions=bool(storage.scheme(self.products.url)))
+        damaged = {fault.path for fault in faults}
+
+        def stands(receipt: Receipt) -> bool:
+            is_whole = damaged.isdisjoint(file.path for file in receipt.files)
+            return is_whole and (may_reject or not receipt.tally.rejected)
+
+        self.remove(receipt for receipt in receipts if not stands(receipt))
+        return list(filter(stands, receipts))
+
+    def faults(self, receipts: Sequence[Receipt], *, trusts_versions: bool) -> list[Fault]:
+        """With `trusts_versions`, a file is read only if something has written to it since its receipt."""
+        files = [file for receipt in receipts for file in receipt.files]
+        versions = {path: version for receipt in receipts for path, version in receipt.versions.items() if version}
+
+        def is_trusted(file: StoredFile, stamp: storage.Stamp) -> bool:
+            return trusts_versions and versions.get(file.path) == stamp.version
+
+        return find_faults(self.products.url, files, self.products.listing(), is_trusted) if files else []
 
     def _read_one(self, name: str) -> Receipt | None:
         try:
-            part, (counts, rejected, lines), shards, temporary = json.loads(
-                storage.read(f"{self.folder}/{name}") or b""
-            )
-            tally = Tally(Counter(counts), [tuple(entry) for entry in rejected], Counter(lines))
-            return Receipt(
-                PartId(*part), tally, tuple(map(Shard.model_validate, shards)), temporary and StoredFile(**temporary)
-            )
-        except (ValueError, TypeError):
+            return Receipt.model_validate_json(self.folder.read(name) or b"")
+        except ValidationError:
             return None
 
 
-def unfinished(splits: Sequence[Split], receipts: Iterable[Receipt]) -> list[Split]:
-    """The splits that still lack a receipt for some part, each knowing the parts that it can skip."""
+def unfinished(tasks: Sequence[Task], receipts: Iterable[Receipt]) -> list[Task]:
+    """The tasks that still lack a receipt for some part, each knowing the parts that it can skip."""
     done: dict[int, set[int]] = defaultdict(set)
     part_counts = {}
     for receipt in receipts:
-        done[receipt.part.split].add(receipt.part.part)
+        done[receipt.part.task].add(receipt.part.part)
         if receipt.part.is_final:
-            part_counts[receipt.part.split] = receipt.part.part + 1
-    waiting = (split for split in splits if len(done[split.number]) != part_counts.get(split.number))
-    return [split._replace(done=frozenset(done[split.number])) for split in waiting]
+            part_counts[receipt.part.task] = receipt.part.part + 1
+
+    def is_finished(task: Task) -> bool:
+        has_all_parts = len(done[task.number]) == part_counts.get(task.number)
+        return has_all_parts or (task.only is not None and task.only <= done[task.number])
+
+    return [task._replace(done=frozenset(done[task.number])) for task in tasks if not is_finished(task)]
+
+
+def _file_name(receipt: Receipt) -> str:
+    return f"{receipt.part.name}.json"

@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-from collections.abc import Callable
 from importlib.metadata import version
 from typing import Any
 
@@ -10,6 +9,7 @@ import apache_beam as beam
 
 from tokenmill.errors import DataError
 from tokenmill.storage import install_hint
+from tokenmill_beam.beam.workers import Machines
 from tokenmill_beam.driver.runner import Stage
 from tokenmill_beam.job.schema import Job
 from tokenmill_beam.job.values import JobError
@@ -31,7 +31,9 @@ class DaskRunner:
         except ImportError as error:
             raise JobError("runner.kind", f"dask needs an extra. {install_hint('dask')}") from error
         refuse_unknown(job.runner.options)
-        self._settings, self._resources, self._address = job.runner, resources, job.runner.address
+        self._settings = job.runner
+        self._resources = resources
+        self._address = job.runner.address
         self._beam_runner = dask_runner.DaskRunner
         if self._address:
             try:
@@ -41,13 +43,12 @@ class DaskRunner:
             with client:
                 _check_workers(client)
 
-    def run(self, stage: Stage, build: Callable[[Any], Any]) -> None:
+    def run(self, stage: Stage) -> None:
         self._address = self._address or self._start_cluster()
         options = self._settings.options | {"dask_client_address": self._address, "dask_partition_size": 1}
-        runner = self._beam_runner()
-        runner.needs_whole_plan = True
-        pipeline = beam.Pipeline(runner, beam_options(options))
-        build(pipeline)
+        pipeline = beam.Pipeline(self._beam_runner(), beam_options(options))
+        # On Dask a reshuffle does nothing, so each task has to be an element from the start, and can't be in a page.
+        stage.build(pipeline, Machines(pages=None))
         with watching(stage):
             result = pipeline.run()
             # Closing the client also cancels whatever is left of a failed or interrupted run.

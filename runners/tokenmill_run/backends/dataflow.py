@@ -2,11 +2,11 @@
 
 import contextlib
 import hashlib
+import importlib
 import logging
 import shlex
 import tempfile
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from apache_beam.runners.runner import PipelineState
 
 from tokenmill import storage
 from tokenmill.errors import DataError, DryRun
+from tokenmill_beam.beam.workers import Machines
 from tokenmill_beam.driver.runner import Stage
 from tokenmill_beam.job.schema import Job
 from tokenmill_beam.job.values import JobError
@@ -24,7 +25,8 @@ from tokenmill_run.backends.options import beam_options, refuse_unknown
 from tokenmill_run.backends.worker_wheel import build_wheel
 
 _READERS = {"s3": "s3fs", "hf": "huggingface-hub"}
-_LONGEST_PAUSE, _SECONDS_FOR_MESSAGES = 15, 30
+_LONGEST_PAUSE = 15
+_SECONDS_FOR_MESSAGES = 30
 _log = logging.getLogger("tokenmill")
 
 
@@ -32,33 +34,18 @@ class DataflowRunner:
     is_local = False
 
     def __init__(self, job: Job, resources: contextlib.ExitStack) -> None:
-        options = job.runner.options
         _check_job(job)
         try:
+            importlib.import_module("wheel")
             from apache_beam.runners.dataflow.internal import apiclient
         except ImportError as error:
             raise JobError("runner.kind", f"dataflow needs an extra. {storage.install_hint('gcp')}") from error
         self._already_exists = apiclient.DataflowJobAlreadyExistsError
-        refuse_unknown(options)
-        schemes = {storage.scheme(path) for path in (*job.input.path, job.output.path)}
-        for scheme in schemes:
-            storage.locate(f"{scheme}://")
-        folder = Path(resources.enter_context(tempfile.TemporaryDirectory()))
-        wheel = str(build_wheel(folder, (_READERS[scheme] for scheme in schemes & _READERS.keys())))
-        theirs = options.get("extra_packages", [])
-        self._options = (
-            {"save_main_session": False, "max_num_workers": job.runner.workers or False}
-            | options
-            | {
-                "runner": "DataflowRunner",
-                "extra_packages": [wheel, *([theirs] if isinstance(theirs, str) else theirs)],
-            }
-        )
+        refuse_unknown(job.runner.options)
+        self._options = _options(job, Path(resources.enter_context(tempfile.TemporaryDirectory())))
         # Dataflow refuses a second active job of one name, so a rerun does not start a stage that is still going.
-        self._name = (
-            options.get("job_name")
-            or f"tokenmill-{hashlib.sha256(storage.absolute(job.output.path).encode()).hexdigest()[:12]}"
-        )
+        output_hash = hashlib.sha256(storage.absolute(job.output.path).encode()).hexdigest()
+        self._name = job.runner.options.get("job_name") or f"tokenmill-{output_hash[:12]}"
         try:
             # Beam only validates options that are meant for the real service.
             checking = {"job_name": self._name, "dry_run": True, "dataflow_endpoint": False}
@@ -66,21 +53,24 @@ class DataflowRunner:
         except ValueError as error:
             raise JobError("runner.options", str(error)) from None
 
-    def run(self, stage: Stage, build: Callable[[Any], Any]) -> None:
+    def run(self, stage: Stage) -> None:
         options = beam_options(self._options | {"job_name": f"{self._name}-{stage.title.lower()}"})
         pipeline = beam.Pipeline(options=options)
-        build(pipeline)
+        stage.build(pipeline, Machines(stage.pages))
+        try:
+            result = pipeline.run()
+        except self._already_exists as error:
+            raise DataError(f"an earlier run is still going on Dataflow. Wait for it, or cancel it.\n{error}") from None
+        if options.view_as(TestOptions).dry_run:
+            raise DryRun
+        self._follow(stage, result, pipeline.runner.dataflow_client)
+
+    def _follow(self, stage: Stage, result: Any, client: Any) -> None:
+        job_id = result.job_id()
+        project = self._options["project"]
+        region = self._options["region"]
+        link = f"https://console.cloud.google.com/dataflow/jobs/{region}/{job_id}?project={project}"
         with contextlib.ExitStack() as progress:
-            try:
-                result = pipeline.run()
-            except self._already_exists as error:
-                raise DataError(
-                    f"an earlier run is still going on Dataflow. Wait for it, or cancel it.\n{error}"
-                ) from None
-            if options.view_as(TestOptions).dry_run:
-                raise DryRun
-            project, region, job_id = self._options["project"], self._options["region"], result.job_id()
-            link = f"https://console.cloud.google.com/dataflow/jobs/{region}/{job_id}?project={project}"
             try:
                 _log.info("%s on Dataflow as job %s\n  %s", stage.title, job_id, link)
                 progress.enter_context(watching(stage))
@@ -90,9 +80,22 @@ class DataflowRunner:
                 _log.warning("The job goes on in Dataflow, and is billed. To cancel it:\n  %s", shlex.join(cancel))
                 raise
             if state == PipelineState.FAILED:
-                raise DataError(f"{_failure(pipeline.runner.dataflow_client, job_id)}\nThe logs are at {link}")
+                raise DataError(f"{_failure(client, job_id)}\nThe logs are at {link}")
             if state != PipelineState.DONE:
                 raise DataError(f"the Dataflow job was {state.lower()}. Run the same command to resume.")
+
+
+def _options(job: Job, folder: Path) -> dict[str, Any]:
+    """The job's own, between our defaults and what it takes to run our code. The wheel is built in the folder."""
+    schemes = {storage.scheme(path) for path in (*job.input.path, job.output.path)}
+    for scheme in schemes:
+        storage.locate(f"{scheme}://")  # Refuses a scheme whose extra is not installed.
+    wheel = build_wheel(folder, (_READERS[scheme] for scheme in schemes & _READERS.keys()))
+    packages = job.runner.options.get("extra_packages", [])
+    if isinstance(packages, str):
+        packages = [packages]
+    defaults = {"save_main_session": False, "max_num_workers": job.runner.workers or False}
+    return defaults | job.runner.options | {"runner": "DataflowRunner", "extra_packages": [str(wheel), *packages]}
 
 
 def _check_job(job: Job) -> None:
@@ -102,14 +105,12 @@ def _check_job(job: Job) -> None:
             raise JobError(f"runner.options.{name}", "is required on Dataflow")
     if storage.scheme(options["temp_location"]) != "gs":
         raise JobError("runner.options.temp_location", "must be a gs:// folder")
-    for key, path in (*(("input.path", path) for path in job.input.path), ("output.path", job.output.path)):
+    paths = [("input.path", path) for path in job.input.path]
+    for key, path in [*paths, ("output.path", job.output.path)]:
         if not storage.scheme(path):
             raise JobError(key, f"Dataflow's workers can't reach {path} on this machine. Use a gs:// path")
         if storage.scheme(path) == "s3" and not options.get("sdk_container_image"):
-            raise JobError(
-                key,
-                "workers are sent no credentials, so s3:// needs a runner.options.sdk_container_image",
-            )
+            raise JobError(key, "workers are sent no credentials, so s3:// needs a runner.options.sdk_container_image")
 
 
 def _wait(result: Any) -> str:
@@ -123,11 +124,18 @@ def _wait(result: Any) -> str:
 def _failure(client: Any, job_id: str) -> DataError:
     """Messages can arrive some time after the job's state."""
     for _ in range(_SECONDS_FOR_MESSAGES):
-        texts, page = list[str](), None
-        while page != "":
-            messages, following = client.list_messages(job_id, page_token=page, minimum_importance="JOB_MESSAGE_ERROR")
-            texts, page = texts + [message.message_text for message in messages], following or ""
-        if texts:
-            return worker_failure(max(texts, key=lambda text: ("tokenmill" in text, "Traceback" in text)))
+        if texts := _error_messages(client, job_id):
+            most_telling = max(texts, key=lambda text: ("tokenmill" in text, "Traceback" in text))
+            return worker_failure(most_telling)
         time.sleep(1)
     return DataError("the Dataflow job failed, and gave no reason.")
+
+
+def _error_messages(client: Any, job_id: str) -> list[str]:
+    texts = []
+    page = None
+    while True:
+        messages, page = client.list_messages(job_id, page_token=page, minimum_importance="JOB_MESSAGE_ERROR")
+        texts += [message.message_text for message in messages]
+        if not page:
+            return texts

@@ -4,8 +4,7 @@ import contextlib
 import logging
 import os
 import threading
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 import apache_beam as beam
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
@@ -17,6 +16,7 @@ from tokenmill_run.backends.options import beam_options, refuse_unknown
 from tokenmill_run.backends.progress import showing
 
 _one_at_a_time = threading.Lock()
+"""A run takes every core, and turns down the log that Beam has for the whole process."""
 _SECONDS_TO_STOP = 3
 
 
@@ -33,21 +33,17 @@ class LocalRunner:
         self._workers = settings.workers or cores()
         self._options = settings.options | {"direct_num_workers": self._workers, "direct_running_mode": "in_memory"}
 
-    def run(self, stage: Stage, build: Callable[[Any], Any]) -> None:
+    def run(self, stage: Stage) -> None:
         with _one_at_a_time, showing(stage) as advance, _without_beam_s_log():
-            runner = FnApiRunner()
-            runner.crew = Crew.active = crew = Crew(self._workers, advance)
+            crew = Crew(self._workers, advance)
             try:
-                pipeline = beam.Pipeline(runner, beam_options(self._options))
-                build(pipeline)
+                pipeline = beam.Pipeline(FnApiRunner(), beam_options(self._options))
+                stage.build(pipeline, crew.as_workers())
                 pipeline.run().wait_until_finish()
             except BaseException as error:
                 crew.stop(error)
-                crew.helpers.close()
-                crew.wait(_SECONDS_TO_STOP)
-            finally:
-                Crew.active = None
-                crew.helpers.close()
+            crew.processes.close()
+            crew.wait(_SECONDS_TO_STOP)
             if crew.failure:
                 raise crew.failure
 

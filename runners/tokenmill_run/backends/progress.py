@@ -18,7 +18,9 @@ Advance = Callable[[int], None]
 
 class _Meter:
     def __init__(self, stage: Stage) -> None:
-        self._stage, self._started, self._lock = stage, time.monotonic(), threading.Lock()
+        self._stage = stage
+        self._started = time.monotonic()
+        self._lock = threading.Lock()
         self.done = stage.done
 
     def add(self, count: int) -> None:
@@ -28,10 +30,11 @@ class _Meter:
     def __str__(self) -> str:
         total = self._stage.total
         text = f"{self.done * 100 // max(total, 1)}% of {size(total)}"
-        if rate := (self.done - self._stage.done) / max(time.monotonic() - self._started, 1e-3):
-            text += f", {size(rate)}/s" + (
-                f", {duration((total - self.done) / rate)} left" if self.done < total else ""
-            )
+        rate = (self.done - self._stage.done) / max(time.monotonic() - self._started, 1e-3)
+        if rate:
+            text += f", {size(rate)}/s"
+        if rate and self.done < total:
+            text += f", {duration((total - self.done) / rate)} left"
         return text
 
 
@@ -40,7 +43,7 @@ def showing(stage: Stage) -> Iterator[Advance]:
     """Gives a function that any thread can call with the input bytes that it has finished."""
     meter = _Meter(stage)
     has_bar = sys.stderr.isatty() and _log.isEnabledFor(logging.INFO)
-    with (_bar if has_bar else _lines)(stage, meter):
+    with _bar(stage, meter) if has_bar else _lines(stage, meter):
         yield meter.add
     meter.add(stage.total)
     _log.info("%s: %s", stage.title, meter)

@@ -25,7 +25,7 @@ app = typer.Typer(
 
 JobPath = Annotated[str, typer.Argument(metavar="JOB", help="The job's YAML file.")]
 Overrides = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change one setting.")]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the output of another job.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace another job's output, at the end.")]
 OutPath = Annotated[str, typer.Argument(metavar="OUT", help="A job's output folder.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Debug = Annotated[bool, typer.Option("--debug", help="Show tracebacks and libraries' warnings.")]
@@ -33,18 +33,20 @@ Debug = Annotated[bool, typer.Option("--debug", help="Show tracebacks and librar
 
 @app.command()
 def run(job: JobPath, overrides: Overrides = None, overwrite: Overwrite = False, debug: Debug = False) -> None:
-    """Run a job. The same command again resumes it."""
+    """Run a job. The same command again resumes it, or repairs its output."""
     started = time.monotonic()
     with _reporting(debug, "Stopped. Finished shards are kept: run the same command to resume."):
-        from tokenmill_run.cli.summary import summarize
-        from tokenmill_run.launch import run_job
+        from tokenmill_beam.job.file import JobFile
 
-        path, manifest, was_complete = run_job(job, overrides or (), overwrite=overwrite)
-        say(
-            f"{path} is already complete."
-            if was_complete
-            else f"Wrote {path} in {duration(time.monotonic() - started)}."
-        )
+        file = JobFile(job, overrides or ())
+        from tokenmill_run.cli.summary import summarize
+        from tokenmill_run.launch import launch
+
+        path, manifest, was_complete = launch(file, overwrite=overwrite, owns_process=True)
+        if was_complete:
+            say(f"{path} is already complete.")
+        else:
+            say(f"Wrote {path} in {duration(time.monotonic() - started)}.")
         say(summarize(path, manifest))
 
 
@@ -52,20 +54,28 @@ def run(job: JobPath, overrides: Overrides = None, overwrite: Overwrite = False,
 def vocab(job: JobPath, overrides: Overrides = None, overwrite: Overwrite = False, debug: Debug = False) -> None:
     """Only build the tokenizer. A later run keeps it."""
     with _reporting(debug):
+        from tokenmill_beam.job.file import JobFile
         from tokenmill_run.cli.summary import summarize_tokenizer
         from tokenmill_run.launch import build_tokenizer
 
-        folder, tokenizer = build_tokenizer(job, overrides or (), overwrite)
+        folder, tokenizer = build_tokenizer(JobFile(job, overrides or ()), overwrite=overwrite, owns_process=True)
         say(f"The tokenizer is in {folder}.\n{summarize_tokenizer(tokenizer)}")
 
 
 @app.command()
-def plan(job: JobPath, overrides: Overrides = None, as_json: AsJson = False, debug: Debug = False) -> None:
-    """Check a job, and estimate its result from a sample."""
+def plan(
+    job: JobPath,
+    overrides: Overrides = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Plan for a run with this flag.")] = False,
+    as_json: AsJson = False,
+    debug: Debug = False,
+) -> None:
+    """Check a job, estimate its result from a sample, and say what a run would do to the output."""
     with _reporting(debug):
-        from tokenmill_run.cli.inspection import show_plan
+        from tokenmill_beam.job.file import JobFile
+        from tokenmill_run.cli.plan_command import show_plan
 
-        show_plan(job, overrides or (), as_json)
+        show_plan(JobFile(job, overrides or ()), overwrite, as_json)
 
 
 @app.command()
@@ -77,7 +87,7 @@ def inspect(
 ) -> None:
     """Show an output's totals, and rows token by token."""
     with _reporting(debug):
-        from tokenmill_run.cli.inspection import show_output
+        from tokenmill_run.cli.output_commands import show_output
 
         show_output(out, row, as_json)
 
@@ -86,7 +96,7 @@ def inspect(
 def verify(out: OutPath, as_json: AsJson = False, debug: Debug = False) -> None:
     """Check every shard against the manifest."""
     with _reporting(debug):
-        from tokenmill_run.cli.inspection import show_faults
+        from tokenmill_run.cli.output_commands import show_faults
 
         raise typer.Exit(0 if show_faults(out, as_json) else 1)
 

@@ -2,8 +2,8 @@
 
 import shlex
 
-from tokenmill.loading.files import learned_figures
 from tokenmill.tokenizer import Tokenizer
+from tokenmill.tokenizer_files import learned_figures
 from tokenmill.wording import counted, size
 from tokenmill_beam.store.manifest import Manifest
 from tokenmill_beam.store.output import CARD, REJECTED
@@ -15,22 +15,21 @@ _MOST_SHOWN = 64
 
 def summarize(path: str, manifest: Manifest) -> str:
     figures = manifest.statistics
-    fates = {"rejected": manifest.rejected, "dropped": manifest.dropped, "truncated": manifest.truncated}
-    records = f"{manifest.documents:,} read" + "".join(f", {count:,} {fate}" for fate, count in fates.items() if count)
-    stored = sum(file.bytes for file in manifest.shard_files)
-    rows = [
-        ("Records", records + (f" (see {REJECTED})" if manifest.rejected else "")),
-        ("Rows", f"{manifest.rows:,} {manifest.setting('layout.kind')}"),
-        ("Tokens", f"{manifest.tokens:,}" + (f", fill rate {manifest.fill:.2%}" if manifest.fill else "")),
-        ("Shards", f"{len(manifest.shards):,} {manifest.setting('output.format')}, {size(stored)}"),
-        ("Engine", manifest.tokenizer.engine + ", spot-checked against the reference" * ("checked_bytes" in figures)),
-    ]
+    rows = [("Records", _records(manifest)), ("Rows", f"{manifest.rows:,} {manifest.setting('layout.kind')}")]
     if pairs := figures.get("pairs"):
         capped = f"{figures.get('capped_queries', 0):,} with a capped query"
-        rows.insert(2, ("Pairs", f"{pairs:,}, {manifest.rows / pairs:.2f} windows per pair, {capped}"))
-    rows += _vocabulary(manifest.tokenizer.size, manifest.tokenizer.learned)
-    if figures.get("unknown") or "covered_tokens" in manifest.tokenizer.learned:
-        unknown = figures.get("unknown", 0)
+        rows.append(("Pairs", f"{pairs:,}, {manifest.rows / pairs:.2f} windows per pair, {capped}"))
+    fill = f", fill rate {manifest.fill:.2%}" if manifest.fill else ""
+    stored = sum(file.bytes for file in manifest.shard_files)
+    checked = ", spot-checked against the reference" if "checked_bytes" in figures else ""
+    rows += [
+        ("Tokens", f"{manifest.tokens:,}{fill}"),
+        ("Shards", f"{len(manifest.shards):,} {manifest.setting('output.format')}, {size(stored)}"),
+        ("Engine", manifest.tokenizer.engine + checked),
+        ("Vocabulary", _vocabulary(manifest.tokenizer.size, manifest.tokenizer.learned)),
+    ]
+    unknown = figures.get("unknown", 0)
+    if unknown or "covered_tokens" in manifest.tokenizer.learned:
         rows.append(("Unknown", f"{counted(unknown, 'token')}, a rate of {unknown / figures.get('encoded', 1):.2%}"))
     if special := figures.get("special_text"):
         fate = "parsed as tokens" if manifest.setting("tokenizer.special_text") == "parse" else "kept as text"
@@ -39,25 +38,34 @@ def summarize(path: str, manifest: Manifest) -> str:
         sizes = (f"{split} {counted(sum(shard.rows for shard in shards), 'row')}" for split, shards in splits.items())
         rows.append(("Splits", ", ".join(sizes)))
     if manifest.setting("output.format") == "megatron":
-        arguments = " ".join(megatron_arguments(manifest, lambda prefix: shlex.quote(f"{path}/{prefix}")))
-        rows.append(
-            ("Megatron", arguments if len(manifest.shards) <= _MOST_SHOWN else f"the arguments are in {path}/{CARD}")
-        )
+        rows.append(("Megatron", _megatron(path, manifest)))
     return table(rows)
 
 
 def summarize_tokenizer(tokenizer: Tokenizer) -> str:
     learned = learned_figures(tokenizer.spec.files)
-    rows = [("Engine", tokenizer.engine.name), *_vocabulary(tokenizer.size, learned)]
+    rows = [("Engine", tokenizer.engine.name), ("Vocabulary", _vocabulary(tokenizer.size, learned))]
     if "covered_tokens" in learned:
         rows.append(("Unknown", f"a rate of {1 - learned['covered_tokens'] / learned['counted_tokens']:.2%}"))
     return table(rows)
 
 
-def _vocabulary(ids: int, learned: dict[str, int]) -> list[tuple[str, str]]:
+def _records(manifest: Manifest) -> str:
+    fates = {"rejected": manifest.rejected, "dropped": manifest.dropped, "truncated": manifest.truncated}
+    text = f"{manifest.documents:,} read" + "".join(f", {count:,} {fate}" for fate, count in fates.items() if count)
+    return f"{text} (see {REJECTED})" if manifest.rejected else text
+
+
+def _vocabulary(ids: int, learned: dict[str, int]) -> str:
     if not learned.get("counted_tokens"):
-        return [("Vocabulary", f"{ids:,} ids")]
+        return f"{ids:,} ids"
     if "covered_tokens" not in learned:
-        return [("Vocabulary", f"{ids:,} ids from {learned['distinct_tokens']:,} distinct pieces, covering all text")]
+        return f"{ids:,} ids from {learned['distinct_tokens']:,} distinct pieces, covering all text"
     covered = learned["covered_tokens"] / learned["counted_tokens"]
-    return [("Vocabulary", f"{ids:,} ids from {learned['distinct_tokens']:,} distinct tokens, covering {covered:.2%}")]
+    return f"{ids:,} ids from {learned['distinct_tokens']:,} distinct tokens, covering {covered:.2%}"
+
+
+def _megatron(path: str, manifest: Manifest) -> str:
+    if len(manifest.shards) > _MOST_SHOWN:
+        return f"the arguments are in {path}/{CARD}"
+    return " ".join(megatron_arguments(manifest, lambda prefix: shlex.quote(f"{path}/{prefix}")))

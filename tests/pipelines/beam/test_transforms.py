@@ -42,7 +42,7 @@ def test_the_example_with_a_user_s_filter(mill, monkeypatch):
     assert [row["id"] for row in mill.rows()] == [record["id"] for record in kept]
     assert mill.ids() == [ids[:64] for ids in mill.expected([record["text"] for record in kept])]
     assert json.loads((mill.out / "manifest.json").read_text())["dropped"] == len(records) - len(kept)
-    with pytest.raises(SettingError, match="overwrite"):
+    with pytest.raises(SettingError, match=r"What a pipeline reads is unknown.*\n.*overwrite=True"):
         runpy.run_path(str(ROOT / "docs/examples/own_pipeline.py"), run_name="__main__")
 
 
@@ -128,3 +128,40 @@ def test_a_pipeline_whose_folder_another_has_taken_writes_nothing(mill):
         pipelines[0].run()
     assert finished.items() <= hashes(mill.out).items()
     assert len(mill.ids()) == 3
+
+
+def build_vocabulary(folder, texts):
+    count = CountTokens(kind="words")
+    with beam.Pipeline(FnApiRunner(), argv=[]) as pipeline:
+        pipeline | beam.Create(texts) | FromRecords(shards=1) | count | BuildVocabulary(folder, count)
+
+
+def test_a_vocabulary_replaces_only_one_that_was_built_there(mill):
+    for word in ("first", "second"):
+        build_vocabulary(mill.folder / "own", [word])
+        assert load_tokenizer(mill.folder / "own").id_to_token(4) == word
+    mill.write(["a"])
+    mill.run(tokenizer={"kind": "words"})
+    for folder in (mill.tokenizer, mill.out / "tokenizer"):
+        before = hashes(folder)
+        with pytest.raises(SettingError, match=r"tokenizer\.json is in the way"):
+            build_vocabulary(folder, ["third"])
+        assert hashes(folder) == before
+
+
+def test_a_pipeline_that_fails_leaves_the_output_that_it_would_replace(mill):
+    write(mill, lambda pipeline: pipeline | beam.Create(["z"]) | FromRecords())
+    with pytest.raises(Exception, match="not text"):
+        write(mill, lambda pipeline: pipeline | beam.Create([{"text": 1}]) | FromRecords())
+    assert mill.ids() == mill.expected(["z"])
+
+
+def test_documents_can_be_filtered_after_they_are_encoded(mill):
+    tokenizer = load_tokenizer(mill.tokenizer)
+    layout = LayOut(tokenizer)
+    mill.write([{"text": text, "n": n} for n, text in enumerate(TEXTS)])
+    even = beam.Map(lambda batch: batch.filter(n % 2 == 0 for n in batch.kept["n"].to_pylist()))
+    with beam.Pipeline(FnApiRunner(), argv=[]) as pipeline:
+        encoded = pipeline | ReadDocuments(mill.corpus, keep="n") | Encode(tokenizer)
+        encoded | even | layout | WriteShards(mill.out, layout)
+    assert mill.ids() == mill.expected(TEXTS[::2])

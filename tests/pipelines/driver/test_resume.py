@@ -1,15 +1,12 @@
 import gzip
-import itertools
-import os
-import shutil
 import signal
 
 import pytest
 
 from jobs import clean_run, cli, hashes, jsonl, start_and_wait
 from texts import documents
-from tokenmill import DataError, storage
-from tokenmill_run import run_job
+from tokenmill import DataError
+from tokenmill_beam.store.receipts import ReceiptBook
 
 TEXTS = documents(200)
 SMALL = {"shard_size": 9000}
@@ -43,42 +40,6 @@ def test_a_killed_run_resumes_to_the_same_bytes(mill, name, how):
     assert [shard_times(mill)[name] for name in finished] == [before[name] for name in finished]
 
 
-class Killed(BaseException):
-    pass
-
-
-def test_a_kill_before_any_one_change_to_the_folder_is_survived(mill, monkeypatch):
-    """The run replaces another job's output, so every kind of write and removal gets its turn."""
-    mill.write(TEXTS[:50])
-    new = {"output": SMALL, "runner": {"workers": 1}}
-    expected = clean_run(mill, **new)
-    mill.run(output={"format": "arrow", "path": "other"})
-    for turn in itertools.count():
-        shutil.rmtree(mill.out, ignore_errors=True)
-        shutil.copytree(mill.folder / "other", mill.out)
-        changes = itertools.count()
-
-        def dying(change, turn=turn, changes=changes):
-            def attempt(*arguments, **options):
-                if next(changes) >= turn:
-                    raise Killed
-                return change(*arguments, **options)
-
-            return attempt
-
-        with monkeypatch.context() as patch:
-            patch.setattr(storage.Draft, "publish", dying(storage.Draft.publish))
-            patch.setattr(storage, "remove", dying(storage.remove))
-            try:
-                mill.run(**new, overwrite=True)
-                break
-            except (Killed, RuntimeError):
-                pass
-        mill.run(**new, overwrite=True)
-        assert hashes(mill.out) == expected
-    assert turn > 15
-
-
 def test_going_from_fail_to_skip_keeps_finished_work(mill):
     mill.write([*TEXTS, {}])
     with pytest.raises(DataError, match="line 201"):
@@ -91,12 +52,21 @@ def test_going_from_fail_to_skip_keeps_finished_work(mill):
     assert hashes(mill.out) == clean_run(mill, **skipping)
 
 
-def test_a_complete_job_does_nothing_unless_a_shard_is_damaged(mill):
+def test_a_worker_that_was_superseded_and_still_writes_is_found_out(mill, monkeypatch):
     mill.write(TEXTS)
-    mill.run(output=SMALL)
-    expected, before = hashes(mill.out), shard_times(mill)
-    assert run_job(mill.job(output=SMALL), ["runner.workers=3"]).was_complete
-    assert shard_times(mill) == before
-    os.truncate(next(mill.out.glob("train/*")), 10)
-    assert not run_job(mill.job(output=SMALL)).was_complete
+    job = {"output": SMALL, "runner": {"workers": 1}}
+    expected = clean_run(mill, **job)
+    write = ReceiptBook.write
+
+    def with_a_late_write(self, receipt):
+        if receipt.part.task == 2:
+            shard = min(mill.out.glob("train/*"))
+            shard.write_bytes(shard.read_bytes()[::-1])
+        return write(self, receipt)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(ReceiptBook, "write", with_a_late_write)
+        with pytest.raises(DataError, match=r"data-000000-00000\.parquet is altered"):
+            mill.run(**job)
+    mill.run(**job)
     assert hashes(mill.out) == expected

@@ -12,7 +12,7 @@ import pytest
 from jobs import clean_run, cli, hashes
 from texts import documents
 from tokenmill import DataError
-from tokenmill_beam.sources import parts as reading
+from tokenmill_beam.sources import parts
 
 TEXTS = documents(100)
 SMALL = {"shard_size": 4000}
@@ -49,6 +49,7 @@ def test_a_full_disk_is_a_clear_error_and_the_run_resumes(mill):
     expected = clean_run(mill, **job)
     done = cli("run", mill.job(**job), preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000)))
     assert (done.returncode, os.strerror(errno.EFBIG) in done.stderr, "Traceback" in done.stderr) == (1, True, False)
+    assert f"{mill.out}/train/data-" in done.stderr
     assert not list(mill.out.glob("train/*"))
     mill.run(**job)
     assert hashes(mill.out) == expected
@@ -62,14 +63,14 @@ def test_an_unwritable_output_is_named(mill):
 
 def test_an_input_that_changes_during_the_run_stops_it(mill, monkeypatch):
     mill.write(TEXTS)
-    parse = reading.parse_chunk
+    parse = parts.parse_block
 
     def while_changing(loaded, *others):
-        if loaded.stretch.start:
+        if loaded.range.start:
             mill.write(TEXTS[::-1])
         return parse(loaded, *others)
 
-    monkeypatch.setattr(reading, "parse_chunk", while_changing)
+    monkeypatch.setattr(parts, "parse_block", while_changing)
     with pytest.raises(DataError, match=r"a\.jsonl changed during the run"):
         mill.run(output=SMALL, input={"on_bad_record": "skip"})
     assert not (mill.out / "manifest.json").exists()

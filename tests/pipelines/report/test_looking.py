@@ -1,4 +1,4 @@
-"""plan, inspect, verify, the report and the spot check."""
+"""plan, inspect, verify and the report."""
 
 import gzip
 import json
@@ -8,29 +8,14 @@ from html.parser import HTMLParser
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from typer.testing import CliRunner
 
-from jobs import jsonl
+from jobs import call, jsonl
 from reference import BERT, ROBERTA
 from texts import documents
-from tokenmill import DataError
-from tokenmill.engines.bpe.engine import ByteLevelBpe
-from tokenmill_run.cli.commands import app
 
 TEXTS = documents(100)
 PADDED = {"kind": "padded", "length": 64, "overflow": "truncate"}
 HOSTILE = "<script>alert(1)</script> \x1b[31m\x07 [bold]x[/bold]\n---\n\u202e"
-
-
-@pytest.fixture(autouse=True)
-def logging_left_alone(monkeypatch):
-    monkeypatch.setattr("tokenmill_run.cli.commands.set_up_logging", lambda debug: None)
-
-
-def call(*arguments, status=0, **options):
-    result = CliRunner().invoke(app, list(map(str, arguments)), **options)
-    assert result.exit_code == status, result.output
-    return json.loads(result.stdout) if "--json" in arguments and result.stdout else result.output
 
 
 def test_plan_is_exact_on_a_small_corpus_and_writes_nothing(mill):
@@ -48,7 +33,7 @@ def test_plan_is_exact_on_a_small_corpus_and_writes_nothing(mill):
 
 @pytest.mark.parametrize("name", ["a.jsonl", "a.jsonl.gz", "a.parquet"])
 def test_plan_estimates_from_a_sample(mill, name, monkeypatch):
-    monkeypatch.setattr("tokenmill_beam.report.estimate._SAMPLE_BYTES", 200_000)
+    monkeypatch.setattr("tokenmill_beam.report.sample._SAMPLE_BYTES", 200_000)
     texts = documents(12_000)
     path = mill.write(gzip.compress(jsonl(texts), 1) if name.endswith("gz") else texts, name)
     if name.endswith("parquet"):
@@ -106,7 +91,7 @@ def test_a_manifest_can_not_point_outside_its_folder(mill, path):
     (mill.out / "manifest.json").write_text(json.dumps(manifest))
     for command in ("verify", "inspect"):
         assert "not a Tokenmill manifest" in call(command, mill.out, status=1)
-    assert "in the way" in call("run", mill.job(), "--overwrite", status=2)
+    assert "in the way" in call("run", mill.job(layout={"labels": True}), "--overwrite", status=2)
     assert (mill.folder / "victim").read_text() == "mine"
 
 
@@ -165,17 +150,21 @@ def test_corpus_text_stays_text(mill):
     assert "alert" not in (mill.out / "README.md").read_text()
 
 
-@pytest.mark.parametrize("text", ["short", "long " * 1000])
-def test_the_spot_check_stops_an_engine_that_is_wrong(mill, monkeypatch, text):
-    right = ByteLevelBpe.encode
+@pytest.mark.parametrize("name", ["a.parquet", "a.jsonl"])
+def test_plan_finds_records_when_most_tasks_hold_none(mill, name):
+    texts = [f"{number} " + "z" * 40_000 for number in range(3)]
+    path = mill.write(texts, name)
+    if name.endswith("parquet"):
+        pq.write_table(pa.table({"text": texts}), path, row_group_size=1, compression="none")
+    found = call("plan", mill.job(tokenizer={"kind": "chars"}, output={"shard_size": 200}), "--json")
+    assert (found["documents"], found["tokens"], found["exact"]) == (3, sum(map(len, texts)), True)
 
-    def wrong(self, texts):
-        ids = right(self, texts)
-        return ids._replace(values=ids.values + 1)
 
-    monkeypatch.setattr(ByteLevelBpe, "encode", wrong)
-    mill.write([text])
-    with pytest.raises(DataError, match=r"a\.jsonl, line 1: .*different ids.*tokenizer\.engine: reference"):
-        mill.run()
-    manifest = mill.run(tokenizer={"path": mill.tokenizer, "engine": "reference"})
-    assert (mill.ids(), manifest.tokenizer.engine[:10]) == (mill.expected([text]), "tokenizers")
+def test_a_last_segment_of_one_end_token_is_not_shown_as_padding(mill):
+    """The end token is the pad token too, so rows 0 and 2 have the same last id, label and length."""
+    mill.write(["zq", "zz", "qqqq"])
+    mill.run(layout={"kind": "packed", "length": 4, "packing": "best_fit", "pad_token": "</s>"})
+    assert [row["seq_lengths"] for row in mill.rows()] == [[3, 1], [4], [3, 1]]
+    shown = [call("inspect", mill.out, "--row", number) for number in (0, 2)]
+    assert sorted("(padding)" in text for text in shown) == [False, True]
+    assert any("</s> ‖ ~</s>\n" in text for text in shown)

@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tokenmill.kernels.spans import SLACK
+from tokenmill.storage import Stamp
 from tokenmill_beam.job.schema import InputSettings
 from tokenmill_beam.sources.files import InputFile, format_of
 from tokenmill_beam.sources.formats import FileRange, ReadSpec, format_named
@@ -87,7 +88,7 @@ def read(name):
     """The file's blocks, and the reads that they took."""
     content, _ = FILES[name]
     file = WatchedFile(content)
-    whole = FileRange(InputFile(name, len(content), "", format_of(name)), 0, len(content))
+    whole = FileRange(InputFile(name, Stamp(len(content), ""), format_of(name)), 0, len(content))
     return list(format_named(format_of(name)).read(file, whole, spec_of(name))), file.reads
 
 

@@ -6,6 +6,8 @@ import subprocess
 from urllib.parse import unquote, urlsplit
 
 import fsspec
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from jobs import COMMAND, cli, hashes, jsonl
@@ -14,6 +16,7 @@ from texts import documents
 from tokenmill import SettingError, storage
 from tokenmill_beam.job.schema import InputSettings
 from tokenmill_beam.sources.files import find_files
+from tokenmill_run import run_job
 
 pytestmark = pytest.mark.servers
 TEXTS = documents(150)
@@ -26,8 +29,7 @@ def bucket(request):
         yield proxy
 
 
-def test_a_job_in_a_bucket_survives_errors_and_a_kill(mill, bucket, monkeypatch):
-    monkeypatch.setattr(storage, "cache_folder", lambda: str(mill.folder / "cache"))
+def test_a_job_in_a_bucket_survives_errors_and_a_kill(mill, bucket, cache_of_its_own):
     system = bucket.system
     system.pipe_file("bucket/in/a.jsonl", jsonl(TEXTS))
     system.put_file(str(mill.tokenizer / "tokenizer.json"), "bucket/tiny/tokenizer.json")
@@ -76,7 +78,39 @@ def test_a_job_in_a_bucket_survives_errors_and_a_kill(mill, bucket, monkeypatch)
     mill.run(**job, output={"path": f"{bucket.url}/out", "shuffle_seed": 1}, overwrite=True)
     mill.run(**job, output={"shuffle_seed": 1}, overwrite=True)
     assert bucket_hashes(system, "bucket/out") == hashes(mill.out)
-    assert not list((mill.folder / "cache").glob("spool*"))
+    assert not list(cache_of_its_own.glob("spool*"))
+
+
+def test_a_shard_of_the_same_size_is_repaired_and_a_rerun_reads_no_shard(mill, bucket):
+    system, folder = bucket.system, "bucket/repaired"
+    mill.write(TEXTS)
+    job = mill.job(output={"path": f"{bucket.url}/repaired", "shard_size": 15000})
+    first, second, *_ = (f"{folder}/{shard.path}" for shard in run_job(job).manifest.shards)
+    expected = bucket_hashes(system, folder)
+    system.pipe_file(first, system.cat_file(first)[::-1])
+    untouched = storage.stamp_of(system.info(second))
+    assert not run_job(job).was_complete
+    assert storage.stamp_of(system.info(second)) == untouched
+    assert bucket_hashes(system, folder) == expected
+    bucket.requests.clear()
+    assert run_job(job).was_complete
+    assert not [path for _, path, _ in bucket.requests if "data-0" in path]
+
+
+def test_brackets_in_paths_are_no_pattern(mill, bucket):
+    system = bucket.system
+    system.pipe_file("bucket/in[1]/a[1].jsonl", jsonl(["z"]))
+    system.pipe_file("bucket/in1/a1.jsonl", jsonl(["q"]))
+    mill.run(input={"path": f"{bucket.url}/in1/a[0-9].jsonl"}, output={"path": f"{bucket.url}/run1"})
+    system.pipe_file("bucket/run1/.tokenmill/state.json", b"mine")
+    others = bucket_hashes(system, "bucket/run1")
+    for name, format_ in (("a[1].jsonl", "arrow"), ("*.jsonl", "parquet")):
+        output = {"path": f"{bucket.url}/run[1]", "format": format_}
+        manifest = mill.run(input={"path": f"{bucket.url}/in[1]/{name}"}, output=output, overwrite=True)
+        assert bucket_hashes(system, "bucket/run[1]").keys() == {"manifest.json", *(f.path for f in manifest.all_files)}
+    shard = pa.py_buffer(system.cat_file(f"bucket/run[1]/{manifest.shards[0].path}"))
+    assert pq.read_table(shard)["input_ids"].to_pylist() == mill.expected(["z"])
+    assert bucket_hashes(system, "bucket/run1") == others
 
 
 def test_a_listing_of_more_than_one_page(bucket):

@@ -1,5 +1,6 @@
 """Dataflow as far as it can be tested offline: its options, its API as a fake, and its staged graph replayed."""
 
+import gzip
 import io
 import json
 import os
@@ -9,6 +10,8 @@ import traceback
 import zipfile
 from importlib import metadata
 
+import pyarrow.csv
+import pyarrow.feather
 import pytest
 from packaging.requirements import Requirement
 
@@ -20,6 +23,7 @@ from tokenmill.errors import DryRun
 
 pytestmark = pytest.mark.servers
 TEXTS = documents(100)
+FN_API_RUNNER = "apache_beam.runners.portability.fn_api_runner.FnApiRunner"
 OPTIONS = {"project": "my-project", "region": "europe-west1", "temp_location": "gs://bucket/temp", "no_auth": "true"}
 
 # What a worker does with the staged graph. Beam's own runner for that kind of graph stands in for the service.
@@ -146,7 +150,7 @@ def service(bucket, worker):
 
 
 def test_the_staged_graphs_give_the_local_runner_s_bytes(mill, bucket, service, monkeypatch, caplog):
-    monkeypatch.setattr("tokenmill_beam.beam.steps._MOST_IN_GRAPH", 0)
+    monkeypatch.setattr("tokenmill_beam.beam.workers._MOST_BYTES_IN_GRAPH", 0)
     caplog.set_level("INFO", "tokenmill")
     job = {
         "input": {"path": "gs://bucket/in"},
@@ -184,10 +188,14 @@ def test_ctrl_c_says_how_to_cancel(mill, service, monkeypatch, caplog):
     assert "gcloud dataflow jobs cancel job-1 --project=my-project --region=europe-west1" in caplog.text
 
 
-def test_the_options_pass_a_dry_run(mill, service):
+def test_the_options_pass_a_dry_run_which_touches_nothing(mill, bucket, service):
+    job = {"input": {"path": "gs://bucket/in"}, "output": {"path": "gs://bucket/dry"}}
+    mill.run(**job)
+    before = bucket_hashes(bucket, "bucket/dry")
     service.runner["options"]["dry_run"] = True
     with pytest.raises(DryRun):
-        mill.run(input={"path": "gs://bucket/in"}, output={"path": "gs://bucket/dry"}, runner=service.runner)
+        mill.run(**job, layout={"labels": True}, runner=service.runner, overwrite=True)
+    assert bucket_hashes(bucket, "bucket/dry") == before
     assert not service.jobs
 
 
@@ -210,8 +218,35 @@ def test_wrong_settings_are_refused_before_anything_is_submitted(mill, service, 
     assert not service.jobs
 
 
+def test_a_dry_run_on_any_other_runner_runs_nothing(mill):
+    mill.write(TEXTS)
+    with pytest.raises(DryRun):
+        mill.run(runner={"options": {"dry_run": "true"}})
+    assert not mill.out.exists()
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.arrow", "a.txt.gz"])
+def test_a_cluster_shares_a_stream_through_files_that_hold_no_code(mill, name, monkeypatch):
+    path = mill.write(gzip.compress("\n\n".join(TEXTS).encode(), 0), name)
+    if name != "a.txt.gz":
+        write = pyarrow.csv.write_csv if name == "a.csv" else pyarrow.feather.write_feather
+        write(pyarrow.table({"text": TEXTS}), path)
+    job = {"input": {"text_unit": "paragraph"}, "output": {"shard_size": 4000}}
+    expected = clean_run(mill, **job)
+    work = {}
+    monkeypatch.setattr("tokenmill_beam.beam.workers._MOST_BYTES_IN_GRAPH", 0)
+    monkeypatch.setattr("tokenmill_beam.store.claim.clear_work", lambda output: work.update(hashes(mill.out)))
+    mill.run(**job, runner={"options": {"runner": FN_API_RUNNER}})
+    assert expected.items() < work.items()
+    stored = [mill.out / name for name in work.keys() - expected.keys()]
+    parts = [path for path in stored if path.parent.name == "parts"]
+    assert len(parts) > 2
+    assert all(json.loads(path.read_bytes()) for path in stored if path not in parts)
+    assert all(json.loads(pyarrow.input_stream(path, "zstd").read().partition(b"\n")[0]) for path in parts)
+
+
 def test_any_other_runner_is_reached_through_options(mill):
-    runner = {"options": {"runner": "apache_beam.runners.portability.fn_api_runner.FnApiRunner"}}
+    runner = {"options": {"runner": FN_API_RUNNER}}
     mill.write([*TEXTS, {}])
     with pytest.raises(DataError, match=r"^\S+a\.jsonl, line 101: .*\n.*skip\.$"):
         mill.run(output={"shard_size": 5000}, runner=runner)

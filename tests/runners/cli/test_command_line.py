@@ -1,9 +1,13 @@
+import contextlib
 import os
 import pty
 import subprocess
 import sys
 
+import psutil
+
 from jobs import COMMAND, ROOT, cli
+from servers import wait_until
 from texts import documents
 
 
@@ -63,3 +67,30 @@ def test_the_wheel_and_a_git_install_run_outside_the_checkout(mill):
         mill.out = mill.folder / f"out-{name}"
         subprocess.run([target / "bin/tokenmill", "run", mill.job(output={"path": mill.out})], check=True, **options)
         assert mill.ids() == mill.expected(documents(10))
+
+
+def test_a_job_goes_on_when_nobody_reads_what_it_prints(mill):
+    mill.write(documents(100))
+    reading, writing = os.pipe()
+    os.close(reading)
+    done = subprocess.run([*COMMAND, "run", mill.job(output={"shuffle_seed": 1})], stdout=writing, stderr=writing)
+    os.close(writing)
+    assert done.returncode == 0
+    assert sorted(mill.ids()) == sorted(mill.expected(documents(100)))
+
+
+def test_no_process_outlives_a_killed_run(mill):
+    mill.write(documents(200) * 40)
+    job = mill.job(tokenizer={"kind": "regex", "pattern": r"\w"}, output={"shard_size": 100_000}, runner={"workers": 2})
+    process = psutil.Popen([*COMMAND, "run", job], stderr=subprocess.DEVNULL)
+    wait_until(lambda: any(mill.out.glob(".tokenmill/*/counts/*")))
+    children = process.children(recursive=True)
+    process.kill()
+    assert len(children) >= 2
+
+    def has_ended(child):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return child.status() == psutil.STATUS_ZOMBIE
+        return True
+
+    wait_until(lambda: all(map(has_ended, children)), 20)

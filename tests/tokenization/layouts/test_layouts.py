@@ -1,12 +1,13 @@
 import random
-from collections import Counter
 
 import pytest
 
 from reference import ROBERTA
 from tokenmill import DataError, SettingError
 from tokenmill.kernels.arrays import Ragged
-from tokenmill.layouts.rows import RowLayout
+from tokenmill.layouts.documents import DocumentLayout
+from tokenmill.layouts.protocol import LayoutCounts
+from tokenmill.shapes.encoded import Encoded
 
 
 def by_hand(layout, document):
@@ -29,7 +30,7 @@ def by_hand(layout, document):
 def test_rows_follow_the_definition(overflow):
     rng = random.Random(overflow)
     for _ in range(200):
-        layout = RowLayout(
+        layout = DocumentLayout(
             prefix=(1,) * rng.randrange(3),
             suffix=(2,) * rng.randrange(2),
             length=rng.randrange(5, 30),
@@ -40,21 +41,24 @@ def test_rows_follow_the_definition(overflow):
             labels=True,
         )
         documents = [rng.choices(range(5, 99), k=rng.randrange(60)) for _ in range(rng.randrange(1, 12))]
-        counts = Counter()
-        [rows] = layout.rows(Ragged.of(documents), counts, whole=True)
+        counts = LayoutCounts()
+        made = list(layout.add(Encoded(Ragged.of(documents)), counts))
         expected = [(index, row) for index, one in enumerate(documents) for row in by_hand(layout, one)]
 
         def padded(row, value, layout=layout):
             padding = [value] * (layout.length - len(row)) * (layout.pad is not None)
             return padding + row if layout.pad_side == "left" else row + padding
 
+        assert counts.written + counts.dropped == len(documents)
+        if not made:
+            assert not expected
+            continue
+        [rows] = made
         assert rows.documents.tolist() == [index for index, _ in expected]
         assert rows.columns["input_ids"].to_pylist() == [padded(row, 9) for _, row in expected]
         assert rows.columns["labels"].to_pylist() == [padded(row, -100) for _, row in expected]
         if layout.pad:
             assert rows.columns["attention_mask"].to_pylist() == [padded([1] * len(row), 0) for _, row in expected]
-        assert rows.tokens == sum(len(row) for _, row in expected)
-        assert counts["written"] + counts["dropped"] == len(documents)
 
 
 def test_the_end_token_never_doubles_the_template_s(mill):

@@ -9,6 +9,9 @@ from texts import documents
 from tokenmill import DataError, SettingError
 from tokenmill.kernels.arrays import Ragged
 from tokenmill.layouts import packing
+from tokenmill.layouts.protocol import LayoutCounts, LayoutSpec
+from tokenmill.shapes.encoded import Encoded
+from tokenmill.shapes.template import Template
 
 PAD = 0
 
@@ -37,14 +40,15 @@ def rows_by_best_fit(sizes, length):
 @pytest.mark.kernels
 @pytest.mark.parametrize("method", ["concat", "best_fit"])
 def test_packing_keeps_every_token_and_each_document_s_order(method, monkeypatch):
-    monkeypatch.setattr("tokenmill.layouts._CELLS", 500)
+    monkeypatch.setattr("tokenmill.layouts.rows._CELLS_AT_ONCE", 500)
     rng = random.Random(method)
     for _ in range(60):
         length = rng.choice([1, 7, 64, 130])
         sizes = [rng.randint(1, rng.choice([length, 3 * length])) for _ in range(rng.randrange(1, 40))]
         texts = [[1000 * (index + 1) + place for place in range(size)] for index, size in enumerate(sizes)]
-        packer = packing.Packer(length, PAD, method)
-        made = [rows for start in range(0, len(texts), 7) for rows in packer.add(Ragged.of(texts[start : start + 7]))]
+        packer = packing.build(LayoutSpec("packed", Template(), length, "split", PAD, packing=method)).start()
+        batches = [Encoded(Ragged.of(texts[start : start + 7])) for start in range(0, len(texts), 7)]
+        made = [rows for batch in batches for rows in packer.add(batch, LayoutCounts())]
         made += packer.finish()
         rows = [
             dict(zip(one.columns, values, strict=True))
@@ -54,7 +58,7 @@ def test_packing_keeps_every_token_and_each_document_s_order(method, monkeypatch
         segments = [segment for row in rows for segment in segments_of(row, length)]
         assert all(len({id_ // 1000 for id_ in segment}) == 1 for segment in segments)
         assert sorted(chain(*segments), key=lambda id_: id_ // 1000) == list(chain(*texts))
-        assert sum(one.tokens for one in made) == sum(sizes)
+        assert len(rows) * length - sum(one.padding for one in made) == sum(sizes)
         if method == "concat":
             assert list(chain(*segments)) == list(chain(*texts))
             assert len(rows) == -(-sum(sizes) // length)

@@ -1,5 +1,4 @@
 import random
-from collections import Counter
 
 import pytest
 
@@ -7,7 +6,9 @@ from reference import BERT, GPT2, ROBERTA, XLMR, reference
 from texts import PROSE, documents
 from tokenmill import DataError, SettingError, Windower, best_scores, load_tokenizer
 from tokenmill.kernels.arrays import Ragged
+from tokenmill.layouts.protocol import LayoutCounts
 from tokenmill.layouts.windows import WindowLayout
+from tokenmill.shapes.encoded import Encoded
 
 RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 WINDOWS = {"kind": "windows", "length": 32}
@@ -42,7 +43,8 @@ def test_each_row_is_the_library_s_template_around_the_same_slices(name):
             Ragged.of([ours.encode(text, add_special_tokens=False) for text in side])
             for side in zip(*pairs, strict=True)
         )
-        [rows] = WindowLayout(ours.template, length, cap, overlap, ours.pad_id).rows(queries, texts, Counter())
+        layout = WindowLayout(ours.template, length, cap, overlap, ours.pad_id)
+        [rows] = layout.add(Encoded(texts, queries=queries), LayoutCounts())
         assert rows.documents.tolist() == sorted(rows.documents)
         covered = [set() for _ in pairs]
         for index, pair in enumerate(rows.documents):

@@ -18,6 +18,7 @@ from tokenmill.engines.byte_level import ALPHABET
 from tokenmill.kernels.spans import strings
 from tokenmill.learning import ranking
 from tokenmill.learning.recipe import Recipe
+from tokenmill_beam.job.file import JobFile
 from tokenmill_run.launch import build_tokenizer
 
 RESERVED = ["<pad>", "<unk>", "<bos>", "<eos>"]
@@ -260,8 +261,9 @@ def test_training_makes_the_merges_of_the_definition(seed):
 def test_trained_bpe_compresses_as_well_as_the_library_s_and_does_not_depend_on_workers(mill):
     mill.write(TEXTS)
     settings = {"kind": "bpe", "max_size": 450, "special_tokens": ["[PAD]", "[EOS]"]}
-    _, ours = build_tokenizer(mill.job(tokenizer=settings, output={"shard_size": 5000}), [], False)
-    _, again = build_tokenizer(mill.job(tokenizer=settings, output={"path": "other"}), ["runner.workers=1"], False)
+    _, ours = build_tokenizer(JobFile(mill.job(tokenizer=settings, output={"shard_size": 5000})), overwrite=False)
+    other = mill.job(tokenizer=settings, output={"path": "other"}, runner={"workers": 1})
+    _, again = build_tokenizer(JobFile(other), overwrite=False)
     assert ours.spec.files == again.spec.files
     assert (ours.size, ours.pad_id, ours.eos_id) == (450, 0, 1)
     theirs = tokenizers.ByteLevelBPETokenizer()

@@ -1,46 +1,23 @@
-"""Layouts arrange the ids of documents into the rows that a trainer reads."""
+"""Layouts arrange the ids of documents into the rows that a trainer reads.
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple, Self
+Each is a module with a `build(spec)` that gives a `protocol.Layout`, and a line in this table.
+"""
 
-import numpy as np
-import pyarrow as pa
-from numpy.typing import NDArray
-
-from tokenmill.kernels.arrays import list_array, view
-from tokenmill.kernels.jit import Int32s, Int64s
-
-IGNORED = -100
-"""The label that a trainer leaves out of the loss."""
-
-_CELLS = 1 << 21
+from typing import NamedTuple
 
 
-class Rows(NamedTuple):
-    columns: dict[str, pa.Array]
-    documents: Int64s | None
-    """The document of each row, unless rows mix documents."""
-    tokens: int
-    """Ids that are not padding."""
+class LayoutKind(NamedTuple):
+    module: str
+    keys: tuple[str, ...]
+    """The keys of a job's `layout` that it takes, beside those that all take."""
+    reads_pairs: bool = False
 
 
-class Padded(NamedTuple):
-    """Rows of one length. The mask is 1 for tokens and 0 for padding."""
+_DOCUMENT_KEYS = ("overflow", "append_eos", "labels")
 
-    input_ids: Int32s
-    attention_mask: NDArray[np.int8]
-
-    @classmethod
-    def of(cls, rows: Rows, length: int) -> Self:
-        ids, mask = rows.columns["input_ids"].values, rows.columns["attention_mask"].values
-        return cls(view(ids, np.int32).reshape(-1, length), view(mask, np.int8).reshape(-1, length))
-
-
-def in_steps(rows: int, length: int) -> Iterator[slice]:
-    """Slices of rows that bound the memory used at once, as padding can multiply the size of short documents."""
-    step = max(1, _CELLS // length)
-    return (slice(start, start + step) for start in range(0, rows, step))
-
-
-def matrix_column(matrix: NDArray[Any]) -> pa.ListArray:
-    return list_array(matrix.reshape(-1), np.arange(len(matrix) + 1) * matrix.shape[1])
+LAYOUTS = {
+    "ragged": LayoutKind("documents", _DOCUMENT_KEYS),
+    "padded": LayoutKind("documents", (*_DOCUMENT_KEYS, "pad_side")),
+    "packed": LayoutKind("packing", (*_DOCUMENT_KEYS, "packing")),
+    "windows": LayoutKind("windows", ("query_cap", "overlap", "pad"), reads_pairs=True),
+}

@@ -1,123 +1,171 @@
 """The packed layout: documents joined into rows of exactly one length."""
 
 from collections.abc import Iterator
-from typing import Literal
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from tokenmill.kernels.arrays import Ragged, allocate, copy_ranges, list_array, offsets_of, spread
-from tokenmill.kernels.jit import Int32s, Int64s, kernel
-from tokenmill.kernels.machine import lowest_bit
-from tokenmill.layouts import IGNORED, Rows, in_steps, matrix_column
+from tokenmill.kernels.jit import Int64s
+from tokenmill.layouts.best_fit import best_fit
+from tokenmill.layouts.documents import DocumentLayout
+from tokenmill.layouts.labels import labels_of
+from tokenmill.layouts.protocol import LayoutCounts, LayoutSpec, Packing
+from tokenmill.layouts.rows import Rows, fixed_column, in_steps
+from tokenmill.shapes.encoded import Encoded, Flags
 
-Packing = Literal["concat", "best_fit"]
-COLUMNS = ["input_ids", "position_ids", "seq_lengths", "labels"]
+# `best_fit` gathers this many tokens or this many rows' worth before it packs, whichever is more, up to a limit.
+_BEST_FIT_TOKENS = 1 << 23
+_BEST_FIT_ROWS = 256
+_MOST_GATHERED = 1 << 27
 
-_BEST_FIT_TOKENS, _BEST_FIT_ROWS = 1 << 23, 256
-"""How much `best_fit` gathers before it packs: whichever is more."""
+
+@dataclass(frozen=True)
+class PackedLayout:
+    wrapping: DocumentLayout
+    """Puts each document in its template, and decides on those that are too long."""
+    length: int
+    pad: int
+    packing: Packing
+
+    @property
+    def columns(self) -> list[str]:
+        return ["input_ids", "position_ids", "seq_lengths", "labels"]
+
+    @property
+    def special_count(self) -> int:
+        return self.wrapping.special_count
+
+    @property
+    def keeps_columns(self) -> bool:
+        return False
+
+    def start(self) -> "_Packer":
+        return _Packer(self)
 
 
-class Packer:
-    """Takes documents as they come, already in their template, and gives rows as it can."""
+def build(spec: LayoutSpec) -> PackedLayout:
+    length = spec.required_length()
+    wrapping = DocumentLayout(
+        prefix=spec.template.prefix,
+        suffix=spec.template.suffix,
+        # Packing does the splitting itself, and doesn't repeat the template.
+        length=None if spec.overflow == "split" else length,
+        overflow=spec.overflow,
+        eos=spec.appended_id(),
+        is_stream=True,
+    )
+    return PackedLayout(wrapping, length, spec.required_pad_id(), spec.packing)
 
-    def __init__(self, length: int, pad: int, packing: Packing) -> None:
-        self._length, self._pad, self._packing = length, pad, packing
-        self._values: list[Int32s] = []
-        self._lengths: list[Int64s] = []
 
-    def add(self, documents: Ragged) -> Iterator[Rows]:
-        self._values.append(documents.values[documents.offsets[0] : documents.offsets[-1]])
-        self._lengths.append(documents.lengths)
-        if self._packing == "concat":
-            yield from self._concat(self._take(), is_final=False)
-        elif sum(map(len, self._values)) >= max(_BEST_FIT_TOKENS, min(_BEST_FIT_ROWS * self._length, 1 << 27)):
-            yield from self._best_fit(self._take())
+class _Segments(NamedTuple):
+    """Segment i is `sizes[i]` ids from `starts[i]`, and goes into row `rows[i]`. The rows are in order."""
+
+    starts: Int64s
+    sizes: Int64s
+    rows: Int64s
+
+
+class _Packer:
+    def __init__(self, layout: PackedLayout) -> None:
+        self._layout = layout
+        self._length = layout.length
+        self._held: list[Encoded] = []
+
+    def add(self, documents: Encoded, counts: LayoutCounts) -> Iterator[Rows]:
+        self._held.append(self._layout.wrapping.wrap(documents, counts))
+        if self._layout.packing == "concat":
+            yield from self._concat(is_final=False)
+            return
+        enough = max(_BEST_FIT_TOKENS, min(_BEST_FIT_ROWS * self._length, _MOST_GATHERED))
+        if sum(len(held.ids.values) for held in self._held) >= enough:
+            yield from self._best_fit()
 
     def finish(self) -> Iterator[Rows]:
-        if self._values:
-            yield from self._concat(self._take(), True) if self._packing == "concat" else self._best_fit(self._take())
+        if not self._held:
+            return iter(())
+        return self._concat(is_final=True) if self._layout.packing == "concat" else self._best_fit()
 
-    def _take(self) -> Ragged:
-        values = np.concatenate(self._values, out=allocate(sum(map(len, self._values)), np.int32))
-        held, self._values, self._lengths = Ragged(values, offsets_of(np.concatenate(self._lengths))), [], []
-        return held
+    def _take_held(self) -> Encoded:
+        held = self._held
+        self._held = []
+        offsets = offsets_of(np.concatenate([one.ids.lengths for one in held]))
+        values = np.concatenate([one.ids.values for one in held], out=allocate(offsets[-1], np.int32))
+        if all(one.trained is None for one in held):
+            return Encoded(Ragged(values, offsets))
+        flags = [np.ones(len(one.ids.values), np.bool_) if one.trained is None else one.trained for one in held]
+        return Encoded(Ragged(values, offsets), np.concatenate(flags))
 
-    def _concat(self, held: Ragged, is_final: bool) -> Iterator[Rows]:
-        end = len(held.values) - (0 if is_final else len(held.values) % self._length)
-        cuts = np.union1d(held.offsets, np.arange(0, end + 1, self._length))
-        self._values, self._lengths = [held.values[end:].copy()], [np.diff(cuts[cuts >= end])]
+    def _concat(self, is_final: bool) -> Iterator[Rows]:
+        """Documents are cut wherever a row ends. What doesn't fill a row is held for the next documents."""
+        held = self._take_held()
+        end = len(held.ids.values)
+        if not is_final:
+            end -= end % self._length
+        cuts = np.union1d(held.ids.offsets, np.arange(0, end + 1, self._length))
+        rest = Ragged(held.ids.values[end:].copy(), cuts[cuts >= end] - end)
+        self._held.append(Encoded(rest, None if held.trained is None else held.trained[end:].copy()))
         cuts = cuts[cuts <= end]
-        return self._rows(held.values, cuts[:-1], np.diff(cuts), cuts[:-1] // self._length)
+        return self._rows(held, _Segments(cuts[:-1], np.diff(cuts), cuts[:-1] // self._length))
 
-    def _best_fit(self, held: Ragged) -> Iterator[Rows]:
-        """Best fit, longest first. Only a document longer than a row is cut, into full rows and a rest."""
-        documents, part = spread(-(-held.lengths // self._length))
-        starts = held.starts[documents] + part * self._length
-        sizes = np.minimum(held.offsets[1:][documents] - starts, self._length)
-        bins, longest_first = np.empty(len(sizes), np.int64), np.argsort(-sizes, kind="stable")
-        by_room, nonempty = np.full(self._length + 1, -1, np.int64), np.zeros(self._length // 64 + 1, np.int64)
-        count = _fill_bins(sizes, longest_first, bins, by_room, np.empty(len(sizes), np.int64), nonempty)
+    def _best_fit(self) -> Iterator[Rows]:
+        """Only a document longer than a row is cut, into full rows and a rest."""
+        held = self._take_held()
+        documents, pieces = spread((held.ids.lengths + self._length - 1) // self._length)
+        starts = held.ids.starts[documents] + pieces * self._length
+        document_ends = held.ids.offsets[1:][documents]
+        sizes = np.minimum(document_ends - starts, self._length)
         # A row takes the place of its last segment. So rows follow the input, and a document's rest its full rows.
-        last = np.zeros(count, np.int64)
-        np.maximum.at(last, bins, np.arange(len(bins)))
-        rows = np.argsort(np.argsort(last))[bins]
+        rows = best_fit(sizes, self._length)
         order = np.argsort(rows, kind="stable")
-        return self._rows(held.values, starts[order], sizes[order], rows[order])
+        return self._rows(held, _Segments(starts[order], sizes[order], rows[order]))
 
-    def _rows(self, values: Int32s, starts: Int64s, sizes: Int64s, rows: Int64s) -> Iterator[Rows]:
-        """Segment i is `sizes[i]` values from `starts[i]`, and goes into row `rows[i]`. The rows are in order."""
+    def _rows(self, held: Encoded, segments: _Segments) -> Iterator[Rows]:
+        starts, sizes, rows = segments
         for step in in_steps(int(rows.max(initial=-1)) + 1, self._length):
             chosen = slice(*np.searchsorted(rows, (step.start, step.stop)))
-            yield self._assemble(values, starts[chosen], sizes[chosen], rows[chosen] - step.start)
+            yield self._assemble(held, _Segments(starts[chosen], sizes[chosen], rows[chosen] - step.start))
 
-    def _assemble(self, values: Int32s, starts: Int64s, sizes: Int64s, rows: Int64s) -> Rows:
-        count, length = int(rows[-1]) + 1, self._length
-        row_ends = offsets_of(np.bincount(rows))[1:]
-        gaps = length - np.add.reduceat(sizes, np.append(0, row_ends[:-1]))
-        padded = np.flatnonzero(gaps)
-        segments = np.insert(sizes, row_ends[padded], gaps[padded])
-        is_text = np.insert(np.ones(len(sizes), bool), row_ends[padded], False)
-        at = offsets_of(segments)[:-1]
-        positions = allocate(count * length, np.int32)
-        copy_ranges(positions, at, np.arange(length, dtype=np.int32), 0, segments)
+    def _assemble(self, held: Encoded, segments: _Segments) -> Rows:
+        length = self._length
+        cell_count = (int(segments.rows[-1]) + 1) * length
+        row_bounds = offsets_of(np.bincount(segments.rows))
+        gaps = length - np.add.reduceat(segments.sizes, row_bounds[:-1])
 
-        def gathered(filler: int) -> Int32s:
-            column = allocate(count * length, np.int32)
-            copy_ranges(column, at[is_text], values, starts, sizes)
-            copy_ranges(column, at[~is_text], np.full(length, filler, np.int32), 0, gaps[padded])
-            return column
+        # A row's padding is a sequence of its own, after its segments.
+        is_padded = gaps > 0
+        sequence_sizes = np.insert(segments.sizes, row_bounds[1:][is_padded], gaps[is_padded])
+        is_text = np.insert(np.ones(len(segments.sizes), np.bool_), row_bounds[1:][is_padded], False)
+        sequence_starts = offsets_of(sequence_sizes)[:-1]
+        text_starts = sequence_starts[is_text]
 
-        is_one_run = self._packing == "concat" and not len(padded)
-        ids, labels = values[starts[0] :][: count * length] if is_one_run else gathered(self._pad), gathered(IGNORED)
-        labels[at] = IGNORED
-        seq_lengths = list_array(segments.astype(np.int32), np.append(0, row_ends + np.cumsum(gaps > 0)))
-        ids_column, positions_column, labels_column = (
-            matrix_column(c.reshape(count, -1)) for c in (ids, positions, labels)
-        )
-        columns = dict(zip(COLUMNS, (ids_column, positions_column, seq_lengths, labels_column), strict=True))
-        return Rows(columns, None, int(sizes.sum()))
-
-
-@kernel
-def _fill_bins(sizes: Int64s, order: Int64s, bins: Int64s, by_room: Int64s, beneath: Int64s, nonempty: Int64s) -> int:
-    """Put each item in the fullest bin that takes it. Returns the number of bins.
-
-    Bins with the same room form a stack, from `by_room` through `beneath`, and `nonempty` has a bit for each stack.
-    """
-    count = 0
-    for item in order:
-        word, bits = sizes[item] >> 6, nonempty[sizes[item] >> 6] & -1 << (sizes[item] & 63)
-        while not bits and word + 1 < len(nonempty):
-            word, bits = word + 1, nonempty[word + 1]
-        if bits:
-            room = word * 64 + lowest_bit(bits)
-            bins[item] = by_room[room]
-            by_room[room] = beneath[bins[item]]
-            if by_room[room] < 0:
-                nonempty[word] ^= bits & -bits
+        if self._layout.packing == "concat" and not is_padded.any():
+            ids = held.ids.values[segments.starts[0] :][:cell_count]
         else:
-            bins[item], room, count = count, len(by_room) - 1, count + 1
-        room -= sizes[item]
-        beneath[bins[item]], by_room[room] = by_room[room], bins[item]
-        nonempty[room >> 6] |= 1 << (room & 63)
-    return count
+            ids = allocate(cell_count, np.int32)
+            copy_ranges(ids, text_starts, held.ids.values, segments.starts, segments.sizes)
+            copy_ranges(ids, sequence_starts[~is_text], np.full(length, self._layout.pad, np.int32), 0, gaps[is_padded])
+        positions = allocate(cell_count, np.int32)
+        copy_ranges(positions, sequence_starts, np.arange(length, dtype=np.int32), 0, sequence_sizes)
+        trained = self._trained(held, segments, text_starts, cell_count)
+        columns = {
+            "input_ids": fixed_column(ids, length),
+            "position_ids": fixed_column(positions, length),
+            "seq_lengths": list_array(sequence_sizes.astype(np.int32), row_bounds + offsets_of(is_padded)),
+            "labels": fixed_column(labels_of(ids, trained), length),
+        }
+        ends_in_one_id = ~is_padded & (segments.sizes[row_bounds[1:] - 1] == 1)
+        lookalikes = np.flatnonzero(ends_in_one_id & (ids[length - 1 :: length] == self._layout.pad))
+        return Rows(columns, None, int(gaps.sum()), tuple(lookalikes.tolist()))
+
+    def _trained(self, held: Encoded, segments: _Segments, text_starts: Int64s, cell_count: int) -> Flags:
+        trained = allocate(cell_count, np.bool_)
+        trained[:] = False
+        if held.trained is None:
+            copy_ranges(trained, text_starts, np.ones(self._length, np.bool_), 0, segments.sizes)
+        else:
+            copy_ranges(trained, text_starts, held.trained, segments.starts, segments.sizes)
+        # A segment's first id would be predicted from the end of another document.
+        trained[text_starts] = False
+        return trained

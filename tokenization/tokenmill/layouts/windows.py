@@ -1,20 +1,44 @@
 """The windows layout: a row for each window of a document, each with the query, in the tokenizer's pair template."""
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import count
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-import pyarrow as pa
+from numpy.typing import DTypeLike, NDArray
 
 from tokenmill.errors import SettingError
 from tokenmill.kernels.arrays import Ragged, arrow, copy_ranges, list_array, offsets_of, spread
-from tokenmill.kernels.jit import Int64s
-from tokenmill.layouts import Rows, in_steps
+from tokenmill.kernels.jit import Int32s, Int64s
+from tokenmill.layouts.protocol import LayoutCounts, LayoutSpec
+from tokenmill.layouts.rows import Rows, in_steps
+from tokenmill.shapes.encoded import Encoded
 from tokenmill.shapes.template import FIRST, SECOND, Template
 
-_PLACES = ("window", "window_count", "token_start", "token_end")
+
+class _Windows(NamedTuple):
+    """For each row: its pair, and the columns that say which of the document's ids it holds."""
+
+    pair: Int64s
+    window: Int64s
+    window_count: Int64s
+    token_start: Int64s
+    token_end: Int64s
+
+    def select(self, rows: slice) -> "_Windows":
+        return _Windows(*(column[rows] for column in self))
+
+
+_PLACES = _Windows._fields[1:]
+
+
+class _Text(NamedTuple):
+    """What goes into one of the template's two places: for each row, `sizes` of the values from `starts`."""
+
+    values: Int32s
+    starts: Int64s
+    sizes: Int64s
 
 
 @dataclass(frozen=True)
@@ -27,18 +51,16 @@ class WindowLayout:
     """None for rows that are not padded."""
 
     def __post_init__(self) -> None:
-        texts = [place for place, slot in enumerate(self.template.pair) if slot.id < 0]
-        if sorted(self.template.pair[place].id for place in texts) != [SECOND, FIRST] or texts[1] == texts[0] + 1:
-            raise SettingError("windows need a tokenizer whose template puts a separator between two texts", "kind")
+        self._check_template()
         if self.overlap < 0:
             raise SettingError("overlap must be at least 0", "overlap")
         is_half = self.query_cap == self.length // 2
         if is_half and not self._works(self.length, self.query_cap):
             least = next(length for length in count() if self._works(length, length // 2))
             raise SettingError(f"a length of {self.length} is too short: the least that works is {least}", "length")
-        if self.query_cap <= self._single:
+        if self.query_cap <= self._single_specials:
             reason = f"a query_cap of {self.query_cap} leaves no room for a query"
-            raise SettingError(f"{reason}: the least that works is {self._single + 1}", "query_cap")
+            raise SettingError(f"{reason}: the least that works is {self._single_specials + 1}", "query_cap")
         if not self._works(self.length, self.query_cap):
             reason = f"a length of {self.length} is too short for a query_cap of {self.query_cap}"
             raise SettingError(f"{reason}: the least that works is {self._least_length(self.query_cap)}", "length")
@@ -49,67 +71,109 @@ class WindowLayout:
 
     @property
     def columns(self) -> list[str]:
-        return ["input_ids", "attention_mask", *["token_type_ids"] * self.has_types, *_PLACES]
-
-    def rows(self, queries: Ragged, documents: Ragged, counts: Counter[str]) -> Iterator[Rows]:
-        """Query i and document i make pair i. Its windows are adjacent, and in order."""
-        query_sizes, sizes = np.minimum(queries.lengths, self.query_cap - self._single), documents.lengths
-        budgets = self.length - query_sizes - self._pair
-        strides = budgets - np.minimum(self.overlap, budgets // 4)
-        last_starts = np.maximum(sizes - budgets, 0)
-        window_counts = 1 + -(-last_starts // strides)
-        counts.update(pairs=len(sizes), capped_queries=int((query_sizes < queries.lengths).sum()))
-        counts.update(
-            {f"windows/{n}": int(pairs) for n, pairs in zip(*np.unique(window_counts, return_counts=True), strict=True)}
-        )
-        pairs, windows = spread(window_counts)
-        starts = np.minimum(windows * strides[pairs], last_starts[pairs])
-        places = np.stack((windows, window_counts[pairs], starts, np.minimum(starts + budgets[pairs], sizes[pairs])))
-        for step in in_steps(len(pairs), self.length):
-            pair, (_, _, start, end) = pairs[step], places[:, step]
-            texts = {
-                FIRST: (queries, queries.starts[pair], query_sizes[pair]),
-                SECOND: (documents, documents.starts[pair] + start, end - start),
-            }
-            columns, tokens = self._assemble(texts)
-            columns |= {
-                name: arrow(values.astype(np.int32)) for name, values in zip(_PLACES, places[:, step], strict=True)
-            }
-            yield Rows(columns, pair, tokens)
-
-    def _assemble(self, texts: dict[int, tuple[Ragged, Int64s, Int64s]]) -> tuple[dict[str, pa.Array], int]:
-        """Each row is a run for each slot of the template, and one of padding."""
-        slots, rows = self.template.pair, len(texts[FIRST][1])
-        sizes = np.zeros((rows, len(slots) + 1), np.int64)
-        for place, slot in enumerate(slots):
-            sizes[:, place] = texts[slot.id][2] if slot.id < 0 else 1
-        used = sizes.sum(axis=1)
-        sizes[:, -1] = 0 if self.pad is None else self.length - used
-        edges = offsets_of(sizes.reshape(-1))
-
-        def runs(values: list[int], dtype: type) -> np.typing.NDArray[np.int32]:
-            return np.repeat(np.tile(np.array(values, dtype), rows), sizes.reshape(-1))
-
-        ids = runs([*(slot.id for slot in slots), self.pad or 0], np.int32)
-        for place, slot in enumerate(slots):
-            if slot.id < 0:
-                source, starts, lengths = texts[slot.id]
-                copy_ranges(ids, edges[place : -1 : len(slots) + 1], source.values, starts, lengths)
-        columns = {"input_ids": ids, "attention_mask": runs([1] * len(slots) + [0], np.int8)}
-        if self.has_types:
-            columns["token_type_ids"] = runs([*(slot.type_id for slot in slots), 0], np.int8)
-        return {name: list_array(values, edges[:: len(slots) + 1]) for name, values in columns.items()}, int(used.sum())
+        types = ["token_type_ids"] if self.has_types else []
+        return ["input_ids", "attention_mask", *types, *_PLACES]
 
     @property
-    def _single(self) -> int:
+    def special_count(self) -> int:
+        return 0
+
+    @property
+    def keeps_columns(self) -> bool:
+        return True
+
+    def start(self) -> Self:
+        return self
+
+    def add(self, documents: Encoded, counts: LayoutCounts) -> Iterator[Rows]:
+        """Query i and document i make pair i. Its windows are adjacent, and in order."""
+        queries = documents.queries
+        if queries is None:
+            raise SettingError("windows are cut from pairs of a query and a document, and these are single texts")
+        query_sizes = np.minimum(queries.lengths, self.query_cap - self._single_specials)
+        windows = self._cut(documents.ids.lengths, query_sizes)
+        self._count(windows, queries, query_sizes, counts)
+        for step in in_steps(len(windows.pair), self.length):
+            some = windows.select(step)
+            query = _Text(queries.values, queries.starts[some.pair], query_sizes[some.pair])
+            window_starts = documents.ids.starts[some.pair] + some.token_start
+            window = _Text(documents.ids.values, window_starts, some.token_end - some.token_start)
+            yield self._assemble(some, {FIRST: query, SECOND: window})
+
+    def finish(self) -> Iterator[Rows]:
+        return iter(())
+
+    def _cut(self, sizes: Int64s, query_sizes: Int64s) -> _Windows:
+        """The last window of a document ends at its end, so it may overlap its neighbour by more."""
+        budgets = self.length - query_sizes - self._pair_specials
+        strides = budgets - np.minimum(self.overlap, budgets // 4)
+        last_starts = np.maximum(sizes - budgets, 0)
+        window_counts = 1 + (last_starts + strides - 1) // strides
+        pairs, numbers = spread(window_counts)
+        starts = np.minimum(numbers * strides[pairs], last_starts[pairs])
+        ends = np.minimum(starts + budgets[pairs], sizes[pairs])
+        return _Windows(pairs, numbers, window_counts[pairs], starts, ends)
+
+    def _count(self, windows: _Windows, queries: Ragged, query_sizes: Int64s, counts: LayoutCounts) -> None:
+        counts.written += len(query_sizes)
+        counts.pairs += len(query_sizes)
+        counts.capped_queries += int((query_sizes < queries.lengths).sum())
+        counts.cut += int((queries.lengths - query_sizes).sum())
+        counts.windows.update(windows.window_count[windows.window == 0].tolist())
+        later = np.flatnonzero(windows.window)
+        overlaps = np.maximum(windows.token_end[later - 1] - windows.token_start[later], 0)
+        repeated_queries = query_sizes[windows.pair[later]]
+        counts.added += int(overlaps.sum() + repeated_queries.sum()) + self._pair_specials * len(windows.pair)
+
+    def _assemble(self, windows: _Windows, texts: dict[int, _Text]) -> Rows:
+        """Each row is a run of cells for each slot of the template, and one of padding."""
+        slots = self.template.pair
+        runs_in_a_row = len(slots) + 1
+        run_sizes = np.zeros((len(windows.pair), runs_in_a_row), np.int64)
+        for place, slot in enumerate(slots):
+            run_sizes[:, place] = texts[slot.id].sizes if slot.is_text else 1
+        if self.pad is not None:
+            run_sizes[:, -1] = self.length - run_sizes.sum(axis=1)
+        run_edges = offsets_of(run_sizes.reshape(-1))
+
+        def filled(by_slot: list[int], padding: int, dtype: DTypeLike) -> NDArray[Any]:
+            by_run = np.tile(np.array([*by_slot, padding], dtype), len(run_sizes))
+            return np.repeat(by_run, run_sizes.reshape(-1))
+
+        ids = filled([slot.id for slot in slots], self.pad or 0, np.int32)
+        for place, slot in enumerate(slots):
+            if slot.is_text:
+                copy_ranges(ids, run_edges[place:-1:runs_in_a_row], *texts[slot.id])
+        cells = {"input_ids": ids, "attention_mask": filled([1] * len(slots), 0, np.int8)}
+        if self.has_types:
+            cells["token_type_ids"] = filled([slot.type_id for slot in slots], 0, np.int8)
+        columns = {name: list_array(values, run_edges[::runs_in_a_row]) for name, values in cells.items()}
+        columns |= {name: arrow(getattr(windows, name).astype(np.int32)) for name in _PLACES}
+        return Rows(columns, windows.pair, padding=int(run_sizes[:, -1].sum()))
+
+    def _check_template(self) -> None:
+        places = [place for place, slot in enumerate(self.template.pair) if slot.is_text]
+        has_each_once = sorted(self.template.pair[place].id for place in places) == [SECOND, FIRST]
+        if not has_each_once or places[1] == places[0] + 1:
+            raise SettingError("windows need a tokenizer whose template puts a separator between two texts", "kind")
+
+    @property
+    def _single_specials(self) -> int:
         return len(self.template.single) - 1
 
     @property
-    def _pair(self) -> int:
+    def _pair_specials(self) -> int:
         return len(self.template.pair) - 2
 
     def _least_length(self, query_cap: int) -> int:
-        return max(2 * query_cap, query_cap + self._pair - self._single + 1)
+        longest_query = query_cap - self._single_specials
+        return max(2 * query_cap, longest_query + self._pair_specials + 1)
 
     def _works(self, length: int, query_cap: int) -> bool:
-        return query_cap > self._single and length >= self._least_length(query_cap)
+        return query_cap > self._single_specials and length >= self._least_length(query_cap)
+
+
+def build(spec: LayoutSpec) -> WindowLayout:
+    length = spec.required_length()
+    pad = spec.required_pad_id() if spec.pad else None
+    return WindowLayout(spec.template, length, spec.query_cap or length // 2, spec.overlap, pad)

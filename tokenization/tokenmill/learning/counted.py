@@ -13,7 +13,7 @@ from tokenmill.engines.alignment import trace
 from tokenmill.errors import SettingError
 from tokenmill.kernels.arrays import Ragged
 from tokenmill.kernels.spans import Spans, strings
-from tokenmill.layouts import Padded
+from tokenmill.layouts.rows import Padded
 from tokenmill.learning.normalizers import Normalizer
 from tokenmill.learning.ranking import top_of
 from tokenmill.learning.recipe import Recipe

@@ -4,18 +4,7 @@ import os
 import re
 
 from tokenmill.errors import SettingError
-from tokenmill.tokenizer_files import (
-    COMPANIONS,
-    DEFINITION,
-    OLDER,
-    RECIPE,
-    Files,
-    learned_figures,
-    read_files,
-    read_path,
-)
-
-__all__ = ["DEFINITION", "RECIPE", "Files", "fetch", "is_hub_id", "learned_figures", "read_files"]
+from tokenmill.tokenizer_files import COMPANIONS, DEFINITION, OLDER, Files, read_path
 
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _FILE_ENDINGS = (".json", ".txt", ".parquet")

@@ -7,9 +7,7 @@ from typing import Literal
 from tokenmill.errors import SettingError
 from tokenmill.loading import files, older_files
 from tokenmill.tokenizer import Build, SpecialText, Tokenizer, TokenizerSpec, already_built, build_once
-from tokenmill.tokenizer_files import explaining
-
-__all__ = ["already_built", "explaining", "load_tokenizer", "shared"]
+from tokenmill.tokenizer_files import DEFINITION, RECIPE, explaining
 
 
 def load_tokenizer(
@@ -31,7 +29,7 @@ def load_tokenizer(
     path = os.path.expanduser(path)
     found = files.fetch(path, revision)
     with explaining(path):
-        if not found.keys() & {files.DEFINITION, files.RECIPE}:
+        if not found.keys() & {DEFINITION, RECIPE}:
             found = older_files.modernize(found)
         return shared(TokenizerSpec(found, special_text, add_special_tokens, engine))
 
@@ -43,7 +41,7 @@ def shared(spec: TokenizerSpec) -> Tokenizer:
 
 def _builder(spec: TokenizerSpec) -> Build:
     """Only the module for the spec's kind is imported, as each takes a while."""
-    kind = json.loads(spec.files[files.RECIPE])["kind"] if files.RECIPE in spec.files else "pretrained"
+    kind = json.loads(spec.files[RECIPE])["kind"] if RECIPE in spec.files else "pretrained"
     match kind:
         case "pretrained" | "bpe":
             from tokenmill.loading.pretrained import build
@@ -52,5 +50,5 @@ def _builder(spec: TokenizerSpec) -> Build:
         case "chess":
             from tokenmill.chess.engine import build
         case _:
-            raise SettingError(f"its {files.RECIPE} has the kind {kind!r}, which this version doesn't know")
+            raise SettingError(f"its {RECIPE} has the kind {kind!r}, which this version doesn't know")
     return build

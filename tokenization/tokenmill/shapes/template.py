@@ -6,13 +6,18 @@ from typing import Any, NamedTuple, Self
 
 from tokenmill.errors import SettingError
 
-FIRST, SECOND = -1, -2
+FIRST = -1
+SECOND = -2
 
 
 class Slot(NamedTuple):
     id: int
     """A special token's id, or FIRST or SECOND for the ids of a text."""
     type_id: int = 0
+
+    @property
+    def is_text(self) -> bool:
+        return self.id in (FIRST, SECOND)
 
 
 @dataclass(frozen=True)
@@ -34,7 +39,7 @@ class Template:
                 return cls(single, (*single, Slot(end), Slot(SECOND), Slot(end)))
             case [{"type": "TemplateProcessing"} as step]:
                 template = cls(tuple(_slots(step, "single")), tuple(_slots(step, "pair")))
-                if [slot.id for slot in template.single if slot.id < 0] == [FIRST]:
+                if [slot.id for slot in template.single if slot.is_text] == [FIRST]:
                     return template
         raise SettingError("its post-processor is not one template with one place for the text")
 
@@ -49,7 +54,10 @@ class Template:
 
     def apply(self, first: list[int], second: list[int] | None = None) -> list[int]:
         texts = {FIRST: first, SECOND: second or []}
-        return [id_ for slot in (self.single if second is None else self.pair) for id_ in texts.get(slot.id, [slot.id])]
+        ids: list[int] = []
+        for slot in self.single if second is None else self.pair:
+            ids += texts[slot.id] if slot.is_text else [slot.id]
+        return ids
 
 
 def _slots(step: dict[str, Any], which: str) -> Iterator[Slot]:
@@ -57,7 +65,8 @@ def _slots(step: dict[str, Any], which: str) -> Iterator[Slot]:
         match item:
             # `tokenizers` 0.2x writes the first form of each, and 1.x the second.
             case {"Sequence": {"id": text}} | {"seq": text}:
-                yield Slot(FIRST if text == "A" else SECOND, item.get("Sequence", item).get("type_id", 0))
+                type_id = item.get("Sequence", item).get("type_id", 0)
+                yield Slot(FIRST if text == "A" else SECOND, type_id)
             case {"SpecialToken": {"id": name, "type_id": type_id}}:
                 yield from (Slot(id_, type_id) for id_ in step["special_tokens"][name]["ids"])
             case _:

@@ -1,4 +1,4 @@
-"""Input formats. Each is a module with the functions of `Format`, and a line in the table below."""
+"""Input formats. Each is a module with the functions of `Format`, and a line in `job/formats.py`."""
 
 import importlib
 from collections.abc import Iterator
@@ -8,19 +8,9 @@ from typing import IO, Any, NamedTuple, Protocol, cast
 import pyarrow as pa
 
 from tokenmill.kernels.jit import Int64s
+from tokenmill_beam.job.formats import INPUT_FORMATS
 from tokenmill_beam.job.schema import InputSettings
 from tokenmill_beam.sources.files import InputFile
-
-_MODULES = {
-    "jsonl": "json_lines",
-    "json": "json_array",
-    "csv": "csv",
-    "tsv": "csv",
-    "parquet": "parquet",
-    "arrow": "arrow",
-    "text": "text",
-    "pgn": "pgn",
-}
 
 MAX_RECORD = 256 << 20
 BLOCK_BYTES = 4 << 20
@@ -68,10 +58,11 @@ class Block(NamedTuple):
     """Whole records, read but not yet parsed."""
 
     content: Any
+    """An array of bytes that ends in slack, or a RecordBatch."""
     size: int
     """Bytes, once decompressed."""
     first: int
-    """The number of its first line or record, counted from 1 at the start of the file_range."""
+    """The number of its first line or record, counted from 1 at the start of the range."""
     lines: int = 0
     """For a format that is cut between lines: how many line breaks it holds."""
     stored: int | None = None
@@ -114,4 +105,4 @@ class BrokenFile(Exception):
 
 
 def format_named(name: str) -> Format:
-    return cast(Format, importlib.import_module(f"{__name__}.{_MODULES[name]}"))
+    return cast(Format, importlib.import_module(f"{__name__}.{INPUT_FORMATS[name].module}"))

@@ -1,13 +1,13 @@
-"""Shard formats. Each is a module with the members of `ShardFormat`, named after its `output.format`."""
+"""Shard formats. Each is a module with the members of `ShardFormat`, and a line in `job/formats.py`."""
 
 import importlib
 from collections.abc import Iterator, Mapping, Sequence
-from typing import IO, Protocol, cast, get_args
+from typing import IO, Protocol, cast
 
 import pyarrow as pa
 
 from tokenmill.errors import DataError
-from tokenmill_beam.job.schema import OutputFormat
+from tokenmill_beam.job.formats import SHARD_FORMATS
 from tokenmill_beam.store.manifest import Shard
 
 
@@ -18,11 +18,8 @@ class Writer(Protocol):
 
 
 class ShardFormat(Protocol):
-    EXTENSIONS: tuple[str, ...]
-    """Of a shard's files: the data, then any index."""
-
     def create(self, paths: Sequence[str], schema: pa.Schema, vocabulary_size: int) -> Writer:
-        """The same rows in the same batches must give the same bytes."""
+        """There is a path for each extension. The same rows in the same batches must give the same bytes."""
 
     def read(self, files: Sequence[IO[bytes]], first_row: int) -> Iterator[pa.RecordBatch]:
         """The rows from `first_row` on."""
@@ -32,9 +29,9 @@ class ShardFormat(Protocol):
 
 
 def shard_format(name: str) -> ShardFormat:
-    if name not in get_args(OutputFormat):
+    if name not in SHARD_FORMATS:
         raise DataError(f"{name!r} is not a format that this version of Tokenmill knows")
-    return cast(ShardFormat, importlib.import_module(f"{__name__}.{name}"))
+    return cast(ShardFormat, importlib.import_module(f"{__name__}.{SHARD_FORMATS[name].module}"))
 
 
 def skipping(batches: Iterator[pa.RecordBatch], rows: int) -> Iterator[pa.RecordBatch]:

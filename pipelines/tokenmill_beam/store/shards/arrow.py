@@ -1,6 +1,7 @@
 """Arrow shards: uncompressed IPC streams, with the files that `datasets.load_from_disk` looks for."""
 
 import json
+import posixpath
 from collections.abc import Iterator, Mapping, Sequence
 from typing import IO, Any
 
@@ -8,8 +9,6 @@ import pyarrow as pa
 
 from tokenmill_beam.store.manifest import Shard, digest
 from tokenmill_beam.store.shards import skipping
-
-EXTENSIONS = (".arrow",)
 
 
 class _Writer:
@@ -34,15 +33,16 @@ def read(files: Sequence[IO[bytes]], first_row: int) -> Iterator[pa.RecordBatch]
 
 
 def companions(splits: Mapping[str, Sequence[Shard]]) -> dict[str, bytes]:
-    files: dict[str, Any] = {"dataset_dict.json": {"splits": list(splits)}}
+    files: dict[str, Any] = {}
     for split, shards in splits.items():
         files[f"{split}/dataset_info.json"] = {}
         files[f"{split}/state.json"] = _state(split, shards)
+    files["dataset_dict.json"] = {"splits": list(splits)}
     return {name: json.dumps(content, indent=1).encode() for name, content in files.items()}
 
 
 def _state(split: str, shards: Sequence[Shard]) -> dict[str, Any]:
-    names_in_the_folder = [shard.path.partition("/")[2] for shard in shards]
+    names_in_the_folder = [posixpath.relpath(shard.path, split) for shard in shards]
     return {
         "_data_files": [{"filename": name} for name in names_in_the_folder],
         # `datasets` keys its caches on this, so it has to follow the content.

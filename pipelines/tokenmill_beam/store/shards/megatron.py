@@ -10,8 +10,6 @@ import pyarrow as pa
 from tokenmill.kernels.arrays import Ragged, offsets_of
 from tokenmill_beam.store.manifest import Shard
 
-EXTENSIONS = (".bin", ".idx")
-
 _MAGIC = b"MMIDIDX\0\0"
 _VERSION = 1
 

@@ -25,8 +25,6 @@ from tokenmill_beam.store.shards.parquet_numbers import (
 )
 from tokenmill_beam.store.shards.thrift import BINARY, I32, I64, STRUCT, Field, Struct, list_field
 
-EXTENSIONS = (".parquet",)
-
 # A file is the magic, the pages, the footer, the footer's length, and the magic again.
 _MAGIC = b"PAR1"
 _LENGTH_BYTES = 4

@@ -1,0 +1,91 @@
+"""What a transform may ask of those that will run it."""
+
+import contextlib
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+import apache_beam as beam
+from pydantic import TypeAdapter
+
+from tokenmill import storage
+from tokenmill_beam.sources.batch import Batch
+from tokenmill_beam.sources.tasks import Task
+from tokenmill_beam.store.output import Folder
+
+T = TypeVar("T")
+
+_TASKS_IN_A_PAGE = 2000
+_MOST_BYTES_IN_GRAPH = 1 << 18
+
+
+class Reader(NamedTuple):
+    """How a task becomes batches."""
+
+    cut: Callable[[Task], Iterator[Any]]
+    """Gives its parts, in order."""
+    read: Callable[[Any], Iterator[Batch]]
+    """Gives a part's batches, on any thread."""
+
+
+class Workers(Protocol):
+    """It is pickled into the graph."""
+
+    def deal(self, begin: beam.pvalue.PBegin, tasks: Sequence[Task], reader: Reader) -> beam.PCollection:
+        """Share the tasks out, and give their batches."""
+
+    def spread(self, begin: beam.pvalue.PBegin, tasks: Sequence[Task]) -> beam.PCollection:
+        """An element for each task."""
+
+    def guard(self) -> contextlib.AbstractContextManager[None]:
+        """Goes around every step, and sees its errors."""
+
+    def offload(self, size: int, function: Callable[..., T], *arguments: Any) -> T:
+        """Call a function that holds the GIL, on `size` bytes of input."""
+
+
+@dataclass(frozen=True)
+class Machines:
+    """Workers that share nothing, and that Beam's runner gives their work."""
+
+    pages: Folder | None = None
+    """Where a long list of tasks goes, since Dataflow limits a graph's size. It takes a runner that can reshuffle."""
+
+    def deal(self, begin: beam.pvalue.PBegin, tasks: Sequence[Task], reader: Reader) -> beam.PCollection:
+        def batches(task: Task) -> Iterator[Batch]:
+            return chain.from_iterable(map(reader.read, reader.cut(task)))
+
+        return self.spread(begin, tasks) | "Read" >> beam.FlatMap(batches).with_output_types(Batch)
+
+    def spread(self, begin: beam.pvalue.PBegin, tasks: Sequence[Task]) -> beam.PCollection:
+        if self.pages:
+            starts = range(0, len(tasks), _TASKS_IN_A_PAGE)
+            adapter = TypeAdapter(list[Task])
+            pages = [adapter.dump_json(list(tasks[start : start + _TASKS_IN_A_PAGE])) for start in starts]
+            if sum(map(len, pages)) > _MOST_BYTES_IN_GRAPH:
+                urls = [_store_page(page, self.pages) for page in pages]
+                return begin | beam.Create(urls) | beam.FlatMap(_load_page).with_output_types(Any) | beam.Reshuffle()
+        return begin | beam.Create(tasks).with_output_types(Any)
+
+    def guard(self) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
+
+    def offload(self, size: int, function: Callable[..., T], *arguments: Any) -> T:
+        """The runner has a process for each core already."""
+        return function(*arguments)
+
+
+ANY_MACHINES = Machines()
+
+
+def _store_page(page: bytes, folder: Folder) -> str:
+    name = f"{hashlib.sha256(page).hexdigest()}.json"
+    folder.write(name, page)
+    return f"{folder.url}/{name}"
+
+
+def _load_page(url: str) -> Any:
+    with storage.open_file(url) as file:
+        return TypeAdapter(list[Task]).validate_json(file.read())

@@ -1,0 +1,86 @@
+"""A run from start to end: look at the output, decide, and apply the decision."""
+
+import logging
+import tempfile
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+from tokenmill import storage
+from tokenmill.loading.loader import load_tokenizer
+from tokenmill.tokenizer import Tokenizer
+from tokenmill_beam.driver.job_run import TOKENIZER_ALONE, JobRun
+from tokenmill_beam.driver.runner import Runner
+from tokenmill_beam.steps.plan import Plan
+from tokenmill_beam.store.claim import Claim, leave_complete, permitted, remember, settle
+from tokenmill_beam.store.decision import Action, Decision, decide
+from tokenmill_beam.store.manifest import Manifest
+from tokenmill_beam.store.output import TOKENIZER, Output
+from tokenmill_beam.store.situation import Found, look
+
+_log = logging.getLogger("tokenmill")
+
+GetRunner = Callable[[], Runner]
+"""Making a runner imports Beam. A complete job and a refused one are spared that, and the import of the stages."""
+
+
+class Outcome(NamedTuple):
+    path: str
+    manifest: Manifest
+    was_complete: bool
+    """Whether an earlier run had already done it all."""
+
+
+def complete_job(plan: Plan, get_runner: GetRunner, *, overwrite: bool) -> Outcome:
+    request = plan.request
+    url = request.output.url
+    with storage.locked(url):
+        found, decision = settle(request, overwrite=overwrite)
+        if decision.action == Action.COMPLETE:
+            if decision.keeps_unfinished:
+                _log.info("%s also holds another job's unfinished overwrite, which is kept.", url)
+            return Outcome(url, leave_complete(request, found, decision), was_complete=True)
+        run = _begin(plan, found, decision, get_runner)
+        from tokenmill_beam.driver.endings import make, repair
+
+        manifest = repair(run, found, overwrite) if decision.action == Action.REPAIR else make(run)
+        remember(request, manifest, storage.listing(url) if storage.scheme(url) else {})
+        return Outcome(url, manifest, was_complete=False)
+
+
+def complete_tokenizer(plan: Plan, get_runner: GetRunner, *, overwrite: bool) -> tuple[str, Tokenizer]:
+    """Do the job as far as its tokenizer. Returns the tokenizer's folder too."""
+    request = plan.request
+    with storage.locked(request.output.url):
+        found, decision = settle(request, overwrite=overwrite)
+        if decision.action == Action.COMPLETE:
+            folder = f"{request.output.url}/{TOKENIZER}"
+            return folder, load_tokenizer(folder)
+        run = _begin(plan, found, decision, get_runner)
+        from tokenmill_beam.driver.stages import run_stages
+
+        tokenizer = run_stages(run, TOKENIZER_ALONE).tokenizer
+        if run.claim.output.is_staged:
+            _log.info("The earlier output stays as it is until `tokenmill run` has made the rest.")
+        return (run.claim.output.target / TOKENIZER).url, tokenizer
+
+
+def foresee(plan: Plan, *, overwrite: bool) -> Decision:
+    """What a run would do. This touches nothing."""
+    return decide(look(plan.request).situation, overwrite=overwrite)
+
+
+def rehearse(plan: Plan, get_runner: GetRunner, *, overwrite: bool) -> None:
+    """For a runner that stops at the first graph. That is built for a scratch folder, so the output is untouched."""
+    decision = permitted(plan.request, foresee(plan, overwrite=overwrite))
+    _log.info("%s %s", plan.request.output.url, decision.reason)
+    with tempfile.TemporaryDirectory() as scratch:
+        request = replace(plan.request, output=Output(scratch))
+        complete_job(replace(plan, request=request), get_runner, overwrite=False)
+
+
+def _begin(plan: Plan, found: Found, decision: Decision, get_runner: GetRunner) -> JobRun:
+    runner = get_runner()
+    if decision.action == Action.REPAIR:
+        _log.info("%s %s Only that is made again.", plan.request.output.url, decision.reason)
+    return JobRun(plan, Claim.take(plan.request, found, decision), runner)

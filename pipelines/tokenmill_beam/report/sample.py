@@ -1,0 +1,63 @@
+"""A few megabytes from evenly spaced places in a corpus."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby, pairwise
+
+from tokenmill_beam.sources.blocks import Loaded, RangeReader
+from tokenmill_beam.sources.corpus import Corpus
+from tokenmill_beam.sources.formats import FileRange, format_named
+from tokenmill_beam.sources.tasks import Task
+
+_PLACES = 16
+_SAMPLE_BYTES = 4 << 20
+_SLOW_SAMPLE_BYTES = 1 << 18
+_MOST_FILES = 64
+_BYTES_FOR_A_RATIO = 4 << 20
+
+
+class Sample:
+    """Gives the first blocks from each place. Once they have been taken, it knows what they stand for."""
+
+    def __init__(self, corpus: Corpus) -> None:
+        count = len(corpus.tasks)
+        edges = sorted({count * step // _PLACES for step in range(_PLACES + 1)})
+        self._places = [corpus.tasks[start:end] for start, end in pairwise(edges)]
+        is_slow = any(format_named(name).HOLDS_GIL for name in {file.format for file in corpus.files})
+        self._budget = (_SLOW_SAMPLE_BYTES if is_slow else _SAMPLE_BYTES) // len(self._places)
+        self._spec = replace(corpus.spec, shard_size=self._budget // 2)
+        self.is_whole = True
+        self.stored_bytes = 0
+
+    def __iter__(self) -> Iterator[Loaded]:
+        for tasks in self._places:
+            ranges = _joined(tasks)
+            if len(ranges) > _MOST_FILES:
+                self.is_whole = False
+            yield from self._first_blocks(ranges[:_MOST_FILES])
+
+    def _first_blocks(self, ranges: Sequence[FileRange]) -> Iterator[Loaded]:
+        taken = 0
+        size = 0
+        stored = 0
+        for loaded in (loaded for file_range in ranges for loaded in RangeReader(file_range, self._spec)):
+            size += loaded.block.size
+            stored += loaded.progress
+            if taken < self._budget:
+                taken += loaded.block.size
+                yield loaded
+                continue
+            self.is_whole = False
+            # A decompressor reads ahead, so its ratio only shows over a longer way.
+            if size >= _BYTES_FOR_A_RATIO:
+                break
+        self.stored_bytes += stored * taken // max(1, size)
+
+
+def _joined(tasks: Sequence[Task]) -> list[FileRange]:
+    """A range for each file. A task alone may hold no record, if a row group or a line is longer than it."""
+    joined = []
+    for file, group in groupby((one for task in tasks for one in task.ranges), key=lambda one: one.file):
+        ranges = list(group)
+        joined.append(FileRange(file, ranges[0].start, ranges[-1].end))
+    return joined

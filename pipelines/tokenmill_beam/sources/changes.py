@@ -1,0 +1,82 @@
+"""How a corpus differs from the one that an earlier run read."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from tokenmill import storage
+from tokenmill.storage import Stamp
+from tokenmill_beam.sources.digests import RangeRead, still_holds
+from tokenmill_beam.sources.files import InputFile, without_shared_folder
+
+
+class KnownFile(NamedTuple):
+    """An input file as an earlier run found it."""
+
+    name: str
+    format: str
+    stamp: Stamp
+
+    @classmethod
+    def of(cls, file: InputFile) -> "KnownFile":
+        return cls(file.name, file.format, file.stamp)
+
+    @classmethod
+    def portable(cls, file: InputFile) -> "KnownFile":
+        """Without the times of a local file, which would make two outputs of the same content differ."""
+        return cls(file.name, file.format, file.stamp if storage.scheme(file.url) else Stamp(file.size, ""))
+
+
+def changed_files(
+    known: Sequence[KnownFile],
+    reads: Iterable[RangeRead],
+    files: Sequence[InputFile],
+    *,
+    all_were_read: bool,
+    was_checked: Callable[[InputFile], bool] = lambda file: False,
+) -> list[str]:
+    """A phrase for each file that is new, gone or changed. Only files whose stamp is another are read."""
+    now = {file.name: file for file in files}
+    ranges: dict[str, dict[int, list[RangeRead]]] = defaultdict(lambda: defaultdict(list))
+    for read in reads:
+        ranges[read.file][read.start].append(read)
+
+    changes = {}
+    doubtful: list[tuple[InputFile, list[RangeRead]]] = []
+    for earlier in known:
+        file = now.pop(earlier.name, None)
+        if file is None:
+            changes[earlier.name] = "is gone"
+        elif (file.size, file.format) != (earlier.stamp.size, earlier.format):
+            changes[file.name] = "changed"
+        elif (file.stamp == earlier.stamp and file.stamp.version) or was_checked(file):
+            continue
+        elif earlier.name in ranges:
+            doubtful += [(file, reads_of_range) for reads_of_range in ranges[earlier.name].values()]
+        elif all_were_read:
+            changes[file.name] = "may have changed"
+    holds = storage.in_parallel(lambda doubt: still_holds(doubt[0].url, doubt[1]), doubtful, files[0].url)
+    changes |= {file.name: "changed" for (file, _), is_same in zip(doubtful, holds, strict=True) if not is_same}
+    changes |= {file.name: "is new" for file in now.values()}
+    return [f"{name} {change}" for name, change in sorted(changes.items())]
+
+
+def named_as_before(known: Sequence[KnownFile], files: Sequence[InputFile]) -> Sequence[InputFile]:
+    """The same files have other names when a job reaches them from another folder."""
+    earlier_names = [file.name for file in known]
+    if without_shared_folder(earlier_names) != without_shared_folder([file.name for file in files]):
+        return files
+    return [file._replace(name=name) for file, name in zip(files, earlier_names, strict=True)]
+
+
+def content_fingerprint(reads: Iterable[RangeRead]) -> str:
+    """For the final reads of a whole corpus."""
+    return hashlib.sha256("".join(read.digest for read in reads).encode()).hexdigest()
+
+
+def stamp_fingerprint(files: Sequence[InputFile]) -> str:
+    """Of the files' names, sizes and versions. It is all that format version 1 knows of its input."""
+    names = without_shared_folder([file.url for file in files])
+    facts = [(name, file.size, file.stamp.version, file.format) for name, file in zip(names, files, strict=True)]
+    return hashlib.sha256(repr(facts).encode()).hexdigest()

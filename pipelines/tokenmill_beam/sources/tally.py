@@ -1,0 +1,75 @@
+"""The figures that travel with batches, and end up in receipts."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field, fields
+from typing import Self
+
+from tokenmill.layouts.protocol import LayoutCounts
+from tokenmill_beam.sources.digests import RangeRead
+
+
+@dataclass(frozen=True)
+class Rejection:
+    """A bad record that was skipped."""
+
+    file: str
+    """Its name within the corpus."""
+    unit: str
+    number: int
+    reason: str
+    start: int = 0
+    """The byte of the file from which `number` counts."""
+
+
+@dataclass
+class Tally(LayoutCounts):
+    """Figures that merge by adding."""
+
+    progress: int = 0
+    """Bytes of the stage's input that are done."""
+    documents: int = 0
+    rejected: int = 0
+    encoded: int = 0
+    """The ids that the tokenizer gave."""
+    filtered_ids: int = 0
+    """Those of them that a user's step left out."""
+    padding: int = 0
+    unknown: int = 0
+    special_text: int = 0
+    too_long: int = 0
+    checked_bytes: int = 0
+    """Text that also went through the reference."""
+    text_size: int = 0
+    """For a survey: the size of the good records."""
+    good_records: int = 0
+    lengths: Counter[int] = field(default_factory=Counter)
+    """Documents by their bin of `figures.LENGTH_EDGES`."""
+    commonest: Counter[int] = field(default_factory=Counter)
+    """An estimate of how often the commonest ids occur."""
+    rejections: list[Rejection] = field(default_factory=list)
+    reads: list[RangeRead] = field(default_factory=list)
+
+    @classmethod
+    def total(cls, tallies: Iterable["Tally"]) -> Self:
+        total = cls()
+        for tally in tallies:
+            total.add(tally)
+        return total
+
+    def add(self, other: "Tally") -> None:
+        for name in _NAMES:
+            mine = getattr(self, name)
+            theirs = getattr(other, name)
+            if isinstance(mine, Counter):
+                mine.update(theirs)
+            elif isinstance(mine, list):
+                mine.extend(theirs)
+            else:
+                setattr(self, name, mine + theirs)
+
+    def plus(self, other: "Tally") -> "Tally":
+        return Tally.total((self, other))
+
+
+_NAMES = [one.name for one in fields(Tally)]

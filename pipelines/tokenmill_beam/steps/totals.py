@@ -1,0 +1,121 @@
+"""From the receipts of all parts to an output's ledger, with a check that nothing was lost."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from typing import Any
+
+from tokenmill.errors import DataError
+from tokenmill.tokenizer import Tokenizer
+from tokenmill.tokenizer_files import learned_figures
+from tokenmill_beam.job.schema import TRAIN
+from tokenmill_beam.sources.changes import KnownFile, content_fingerprint
+from tokenmill_beam.sources.corpus import Corpus
+from tokenmill_beam.sources.digests import RangeRead, final_reads
+from tokenmill_beam.sources.places import placed_rejections
+from tokenmill_beam.sources.tally import Rejection, Tally
+from tokenmill_beam.steps.arranger import Arrangement
+from tokenmill_beam.store.claim import tokenizer_paths
+from tokenmill_beam.store.identity import DECIDING
+from tokenmill_beam.store.ledger import Ledger
+from tokenmill_beam.store.manifest import FORMAT_VERSION, Inputs, Manifest, Shard, StoredFile, TokenizerFacts
+from tokenmill_beam.store.receipts import Receipt
+
+_STATISTICS = ("capped_queries", "checked_bytes", "encoded", "pairs", "special_text", "too_long", "unknown")
+_REJECTIONS_KEPT = 8
+
+
+@dataclass(frozen=True)
+class Totals:
+    ledger: Ledger
+    rejections: list[Rejection]
+    """All of them, each with its file's whole path."""
+
+
+def add_up(
+    receipts: Sequence[Receipt],
+    job: dict[str, dict[str, Any]],
+    corpus: Corpus | None,
+    tokenizer: Tokenizer,
+    arrangement: Arrangement,
+) -> Totals:
+    """The receipts are those of any survey, and then those of the shards, each in the order of their parts."""
+    tally = Tally.total(receipt.tally for receipt in receipts)
+    rejections = placed_rejections(tally)
+    splits = [TRAIN, *job["output"]["splits"]]
+    shards = [shard for receipt in receipts for shard in receipt.shards]
+    shards.sort(key=lambda shard: splits.index(shard.split))
+    _check(tally, shards, splits, located(rejections, corpus))
+    tasks = _reads_by_task(receipts) if corpus else []
+    fingerprint = content_fingerprint(read for reads in tasks for read in reads)
+    manifest = Manifest(
+        format_version=FORMAT_VERSION,
+        job=job,
+        inputs=Inputs(files=len(corpus.files), bytes=corpus.size, fingerprint=fingerprint) if corpus else None,
+        tokenizer=_facts(tokenizer, arrangement),
+        columns=arrangement.layout.columns,
+        versions={name: version(name) for name in (*DECIDING, "apache-beam", "numba")},
+        documents=tally.documents,
+        rejected=tally.rejected,
+        dropped=tally.dropped,
+        truncated=tally.truncated,
+        rows=sum(shard.rows for shard in shards),
+        tokens=sum(shard.tokens for shard in shards),
+        statistics={name: getattr(tally, name) for name in _STATISTICS if getattr(tally, name)},
+        files=[StoredFile.of(path, content) for path, content in tokenizer_paths(tokenizer.spec.files).items()],
+        shards=shards,
+    )
+    ledger = Ledger(
+        manifest=manifest,
+        shard_size=corpus.spec.shard_size if corpus else None,
+        files=list(map(KnownFile.portable, corpus.files)) if corpus else [],
+        tasks=tasks,
+        tally=replace(tally, progress=0, reads=[], rejections=rejections[:_REJECTIONS_KEPT]),
+    )
+    return Totals(ledger, located(rejections, corpus))
+
+
+def located(rejections: Sequence[Rejection], corpus: Corpus | None) -> list[Rejection]:
+    root = corpus.root if corpus else ""
+    return [replace(one, file=root + one.file) for one in rejections]
+
+
+def _check(tally: Tally, shards: Sequence[Shard], splits: Sequence[str], rejections: Sequence[Rejection]) -> None:
+    if tally.documents != tally.written + tally.rejected + tally.dropped:
+        raise DataError(
+            f"records went missing: {tally.documents:,} were read, but {tally.written:,} written, "
+            f"{tally.rejected:,} rejected and {tally.dropped:,} dropped. "
+            "A step of your own should leave records out with Batch.filter."
+        )
+    if not shards:
+        fates = f"{tally.rejected:,} were rejected and {tally.dropped:,} dropped"
+        message = f"there are no rows: of {tally.documents:,} records, {fates}."
+        if rejections:
+            first = rejections[0]
+            message += f"\nThe first rejected: {first.file}, {first.unit} {first.number}: {first.reason}"
+        raise DataError(message)
+    if empty := sorted(set(splits) - {shard.split for shard in shards}):
+        raise DataError(
+            f"the split {empty[0]!r} came out empty, as none of {tally.documents:,} records gave it a row. "
+            "Change the shares in output.splits, and run with --overwrite."
+        )
+
+
+def _reads_by_task(receipts: Sequence[Receipt]) -> list[list[RangeRead]]:
+    reads: dict[int, list[RangeRead]] = defaultdict(list)
+    for receipt in receipts:
+        if receipt.tally.reads:
+            reads[receipt.part.task] += receipt.tally.reads
+    return [final_reads(reads[task]) for task in sorted(reads)]
+
+
+def _facts(tokenizer: Tokenizer, arrangement: Arrangement) -> TokenizerFacts:
+    return TokenizerFacts(
+        sha256=tokenizer.spec.sha256,
+        engine=tokenizer.engine.name,
+        size=tokenizer.size,
+        pad_id=arrangement.spec.pad_id,
+        eos_id=arrangement.spec.eos_id,
+        learned=learned_figures(tokenizer.spec.files),
+    )

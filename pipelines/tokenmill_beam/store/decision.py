@@ -1,0 +1,143 @@
+"""What a run does to its output folder. This is a pure function of what `situation.look` found there."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from enum import StrEnum
+
+from tokenmill.wording import some_of
+from tokenmill_beam.store.integrity import Fault
+from tokenmill_beam.store.output import FOR_PEOPLE
+
+_MOVE_IT = "Move it, or choose another output.path."
+
+
+@dataclass(frozen=True)
+class Difference:
+    """Between an earlier job and this one. It is false if they are the same."""
+
+    settings: Sequence[str] = ()
+    inputs: Sequence[str] = ()
+    is_unknown: bool = False
+    """One of them is a user's own pipeline."""
+
+    def __bool__(self) -> bool:
+        return bool(self.settings or self.inputs or self.is_unknown)
+
+    def __str__(self) -> str:
+        inputs = [f"the input files ({some_of(self.inputs)})"] if self.inputs else []
+        return ", ".join([*self.settings, *inputs])
+
+
+@dataclass(frozen=True)
+class Finished:
+    difference: Difference
+    damage: Sequence[Fault] = ()
+    """Only looked for if there is no difference."""
+    is_doubtful: bool = False
+    """An input file was written to since, and the output has no hashes to tell whether it changed."""
+
+
+@dataclass(frozen=True)
+class Unfinished:
+    difference: Difference
+    has_work: bool = False
+    """Whether starting afresh would throw away anything that took time."""
+    may_replace: bool = False
+
+
+@dataclass(frozen=True)
+class Situation:
+    finished: Finished | None = None
+    unfinished: Unfinished | None = None
+    is_switching: bool = False
+    """An overwrite is complete, but its files are not all in place."""
+    strangers: Sequence[str] = ()
+    """Files that have one of our names, and that no job wrote."""
+    edited: Sequence[str] = ()
+    """Files beside the shards that a job wrote, and that are no longer as it did."""
+    obstacle: str | None = None
+    """Why the folder's manifest can't be used."""
+
+
+class Action(StrEnum):
+    START = "start"
+    COMPLETE = "complete"
+    RESUME = "resume"
+    REPAIR = "repair"
+    REPLACE = "replace"
+    REFUSE = "refuse"
+
+
+@dataclass(frozen=True)
+class Decision:
+    action: Action
+    reason: str
+    """A sentence about the folder, without its subject."""
+    keeps_unfinished: bool = False
+
+
+def decide(situation: Situation, *, overwrite: bool) -> Decision:
+    finished = situation.finished
+    if situation.is_switching:
+        return Decision(Action.RESUME, "holds a complete overwrite, whose files are yet to be put in place.", True)
+    if situation.obstacle:
+        return Decision(Action.REFUSE, f"has a manifest that is in the way: {situation.obstacle}.\n{_MOVE_IT}")
+    if finished and finished.is_doubtful and overwrite:
+        finished = Finished(Difference(inputs=["they may have changed"]))
+        situation = replace(situation, finished=finished)
+    if finished and not finished.difference:
+        return _for_the_same_job(finished, situation.unfinished, overwrite)
+    return _for_a_new_output(situation, overwrite)
+
+
+def _for_the_same_job(finished: Finished, unfinished: Unfinished | None, overwrite: bool) -> Decision:
+    # Work on other input, under this job's settings, is what a failed overwrite leaves once its input is put right.
+    others = unfinished if unfinished and unfinished.has_work and unfinished.difference.settings else None
+    if not finished.damage:
+        return Decision(Action.COMPLETE, "is already complete.", keeps_unfinished=others is not None)
+    if others and not overwrite:
+        return refusal_to_lose("an unfinished overwrite by", others.difference)
+    reason = f"is damaged: {some_of([str(fault) for fault in finished.damage])}."
+    return Decision(Action.REPAIR, reason, keeps_unfinished=unfinished is not None and not unfinished.difference)
+
+
+def _for_a_new_output(situation: Situation, overwrite: bool) -> Decision:
+    finished = situation.finished
+    unfinished = situation.unfinished
+    is_same = unfinished is not None and not unfinished.difference
+    edited = list(situation.edited)
+    if is_same and not finished:
+        # A job that goes on writes its own tokenizer and the like again.
+        edited = [name for name in edited if name in FOR_PEOPLE]
+    if obstacles := [*situation.strangers, *edited]:
+        return Decision(Action.REFUSE, in_the_way(obstacles))
+    if unfinished and is_same and (overwrite or unfinished.may_replace or not finished):
+        return Decision(Action.RESUME, "holds this job's unfinished work.", keeps_unfinished=True)
+    if finished:
+        return _replace("the output of", finished.difference, overwrite)
+    if unfinished and unfinished.has_work:
+        return _replace("the unfinished output of", unfinished.difference, overwrite)
+    return Decision(Action.START, "holds no output yet.")
+
+
+def _replace(what: str, difference: Difference, overwrite: bool) -> Decision:
+    if overwrite:
+        return Decision(Action.REPLACE, _describe(what, difference))
+    return refusal_to_lose(what, difference)
+
+
+def refusal_to_lose(what: str, difference: Difference) -> Decision:
+    advice = "Run with --overwrite to replace it, or choose another output.path."
+    if difference.is_unknown:
+        advice = "Replace it with overwrite=True (for a job, --overwrite), or choose another path."
+    return Decision(Action.REFUSE, f"{_describe(what, difference)}\n{advice}")
+
+
+def _describe(what: str, difference: Difference) -> str:
+    if difference.is_unknown:
+        return f"holds {what} an earlier run. What a pipeline reads is unknown, so it may or may not be the same."
+    return f"holds {what} another job. What differs: {difference}."
+
+
+def in_the_way(names: Sequence[str]) -> str:
+    return f"has {some_of(names)} in the way, which is not as Tokenmill wrote it and won't be replaced.\n{_MOVE_IT}"

@@ -1,0 +1,46 @@
+"""The runner for any other kind that Beam has, and one that runs nothing."""
+
+import contextlib
+
+import apache_beam as beam
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+
+from tokenmill.errors import DataError, DryRun, TokenmillError
+from tokenmill_beam.beam.workers import Machines
+from tokenmill_beam.driver.runner import Stage
+from tokenmill_beam.job.schema import Job
+from tokenmill_run.backends.cluster import watching, worker_failure
+from tokenmill_run.backends.options import beam_options
+
+
+class OtherRunner:
+    """The Beam runner that `runner.options.runner` names. Its workers need Tokenmill installed."""
+
+    is_local = False
+
+    def __init__(self, job: Job, resources: contextlib.ExitStack) -> None:
+        self._options = job.runner.options
+
+    def run(self, stage: Stage) -> None:
+        pipeline = beam.Pipeline(options=beam_options(self._options))
+        stage.build(pipeline, Machines(stage.pages))
+        with watching(stage):
+            try:
+                pipeline.run().wait_until_finish()
+            except TokenmillError as error:
+                raise DataError(str(error).partition(" [while running")[0]) from error
+            except Exception as error:
+                raise worker_failure(str(error)) from error
+
+
+class DryRunner:
+    """For `dry_run` anywhere but on Dataflow, since Beam's other runners would pass over the option and run."""
+
+    is_local = False
+
+    def __init__(self, job: Job, resources: contextlib.ExitStack) -> None:
+        pass
+
+    def run(self, stage: Stage) -> None:
+        stage.build(beam.Pipeline(FnApiRunner(), argv=[]), Machines(stage.pages))
+        raise DryRun

@@ -1,0 +1,99 @@
+"""The command that shows what a job would give, and what it would do to its output folder."""
+
+from typing import Any
+
+from tokenmill.wording import counted, size
+from tokenmill_beam.driver.outcome import foresee
+from tokenmill_beam.job.file import JobFile
+from tokenmill_beam.job.schema import Job
+from tokenmill_beam.report.estimate import Estimate, estimate
+from tokenmill_beam.steps.plan import Plan
+from tokenmill_beam.store.decision import Action, Decision
+from tokenmill_run.cli.console import say, say_json, table
+from tokenmill_run.cli.rows import REACH, print_rows
+from tokenmill_run.launch import prepared
+
+_WOULD = {
+    Action.START: "start",
+    Action.COMPLETE: "do nothing",
+    Action.RESUME: "resume",
+    Action.REPAIR: "repair the output",
+    Action.REPLACE: "replace the output",
+    Action.REFUSE: "be refused",
+}
+
+
+def show_plan(file: JobFile, overwrite: bool, as_json: bool) -> None:
+    with prepared(file) as (plan, _):
+        found = estimate(plan)
+        decision = foresee(plan, overwrite=overwrite)
+    if as_json:
+        say_json(_as_json(plan, found, decision))
+        return
+    basis = "all" if found.is_whole else "a sample of"
+    say(f"The job is valid. From {basis} {counted(found.sampled, 'record')}:\n{table(_figures(plan, found))}")
+    say(f"A run would {_WOULD[decision.action]}: {plan.request.output.url} {decision.reason}")
+    for warning in _warnings(plan.job, found):
+        say(warning)
+    if found.first_row:
+        print_rows([found.first_row], REACH)
+
+
+def _as_json(plan: Plan, found: Estimate, decision: Decision) -> dict[str, Any]:
+    return {
+        "action": decision.action,
+        "reason": f"{plan.request.output.url} {decision.reason}",
+        "files": len(plan.corpus.files),
+        "input_bytes": plan.corpus.size,
+        "tasks": len(plan.corpus.tasks),
+        "engine": found.tokenizer.engine.name,
+        "sampled": found.sampled,
+        "exact": found.is_whole,
+        **found.totals._asdict(),
+        "padding": found.padding,
+        "overflow": found.overflow,
+        "warnings": _warnings(plan.job, found),
+        "first_row": found.first_row.to_json() if found.first_row else None,
+    }
+
+
+def _figures(plan: Plan, found: Estimate) -> list[tuple[str, str]]:
+    corpus = plan.corpus
+    totals = found.totals
+
+    def shown(figure: int) -> str:
+        """An estimate has three digits."""
+        return f"{figure:,}" if found.is_whole else f"about {round(figure, 3 - len(str(figure))):,}"
+
+    files = counted(len(corpus.files), "file")
+    records = shown(totals.documents)
+    if totals.rejected:
+        records += f", {shown(totals.rejected)} rejected"
+    if totals.dropped:
+        records += f", {shown(totals.dropped)} dropped"
+    return [
+        (
+            "Input",
+            f"{files}, {size(corpus.size)}, in {counted(len(corpus.tasks), 'task')}",
+        ),
+        ("Engine", f"{found.tokenizer.engine.name}, {found.tokenizer.size:,} ids"),
+        ("Records", records),
+        ("Rows", f"{shown(totals.rows)} {plan.job.layout.kind}"),
+        ("Tokens", shown(totals.tokens)),
+        ("Padding", f"{found.padding:.1%}"),
+        ("Overflow", f"{found.overflow:.1%} of documents are longer than a row"),
+        ("Output", f"about {size(totals.output_bytes)} of {plan.job.output.format}"),
+    ]
+
+
+def _warnings(job: Job, found: Estimate) -> list[str]:
+    warnings = []
+    if found.overflow and job.layout.resolved(job.output.format).overflow == "fail":
+        warnings.append(
+            "The run will stop at the first document that is too long. Raise layout.length, or set layout.overflow."
+        )
+    if job.tokenizer.is_learned and (not found.is_whole or job.output.splits):
+        warnings.append("The vocabulary was learned from the sample, so the run's ids will differ.")
+    if job.output.shuffle_seed is not None:
+        warnings.append("The row below is from before the shuffle.")
+    return warnings

@@ -1,0 +1,50 @@
+import pytest
+
+from tokenmill_beam.store.decision import Difference, Finished, Situation, Unfinished, decide
+from tokenmill_beam.store.integrity import Fault
+
+SAME = Difference()
+SETTING = Difference(settings=["layout.length"])
+INPUT = Difference(inputs=["a.jsonl changed"])
+PIPELINE = Difference(is_unknown=True)
+WHOLE = Finished(SAME)
+DAMAGED = Finished(SAME, [Fault("report.html", "missing")])
+
+# The situation, the action without --overwrite and with it, and a part of the first reason.
+# A + after an action says that unfinished work is kept.
+TABLE = [
+    (Situation(), "start", "start", "no output yet"),
+    (Situation(WHOLE), "complete", "complete", "already complete"),
+    (Situation(WHOLE, strangers=["train/data-9"], edited=["README.md"]), "complete", "complete", "complete"),
+    (Situation(WHOLE, Unfinished(SETTING, has_work=True)), "complete+", "complete+", "complete"),
+    (Situation(WHOLE, Unfinished(SETTING)), "complete", "complete", "complete"),
+    (Situation(WHOLE, Unfinished(INPUT, has_work=True)), "complete", "complete", "complete"),
+    (Situation(Finished(SAME, is_doubtful=True)), "complete", "replace", "complete"),
+    (Situation(DAMAGED), "repair", "repair", "report.html is missing"),
+    (Situation(DAMAGED, edited=["README.md"]), "repair", "repair", "damaged"),
+    (Situation(DAMAGED, Unfinished(SAME, has_work=True)), "repair+", "repair+", "damaged"),
+    (Situation(DAMAGED, Unfinished(INPUT, has_work=True)), "repair", "repair", "damaged"),
+    (Situation(DAMAGED, Unfinished(SETTING, has_work=True)), "refuse", "repair", "unfinished overwrite"),
+    (Situation(Finished(SETTING)), "refuse", "replace", "differs: layout.length"),
+    (Situation(Finished(INPUT)), "refuse", "replace", "a.jsonl changed"),
+    (Situation(Finished(PIPELINE)), "refuse", "replace", "What a pipeline reads is unknown"),
+    (Situation(Finished(SETTING), edited=["README.md"]), "refuse", "refuse", "README.md in the way"),
+    (Situation(Finished(SETTING), Unfinished(SAME, may_replace=True)), "resume+", "resume+", "unfinished work"),
+    (Situation(Finished(INPUT), Unfinished(SAME, has_work=True)), "refuse", "resume+", "--overwrite"),
+    (Situation(Finished(SETTING), Unfinished(INPUT, may_replace=True)), "refuse", "replace", "layout.length"),
+    (Situation(None, Unfinished(SAME, has_work=True)), "resume+", "resume+", "unfinished work"),
+    (Situation(None, Unfinished(SAME), edited=["tokenizer/tokenizer.json"]), "resume+", "resume+", "unfinished"),
+    (Situation(None, Unfinished(SAME), edited=["README.md"]), "refuse", "refuse", "in the way"),
+    (Situation(None, Unfinished(SETTING)), "start", "start", "no output yet"),
+    (Situation(None, Unfinished(INPUT, has_work=True)), "refuse", "replace", "unfinished output of another job"),
+    (Situation(strangers=["README.md"]), "refuse", "refuse", "README.md in the way"),
+    (Situation(obstacle="it is of a newer format"), "refuse", "refuse", "newer format"),
+    (Situation(is_switching=True), "resume+", "resume+", "put in place"),
+]
+
+
+@pytest.mark.parametrize(("situation", "plain", "overwriting", "reason"), TABLE)
+def test_what_a_run_does(situation, plain, overwriting, reason):
+    decisions = [decide(situation, overwrite=overwrite) for overwrite in (False, True)]
+    assert [one.action + ("+" if one.keeps_unfinished else "") for one in decisions] == [plain, overwriting]
+    assert reason in decisions[0].reason

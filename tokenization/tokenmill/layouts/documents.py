@@ -1,0 +1,222 @@
+"""The ragged and padded layouts: a row for each document, or several where a long one is split."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from tokenmill.errors import RecordError, SettingError
+from tokenmill.kernels.arrays import Ragged, allocate, copy_ranges, list_array, offsets_of, spread
+from tokenmill.kernels.jit import Int32s, Int64s
+from tokenmill.layouts.labels import labels_of
+from tokenmill.layouts.protocol import LayoutCounts, LayoutSpec, Overflow, PadSide
+from tokenmill.layouts.rows import Rows, fixed_column, in_steps
+from tokenmill.shapes.encoded import Encoded, Flags
+
+_NO_LIMIT = np.iinfo(np.int32).max
+
+
+class _Plan(NamedTuple):
+    """For each row: its document, which of the ids it holds, and whether it gets the end token."""
+
+    documents: Int64s
+    starts: Int64s
+    sizes: Int64s
+    gets_eos: Flags
+    used: Int64s
+    """Its ids with the special tokens."""
+    has_text: Flags
+    """False for the row of an empty document."""
+
+    def select(self, rows: slice) -> "_Plan":
+        return _Plan._make(column[rows] for column in self)
+
+
+@dataclass(frozen=True)
+class DocumentLayout:
+    """A row is `prefix`, some of the document's ids, `suffix`, and `eos` if it is the document's last row."""
+
+    prefix: tuple[int, ...] = ()
+    suffix: tuple[int, ...] = ()
+    length: int | None = None
+    overflow: Overflow = "fail"
+    eos: int | None = None
+    pad: int | None = None
+    """None for ragged rows."""
+    pad_side: PadSide = "right"
+    labels: bool = False
+    is_stream: bool = False
+    """Rows that will be joined end to end have no use for an empty document, and no place for its columns."""
+
+    def __post_init__(self) -> None:
+        if self.pad_side not in ("left", "right"):
+            raise SettingError(f"pad_side must be 'left' or 'right', not {self.pad_side!r}", "pad_side")
+        if self.length is not None and self.length <= self.special_count:
+            raise SettingError(
+                f"a length of {self.length} leaves no room for text beside {self.special_count} special tokens: "
+                f"the least that works is {self.special_count + 1}",
+                "length",
+            )
+
+    @property
+    def columns(self) -> list[str]:
+        names = ["input_ids"]
+        if self.pad is not None:
+            names.append("attention_mask")
+        if self.labels:
+            names.append("labels")
+        return names
+
+    @property
+    def special_count(self) -> int:
+        return self._template_size + self._eos_size
+
+    @property
+    def keeps_columns(self) -> bool:
+        return not self.is_stream
+
+    def start(self) -> Self:
+        return self
+
+    def add(self, documents: Encoded, counts: LayoutCounts) -> Iterator[Rows]:
+        plan = self._plan(documents.ids, counts)
+        if self.pad is None or self.length is None:
+            yield self._rows(documents, plan)
+            return
+        for step in in_steps(len(plan.documents), self.length):
+            yield self._rows(documents, plan.select(step))
+
+    def finish(self) -> Iterator[Rows]:
+        return iter(())
+
+    def all_rows(self, ids: Ragged) -> Rows:
+        """The rows at once, however much memory they take."""
+        return self._rows(Encoded(ids), self._plan(ids, LayoutCounts()))
+
+    def wrap(self, documents: Encoded, counts: LayoutCounts) -> Encoded:
+        """The ragged rows as documents, for a layout that goes on to join them."""
+        return self._wrapped(documents, self._plan(documents.ids, counts))
+
+    @property
+    def _template_size(self) -> int:
+        return len(self.prefix) + len(self.suffix)
+
+    @property
+    def _eos_size(self) -> int:
+        return 0 if self.eos is None else 1
+
+    def _plan(self, ids: Ragged, counts: LayoutCounts) -> _Plan:
+        room = _NO_LIMIT if self.length is None else self.length - self._template_size
+        lengths, row_counts = self._fit(ids.lengths, room, counts)
+        documents, row_numbers = spread(row_counts)
+        done_before = row_numbers * room
+        sizes = np.minimum(lengths[documents] - done_before, room)
+        gets_eos = (row_numbers == row_counts[documents] - 1) & (self.eos is not None)
+        special = self._template_size + np.where(gets_eos, 1, 0)
+        counts.added += int(special.sum())
+        starts = ids.starts[documents] + done_before
+        return _Plan(documents, starts, sizes, gets_eos, used=sizes + special, has_text=lengths[documents] > 0)
+
+    def _fit(self, lengths: Int64s, room: int, counts: LayoutCounts) -> tuple[Int64s, Int64s]:
+        """How many of each document's ids are kept, and in how many rows."""
+        too_long = lengths + self._eos_size > room
+        kept = lengths.copy()
+        row_counts = np.ones_like(lengths)
+        if self.is_stream:
+            row_counts[lengths == 0] = 0
+        if self.overflow == "truncate":
+            kept[too_long] = room - self._eos_size
+            counts.truncated += int(too_long.sum())
+        elif self.overflow == "drop":
+            kept[too_long] = 0
+            row_counts[too_long] = 0
+        elif self.overflow == "split":
+            row_counts[too_long] = (lengths[too_long] + self._eos_size + room - 1) // room
+        elif too_long.any():
+            index = int(too_long.argmax())
+            raise RecordError(
+                index,
+                f"it takes {lengths[index] + self.special_count:,} tokens, and the length is {self.length:,}. "
+                "Raise the length, or set overflow to truncate (or in a job, to split or drop).",
+            )
+        counts.written += int((row_counts > 0).sum())
+        counts.dropped += int((row_counts == 0).sum())
+        counts.cut += int((lengths - kept).sum())
+        return kept, row_counts
+
+    def _rows(self, documents: Encoded, plan: _Plan) -> Rows:
+        if self.pad is not None and self.length is not None:
+            return self._padded(documents, plan, self.length, self.pad)
+        ids, trained, _ = self._wrapped(documents, plan)
+        columns = {"input_ids": ids.to_arrow()}
+        if self.labels:
+            columns["labels"] = list_array(labels_of(ids.values, trained), ids.offsets)
+        return Rows(columns, plan.documents)
+
+    def _wrapped(self, documents: Encoded, plan: _Plan) -> Encoded:
+        offsets = offsets_of(plan.used)
+        if offsets[-1] == plan.sizes.sum() == documents.ids.lengths.sum():
+            # Nothing is added or cut, so the ids need no copy.
+            ids, trained, _ = documents.trimmed()
+            return Encoded(Ragged(ids.values, offsets), trained)
+        values = allocate(offsets[-1], np.int32)
+        self._place_ids(values, offsets[:-1], documents.ids, plan)
+        if documents.trained is None:
+            return Encoded(Ragged(values, offsets))
+        return Encoded(Ragged(values, offsets), self._placed_flags(len(values), offsets[:-1], documents.trained, plan))
+
+    def _padded(self, documents: Encoded, plan: _Plan, length: int, pad: int) -> Rows:
+        row_starts = np.arange(len(plan.used)) * length
+        places = np.arange(length, dtype=np.int32)
+        if self.pad_side == "left":
+            row_starts += length - plan.used
+            places = places[::-1]
+        ids = allocate(len(plan.used) * length, np.int32)
+        ids[:] = pad
+        self._place_ids(ids, row_starts, documents.ids, plan)
+        mask = (places < plan.used.astype(np.int32)[:, None]).reshape(-1)
+        columns = {"input_ids": fixed_column(ids, length), "attention_mask": fixed_column(mask.view(np.int8), length)}
+        if self.labels:
+            trained = mask
+            if documents.trained is not None:
+                trained = self._placed_flags(len(ids), row_starts, documents.trained, plan)
+            columns["labels"] = fixed_column(labels_of(ids, trained), length)
+        return Rows(columns, plan.documents, padding=len(ids) - int(plan.used.sum()))
+
+    def _place_ids(self, cells: Int32s, row_starts: Int64s, ids: Ragged, plan: _Plan) -> None:
+        text_starts = row_starts + len(self.prefix)
+        text_ends = text_starts + plan.sizes
+        copy_ranges(cells, text_starts, ids.values, plan.starts, plan.sizes)
+        for place, id_ in enumerate(self.prefix):
+            cells[row_starts + place] = id_
+        for place, id_ in enumerate(self.suffix):
+            cells[text_ends + place] = id_
+        if self.eos is not None:
+            cells[text_ends[plan.gets_eos] + len(self.suffix)] = self.eos
+
+    def _placed_flags(self, size: int, row_starts: Int64s, trained: Flags, plan: _Plan) -> Flags:
+        """Special tokens before the text are not trained on, and those after it are if the id before them is."""
+        flags = np.zeros(size, np.bool_)
+        text_starts = row_starts + len(self.prefix)
+        copy_ranges(flags, text_starts, trained, plan.starts, plan.sizes)
+        # An end token can have a row to itself, so the id before it is looked up in the document.
+        ends_trained = np.zeros(len(row_starts), np.bool_)
+        ends_trained[plan.has_text] = trained[(plan.starts + plan.sizes - 1)[plan.has_text]]
+        closing_sizes = np.where(ends_trained, plan.used - plan.sizes - len(self.prefix), 0)
+        copy_ranges(flags, text_starts + plan.sizes, np.ones(self.special_count, np.bool_), 0, closing_sizes)
+        return flags
+
+
+def build(spec: LayoutSpec) -> DocumentLayout:
+    return DocumentLayout(
+        prefix=spec.template.prefix,
+        suffix=spec.template.suffix,
+        length=spec.length,
+        overflow=spec.overflow,
+        eos=spec.appended_id(),
+        pad=spec.required_pad_id() if spec.kind == "padded" else None,
+        pad_side=spec.pad_side,
+        labels=spec.labels,
+        is_stream=spec.is_stream,
+    )

@@ -1,0 +1,104 @@
+"""What every layout is built from, and what it offers."""
+
+import importlib
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+from tokenmill.errors import SettingError
+from tokenmill.layouts import LAYOUTS
+from tokenmill.layouts.rows import Rows
+from tokenmill.shapes.encoded import Encoded
+from tokenmill.shapes.template import Template
+
+Overflow = Literal["fail", "truncate", "drop", "split"]
+Packing = Literal["concat", "best_fit"]
+PadSide = Literal["left", "right"]
+
+
+@dataclass(frozen=True)
+class LayoutSpec:
+    """A job's `layout`, with its defaults filled in and its tokens looked up."""
+
+    kind: str
+    template: Template
+    length: int | None = None
+    overflow: Overflow = "fail"
+    pad_id: int | None = None
+    eos_id: int | None = None
+    append_eos: bool = False
+    pad_side: PadSide = "right"
+    labels: bool = False
+    packing: Packing = "concat"
+    query_cap: int | None = None
+    overlap: int = 0
+    pad: bool = True
+    is_stream: bool = False
+    """Whether the rows will be joined end to end, as in Megatron's files."""
+
+    def required_length(self) -> int:
+        if self.length is None:
+            raise SettingError(f"is required when layout.kind is {self.kind}", "length")
+        return self.length
+
+    def required_pad_id(self) -> int:
+        if self.pad_id is None:
+            raise SettingError("is needed, as the tokenizer's files name no pad token and no end token", "pad_token")
+        return self.pad_id
+
+    def appended_id(self) -> int | None:
+        """The end token to put after each document, unless the template already ends in it."""
+        if not self.append_eos:
+            return None
+        if self.eos_id is None:
+            raise SettingError("is needed, as the tokenizer's files name no end token", "eos_token")
+        return None if self.template.suffix[-1:] == (self.eos_id,) else self.eos_id
+
+
+@dataclass
+class LayoutCounts:
+    """What became of documents and their ids. Rows must hold the ids that came in, plus `added`, minus `cut`."""
+
+    written: int = 0
+    dropped: int = 0
+    truncated: int = 0
+    added: int = 0
+    """Special tokens, and ids that are in more than one row."""
+    cut: int = 0
+    """Ids that are in no row, because their document was truncated or dropped."""
+    pairs: int = 0
+    capped_queries: int = 0
+    windows: Counter[int] = field(default_factory=Counter)
+    """How many pairs have each number of windows."""
+
+
+class RowMaker(Protocol):
+    """Takes documents as they come, and gives rows as it can."""
+
+    def add(self, documents: Encoded, counts: LayoutCounts) -> Iterator[Rows]: ...
+
+    def finish(self) -> Iterator[Rows]:
+        """The rows that were held back for documents to come."""
+
+
+class Layout(Protocol):
+    @property
+    def columns(self) -> list[str]: ...
+
+    @property
+    def special_count(self) -> int:
+        """The ids that count towards a document's length, beside its own."""
+
+    @property
+    def keeps_columns(self) -> bool:
+        """Whether each row comes from one document, and can carry that document's columns."""
+
+    def start(self) -> RowMaker:
+        """Begin the rows of one shard."""
+
+
+def build_layout(spec: LayoutSpec) -> Layout:
+    """A `SettingError` from here names the key of `layout` that is at fault."""
+    layout: Layout = importlib.import_module(f"tokenmill.layouts.{LAYOUTS[spec.kind].module}").build(spec)
+    return layout
