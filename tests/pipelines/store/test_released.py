@@ -1,0 +1,80 @@
+"""What earlier releases wrote. `tests/released/N` holds jobs, and the folders that format version N made of them."""
+
+import os
+import shutil
+
+import datasets
+import pytest
+
+from jobs import ROOT, call, edit_unseen, hashes, read_table, times, written_since
+from tokenmill import load_tokenizer
+from tokenmill_run import run_job
+
+FORMATS = ["parquet", "arrow", "megatron"]
+WHEN_WRITTEN = 1_700_000_000
+
+
+@pytest.fixture
+def released(tmp_path):
+    """Version 1 knows its input by the files' times, which git doesn't keep."""
+    shutil.copytree(ROOT / "tests/released/1", tmp_path, dirs_exist_ok=True)
+    for path in (tmp_path / "corpus").iterdir():
+        os.utime(path, (WHEN_WRITTEN, WHEN_WRITTEN))
+    for path in tmp_path.glob("*/manifest.json"):
+        path.touch()
+    return tmp_path
+
+
+def rows_shown(folder):
+    count = call("inspect", folder, "--json")["rows"]
+    return [call("inspect", folder, "--row", number, "--json")["shown"] for number in range(count)]
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_an_output_verifies_loads_and_counts_as_complete(released, name):
+    folder, job = released / name, released / f"{name}.yaml"
+    before = times(folder)
+    assert call("verify", folder, "--json")["ok"]
+    assert run_job(job).was_complete
+    assert times(folder) == before
+    run_job(job, [f"output.path={released}/now"])
+    assert rows_shown(folder) == rows_shown(released / "now")
+    if name != "megatron":
+        loaded = datasets.load_dataset(str(folder), cache_dir=str(released / "cache"))
+        assert loaded["train"].to_list() == read_table(released / "now").to_pylist()
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_an_output_is_repaired(released, name):
+    folder, job = released / name, released / f"{name}.yaml"
+    rows = rows_shown(folder)
+    shard = min(folder.glob("train/data-*"))
+    for lost in (shard, folder / "report.html"):
+        lost.unlink()
+        before = times(folder / "train")
+        assert not run_job(job).was_complete
+        assert written_since(before, folder / "train") <= {shard.name}
+        assert call("verify", folder, "--json")["ok"]
+    assert rows_shown(folder) == rows
+    assert run_job(job).was_complete
+
+
+def test_overwrite_takes_no_chances_with_input_that_was_written_to(released):
+    job = released / "megatron.yaml"
+    while (released / "corpus/a.jsonl").stat().st_ctime_ns <= (released / "megatron/manifest.json").stat().st_ctime_ns:
+        edit_unseen(released / "corpus/a.jsonl", b" the ", b" THE ")
+    assert " THE " in (released / "corpus/a.jsonl").read_text()
+    run_job(job, overwrite=True)
+    run_job(job, [f"output.path={released}/now"])
+    assert hashes(released / "megatron") == hashes(released / "now")
+
+
+def test_a_vocabulary_loads_and_is_kept_by_the_run_that_follows(released, caplog):
+    caplog.set_level("INFO", "tokenmill")
+    folder = released / "vocabulary/tokenizer"
+    before = hashes(folder)
+    tokenizer = load_tokenizer(folder)
+    assert tokenizer.decode(tokenizer.encode("the mill")) == "the mill"
+    run_job(released / "vocabulary.yaml")
+    assert "vocabulary from an earlier run is kept" in caplog.text
+    assert hashes(folder) == before
