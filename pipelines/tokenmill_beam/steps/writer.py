@@ -21,7 +21,7 @@ from tokenmill_beam.store.receipts import Receipt, ReceiptBook
 from tokenmill_beam.store.shards import shard_format
 from tokenmill_beam.store.state import check_attempt
 
-_MOST_IDS_READ_BACK = 1 << 23
+_MOST_IDS_READ_BACK = 1 << 19
 
 
 @dataclass(frozen=True)
@@ -77,6 +77,7 @@ class _OpenShard:
         self._split = first.split
         self._rng = random.Random(first.part.name)
         self._sample: _Sample | None = None
+        self._batches = 0
         self._rows = 0
         self._lookalikes: list[int] = []
         self.tokens = 0
@@ -110,9 +111,11 @@ class _OpenShard:
         )
 
     def _draw_sample(self, ids: Ragged) -> None:
-        """Every row so far is as likely as any other to be the sample."""
-        index = self._rng.randrange(-self._rows, len(ids.lengths))
-        if index >= 0 and len(ids.values) <= _MOST_IDS_READ_BACK:
+        """From any batch. Reading a row decodes all before it in its batch, so it is one of the first."""
+        self._batches += 1
+        early_rows = int(np.searchsorted(ids.offsets[1:], ids.offsets[0] + _MOST_IDS_READ_BACK, side="right"))
+        if early_rows and (self._sample is None or self._rng.randrange(self._batches) == 0):
+            index = self._rng.randrange(early_rows)
             self._sample = _Sample(self._rows + index, ids.row(index).copy())
 
     def _read_back(self, sample: _Sample) -> None:
