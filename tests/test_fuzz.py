@@ -19,7 +19,8 @@ from tokenmill.kernels.spans import string_array, with_slack
 from tokenmill_beam.job.file import JobFile
 from tokenmill_beam.job.schema import InputSettings
 from tokenmill_beam.sources.corpus import plan_corpus
-from tokenmill_beam.sources.formats import Block, ReadSpec, json_lines
+from tokenmill_beam.sources.formats import Block, ReadSpec
+from tokenmill_beam.sources.formats.json import lines as json_lines
 from tokenmill_beam.sources.parts import cut_parts, read_part
 
 pytestmark = pytest.mark.kernels

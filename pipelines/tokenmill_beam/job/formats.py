@@ -9,12 +9,12 @@ class FileFormat(NamedTuple):
 
 
 INPUT_FORMATS = {
-    "jsonl": FileFormat("json_lines", ("jsonl", "ndjson")),
-    "json": FileFormat("json_array", ("json",)),
-    "parquet": FileFormat("parquet", ("parquet", "pq")),
-    "arrow": FileFormat("arrow", ("arrow", "feather")),
-    "csv": FileFormat("csv", ("csv",)),
-    "tsv": FileFormat("csv", ("tsv",)),
+    "jsonl": FileFormat("json.lines", ("jsonl", "ndjson")),
+    "json": FileFormat("json.array", ("json",)),
+    "parquet": FileFormat("columns.parquet", ("parquet", "pq")),
+    "arrow": FileFormat("columns.arrow", ("arrow", "feather")),
+    "csv": FileFormat("csv.rows", ("csv",)),
+    "tsv": FileFormat("csv.rows", ("tsv",)),
     "text": FileFormat("text", ("txt", "text")),
     "pgn": FileFormat("pgn", ("pgn",)),
 }

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tokenmill import storage
 from tokenmill.storage import Stamp
 from tokenmill_beam.sources.digests import RangeRead, still_holds
-from tokenmill_beam.sources.files import InputFile, without_shared_folder
+from tokenmill_beam.sources.finding.files import InputFile, without_shared_folder
 
 
 class KnownFile(NamedTuple):

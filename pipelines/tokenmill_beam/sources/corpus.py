@@ -9,7 +9,7 @@ from tokenmill.errors import DataError
 from tokenmill_beam.job.schema import InputSettings
 from tokenmill_beam.sources.blocks import RangeReader, parse_block
 from tokenmill_beam.sources.fields import SAMPLE_BYTES, SAMPLE_FILES, typed_spec
-from tokenmill_beam.sources.files import InputFile, find_files
+from tokenmill_beam.sources.finding.files import InputFile, find_files
 from tokenmill_beam.sources.formats import SAMPLE_RECORDS, FileRange, ReadSpec
 from tokenmill_beam.sources.tally import Tally
 from tokenmill_beam.sources.tasks import Task, default_shard_size, plan_tasks

@@ -10,7 +10,7 @@ from tokenmill_beam.job.schema import InputSettings
 from tokenmill_beam.job.values import JobError
 from tokenmill_beam.sources.batch import OURS
 from tokenmill_beam.sources.blocks import opened
-from tokenmill_beam.sources.files import InputFile
+from tokenmill_beam.sources.finding.files import InputFile
 from tokenmill_beam.sources.formats import FileRange, ReadSpec, format_named, values
 
 SAMPLE_FILES = 200

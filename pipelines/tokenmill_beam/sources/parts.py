@@ -9,7 +9,7 @@ from tokenmill_beam.sources.batch import Batch, PartId
 from tokenmill_beam.sources.blocks import Loaded, Offload, RangeReader, document_schema, in_place, parse_block
 from tokenmill_beam.sources.digests import RangeRead
 from tokenmill_beam.sources.formats import BLOCK_BYTES, FileRange, ReadSpec, format_named
-from tokenmill_beam.sources.held_out import with_splits
+from tokenmill_beam.sources.splits import with_splits
 from tokenmill_beam.sources.tally import Tally
 from tokenmill_beam.sources.tasks import Task
 

@@ -5,7 +5,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from tokenmill_beam.job.schema import InputSettings
-from tokenmill_beam.sources.files import InputFile
+from tokenmill_beam.sources.finding.files import InputFile
 from tokenmill_beam.sources.formats import FileRange, format_named
 
 _MB = 1 << 20

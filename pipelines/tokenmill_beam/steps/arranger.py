@@ -18,8 +18,8 @@ from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.job.schema import LayoutSettings
 from tokenmill_beam.job.values import JobError
 from tokenmill_beam.sources.batch import DOCUMENT_INDEX, IDS, OURS, QUERY_IDS, Batch, PartId
-from tokenmill_beam.sources.held_out import by_split
 from tokenmill_beam.sources.places import naming_records
+from tokenmill_beam.sources.splits import by_split
 from tokenmill_beam.sources.tally import Tally
 from tokenmill_beam.steps.figures import count_lengths
 

@@ -11,8 +11,8 @@ from tokenmill.learning.recipe import Recipe
 from tokenmill_beam.job.schema import TRAIN
 from tokenmill_beam.sources.batch import TEXT, Batch
 from tokenmill_beam.sources.blocks import Offload, in_place
-from tokenmill_beam.sources.held_out import by_split
 from tokenmill_beam.sources.places import naming_records
+from tokenmill_beam.sources.splits import by_split
 from tokenmill_beam.sources.tally import Tally
 from tokenmill_beam.store.receipts import Receipt, ReceiptBook
 

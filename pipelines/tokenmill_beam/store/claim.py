@@ -9,7 +9,7 @@ from tokenmill.errors import DataError, SettingError
 from tokenmill.wording import some_of
 from tokenmill_beam.job.formats import SHARD_FORMATS
 from tokenmill_beam.sources.changes import KnownFile
-from tokenmill_beam.sources.files import InputFile
+from tokenmill_beam.sources.finding.files import InputFile
 from tokenmill_beam.store.card import UNFINISHED_CARD
 from tokenmill_beam.store.decision import Action, Decision, decide, in_the_way
 from tokenmill_beam.store.integrity import Memo

@@ -9,7 +9,7 @@ from tokenmill.storage import Stamp
 from tokenmill_beam.job.schema import TRAIN
 from tokenmill_beam.sources.changes import changed_files, named_as_before, stamp_fingerprint
 from tokenmill_beam.sources.digests import RangeRead
-from tokenmill_beam.sources.files import InputFile
+from tokenmill_beam.sources.finding.files import InputFile
 from tokenmill_beam.store.card import UNFINISHED_CARD
 from tokenmill_beam.store.decision import Difference, Finished, Situation, Unfinished
 from tokenmill_beam.store.identity import Identity

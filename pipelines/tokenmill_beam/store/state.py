@@ -12,7 +12,7 @@ from pydantic import Field, ValidationError
 from tokenmill.errors import DataError
 from tokenmill_beam.sources.changes import KnownFile, changed_files, stamp_fingerprint
 from tokenmill_beam.sources.digests import RangeRead
-from tokenmill_beam.sources.files import InputFile
+from tokenmill_beam.sources.finding.files import InputFile
 from tokenmill_beam.store.identity import Identity
 from tokenmill_beam.store.manifest import Record, RelativePath, StoredFile
 from tokenmill_beam.store.output import SHARD_NAME, TOKENIZER, WORK, Output

@@ -37,7 +37,7 @@ def test_a_file_with_no_line_break_is_refused_under_a_memory_cap(mill):
 
 
 def test_a_parquet_record_past_the_limit_is_refused(mill, monkeypatch):
-    monkeypatch.setattr("tokenmill_beam.sources.formats.columnar.MAX_RECORD", 1000)
+    monkeypatch.setattr("tokenmill_beam.sources.formats.columns.columnar.MAX_RECORD", 1000)
     pq.write_table(pa.table({"text": ["a"] * 100 + ["a" * 2000]}), mill.write([], "a.parquet"))
     with pytest.raises(DataError, match="larger than the limit"):
         mill.run()

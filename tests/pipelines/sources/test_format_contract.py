@@ -13,7 +13,7 @@ import pytest
 from tokenmill.kernels.spans import SLACK
 from tokenmill.storage import Stamp
 from tokenmill_beam.job.schema import InputSettings
-from tokenmill_beam.sources.files import InputFile, format_of
+from tokenmill_beam.sources.finding.files import InputFile, format_of
 from tokenmill_beam.sources.formats import FileRange, ReadSpec, format_named
 
 TEXTS = [f"text é {number}" for number in range(20_000)]

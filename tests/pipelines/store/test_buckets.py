@@ -15,7 +15,7 @@ from servers import bucket_hashes, bucket_server, serving
 from texts import documents
 from tokenmill import SettingError, storage
 from tokenmill_beam.job.schema import InputSettings
-from tokenmill_beam.sources.files import find_files
+from tokenmill_beam.sources.finding.files import find_files
 from tokenmill_run import run_job
 
 pytestmark = pytest.mark.servers

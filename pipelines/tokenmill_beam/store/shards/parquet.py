@@ -12,9 +12,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tokenmill.kernels.arrays import one_array
-from tokenmill_beam.store.manifest import Shard
-from tokenmill_beam.store.shards import parquet_pages, skipping, thrift
-from tokenmill_beam.store.shards.parquet_numbers import (
+from tokenmill_beam.sources.formats.columns import thrift
+from tokenmill_beam.sources.formats.columns.parquet_numbers import (
     ColumnChunk,
     ColumnMetaData,
     CompressionCodec,
@@ -23,7 +22,9 @@ from tokenmill_beam.store.shards.parquet_numbers import (
     RowGroup,
     Type,
 )
-from tokenmill_beam.store.shards.thrift import BINARY, I32, I64, STRUCT, Field, Struct, list_field
+from tokenmill_beam.sources.formats.columns.thrift import BINARY, I32, I64, STRUCT, Field, Struct, list_field
+from tokenmill_beam.store.manifest import Shard
+from tokenmill_beam.store.shards import parquet_pages, skipping
 
 # A file is the magic, the pages, the footer, the footer's length, and the magic again.
 _MAGIC = b"PAR1"

@@ -15,9 +15,9 @@ import pyarrow as pa
 from tokenmill.kernels.arrays import allocate, read_only, view
 from tokenmill.kernels.jit import Bytes, Int32s, Int64s, inlined, kernel
 from tokenmill.kernels.machine import put
-from tokenmill_beam.store.shards import thrift
-from tokenmill_beam.store.shards.parquet_numbers import DataPageHeader, Encoding, PageHeader, PageType
-from tokenmill_beam.store.shards.thrift import I32, STRUCT, Field
+from tokenmill_beam.sources.formats.columns import thrift
+from tokenmill_beam.sources.formats.columns.parquet_numbers import DataPageHeader, Encoding, PageHeader, PageType
+from tokenmill_beam.sources.formats.columns.thrift import I32, STRUCT, Field
 
 _VALUES_PER_PAGE = 1 << 18
 _MOST_VALUES_COPIED = 4 * _VALUES_PER_PAGE

@@ -6,7 +6,8 @@ from typing import IO, Any, NamedTuple
 import pyarrow.parquet as pq
 
 from tokenmill_beam.job.schema import InputSettings
-from tokenmill_beam.sources.formats import MAX_RECORD, Block, BrokenFile, FileRange, ReadSpec, columnar
+from tokenmill_beam.sources.formats import MAX_RECORD, Block, BrokenFile, FileRange, ReadSpec
+from tokenmill_beam.sources.formats.columns import columnar
 from tokenmill_beam.sources.formats.streams import TOO_LARGE
 
 UNIT = "row"

@@ -16,7 +16,7 @@ from tokenmill.kernels.spans import string_array
 from tokenmill.kernels.trie import build_trie
 from tokenmill_beam.job.schema import InputSettings
 from tokenmill_beam.sources.formats import SAMPLE_RECORDS, Block, BrokenFile, FileRange, ReadSpec, Records, values
-from tokenmill_beam.sources.formats import json_scanner as scanner
+from tokenmill_beam.sources.formats.json import scanner
 from tokenmill_beam.sources.formats.streams import NOT_UTF8
 from tokenmill_beam.sources.formats.text_blocks import bytes_of, line_blocks
 

@@ -13,7 +13,7 @@ from tokenmill.kernels.arrays import arrow, view
 from tokenmill.kernels.spans import strings
 from tokenmill_beam.job.schema import InputSettings
 from tokenmill_beam.sources.formats import MAX_RECORD, Block, BrokenFile, FileRange, ReadSpec, Records, values
-from tokenmill_beam.sources.formats.csv_header import Header, find_header, is_blank
+from tokenmill_beam.sources.formats.csv.header import Header, find_header, is_blank
 from tokenmill_beam.sources.formats.streams import MAX_LINE, TOO_LARGE, utf8_stream
 
 UNIT = "line"

@@ -8,7 +8,8 @@ from typing import IO, Any
 
 from tokenmill.kernels.spans import with_slack
 from tokenmill_beam.job.schema import InputSettings
-from tokenmill_beam.sources.formats import MAX_RECORD, Block, BrokenFile, FileRange, ReadSpec, json_lines
+from tokenmill_beam.sources.formats import MAX_RECORD, Block, BrokenFile, FileRange, ReadSpec
+from tokenmill_beam.sources.formats.json import lines as json_lines
 from tokenmill_beam.sources.formats.streams import TOO_LARGE, utf8_stream
 from tokenmill_beam.sources.formats.text_blocks import stream_blocks
 

@@ -12,7 +12,7 @@ from tokenmill.storage import Stamp
 from tokenmill_beam.job.formats import INPUT_FORMATS
 from tokenmill_beam.job.schema import InputSettings
 from tokenmill_beam.job.values import JobError
-from tokenmill_beam.sources import listing
+from tokenmill_beam.sources.finding import listing
 
 EXTENSIONS = {extension: name for name, format_ in INPUT_FORMATS.items() for extension in format_.extensions}
 COMPRESSIONS = {"gz": "gzip", "zst": "zstd", "zstd": "zstd", "bz2": "bz2", "xz": "xz"}

@@ -6,7 +6,8 @@ from typing import IO, Any
 import pyarrow as pa
 
 from tokenmill_beam.job.schema import InputSettings
-from tokenmill_beam.sources.formats import Block, BrokenFile, FileRange, ReadSpec, columnar
+from tokenmill_beam.sources.formats import Block, BrokenFile, FileRange, ReadSpec
+from tokenmill_beam.sources.formats.columns import columnar
 
 UNIT = "row"
 HOLDS_GIL = False

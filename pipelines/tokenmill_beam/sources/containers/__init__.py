@@ -1,0 +1,1 @@
+"""What lies around the data in a file: compression and archives."""

@@ -1,0 +1,1 @@
+"""Parquet and Arrow, whose records arrive as typed columns."""
