@@ -1,6 +1,7 @@
 """Writing, running and reading back jobs in a test's folder."""
 
 import hashlib
+import io
 import json
 import os
 import subprocess
@@ -14,6 +15,7 @@ import pyarrow.parquet as pq
 from typer.testing import CliRunner
 
 from reference import reference_ids
+from tokenmill import load_tokenizer
 from tokenmill_run import run_job
 from tokenmill_run.cli.commands import app
 
@@ -107,6 +109,9 @@ class Mill:
     def run(self, overwrite=False, **sections):
         return run_job(self.job(**sections), overwrite=overwrite).manifest
 
+    def texts(self, split="train"):
+        return load_tokenizer(self.tokenizer).decode_batch(self.ids(split))
+
     def rows(self, split="train"):
         return read_table(self.out, split).to_pylist()
 
@@ -118,3 +123,9 @@ class Mill:
 
     def rejected(self):
         return [json.loads(line) for line in (self.out / "rejected.jsonl").read_text().splitlines()]
+
+
+def parquet(table, **options):
+    sink = io.BytesIO()
+    pq.write_table(pa.table(table), sink, **options)
+    return sink.getvalue()

@@ -14,15 +14,14 @@ from tokenmill_run.backends import is_dry_run, open_runner
 
 def run_job(path: str | os.PathLike[str], overrides: Sequence[str] = (), *, overwrite: bool = False) -> Outcome:
     """Do what `tokenmill run` does. `overrides` are `key=value` strings, as for `--set`."""
-    return launch(JobFile(path, overrides), overwrite=overwrite)
+    with prepared(JobFile(path, overrides)) as (plan, get_runner):
+        return launch(plan, get_runner, overwrite=overwrite)
 
 
-def launch(file: JobFile, *, overwrite: bool, owns_process: bool = False) -> Outcome:
-    """`owns_process` allows short cuts that a library must not take in its caller's process."""
-    with prepared(file, owns_process) as (plan, get_runner):
-        if is_dry_run(plan.job):
-            rehearse(plan, get_runner, overwrite=overwrite)
-        return complete_job(plan, get_runner, overwrite=overwrite)
+def launch(plan: Plan, get_runner: GetRunner, *, overwrite: bool) -> Outcome:
+    if is_dry_run(plan.job):
+        rehearse(plan, get_runner, overwrite=overwrite)
+    return complete_job(plan, get_runner, overwrite=overwrite)
 
 
 def build_tokenizer(file: JobFile, *, overwrite: bool, owns_process: bool = False) -> tuple[str, Tokenizer]:
@@ -35,7 +34,10 @@ def build_tokenizer(file: JobFile, *, overwrite: bool, owns_process: bool = Fals
 
 @contextlib.contextmanager
 def prepared(file: JobFile, owns_process: bool = False) -> Iterator[tuple[Plan, GetRunner]]:
-    """A checked job, and a function that gives its runner."""
+    """A checked job, and a function that gives its runner.
+
+    `owns_process` allows short cuts that a library must not take in its caller's process.
+    """
     with file.naming_lines(), contextlib.ExitStack() as resources:
         get_runner = functools.cache(lambda: open_runner(file.job, resources, owns_process))
         if file.job.runner.kind != "local":

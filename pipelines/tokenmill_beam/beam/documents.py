@@ -13,7 +13,7 @@ from tokenmill_beam.beam.do_fns import each
 from tokenmill_beam.beam.workers import ANY_MACHINES, Reader, Workers
 from tokenmill_beam.job.file import settings
 from tokenmill_beam.job.schema import InputSettings, OutputSettings
-from tokenmill_beam.sources.batch import Batch
+from tokenmill_beam.sources.batch import QUERY, TEXT, Batch
 from tokenmill_beam.sources.corpus import plan_corpus
 from tokenmill_beam.sources.formats import ReadSpec, values
 from tokenmill_beam.sources.parts import read_part
@@ -22,6 +22,7 @@ from tokenmill_beam.steps import records
 from tokenmill_beam.steps.unpacker import parts_of
 
 Path = str | os.PathLike[str]
+Paths = Path | Sequence[Path]
 
 
 class ReadTasks(beam.PTransform):
@@ -48,14 +49,14 @@ class ReadDocuments(ReadTasks):
 
     def __init__(
         self,
-        path: Path | Sequence[Path],
+        path: Paths | Mapping[str, Paths],
         *,
         pairs: bool = False,
         shard_size: int | str | None = None,
         **input_settings: Any,
     ) -> None:
-        paths = [path] if isinstance(path, str | os.PathLike) else path
-        input_ = settings(InputSettings, "input", path=list(map(str, paths)), **input_settings)
+        paths = {split: _listed(one) for split, one in path.items()} if isinstance(path, Mapping) else _listed(path)
+        input_ = settings(InputSettings, "input", path=paths, **input_settings)
         output = settings(OutputSettings, "output", path="unused", shard_size=shard_size)
         corpus = plan_corpus(input_, pairs=pairs, shard_size=output.shard_size)
         super().__init__(corpus.tasks, corpus.spec)
@@ -79,8 +80,9 @@ class FromRecords(beam.PTransform):
         names = [text] if isinstance(text, str) else list(text)
         kept = {name: values.type_named(type_) for name, type_ in (keep or {}).items()}
         described = settings(InputSettings, "input", path="unused", text=names[0], keep=keep or {})
+        roles: dict[str, Any] = dict(zip((QUERY, TEXT)[-len(names) :], names, strict=True))
         self._shards = shards
-        self._spec = ReadSpec(described, dict.fromkeys(names, pa.large_string()), kept)
+        self._spec = ReadSpec(described, dict.fromkeys(names, pa.large_string()), kept, roles)
 
     def expand(self, elements: beam.PCollection) -> beam.PCollection:
         shards = self._shards
@@ -90,3 +92,7 @@ class FromRecords(beam.PTransform):
         at_least_one = elements.pipeline | beam.Create([(0, None)]).with_output_types(tuple[int, Any])
         grouped = (keyed, at_least_one) | beam.Flatten() | beam.GroupByKey()
         return grouped | "Batch" >> each(lambda group: records.batches_of(group[0], group[1], spec), output=Batch)
+
+
+def _listed(paths: Paths) -> list[str]:
+    return [str(paths)] if isinstance(paths, str | os.PathLike) else list(map(str, paths))

@@ -9,10 +9,9 @@ from tokenmill_beam.driver.job_run import JobRun, Scope
 from tokenmill_beam.driver.stages import Products, run_stages
 from tokenmill_beam.report.completion import finish, pointers, rejected_lines, report
 from tokenmill_beam.sources.batch import PartId
-from tokenmill_beam.sources.places import placed_rejections
-from tokenmill_beam.sources.tally import Rejection, Tally
+from tokenmill_beam.sources.tally import Rejection
 from tokenmill_beam.steps.arranger import arrange
-from tokenmill_beam.steps.totals import Totals, add_up, located
+from tokenmill_beam.steps.totals import Totals, add_up
 from tokenmill_beam.store.claim import tokenizer_paths
 from tokenmill_beam.store.decision import Difference, refusal_to_lose
 from tokenmill_beam.store.ledger import Ledger
@@ -39,9 +38,7 @@ def repair(run: JobRun, found: Found, overwrite: bool) -> Manifest:
         run.claim.check_input(run.plan.corpus.files)
         run.claim.check_shards(products.shards)
         if _came_out_the_same(products, manifest, damaged):
-            survey = Tally.total(receipt.tally for receipt in products.survey)
-            rejections = located(placed_rejections(survey), run.plan.corpus)
-            return _mend(run, manifest, found.ledger, damaged, products.tokenizer, rejections)
+            return _mend(run, manifest, found.ledger, damaged, products.tokenizer, products.rejections)
         _log.info("It came out otherwise with these library versions, so the whole output is made again.")
 
     totals, products = _make_all(run)
@@ -63,8 +60,8 @@ def _make_all(run: JobRun) -> tuple[Totals, Products]:
     run.claim.check_input(run.plan.corpus.files)
     run.claim.check_shards(products.shards)
     arrangement = arrange(job.layout, products.tokenizer, job.output.format)
-    receipts = [*products.survey, *products.shards]
-    return add_up(receipts, job.describe(), run.plan.corpus, products.tokenizer, arrangement), products
+    receipts = sorted([*products.survey, *products.shards], key=lambda receipt: receipt.part)
+    return add_up(receipts, run.plan.description, run.plan.corpus, products.tokenizer, arrangement), products
 
 
 def _parts_of(paths: Collection[str]) -> frozenset[PartId]:

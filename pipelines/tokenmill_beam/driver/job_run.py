@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tokenmill.errors import DataError
 from tokenmill_beam.driver.runner import Runner, Stage
+from tokenmill_beam.job.paths import TRAIN
 from tokenmill_beam.sources.batch import PartId
 from tokenmill_beam.sources.tasks import Task
 from tokenmill_beam.steps.plan import Plan
@@ -30,7 +31,11 @@ class Feed(NamedTuple):
 
     def only(self, scope: "Scope") -> "Feed":
         tasks = scope.among(self.tasks)
-        return self._replace(tasks=tasks, size=self.size * len(tasks) // len(self.tasks))
+        return self._replace(tasks=tasks, size=self.size * len(tasks) // max(1, len(self.tasks)))
+
+    def of_train(self, is_train: bool = True) -> "Feed":
+        tasks = [task for task in self.tasks if (task.split == TRAIN) == is_train]
+        return self._replace(tasks=tasks, size=sum(task.size for task in tasks))
 
 
 @dataclass(frozen=True)
@@ -84,7 +89,8 @@ class JobRun:
         waiting = self.waiting(name, feed.tasks)
         if not waiting:
             return self._finished[name]
-        earlier = self._finished[name]
+        numbers = {task.number for task in feed.tasks}
+        earlier = [receipt for receipt in self._finished[name] if receipt.part.task in numbers]
         if earlier:
             _log.info("%s: resuming after %d finished parts.", title, len(earlier))
 

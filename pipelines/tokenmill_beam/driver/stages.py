@@ -18,6 +18,8 @@ from tokenmill_beam.beam.shards import WriteParts
 from tokenmill_beam.beam.shuffles import ReadSpools, Regroup
 from tokenmill_beam.beam.workers import Workers
 from tokenmill_beam.driver.job_run import WHOLE_JOB, Feed, JobRun, Scope
+from tokenmill_beam.sources.places import placed_rejections
+from tokenmill_beam.sources.tally import Rejection, Tally
 from tokenmill_beam.sources.tasks import Task
 from tokenmill_beam.steps.encoder import StoredTokenizer
 from tokenmill_beam.steps.shuffle import PartSurveyor, Shuffle
@@ -34,25 +36,33 @@ _log = logging.getLogger("tokenmill")
 class Products(NamedTuple):
     tokenizer: Tokenizer
     survey: list[Receipt]
+    """Those of the tasks that were shuffled, whose shards don't tell what was read."""
     shards: list[Receipt]
+    rejections: list[Rejection]
+    """If the scope asked for them."""
 
 
 def run_stages(run: JobRun, scope: Scope = WHOLE_JOB) -> Products:
     seed = run.plan.job.output.shuffle_seed
     tokenizer = _known_tokenizer(run)
-    shuffles = seed is not None and scope.has_parts
-    surveys = shuffles or scope.rejections
-
     documents = _read(run)
+    shuffles = seed is not None and scope.has_parts and bool(documents.of_train().tasks)
+    reads_all = tokenizer is None or shuffles or scope.rejections
+
     if not run.runner.is_local:
-        documents = _unpack(run, documents, WHOLE_JOB if surveys or tokenizer is None else scope)
+        documents = _unpack(run, documents, WHOLE_JOB if reads_all else scope)
     if tokenizer is None:
-        tokenizer = _count(run, documents)
-    survey = _survey(run, documents) if surveys else []
+        tokenizer = _count(run, documents.of_train())
+    rejections = _find_rejections(run, documents) if scope.rejections else []
+    survey: list[Receipt] = []
     if seed is not None and shuffles:
-        documents = _shuffle(run, documents, Shuffle.plan(seed, survey, run.plan.corpus.spec.shard_size), scope)
+        # Other given splits keep their order.
+        _encode(run, documents.of_train(False), tokenizer, scope)
+        survey = _survey(run, documents.of_train())
+        shuffle = Shuffle.plan(seed, survey, run.plan.corpus.spec.shard_size)
+        documents = _shuffle(run, documents.of_train(), shuffle, scope)
     shards = _encode(run, documents, tokenizer, scope)
-    return Products(tokenizer, survey, shards)
+    return Products(tokenizer, survey, shards, rejections)
 
 
 def _known_tokenizer(run: JobRun) -> Tokenizer | None:
@@ -118,12 +128,18 @@ def _count(run: JobRun, documents: Feed) -> Tokenizer:
 def _survey(run: JobRun, documents: Feed) -> list[Receipt]:
     """Count each part's records, and find the bad ones."""
     surveyor = partial(PartSurveyor, run.receipts("survey"))
-    return run.stage("Surveying", "survey", documents, _through(surveyor))
+    numbers = {task.number for task in documents.tasks}
+    receipts = run.stage("Surveying", "survey", documents, _through(surveyor))
+    return [receipt for receipt in receipts if receipt.part.task in numbers]
+
+
+def _find_rejections(run: JobRun, documents: Feed) -> list[Rejection]:
+    return placed_rejections(Tally.total(receipt.tally for receipt in _survey(run, documents)))
 
 
 def _shuffle(run: JobRun, documents: Feed, shuffle: Shuffle, scope: Scope) -> Feed:
     """Give the documents in shuffled order. A cluster moves them as it encodes, and one machine through its disk."""
-    buckets = [Task(number) for number in range(shuffle.buckets)]
+    buckets = [Task(number) for number in shuffle.buckets]
 
     def regroup(begin: Any, waiting: Sequence[Task], workers: Workers) -> Any:
         return documents.read(begin, documents.tasks, workers) | Regroup(waiting, shuffle)

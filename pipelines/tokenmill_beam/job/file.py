@@ -11,6 +11,7 @@ from tokenmill.errors import SettingError
 from tokenmill.loading.files import is_hub_id
 from tokenmill_beam.job.explanations import explain
 from tokenmill_beam.job.keys import DOTTED_KEYS, SECTIONS, Key
+from tokenmill_beam.job.paths import TRAIN
 from tokenmill_beam.job.schema import Job, Section
 from tokenmill_beam.job.values import JobError
 from tokenmill_beam.job.yaml_values import YamlError, read_yaml
@@ -71,6 +72,8 @@ class JobFile:
             raise SettingError(f"--set {name}: {error}") from None
         change = _nested(key, value)
         _anchor_paths(change, os.getcwd())
+        if key[:2] == ("input", "path") and len(key) == 3:
+            _name_the_train_split(values)
         _apply(change, key, values)
         self._overridden.add(key)
 
@@ -130,11 +133,18 @@ def _apply(change: dict[str, Any], key: Key, values: dict[str, Any]) -> None:
     values[last_part] = change[last_part]
 
 
+def _name_the_train_split(values: dict[str, Any]) -> None:
+    """A path stays the training data when `--set` adds a split beside it."""
+    section = values.get("input")
+    if isinstance(section, dict) and isinstance(section.get("path"), str | list):
+        section["path"] = {TRAIN: section["path"]}
+
+
 def _anchor_paths(values: dict[str, Any], folder: str) -> None:
     """Make each section's `path` absolute, starting from `folder`."""
-    if isinstance(values.get("tokenizer"), str):
-        values["tokenizer"] = {"path": values["tokenizer"]}
     for name in ("input", "tokenizer", "output"):
+        if isinstance(values.get(name), str | list):
+            values[name] = {"path": values[name]}
         section = values.get(name)
         if isinstance(section, dict) and "path" in section:
             may_be_hub_id = name == "tokenizer" and section.get("kind", "pretrained") == "pretrained"
@@ -145,6 +155,8 @@ def _anchored(path: Any, folder: str, may_be_hub_id: bool) -> Any:
     """URLs stay as they are, and so does what is no path, for the schema to refuse."""
     if isinstance(path, list):
         return [_anchored(item, folder, may_be_hub_id) for item in path]
+    if isinstance(path, dict):
+        return {split: _anchored(paths, folder, may_be_hub_id) for split, paths in path.items()}
     if not isinstance(path, str) or "://" in path or not path.strip():
         return path
     local = os.path.normpath(os.path.join(folder, os.path.expanduser(path)))

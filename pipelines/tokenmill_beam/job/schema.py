@@ -1,13 +1,15 @@
 """The job, as a typed schema. Validation, the JSON Schema and the reference page all come from these classes."""
 
-import re
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from tokenmill.layouts import LAYOUTS
+from tokenmill.loading.files import is_hub_id
+from tokenmill_beam.job.fields import TextField
 from tokenmill_beam.job.formats import INPUT_FORMATS, SHARD_FORMATS
+from tokenmill_beam.job.paths import TRAIN, InputPaths, from_root, is_split_name
 from tokenmill_beam.job.values import Encoding, JobError, Location, Number, OneOrMore, Size, Text
 
 if TYPE_CHECKING:
@@ -21,7 +23,6 @@ else:
 Normalization = Literal["casefold", "lowercase", "strip_accents", "collapse_whitespace", "nfc", "nfkc"]
 
 COUNTED = ("words", "chars", "regex")
-TRAIN = "train"
 MAX_LENGTH = 1 << 24
 
 # For keys that only some kinds take: those kinds.
@@ -66,15 +67,17 @@ Columns = Annotated[
 
 
 class InputSettings(Section):
-    path: Annotated[tuple[Location, ...], Field(min_length=1), OneOrMore]
-    """A file, folder, glob or list of them; local, `s3://`, `gs://` or `hf://datasets/...`."""
+    path: InputPaths
+    """A file, folder, glob or list of them; local, `s3://`, `gs://` or `hf://datasets/...`. Or a map of split to
+    those, such as `{train: train.csv, test: test.csv}`."""
     format: InputFormat | None = None
     """By default, the files' extensions decide."""
-    text: Text = "text"
-    """The field to encode. `meta.body` reaches into objects."""
-    query: Text = "query"
+    text: TextField = "text"
+    """The field to encode. `meta.body` reaches into objects. Any field may be a format string of several, such as
+    `{format: "{title}: {body}"}`."""
+    query: TextField = "query"
     """For windows: the field with the query."""
-    document: Text = "document"
+    document: TextField = "document"
     """For windows: the field with the document, or with a list of documents."""
     keep: Columns = {}
     """Columns copied to each row: a list, or a map of name to type (`string`, `int64`, `list<float32>`, ...)."""
@@ -87,8 +90,27 @@ class InputSettings(Section):
     quotes: bool | None = None
     """For CSV and TSV: whether quotation marks enclose values, or are ordinary text. Unset, they enclose values,
     but a TSV file that reads well both ways is refused."""
+    escape: Literal["double", "backslash"] = "double"
+    """For CSV and TSV: whether a quotation mark within a value is written twice, or after a backslash as by Spark."""
+    columns: Annotated[tuple[Text, ...], Field(min_length=1), OneOrMore] | None = None
+    """For CSV and TSV files without a header: the names of their columns."""
+    records: Text | None = None
+    """For JSON: the key of the list of records in an object around them. By default, its only list of objects."""
+    limit: Annotated[Number, Field(ge=1)] | None = None
+    """Read only the first so many records of each given split, for a trial."""
     on_bad_record: Literal["fail", "skip"] = "fail"
     """With `skip`, bad records are counted, and listed in `rejected.jsonl`."""
+
+    @field_validator("columns")
+    @classmethod
+    def _check_columns(cls, names: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        if names and len(set(names)) < len(names):
+            raise ValueError("must name each column once")
+        return names
+
+    @property
+    def all_paths(self) -> list[str]:
+        return [path for paths in self.path.values() for path in paths] if isinstance(self.path, dict) else [*self.path]
 
 
 class TokenizerSettings(Section):
@@ -217,7 +239,7 @@ class OutputSettings(Section):
     @classmethod
     def _check_splits(cls, splits: dict[str, float]) -> dict[str, float]:
         for name in splits:
-            if name.lower() in (TRAIN, "tokenizer", "all") or not re.fullmatch(r"\w{1,60}", name, re.ASCII):
+            if name == TRAIN or not is_split_name(name):
                 raise ValueError(f"{name!r} can't name a held-out split. Use letters, digits and _, and not 'train'")
         if sum(splits.values()) >= 1 or len(splits) > 100:
             raise ValueError("must be at most 100 shares that sum to less than 1, as the rest is train")
@@ -245,18 +267,20 @@ class RunnerSettings(Section):
 
 
 def _path_alone(value: Any) -> Any:
-    return {"path": value} if isinstance(value, str) else value
+    return {"path": value} if isinstance(value, str | list) else value
 
 
 class Job(Section):
     """A Tokenmill job: a corpus, a tokenizer, a layout and a place for the shards."""
 
-    input: InputSettings
+    input: Annotated[
+        InputSettings, BeforeValidator(_path_alone, json_schema_input_type=str | list[str] | InputSettings)
+    ]
     tokenizer: Annotated[
         TokenizerSettings, BeforeValidator(_path_alone, json_schema_input_type=str | TokenizerSettings)
     ]
     layout: LayoutSettings = Field(default_factory=LayoutSettings)
-    output: OutputSettings
+    output: Annotated[OutputSettings, BeforeValidator(_path_alone, json_schema_input_type=str | OutputSettings)]
     runner: RunnerSettings = Field(default_factory=RunnerSettings)
 
     @model_validator(mode="after")
@@ -268,11 +292,20 @@ class Job(Section):
             raise JobError("layout.kind", "must be windows for input.query and input.document to be read")
         return self
 
-    def describe(self) -> dict[str, Any]:
-        """The resolved settings that shape an output. Where it lies and what ran it are not among them."""
+    def describe(self, root: str) -> dict[str, Any]:
+        """The resolved settings that shape an output, as its manifest holds them.
+
+        The folder may be passed on, so they tell nothing of the machine. The input's paths are from its `root`.
+        """
         resolved = {"layout": self.layout.resolved(self.output.format), "tokenizer": self.tokenizer.resolved()}
-        job = self.model_copy(update=resolved)
-        return job.model_dump(mode="json", exclude={"runner": True, "output": {"path"}})
+        described = self.model_copy(update=resolved).model_dump(
+            mode="json", exclude={"runner": True, "output": {"path"}}
+        )
+        described["input"]["path"] = from_root(described["input"]["path"], root)
+        path = self.tokenizer.path
+        if path and not is_hub_id(path):
+            described["tokenizer"]["path"] = path.rstrip("/").rpartition("/")[2]
+        return described
 
 
 def with_defaults(described: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[str, Any]]:

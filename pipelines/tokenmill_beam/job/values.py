@@ -73,7 +73,7 @@ def _size(value: Any) -> Any:
     return int(Decimal(found["number"]) * _UNITS[found["unit"] or ""])
 
 
-def _location(value: str) -> str:
+def location(value: str) -> str:
     """No message here quotes the value, which may hold a credential."""
     if not value.strip() or "\0" in value:
         raise ValueError("must be a path")
@@ -99,6 +99,6 @@ def _encoding(value: str) -> str:
 Text = Annotated[str, BeforeValidator(_as_typed)]
 Number = Annotated[int, BeforeValidator(_whole_number)]
 Size = Annotated[int, BeforeValidator(_size), WithJsonSchema({"type": ["string", "integer"]})]
-Location = Annotated[str, AfterValidator(_location)]
+Location = Annotated[str, AfterValidator(location)]
 Encoding = Annotated[str, AfterValidator(_encoding)]
 OneOrMore = BeforeValidator(_as_list, json_schema_input_type=str | list[str])

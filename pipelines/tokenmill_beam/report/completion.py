@@ -1,6 +1,7 @@
 """The files that describe an output's shards, and finishing an output with them."""
 
 import json
+import logging
 from collections.abc import Sequence
 
 from tokenmill.tokenizer import Tokenizer
@@ -17,6 +18,8 @@ from tokenmill_beam.store.output import CARD, REJECTED, REPORT
 from tokenmill_beam.store.shards import shard_format
 
 _ROWS_IN_REPORT = 3
+_NO_REPORT = b"<!doctype html><title>Tokenmill report</title><p>It could not be made. Remove it, and run the job again."
+_log = logging.getLogger("tokenmill")
 
 
 def finish(claim: Claim, totals: Totals, tokenizer: Tokenizer) -> Manifest:
@@ -35,8 +38,13 @@ def pointers(manifest: Manifest, tokenizer: Tokenizer) -> dict[str, bytes]:
 
 
 def report(ledger: Ledger, tokenizer: Tokenizer, folder: str) -> bytes:
-    rows = view_rows(folder, ledger.manifest, tokenizer, 0, _ROWS_IN_REPORT)
-    return write_report(ledger.manifest, ledger.tally, tokenizer, rows)
+    """The shards have taken hours, and no failure here may keep them from being used."""
+    try:
+        rows = view_rows(folder, ledger.manifest, tokenizer, 0, _ROWS_IN_REPORT)
+        return write_report(ledger.manifest, ledger.tally, tokenizer, rows)
+    except Exception as error:
+        _log.warning("The report could not be made (%r). The shards are whole. Please report this.", error)
+        return _NO_REPORT
 
 
 def rejected_lines(rejections: Sequence[Rejection]) -> bytes:

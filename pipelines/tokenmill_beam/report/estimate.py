@@ -61,6 +61,8 @@ def estimate(plan: Plan) -> Estimate:
         raise DataError("there are no rows: the sample holds no record")
     tally = trial.tally
     scale = 1 if sample.is_whole else plan.corpus.size / max(1, sample.stored_bytes)
+    if limit := plan.job.input.limit:
+        scale = min(scale, limit * len(plan.corpus.tasks) / figures.documents)
     return Estimate(
         tokenizer=tokenizer,
         sampled=figures.documents,

@@ -13,6 +13,7 @@ from tokenmill.errors import DataError
 from tokenmill.kernels.arrays import view
 from tokenmill.layouts.labels import IGNORED
 from tokenmill.tokenizer import Tokenizer
+from tokenmill_beam.sources.formats import values
 from tokenmill_beam.store.manifest import Manifest, Shard
 from tokenmill_beam.store.shards import shard_format
 
@@ -49,7 +50,7 @@ class RowView:
         self._row = rows[:1]
         self._tokenizer = tokenizer
         by_token = {name: view(rows[name][0].values, _BY_TOKEN[name]) for name in ours if name in _BY_TOKEN}
-        self.others = {name: rows[name][0].as_py() for name in rows.column_names if name not in by_token}
+        self.others = {name: values.shown(rows[name][0]) for name in rows.column_names if name not in by_token}
         self.ids = by_token["input_ids"]
         self._ignored = by_token.get("labels", self.ids) == IGNORED
         self._mask = by_token.get("attention_mask", np.ones(len(self.ids), np.int8)) == 1
@@ -81,7 +82,8 @@ class RowView:
     def to_json(self) -> dict[str, Any]:
         text = self._tokenizer.decode(self.ids[self._mask], skip_special_tokens=False)
         tokens = list(map(self._tokenizer.id_to_token, self.ids.tolist()))
-        return {"row": self.number, "text": text, "tokens": tokens, "columns": self._row.to_pylist()[0]}
+        columns = {name: values.shown(self._row[name][0]) for name in self._row.column_names}
+        return {"row": self.number, "text": text, "tokens": tokens, "columns": columns}
 
     def _mark_segments(self, lengths: list[int], pad_id: int | None) -> None:
         """A packed row has no mask. Its padding is a last segment of pad ids, none of which is in the loss."""

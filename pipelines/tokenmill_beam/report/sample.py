@@ -4,8 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby, pairwise
 
-from tokenmill_beam.sources.blocks import Loaded, RangeReader
+from tokenmill_beam.job.paths import TRAIN
+from tokenmill_beam.sources.blocks import Loaded, TaskReader
 from tokenmill_beam.sources.corpus import Corpus
+from tokenmill_beam.sources.finding.names import ARCHIVE
 from tokenmill_beam.sources.formats import FileRange, format_named
 from tokenmill_beam.sources.tasks import Task
 
@@ -20,10 +22,9 @@ class Sample:
     """Gives the first blocks from each place. Once they have been taken, it knows what they stand for."""
 
     def __init__(self, corpus: Corpus) -> None:
-        count = len(corpus.tasks)
-        edges = sorted({count * step // _PLACES for step in range(_PLACES + 1)})
-        self._places = [corpus.tasks[start:end] for start, end in pairwise(edges)]
-        is_slow = any(format_named(name).HOLDS_GIL for name in {file.format for file in corpus.files})
+        self._places = _places(corpus.tasks)
+        formats = {file.format for file in corpus.files} - {ARCHIVE}
+        is_slow = any(format_named(name).HOLDS_GIL for name in formats)
         self._budget = (_SLOW_SAMPLE_BYTES if is_slow else _SAMPLE_BYTES) // len(self._places)
         self._spec = replace(corpus.spec, shard_size=self._budget // 2)
         self.is_whole = True
@@ -32,15 +33,16 @@ class Sample:
     def __iter__(self) -> Iterator[Loaded]:
         for tasks in self._places:
             ranges = _joined(tasks)
-            if len(ranges) > _MOST_FILES:
+            if len(ranges) > _MOST_FILES and tasks[0].limit is None:
                 self.is_whole = False
-            yield from self._first_blocks(ranges[:_MOST_FILES])
+                ranges = ranges[:_MOST_FILES]
+            yield from self._first_blocks(Task(0, tuple(ranges), limit=tasks[0].limit))
 
-    def _first_blocks(self, ranges: Sequence[FileRange]) -> Iterator[Loaded]:
+    def _first_blocks(self, task: Task) -> Iterator[Loaded]:
         taken = 0
         size = 0
         stored = 0
-        for loaded in (loaded for file_range in ranges for loaded in RangeReader(file_range, self._spec)):
+        for loaded in TaskReader(task, self._spec):
             size += loaded.block.size
             stored += loaded.progress
             if taken < self._budget:
@@ -52,6 +54,14 @@ class Sample:
             if size >= _BYTES_FOR_A_RATIO:
                 break
         self.stored_bytes += stored * taken // max(1, size)
+
+
+def _places(tasks: Sequence[Task]) -> list[Sequence[Task]]:
+    """Runs of tasks, those of `train` first. A task with a limit is a whole split, and a place of its own."""
+    tasks = sorted(tasks, key=lambda task: task.split != TRAIN)
+    count = _PLACES if tasks[0].limit is None else len(tasks)
+    edges = sorted({len(tasks) * step // count for step in range(count + 1)})
+    return [tasks[start:end] for start, end in pairwise(edges)]
 
 
 def _joined(tasks: Sequence[Task]) -> list[FileRange]:

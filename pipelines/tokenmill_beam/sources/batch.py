@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokenmill.kernels.arrays import Ragged, one_array
-from tokenmill_beam.job.schema import TRAIN
+from tokenmill_beam.job.paths import TRAIN
 from tokenmill_beam.sources.tally import Tally
 
 OURS = "tokenmill:"

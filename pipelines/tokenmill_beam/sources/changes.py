@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tokenmill import storage
 from tokenmill.storage import Stamp
+from tokenmill_beam.job.paths import TRAIN
 from tokenmill_beam.sources.digests import RangeRead, still_holds
 from tokenmill_beam.sources.finding.files import InputFile, without_shared_folder
 
@@ -17,15 +18,17 @@ class KnownFile(NamedTuple):
     name: str
     format: str
     stamp: Stamp
+    split: str = TRAIN
+    partition: tuple[str | None, ...] = ()
 
     @classmethod
     def of(cls, file: InputFile) -> "KnownFile":
-        return cls(file.name, file.format, file.stamp)
+        return cls(file.name, file.format, file.stamp, file.split, file.partition)
 
     @classmethod
     def portable(cls, file: InputFile) -> "KnownFile":
         """Without the times of a local file, which would make two outputs of the same content differ."""
-        return cls(file.name, file.format, file.stamp if storage.scheme(file.url) else Stamp(file.size, ""))
+        return cls.of(file if storage.scheme(file.url) else file._replace(stamp=Stamp(file.size, "")))
 
 
 def changed_files(
@@ -33,10 +36,13 @@ def changed_files(
     reads: Iterable[RangeRead],
     files: Sequence[InputFile],
     *,
-    all_were_read: bool,
+    was_read: Callable[[InputFile], bool] = lambda file: False,
     was_checked: Callable[[InputFile], bool] = lambda file: False,
 ) -> list[str]:
-    """A phrase for each file that is new, gone or changed. Only files whose stamp is another are read."""
+    """A phrase for each file that is new, gone or changed. Only files whose stamp is another are read.
+
+    `was_read` tells the files on which the earlier work rests even if there is no read of them.
+    """
     now = {file.name: file for file in files}
     ranges: dict[str, dict[int, list[RangeRead]]] = defaultdict(lambda: defaultdict(list))
     for read in reads:
@@ -48,13 +54,15 @@ def changed_files(
         file = now.pop(earlier.name, None)
         if file is None:
             changes[earlier.name] = "is gone"
-        elif (file.size, file.format) != (earlier.stamp.size, earlier.format):
+        elif file.split != earlier.split:
+            changes[file.name] = f"was in {earlier.split}"
+        elif (file.size, file.format, file.partition) != (earlier.stamp.size, earlier.format, earlier.partition):
             changes[file.name] = "changed"
         elif (file.stamp == earlier.stamp and file.stamp.version) or was_checked(file):
             continue
         elif earlier.name in ranges:
             doubtful += [(file, reads_of_range) for reads_of_range in ranges[earlier.name].values()]
-        elif all_were_read:
+        elif was_read(file):
             changes[file.name] = "may have changed"
     holds = storage.in_parallel(lambda doubt: still_holds(doubt[0].url, doubt[1]), doubtful, files[0].url)
     changes |= {file.name: "changed" for (file, _), is_same in zip(doubtful, holds, strict=True) if not is_same}
@@ -78,5 +86,9 @@ def content_fingerprint(reads: Iterable[RangeRead]) -> str:
 def stamp_fingerprint(files: Sequence[InputFile]) -> str:
     """Of the files' names, sizes and versions. It is all that format version 1 knows of its input."""
     names = without_shared_folder([file.url for file in files])
-    facts = [(name, file.size, file.stamp.version, file.format) for name, file in zip(names, files, strict=True)]
+    facts: list[object] = [
+        (name, file.size, file.stamp.version, file.format) for name, file in zip(names, files, strict=True)
+    ]
+    if any(file.split != TRAIN for file in files):
+        facts.append(tuple(file.split for file in files))
     return hashlib.sha256(repr(facts).encode()).hexdigest()

@@ -32,6 +32,8 @@ class RangeRead:
     spans: tuple[Span, ...]
     digest: str
     """XXH3-128 of the spans' bytes, in their order."""
+    passed_over: int = 0
+    """For an archive: its members that are no data."""
 
     @property
     def size(self) -> int:
@@ -91,7 +93,7 @@ def final_reads(reads: Iterable[RangeRead]) -> list[RangeRead]:
     longest: dict[tuple[str, int], RangeRead] = {}
     for read in reads:
         key = (read.file, read.start)
-        if key not in longest or (read.size, read.lines) > (longest[key].size, longest[key].lines):
+        if key not in longest or read.size >= longest[key].size:
             longest[key] = read
     return list(longest.values())
 

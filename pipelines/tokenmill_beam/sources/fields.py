@@ -1,91 +1,191 @@
 """The types of the fields that a job reads, taken from a fixed sample of its corpus."""
 
+import json
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
 
 from tokenmill.errors import suggest
+from tokenmill_beam.job.fields import EXAMPLE, FormatString, names_in
 from tokenmill_beam.job.schema import InputSettings
 from tokenmill_beam.job.values import JobError
-from tokenmill_beam.sources.batch import OURS
-from tokenmill_beam.sources.blocks import opened
+from tokenmill_beam.sources.batch import OURS, QUERY, TEXT
+from tokenmill_beam.sources.blocks import TaskReader, opened
+from tokenmill_beam.sources.containers.contents import Contents, naming
+from tokenmill_beam.sources.documents import keep_with
 from tokenmill_beam.sources.finding.files import InputFile
+from tokenmill_beam.sources.finding.names import family
 from tokenmill_beam.sources.formats import FileRange, ReadSpec, format_named, values
+from tokenmill_beam.sources.formats.csv.header import NO_HEADER_HINT
+from tokenmill_beam.sources.formats.reasons import type_name_for
+from tokenmill_beam.sources.tasks import Task
 
 SAMPLE_FILES = 200
 SAMPLE_BYTES = 1 << 20
+_COLUMNS = {"text": TEXT, "query": QUERY, "document": TEXT}
+"""Our column for each key of `input` that names a field."""
+_MOST_BYTES_SEARCHED = 256 << 20
 _TYPE_NAMES = "string, bool, int32, int64, float32, float64, date32, timestamp[s], timestamp[s, tz=UTC] or list<...>"
 
-Seen = dict[str, list[Any]]
-"""For each field, its first values, or its type in each file."""
 
-
-def typed_spec(files: list[InputFile], settings: InputSettings, pairs: bool) -> ReadSpec:
+def typed_spec(files: Sequence[InputFile], settings: InputSettings, pairs: bool) -> ReadSpec:
     """With `pairs`, the query and the document are read in place of the text."""
-    names = {"query": settings.query, "document": settings.document} if pairs else {"text": settings.text}
-    if len(set(names.values())) < len(names):
+    by_key = {"query": settings.query, "document": settings.document} if pairs else {"text": settings.text}
+    if pairs and settings.query == settings.document:
         raise JobError("input.document", "must be another field than input.query")
-    seen = _peek(files, ReadSpec(settings, dict.fromkeys(names.values(), pa.large_string())))
-    texts = {name: _text_type(key, name, seen) for key, name in names.items()}
-    keep = {name: _kept_type(name, stated, seen) for name, stated in settings.keep.items()}
-    return ReadSpec(settings, texts, keep)
+    return _Sample(files, settings, by_key).spec()
 
 
-def _peek(files: list[InputFile], spec: ReadSpec) -> Seen:
-    """It reads on only while a field has shown no type."""
-    seen: Seen = defaultdict(list)
-    wanted = [*spec.texts, *spec.settings.keep]
-    size = 0
-    for file in files[:SAMPLE_FILES]:
-        file_range = FileRange(file, 0, file.size)
-        with opened(file_range) as content:
-            for name, found in format_named(file.format).peek(content, file_range, spec).items():
-                seen[name] += filter(_tells_type, found if isinstance(found, list) else [found])
-        size += min(file.size, SAMPLE_BYTES)
-        is_enough = size >= SAMPLE_BYTES or not spec.settings.keep
-        if size >= 8 * SAMPLE_BYTES or (is_enough and all(seen.get(name) for name in wanted)):
-            break
-    return dict(seen)
+class _Sample:
+    def __init__(self, files: Sequence[InputFile], settings: InputSettings, by_key: dict[str, str | FormatString]):
+        self._files = files[:SAMPLE_FILES]
+        self._settings = settings
+        self._by_key = by_key
+        self._needed = {name: key for key, role in by_key.items() for name in names_in(role)}
+        self._in_folders = files[0].folder_values()
+        self._formats: set[str] = set()
+        # For each field, its first values, or its type in each file.
+        self._seen: dict[str, list[Any]] = defaultdict(list)
+        texts = {name: pa.large_string() for name in self._needed if name not in self._in_folders}
+        self._untyped = ReadSpec(settings, texts)
+        self._peek()
+
+    def spec(self) -> ReadSpec:
+        wanted = dict.fromkeys([*self._needed, *self._settings.keep])
+        partitions = tuple(name for name in wanted if name in self._in_folders and name not in self._seen)
+        self._seen |= {name: [pa.string()] for name in partitions}
+        keep = {name: self._kept_type(name, stated) for name, stated in self._settings.keep.items()}
+        texts = {name: self._text_type(key, name, keep) for name, key in self._needed.items()}
+        return ReadSpec(
+            self._settings,
+            texts={name: type_ for name, type_ in texts.items() if name not in partitions},
+            keep=keep,
+            roles={_COLUMNS[key]: role for key, role in self._by_key.items()},
+            partitions=partitions,
+            unseen=tuple(name for name in keep if name not in self._seen),
+        )
+
+    def _peek(self) -> None:
+        """It reads on only while a field has shown no type."""
+        wanted = {*self._needed, *self._settings.keep} - self._in_folders.keys()
+        size = 0
+        for count, (file, fields) in enumerate(self._fields_of_files(), 1):
+            self._formats.add(file.format)
+            for name, found in fields.items():
+                self._seen[name] += filter(_tells_type, found if isinstance(found, list) else [found])
+            size += min(file.size, SAMPLE_BYTES)
+            is_enough = size >= SAMPLE_BYTES or not self._settings.keep
+            has_all = all(self._seen.get(name) for name in wanted)
+            if size >= 8 * SAMPLE_BYTES or count == SAMPLE_FILES or (is_enough and has_all):
+                return
+
+    def _fields_of_files(self) -> Iterator[tuple[InputFile, dict[str, Any]]]:
+        for stored in self._files:
+            whole = FileRange(stored, 0, stored.size)
+            with opened(whole) as file:
+                for stream, file_range in Contents(file, whole, self._settings):
+                    with naming(file_range.file.url):
+                        fields = format_named(file_range.file.format).peek(stream, file_range, self._untyped)
+                    yield file_range.file, fields
+
+    def _is_missing(self, name: str) -> bool:
+        # Without any field, the sample held no readable record, and the run will say what is wrong with the first.
+        return bool(self._seen) and name not in self._seen
+
+    def _missing(self, key: str, name: str) -> JobError:
+        names = [*self._seen, *(name for name in self._in_folders if name not in self._seen)]
+        shown = ", ".join(repr(one[:40]) for one in names[:30])
+        message = f"the input has no field {name!r}. It has {shown}.{suggest(name, names)}"
+        if "{" in name:
+            message += f" A format string is written as {EXAMPLE}."
+        elif self._formats & {"csv", "tsv"} and not self._settings.columns:
+            message += f" {NO_HEADER_HINT}."
+        elif "jsonl" in self._formats and (lists := self._lists_that_hold(name)):
+            message += f" If the records are those in {lists[0]!r}, set input.format: json and input.records."
+        return JobError(f"input.{key}", message)
+
+    def _lists_that_hold(self, name: str) -> list[str]:
+        def holds(value: Any) -> bool:
+            return isinstance(value, list) and any(isinstance(item, dict) and name in item for item in value[:1])
+
+        return [field for field, found in self._seen.items() if any(map(holds, found))]
+
+    def _text_type(self, key: str, name: str, keep: dict[str, pa.DataType]) -> pa.DataType:
+        if self._is_missing(name):
+            raise self._missing(key, name)
+        if name not in self._by_key.values():
+            # A format string takes a kept field in its own type, and turns that into text.
+            if pa.types.is_nested(type_ := keep.get(name, pa.large_string())):
+                raise JobError(f"input.{key}", f"{name!r} is {type_}, which has no place in a format string")
+            return type_
+        found = self._seen.get(name, [])
+        lists = [one for one in found if _is_list(one)]
+        if key == "document" and 2 * len(lists) > len(found):
+            return pa.list_(pa.large_string())
+        return pa.large_string()
+
+    def _kept_type(self, name: str, stated: str | None) -> pa.DataType:
+        if name.startswith(OURS):
+            raise JobError("input.keep", f"names that begin with {OURS!r} are reserved")
+        if self._is_missing(name):
+            self._check_unseen(name, stated)
+        if stated:
+            try:
+                return values.type_named(stated)
+            except ValueError:
+                raise JobError(f"input.keep.{name}", f"{stated!r} is not a type. Use {_TYPE_NAMES}") from None
+        try:
+            return values.plain_type(_type_of(self._seen.get(name, [])))
+        except TypeError as error:
+            raise JobError("input.keep", f"{name!r} can't be kept: {error}") from None
+
+    def _check_unseen(self, name: str, stated: str | None) -> None:
+        """Where each record has its own fields, one may first come late. With its type stated, the job can go on."""
+        if not {family(format_) for format_ in self._formats} <= {"jsonl", "pgn"}:
+            raise self._missing("keep", name)
+        if stated:
+            return
+        if type_name := self._late_type(name):
+            advice = f"State it: {keep_with(self._untyped, name, type_name)}"
+            raise JobError("input.keep", f"the first records have no field {name!r}, so its type is unknown. {advice}")
+        advice = f" If only later records have it, state its type, as in {keep_with(self._untyped, name, 'string')}"
+        raise JobError("input.keep", self._missing("keep", name).args[1] + advice)
+
+    def _late_type(self, name: str) -> str | None:
+        """That of the field's first value further on. Only a job that is about to be refused pays for the search."""
+        key = json.dumps(name.rpartition(".")[2], ensure_ascii=False).encode()
+        task = Task(0, tuple(FileRange(file, 0, file.size) for file in self._files))
+        searched = 0
+        for loaded in TaskReader(task, replace(self._untyped, shard_size=SAMPLE_BYTES)):
+            lines = loaded.block.content[: loaded.block.size].tobytes().split(b"\n")
+            found = (_value_in(line, name) for line in lines if key in line)
+            if (value := next((value for value in found if value is not None), None)) is not None:
+                return type_name_for(value)
+            searched += loaded.block.size
+            if searched > _MOST_BYTES_SEARCHED:
+                break
+        return None
+
+
+def _value_in(line: bytes, name: str) -> Any:
+    try:
+        value = json.loads(line)
+        for key in [name] if name in value else name.split("."):
+            value = value[key]
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return None
+    return value
 
 
 def _tells_type(value: Any) -> bool:
     return value != pa.null() if isinstance(value, pa.DataType) else value is not None
 
 
-def _require(key: str, name: str, seen: Seen) -> list[Any]:
-    # Without any field, the sample held no readable record, and the run will say what is wrong with the first.
-    if seen and name not in seen:
-        shown = ", ".join(map(repr, list(seen)[:30]))
-        raise JobError(f"input.{key}", f"the input has no field {name!r}. It has {shown}.{suggest(name, seen)}")
-    return seen.get(name, [])
-
-
-def _text_type(key: str, name: str, seen: Seen) -> pa.DataType:
-    found = _require(key, name, seen)
-    lists = [one for one in found if _is_list(one)]
-    if key == "document" and 2 * len(lists) > len(found):
-        return pa.list_(pa.large_string())
-    return pa.large_string()
-
-
 def _is_list(value: Any) -> bool:
     return values.is_list(value) if isinstance(value, pa.DataType) else isinstance(value, list)
-
-
-def _kept_type(name: str, stated: str | None, seen: Seen) -> pa.DataType:
-    if name.startswith(OURS):
-        raise JobError("input.keep", f"names that begin with {OURS!r} are reserved")
-    found = _require("keep", name, seen)
-    if stated:
-        try:
-            return values.type_named(stated)
-        except ValueError:
-            raise JobError(f"input.keep.{name}", f"{stated!r} is not a type. Use {_TYPE_NAMES}") from None
-    try:
-        return values.plain_type(_type_of(found))
-    except TypeError as error:
-        raise JobError("input.keep", f"{name!r} can't be kept: {error}") from None
 
 
 def _type_of(found: list[Any]) -> pa.DataType:

@@ -12,10 +12,10 @@ from tokenmill_beam.sources.tally import Tally
 
 def find_misaligned(columns: dict[str, pa.Array], spec: ReadSpec, bad: dict[int, str]) -> None:
     """A kept list gives each document its own element, so it must be as long as the list of documents."""
-    documents = columns[list(spec.texts)[-1]]
-    if not values.is_list(documents.type):
+    role = spec.roles[TEXT]
+    if not isinstance(role, str) or not values.is_list(columns[role].type):
         return
-    wanted = _lengths(documents)
+    wanted = _lengths(columns[role])
     for name in spec.keep:
         if not values.is_list(columns[name].type):
             continue

@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from tokenmill_beam.job.paths import TRAIN
 from tokenmill_beam.sources.batch import Batch, PartId
-from tokenmill_beam.sources.blocks import Loaded, Offload, RangeReader, document_schema, in_place, parse_block
+from tokenmill_beam.sources.blocks import Loaded, TaskReader
 from tokenmill_beam.sources.digests import RangeRead
-from tokenmill_beam.sources.formats import BLOCK_BYTES, FileRange, ReadSpec, format_named
+from tokenmill_beam.sources.documents import Offload, document_schema, in_place, parse_block
+from tokenmill_beam.sources.formats import BLOCK_BYTES, FileRange, ReadSpec, can_cut, format_named
 from tokenmill_beam.sources.splits import with_splits
 from tokenmill_beam.sources.tally import Tally
 from tokenmill_beam.sources.tasks import Task
@@ -19,13 +21,15 @@ class Part(NamedTuple):
     blocks: Iterable[Loaded]
     reads: list[RangeRead]
     """All that its task had read when it ended. The list is complete once the blocks have been taken."""
+    split: str = TRAIN
+    """The given one."""
 
 
 def cut_parts(task: Task, spec: ReadSpec) -> Iterator[Part]:
     """The parts of a task that are still to do. Only this has to run in order: parts can be read on any core."""
-    if all(_is_lines(file_range, spec) for file_range in task.ranges):
+    if task.limit is None and all(_is_lines(file_range, spec) for file_range in task.ranges):
         reads: list[RangeRead] = []
-        yield Part(PartId(task.number), _streamed(task, spec, reads), reads)
+        yield Part(PartId(task.number), _streamed(task, spec, reads), reads, task.split)
         return
     for part in _held_parts(task, spec):
         if task.needs(part.id.part):
@@ -44,53 +48,49 @@ def read_part(part: Part, spec: ReadSpec, offload: Offload = in_place) -> Iterat
         tables.append(parse_block(loaded, spec, tally, offload))
         size += loaded.block.size
         if size >= BLOCK_BYTES // 2:
-            yield Batch(part.id, index, False, joined(tables, spec), tally)
+            yield Batch(part.id, index, False, joined(tables, spec, part.split), tally)
             index += 1
             tables = []
             tally = Tally()
             size = 0
     tally.reads += part.reads
-    yield Batch(part.id, index, True, joined(tables, spec), tally)
+    yield Batch(part.id, index, True, joined(tables, spec, part.split), tally)
 
 
-def joined(tables: list[pa.Table], spec: ReadSpec) -> pa.Table:
+def joined(tables: list[pa.Table], spec: ReadSpec, split: str = TRAIN) -> pa.Table:
     if not tables:
         schema = document_schema(spec)
         tables = [pa.Table.from_arrays([pa.nulls(0, field.type) for field in schema], schema=schema)]
-    return with_splits(pa.concat_tables(tables).combine_chunks(), spec.shares)
+    return with_splits(pa.concat_tables(tables).combine_chunks(), split, spec.shares)
 
 
 def _is_lines(file_range: FileRange, spec: ReadSpec) -> bool:
     """Plain lines hold as much as their range is long, so they make one part and need not be held in memory."""
-    format_ = format_named(file_range.file.format)
-    return format_.UNIT == "line" and format_.can_cut(spec.settings) and not file_range.file.compression
+    file = file_range.file
+    return can_cut(file, spec.settings) and format_named(file.format).UNIT == "line"
 
 
 def _streamed(task: Task, spec: ReadSpec, reads: list[RangeRead]) -> Iterator[Loaded]:
-    for file_range in task.ranges:
-        reader = RangeReader(file_range, spec)
-        yield from reader
-        reads.append(reader.so_far())
+    reader = TaskReader(task, spec)
+    yield from reader
+    reads += reader.reads()
 
 
 def _held_parts(task: Task, spec: ReadSpec) -> Iterator[Part]:
     """A part ends once it holds `shard_size` bytes and another block follows."""
-    finished: list[RangeRead] = []
+    reader = TaskReader(task, spec)
     number = 0
     held: list[Loaded] = []
     size = 0
-    for file_range in task.ranges:
-        reader = RangeReader(file_range, spec)
-        for loaded in reader:
-            if size >= spec.shard_size:
-                yield Part(PartId(task.number, number, is_final=False), _draining(held), [*finished, reader.so_far()])
-                number += 1
-                held = []
-                size = 0
-            held.append(loaded)
-            size += loaded.block.size
-        finished.append(reader.so_far())
-    yield Part(PartId(task.number, number), _draining(held), finished)
+    for loaded in reader:
+        if size >= spec.shard_size:
+            yield Part(PartId(task.number, number, is_final=False), _draining(held), reader.reads(), task.split)
+            number += 1
+            held = []
+            size = 0
+        held.append(loaded)
+        size += loaded.block.size
+    yield Part(PartId(task.number, number), _draining(held), reader.reads(), task.split)
 
 
 def _draining(blocks: list[Loaded]) -> Iterator[Loaded]:

@@ -47,6 +47,8 @@ class Tally(LayoutCounts):
     """Documents by their bin of `figures.LENGTH_EDGES`."""
     commonest: Counter[int] = field(default_factory=Counter)
     """An estimate of how often the commonest ids occur."""
+    filled: Counter[str] = field(default_factory=Counter)
+    """For each of `ReadSpec.unseen`: the records that have it."""
     rejections: list[Rejection] = field(default_factory=list)
     reads: list[RangeRead] = field(default_factory=list)
 

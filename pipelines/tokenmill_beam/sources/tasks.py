@@ -1,12 +1,13 @@
 """Planning tasks. They depend on the input and the job alone, which makes output reproducible and resumable."""
 
-from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
+from tokenmill_beam.job.paths import TRAIN
 from tokenmill_beam.job.schema import InputSettings
 from tokenmill_beam.sources.finding.files import InputFile
-from tokenmill_beam.sources.formats import FileRange, format_named
+from tokenmill_beam.sources.formats import FileRange, can_cut
 
 _MB = 1 << 20
 _MOST_FILES = 4096
@@ -24,6 +25,13 @@ class Task(NamedTuple):
     """For a repair: the parts to make again."""
     unpacked: str | None = None
     """In place of ranges: the file that holds one of its parts."""
+    limit: int | None = None
+    """It ends after so many records."""
+
+    @property
+    def split(self) -> str:
+        """The given split that all its files are of."""
+        return self.ranges[0].file.split if self.ranges else TRAIN
 
     @property
     def size(self) -> int:
@@ -44,16 +52,22 @@ def default_shard_size(files: Sequence[InputFile]) -> int:
 
 
 def _unpacked_size(file: InputFile) -> int:
-    is_compressed = file.compression or file.format == "parquet"
+    is_compressed = file.is_packed or file.format == "parquet"
     return file.size * _USUAL_COMPRESSION if is_compressed else file.size
 
 
 def plan_tasks(files: Sequence[InputFile], settings: InputSettings, shard_size: int) -> list[Task]:
-    return [Task(number, tuple(group)) for number, group in enumerate(_groups(files, settings, shard_size))]
+    groups: list[list[FileRange]] = []
+    for _, of_split in groupby(files, key=lambda file: file.split):
+        if settings.limit is None:
+            groups += _groups(of_split, settings, shard_size)
+        else:
+            # Where the first records end is only found by reading them in order.
+            groups.append([FileRange(file, 0, file.size) for file in of_split])
+    return [Task(number, tuple(group), limit=settings.limit) for number, group in enumerate(groups)]
 
 
-def _groups(files: Sequence[InputFile], settings: InputSettings, shard_size: int) -> Iterator[list[FileRange]]:
-    cuttable = {name: format_named(name).can_cut(settings) for name in {file.format for file in files}}
+def _groups(files: Iterable[InputFile], settings: InputSettings, shard_size: int) -> Iterator[list[FileRange]]:
     group: list[FileRange] = []
     held = 0
     for file in files:
@@ -61,8 +75,8 @@ def _groups(files: Sequence[InputFile], settings: InputSettings, shard_size: int
             yield group
             group = []
             held = 0
-        pieces = round(file.size / shard_size) if cuttable[file.format] and not file.compression else 1
-        if pieces > 1:
+        pieces = round(file.size / shard_size)
+        if pieces > 1 and can_cut(file, settings):
             edges = (file.size * index // pieces for index in range(pieces + 1))
             yield from ([FileRange(file, start, end)] for start, end in pairwise(edges))
         else:

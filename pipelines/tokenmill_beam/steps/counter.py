@@ -8,9 +8,9 @@ from tokenmill.kernels.arrays import one_array
 from tokenmill.learning import ranking
 from tokenmill.learning.counts import Counts
 from tokenmill.learning.recipe import Recipe
-from tokenmill_beam.job.schema import TRAIN
+from tokenmill_beam.job.paths import TRAIN
 from tokenmill_beam.sources.batch import TEXT, Batch
-from tokenmill_beam.sources.blocks import Offload, in_place
+from tokenmill_beam.sources.documents import Offload, in_place
 from tokenmill_beam.sources.places import naming_records
 from tokenmill_beam.sources.splits import by_split
 from tokenmill_beam.sources.tally import Tally

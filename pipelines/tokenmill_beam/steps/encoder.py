@@ -11,7 +11,7 @@ from tokenmill.loading import loader
 from tokenmill.tokenizer import Tokenizer, TokenizerSpec, already_built
 from tokenmill.tokenizer_files import read_files
 from tokenmill_beam.sources.batch import IDS, QUERY, QUERY_IDS, TEXT, Batch
-from tokenmill_beam.sources.blocks import Offload, in_place
+from tokenmill_beam.sources.documents import Offload, in_place
 from tokenmill_beam.sources.pairs import one_row_a_pair
 from tokenmill_beam.sources.places import naming_records
 from tokenmill_beam.sources.tally import Tally

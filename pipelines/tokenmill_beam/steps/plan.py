@@ -2,9 +2,11 @@
 
 import os
 from dataclasses import dataclass
+from typing import Any
 
 from tokenmill.kernels.arrays import one_array
 from tokenmill.tokenizer import Tokenizer
+from tokenmill_beam.job.paths import TRAIN
 from tokenmill_beam.job.schema import COUNTED, Job
 from tokenmill_beam.job.values import JobError
 from tokenmill_beam.sources.batch import TEXT
@@ -27,6 +29,10 @@ class Plan:
     """A stand-in, if the job learns its own."""
     request: Request
 
+    @property
+    def description(self) -> dict[str, dict[str, Any]]:
+        return self.request.identity.job
+
 
 def prepare(job: Job) -> Plan:
     output = Output.at(job.output.path)
@@ -41,11 +47,13 @@ def prepare(job: Job) -> Plan:
         shares=job.output.splits,
         is_output=output.holds,
     )
+    if job.tokenizer.is_learned and TRAIN not in corpus.splits:
+        raise JobError("input.path", f"a vocabulary is counted on train, and the input has only {corpus.splits[0]}")
     if job.tokenizer.special_text is None:
         _check_special_text(corpus, tokenizer)
     tokenizer_hash = None if job.tokenizer.is_learned else tokenizer.spec.sha256
-    identity = Identity.of_run(job.describe(), stamp_fingerprint(corpus.files), tokenizer_hash)
-    return Plan(job, corpus, tokenizer, Request(output, identity, corpus.files))
+    identity = Identity.of_run(job.describe(corpus.root), stamp_fingerprint(corpus.files), tokenizer_hash)
+    return Plan(job, corpus, tokenizer, Request(output, identity, corpus.files, corpus.splits))
 
 
 def _check_layout(job: Job, tokenizer: Tokenizer) -> None:

@@ -8,8 +8,9 @@ import numpy as np
 
 from tokenmill.errors import DataError
 from tokenmill_beam.sources.batch import Batch, PartId
-from tokenmill_beam.sources.blocks import document_table, find_bad
+from tokenmill_beam.sources.documents import document_table, find_bad
 from tokenmill_beam.sources.formats import BLOCK_BYTES, ReadSpec, Records, values
+from tokenmill_beam.sources.formats.reasons import in_full
 from tokenmill_beam.sources.parts import joined
 from tokenmill_beam.sources.places import Origin
 from tokenmill_beam.sources.tally import Tally
@@ -17,7 +18,7 @@ from tokenmill_beam.sources.tally import Tally
 
 def keyed(record: Any, spec: ReadSpec, shards: int) -> tuple[int, list[Any]]:
     """A record's shard and its fields. The shard follows from the text, so a retry puts it in the same one."""
-    fields = {spec.settings.text: record} if isinstance(record, str) else record
+    fields = {spec.body: record} if isinstance(record, str) else record
     if not isinstance(fields, Mapping):
         raise DataError(f"a record must be a string or a dict, not {type(record).__name__}")
     texts = [fields.get(name) for name in spec.texts]
@@ -52,6 +53,6 @@ def _batch(part: PartId, index: int, is_last: bool, records: list[list[Any]], sp
     parsed = Records(columns, np.arange(1, len(records) + 1), bad)
     find_bad(parsed, spec)
     if bad:
-        raise DataError(f"the record {ascii(records[min(bad)])[:80]} is bad: {bad[min(bad)]}")
+        raise DataError(f"the record {ascii(records[min(bad)])[:80]} is bad: {in_full(bad[min(bad)])}")
     table = document_table(parsed, Origin("record", 0, f"batch {index} of shard {part.task}"), spec)
     return Batch(part, index, is_last, joined([table], spec), Tally(documents=len(records)))

@@ -1,4 +1,4 @@
-"""A shuffle of the whole corpus, done on the text so that every layout gets it.
+"""A shuffle of all of `train` and what is held out of it, done on the text so that every layout gets it.
 
 Record n's key is the n-th number of the seed's SplitMix64 stream, and the output is the records in the order of
 their keys. That takes n, so a survey first counts the records of every part. The range of keys is cut into
@@ -44,7 +44,8 @@ class PartSurveyor:
 class Shuffle:
     seed: int
     size: int
-    buckets: int
+    buckets: range
+    """Their numbers as tasks. They begin with that of the first task that is shuffled."""
     first_parts: Int64s
     """For each task, how many parts come before it."""
     first_records: Int64s
@@ -54,9 +55,10 @@ class Shuffle:
     def plan(cls, seed: int, survey: Sequence[Receipt], shard_size: int) -> "Shuffle":
         records = [receipt.tally.good_records for receipt in survey]
         size = sum(receipt.tally.text_size for receipt in survey)
-        buckets = max(1, min(round(size / shard_size), sum(records)))
+        count = max(1, min(round(size / shard_size), sum(records)))
         parts = np.bincount([receipt.part.task for receipt in survey])
-        return cls(seed, size, buckets, offsets_of(parts), offsets_of(records))
+        first = survey[0].part.task
+        return cls(seed, size, range(first, first + count), offsets_of(parts), offsets_of(records))
 
     def sort_part(self, part: PartId, tables: Sequence[pa.Table]) -> pa.Table:
         """A part's records with their keys, in the order of those."""
@@ -80,9 +82,9 @@ class Shuffle:
             yield Batch(PartId(bucket), index, index == count - 1, taken, Tally(progress=_text_size(taken)))
 
     def _rows_before(self, ordered: pa.Table, bucket: int) -> int:
-        if bucket == self.buckets:
+        if bucket == self.buckets.stop:
             return len(ordered)
-        lowest_key = np.uint64(bucket * 2**64 // self.buckets)
+        lowest_key = np.uint64(self.buckets.index(bucket) * 2**64 // len(self.buckets))
         return int(np.searchsorted(view(ordered[ORDER], np.uint64), lowest_key))
 
 
@@ -100,7 +102,7 @@ class PartScatterer:
             return
         ordered = self._shuffle.sort_part(batch.part, self._tables)
         # An empty bucket needs a receipt too, so the first part gives every bucket a slice.
-        is_first = (batch.part.task, batch.part.part) == (0, 0)
+        is_first = (batch.part.task, batch.part.part) == (self._shuffle.buckets.start, 0)
         for bucket in self._waiting.tolist():
             rows = self._shuffle.slice_of(ordered, bucket)
             if len(rows) or is_first:

@@ -9,7 +9,7 @@ from typing import Any
 from tokenmill.errors import DataError
 from tokenmill.tokenizer import Tokenizer
 from tokenmill.tokenizer_files import learned_figures
-from tokenmill_beam.job.schema import TRAIN
+from tokenmill_beam.job.paths import TRAIN
 from tokenmill_beam.sources.changes import KnownFile, content_fingerprint
 from tokenmill_beam.sources.corpus import Corpus
 from tokenmill_beam.sources.digests import RangeRead, final_reads
@@ -30,7 +30,7 @@ _REJECTIONS_KEPT = 8
 class Totals:
     ledger: Ledger
     rejections: list[Rejection]
-    """All of them, each with its file's whole path."""
+    """All of them."""
 
 
 def add_up(
@@ -40,13 +40,17 @@ def add_up(
     tokenizer: Tokenizer,
     arrangement: Arrangement,
 ) -> Totals:
-    """The receipts are those of any survey, and then those of the shards, each in the order of their parts."""
+    """The receipts are those of the shards and of any survey, in the order of their parts."""
     tally = Tally.total(receipt.tally for receipt in receipts)
     rejections = placed_rejections(tally)
-    splits = [TRAIN, *job["output"]["splits"]]
     shards = [shard for receipt in receipts for shard in receipt.shards]
+    splits = (
+        corpus.splits if corpus else sorted({shard.split for shard in shards}, key=lambda name: (name != TRAIN, name))
+    )
     shards.sort(key=lambda shard: splits.index(shard.split))
-    _check(tally, shards, splits, located(rejections, corpus))
+    _check_records(tally, shards, rejections)
+    if corpus:
+        _check_corpus(tally, shards, corpus)
     tasks = _reads_by_task(receipts) if corpus else []
     fingerprint = content_fingerprint(read for reads in tasks for read in reads)
     manifest = Manifest(
@@ -62,7 +66,7 @@ def add_up(
         truncated=tally.truncated,
         rows=sum(shard.rows for shard in shards),
         tokens=sum(shard.tokens for shard in shards),
-        statistics={name: getattr(tally, name) for name in _STATISTICS if getattr(tally, name)},
+        statistics=_statistics(tally),
         files=[StoredFile.of(path, content) for path, content in tokenizer_paths(tokenizer.spec.files).items()],
         shards=shards,
     )
@@ -73,15 +77,16 @@ def add_up(
         tasks=tasks,
         tally=replace(tally, progress=0, reads=[], rejections=rejections[:_REJECTIONS_KEPT]),
     )
-    return Totals(ledger, located(rejections, corpus))
+    return Totals(ledger, rejections)
 
 
-def located(rejections: Sequence[Rejection], corpus: Corpus | None) -> list[Rejection]:
-    root = corpus.root if corpus else ""
-    return [replace(one, file=root + one.file) for one in rejections]
+def _statistics(tally: Tally) -> dict[str, int]:
+    figures = {name: getattr(tally, name) for name in _STATISTICS}
+    figures["members_passed_over"] = sum(read.passed_over for read in final_reads(tally.reads))
+    return {name: figure for name, figure in sorted(figures.items()) if figure}
 
 
-def _check(tally: Tally, shards: Sequence[Shard], splits: Sequence[str], rejections: Sequence[Rejection]) -> None:
+def _check_records(tally: Tally, shards: Sequence[Shard], rejections: Sequence[Rejection]) -> None:
     if tally.documents != tally.written + tally.rejected + tally.dropped:
         raise DataError(
             f"records went missing: {tally.documents:,} were read, but {tally.written:,} written, "
@@ -95,11 +100,18 @@ def _check(tally: Tally, shards: Sequence[Shard], splits: Sequence[str], rejecti
             first = rejections[0]
             message += f"\nThe first rejected: {first.file}, {first.unit} {first.number}: {first.reason}"
         raise DataError(message)
-    if empty := sorted(set(splits) - {shard.split for shard in shards}):
+
+
+def _check_corpus(tally: Tally, shards: Sequence[Shard], corpus: Corpus) -> None:
+    if empty := sorted(set(corpus.splits) - {shard.split for shard in shards}):
+        is_by_share = corpus.spec.shares and empty[0] in (TRAIN, *corpus.spec.shares)
+        advice = "Change the shares in output.splits" if is_by_share else "Leave it out of input.path"
         raise DataError(
             f"the split {empty[0]!r} came out empty, as none of {tally.documents:,} records gave it a row. "
-            "Change the shares in output.splits, and run with --overwrite."
+            f"{advice}, and run with --overwrite."
         )
+    if absent := [name for name in corpus.spec.unseen if not tally.filled[name]]:
+        raise DataError(f"no record has the field {absent[0]!r}. Correct input.keep, and run with --overwrite.")
 
 
 def _reads_by_task(receipts: Sequence[Receipt]) -> list[list[RangeRead]]:

@@ -17,7 +17,7 @@ from tokenmill.kernels.spans import with_slack
 from tokenmill_beam.sources.batch import PartId
 from tokenmill_beam.sources.blocks import Loaded
 from tokenmill_beam.sources.digests import RangeRead
-from tokenmill_beam.sources.formats import ReadSpec, format_named
+from tokenmill_beam.sources.formats import ReadSpec, can_cut
 from tokenmill_beam.sources.parts import Part, cut_parts
 from tokenmill_beam.sources.tally import Tally
 from tokenmill_beam.sources.tasks import Task
@@ -34,14 +34,14 @@ class _StoredBlock(Record):
 
 class _Header(Record):
     part: PartId
+    split: str
     reads: list[RangeRead]
     blocks: list[_StoredBlock]
 
 
 def is_large_stream(task: Task, spec: ReadSpec) -> bool:
-    file = task.ranges[0].file
-    is_stream = bool(file.compression) or not format_named(file.format).can_cut(spec.settings)
-    return is_stream and task.size > 2 * spec.shard_size
+    is_stream = not can_cut(task.ranges[0].file, spec.settings)
+    return is_stream and task.limit is None and task.size > 2 * spec.shard_size
 
 
 def unpack(task: Task, spec: ReadSpec, receipts: ReceiptBook) -> Iterator[Receipt]:
@@ -80,7 +80,7 @@ def _store(part: Part, blocks: Sequence[Loaded], path: str) -> None:
         contents.append(_serialized(block.content) if is_table else block.content[: block.size])
         empty = loaded._replace(block=block._replace(content=None))
         stored.append(_StoredBlock(loaded=empty, is_table=is_table, size=len(contents[-1])))
-    header = _Header(part=part.id, reads=part.reads, blocks=stored)
+    header = _Header(part=part.id, split=part.split, reads=part.reads, blocks=stored)
     with pa.output_stream(path, compression="zstd") as stream:
         stream.write(header.model_dump_json().encode() + b"\n")
         for content in contents:
@@ -96,7 +96,7 @@ def _load(url: str) -> Part:
             data = stream.read(stored.size)
             content = pa.ipc.open_stream(data).read_next_batch() if stored.is_table else with_slack(data)
             blocks.append(stored.loaded._replace(block=stored.loaded.block._replace(content=content)))
-    return Part(header.part, blocks, header.reads)
+    return Part(header.part, blocks, header.reads, header.split)
 
 
 def _serialized(batch: pa.RecordBatch) -> pa.Buffer:

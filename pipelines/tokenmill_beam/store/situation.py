@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from tokenmill import storage
 from tokenmill.errors import DataError
 from tokenmill.storage import Stamp
-from tokenmill_beam.job.schema import TRAIN
+from tokenmill_beam.job.paths import TRAIN
 from tokenmill_beam.sources.changes import changed_files, named_as_before, stamp_fingerprint
 from tokenmill_beam.sources.digests import RangeRead
 from tokenmill_beam.sources.finding.files import InputFile
@@ -17,7 +17,7 @@ from tokenmill_beam.store.integrity import MISSING, Fault, Memo, find_faults
 from tokenmill_beam.store.ledger import Ledger, read_ledger
 from tokenmill_beam.store.manifest import MANIFEST, Manifest, NewerFormat, StoredFile, read_manifest
 from tokenmill_beam.store.output import CARD, FOR_PEOPLE, LEDGER, SHARD_NAME, TOKENIZER, WORK, Output, is_reserved
-from tokenmill_beam.store.state import State, changes_to_input, read_state, reads_so_far
+from tokenmill_beam.store.state import ANY_SPLIT, State, changes_to_input, read_state, reads_so_far
 
 
 @dataclass(frozen=True)
@@ -28,10 +28,7 @@ class Request:
     identity: Identity
     files: Sequence[InputFile] = ()
     """None are known for a user's own pipeline."""
-
-    @property
-    def splits(self) -> list[str]:
-        return [TRAIN, *self.identity.job["output"]["splits"]]
+    splits: Sequence[str] = (TRAIN, ANY_SPLIT)
 
 
 @dataclass(frozen=True)
@@ -156,7 +153,7 @@ class _Look:
         if self._ledger:
             files = named_as_before(self._ledger.files, files)
             known = self._ledger.files
-            return changed_files(known, self._ledger.reads, files, all_were_read=True, was_checked=was_checked)
+            return changed_files(known, self._ledger.reads, files, was_checked=was_checked)
         if manifest.format_version == 1:
             return [] if fingerprint == stamp_fingerprint(files) else ["their names, sizes or times"]
         if (manifest.inputs.files, manifest.inputs.bytes) != (len(files), sum(file.size for file in files)):
@@ -207,6 +204,8 @@ class _Look:
         splits = {*self._request.splits, *(split for split, _ in state.shard_kinds)}
         splits.update(self._manifest.by_split() if self._manifest else ())
         folders = {"", TOKENIZER, *splits}
+        if ANY_SPLIT in splits:
+            folders.update(found["split"] for found in map(SHARD_NAME.fullmatch, self._listing) if found)
         ours = [name for name in sorted(self._listing) if is_reserved(name) and name.rpartition("/")[0] in folders]
         strangers = [name for name in (TOKENIZER, *self._request.splits) if name in self._listing]
         edited = [MANIFEST] if Fault(MANIFEST, "altered") in self._record_faults else []

@@ -10,6 +10,7 @@ from typing import Annotated
 from pydantic import Field, ValidationError
 
 from tokenmill.errors import DataError
+from tokenmill_beam.job.paths import TRAIN
 from tokenmill_beam.sources.changes import KnownFile, changed_files, stamp_fingerprint
 from tokenmill_beam.sources.digests import RangeRead
 from tokenmill_beam.sources.finding.files import InputFile
@@ -19,6 +20,8 @@ from tokenmill_beam.store.output import SHARD_NAME, TOKENIZER, WORK, Output
 from tokenmill_beam.store.receipts import ReceiptBook, StageName
 
 STATE = f"{WORK}/state.json"
+ANY_SPLIT = "*"
+"""A user's own pipeline tells its splits only as it writes them."""
 _INPUTS = "inputs.json"
 _STAGES_THAT_READ: tuple[StageName, ...] = ("unpacked", "counts", "survey", "shards")
 
@@ -55,7 +58,10 @@ class State(Record):
 
     def owns_shard(self, name: str) -> bool:
         found = SHARD_NAME.fullmatch(name)
-        return found is not None and (found["split"], name[name.rindex(".") :]) in self.shard_kinds
+        if found is None:
+            return False
+        extension = name[name.rindex(".") :]
+        return (found["split"], extension) in self.shard_kinds or (ANY_SPLIT, extension) in self.shard_kinds
 
     def tokenizer_files(self, output: Output) -> dict[str, bytes] | None:
         """The files of a tokenizer that the attempt wrote in full, if they are still as it wrote them."""
@@ -118,4 +124,9 @@ def changes_to_input(state: State, output: Output, files: Sequence[InputFile]) -
     if known.files == list(map(KnownFile.of, files)):
         return []
     has_vocabulary = state.identity.learns_tokenizer and state.tokenizer_files(output) is not None
-    return changed_files(known.files, reads_so_far(output), files, all_were_read=has_vocabulary)
+    reads_all = state.identity.job["input"].get("limit") is None
+
+    def was_counted(file: InputFile) -> bool:
+        return has_vocabulary and reads_all and file.split == TRAIN
+
+    return changed_files(known.files, reads_so_far(output), files, was_read=was_counted)

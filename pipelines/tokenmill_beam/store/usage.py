@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tokenmill_beam.job.schema import TRAIN
+from tokenmill_beam.job.paths import TRAIN
 from tokenmill_beam.store.manifest import Manifest
 
 _LOADING = """## Loading

@@ -87,7 +87,7 @@ class DataflowRunner:
 
 def _options(job: Job, folder: Path) -> dict[str, Any]:
     """The job's own, between our defaults and what it takes to run our code. The wheel is built in the folder."""
-    schemes = {storage.scheme(path) for path in (*job.input.path, job.output.path)}
+    schemes = {storage.scheme(path) for path in (*job.input.all_paths, job.output.path)}
     for scheme in schemes:
         storage.locate(f"{scheme}://")  # Refuses a scheme whose extra is not installed.
     wheel = build_wheel(folder, (_READERS[scheme] for scheme in schemes & _READERS.keys()))
@@ -105,7 +105,7 @@ def _check_job(job: Job) -> None:
             raise JobError(f"runner.options.{name}", "is required on Dataflow")
     if storage.scheme(options["temp_location"]) != "gs":
         raise JobError("runner.options.temp_location", "must be a gs:// folder")
-    paths = [("input.path", path) for path in job.input.path]
+    paths = [("input.path", path) for path in job.input.all_paths]
     for key, path in [*paths, ("output.path", job.output.path)]:
         if not storage.scheme(path):
             raise JobError(key, f"Dataflow's workers can't reach {path} on this machine. Use a gs:// path")

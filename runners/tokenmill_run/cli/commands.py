@@ -40,14 +40,15 @@ def run(job: JobPath, overrides: Overrides = None, overwrite: Overwrite = False,
 
         file = JobFile(job, overrides or ())
         from tokenmill_run.cli.summary import summarize
-        from tokenmill_run.launch import launch
+        from tokenmill_run.launch import launch, prepared
 
-        path, manifest, was_complete = launch(file, overwrite=overwrite, owns_process=True)
+        with prepared(file, owns_process=True) as (plan, get_runner):
+            path, manifest, was_complete = launch(plan, get_runner, overwrite=overwrite)
         if was_complete:
             say(f"{path} is already complete.")
         else:
             say(f"Wrote {path} in {duration(time.monotonic() - started)}.")
-        say(summarize(path, manifest))
+        say(summarize(path, manifest, plan.corpus.passed_over))
 
 
 @app.command()

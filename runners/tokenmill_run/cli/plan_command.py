@@ -5,12 +5,12 @@ from typing import Any
 from tokenmill.wording import counted, size
 from tokenmill_beam.driver.outcome import foresee
 from tokenmill_beam.job.file import JobFile
-from tokenmill_beam.job.schema import Job
 from tokenmill_beam.report.estimate import Estimate, estimate
 from tokenmill_beam.steps.plan import Plan
 from tokenmill_beam.store.decision import Action, Decision
 from tokenmill_run.cli.console import say, say_json, table
 from tokenmill_run.cli.rows import REACH, print_rows
+from tokenmill_run.cli.summary import passed_over
 from tokenmill_run.launch import prepared
 
 _WOULD = {
@@ -33,7 +33,7 @@ def show_plan(file: JobFile, overwrite: bool, as_json: bool) -> None:
     basis = "all" if found.is_whole else "a sample of"
     say(f"The job is valid. From {basis} {counted(found.sampled, 'record')}:\n{table(_figures(plan, found))}")
     say(f"A run would {_WOULD[decision.action]}: {plan.request.output.url} {decision.reason}")
-    for warning in _warnings(plan.job, found):
+    for warning in _warnings(plan, found):
         say(warning)
     if found.first_row:
         print_rows([found.first_row], REACH)
@@ -46,13 +46,15 @@ def _as_json(plan: Plan, found: Estimate, decision: Decision) -> dict[str, Any]:
         "files": len(plan.corpus.files),
         "input_bytes": plan.corpus.size,
         "tasks": len(plan.corpus.tasks),
+        "splits": plan.corpus.splits,
+        "passed_over": plan.corpus.passed_over,
         "engine": found.tokenizer.engine.name,
         "sampled": found.sampled,
         "exact": found.is_whole,
         **found.totals._asdict(),
         "padding": found.padding,
         "overflow": found.overflow,
-        "warnings": _warnings(plan.job, found),
+        "warnings": _warnings(plan, found),
         "first_row": found.first_row.to_json() if found.first_row else None,
     }
 
@@ -76,6 +78,8 @@ def _figures(plan: Plan, found: Estimate) -> list[tuple[str, str]]:
             "Input",
             f"{files}, {size(corpus.size)}, in {counted(len(corpus.tasks), 'task')}",
         ),
+        *passed_over(corpus.passed_over),
+        ("Splits", ", ".join(corpus.splits)),
         ("Engine", f"{found.tokenizer.engine.name}, {found.tokenizer.size:,} ids"),
         ("Records", records),
         ("Rows", f"{shown(totals.rows)} {plan.job.layout.kind}"),
@@ -86,13 +90,14 @@ def _figures(plan: Plan, found: Estimate) -> list[tuple[str, str]]:
     ]
 
 
-def _warnings(job: Job, found: Estimate) -> list[str]:
+def _warnings(plan: Plan, found: Estimate) -> list[str]:
+    job = plan.job
     warnings = []
     if found.overflow and job.layout.resolved(job.output.format).overflow == "fail":
         warnings.append(
             "The run will stop at the first document that is too long. Raise layout.length, or set layout.overflow."
         )
-    if job.tokenizer.is_learned and (not found.is_whole or job.output.splits):
+    if job.tokenizer.is_learned and (not found.is_whole or len(plan.corpus.splits) > 1):
         warnings.append("The vocabulary was learned from the sample, so the run's ids will differ.")
     if job.output.shuffle_seed is not None:
         warnings.append("The row below is from before the shuffle.")

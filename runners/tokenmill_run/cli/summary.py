@@ -1,10 +1,12 @@
 """The few lines that say what an output holds."""
 
 import shlex
+from collections.abc import Sequence
 
 from tokenmill.tokenizer import Tokenizer
 from tokenmill.tokenizer_files import learned_figures
-from tokenmill.wording import counted, size
+from tokenmill.wording import counted, size, some_of, visible
+from tokenmill_beam.job.paths import TRAIN
 from tokenmill_beam.store.manifest import Manifest
 from tokenmill_beam.store.output import CARD, REJECTED
 from tokenmill_beam.store.usage import megatron_arguments
@@ -13,9 +15,10 @@ from tokenmill_run.cli.console import table
 _MOST_SHOWN = 64
 
 
-def summarize(path: str, manifest: Manifest) -> str:
+def summarize(path: str, manifest: Manifest, unread: Sequence[str] = ()) -> str:
     figures = manifest.statistics
     rows = [("Records", _records(manifest)), ("Rows", f"{manifest.rows:,} {manifest.setting('layout.kind')}")]
+    rows += passed_over(unread, figures.get("members_passed_over", 0))
     if pairs := figures.get("pairs"):
         capped = f"{figures.get('capped_queries', 0):,} with a capped query"
         rows.append(("Pairs", f"{pairs:,}, {manifest.rows / pairs:.2f} windows per pair, {capped}"))
@@ -34,12 +37,23 @@ def summarize(path: str, manifest: Manifest) -> str:
     if special := figures.get("special_text"):
         fate = "parsed as tokens" if manifest.setting("tokenizer.special_text") == "parse" else "kept as text"
         rows.append(("Special-token text", f"in {counted(special, 'document')}, {fate}"))
-    if len(splits := manifest.by_split()) > 1:
+    splits = manifest.by_split()
+    if list(splits) != [TRAIN]:
         sizes = (f"{split} {counted(sum(shard.rows for shard in shards), 'row')}" for split, shards in splits.items())
         rows.append(("Splits", ", ".join(sizes)))
     if manifest.setting("output.format") == "megatron":
         rows.append(("Megatron", _megatron(path, manifest)))
     return table(rows)
+
+
+def passed_over(files: Sequence[str], members: int = 0) -> list[tuple[str, str]]:
+    """A row for what lies beside the data and is not read, if anything does."""
+    phrases = []
+    if files:
+        phrases.append(f"{counted(len(files), 'file')} ({visible(some_of(files))})")
+    if members:
+        phrases.append(f"{counted(members, 'member')} of archives")
+    return [("Passed over", " and ".join(phrases))] if phrases else []
 
 
 def summarize_tokenizer(tokenizer: Tokenizer) -> str:

@@ -13,7 +13,9 @@ import pytest
 from tokenmill.kernels.spans import SLACK
 from tokenmill.storage import Stamp
 from tokenmill_beam.job.schema import InputSettings
-from tokenmill_beam.sources.finding.files import InputFile, format_of
+from tokenmill_beam.sources.containers.contents import Contents
+from tokenmill_beam.sources.finding.files import InputFile
+from tokenmill_beam.sources.finding.names import format_of
 from tokenmill_beam.sources.formats import FileRange, ReadSpec, format_named
 
 TEXTS = [f"text é {number}" for number in range(20_000)]
@@ -89,7 +91,9 @@ def read(name):
     content, _ = FILES[name]
     file = WatchedFile(content)
     whole = FileRange(InputFile(name, Stamp(len(content), ""), format_of(name)), 0, len(content))
-    return list(format_named(format_of(name)).read(file, whole, spec_of(name))), file.reads
+    spec = spec_of(name)
+    contents = Contents(file, whole, spec.settings)
+    return [block for one in contents for block in format_named(format_of(name)).read(*one, spec)], file.reads
 
 
 def stored_and_loaded(block):

@@ -6,10 +6,9 @@ import lzma
 import random
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
-from jobs import jsonl
+from jobs import jsonl, parquet
 from texts import awkward, documents
 from tokenmill import DataError, SettingError
 
@@ -22,12 +21,6 @@ COMPRESSORS = {
 }
 SMALL = {"shard_size": 7000}
 SKIP = {"on_bad_record": "skip"}
-
-
-def parquet(table, **options):
-    sink = io.BytesIO()
-    pq.write_table(pa.table(table), sink, **options)
-    return sink.getvalue()
 
 
 def arrow(table, new=pa.ipc.new_stream):
@@ -117,29 +110,9 @@ def test_a_saved_dataset_gives_the_shards_that_it_lists(mill):
     dataset = datasets.Dataset.from_dict({"text": TEXTS})
     datasets.DatasetDict(train=dataset, test=dataset).save_to_disk(mill.corpus, num_shards={"train": 3})
     mill.write(arrow({"text": ["a cache of .map"]}), "train/cache-1.arrow")
-    with pytest.raises(SettingError, match=f"several splits.*{mill.corpus}/train$"):
-        mill.run()
-    mill.run(input={"path": "corpus/train"})
-    assert mill.ids() == mill.expected(TEXTS)
-
-
-@pytest.mark.parametrize(
-    ("names", "message"),
-    [
-        ([], "no file matches"),
-        (["a.md"], r"set input\.format"),
-        (["a.jsonl", "b.txt"], r"input\.format: .*jsonl, text"),
-        (["train-1.jsonl", "test-1.jsonl"], r"several splits \(test, train\).*corpus/train\*"),
-        (["split=train/a.jsonl", "split=test/a.jsonl"], r"corpus/split=train$"),
-        (["wikiTrain.txt", "wiki test.txt"], r"several splits"),
-        (["train/a.jsonl", "validation/a.jsonl"], r"corpus/train$"),
-    ],
-)
-def test_an_unclear_folder_is_refused(mill, names, message):
-    for name in names:
-        mill.write(["a"], name)
-    with pytest.raises(SettingError, match=message):
-        mill.run()
+    mill.run()
+    assert mill.ids() == mill.ids("test") == mill.expected(TEXTS)
+    assert list(mill.run(input={"path": "corpus/test"}, overwrite=True).by_split()) == ["train"]
 
 
 def test_a_missing_field_lists_those_that_exist(mill):
@@ -161,7 +134,7 @@ BAD_LINES = {
     b'{"text": "a", "x": [1,]}': "not valid JSON",
     b'{"text": null}': "'text' is null",
     b'{"body": "a"}': "no field 'text'",
-    b'{"text": 7}': "'text' is 7, not text",
+    b'{"text": 7}': "not text",
     b'{"text": ["a"]}': "not text",
     b'"text"': "not an object",
     b'{"text": "\\ud800"}': "lone surrogate",
@@ -180,12 +153,12 @@ def test_a_bad_record_stops_the_job_with_its_file_line_and_reason(mill, line):
 @pytest.mark.parametrize("name", ["a.jsonl", "a.jsonl.gz"])
 def test_skipped_records_are_counted_and_listed(mill, name):
     content = b"".join(jsonl(TEXTS[:50]) + line + b"\n" for line in BAD_LINES)
-    path = mill.write(gzip.compress(content) if name.endswith("gz") else content, name)
+    mill.write(gzip.compress(content) if name.endswith("gz") else content, name)
     manifest = mill.run(input=SKIP, output=SMALL)
     assert mill.ids() == mill.expected(TEXTS[:50]) * len(BAD_LINES)
     assert (manifest.documents, manifest.rejected) == (51 * len(BAD_LINES), len(BAD_LINES))
     for number, (entry, reason) in enumerate(zip(mill.rejected(), BAD_LINES.values(), strict=True), 1):
-        assert (entry["file"], entry["line"]) == (str(path), 51 * number)
+        assert (entry["file"], entry["line"]) == (name, 51 * number)
         assert reason in entry["reason"]
 
 

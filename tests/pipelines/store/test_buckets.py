@@ -1,4 +1,5 @@
 import contextlib
+import gzip
 import http.client
 import os
 import signal
@@ -13,9 +14,9 @@ import pytest
 from jobs import COMMAND, cli, hashes, jsonl
 from servers import bucket_hashes, bucket_server, serving
 from texts import documents
-from tokenmill import SettingError, storage
+from tokenmill import DataError, SettingError, storage
 from tokenmill_beam.job.schema import InputSettings
-from tokenmill_beam.sources.finding.files import find_files
+from tokenmill_beam.sources.finding.search import find_files
 from tokenmill_run import run_job
 
 pytestmark = pytest.mark.servers
@@ -113,6 +114,16 @@ def test_brackets_in_paths_are_no_pattern(mill, bucket):
     assert bucket_hashes(system, "bucket/run1") == others
 
 
+def test_an_object_that_is_decompressed_on_the_way_is_refused(mill, bucket):
+    """Cloud Storage does that, and S3 hands over the stored bytes."""
+    bucket.system.pipe_file("bucket/encoded/a.jsonl", gzip.compress(jsonl(TEXTS)))
+    if bucket.url.startswith("gs"):
+        patch = {"contentEncoding": "gzip"}
+        bucket.system.call("PATCH", "b/{}/o/{}", "bucket", "encoded/a.jsonl", json=patch)
+    with pytest.raises(DataError, match=r"a\.jsonl: it (has Content-Encoding: gzip|is gzip data)"):
+        mill.run(input={"path": f"{bucket.url}/encoded"})
+
+
 def test_a_listing_of_more_than_one_page(bucket):
     names = [f"bucket/many/{number:04}.txt" for number in range(1005)]
     for name in names:
@@ -126,7 +137,7 @@ def test_a_listing_of_more_than_one_page(bucket):
             server.request(*upload, b"a", {"Content-Type": "text/plain", "x-amz-acl": "public-read"})
             assert server.getresponse().status == 200
     for path in ("many", "many/*.txt"):
-        files = find_files(InputSettings(path=f"{bucket.url}/{path}"))
+        files = find_files(InputSettings(path=f"{bucket.url}/{path}")).files
         assert [file.url.partition("://")[2] for file in files] == names
     assert not files[0].has_changed()
 

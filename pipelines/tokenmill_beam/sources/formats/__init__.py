@@ -8,6 +8,7 @@ from typing import IO, Any, NamedTuple, Protocol, cast
 import pyarrow as pa
 
 from tokenmill.kernels.jit import Int64s
+from tokenmill_beam.job.fields import FormatString, names_in
 from tokenmill_beam.job.formats import INPUT_FORMATS
 from tokenmill_beam.job.schema import InputSettings
 from tokenmill_beam.sources.finding.files import InputFile
@@ -23,15 +24,27 @@ class ReadSpec:
 
     settings: InputSettings
     texts: dict[str, pa.DataType]
-    """The fields to encode, each a string or a list of strings."""
+    """The fields that every record must have. Most are a string or a list of strings."""
     keep: dict[str, pa.DataType] = field(default_factory=dict)
+    roles: dict[str, str | FormatString] = field(default_factory=dict)
+    """For each of our own columns, what it is made of."""
+    partitions: tuple[str, ...] = ()
+    """The fields that are not in the files, but in the names of their folders."""
+    unseen: tuple[str, ...] = ()
+    """Kept fields that the first records lack."""
     shard_size: int = BLOCK_BYTES
     shares: dict[str, float] = field(default_factory=dict)
     """The held-out splits."""
 
     @property
     def fields(self) -> dict[str, pa.DataType]:
-        return self.keep | self.texts
+        """Those that are read from the files."""
+        return {name: type_ for name, type_ in (self.keep | self.texts).items() if name not in self.partitions}
+
+    @property
+    def body(self) -> str:
+        """The name of the text, in a format whose records don't name it."""
+        return self.settings.text if isinstance(self.settings.text, str) else "text"
 
     @property
     def block_size(self) -> int:
@@ -42,8 +55,12 @@ class ReadSpec:
         return self.settings.on_bad_record == "skip"
 
     def states_text(self, name: str) -> bool:
-        """Whether the job itself gives a kept column the type of text."""
-        return name not in self.texts and self.keep[name] == pa.string() and bool(self.settings.keep[name])
+        """Whether the job itself asks for a field as text, so that a number will do as it is written."""
+        if name in self.roles.values():
+            return False
+        if name in self.keep:
+            return self.keep[name] == pa.string() and bool(self.settings.keep[name])
+        return any(name in names_in(role) for role in self.roles.values())
 
 
 class FileRange(NamedTuple):
@@ -90,9 +107,10 @@ class Format(Protocol):
     """Whether parsing is slow Python, for which a local run needs processes."""
 
     def can_cut(self, settings: InputSettings) -> bool:
-        """Whether an uncompressed file can be read from any offset."""
+        """Whether a file that is not packed can be read from any offset."""
 
-    def read(self, file: IO[bytes], file_range: FileRange, spec: ReadSpec) -> Iterator[Block]: ...
+    def read(self, file: IO[bytes], file_range: FileRange, spec: ReadSpec) -> Iterator[Block]:
+        """`file` is decompressed. It can seek unless it was packed, or in any case if the unit is the row."""
 
     def parse(self, block: Block, spec: ReadSpec) -> Records: ...
 
@@ -106,3 +124,7 @@ class BrokenFile(Exception):
 
 def format_named(name: str) -> Format:
     return cast(Format, importlib.import_module(f"{__name__}.{INPUT_FORMATS[name].module}"))
+
+
+def can_cut(file: InputFile, settings: InputSettings) -> bool:
+    return not file.is_packed and format_named(file.format).can_cut(settings)

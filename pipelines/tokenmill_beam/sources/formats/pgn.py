@@ -16,6 +16,7 @@ import pyarrow as pa
 from tokenmill.chess.notation import write_move
 from tokenmill_beam.job.schema import InputSettings
 from tokenmill_beam.sources.formats import Block, BrokenFile, FileRange, ReadSpec, Records, values
+from tokenmill_beam.sources.formats.reasons import Reason
 from tokenmill_beam.sources.formats.streams import NOT_UTF8
 from tokenmill_beam.sources.formats.text_blocks import bytes_of, multiline_blocks
 
@@ -23,7 +24,11 @@ UNIT = "line"
 HOLDS_GIL = True
 
 _PEEKED_BYTES = 1 << 20
-_STANDARD_VARIANTS = ("standard", "chess", "normal", "classical", "")
+_STANDARD_VARIANTS = ("standard", "chess", "normal", "classical", "from position", "")
+_POSITION_FIELDS = 4
+"""Of a FEN. The two after them only count moves."""
+_END_OF_FILE = b"\x1a"
+"""Ctrl-Z, with which programs for DOS end a file."""
 
 _LAST_GAME = re.compile(rb'.*\n\n(?=\[Event ")', re.DOTALL)
 _TAG_ESCAPE = re.compile(r'\\(["\\])')
@@ -79,11 +84,11 @@ def can_cut(settings: InputSettings) -> bool:
 
 
 def read(file: IO[bytes], file_range: FileRange, spec: ReadSpec) -> Iterator[Block]:
-    return multiline_blocks(file, file_range, spec, _last_game_start)
+    return multiline_blocks(file, spec, _last_game_start)
 
 
 def parse(block: Block, spec: ReadSpec) -> Records:
-    content = bytes_of(block)
+    content = bytes_of(block).replace(_END_OF_FILE, b"")
     games = _games(content, block.first)
     is_last_unfinished = games and games[-1].tags and not games[-1].has_result
     if is_last_unfinished and not content.endswith(b"\n\n"):
@@ -95,18 +100,18 @@ def parse(block: Block, spec: ReadSpec) -> Records:
             _check_kept_tags(game, spec)
             texts.append(_main_line(game))
         except ValueError as error:
-            bad[index] = str(error)
+            bad[index] = error.args[0]
             game.tags = {}
             texts.append("")
     columns = {}
     for name, type_ in spec.fields.items():
-        written = texts if name == spec.settings.text else [game.tags.get(name) for game in games]
+        written = texts if name == spec.body else [game.tags.get(name) for game in games]
         columns[name] = values.from_text(name, pa.array(written, pa.string()), type_, bad, blanks=("?", ""))
     return Records(columns, np.array([game.line for game in games], np.int64), bad)
 
 
 def peek(file: IO[bytes], file_range: FileRange, spec: ReadSpec) -> dict[str, Any]:
-    names = [spec.settings.text]
+    names = [spec.body]
     block = next(read(file, file_range, spec), None)
     if block is not None:
         for game in _games(bytes_of(block)[:_PEEKED_BYTES], block.first):
@@ -148,7 +153,8 @@ def _main_line(game: _Game) -> str:
     """The game's moves in our notation. A ValueError says why it is a bad record."""
     if game.tags.get("Variant", "standard").lower() not in _STANDARD_VARIANTS:
         raise ValueError("it is a game of a chess variant")
-    if game.tags.get("FEN", chess.STARTING_FEN) != chess.STARTING_FEN:
+    position = game.tags.get("FEN", chess.STARTING_FEN).split()[:_POSITION_FIELDS]
+    if position != chess.STARTING_FEN.split()[:_POSITION_FIELDS]:
         raise ValueError("it starts from a set-up position, which its moves alone can't express")
     if game.open_side_lines:
         raise ValueError("a side line is never closed")
@@ -162,7 +168,8 @@ def _legal_move(board: chess.Board, written: str) -> chess.Move:
     except ValueError:
         move = chess.Move.null()
     if not move:  # python-chess also reads "--" as a null move.
-        raise ValueError(f"{written[:20]!a} is not a legal move for move {board.fullmove_number}")
+        complaint = f"is not a legal move for move {board.fullmove_number}"
+        raise ValueError(Reason.of(f"a word {complaint}", f"{written[:20]!a} {complaint}"))
     return move
 
 

@@ -2,7 +2,6 @@
 
 import codecs
 import io
-import lzma
 from typing import IO, Any, TypeAlias, cast
 
 import pyarrow as pa
@@ -11,7 +10,7 @@ from tokenmill.kernels.arrays import read_only
 from tokenmill.kernels.jit import Bytes, kernel
 from tokenmill.kernels.machine import WINDOW, between, count_bits
 from tokenmill.kernels.spans import with_slack
-from tokenmill_beam.sources.formats import MAX_RECORD, BrokenFile, FileRange
+from tokenmill_beam.sources.formats import MAX_RECORD, BrokenFile
 
 TOO_LARGE = f"a record is larger than the limit of {MAX_RECORD >> 20} MiB"
 NOT_UTF8 = "it is not valid UTF-8. If the file has another encoding, set input.encoding"
@@ -24,25 +23,15 @@ _COUNTED_AT_ONCE = 1 << 24
 _NEWLINE = ord("\n")
 
 
-def decompressed(file: IO[bytes], compression: str | None) -> IO[bytes]:
-    """Both libraries raise on a truncated file, and read on through files of several frames."""
-    if compression is None:
-        return file
-    if compression == "xz":
-        return cast(IO[bytes], lzma.open(file))
-    return cast(IO[bytes], pa.CompressedInputStream(file, compression))
+def buffered(file: IO[bytes], size: int = _BUFFER_BYTES) -> Stream:
+    return io.BufferedReader(cast(Any, file), size)
 
 
-def buffered(file: IO[bytes]) -> Stream:
-    return io.BufferedReader(cast(Any, file), _BUFFER_BYTES)
-
-
-def utf8_stream(file: IO[bytes], file_range: FileRange, encoding: str) -> Stream:
-    """The file's text from its start, decompressed, as UTF-8 without a byte-order mark."""
-    text = decompressed(file, file_range.file.compression)
+def utf8_stream(text: IO[bytes], encoding: str, buffer_size: int = _BUFFER_BYTES) -> Stream:
+    """The file's text from its start, as UTF-8 without a byte-order mark."""
     if encoding != "utf-8":
         text = pa.transcoding_input_stream(pa.input_stream(text, compression=None), encoding, "utf-8")
-    stream = buffered(text)
+    stream = buffered(text, buffer_size)
     opening = stream.peek(len(codecs.BOM_UTF8))
     if opening.startswith(codecs.BOM_UTF8):
         stream.read(len(codecs.BOM_UTF8))

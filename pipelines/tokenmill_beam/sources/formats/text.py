@@ -45,12 +45,12 @@ def read(file: IO[bytes], file_range: FileRange, spec: ReadSpec) -> Iterator[Blo
     if spec.settings.text_unit == "line":
         return line_blocks(file, file_range, spec)
     if spec.settings.text_unit == "paragraph":
-        return multiline_blocks(file, file_range, spec, _last_paragraph_start)
-    return multiline_blocks(file, file_range, spec, last_start=lambda text: 0)  # The file is never cut.
+        return multiline_blocks(file, spec, _last_paragraph_start)
+    return multiline_blocks(file, spec, last_start=lambda text: 0)  # The file is never cut.
 
 
 def parse(block: Block, spec: ReadSpec) -> Records:
-    if others := spec.fields.keys() - {spec.settings.text}:
+    if others := spec.fields.keys() - {spec.body}:
         raise BrokenFile(f"a text file has no field {min(others)!r}")
     unit = spec.settings.text_unit
     data = read_only(block.content if unit == "line" else _with_plain_line_ends(block))
@@ -62,11 +62,11 @@ def parse(block: Block, spec: ReadSpec) -> Records:
         records = _Extents(starts=np.array([0]), ends=np.array([block.size]), lines=np.array([0]))
     bad: dict[int, str] = {}
     texts = values.checked_text(_copy_texts(data, records), bad)
-    return Records({spec.settings.text: texts}, records.lines + block.first, bad)
+    return Records({spec.body: texts}, records.lines + block.first, bad)
 
 
 def peek(file: IO[bytes], file_range: FileRange, spec: ReadSpec) -> dict[str, Any]:
-    return {spec.settings.text: pa.string()}
+    return {spec.body: pa.string()}
 
 
 def _last_paragraph_start(text: bytes) -> int:

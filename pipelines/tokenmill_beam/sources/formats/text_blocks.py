@@ -24,13 +24,13 @@ def bytes_of(block: Block) -> bytes:
 def line_blocks(file: IO[bytes], file_range: FileRange, spec: ReadSpec) -> Iterator[Block]:
     """The lines that begin in the file range."""
     if file_range.start == 0:
-        stream = utf8_stream(file, file_range, spec.settings.encoding)
+        stream = utf8_stream(file, spec.settings.encoding)
     else:
         # The line that holds the byte before this range belongs to an earlier range.
         stream = buffered(file)
         stream.seek(file_range.start - 1)
         stream.readline(file_range.end - file_range.start + 1)
-    is_plain = file_range.file.compression is None and spec.settings.encoding == "utf-8"
+    is_plain = not file_range.file.is_packed and spec.settings.encoding == "utf-8"
     return stream_blocks(stream, spec.block_size, file_range.end if is_plain else None)
 
 
@@ -69,11 +69,9 @@ def _read_whole_lines(stream: Stream, wanted: int) -> Bytes:
     return data[: end + SLACK]
 
 
-def multiline_blocks(
-    file: IO[bytes], file_range: FileRange, spec: ReadSpec, last_start: Callable[[bytes], int]
-) -> Iterator[Block]:
+def multiline_blocks(file: IO[bytes], spec: ReadSpec, last_start: Callable[[bytes], int]) -> Iterator[Block]:
     """For records of several lines. CRLF becomes LF, and blocks are cut where `last_start` says a record begins."""
-    stream = utf8_stream(file, file_range, spec.settings.encoding)
+    stream = utf8_stream(file, spec.settings.encoding)
     held = b""
     first = 1
     while True:

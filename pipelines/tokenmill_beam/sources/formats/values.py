@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tokenmill_beam.sources.formats.reasons import misfit
 from tokenmill_beam.sources.formats.streams import NOT_UTF8
 
 _ALIASES = {"int": "int64", "integer": "int64", "float": "float64", "text": "string", "boolean": "bool"}
 _REFUSALS = (pa.ArrowException, ValueError, TypeError, OverflowError)
-_MOST_SHOWN_CHARS = 39
 
 
 def type_named(name: str) -> pa.DataType:
@@ -50,14 +50,16 @@ def plain_type(type_: pa.DataType) -> pa.DataType:
     return type_
 
 
-def misfit(name: str, value: Any, type_: pa.DataType) -> str:
-    """The reason for a bad record whose value does not fit."""
-    shown = repr(value)
-    if len(shown) > _MOST_SHOWN_CHARS:
-        shown = shown[: _MOST_SHOWN_CHARS - len("...")] + "..."
-    if type_ == pa.large_string():  # The type of a field to encode, which input.keep has no say in.
-        return f"{name!r} is {shown}, not text"
-    return f"{name!r} is {shown}, which does not fit its type, {plain_type(type_)}. input.keep can state another"
+def shown(scalar: pa.Scalar) -> Any:
+    """As a Python value. Python's own types can't hold nanoseconds, or dates past the year 9999, so those are text."""
+    try:
+        return scalar.as_py()
+    except (ValueError, OverflowError, pa.ArrowException):
+        if isinstance(scalar, pa.ListScalar):
+            return list(map(shown, scalar.values))
+        if isinstance(scalar, pa.StructScalar):
+            return {name: shown(scalar[name]) for name in scalar}
+        return scalar.cast(pa.string()).as_py()
 
 
 def from_python(name: str, values: list[Any], type_: pa.DataType, bad: dict[int, str]) -> pa.Array:
@@ -85,7 +87,7 @@ def cast(name: str, column: pa.Array, type_: pa.DataType, bad: dict[int, str], *
             raise ValueError("the cast changed a value")
         return result
 
-    return _converted(column, convert, type_, bad, explain=lambda scalar: misfit(name, scalar.as_py(), type_))
+    return _converted(column, convert, type_, bad, explain=lambda scalar: misfit(name, shown(scalar), type_))
 
 
 def _casts_back(result: pa.Array, original: pa.Array) -> bool:
@@ -93,7 +95,7 @@ def _casts_back(result: pa.Array, original: pa.Array) -> bool:
         return True
     back = result.cast(original.type)
     # NaN equals nothing, but is spelled the same.
-    return back.equals(original) or repr(back.to_pylist()) == repr(original.to_pylist())
+    return back.equals(original) or repr(list(map(shown, back))) == repr(list(map(shown, original)))
 
 
 def from_text(name: str, column: pa.Array, type_: pa.DataType, bad: dict[int, str], blanks: Sequence[str]) -> pa.Array:

@@ -24,6 +24,8 @@ def can_cut(settings: InputSettings) -> bool:
 
 def read(file: IO[bytes], file_range: FileRange, spec: ReadSpec) -> Iterator[Block]:
     schema, batches = _open(file, file_range)
+    if not schema.names:
+        return
     columnar.check_fields(schema, spec)
     used = [name for name in schema.names if _is_used(name, spec)]
     first = 1
@@ -44,8 +46,6 @@ def _is_used(column: str, spec: ReadSpec) -> bool:
 
 
 def _open(file: IO[bytes], file_range: FileRange) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
-    if file_range.file.compression:
-        raise BrokenFile("Arrow can't be read through outer compression. Decompress the file first")
     options = pa.ipc.IpcReadOptions(use_threads=False)
     if file.read(len(_FILE_MAGIC)) == _FILE_MAGIC:
         # Arrow reads the footer on a thread of its own while this one waits, so the reads still have one order.

@@ -5,11 +5,14 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tokenmill_beam.sources.formats import MAX_RECORD, Block, BrokenFile, ReadSpec, Records, values
+from tokenmill_beam.sources.formats.reasons import misfit
 from tokenmill_beam.sources.formats.streams import TOO_LARGE
 
-_ROWS_UNSHARED_AT_ONCE = 1024
+_VIEW_WORDS = 4
+"""A view is four 32-bit words, of which the first is its length."""
 _ROW_OVERHEAD = 16
 """The bytes of offsets and validity that Arrow may count for one row, beside its value."""
 
@@ -64,12 +67,12 @@ def _refuse_huge_values(column: pa.Array) -> None:
 def _in_type(name: str, column: pa.Array, type_: pa.DataType, spec: ReadSpec, bad: dict[int, str]) -> pa.Array:
     holds_text = _holds_text(column.type)
     if holds_text is None or holds_text == _holds_text(type_) or spec.states_text(name):
-        is_type_inferred = name not in spec.texts and not spec.settings.keep[name]
+        is_type_inferred = name not in spec.texts and not spec.settings.keep.get(name)
         return values.cast(name, column, type_, bad, exactly=is_type_inferred)
     # Arrow's cast would turn "007" into 7, and 7 into text.
-    for index, value in enumerate(column.to_pylist()):
-        if value is not None:
-            bad.setdefault(index, values.misfit(name, value, type_))
+    for index, scalar in enumerate(column):
+        if scalar.is_valid:
+            bad.setdefault(index, misfit(name, values.shown(scalar), type_))
     return pa.nulls(len(column), type_)
 
 
@@ -85,11 +88,11 @@ def _holds_text(type_: pa.DataType) -> bool | None:
 def slices(batch: pa.RecordBatch, first: int, stored: int, block_size: int) -> Iterator[Block]:
     """A batch of any size, as blocks of about `block_size`."""
     unshared = pa.schema([(field.name, _unshared(field.type)) for field in batch.schema])
-    # Unsharing copies a value for each row that holds it, so it waits until the rows are few.
-    if unshared.types != batch.schema.types and len(batch) <= _ROWS_UNSHARED_AT_ONCE:
-        batch = batch.cast(unshared)
-    is_size_known = unshared.types == batch.schema.types
-    if is_size_known and (batch.nbytes <= 2 * block_size or len(batch) < 2):
+    is_shared = unshared.types != batch.schema.types
+    size = sum(map(_unshared_size, batch.columns)) if is_shared else batch.nbytes
+    if size <= 2 * block_size or len(batch) < 2:
+        # Unsharing copies a value for each row that holds it, so it waits until the rows are known to be small.
+        batch = batch.cast(unshared) if is_shared else batch
         yield Block(batch, batch.nbytes, first, stored=stored)
         return
     half = len(batch) // 2
@@ -97,8 +100,25 @@ def slices(batch: pa.RecordBatch, first: int, stored: int, block_size: int) -> I
     yield from slices(batch[half:], first + half, stored // 2, block_size)
 
 
+def _unshared_size(column: pa.Array) -> int:
+    type_ = column.type
+    if pa.types.is_dictionary(type_) and _holds_bytes(type_.value_type):
+        sizes = pc.binary_length(column.dictionary).take(column.indices)
+        return int(pc.sum(sizes, min_count=0).as_py()) + len(column)
+    if pa.types.is_string_view(type_) or pa.types.is_binary_view(type_):
+        lengths = np.frombuffer(column.buffers()[1] or b"", np.int32)[::_VIEW_WORDS]
+        return int(lengths[column.offset :][: len(column)].sum(dtype=np.int64)) + len(column)
+    if pa.types.is_struct(type_):
+        return sum(map(_unshared_size, column.flatten()))
+    return _unshared_size(column.flatten()) + len(column) if values.is_list(type_) else int(column.nbytes)
+
+
+def _holds_bytes(type_: pa.DataType) -> bool:
+    return type_ in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
+
+
 def _unshared(type_: pa.DataType) -> pa.DataType:
-    """The rows of a dictionary or a view share one buffer, so the size of some of them can't be told."""
+    """The rows of a dictionary or a view share one buffer, so Arrow can't tell the size of some of them."""
     if pa.types.is_dictionary(type_):
         return pa.large_string() if values.is_text(type_.value_type) else type_.value_type
     if pa.types.is_struct(type_):

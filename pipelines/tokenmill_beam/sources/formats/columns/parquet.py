@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 from tokenmill_beam.job.schema import InputSettings
 from tokenmill_beam.sources.formats import MAX_RECORD, Block, BrokenFile, FileRange, ReadSpec
 from tokenmill_beam.sources.formats.columns import columnar
+from tokenmill_beam.sources.formats.columns.parquet_repeats import could_swell
 from tokenmill_beam.sources.formats.streams import TOO_LARGE
 
 UNIT = "row"
@@ -35,21 +36,37 @@ def can_cut(settings: InputSettings) -> bool:
 
 
 def read(file: IO[bytes], file_range: FileRange, spec: ReadSpec) -> Iterator[Block]:
-    parquet = _open(file, file_range)
+    parquet = _open(file)
+    if _is_empty(parquet):
+        return
     columnar.check_fields(parquet.schema_arrow, spec)
     for group in _groups_in(file_range, parquet.metadata):
-        yield from _read_group(parquet, group, spec)
+        _refuse_huge_rows(group.metadata, spec)
+        chunks = _wanted_chunks(group.metadata, spec)
+        repetitive = [chunk.path_in_schema for chunk in chunks if could_swell(file, chunk, _batch_size(group, spec))]
+        yield from _read_group(_open(file, parquet.metadata, repetitive) if repetitive else parquet, group, spec)
 
 
 def peek(file: IO[bytes], file_range: FileRange, spec: ReadSpec) -> dict[str, Any]:
-    return columnar.fields_of(_open(file, file_range).schema_arrow)
+    parquet = _open(file)
+    return {} if _is_empty(parquet) else columnar.fields_of(parquet.schema_arrow)
 
 
-def _open(file: IO[bytes], file_range: FileRange) -> pq.ParquetFile:
-    if file_range.file.compression:
-        raise BrokenFile("Parquet can't be read through outer compression. Decompress the file first")
+def _open(file: IO[bytes], footer: pq.FileMetaData = None, as_dictionaries: list[str] | None = None) -> pq.ParquetFile:
     # Pre-buffering would read from several threads, in no fixed order.
-    return pq.ParquetFile(file, buffer_size=_BUFFER_BYTES, pre_buffer=False, page_checksum_verification=True)
+    return pq.ParquetFile(
+        file,
+        metadata=footer,
+        read_dictionary=as_dictionaries,
+        buffer_size=_BUFFER_BYTES,
+        pre_buffer=False,
+        page_checksum_verification=True,
+    )
+
+
+def _is_empty(parquet: pq.ParquetFile) -> bool:
+    """Writers leave such files for partitions that got no rows, often without the columns of the others."""
+    return not parquet.metadata.num_rows or not parquet.metadata.num_columns
 
 
 def _groups_in(file_range: FileRange, footer: pq.FileMetaData) -> Iterator[_RowGroup]:
@@ -75,13 +92,15 @@ def _all_groups(footer: pq.FileMetaData) -> Iterator[_RowGroup]:
         first_row += metadata.num_rows
 
 
+def _batch_size(group: _RowGroup, spec: ReadSpec) -> int:
+    rows_in_a_block: int = spec.block_size * group.metadata.num_rows // max(1, group.metadata.total_byte_size)
+    return min(max(1, rows_in_a_block), _MOST_ROWS)
+
+
 def _read_group(parquet: pq.ParquetFile, group: _RowGroup, spec: ReadSpec) -> Iterator[Block]:
-    _refuse_huge_rows(group.metadata, spec)
     rows = group.metadata.num_rows
-    rows_in_a_block = spec.block_size * rows // max(1, group.metadata.total_byte_size)
-    batch_size = min(max(1, rows_in_a_block), _MOST_ROWS)
     rows_read = 0
-    for batch in parquet.iter_batches(batch_size, [group.number], list(spec.fields), use_threads=False):
+    for batch in parquet.iter_batches(_batch_size(group, spec), [group.number], list(spec.fields), use_threads=False):
         stored = group.stored * len(batch) // rows
         yield from columnar.slices(batch, group.first_row + rows_read, stored, spec.block_size)
         rows_read += len(batch)
@@ -91,10 +110,15 @@ def _read_group(parquet: pq.ParquetFile, group: _RowGroup, spec: ReadSpec) -> It
 
 def _refuse_huge_rows(group: pq.RowGroupMetaData, spec: ReadSpec) -> None:
     """If even the average row is too large, the footer tells so before any is decompressed."""
-    wanted = (chunk for chunk in _column_chunks(group) if chunk.path_in_schema in spec.fields)
-    size = sum(chunk.total_uncompressed_size for chunk in wanted)
+    size = sum(chunk.total_uncompressed_size for chunk in _wanted_chunks(group, spec))
     if size > (MAX_RECORD + _ROW_OVERHEAD) * group.num_rows:
         raise BrokenFile(TOO_LARGE)
+
+
+def _wanted_chunks(group: pq.RowGroupMetaData, spec: ReadSpec) -> list[pq.ColumnChunkMetaData]:
+    """A list or a struct has a chunk for each of its leaves."""
+    prefixes = tuple(f"{name}." for name in spec.fields)
+    return [chunk for chunk in _column_chunks(group) if f"{chunk.path_in_schema}.".startswith(prefixes)]
 
 
 def _column_chunks(group: pq.RowGroupMetaData) -> Iterator[pq.ColumnChunkMetaData]:

@@ -6,8 +6,11 @@ from typing import Any, NamedTuple
 
 from tokenmill_beam.sources.formats import BrokenFile, ReadSpec
 
+_END_OF_FILE = "\x1a"
+"""Ctrl-Z, with which programs for DOS end a file."""
 _DELIMITERS = ",;\t|"
 _MOST_HEADER_CHARS = 1 << 16
+NO_HEADER_HINT = "If the file has no header, name its columns in input.columns"
 
 
 class Header(NamedTuple):
@@ -34,6 +37,8 @@ def find_header(lines: Sequence[str], usual_delimiter: str, spec: ReadSpec) -> H
     quoting = csv.QUOTE_NONE if spec.settings.quotes is False else csv.QUOTE_MINIMAL
     delimiters = spec.settings.delimiter or (usual_delimiter + _DELIMITERS)
     dialects = [{"delimiter": delimiter, "quoting": quoting} for delimiter in delimiters]
+    if spec.settings.columns:
+        return _given_header(lines, list(spec.settings.columns), dialects)
     all_guesses = []
     for number, line in enumerate(lines, 1):
         guesses = [Header(number, _cells(line, dialect | {"skipinitialspace": True}), dialect) for dialect in dialects]
@@ -50,7 +55,17 @@ def find_header(lines: Sequence[str], usual_delimiter: str, spec: ReadSpec) -> H
 
 
 def is_blank(cells: Sequence[str]) -> bool:
-    return not any(map(str.strip, cells))
+    return not any(cell.strip() not in ("", _END_OF_FILE) for cell in cells)
+
+
+def _given_header(lines: Sequence[str], names: list[str], dialects: Sequence[dict[str, Any]]) -> Header:
+    """The delimiter is the first that gives the first row as many cells as there are names."""
+    number, first_row = next(((number, line) for number, line in enumerate(lines, 1) if line.strip()), (0, ""))
+    fitting = [dialect for dialect in dialects if len(_cells(first_row, dialect)) == len(names)]
+    # Any mark that a row lacks would give it one cell.
+    dialect = fitting[0] if fitting and len(names) > 1 else dialects[0]
+    has_header_anyway = list(map(_plain, _cells(first_row, dialect))) == list(map(_plain, names))
+    return Header(number if has_header_anyway else 0, names, dialect)
 
 
 def _names_the_texts(header: Header, spec: ReadSpec) -> bool:
@@ -72,7 +87,7 @@ def _check_title(header: Header, above: Sequence[str]) -> None:
         is_like_a_row = len(cells) == len(header.names) and _count_filled(cells) > 1
         if is_like_a_row or is_too_long:
             reason = f"line {number} looks like a row, but stands above the header on line {header.line}"
-            raise BrokenFile(f"{reason}. Remove it if it is a title, or check input.text")
+            raise BrokenFile(f"{reason}. Remove it if it is a title, or check input.text. {NO_HEADER_HINT}")
 
 
 def _is_spaced(header: Header, lines: Sequence[str]) -> bool:

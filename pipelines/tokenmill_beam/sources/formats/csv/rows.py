@@ -13,7 +13,8 @@ from tokenmill.kernels.arrays import arrow, view
 from tokenmill.kernels.spans import strings
 from tokenmill_beam.job.schema import InputSettings
 from tokenmill_beam.sources.formats import MAX_RECORD, Block, BrokenFile, FileRange, ReadSpec, Records, values
-from tokenmill_beam.sources.formats.csv.header import Header, find_header, is_blank
+from tokenmill_beam.sources.formats.csv.escapes import BACKSLASH_HINT, Watched, with_doubled_quotes
+from tokenmill_beam.sources.formats.csv.header import NO_HEADER_HINT, Header, find_header, is_blank
 from tokenmill_beam.sources.formats.streams import MAX_LINE, TOO_LARGE, utf8_stream
 
 UNIT = "line"
@@ -90,8 +91,10 @@ def _block(rows: list[_Row], size: int) -> Block:
 def _open(file: IO[bytes], file_range: FileRange, spec: ReadSpec) -> tuple[Header | None, Iterator[str]]:
     """The header, unless the file is blank, and the lines after it."""
     csv.field_size_limit(MAX_RECORD)
-    text = io.TextIOWrapper(utf8_stream(file, file_range, spec.settings.encoding), "utf-8", newline="")
+    text = io.TextIOWrapper(utf8_stream(file, spec.settings.encoding), "utf-8", newline="")
     lines = _bounded_lines(text)
+    if spec.settings.escape == "backslash":
+        lines = with_doubled_quotes(lines)
     opening = list(islice(lines, _HEADER_LINES))
     usual_delimiter = "\t" if file_range.file.format == "tsv" else ","
     header = find_header(opening, usual_delimiter, spec)
@@ -113,22 +116,27 @@ def _places(header: Header, spec: ReadSpec) -> list[int]:
     found = []
     for name, place in places.items():
         if place is None:
-            raise BrokenFile(f"it has no column {name!r}. Its columns are {', '.join(map(repr, header.names))}")
+            columns = ", ".join(repr(one[:40]) for one in header.names)
+            raise BrokenFile(f"it has no column {name!r}. Its columns are {columns}. {NO_HEADER_HINT}")
         found.append(place)
     return found
 
 
 def _rows(header: Header, lines: Iterator[str]) -> Iterator[_Row]:
     """The rows after the header, with all their cells. Blank rows are no records."""
-    reader = csv.reader(lines, strict=True, **header.dialect)
+    watched = Watched(lines)
+    reader = csv.reader(watched, strict=True, **header.dialect)
     # A row may leave out the columns after the last that has a name.
     least_cells = max(count for count, name in enumerate(header.names, 1) if name.strip())
+    names_from = "the header" if header.line else "input.columns"
     while True:
         line = header.line + reader.line_num + 1
+        watched.has_escaped_quote = False
         try:
             cells = next(reader, None)
         except csv.Error as error:
-            yield _unreadable_row(error, line, last_line=header.line + reader.line_num)
+            hint = BACKSLASH_HINT if watched.has_escaped_quote else _QUOTES_HINT
+            yield _unreadable_row(error, line, header.line + reader.line_num, hint)
             continue
         if cells is None:
             return
@@ -139,18 +147,19 @@ def _rows(header: Header, lines: Iterator[str]) -> Iterator[_Row]:
         if len(cells) >= least_cells and is_blank(cells[len(header.names) :]):
             yield _Row(line, cells)
         else:
-            reason = f"it has {len(cells)} fields and the header {len(header.names)}"
-            yield _Row(line, cells, f"{reason}. Check the quotes, and input.delimiter")
+            reason = f"it has {len(cells)} fields and {names_from} {len(header.names)}"
+            hint = BACKSLASH_HINT if watched.has_escaped_quote else "Check the quotes, and input.delimiter"
+            yield _Row(line, cells, f"{reason}. {hint}")
 
 
-def _unreadable_row(error: csv.Error, line: int, last_line: int) -> _Row:
+def _unreadable_row(error: csv.Error, line: int, last_line: int, hint: str) -> _Row:
     """A fault within one line is a bad record. After any other, nobody can tell where the next row begins."""
     if "field limit" in str(error):
         raise BrokenFile(TOO_LARGE) from None
     if last_line > line or "end of data" in str(error):
         reason = f"a quotation mark in the record on line {line} is never closed, or the file is truncated"
-        raise BrokenFile(f"{reason}. {_QUOTES_HINT}") from None
-    return _Row(line, [], f"text follows a closing quotation mark. {_QUOTES_HINT}")
+        raise BrokenFile(f"{reason}. {hint}") from None
+    return _Row(line, [], f"text follows a closing quotation mark. {hint}")
 
 
 def _refuse_swallowed_rows(row: _Row) -> None:

@@ -95,6 +95,8 @@ def _reason(block: Block, scan: scanner.Scan, index: int, count: int) -> str:
         return "it is not an object"
     end = scan.starts[index + 1] if index + 1 < count else block.size
     line, line_break, _ = block.content[start:end].tobytes().partition(b"\n")
+    if is_a_line_of_the_file and line.strip() == b"{":
+        return "it is not valid JSON. If the file's records take several lines each, set input.format: json"
     return _syntax_error(line, ends_the_file=not line_break)
 
 

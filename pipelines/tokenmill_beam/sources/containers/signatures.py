@@ -1,0 +1,53 @@
+"""What the first bytes of a file say of it."""
+
+import tarfile
+
+OPENING_BYTES = 512
+
+_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"\xfd7zXZ\0": "xz", b"\x04\x22\x4d\x18": "lz4"}
+_SKIPPABLE_ZSTD = b"\x2a\x4d\x18"
+"""After a first byte from 0x50 to 0x5F. Parallel compressors begin with such a frame."""
+_BZIP2_BLOCKS = (b"1AY&SY", b"\x17\x72\x45\x38\x50\x90")
+
+_UNREADABLE = {
+    b"version https://git-lfs.github.com/spec/": "a Git LFS pointer, and not the data. Fetch that with `git lfs pull`",
+    b"/annex/objects/": "a git-annex pointer, and not the data. Fetch that with `git annex get`",
+    b"7z\xbc\xaf\x27\x1c": "a 7z archive. Unpack it first",
+    b"Rar!\x1a\x07": "a RAR archive. Unpack it first",
+    b"\xff\x06\0\0sNaPpY": "compressed with Snappy. Decompress it first",
+    b"SQLite format 3\0": "an SQLite database. Export its rows first",
+}
+
+
+def compression_of(opening: bytes) -> str | None:
+    if opening.startswith(b"BZh") and opening[4:10] in _BZIP2_BLOCKS:
+        return "bz2"
+    if opening[1:4] == _SKIPPABLE_ZSTD and opening[0] & 0xF0 == 0x50:
+        return "zstd"
+    return next((name for magic, name in _COMPRESSIONS.items() if opening.startswith(magic)), None)
+
+
+def is_tar(opening: bytes) -> bool:
+    """A header has a checksum, which text has no chance to match."""
+    if b"\0" not in opening:
+        return False
+    try:
+        tarfile.TarInfo.frombuf(opening, "utf-8", "replace")
+    except tarfile.HeaderError:
+        return False
+    return True
+
+
+def is_zip(opening: bytes) -> bool:
+    return opening.startswith((b"PK\x03\x04", b"PK\x05\x06"))
+
+
+def columnar_format(opening: bytes) -> str | None:
+    """The magic, and the first bytes that follow it in a file with any data, as text could begin with the magic too."""
+    if opening.startswith(b"PAR1\x15"):
+        return "parquet"
+    return "arrow" if opening.startswith((b"ARROW1\0\0", b"\xff\xff\xff\xff")) else None
+
+
+def why_unreadable(opening: bytes) -> str | None:
+    return next((what for magic, what in _UNREADABLE.items() if opening.startswith(magic)), None)

@@ -1,0 +1,143 @@
+"""From a block to a table of documents."""
+
+import json
+from collections.abc import Callable
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tokenmill.errors import DataError
+from tokenmill.kernels.arrays import arrow
+from tokenmill.kernels.spans import strings
+from tokenmill_beam.job.fields import FormatString, names_in
+from tokenmill_beam.sources.batch import NUMBER, ORIGIN
+from tokenmill_beam.sources.blocks import Loaded
+from tokenmill_beam.sources.containers.contents import naming
+from tokenmill_beam.sources.finding.files import InputFile
+from tokenmill_beam.sources.formats import ReadSpec, Records, format_named, values
+from tokenmill_beam.sources.formats.reasons import Reason, in_full
+from tokenmill_beam.sources.pairs import find_misaligned
+from tokenmill_beam.sources.places import Origin
+from tokenmill_beam.sources.tally import Rejection, Tally
+
+T = TypeVar("T")
+_ORIGINS = pa.dictionary(pa.int32(), pa.large_string())
+
+
+class Offload(Protocol):
+    def __call__(self, size: int, function: Callable[..., T], *arguments: Any) -> T:
+        """Call a function that holds the GIL, on `size` bytes of input. It may run in another process."""
+
+
+def in_place(size: int, function: Callable[..., T], *arguments: Any) -> T:
+    return function(*arguments)
+
+
+def parse_block(loaded: Loaded, spec: ReadSpec, tally: Tally, offload: Offload = in_place) -> pa.Table:
+    """The good records of a block. The bad ones stop the job, or go into the tally."""
+    file = loaded.range.file
+    format_ = format_named(file.format)
+    call = offload if format_.HOLDS_GIL else in_place
+    with naming(file.url):
+        records = call(loaded.block.size, format_.parse, loaded.block, spec)
+    _add_partitions(records, file, spec)
+    find_bad(records, spec)
+    if loaded.most is not None:
+        records = _first(records, loaded.most)
+    # Rows are numbered from the start of their file, and lines from the start of their range.
+    start = loaded.range.start if format_.UNIT == "line" else 0
+    origin = Origin(loaded.block.unit or format_.UNIT, start, file.url)
+    if records.bad and not spec.may_reject:
+        raise _bad_record(records, origin, spec)
+    tally.progress += loaded.progress
+    tally.documents += len(records.numbers)
+    tally.rejected += len(records.bad)
+    for index, reason in sorted(records.bad.items()):
+        tally.rejections.append(Rejection(file.name, origin.unit, int(records.numbers[index]), str(reason), start))
+    for name in spec.unseen:
+        tally.filled[name] += len(records.numbers) - records.columns[name].null_count
+    return document_table(records, origin, spec)
+
+
+def find_bad(records: Records, spec: ReadSpec) -> None:
+    """Mark the records that are bad in any format."""
+    for name in (name for role in spec.roles.values() for name in names_in(role)):
+        column = records.columns[name]
+        holds_null = column.null_count or (values.is_list(column.type) and column.values.null_count)
+        if not holds_null:
+            continue
+        for index, value in enumerate(map(values.shown, column)):
+            if value is None:
+                records.bad.setdefault(index, f"{name!r} is null")
+            elif isinstance(value, list) and None in value:
+                records.bad.setdefault(index, f"{name!r} holds a null")
+    find_misaligned(records.columns, spec, records.bad)
+
+
+def document_table(records: Records, origin: Origin, spec: ReadSpec) -> pa.Table:
+    columns, numbers, bad = records
+    origins = pa.DictionaryArray.from_arrays(arrow(np.zeros(len(numbers), np.int32)), strings([str(origin)]))
+    schema = document_schema(spec)
+    ours = [_column_of(role, columns).cast(schema.field(name).type) for name, role in spec.roles.items()]
+    kept = [columns[name].cast(type_) for name, type_ in spec.keep.items()]
+    table = pa.Table.from_arrays([*ours, origins, arrow(numbers), *kept], schema=schema)
+    return table.take(arrow(np.delete(np.arange(len(table)), list(bad)))) if bad else table
+
+
+def document_schema(spec: ReadSpec) -> pa.Schema:
+    ours = [(name, _type_of(role, spec)) for name, role in spec.roles.items()]
+    return pa.schema([*ours, (ORIGIN, _ORIGINS), (NUMBER, pa.int64()), *spec.keep.items()])
+
+
+def keep_with(spec: ReadSpec, name: str, type_name: str) -> str:
+    """The job's `keep`, as it is written with a type for one of its fields."""
+    entries = []
+    for field, stated in (spec.settings.keep | {name: type_name}).items():
+        key = field if field.isidentifier() else json.dumps(field, ensure_ascii=False)
+        type_ = "~" if stated is None else stated
+        entries.append(f"{key}: {json.dumps(type_) if '[' in type_ else type_}")
+    return f"keep: {{{', '.join(entries)}}}"
+
+
+def _type_of(role: str | FormatString, spec: ReadSpec) -> pa.DataType:
+    return spec.texts[role] if isinstance(role, str) and role in spec.texts else pa.large_string()
+
+
+def _column_of(role: str | FormatString, columns: dict[str, pa.Array]) -> pa.Array:
+    if isinstance(role, str):
+        return columns[role]
+    pieces = []
+    for literal, field in role.pieces:
+        pieces.append(strings([literal])[0])
+        if field:
+            pieces.append(columns[field].cast(pa.large_string()))
+    separator = strings([""])[0]
+    return pc.binary_join_element_wise(*pieces, separator)
+
+
+def _add_partitions(records: Records, file: InputFile, spec: ReadSpec) -> None:
+    count = len(records.numbers)
+    for name, value in zip(spec.partitions, file.partition, strict=True):
+        column = pa.nulls(count, pa.large_string()) if value is None else pa.repeat(strings([value])[0], count)
+        records.columns[name] = values.cast(name, column, spec.keep.get(name, pa.large_string()), records.bad)
+
+
+def _first(records: Records, count: int) -> Records:
+    columns = {name: column[:count] for name, column in records.columns.items()}
+    bad = {index: reason for index, reason in records.bad.items() if index < count}
+    return Records(columns, records.numbers[:count], bad)
+
+
+def _bad_record(records: Records, origin: Origin, spec: ReadSpec) -> DataError:
+    index = min(records.bad)
+    reason = records.bad[index]
+    message = f"{origin.place(int(records.numbers[index]))}: {in_full(reason)}."
+    better_type = reason.better_type if isinstance(reason, Reason) else None
+    if better_type and better_type[0] in spec.keep and not spec.settings.keep[better_type[0]]:
+        return DataError(f"{message}\nThe type came from the first records. State it: {keep_with(spec, *better_type)}")
+    # Where many are bad, the job is more likely wrong than the records.
+    if 2 * len(records.bad) < len(records.numbers) and "input.escape" not in reason:
+        message += "\nTo leave out such records, set input.on_bad_record: skip."
+    return DataError(message)

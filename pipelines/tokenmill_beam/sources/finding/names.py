@@ -1,0 +1,86 @@
+"""What a file's name says of it."""
+
+import re
+from typing import NamedTuple
+
+from tokenmill_beam.job.formats import INPUT_FORMATS
+
+EXTENSIONS = {extension: name for name, format_ in INPUT_FORMATS.items() for extension in format_.extensions}
+ARCHIVE = "archive"
+"""Stands for the format of an archive whose name doesn't tell that of its members."""
+
+_COMPRESSED = {"gz", "gzip", "bgz", "zst", "zstd", "bz2", "xz", "lz4", "snappy"}
+_ARCHIVES = {"zip", "tar", "tgz", "tbz2", "txz", "tzst"}
+
+_HIDDEN = re.compile(r"(^|/)\.(?!\.?/)")
+_NEVER_DATA = re.compile(
+    r"""
+      (^|/)(__MACOSX|_temporary|_delta_log|_spark_metadata|__pycache__)/
+    | (^|/)(
+          (?i:readme|licen[cs]e)(\.\w+)?
+        | _SUCCESS | _(common_)?metadata | _(started|committed)_\w+                 # Spark's and Dask's markers
+        | dataset_infos?\.json | dataset_dict\.json                                 # `datasets`' descriptions
+        | (?i:thumbs\.db | desktop\.ini) | ~\$.* | Icon\r                           # From Windows, Office and macOS
+        | (?i:(md5|sha\d+|check)sums?(\.txt)?)
+    )$
+    | (?i:\.(crc|md5|sha\d+|asc|sig|lock|pyc|png|jpe?g|gif|svg|webp|ico|bmp|tiff?|pdf|mp[34]|wav|flac|ogg|webm))$
+    """,
+    re.VERBOSE,
+)
+_TITLED_AS_NO_DATA = re.compile(r"(^|/)(README|LICEN[CS]E)[^/]*$")
+_BESIDE_DATA = re.compile(
+    r"""
+      (^|/)(Makefile | Dockerfile | NOTICE | AUTHORS | CITATION | COPYING | CHANGELOG | VERSION)$
+    | (?i:\.(md|rst|py|ipynb|sh|bat|r|ya?ml|toml|cfg|ini|log|bib|cff))$
+    """,
+    re.VERBOSE,
+)
+
+
+class Suffixes(NamedTuple):
+    stem: str
+    """What comes before the suffixes that we know."""
+    format: str | None
+    is_compressed: bool
+    is_archive: bool
+
+
+def suffixes(url: str) -> Suffixes:
+    stem = url
+    wrappers = set()
+    while (extension := _extension(stem)) in _COMPRESSED or extension in _ARCHIVES:
+        wrappers.add(extension)
+        stem = stem[: -len(extension) - 1]
+    format_ = EXTENSIONS.get(extension)
+    if format_:
+        stem = stem[: -len(extension) - 1]
+    return Suffixes(stem, format_, not wrappers.isdisjoint(_COMPRESSED), not wrappers.isdisjoint(_ARCHIVES))
+
+
+def format_of(url: str) -> str | None:
+    found = suffixes(url)
+    return found.format or (ARCHIVE if found.is_archive else None)
+
+
+def family(format_: str) -> str:
+    """Corpora use .json and .jsonl for the same lines, so the two don't count as different formats."""
+    return "jsonl" if format_ == "json" else format_
+
+
+def is_hidden(name: str) -> bool:
+    return bool(_HIDDEN.search(name))
+
+
+def is_never_data(name: str, *, was_asked_for: bool = False) -> bool:
+    """`was_asked_for` is for a file that matches a glob, where a name such as README_2.txt is no reason to pass."""
+    return bool(is_hidden(name) or _NEVER_DATA.search(name) or (not was_asked_for and _TITLED_AS_NO_DATA.search(name)))
+
+
+def is_beside_data(name: str) -> bool:
+    """Notes, scripts and settings. They are data only in a corpus of such files."""
+    return bool(_BESIDE_DATA.search(name))
+
+
+def _extension(url: str) -> str:
+    _, dot, extension = url.rpartition("/")[2].rpartition(".")
+    return extension.lower() if dot else ""

@@ -1,0 +1,164 @@
+"""Finding the files that `input.path` names."""
+
+import functools
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from tokenmill import storage
+from tokenmill.storage import Stamp
+from tokenmill_beam.job.paths import TRAIN
+from tokenmill_beam.job.schema import InputSettings
+from tokenmill_beam.job.values import JobError
+from tokenmill_beam.sources.finding import given_splits, listing, selection
+from tokenmill_beam.sources.finding.files import InputFile, shared_folder
+from tokenmill_beam.sources.finding.names import format_of, is_never_data
+from tokenmill_beam.sources.finding.saved import saved_shards
+from tokenmill_beam.sources.finding.tables import refuse_tables
+
+_USUAL_ORDER = {TRAIN: 0, "validation": 1, "test": 2}
+
+
+@dataclass(frozen=True)
+class FoundFiles:
+    files: list[InputFile]
+    """Those that hold something. The files of `train` come last, and those of a split are sorted by name."""
+    splits: list[str]
+    """The given ones, `train` first."""
+    root: str
+    """What comes before a file's name in its URL."""
+    passed_over: list[str]
+
+
+@dataclass(frozen=True)
+class _Expansion:
+    """What one path leads to."""
+
+    root: str
+    """The folder that the path is, or that holds its file or its pattern."""
+    found: Mapping[str, Stamp]
+    """By their paths from the root."""
+    picked: selection.Formats
+    splits: Mapping[str, str | None]
+    """What their names say, for the picked files."""
+    is_folder: bool = False
+
+    def files(self, split_of: Callable[[str], str]) -> list[InputFile]:
+        picked = self.picked.items()
+        return [InputFile(f"{self.root}/{name}", self.found[name], kind, split=split_of(name)) for name, kind in picked]
+
+
+def find_files(settings: InputSettings, is_output: Callable[[str], bool] = lambda url: False) -> FoundFiles:
+    """`is_output` tells the job's own files, which are left out."""
+    expansions = {path: _expand(storage.absolute(path), settings.format, is_output) for path in settings.all_paths}
+    if isinstance(settings.path, dict):
+        files = _of_named_splits(settings.path, expansions)
+        splits = sorted(settings.path, key=lambda split: split != TRAIN)
+    else:
+        files = _of_unnamed_splits(expansions)
+        splits = sorted({file.split for file in files}, key=lambda split: (_USUAL_ORDER.get(split, 3), split))
+    root = shared_folder([f"{expansion.root}/" for expansion in expansions.values()])
+    files = [file._replace(name=file.url.removeprefix(root)) for file in _distinct(files)]
+    # Only `train` is ever shuffled, and its tasks are the last, so that its buckets can take their numbers.
+    files.sort(key=lambda file: (file.split == TRAIN, splits.index(file.split)))
+    return FoundFiles(files, splits, root, _passed_over(expansions.values(), root))
+
+
+def _of_named_splits(paths: Mapping[str, Sequence[str]], expansions: Mapping[str, _Expansion]) -> list[InputFile]:
+    files = []
+    for split, own_paths in paths.items():
+        found = [file for path in own_paths for file in expansions[path].files(lambda name: split)]  # noqa: B023
+        if not found:
+            raise JobError(f"input.path.{split}", f"every file at {', '.join(own_paths)} is empty")
+        files += found
+    return files
+
+
+def _of_unnamed_splits(expansions: Mapping[str, _Expansion]) -> list[InputFile]:
+    """A folder whose files all belong to splits gives those. Anything else is all `train`, and must be of one split."""
+    first, *others = expansions.values()
+    if first.is_folder and not others and all(first.splits.values()):
+        return first.files(lambda name: first.splits[name] or TRAIN)
+    splits: dict[str, str | None] = {}
+    for expansion in expansions.values():
+        own_split = given_splits.split_in(expansion.root.rpartition("/")[2]) if others else None
+        splits |= {f"{expansion.root}/{name}": split or own_split for name, split in expansion.splits.items()}
+    if given_splits.are_mixed(splits.values()):
+        what = "these paths hold" if others else f"{next(iter(expansions))} holds"
+        raise given_splits.refusal(what, splits, list(expansions))
+    return [file for expansion in expansions.values() for file in expansion.files(lambda name: TRAIN)]
+
+
+def _expand(url: str, chosen: str | None, is_output: Callable[[str], bool]) -> _Expansion:
+    root = listing.literal_root(url)
+    if root != url:
+        expansion = _pattern(url, root, chosen, is_output)
+    elif storage.is_folder(url):
+        expansion = _folder(url, chosen, is_output)
+    else:
+        return _file(url, chosen)
+    if not expansion.picked and all(stamp.size for stamp in expansion.found.values()):
+        raise JobError("input.path", f"no file matches {url}." if not expansion.found else f"{url} holds no data file.")
+    selection.refuse_twins(expansion.root, expansion.picked)
+    return expansion
+
+
+def _file(url: str, chosen: str | None) -> _Expansion:
+    stamp = storage.stamp(url)
+    if stamp is None:
+        raise JobError("input.path", f"no file matches {url}.")
+    format_ = chosen or format_of(url)
+    if not format_:
+        raise JobError("input.format", f"is needed, as the extension of {url} does not tell it")
+    folder, _, name = url.rpartition("/")
+    picked = {name: format_} if stamp.size else {}
+    return _Expansion(folder, {name: stamp}, picked, given_splits.splits_of(picked))
+
+
+def _folder(url: str, chosen: str | None, is_output: Callable[[str], bool]) -> _Expansion:
+    found = {name: stamp for name, stamp in listing.below(url).items() if not is_output(f"{url}/{name}")}
+    saved = saved_shards(url, found)
+    if saved is not None and chosen in (None, "arrow"):
+        return _Expansion(url, {name: found[name] for name in saved}, dict.fromkeys(saved, "arrow"), saved, True)
+    _refuse_tables(url, found)
+    picked = selection.in_folder(url, found, chosen)
+    return _Expansion(url, found, picked, given_splits.splits_of(picked), is_folder=True)
+
+
+def _pattern(url: str, root: str, chosen: str | None, is_output: Callable[[str], bool]) -> _Expansion:
+    matches, folders = listing.matches(url)
+    found = {name: stamp for name, stamp in matches.items() if not is_output(f"{root}/{name}")}
+    _refuse_tables(root, found)
+    picked = selection.among_matches(root, found, chosen)
+    for folder in folders:
+        if not is_never_data(f"{folder}/"):
+            inner = _folder(f"{root}/{folder}", chosen, is_output)
+            found |= {f"{folder}/{name}": stamp for name, stamp in inner.found.items()}
+            picked |= {f"{folder}/{name}": format_ for name, format_ in inner.picked.items()}
+    return _Expansion(root, found, picked, given_splits.splits_of(picked))
+
+
+def _refuse_tables(root: str, names: Iterable[str]) -> None:
+    if parquet := [name for name in names if format_of(name) == "parquet"]:
+        refuse_tables(root, parquet)
+
+
+def _distinct(files: Sequence[InputFile]) -> list[InputFile]:
+    """A linked folder can lead to one file by two paths. A linked file is an entry of its own, as in the Hub cache."""
+    real_folder = functools.cache(lambda folder: folder if storage.scheme(folder) else os.path.realpath(folder))
+    distinct: dict[tuple[str, str], InputFile] = {}
+    for file in sorted(files, key=lambda file: file.url):
+        folder, _, name = file.url.rpartition("/")
+        first = distinct.setdefault((real_folder(folder), name), file)
+        if first.split != file.split:
+            raise JobError("input.path", f"{file.url} is in both {first.split} and {file.split}")
+    return list(distinct.values())
+
+
+def _passed_over(expansions: Iterable[_Expansion], root: str) -> list[str]:
+    seen: set[str] = set()
+    read: set[str] = set()
+    for expansion in expansions:
+        seen.update(f"{expansion.root}/{name}" for name in expansion.found)
+        read.update(f"{expansion.root}/{name}" for name in expansion.picked)
+    return sorted(url.removeprefix(root) for url in seen - read)

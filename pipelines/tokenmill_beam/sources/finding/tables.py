@@ -1,0 +1,57 @@
+"""Table formats, whose Parquet files also hold rows that were deleted or never committed."""
+
+from collections.abc import Iterable
+
+from tokenmill import storage
+from tokenmill_beam.job.values import JobError
+
+_MARKERS = {
+    "_delta_log": "a Delta table",
+    ".hoodie": "a Hudi table",
+    "_spark_metadata": "the output of a Spark stream",
+}
+_LEVELS_ABOVE = 2
+_MOST_REMOTE_FOLDERS = 200
+
+
+def refuse_tables(root: str, names: Iterable[str]) -> None:
+    """For Parquet files, by their paths from a root. A table's top may lie below the root, or a little above it."""
+    folders = sorted(_possible_tops(root, names), key=len)
+    if storage.scheme(root):
+        folders = folders[:_MOST_REMOTE_FOLDERS]
+    for folder, kind in zip(folders, storage.in_parallel(_kind_of_table, folders, root), strict=True):
+        if kind:
+            raise JobError(
+                "input.path",
+                f"{folder} is {kind}. Only its log tells which rows are current, and its files also hold others. "
+                "Export it to plain Parquet first",
+            )
+
+
+def _possible_tops(root: str, names: Iterable[str]) -> set[str]:
+    """A partition's folder, such as `lang=en`, is never one."""
+    folders = {root}
+    for parts in {tuple(name.split("/")[:-1]) for name in names}:
+        folders.update("/".join((root, *parts[:depth])) for depth in range(1, len(parts) + 1))
+    # A dataset on the Hub has nothing above it.
+    above = root
+    levels = 0 if storage.scheme(root) == "hf" else _LEVELS_ABOVE
+    while levels and "/" in above.rpartition("://")[2]:
+        above, _, name = above.rpartition("/")
+        folders.add(above)
+        if "=" not in name:
+            levels -= 1
+    return {folder for folder in folders if folder and "=" not in folder.rpartition("/")[2]}
+
+
+def _kind_of_table(folder: str) -> str | None:
+    try:
+        for marker, kind in _MARKERS.items():
+            if storage.is_folder(f"{folder}/{marker}"):
+                return kind
+        is_like_iceberg = storage.is_folder(f"{folder}/metadata") and storage.is_folder(f"{folder}/data")
+        if is_like_iceberg and any(name.endswith(".metadata.json") for name in storage.listing(f"{folder}/metadata")):
+            return "an Iceberg table"
+    except OSError:
+        pass  # A job may have no right to look above its input.
+    return None

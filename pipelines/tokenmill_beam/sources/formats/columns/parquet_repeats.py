@@ -1,0 +1,64 @@
+"""Telling, before it is decoded, whether a column of text would take far more memory than its pages do.
+
+A long text that many rows repeat is stored once, in the chunk's dictionary. Such a column is read as a dictionary.
+That is several times slower for text that doesn't repeat, so the page headers are asked first.
+"""
+
+import io
+from collections.abc import Iterator
+from typing import IO
+
+import pyarrow.parquet as pq
+
+from tokenmill_beam.sources.formats.columns import thrift
+
+_MOST_DECODED_BYTES = 256 << 20
+_HEADER_BYTES = 1 << 14
+
+# From parquet.thrift: the fields of a page's header, and of the details that each kind of page has.
+_PLAIN_SIZE = 2
+_STORED_SIZE = 3
+_DICTIONARY_DETAILS = 7
+_ENCODING_BY_DETAILS = {5: 2, 8: 4}
+"""For data pages of version 1 and of version 2: where the details are, and where in those the encoding."""
+_VALUE_COUNT = 1
+_DICTIONARY_ENCODINGS = (2, 8)
+
+
+def could_swell(file: IO[bytes], chunk: pq.ColumnChunkMetaData, rows_at_once: int) -> bool:
+    if chunk.physical_type != "BYTE_ARRAY" or not any("DICTIONARY" in encoding for encoding in chunk.encodings):
+        return False
+    # A row of a list holds any number of values.
+    values_at_once = chunk.num_values if "." in chunk.path_in_schema else rows_at_once
+    if values_at_once * chunk.total_uncompressed_size <= _MOST_DECODED_BYTES:
+        return False
+    try:
+        dictionary_size, repeats = _repeats(file, chunk)
+    except (LookupError, ValueError, RecursionError):
+        return True  # Whatever is wrong with the pages, the reader will say.
+    return bool(min(repeats, values_at_once) * dictionary_size > _MOST_DECODED_BYTES)
+
+
+def _repeats(file: IO[bytes], chunk: pq.ColumnChunkMetaData) -> tuple[int, int]:
+    """The bytes of the dictionary, and how many more values refer to it than it has entries."""
+    headers = _headers(file, chunk)
+    first = next(headers)
+    repeats = -first[_DICTIONARY_DETAILS].value[_VALUE_COUNT].value
+    for header in headers:
+        [place] = _ENCODING_BY_DETAILS.keys() & header.keys()
+        details = header[place].value
+        if details[_ENCODING_BY_DETAILS[place]].value not in _DICTIONARY_ENCODINGS:
+            break  # The dictionary was full, and the rest is plain.
+        repeats += details[_VALUE_COUNT].value
+    return first[_PLAIN_SIZE].value, repeats
+
+
+def _headers(file: IO[bytes], chunk: pq.ColumnChunkMetaData) -> Iterator[thrift.Struct]:
+    at = chunk.dictionary_page_offset or chunk.data_page_offset
+    end = at + chunk.total_compressed_size
+    while at < end:
+        file.seek(at)
+        content = io.BytesIO(file.read(_HEADER_BYTES))
+        header = thrift.decode(content)
+        yield header
+        at += content.tell() + max(0, header[_STORED_SIZE].value)

@@ -1,0 +1,132 @@
+"""Going through a JSON text of any size, in bounded memory."""
+
+import json
+import re
+from collections import deque
+from collections.abc import Iterator
+from typing import IO
+
+from tokenmill_beam.sources.formats import MAX_RECORD, BrokenFile
+from tokenmill_beam.sources.formats.streams import TOO_LARGE
+
+_BLANK = re.compile(r"[ \t\r\n]*")
+_LIST_OF_OBJECTS = re.compile(r"\[[ \t\r\n]*\{")
+_LEAST_READ = 1 << 20
+_LOOK_AHEAD = 1 << 10
+_LONGEST_TOKEN = 16
+"""An error within so many characters of the end may only mean that a word or an escape has not been read in full."""
+
+
+class JsonStream:
+    """Each call takes what comes next, and gives values as their text."""
+
+    def __init__(self, stream: IO[str]) -> None:
+        self._stream = stream
+        self._text = ""  # The part of the stream that is held.
+        self._line = 1  # The line on which that part begins.
+        self._at = 0  # How much of it has been taken.
+        # Only the end of each value matters, so numbers are not converted.
+        self._decoder = json.JSONDecoder(parse_int=str, parse_float=str)
+
+    def elements(self) -> Iterator[str]:
+        """Of the array that comes next."""
+        self._expect("[", "a list")
+        while not self._take("]"):
+            yield self.value()
+            if not self._take(",") and self.next_char() != "]":
+                raise self.broken("a comma or a closing bracket should come")
+
+    def object_keys(self) -> Iterator[str]:
+        """Of the object that comes next. The caller takes each one's value before it asks for the next."""
+        self._expect("{", "an object")
+        while not self._take("}"):
+            if self.next_char() != '"':
+                raise self.broken("a key should come")
+            key = json.loads(self.value())
+            self._expect(":", "a colon")
+            yield key
+            if not self._take(",") and self.next_char() != "}":
+                raise self.broken("a comma or a closing brace should come")
+
+    def is_at_list_of_objects(self) -> bool:
+        self._skip_blanks()
+        if len(self._text) - self._at < _LOOK_AHEAD:
+            self._read_more()
+        return _LIST_OF_OBJECTS.match(self._text, self._at) is not None
+
+    def skip(self) -> None:
+        """Pass over a value, which may be a list that is larger than a record."""
+        if self.next_char() == "[":
+            deque(self.elements(), maxlen=0)
+        else:
+            self.value()
+
+    def broken(self, reason: str) -> BrokenFile:
+        return self._broken(reason, self._at)
+
+    def _expect(self, char: str, what: str) -> None:
+        if not self._take(char):
+            raise self.broken(f"{what} should come")
+
+    def value(self) -> str:
+        self._skip_blanks()
+        end = self._value_end()
+        value = self._text[self._at : end]
+        self._at = end
+        return value
+
+    def _value_end(self) -> int:
+        """Read on until the whole of the next value is held."""
+        while True:
+            try:
+                _, end = self._decoder.raw_decode(self._text, self._at)
+            except json.JSONDecodeError as error:
+                is_cut_short = error.msg.startswith("Unterminated") or error.pos > len(self._text) - _LONGEST_TOKEN
+                if is_cut_short and self._read_more():
+                    continue
+                raise self._broken(error.msg.removesuffix(" at"), error.pos, is_cut_short) from None
+            except RecursionError:
+                raise self._broken("it nests too deeply", self._at) from None
+            # A number that ends with the held text may have more digits.
+            if end < len(self._text) or not self._read_more():
+                return end
+
+    def _skip_blanks(self) -> None:
+        while True:
+            if blanks := _BLANK.match(self._text, self._at):
+                self._at = blanks.end()
+            if self._at < len(self._text) or not self._read_more():
+                return
+
+    def next_char(self) -> str:
+        """The next character that is not blank, without taking it. It is empty at the end of the stream."""
+        self._skip_blanks()
+        return self._text[self._at : self._at + 1]
+
+    def _take(self, char: str) -> bool:
+        if self.next_char() != char:
+            return False
+        self._at += 1
+        return True
+
+    def _read_more(self) -> bool:
+        """Drop what has been taken and hold more, unless the stream is at its end."""
+        held = len(self._text) - self._at
+        if held > MAX_RECORD:
+            raise BrokenFile(TOO_LARGE)
+        # Reading as much again as is held keeps the decoding linear in a huge record.
+        wanted = max(_LEAST_READ, held)
+        more = self._stream.read(min(wanted, MAX_RECORD + 1 - held))
+        if not more:
+            return False
+        self._line += self._text.count("\n", 0, self._at)
+        self._text = self._text[self._at :] + more
+        self._at = 0
+        return True
+
+    def _broken(self, reason: str, at: int, is_at_end: bool = False) -> BrokenFile:
+        line = self._line + self._text.count("\n", 0, at)
+        message = f"it is not valid JSON on line {line} ({reason})"
+        if is_at_end or at >= len(self._text):
+            message += ", and seems to be truncated"
+        return BrokenFile(message)
