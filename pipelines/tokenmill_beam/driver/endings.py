@@ -1,7 +1,6 @@
 """The two ways in which a job's stages end: in a new output, or in the repair of one."""
 
-import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from tokenmill.errors import SettingError
 from tokenmill.tokenizer import Tokenizer
@@ -13,13 +12,10 @@ from tokenmill_beam.sources.tally import Rejection
 from tokenmill_beam.steps.arranger import arrange
 from tokenmill_beam.steps.totals import Totals, add_up
 from tokenmill_beam.store.claim import tokenizer_paths
-from tokenmill_beam.store.decision import Difference, refusal_to_lose
 from tokenmill_beam.store.ledger import Ledger
-from tokenmill_beam.store.manifest import Manifest
+from tokenmill_beam.store.manifest import Manifest, Shard
 from tokenmill_beam.store.output import LEDGER, REJECTED, REPORT, SHARD_NAME
 from tokenmill_beam.store.situation import Found
-
-_log = logging.getLogger("tokenmill")
 
 
 def make(run: JobRun) -> Manifest:
@@ -28,30 +24,55 @@ def make(run: JobRun) -> Manifest:
 
 
 def repair(run: JobRun, found: Found, overwrite: bool) -> Manifest:
-    """Make the damaged files again. If they don't come out as they were, the whole output is replaced."""
-    manifest = found.manifest
-    assert manifest is not None and found.situation.finished is not None
+    """Make the damaged files again. No whole file changes, unless they come out otherwise and `overwrite` is set."""
+    assert found.description is not None and found.situation.finished is not None
+    manifest, ledger, _ = found.description
     damaged = {fault.path for fault in found.situation.finished.damage}
-    needs_all_figures = found.ledger is None and not damaged.isdisjoint((LEDGER, REPORT))
-    if not needs_all_figures:
-        products = run_stages(run, Scope(_parts_of(damaged), rejections=REJECTED in damaged))
-        run.claim.check_input(run.plan.corpus.files)
-        run.claim.check_shards(products.shards)
-        if _came_out_the_same(products, manifest, damaged):
-            return _mend(run, manifest, found.ledger, damaged, products.tokenizer, products.rejections)
-        _log.info("It came out otherwise with these library versions, so the whole output is made again.")
+    if ledger or damaged.isdisjoint((LEDGER, REPORT)):
+        mended = _repair_parts(run, manifest, ledger, damaged, found.is_input_checked)
+    else:
+        mended = _repair_with_new_ledger(run, manifest, damaged, found.is_input_checked)
+    if mended:
+        return mended
+    if not overwrite:
+        raise SettingError(
+            f"{run.claim.output.url} can't be repaired, as the job now gives other rows or another tokenizer than it "
+            "did. The input files or the libraries must have changed. Nothing was touched.\n"
+            "Run with --overwrite to replace it, or choose another output.path."
+        )
+    return make(run)
 
+
+def _repair_parts(
+    run: JobRun, manifest: Manifest, ledger: Ledger | None, damaged: set[str], is_input_checked: bool
+) -> Manifest | None:
+    products = run_stages(run, Scope(_parts_of(damaged), rejections=REJECTED in damaged))
+    run.claim.check_input(run.plan.corpus.files)
+    run.claim.check_shards(products.shards)
+    remade = [shard for receipt in products.shards for shard in receipt.shards]
+    broken = [shard for shard in manifest.shards if _is_damaged(shard, damaged)]
+    if products.tokenizer.spec.sha256 != manifest.tokenizer.sha256 or not _stand_in(remade, broken, is_input_checked):
+        return None
+    return _mend(run, manifest, ledger, damaged, remade, products.tokenizer, products.rejections)
+
+
+def _repair_with_new_ledger(
+    run: JobRun, manifest: Manifest, damaged: set[str], is_input_checked: bool
+) -> Manifest | None:
+    """Only the whole job gives the figures that a ledger or a report holds."""
     totals, products = _make_all(run)
     remade = totals.ledger.manifest
-    has_other_input = not found.is_input_checked and remade.inputs != manifest.inputs
-    if has_other_input and not overwrite:
-        refusal = refusal_to_lose("the output of", Difference(inputs=["their content"]))
-        raise SettingError(f"{run.claim.output.url} {refusal.reason}")
-    if has_other_input or _hashes(remade) != _hashes(manifest):
-        return finish(run.claim, totals, products.tokenizer)
-    remade = remade.with_files(file for file in manifest.files if file.path != LEDGER)
-    ledger = totals.ledger.model_copy(update={"manifest": remade})
-    return _mend(run, remade, ledger, damaged, products.tokenizer, totals.rejections)
+    has_same_input = is_input_checked or remade.inputs == manifest.inputs
+    is_same = (
+        (remade.rows, remade.rejected, remade.tokenizer.sha256)
+        == (manifest.rows, manifest.rejected, manifest.tokenizer.sha256)
+    ) and _stand_in(remade.shards, manifest.shards, has_same_input)
+    if not is_same:
+        return None
+    kept_files = (file for file in manifest.files if file.path != LEDGER)
+    kept = remade.with_files(kept_files).model_copy(update={"shards": manifest.shards})
+    ledger = totals.ledger.model_copy(update={"manifest": kept})
+    return _mend(run, kept, ledger, damaged, remade.shards, products.tokenizer, totals.rejections)
 
 
 def _make_all(run: JobRun) -> tuple[Totals, Products]:
@@ -69,14 +90,17 @@ def _parts_of(paths: Collection[str]) -> frozenset[PartId]:
     return frozenset(PartId(int(name["task"]), int(name["part"])) for name in names)
 
 
-def _came_out_the_same(products: Products, manifest: Manifest, damaged: Collection[str]) -> bool:
-    remade = {file.path: file.sha256 for receipt in products.shards for file in receipt.files}
-    wanted = {file.path: file.sha256 for file in manifest.shard_files if file.path in damaged}
-    return wanted.items() <= remade.items() and products.tokenizer.spec.sha256 == manifest.tokenizer.sha256
+def _is_damaged(shard: Shard, damaged: Collection[str]) -> bool:
+    return any(file.path in damaged for file in shard.files)
 
 
-def _hashes(manifest: Manifest) -> list[str]:
-    return [manifest.tokenizer.sha256, *(f"{file.sha256} {file.path}" for file in manifest.shard_files)]
+def _stand_in(remade: Iterable[Shard], shards: Iterable[Shard], has_same_input: bool) -> bool:
+    """Another release may write the same rows in other bytes. Where the input is in doubt, only the bytes will do."""
+
+    def marks(shard: Shard) -> tuple[object, ...]:
+        return (shard.path, shard.rows, shard.tokens) if has_same_input else tuple(f.sha256 for f in shard.files)
+
+    return set(map(marks, shards)) <= set(map(marks, remade))
 
 
 def _mend(
@@ -84,10 +108,17 @@ def _mend(
     manifest: Manifest,
     ledger: Ledger | None,
     damaged: Collection[str],
+    remade: Iterable[Shard],
     tokenizer: Tokenizer,
     rejections: Sequence[Rejection],
 ) -> Manifest:
-    run.claim.restore_shards([file.path for file in manifest.shard_files if file.path in damaged])
+    by_path = {shard.path: shard for shard in remade}
+    shards = [by_path[shard.path] if _is_damaged(shard, damaged) else shard for shard in manifest.shards]
+    intact = {(file.path, file.sha256) for file in manifest.shard_files if file.path not in damaged}
+    manifest = manifest.model_copy(update={"shards": shards})
+    if ledger:
+        ledger = ledger.model_copy(update={"manifest": ledger.manifest.model_copy(update={"shards": shards})})
+    run.claim.restore_shards([file.path for file in manifest.shard_files if (file.path, file.sha256) not in intact])
     files = tokenizer_paths(tokenizer.spec.files) | pointers(manifest, tokenizer)
     files[REJECTED] = rejected_lines(rejections)
     if ledger and REPORT in damaged:

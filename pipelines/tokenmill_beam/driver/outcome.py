@@ -37,15 +37,12 @@ def complete_job(plan: Plan, get_runner: GetRunner, *, overwrite: bool) -> Outco
     with storage.locked(url):
         found, decision = settle(request, overwrite=overwrite)
         if decision.action == Action.COMPLETE:
+            if found.situation.finished and found.situation.finished.doubt:
+                _log.warning("%s %s", url, decision.reason)
             if decision.keeps_unfinished:
                 _log.info("%s also holds another job's unfinished overwrite, which is kept.", url)
             return Outcome(url, leave_complete(request, found, decision), was_complete=True)
-        run = _begin(plan, found, decision, get_runner)
-        from tokenmill_beam.driver.endings import make, repair
-
-        manifest = repair(run, found, overwrite) if decision.action == Action.REPAIR else make(run)
-        remember(request, manifest, storage.listing(url) if storage.scheme(url) else {})
-        return Outcome(url, manifest, was_complete=False)
+        return Outcome(url, _finish(plan, found, decision, get_runner, overwrite), was_complete=False)
 
 
 def complete_tokenizer(plan: Plan, get_runner: GetRunner, *, overwrite: bool) -> tuple[str, Tokenizer]:
@@ -53,7 +50,11 @@ def complete_tokenizer(plan: Plan, get_runner: GetRunner, *, overwrite: bool) ->
     request = plan.request
     with storage.locked(request.output.url):
         found, decision = settle(request, overwrite=overwrite)
-        if decision.action == Action.COMPLETE:
+        if decision.action == Action.REPAIR:
+            assert found.situation.finished is not None
+            if any(fault.path.startswith(f"{TOKENIZER}/") for fault in found.situation.finished.damage):
+                _finish(plan, found, decision, get_runner, overwrite)
+        if decision.action in (Action.COMPLETE, Action.REPAIR):
             folder = f"{request.output.url}/{TOKENIZER}"
             return folder, load_tokenizer(folder)
         run = _begin(plan, found, decision, get_runner)
@@ -79,8 +80,21 @@ def rehearse(plan: Plan, get_runner: GetRunner, *, overwrite: bool) -> None:
         complete_job(replace(plan, request=request), get_runner, overwrite=False)
 
 
+def _finish(plan: Plan, found: Found, decision: Decision, get_runner: GetRunner, overwrite: bool) -> Manifest:
+    run = _begin(plan, found, decision, get_runner)
+    from tokenmill_beam.driver.endings import make, repair
+
+    manifest = repair(run, found, overwrite) if decision.action == Action.REPAIR else make(run)
+    url = plan.request.output.url
+    remember(plan.request, manifest, storage.listing(url) if storage.scheme(url) else {})
+    return manifest
+
+
 def _begin(plan: Plan, found: Found, decision: Decision, get_runner: GetRunner) -> JobRun:
     runner = get_runner()
     if decision.action == Action.REPAIR:
         _log.info("%s %s Only that is made again.", plan.request.output.url, decision.reason)
+        ledger = found.description.ledger if found.description else None
+        if ledger and ledger.shard_size:
+            plan = replace(plan, corpus=plan.corpus.with_shard_size(ledger.shard_size))
     return JobRun(plan, Claim.take(plan.request, found, decision), runner)

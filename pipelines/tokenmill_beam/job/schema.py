@@ -193,7 +193,7 @@ class LayoutSettings(Section):
     @model_validator(mode="after")
     def _check(self) -> Self:
         self._only_for("layout", self.kind, _LAYOUT_KEYS)
-        if self.length is None and self.kind != "ragged":
+        if self.length is None and LAYOUTS[self.kind].fills_length:
             raise JobError("layout.length", f"is required when layout.kind is {self.kind}")
         if self.length is None and self.overflow not in (None, "fail"):
             raise JobError("layout.length", "is required when layout.overflow is set")
@@ -201,15 +201,14 @@ class LayoutSettings(Section):
 
     def resolved(self, output_format: str) -> Self:
         """With the defaults that depend on other settings filled in."""
-        if self.kind == "windows":
-            return self.model_copy(update={"query_cap": self.query_cap or (self.length or 0) // 2})
-        is_packed = self.kind == "packed"
-        usual = {
-            "append_eos": is_packed or output_format == "megatron",
-            "overflow": "split" if is_packed else "fail",
-        }
-        filled = {key: value for key, value in usual.items() if getattr(self, key) is None}
-        return self.model_copy(update=filled | {"labels": self.labels or is_packed})
+        kind = LAYOUTS[self.kind]
+        usual = dict(kind.defaults)
+        if "query_cap" in kind.keys:
+            usual["query_cap"] = (self.length or 0) // 2
+        if SHARD_FORMATS[output_format].is_stream_of_ids:
+            usual["append_eos"] = True
+        defaults = type(self).model_fields
+        return self.model_copy(update={key: usual[key] for key in usual if getattr(self, key) == defaults[key].default})
 
     @property
     def reads_pairs(self) -> bool:
@@ -323,13 +322,13 @@ def with_defaults(described: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[
 
 
 def check_combination(layout: LayoutSettings, output_format: str, keep: list[str]) -> None:
-    if keep and layout.kind == "packed":
+    if keep and LAYOUTS[layout.kind].joins_documents:
         raise JobError("input.keep", "a packed row mixes documents, so no one value of a column belongs to it")
-    if output_format != "megatron":
+    if not SHARD_FORMATS[output_format].is_stream_of_ids:
         return
     if keep:
         raise JobError("input.keep", "Megatron's files hold ids and nothing else")
     if layout.labels:
         raise JobError("layout.labels", "Megatron's files hold ids and nothing else")
-    if layout.kind != "ragged":
+    if LAYOUTS[layout.kind].fills_length:
         raise JobError("layout.kind", "must be ragged for Megatron, which packs documents itself")

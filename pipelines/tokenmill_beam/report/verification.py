@@ -3,27 +3,25 @@
 from collections.abc import Iterable
 
 from tokenmill_beam.job.formats import SHARD_FORMATS
-from tokenmill_beam.store.integrity import MISSING, Fault, Memo, find_faults
+from tokenmill_beam.store.finished import Description, find_damage, read_description
+from tokenmill_beam.store.integrity import Fault, Memo
 from tokenmill_beam.store.manifest import MANIFEST, Manifest
-from tokenmill_beam.store.output import FOR_PEOPLE, WORK, Output
+from tokenmill_beam.store.output import WORK, Output
 
 _DATA = tuple(f".{extension}" for format_ in SHARD_FORMATS.values() for extension in format_.extensions)
 
 
 def verify(output: Output, manifest: Manifest) -> list[Fault]:
-    """Reads every byte. The card and the report are for people, who may edit them, so they only have to be there."""
-    listing = output.root.listing()
-    faults = [
-        fault
-        for fault in find_faults(output.url, manifest.all_files, listing)
-        if fault.problem == MISSING or fault.path not in FOR_PEOPLE
-    ]
+    """Reads every byte. The card and the report are for people, who may edit them."""
+    # While an overwrite moves its files into place, the manifest lists their staged copies.
+    folder = output.root / manifest.prefix.removesuffix("/") if manifest.prefix else output.root
+    description = read_description(folder) or Description(manifest.in_place(), None, [])
+    listing = folder.listing()
+    faults = find_damage(folder, description, listing)
     if faults:
         Memo(output).forget()  # Whatever it says of these files, the next run must look for itself.
-    # While an overwrite moves its files into place, the manifest lists their staged copies.
-    if not manifest.prefix:
-        faults += [Fault(path, "extra") for path in _extras(manifest, listing)]
-    if not _adds_up(manifest):
+    faults += [Fault(path, "extra") for path in _extras(description.manifest, listing)]
+    if not _adds_up(description.manifest):
         faults.append(Fault(MANIFEST, "altered"))
     return faults
 

@@ -71,11 +71,10 @@ def changed_files(
 
 
 def named_as_before(known: Sequence[KnownFile], files: Sequence[InputFile]) -> Sequence[InputFile]:
-    """The same files have other names when a job reaches them from another folder."""
-    earlier_names = [file.name for file in known]
-    if without_shared_folder(earlier_names) != without_shared_folder([file.name for file in files]):
+    """Files that were renamed, or are reached from another folder, give the same rows while they keep their order."""
+    if [file.stamp.size for file in known] != [file.size for file in files]:
         return files
-    return [file._replace(name=name) for file, name in zip(files, earlier_names, strict=True)]
+    return [file._replace(name=earlier.name) for file, earlier in zip(files, known, strict=True)]
 
 
 def content_fingerprint(reads: Iterable[RangeRead]) -> str:

@@ -41,6 +41,10 @@ class Corpus:
     def size(self) -> int:
         return sum(file.size for file in self.files)
 
+    def with_shard_size(self, size: int) -> "Corpus":
+        tasks = plan_tasks(self.files, self.spec.settings, size)
+        return replace(self, spec=replace(self.spec, shard_size=size), tasks=tasks)
+
     def first_records(self) -> Iterator[pa.Table]:
         """The good records among the first thousand or the first megabyte."""
         skipping = self.spec.settings.model_copy(update={"on_bad_record": "skip"})

@@ -15,6 +15,7 @@ from tokenmill.layouts.protocol import Layout, LayoutSpec, RowMaker, build_layou
 from tokenmill.layouts.rows import Rows
 from tokenmill.shapes.encoded import Encoded
 from tokenmill.tokenizer import Tokenizer
+from tokenmill_beam.job.formats import SHARD_FORMATS
 from tokenmill_beam.job.schema import LayoutSettings
 from tokenmill_beam.job.values import JobError
 from tokenmill_beam.sources.batch import DOCUMENT_INDEX, IDS, OURS, QUERY_IDS, Batch, PartId
@@ -48,7 +49,7 @@ def arrange(settings: LayoutSettings, tokenizer: Tokenizer, output_format: str =
         template=tokenizer.template,
         pad_id=eos_id if pad_id is None else pad_id,
         eos_id=eos_id,
-        is_stream=output_format == "megatron",
+        will_be_joined=SHARD_FORMATS[output_format].is_stream_of_ids,
         **settings.resolved(output_format).model_dump(exclude={"eos_token", "pad_token"}, exclude_none=True),
     )
     try:

@@ -53,7 +53,7 @@ def prepare(job: Job) -> Plan:
         _check_special_text(corpus, tokenizer)
     tokenizer_hash = None if job.tokenizer.is_learned else tokenizer.spec.sha256
     identity = Identity.of_run(job.describe(corpus.root), stamp_fingerprint(corpus.files), tokenizer_hash)
-    return Plan(job, corpus, tokenizer, Request(output, identity, corpus.files, corpus.splits))
+    return Plan(job, corpus, tokenizer, Request(output, identity, corpus.files, corpus.splits, tokenizer.spec.files))
 
 
 def _check_layout(job: Job, tokenizer: Tokenizer) -> None:

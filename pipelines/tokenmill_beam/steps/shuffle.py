@@ -13,12 +13,16 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import xxhash
 
+from tokenmill.errors import DataError
 from tokenmill.kernels.arrays import arrow, offsets_of, view
 from tokenmill.kernels.hashing import GOLDEN, mix
 from tokenmill.kernels.jit import Int64s, kernel
 from tokenmill.kernels.machine import times
+from tokenmill.wording import some_of
 from tokenmill_beam.sources.batch import ORDER, QUERY, TEXT, Batch, PartId
+from tokenmill_beam.sources.digests import RangeRead
 from tokenmill_beam.sources.formats import BLOCK_BYTES
 from tokenmill_beam.sources.tally import Tally
 from tokenmill_beam.store.receipts import Receipt, ReceiptBook
@@ -50,6 +54,8 @@ class Shuffle:
     """For each task, how many parts come before it."""
     first_records: Int64s
     """For each part, how many records come before it."""
+    digests: Int64s
+    """For each part, of what the survey read."""
 
     @classmethod
     def plan(cls, seed: int, survey: Sequence[Receipt], shard_size: int) -> "Shuffle":
@@ -57,13 +63,18 @@ class Shuffle:
         size = sum(receipt.tally.text_size for receipt in survey)
         count = max(1, min(round(size / shard_size), sum(records)))
         parts = np.bincount([receipt.part.task for receipt in survey])
+        digests = np.array([_digest(receipt.tally.reads) for receipt in survey], np.int64)
         first = survey[0].part.task
-        return cls(seed, size, range(first, first + count), offsets_of(parts), offsets_of(records))
+        return cls(seed, size, range(first, first + count), offsets_of(parts), offsets_of(records), digests)
 
-    def sort_part(self, part: PartId, tables: Sequence[pa.Table]) -> pa.Table:
-        """A part's records with their keys, in the order of those."""
+    def sort_part(self, last: Batch, tables: Sequence[pa.Table]) -> pa.Table:
+        """A part's records with their keys, in the order of those. They must be the records that the survey read."""
+        index = self.first_parts[last.part.task] + last.part.part
+        if index >= self.first_parts[last.part.task + 1] or self.digests[index] != _digest(last.tally.reads):
+            names = some_of(sorted({read.file for read in last.tally.reads}))
+            raise DataError(f"the input changed during the run ({names}). When it is final, run again.")
         table = pa.concat_tables(tables)
-        first_record = int(self.first_records[self.first_parts[part.task] + part.part])
+        first_record = int(self.first_records[index])
         keys = np.empty(len(table), np.uint64)
         _stream(self.seed, first_record, keys.view(np.int64))
         return table.append_column(ORDER, arrow(keys)).take(arrow(np.argsort(keys)))
@@ -100,7 +111,7 @@ class PartScatterer:
         self._tables.append(batch.table)
         if not batch.is_last:
             return
-        ordered = self._shuffle.sort_part(batch.part, self._tables)
+        ordered = self._shuffle.sort_part(batch, self._tables)
         # An empty bucket needs a receipt too, so the first part gives every bucket a slice.
         is_first = (batch.part.task, batch.part.part) == (self._shuffle.buckets.start, 0)
         for bucket in self._waiting.tolist():
@@ -108,6 +119,10 @@ class PartScatterer:
             if len(rows) or is_first:
                 # A copy pickles without the rest of the part.
                 yield bucket, rows.take(arrow(np.arange(len(rows))))
+
+
+def _digest(reads: Sequence[RangeRead]) -> int:
+    return xxhash.xxh3_64_intdigest("".join(read.digest for read in reads).encode()) >> 1
 
 
 def _text_size(table: pa.Table) -> int:

@@ -25,7 +25,7 @@ class PartSpooler:
         self._tally.progress += batch.tally.progress
         if not batch.is_last:
             return []
-        ordered = self._shuffle.sort_part(batch.part, self._tables)
+        ordered = self._shuffle.sort_part(batch, self._tables)
         folder = self._receipts.products
         draft = folder.draft(f"{batch.part.name}.arrow")
         with draft.writing() as path, pa.OSFile(path, "wb") as file:

@@ -21,18 +21,18 @@ from tokenmill_beam.sources.formats import ReadSpec, can_cut
 from tokenmill_beam.sources.parts import Part, cut_parts
 from tokenmill_beam.sources.tally import Tally
 from tokenmill_beam.sources.tasks import Task
-from tokenmill_beam.store.manifest import Record
+from tokenmill_beam.store.manifest import Model
 from tokenmill_beam.store.receipts import Receipt, ReceiptBook
 
 
-class _StoredBlock(Record):
+class _StoredBlock(Model):
     loaded: Loaded
     """Without its content."""
     is_table: bool
     size: int
 
 
-class _Header(Record):
+class _Header(Model):
     part: PartId
     split: str
     reads: list[RangeRead]

@@ -12,10 +12,11 @@ from tokenmill_beam.sources.changes import KnownFile
 from tokenmill_beam.sources.finding.files import InputFile
 from tokenmill_beam.store.card import UNFINISHED_CARD
 from tokenmill_beam.store.decision import Action, Decision, decide, in_the_way
+from tokenmill_beam.store.finished import was_edited
 from tokenmill_beam.store.integrity import Memo
 from tokenmill_beam.store.ledger import Ledger
 from tokenmill_beam.store.manifest import MANIFEST, Manifest, StoredFile
-from tokenmill_beam.store.output import CARD, LEDGER, TOKENIZER, WORK, Output, is_reserved
+from tokenmill_beam.store.output import CARD, TOKENIZER, WORK, Output, is_reserved
 from tokenmill_beam.store.receipts import Receipt, ReceiptBook
 from tokenmill_beam.store.situation import Found, Request, look
 from tokenmill_beam.store.state import (
@@ -25,26 +26,27 @@ from tokenmill_beam.store.state import (
     changes_to_input,
     check_attempt,
     read_inputs,
+    read_state,
 )
 from tokenmill_beam.store.switch import carry_out, clear_work, commit
 
 
 def settle(request: Request, *, overwrite: bool) -> tuple[Found, Decision]:
-    """Look and decide, for a run that holds the folder's lock. It first finishes a switch that was cut short."""
+    """Look and decide, for a run that holds the folder's lock. A switch was decided earlier, and is finished first."""
+    state = read_state(request.output)
+    if state.switch:
+        carry_out(state.of(request.output), state.switch)
     found = look(request)
-    if found.state.switch:
-        carry_out(found.state.of(request.output), found.state.switch)
-        found = look(request)
     return found, permitted(request, decide(found.situation, overwrite=overwrite))
 
 
 def leave_complete(request: Request, found: Found, decision: Decision) -> Manifest:
     """Clear away what an earlier run left behind, if anything."""
-    assert found.manifest is not None
+    assert found.description is not None
     if not decision.keeps_unfinished and any(name.startswith(f"{WORK}/") for name in found.listing):
         clear_work(request.output)
-    remember(request, found.manifest, found.listing)
-    return found.manifest
+    remember(request, found.description.manifest, found.listing)
+    return found.description.manifest
 
 
 def remember(request: Request, manifest: Manifest, listing: Mapping[str, storage.Stamp]) -> None:
@@ -141,7 +143,6 @@ class Claim:
         `interim` are the files that lead readers to the shards while those are staged.
         """
         ledger = ledger.model_copy(update={"manifest": ledger.manifest.with_files(self.write(files))})
-        self._own_ledger()
         manifest = ledger.write_with_manifest(self.output.target)
         if self.output.is_staged:
             carry_out(self.output, commit(self.output, manifest, interim))
@@ -162,24 +163,20 @@ class Claim:
         if ledger:
             ledger = ledger.model_copy(update={"manifest": ledger.manifest.with_files(entries)})
             manifest = ledger.write_with_manifest(root)
-        elif manifest.with_files(entries) != manifest:
+        else:
             manifest = manifest.with_files(entries)
-            root.write(MANIFEST, manifest.to_json())
+            if root.read(MANIFEST) != manifest.to_json():
+                root.write(MANIFEST, manifest.to_json())
         for name, content in files.items():
             root.write(name, content)
         clear_work(self.output)
         return manifest
 
-    def _own_ledger(self) -> None:
-        """It needs no hash, as it has a checksum of its own."""
-        state = check_attempt(self.output)
-        state.model_copy(update={"files": state.files | {LEDGER: []}}).save(self.output)
-
     def _refuse_edited_card(self, state: State) -> None:
         content = self.output.target.read(CARD)
-        if content in (None, UNFINISHED_CARD) or StoredFile.of(CARD, content).sha256 in state.files.get(CARD, ()):
-            return
-        raise SettingError(f"{self.output.url} {in_the_way([CARD])}")
+        is_ours = content is None or StoredFile.of(CARD, content).sha256 in state.files.get(CARD, ())
+        if not is_ours and was_edited(self.output.target, CARD):
+            raise SettingError(f"{self.output.url} {in_the_way([CARD])}")
 
 
 def tokenizer_paths(files: Mapping[str, bytes]) -> dict[str, bytes]:
@@ -187,7 +184,7 @@ def tokenizer_paths(files: Mapping[str, bytes]) -> dict[str, bytes]:
 
 
 def _new_state(request: Request, found: Found, decision: Decision) -> State:
-    is_staged = found.manifest is not None
+    is_staged = found.description is not None
     extensions = SHARD_FORMATS[request.identity.job["output"]["format"]].extensions
     # A vocabulary that is in its place already stays there.
     kept = tokenizer_paths(found.vocabulary.files) if found.vocabulary and not is_staged else {}
@@ -206,7 +203,7 @@ def _remove_unfinished_files(output: Output, found: Found, kept: Collection[str]
     state = found.state
     if state.is_staged:
         return
-    ours = (name for name in found.listing if name in state.files or state.owns_shard(name))
+    ours = (name for name in found.listing if state.owns(name))
     leaving = [name for name in ours if is_reserved(name) and name not in (CARD, *kept)]
     if leaving:
         state.model_copy(update={"identity": None, "attempt": ""}).save(output)

@@ -1,7 +1,7 @@
 """What a run does to its output folder. This is a pure function of what `situation.look` found there."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import StrEnum
 
 from tokenmill.wording import some_of
@@ -33,8 +33,8 @@ class Finished:
     difference: Difference
     damage: Sequence[Fault] = ()
     """Only looked for if there is no difference."""
-    is_doubtful: bool = False
-    """An input file was written to since, and the output has no hashes to tell whether it changed."""
+    doubt: str | None = None
+    """Why the job might not give this output again, though there is no difference."""
 
 
 @dataclass(frozen=True)
@@ -50,11 +50,13 @@ class Situation:
     finished: Finished | None = None
     unfinished: Unfinished | None = None
     is_switching: bool = False
-    """An overwrite is complete, but its files are not all in place."""
+    """An overwrite is complete, but its files are not all in place. The rest describes that output."""
     strangers: Sequence[str] = ()
     """Files that have one of our names, and that no job wrote."""
     edited: Sequence[str] = ()
     """Files beside the shards that a job wrote, and that are no longer as it did."""
+    not_folders: Sequence[str] = ()
+    """Files and links that stand where we need a folder."""
     obstacle: str | None = None
     """Why the folder's manifest can't be used."""
 
@@ -77,15 +79,20 @@ class Decision:
 
 
 def decide(situation: Situation, *, overwrite: bool) -> Decision:
-    finished = situation.finished
-    if situation.is_switching:
+    decision = _for_the_output(situation, overwrite)
+    if situation.is_switching and decision.action == Action.COMPLETE:
         return Decision(Action.RESUME, "holds a complete overwrite, whose files are yet to be put in place.", True)
+    return decision
+
+
+def _for_the_output(situation: Situation, overwrite: bool) -> Decision:
+    finished = situation.finished
     if situation.obstacle:
         return Decision(Action.REFUSE, f"has a manifest that is in the way: {situation.obstacle}.\n{_MOVE_IT}")
-    if finished and finished.is_doubtful and overwrite:
-        finished = Finished(Difference(inputs=["they may have changed"]))
-        situation = replace(situation, finished=finished)
-    if finished and not finished.difference:
+    if situation.not_folders:
+        names = some_of(situation.not_folders)
+        return Decision(Action.REFUSE, f"has {names} in the way, which must be a folder and no link.\n{_MOVE_IT}")
+    if finished and not finished.difference and not (finished.doubt and overwrite):
         return _for_the_same_job(finished, situation.unfinished, overwrite)
     return _for_a_new_output(situation, overwrite)
 
@@ -94,9 +101,10 @@ def _for_the_same_job(finished: Finished, unfinished: Unfinished | None, overwri
     # Work on other input, under this job's settings, is what a failed overwrite leaves once its input is put right.
     others = unfinished if unfinished and unfinished.has_work and unfinished.difference.settings else None
     if not finished.damage:
-        return Decision(Action.COMPLETE, "is already complete.", keeps_unfinished=others is not None)
+        doubt = f" But {finished.doubt}: --overwrite makes it again." if finished.doubt else ""
+        return Decision(Action.COMPLETE, f"is already complete.{doubt}", keeps_unfinished=others is not None)
     if others and not overwrite:
-        return refusal_to_lose("an unfinished overwrite by", others.difference)
+        return _refuse_to_lose("an unfinished overwrite by", others.difference)
     reason = f"is damaged: {some_of([str(fault) for fault in finished.damage])}."
     return Decision(Action.REPAIR, reason, keeps_unfinished=unfinished is not None and not unfinished.difference)
 
@@ -113,6 +121,8 @@ def _for_a_new_output(situation: Situation, overwrite: bool) -> Decision:
         return Decision(Action.REFUSE, in_the_way(obstacles))
     if unfinished and is_same and (overwrite or unfinished.may_replace or not finished):
         return Decision(Action.RESUME, "holds this job's unfinished work.", keeps_unfinished=True)
+    if finished and not finished.difference:
+        return Decision(Action.REPLACE, f"holds this job's output, but {finished.doubt}.")
     if finished:
         return _replace("the output of", finished.difference, overwrite)
     if unfinished and unfinished.has_work:
@@ -123,10 +133,10 @@ def _for_a_new_output(situation: Situation, overwrite: bool) -> Decision:
 def _replace(what: str, difference: Difference, overwrite: bool) -> Decision:
     if overwrite:
         return Decision(Action.REPLACE, _describe(what, difference))
-    return refusal_to_lose(what, difference)
+    return _refuse_to_lose(what, difference)
 
 
-def refusal_to_lose(what: str, difference: Difference) -> Decision:
+def _refuse_to_lose(what: str, difference: Difference) -> Decision:
     advice = "Run with --overwrite to replace it, or choose another output.path."
     if difference.is_unknown:
         advice = "Replace it with overwrite=True (for a job, --overwrite), or choose another path."

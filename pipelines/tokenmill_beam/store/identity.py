@@ -3,12 +3,16 @@
 from importlib.metadata import version
 from typing import Any
 
+from tokenmill.layouts import LAYOUTS
 from tokenmill_beam.job.schema import with_defaults
-from tokenmill_beam.store.manifest import Manifest, Record
+from tokenmill_beam.store.manifest import Manifest, Model
 
 DECIDING = ("tokenmill", "pyarrow", "tokenizers", "regex", "chess")
 """The packages whose versions can change ids, or where parts are cut."""
 
+# What may differ beside the settings, as a message names it.
+_READS_PAIRS = "the fields that are read"
+_IS_LEARNED = "whether the vocabulary is learned"
 _TOKENIZER = "the tokenizer's files"
 _LIBRARIES = "the version of " + " or ".join(DECIDING)
 
@@ -17,7 +21,7 @@ _IRRELEVANT = ("input.path", "tokenizer.path", "tokenizer.revision", "input.on_b
 _AFTER_COUNTING = ("layout.", "output.format", "output.shard_size", "output.shuffle_seed", _LIBRARIES)
 
 
-class Identity(Record):
+class Identity(Model):
     job: dict[str, dict[str, Any]]
     inputs: str | None
     """A fingerprint of the input. None for a user's own pipeline, whose input is unknown."""
@@ -59,6 +63,6 @@ class Identity(Record):
         settings["tokenizer.special_text"] = settings["tokenizer.special_text"] or "literal"
         # As text, since the order of the columns matters.
         settings["input.keep"] = str(settings["input.keep"])
-        settings["the fields that are read"] = settings["layout.kind"] == "windows"
-        settings["whether the vocabulary is learned"] = settings["tokenizer.path"] is None
+        settings[_READS_PAIRS] = LAYOUTS[settings["layout.kind"]].reads_pairs
+        settings[_IS_LEARNED] = settings["tokenizer.path"] is None
         return {key: value for key, value in settings.items() if key not in _IRRELEVANT}

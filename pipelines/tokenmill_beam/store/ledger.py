@@ -8,11 +8,11 @@ from pydantic import ValidationError
 from tokenmill_beam.sources.changes import KnownFile
 from tokenmill_beam.sources.digests import RangeRead
 from tokenmill_beam.sources.tally import Tally
-from tokenmill_beam.store.manifest import MANIFEST, Manifest, Record, StoredFile
+from tokenmill_beam.store.manifest import MANIFEST, Manifest, Model, StoredFile
 from tokenmill_beam.store.output import LEDGER, Folder
 
 
-class Ledger(Record):
+class Ledger(Model):
     manifest: Manifest
     """A second copy, without the ledger's own entry."""
     shard_size: int | None

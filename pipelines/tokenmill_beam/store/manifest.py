@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationErr
 
 from tokenmill import storage
 from tokenmill.errors import DataError
+from tokenmill.layouts import LAYOUTS
 
 FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
@@ -21,11 +22,13 @@ _STAGING = r"\.tokenmill/[0-9a-f]+/staged/"
 RelativePath = Annotated[str, Field(pattern=rf"^({_STAGING})?({_NAME}/)?{_NAME}$")]
 
 
-class Record(BaseModel):
+class Model(BaseModel):
+    """Anything that is stored as JSON."""
+
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
-class StoredFile(Record):
+class StoredFile(Model):
     path: RelativePath
     bytes: NonNegativeInt
     sha256: str
@@ -55,13 +58,13 @@ class Shard(StoredFile):
         return super().under(prefix).model_copy(update={"index": self.index and self.index.under(prefix)})
 
 
-class Inputs(Record):
+class Inputs(Model):
     files: NonNegativeInt
     bytes: NonNegativeInt
     fingerprint: str
 
 
-class TokenizerFacts(Record):
+class TokenizerFacts(Model):
     sha256: str
     engine: str
     size: NonNegativeInt
@@ -71,7 +74,7 @@ class TokenizerFacts(Record):
     """For a tokenizer that was learned: how many tokens were counted, were distinct, and are covered."""
 
 
-class Manifest(Record):
+class Manifest(Model):
     format_version: int
     job: dict[str, dict[str, Any]]
     inputs: Inputs | None
@@ -114,6 +117,12 @@ class Manifest(Record):
         shards = [shard.under(prefix) for shard in self.shards]
         return self.model_copy(update={"files": files, "shards": shards})
 
+    def in_place(self) -> Self:
+        """Without its prefix."""
+        if not self.prefix:
+            return self
+        return self.model_validate_json(self.model_dump_json().replace(f'"path":"{self.prefix}', '"path":"'))
+
     def with_files(self, entries: Iterable[StoredFile]) -> Self:
         """With more files, or with other entries for those that it has."""
         by_path = {file.path: file for file in (*self.files, *entries)}
@@ -133,7 +142,8 @@ class Manifest(Record):
     def fill(self) -> float | None:
         """The share of a row that is not padding, where rows have one length."""
         length = self.setting("layout.length")
-        is_fixed = self.setting("layout.kind") != "ragged" and self.setting("layout.pad") and isinstance(length, int)
+        kind = LAYOUTS.get(self.setting("layout.kind"))
+        is_fixed = kind and kind.fills_length and self.setting("layout.pad") and isinstance(length, int)
         return self.tokens / (self.rows * length) if is_fixed and self.rows * length else None
 
 
@@ -145,7 +155,7 @@ class NewerFormat(DataError):
     """The output may be whole, so it must not be taken for damaged."""
 
 
-class _Versioned(Record):
+class _Versioned(Model):
     format_version: int = FORMAT_VERSION
 
 

@@ -22,9 +22,10 @@ FOR_PEOPLE = (CARD, REPORT)
 
 _SHARD_EXTENSIONS = "|".join(extension for format_ in SHARD_FORMATS.values() for extension in format_.extensions)
 SHARD_NAME = re.compile(rf"(?P<split>\w+)/data-(?P<task>\d{{6,}})-(?P<part>\d{{5,}})\.({_SHARD_EXTENSIONS})")
+_COMPANIONS = "|".join(re.escape(name) for format_ in SHARD_FORMATS.values() for name in format_.companions)
 _OTHER_NAMES = re.compile(
-    r"dataset_dict\.json|\w+/(state|dataset_info)\.json"
-    r"|tokenizer/(tokenizer|tokenizer_config|special_tokens_map|config|tokenmill|vocab)\.json"
+    _COMPANIONS.replace(r"\*", r"\w+")
+    + r"|tokenizer/(tokenizer|tokenizer_config|special_tokens_map|config|tokenmill|vocab)\.json"
     r"|tokenizer/(vocabulary\.parquet|chat_template\.jinja)"
 )
 

@@ -12,13 +12,13 @@ from tokenmill_beam.sources.batch import PartId
 from tokenmill_beam.sources.tally import Tally
 from tokenmill_beam.sources.tasks import Task
 from tokenmill_beam.store.integrity import Fault, find_faults
-from tokenmill_beam.store.manifest import Record, Shard, StoredFile
+from tokenmill_beam.store.manifest import Model, Shard, StoredFile
 from tokenmill_beam.store.output import Folder, Output
 
 StageName = Literal["unpacked", "counts", "survey", "spooled", "shards"]
 
 
-class Receipt(Record):
+class Receipt(Model):
     part: PartId
     tally: Tally
     shards: tuple[Shard, ...] = ()

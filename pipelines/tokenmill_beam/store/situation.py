@@ -1,5 +1,6 @@
 """Looking at an output folder on a job's behalf. Nothing here writes."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -12,12 +13,14 @@ from tokenmill_beam.sources.digests import RangeRead
 from tokenmill_beam.sources.finding.files import InputFile
 from tokenmill_beam.store.card import UNFINISHED_CARD
 from tokenmill_beam.store.decision import Difference, Finished, Situation, Unfinished
+from tokenmill_beam.store.finished import Description, find_damage, read_description, was_edited
 from tokenmill_beam.store.identity import Identity
-from tokenmill_beam.store.integrity import MISSING, Fault, Memo, find_faults
-from tokenmill_beam.store.ledger import Ledger, read_ledger
-from tokenmill_beam.store.manifest import MANIFEST, Manifest, NewerFormat, StoredFile, read_manifest
-from tokenmill_beam.store.output import CARD, FOR_PEOPLE, LEDGER, SHARD_NAME, TOKENIZER, WORK, Output, is_reserved
-from tokenmill_beam.store.state import ANY_SPLIT, State, changes_to_input, read_state, reads_so_far
+from tokenmill_beam.store.integrity import Fault, Memo
+from tokenmill_beam.store.manifest import MANIFEST, StoredFile
+from tokenmill_beam.store.output import CARD, LEDGER, SHARD_NAME, TOKENIZER, WORK, Output, is_reserved
+from tokenmill_beam.store.state import ANY_SPLIT, State, changes_to_input, read_state, read_tokenizer, reads_so_far
+
+_CONFIG = "tokenizer_config.json"
 
 
 @dataclass(frozen=True)
@@ -29,10 +32,12 @@ class Request:
     files: Sequence[InputFile] = ()
     """None are known for a user's own pipeline."""
     splits: Sequence[str] = (TRAIN, ANY_SPLIT)
+    stand_in: Mapping[str, bytes] = field(default_factory=dict)
+    """For a job that learns its tokenizer: the files of one that it has learned from no text."""
 
 
 @dataclass(frozen=True)
-class Vocabulary:
+class EarlierVocabulary:
     """One that an earlier run learned, and that the job would learn again."""
 
     files: dict[str, bytes]
@@ -41,88 +46,59 @@ class Vocabulary:
 
 @dataclass(frozen=True)
 class Found:
-    """The situation, and the records behind it, for whoever acts on the decision."""
+    """The situation, and what lies behind it, for whoever acts on the decision."""
 
     situation: Situation
     state: State = field(default_factory=State)
     listing: Mapping[str, Stamp] = field(default_factory=dict)
-    manifest: Manifest | None = None
-    ledger: Ledger | None = None
+    description: Description | None = None
+    """Of the finished output."""
     is_input_checked: bool = False
-    """False for a finished output that has lost its ledger, and can't tell whether its input was edited."""
-    vocabulary: Vocabulary | None = None
+    """False for a finished output that can't tell whether its input was edited."""
+    vocabulary: EarlierVocabulary | None = None
 
 
 def look(request: Request) -> Found:
     state = read_state(request.output)
     if state.switch:
-        return Found(Situation(is_switching=True), state)
+        # The staged output is the output now.
+        staged = replace(request, output=Output(state.of(request.output).target.url))
+        return Found(replace(look(staged).situation, is_switching=True), state)
     try:
-        return _Look(request, state).found()
-    except _Obstacle as obstacle:
-        return Found(Situation(obstacle=str(obstacle)))
-
-
-class _Obstacle(Exception):
-    pass
+        description = read_description(request.output.root)
+    except DataError as error:
+        return Found(Situation(obstacle=str(error)))
+    return _Look(request, state, description).found()
 
 
 class _Look:
-    def __init__(self, request: Request, state: State) -> None:
+    def __init__(self, request: Request, state: State, description: Description | None) -> None:
         self._request = request
         self._output = request.output
         self._listing = self._output.root.listing()
         self._memo = Memo(self._output)
         self._state = state
-        self._manifest: Manifest | None = None
-        self._ledger: Ledger | None = None
-        self._record_faults: list[Fault] = []
-        self._vocabulary: Vocabulary | None = None
+        self._description = description
+        self._vocabulary: EarlierVocabulary | None = None
         self._is_input_checked = True
+        if state.is_in_place and MANIFEST in self._listing:
+            self._state = State()  # Its run ended just before it could clear up.
+        elif state.is_in_place:
+            self._description = None  # A first run writes its ledger before its manifest.
+        elif description is None and not state.is_staged and self._output.root.read(CARD) == UNFINISHED_CARD:
+            self._state = State.owning(filter(is_reserved, self._listing))  # The state was lost.
 
     def found(self) -> Found:
-        self._read_records()
-        finished = self._finished(self._manifest) if self._manifest else None
+        finished = self._finished(self._description) if self._description else None
         unfinished = self._unfinished(self._state.identity) if self._state.identity else None
         strangers, edited = self._files_in_the_way()
-        return Found(
-            Situation(finished, unfinished, strangers=strangers, edited=edited),
-            self._state,
-            self._listing,
-            self._manifest,
-            self._ledger,
-            self._is_input_checked,
-            self._vocabulary,
-        )
+        folders = (TOKENIZER, *self._request.splits)
+        not_folders = [name for name in folders if name in self._listing]
+        situation = Situation(finished, unfinished, strangers=strangers, edited=edited, not_folders=not_folders)
+        return Found(situation, self._state, self._listing, self._description, self._is_input_checked, self._vocabulary)
 
-    def _read_records(self) -> None:
-        """The manifest and the ledger, either of which makes up for the other."""
-        is_in_place = not self._state.is_staged and bool(self._state.files)
-        stored = read_ledger(self._output.root)
-        try:
-            manifest = read_manifest(self._output.url)
-        except DataError as error:
-            if stored is None or isinstance(error, NewerFormat):
-                raise _Obstacle(str(error)) from None
-            manifest = None
-        if manifest is None:
-            # A first run writes its ledger before its manifest, and is unfinished until then.
-            if stored and not is_in_place:
-                self._ledger, self._manifest = stored
-                self._record_faults.append(Fault(MANIFEST, "altered" if MANIFEST in self._listing else MISSING))
-            return
-        if is_in_place:
-            self._state = State()  # Its run ended just before it could clear up.
-        self._manifest = manifest
-        if stored and _belong_together(manifest, stored[1]):
-            self._ledger, copy = stored
-            if _figures(manifest) != _figures(copy):
-                self._manifest = copy
-                self._record_faults.append(Fault(MANIFEST, "altered"))
-        elif manifest.format_version > 1:
-            self._record_faults.append(Fault(LEDGER, "altered" if LEDGER in self._listing else MISSING))
-
-    def _finished(self, manifest: Manifest) -> Finished:
+    def _finished(self, description: Description) -> Finished:
+        manifest = description.manifest
         identity = self._request.identity
         earlier = Identity.of_manifest(manifest)
         if identity.inputs is None or earlier.inputs is None:
@@ -133,16 +109,22 @@ class _Look:
         would_learn_it = identity.would_learn_as(earlier)
         if settings and not would_learn_it:
             return Finished(Difference(settings))
-        inputs = self._changes_to_input(manifest)
-        is_doubtful = manifest.format_version == 1 and self._was_input_written_to()
-        if would_learn_it and not inputs and self._is_input_checked and not is_doubtful:
-            self._take_vocabulary(manifest)
+        inputs = self._changes_to_input(description)
+        doubt = None
+        if manifest.format_version == 1 and self._was_input_written_to():
+            self._is_input_checked = False
+            doubt = "its input was written to since, and it has no hashes to tell whether that changed anything"
+        if would_learn_it and not inputs:
+            learned = read_tokenizer(self._output.root, {file.path: [file.sha256] for file in manifest.files})
+            if learned and self._has_other_roles(learned):
+                doubt = "this release gives its special tokens other roles"
+            elif learned and self._is_input_checked:
+                self._vocabulary = EarlierVocabulary(learned, description.ledger.reads if description.ledger else [])
         difference = Difference(settings, inputs)
-        if difference:
-            return Finished(difference)
-        return Finished(difference, self._damage(manifest), is_doubtful)
+        return Finished(difference) if difference else Finished(difference, self._damage(description), doubt)
 
-    def _changes_to_input(self, manifest: Manifest) -> list[str]:
+    def _changes_to_input(self, description: Description) -> list[str]:
+        manifest, ledger, _ = description
         assert manifest.inputs is not None
         files = self._request.files
         fingerprint = manifest.inputs.fingerprint
@@ -150,10 +132,12 @@ class _Look:
         def was_checked(file: InputFile) -> bool:
             return self._memo.knows(file.url, file.stamp, fingerprint)
 
-        if self._ledger:
-            files = named_as_before(self._ledger.files, files)
-            known = self._ledger.files
-            return changed_files(known, self._ledger.reads, files, was_checked=was_checked)
+        if ledger:
+            renamed = named_as_before(ledger.files, files)
+            changes = changed_files(ledger.files, ledger.reads, renamed, was_checked=was_checked)
+            if changes and renamed != files:
+                return changed_files(ledger.files, ledger.reads, files) or changes
+            return changes
         if manifest.format_version == 1:
             return [] if fingerprint == stamp_fingerprint(files) else ["their names, sizes or times"]
         if (manifest.inputs.files, manifest.inputs.bytes) != (len(files), sum(file.size for file in files)):
@@ -165,19 +149,17 @@ class _Look:
         finished = self._listing[MANIFEST].changed
         return bool(finished) and any(file.stamp.changed > finished for file in self._request.files)
 
-    def _damage(self, manifest: Manifest) -> list[Fault]:
+    def _has_other_roles(self, learned: Mapping[str, bytes]) -> bool:
+        def roles(files: Mapping[str, bytes]) -> dict[str, str]:
+            return {key: value for key, value in json.loads(files.get(_CONFIG, "{}")).items() if key.endswith("_token")}
+
+        return roles(learned) != roles(self._request.stand_in)
+
+    def _damage(self, description: Description) -> list[Fault]:
         def is_trusted(file: StoredFile, stamp: Stamp) -> bool:
             return self._memo.knows(f"{self._output.url}/{file.path}", stamp, file.sha256)
 
-        files = (file for file in manifest.all_files if file.path != LEDGER)
-        faults = find_faults(self._output.url, files, self._listing, is_trusted)
-        damage = [fault for fault in faults if fault.problem == MISSING or fault.path not in FOR_PEOPLE]
-        return damage + self._record_faults
-
-    def _take_vocabulary(self, manifest: Manifest) -> None:
-        hashes = {file.path: [file.sha256] for file in manifest.files}
-        if files := State(files=hashes).tokenizer_files(self._output):
-            self._vocabulary = Vocabulary(files, self._ledger.reads if self._ledger else [])
+        return find_damage(self._output.root, description, self._listing, is_trusted)
 
     def _unfinished(self, earlier: Identity) -> Unfinished:
         identity = self._request.identity
@@ -186,11 +168,11 @@ class _Look:
         learned = self._state.tokenizer_files(attempt) if earlier.learns_tokenizer else None
         if identity.inputs is not None and earlier.inputs is not None:
             difference = Difference(identity.changes_since(earlier))
-            would_learn_it = learned is not None and identity.would_learn_as(earlier)
+            would_learn_it = bool(learned and identity.would_learn_as(earlier) and not self._has_other_roles(learned))
             if would_learn_it or not difference:
                 difference = replace(difference, inputs=changes_to_input(self._state, attempt, self._request.files))
             if learned and would_learn_it and not difference.inputs:
-                self._vocabulary = Vocabulary(learned, reads_so_far(attempt))
+                self._vocabulary = EarlierVocabulary(learned, reads_so_far(attempt))
         loses_vocabulary = learned is not None and (self._vocabulary is None or self._vocabulary.files != learned)
         stages = tuple(f"{WORK}/{attempt.attempt}/{stage}/" for stage in ("shards", "survey"))
         has_receipts = any(name.startswith(stages) for name in self._listing)
@@ -199,35 +181,24 @@ class _Look:
     def _files_in_the_way(self) -> tuple[list[str], list[str]]:
         """Among the files that have one of our names: those that no job wrote, and those that were edited since."""
         state = State() if self._state.is_staged else self._state
-        listed = self._manifest.all_files if self._manifest else []
-        hashes = state.files | {file.path: [file.sha256] for file in listed}
+        manifest = self._description.manifest if self._description else None
+        listed = {file.path: file.sha256 for file in manifest.all_files} if manifest else {}
         splits = {*self._request.splits, *(split for split, _ in state.shard_kinds)}
-        splits.update(self._manifest.by_split() if self._manifest else ())
-        folders = {"", TOKENIZER, *splits}
+        splits.update(manifest.by_split() if manifest else ())
         if ANY_SPLIT in splits:
-            folders.update(found["split"] for found in map(SHARD_NAME.fullmatch, self._listing) if found)
-        ours = [name for name in sorted(self._listing) if is_reserved(name) and name.rpartition("/")[0] in folders]
-        strangers = [name for name in (TOKENIZER, *self._request.splits) if name in self._listing]
-        edited = [MANIFEST] if Fault(MANIFEST, "altered") in self._record_faults else []
-        for name in ours:
-            if name == MANIFEST or (name == CARD and self._output.root.read(CARD) == UNFINISHED_CARD):
+            splits.update(found["split"] for found in map(SHARD_NAME.fullmatch, self._listing) if found)
+        folders = {"", TOKENIZER, *splits}
+        strangers = []
+        altered = [fault.path for fault in self._description.faults] if self._description else []
+        for name in sorted(self._listing):
+            if name == MANIFEST or not is_reserved(name) or name.rpartition("/")[0] not in folders:
                 continue
-            if name not in hashes and not state.owns_shard(name):
+            if name == CARD and self._output.root.read(CARD) == UNFINISHED_CARD:
+                continue
+            if name not in listed and not state.owns(name):
                 strangers.append(name)
-            elif _can_be_edited(name) and storage.sha256(f"{self._output.url}/{name}") not in hashes[name]:
-                edited.append(name)
-        return strangers, edited
-
-
-def _can_be_edited(name: str) -> bool:
-    return name != LEDGER and not SHARD_NAME.fullmatch(name)
-
-
-def _belong_together(manifest: Manifest, copy: Manifest) -> bool:
-    """A ledger that was copied in from another output has neither the listed hash nor the same shards."""
-    return copy.files[-1] in manifest.files or copy.shards == manifest.shards
-
-
-def _figures(manifest: Manifest) -> Manifest:
-    """The manifest's own word stands on which job it is of."""
-    return manifest.model_copy(update={"job": {}, "versions": {}})
+            elif name != LEDGER and not SHARD_NAME.fullmatch(name):
+                hashes = [listed[name]] if name in listed else state.files.get(name, [])
+                if storage.sha256(f"{self._output.url}/{name}") not in hashes and name not in state.unchecked:
+                    altered.append(name)
+        return strangers, [name for name in altered if was_edited(self._output.root, name)]

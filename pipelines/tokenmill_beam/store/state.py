@@ -4,7 +4,7 @@ Before a file is written, the state records its hash or, for a shard, the patter
 does. So a kill at any moment leaves nothing that the next run can't tell for ours.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated
 
 from pydantic import Field, ValidationError
@@ -15,8 +15,8 @@ from tokenmill_beam.sources.changes import KnownFile, changed_files, stamp_finge
 from tokenmill_beam.sources.digests import RangeRead
 from tokenmill_beam.sources.finding.files import InputFile
 from tokenmill_beam.store.identity import Identity
-from tokenmill_beam.store.manifest import Record, RelativePath, StoredFile
-from tokenmill_beam.store.output import SHARD_NAME, TOKENIZER, WORK, Output
+from tokenmill_beam.store.manifest import Model, RelativePath, StoredFile
+from tokenmill_beam.store.output import LEDGER, SHARD_NAME, TOKENIZER, WORK, Folder, Output
 from tokenmill_beam.store.receipts import ReceiptBook, StageName
 
 STATE = f"{WORK}/state.json"
@@ -26,7 +26,7 @@ _INPUTS = "inputs.json"
 _STAGES_THAT_READ: tuple[StageName, ...] = ("unpacked", "counts", "survey", "shards")
 
 
-class Switch(Record):
+class Switch(Model):
     """What it takes to put a whole staged output in the place of the earlier one."""
 
     pointers: list[RelativePath]
@@ -36,7 +36,7 @@ class Switch(Record):
     """The earlier output's files that the new one doesn't have."""
 
 
-class State(Record):
+class State(Model):
     identity: Identity | None = None
     """None while an earlier job's files are being removed."""
     attempt: Annotated[str, Field(pattern=r"^[0-9a-f]*$")] = ""
@@ -47,14 +47,30 @@ class State(Record):
     """The split and the extension of the shards that are the attempt's."""
     files: dict[RelativePath, list[str]] = Field(default_factory=dict)
     """For each other file, the hashes of what the attempt has written to it."""
+    unchecked: list[str] = Field(default_factory=list)
+    """Files that are known for ours, though their hashes are lost."""
     switch: Switch | None = None
     """Once this is set, the staged output is the output."""
+
+    @classmethod
+    def owning(cls, names: Iterable[str]) -> "State":
+        return cls(unchecked=list(names))
+
+    @property
+    def is_in_place(self) -> bool:
+        """Whether an attempt has been writing to the folder itself."""
+        return not self.is_staged and bool(self.files or self.unchecked)
 
     def of(self, output: Output) -> Output:
         return Output(output.url, self.attempt, self.is_staged)
 
     def save(self, output: Output) -> None:
         output.root.write(STATE, self.model_dump_json().encode())
+
+    def owns(self, name: str) -> bool:
+        """The ledger has a checksum of its own, and needs no hash."""
+        is_ledger = name == LEDGER and self.is_in_place
+        return is_ledger or name in self.files or name in self.unchecked or self.owns_shard(name)
 
     def owns_shard(self, name: str) -> bool:
         found = SHARD_NAME.fullmatch(name)
@@ -65,17 +81,10 @@ class State(Record):
 
     def tokenizer_files(self, output: Output) -> dict[str, bytes] | None:
         """The files of a tokenizer that the attempt wrote in full, if they are still as it wrote them."""
-        files = {}
-        for path, hashes in self.files.items():
-            if path.startswith(f"{TOKENIZER}/"):
-                content = self.of(output).target.read(path)
-                if content is None or StoredFile.of(path, content).sha256 not in hashes:
-                    return None
-                files[path.removeprefix(f"{TOKENIZER}/")] = content
-        return files or None
+        return read_tokenizer(self.of(output).target, self.files)
 
 
-class KnownInputs(Record):
+class KnownInputs(Model):
     """The files that an attempt reads. They are apart from the state, which every worker reads for every part."""
 
     files: list[KnownFile]
@@ -84,6 +93,18 @@ class KnownInputs(Record):
 
     def save(self, output: Output) -> None:
         output.work.write(_INPUTS, self.model_dump_json().encode())
+
+
+def read_tokenizer(folder: Folder, hashes: Mapping[str, Sequence[str]]) -> dict[str, bytes] | None:
+    """The tokenizer's files among those with hashes, if all are there and have one of theirs."""
+    files = {}
+    for path in hashes:
+        if path.startswith(f"{TOKENIZER}/"):
+            content = folder.read(path)
+            if content is None or StoredFile.of(path, content).sha256 not in hashes[path]:
+                return None
+            files[path.removeprefix(f"{TOKENIZER}/")] = content
+    return files or None
 
 
 def read_state(output: Output) -> State:

@@ -4,14 +4,15 @@ The new shards have the names of the old, and no disk or bucket can swap many fi
 card first send readers to the staged shards. Then the shards are copied into place, and the two follow them there.
 """
 
+import contextlib
 from collections.abc import Mapping
 
 from tokenmill import storage
 from tokenmill.errors import DataError, SettingError
 from tokenmill_beam.store.decision import in_the_way
-from tokenmill_beam.store.ledger import read_ledger
-from tokenmill_beam.store.manifest import MANIFEST, Manifest, read_manifest
-from tokenmill_beam.store.output import FOR_PEOPLE, WORK, Output, is_reserved
+from tokenmill_beam.store.finished import read_description, was_edited
+from tokenmill_beam.store.manifest import MANIFEST, Manifest
+from tokenmill_beam.store.output import FOR_PEOPLE, WORK, Folder, Output, is_reserved
 from tokenmill_beam.store.state import STATE, Switch, check_attempt
 
 
@@ -22,7 +23,8 @@ def commit(output: Output, manifest: Manifest, interim: Mapping[str, bytes]) -> 
     listing = output.root.listing()
     strangers = [path for path in paths if path in listing and path not in earlier]
     for path in FOR_PEOPLE:
-        if path in listing and path in earlier and storage.sha256(f"{output.url}/{path}") != earlier[path]:
+        is_altered = path in listing and path in earlier and storage.sha256(f"{output.url}/{path}") != earlier[path]
+        if is_altered and was_edited(output.root, path):
             strangers.append(path)
     if strangers:
         raise SettingError(f"{output.url} {in_the_way(strangers)} The new output is kept for the next run.")
@@ -40,14 +42,19 @@ def commit(output: Output, manifest: Manifest, interim: Mapping[str, bytes]) -> 
 
 
 def carry_out(output: Output, switch: Switch) -> None:
-    """Every step can be done twice, so after a kill it all begins again."""
+    """Every step can be done twice, so after a kill it all begins again. A staged file that is lost is for a repair."""
     root = output.root
+
+    def copy(folder: Folder, name: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            root.copy_from(folder, name)
+
     for name in switch.pointers:
-        root.copy_from(output.work / "interim", name)
+        copy(output.work / "interim", name)
     storage.remove(root.url, switch.stale)
-    storage.in_parallel(lambda name: root.copy_from(output.target, name), switch.data, root.url)
+    storage.in_parallel(lambda name: copy(output.target, name), switch.data, root.url)
     for name in reversed(switch.pointers):
-        root.copy_from(output.target, name)
+        copy(output.target, name)
     clear_work(output)
 
 
@@ -61,9 +68,7 @@ def clear_work(output: Output) -> None:
 def _earlier_files(output: Output) -> dict[str, str]:
     """The hash of each file of the output that is being replaced."""
     try:
-        manifest = read_manifest(output.url)
+        description = read_description(output.root)
     except DataError:
-        manifest = None
-    if manifest is None and (stored := read_ledger(output.root)):
-        manifest = stored[1]
-    return {file.path: file.sha256 for file in manifest.all_files} if manifest else {}
+        return {}
+    return {file.path: file.sha256 for file in description.manifest.all_files} if description else {}

@@ -42,7 +42,7 @@ class _Meter:
 def showing(stage: Stage) -> Iterator[Advance]:
     """Gives a function that any thread can call with the input bytes that it has finished."""
     meter = _Meter(stage)
-    has_bar = sys.stderr.isatty() and _log.isEnabledFor(logging.INFO)
+    has_bar = sys.stderr is not None and sys.stderr.isatty() and _log.isEnabledFor(logging.INFO)
     with _bar(stage, meter) if has_bar else _lines(stage, meter):
         yield meter.add
     meter.add(stage.total)

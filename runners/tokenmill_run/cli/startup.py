@@ -1,11 +1,20 @@
-"""Shortening the start of the `tokenmill` command. A library must not do these things to its caller's process."""
+"""Setting up the process of the `tokenmill` command. A library must not do these things to its caller's process."""
 
 import gc
 import os
+import sys
+
+_STANDARD_ERROR = 2
 
 
 def tune_process() -> None:
     """Call before anything large is imported."""
+    # With a standard stream closed, the next file to be opened would take its number, and get what is printed.
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= _STANDARD_ERROR:
+        pass
+    os.close(descriptor)
+    sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115
+    sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: SIM115
     # Imports make many objects and little garbage, and no batch is ever part of a cycle.
     gc.set_threshold(100_000, 20, 20)
     # Arrow's allocator would hand memory back between batches, only to fault it in again.

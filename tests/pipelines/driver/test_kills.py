@@ -112,3 +112,35 @@ def test_an_overwrite_that_fails_leaves_the_old_output(mill):
     bad.unlink()
     assert run_job(mill.job(**NEW)).was_complete
     assert hashes(mill.out) == before
+
+
+@pytest.mark.parametrize("lost", [".tokenmill", ".tokenmill/*/staged/train/data-000001*", ".tokenmill/*/staged/m*"])
+def test_a_switch_that_has_lost_its_files_ends_in_a_repair(mill, monkeypatch, lost):
+    mill.write(TEXTS)
+    expected = clean_run(mill, **NEW)
+    mill.run(**NEW, layout={"append_eos": True})
+    copy = storage.copy
+
+    def up_to_the_first_shard(url, target, drafts):
+        if "/train/" in target:
+            raise Killed
+        copy(url, target, drafts)
+
+    with monkeypatch.context() as patch, pytest.raises(Killed):
+        patch.setattr(storage, "copy", up_to_the_first_shard)
+        mill.run(**NEW, overwrite=True)
+    assert call("plan", mill.job(**NEW), "--json")["action"] == "resume"
+    [path] = mill.out.glob(lost)
+    shutil.rmtree(path) if path.is_dir() else path.unlink()
+    mill.run(**NEW)
+    assert hashes(mill.out) == expected
+
+
+def test_a_first_run_that_has_lost_its_state_starts_again(mill):
+    mill.write([*TEXTS, {}])
+    with pytest.raises(DataError):
+        mill.run(output={"shard_size": 3000}, runner={"workers": 1})
+    shutil.rmtree(mill.out / ".tokenmill")
+    mill.write(TEXTS)
+    mill.run(**NEW)
+    assert hashes(mill.out) == clean_run(mill, **NEW)

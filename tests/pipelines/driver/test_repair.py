@@ -1,5 +1,4 @@
 import gzip
-import json
 import os
 import shutil
 
@@ -8,6 +7,7 @@ import pytest
 from jobs import call, edit_unseen, hashes, jsonl, times, written_since
 from texts import documents
 from tokenmill import SettingError
+from tokenmill_beam.store.card import UNFINISHED_CARD
 from tokenmill_beam.store.shards import arrow
 from tokenmill_run import run_job
 
@@ -77,29 +77,72 @@ def test_an_edited_card_is_no_damage_and_survives_a_repair(mill):
     assert mill.ids() == mill.expected(TEXTS)
 
 
-def test_a_manifest_whose_figures_were_altered_is_put_right(mill):
+@pytest.mark.parametrize(
+    ("old", "new"), [('"documents": 120', '"documents": 7'), ('"labels": false', '"labels": true')]
+)
+def test_a_manifest_that_was_altered_is_found_out_and_put_right(mill, old, new):
     mill.write(TEXTS)
     mill.run()
     expected = hashes(mill.out)
     path = mill.out / "manifest.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"rows": 7}))
+    path.write_text(path.read_text().replace(old, new))
+    assert call("verify", mill.out, "--json", status=1)["faults"] == [{"path": "manifest.json", "problem": "altered"}]
+    with pytest.raises(SettingError):
+        mill.run(layout={"labels": True})
     mill.run()
     assert hashes(mill.out) == expected
 
 
-def test_shards_that_come_out_otherwise_replace_the_whole_output(mill, monkeypatch):
+@pytest.mark.parametrize("content", [b"", bytes(100), UNFINISHED_CARD])
+def test_a_card_that_nobody_would_have_written_is_damaged(mill, content):
+    mill.write(["a"])
+    mill.run()
+    expected = hashes(mill.out)
+    (mill.out / "README.md").write_bytes(content)
+    assert "README.md" in call("verify", mill.out, status=1)
+    mill.run()
+    assert hashes(mill.out) == expected
+
+
+def test_damage_does_not_stand_in_the_way_of_an_overwrite(mill):
+    mill.write(["a"])
+    mill.run()
+    for name in ("manifest.json", "tokenizer/tokenizer.json", "report.html"):
+        os.truncate(mill.out / name, 10 * name.endswith("json"))
+    assert mill.run(layout={"labels": True}, overwrite=True).columns == ["input_ids", "labels"]
+
+
+def test_a_linked_folder_is_named_and_not_written_through(mill):
+    mill.write(["a"])
+    mill.run()
+    (mill.out / "train").symlink_to((mill.out / "train").rename(mill.folder / "elsewhere"))
+    with pytest.raises(SettingError, match="train in the way"):
+        mill.run()
+
+
+def test_a_shard_may_come_out_in_other_bytes_but_not_with_other_rows(mill, monkeypatch):
     mill.write(TEXTS)
     job = mill.job(output=SMALL | {"format": "arrow"})
-    first = run_job(job).manifest
-    os.unlink(mill.out / first.shards[1].path)
+    shard = run_job(job).manifest.shards[1]
     create = arrow.create
     monkeypatch.setattr(
         arrow, "create", lambda paths, schema, size: create(paths, schema.with_metadata({"a": ""}), size)
     )
-    second = run_job(job).manifest
-    assert {shard.sha256 for shard in first.shards}.isdisjoint(shard.sha256 for shard in second.shards)
+    os.unlink(mill.out / shard.path)
+    before = times(mill.out)
+    assert run_job(job).manifest.shards[1].sha256 != shard.sha256
+    assert written_since(before, mill.out) == {shard.path, "manifest.json", "ledger.json.gz"}
     assert call("verify", mill.out, "--json")["ok"]
     assert mill.ids() == mill.expected(TEXTS)
+
+    monkeypatch.setattr("tokenmill.layouts.protocol.LayoutSpec.appended_id", lambda spec: 2)
+    os.unlink(mill.out / shard.path)
+    before = times(mill.out / "train")
+    with pytest.raises(SettingError, match="can't be repaired"):
+        run_job(job)
+    assert times(mill.out / "train") == before
+    run_job(job, overwrite=True)
+    assert mill.ids() == [[*ids, 2] for ids in mill.expected(TEXTS)]
 
 
 def test_an_output_without_its_ledger_is_not_replaced_by_that_of_other_input(mill, cache_of_its_own):
@@ -108,7 +151,7 @@ def test_an_output_without_its_ledger_is_not_replaced_by_that_of_other_input(mil
     os.unlink(mill.out / "ledger.json.gz")
     shutil.rmtree(cache_of_its_own)
     edit_unseen(path, b"zq", b"qq")
-    with pytest.raises(SettingError, match=r"the input files.*\n.*--overwrite"):
+    with pytest.raises(SettingError, match=r"The input files.*\n.*--overwrite"):
         mill.run()
     assert mill.ids() == mill.expected(["zq", "z"])
     mill.run(overwrite=True)

@@ -19,7 +19,7 @@ TABLE = [
     (Situation(WHOLE, Unfinished(SETTING, has_work=True)), "complete+", "complete+", "complete"),
     (Situation(WHOLE, Unfinished(SETTING)), "complete", "complete", "complete"),
     (Situation(WHOLE, Unfinished(INPUT, has_work=True)), "complete", "complete", "complete"),
-    (Situation(Finished(SAME, is_doubtful=True)), "complete", "replace", "complete"),
+    (Situation(Finished(SAME, doubt="it is old")), "complete", "replace", "But it is old"),
     (Situation(DAMAGED), "repair", "repair", "report.html is missing"),
     (Situation(DAMAGED, edited=["README.md"]), "repair", "repair", "damaged"),
     (Situation(DAMAGED, Unfinished(SAME, has_work=True)), "repair+", "repair+", "damaged"),
@@ -39,7 +39,9 @@ TABLE = [
     (Situation(None, Unfinished(INPUT, has_work=True)), "refuse", "replace", "unfinished output of another job"),
     (Situation(strangers=["README.md"]), "refuse", "refuse", "README.md in the way"),
     (Situation(obstacle="it is of a newer format"), "refuse", "refuse", "newer format"),
-    (Situation(is_switching=True), "resume+", "resume+", "put in place"),
+    (Situation(DAMAGED, not_folders=["train"]), "refuse", "refuse", "must be a folder and no link"),
+    (Situation(WHOLE, is_switching=True), "resume+", "resume+", "put in place"),
+    (Situation(Finished(SETTING), is_switching=True), "refuse", "replace", "layout.length"),
 ]
 
 

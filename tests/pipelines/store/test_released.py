@@ -7,7 +7,7 @@ import datasets
 import pytest
 
 from jobs import ROOT, call, edit_unseen, hashes, read_table, times, written_since
-from tokenmill import load_tokenizer
+from tokenmill import SettingError, load_tokenizer
 from tokenmill_run import run_job
 
 FORMATS = ["parquet", "arrow", "megatron"]
@@ -64,6 +64,9 @@ def test_overwrite_takes_no_chances_with_input_that_was_written_to(released):
     while (released / "corpus/a.jsonl").stat().st_ctime_ns <= (released / "megatron/manifest.json").stat().st_ctime_ns:
         edit_unseen(released / "corpus/a.jsonl", b" the ", b" THE ")
     assert " THE " in (released / "corpus/a.jsonl").read_text()
+    (released / "megatron/report.html").unlink()
+    with pytest.raises(SettingError, match="can't be repaired"):
+        run_job(job)
     run_job(job, overwrite=True)
     run_job(job, [f"output.path={released}/now"])
     assert hashes(released / "megatron") == hashes(released / "now")

@@ -11,7 +11,9 @@ import pytest
 from jobs import call, clean_run, edit_unseen, hashes, jsonl, times, written_since
 from texts import documents
 from tokenmill import DataError, SettingError
+from tokenmill.learning.recipe import Recipe
 from tokenmill_beam.sources import changes, parts
+from tokenmill_beam.steps.shuffle import Shuffle
 from tokenmill_run import run_job
 
 TEXTS = [f"number {n:03} {text}" for n, text in enumerate(documents(100))]
@@ -152,3 +154,43 @@ def test_an_output_of_a_newer_format_is_left_alone(mill):
     (mill.out / "manifest.json").write_text('{"format_version": 99}')
     with pytest.raises(SettingError, match=r"format version 99\. Upgrade"):
         mill.run(overwrite=True)
+
+
+def test_a_file_may_be_renamed(mill):
+    path = write(mill, "a.jsonl")
+    mill.run()
+    path.rename(mill.corpus / "b.jsonl")
+    assert run_job(mill.job()).was_complete
+
+
+def test_a_shuffle_keeps_nothing_of_an_edit_that_is_taken_back(mill, monkeypatch):
+    path = write(mill, "a.jsonl")
+    job = JOB | {"output": JOB["output"] | {"shuffle_seed": 1}}
+    expected = clean_run(mill, **job)
+    plan = Shuffle.plan
+
+    def after_an_edit(*arguments):
+        edit_unseen(path, b"number 050", b"number 999")
+        return plan(*arguments)
+
+    with monkeypatch.context() as patch, pytest.raises(DataError, match=r"changed during the run \(a\.jsonl\)"):
+        patch.setattr(Shuffle, "plan", after_an_edit)
+        mill.run(**job)
+    edit_unseen(path, b"number 999", b"number 050")
+    mill.run(**job)
+    assert hashes(mill.out) == expected
+
+
+def test_a_vocabulary_whose_roles_this_release_gives_otherwise_is_not_taken_over(mill, monkeypatch):
+    mill.write(TEXTS)
+    job = {"tokenizer": {"kind": "bpe", "max_size": 270, "special_tokens": ["<|file_sep|>", "<|endoftext|>"]}}
+    learn = Recipe.learn
+
+    def with_wrong_roles(self, top):
+        return learn(self, top) | {"tokenizer_config.json": b'{"eos_token": "<|file_sep|>"}'}
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Recipe, "learn", with_wrong_roles)
+        assert mill.run(**job).tokenizer.eos_id == 0
+    assert "other roles: --overwrite" in call("plan", mill.job(**job))
+    assert mill.run(**job, overwrite=True).tokenizer.eos_id == 1

@@ -1,6 +1,7 @@
 import contextlib
 import os
 import pty
+import shlex
 import subprocess
 import sys
 
@@ -77,6 +78,12 @@ def test_a_job_goes_on_when_nobody_reads_what_it_prints(mill):
     os.close(writing)
     assert done.returncode == 0
     assert sorted(mill.ids()) == sorted(mill.expected(documents(100)))
+
+
+def test_a_job_needs_no_standard_streams(mill):
+    mill.write(["z"])
+    subprocess.run(f"{shlex.join([*COMMAND, 'run', str(mill.job())])} >&- 2>&-", shell=True, check=True)
+    assert mill.texts() == ["z"]
 
 
 def test_no_process_outlives_a_killed_run(mill):

@@ -3,6 +3,7 @@
 Each is a module with a `build(spec)` that gives a `protocol.Layout`, and a line in this table.
 """
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 
@@ -10,14 +11,21 @@ class LayoutKind(NamedTuple):
     module: str
     keys: tuple[str, ...]
     """The keys of a job's `layout` that it takes, beside those that all take."""
+    defaults: Mapping[str, object]
+    """For those whose default depends on the kind."""
+    fills_length: bool = True
+    """Whether its rows have one length, which the job must give."""
+    joins_documents: bool = False
     reads_pairs: bool = False
 
 
-_DOCUMENT_KEYS = ("overflow", "append_eos", "labels")
+_KEYS = ("overflow", "append_eos", "labels")
+_APART = {"overflow": "fail", "append_eos": False}
+_JOINED = {"overflow": "split", "append_eos": True, "labels": True}
 
 LAYOUTS = {
-    "ragged": LayoutKind("documents", _DOCUMENT_KEYS),
-    "padded": LayoutKind("documents", (*_DOCUMENT_KEYS, "pad_side")),
-    "packed": LayoutKind("packing", (*_DOCUMENT_KEYS, "packing")),
-    "windows": LayoutKind("windows", ("query_cap", "overlap", "pad"), reads_pairs=True),
+    "ragged": LayoutKind("documents", _KEYS, _APART, fills_length=False),
+    "padded": LayoutKind("documents", (*_KEYS, "pad_side"), _APART),
+    "packed": LayoutKind("packing", (*_KEYS, "packing"), _JOINED, joins_documents=True),
+    "windows": LayoutKind("windows", ("query_cap", "overlap", "pad"), {}, reads_pairs=True),
 }

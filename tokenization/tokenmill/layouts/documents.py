@@ -46,7 +46,7 @@ class DocumentLayout:
     """None for ragged rows."""
     pad_side: PadSide = "right"
     labels: bool = False
-    is_stream: bool = False
+    will_be_joined: bool = False
     """Rows that will be joined end to end have no use for an empty document, and no place for its columns."""
 
     def __post_init__(self) -> None:
@@ -74,7 +74,7 @@ class DocumentLayout:
 
     @property
     def keeps_columns(self) -> bool:
-        return not self.is_stream
+        return not self.will_be_joined
 
     def start(self) -> Self:
         return self
@@ -123,7 +123,7 @@ class DocumentLayout:
         too_long = lengths + self._eos_size > room
         kept = lengths.copy()
         row_counts = np.ones_like(lengths)
-        if self.is_stream:
+        if self.will_be_joined:
             row_counts[lengths == 0] = 0
         if self.overflow == "truncate":
             kept[too_long] = room - self._eos_size
@@ -218,5 +218,5 @@ def build(spec: LayoutSpec) -> DocumentLayout:
         pad=spec.required_pad_id() if spec.kind == "padded" else None,
         pad_side=spec.pad_side,
         labels=spec.labels,
-        is_stream=spec.is_stream,
+        will_be_joined=spec.will_be_joined,
     )

@@ -54,7 +54,7 @@ def build(spec: LayoutSpec) -> PackedLayout:
         length=None if spec.overflow == "split" else length,
         overflow=spec.overflow,
         eos=spec.appended_id(),
-        is_stream=True,
+        will_be_joined=True,
     )
     return PackedLayout(wrapping, length, spec.required_pad_id(), spec.packing)
 

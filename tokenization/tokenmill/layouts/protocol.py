@@ -34,7 +34,7 @@ class LayoutSpec:
     query_cap: int | None = None
     overlap: int = 0
     pad: bool = True
-    is_stream: bool = False
+    will_be_joined: bool = False
     """Whether the rows will be joined end to end, as in Megatron's files."""
 
     def required_length(self) -> int:

@@ -1,0 +1,83 @@
+"""The two files that describe a finished output. Either makes up for the other, and checks it."""
+
+import json
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from tokenmill.errors import DataError
+from tokenmill.storage import Stamp
+from tokenmill_beam.store.card import UNFINISHED_CARD
+from tokenmill_beam.store.integrity import MISSING, Fault, find_faults
+from tokenmill_beam.store.ledger import Ledger, read_ledger
+from tokenmill_beam.store.manifest import MANIFEST, Manifest, NewerFormat, StoredFile, read_manifest
+from tokenmill_beam.store.output import FOR_PEOPLE, LEDGER, REPORT, WORK, Folder
+
+
+class Description(NamedTuple):
+    manifest: Manifest
+    """As it should be."""
+    ledger: Ledger | None
+    faults: list[Fault]
+    """Those that show in these two files."""
+
+
+def read_description(folder: Folder) -> Description | None:
+    """It raises a `DataError` if there is a manifest that can't be used, and nothing to take its place."""
+    stored = read_ledger(folder)
+    try:
+        found = read_manifest(folder.url)
+    except DataError as error:
+        if stored is None or isinstance(error, NewerFormat):
+            raise
+        return Description(stored[1], stored[0], [Fault(MANIFEST, "altered")])
+    if found is None:
+        return stored and Description(stored[1], stored[0], [Fault(MANIFEST, MISSING)])
+    manifest = found.in_place()
+    # A switch that has lost its state may not have come to the report, which would then pass for an edited one.
+    faults = [Fault(MANIFEST, "altered"), Fault(REPORT, "altered")] if found.prefix else []
+    if stored and _belong_together(manifest, stored[1]):
+        ledger, copy = stored
+        if _agree(manifest, copy):
+            return Description(manifest, ledger, faults)
+        return Description(copy, ledger, [Fault(MANIFEST, "altered")])
+    if manifest.format_version > 1:
+        faults.append(Fault(LEDGER, MISSING if folder.read(LEDGER) is None else "altered"))
+    return Description(manifest, None, faults)
+
+
+def find_damage(
+    folder: Folder,
+    description: Description,
+    listing: Mapping[str, Stamp],
+    is_trusted: Callable[[StoredFile, Stamp], bool] = lambda file, stamp: False,
+) -> list[Fault]:
+    files = (file for file in description.manifest.all_files if file.path != LEDGER)
+    faults = find_faults(folder.url, files, listing, is_trusted)
+    damage = [fault for fault in faults if fault.path not in FOR_PEOPLE or not was_edited(folder, fault.path)]
+    return damage + description.faults
+
+
+def was_edited(folder: Folder, name: str) -> bool:
+    """For a file that is not as it was written: whether a person may have made it so, rather than a mishap."""
+    content = folder.read(name)
+    if not content or b"\0" in content or content == UNFINISHED_CARD or f"{WORK}/".encode() in content:
+        return False
+    if name.endswith(".json"):
+        try:
+            json.loads(content)
+        except ValueError:
+            return False
+    return True
+
+
+def _belong_together(manifest: Manifest, copy: Manifest) -> bool:
+    """A ledger that was copied in from another output has neither the listed hash nor the same shards."""
+    return copy.files[-1] in manifest.files or copy.shards == manifest.shards
+
+
+def _agree(manifest: Manifest, copy: Manifest) -> bool:
+    """A manifest may lack keys of the job, as an older one does. They then stand for their defaults."""
+    shared: dict[str, dict[str, Any]] = {}
+    for section, settings in copy.job.items():
+        shared[section] = {key: value for key, value in settings.items() if key in manifest.job.get(section, {})}
+    return manifest == copy.model_copy(update={"job": shared, "versions": manifest.versions})
