@@ -1,6 +1,7 @@
 """Setting up the process of the `tokenmill` command. A library must not do these things to its caller's process."""
 
 import gc
+import io
 import os
 import sys
 
@@ -15,6 +16,8 @@ def tune_process() -> None:
     os.close(descriptor)
     sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115
     sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: SIM115
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A terminal's encoding may lack a corpus's characters.
     # Imports make many objects and little garbage, and no batch is ever part of a cycle.
     gc.set_threshold(100_000, 20, 20)
     # Arrow's allocator would hand memory back between batches, only to fault it in again.
