@@ -101,7 +101,7 @@ def profile(bench):
     print("\nWhere the time goes, GPT-2 on the code corpus")
     places = {
         "BPE kernel": "kernels/cache.py",
-        "Parquet pages": "parquet_pages.py",
+        "Parquet pages": "shards/parquet/",
         "JSON": "json_lines.py",
         "reading": "streams.py",
     }

@@ -10,8 +10,8 @@ from tokenmill_beam.driver.runner import Stage
 from tokenmill_beam.store.identity import DECIDING
 from tokenmill_run.backends.progress import every, showing
 
-SAME_ON_WORKERS = (*DECIDING, "apache-beam", "numba", "numpy", "pydantic")
-"""The packages whose versions decide ids, or what workers can unpickle."""
+SAME_ON_WORKERS = (*DECIDING, "apache-beam", "numba", "numpy", "pydantic", "zstandard")
+"""The packages whose versions decide ids or the shards' bytes, or what workers can unpickle."""
 
 _OUR_ERROR = re.compile(r"tokenmill[\w.]*Error: (.*?)(?: \[while running|\n\n|\Z)", re.DOTALL)
 

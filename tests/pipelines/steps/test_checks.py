@@ -10,7 +10,7 @@ from tokenmill.engines.bpe.engine import ByteLevelBpe
 from tokenmill.kernels.spans import strings
 from tokenmill.layouts import packing
 from tokenmill_beam.steps.spot_check import spot_check
-from tokenmill_beam.store.shards import parquet_pages
+from tokenmill_beam.store.shards.parquet import pages
 
 LONG = "long " * 20_000
 
@@ -53,13 +53,13 @@ def test_a_packer_that_loses_tokens_is_found_out(mill, monkeypatch):
 
 
 def test_a_shard_that_does_not_read_back_is_never_published(mill, monkeypatch):
-    view = parquet_pages.view
+    view = pages.view
 
     def with_other_ids(array, dtype):
         values = view(array, dtype)
         return values + np.int32(1) if len(values) == 6 else values
 
-    monkeypatch.setattr(parquet_pages, "view", with_other_ids)
+    monkeypatch.setattr(pages, "view", with_other_ids)
     mill.write(["zq" * 3])
     with pytest.raises(DataError, match=r"row 0 of \S+data-000000-00000\.parquet does not read back"):
         mill.run()

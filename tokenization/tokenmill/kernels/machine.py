@@ -74,6 +74,19 @@ def put(typer: Any, array: Any, index: Any, value: Any) -> Any:
     return types.void(array, types.int64, types.int64), build
 
 
+@intrinsic
+def put_bytes(typer: Any, target: Any, at: Any, origin: Any, index: Any) -> Any:
+    """Put the bytes of `origin[index]` into an array of bytes, from `target[at]` on. Returns where they end."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = context.get_data_type(origin.dtype)
+        value = builder.load(_address(context, builder, origin, args[2], args[3], kind))
+        builder.store(value, _address(context, builder, target, args[0], args[1], kind), align=1)
+        return builder.add(args[1], _WORD(context.get_abi_sizeof(kind)))
+
+    return types.int64(target, types.int64, origin, types.int64), build
+
+
 def _copier(size: int) -> Callable[..., int]:
     """An operation that copies `size` bytes from `origin[index]` on to `target[at]` on."""
 

@@ -1,4 +1,4 @@
-"""Parquet shards, with a row group for each batch.
+"""Parquet shards, with a row group for each batch, or several if it has too many distinct ids for one dictionary.
 
 Lists of ids are nearly all of a shard, and we encode their pages ourselves. pyarrow encodes the schema and every
 other column, in memory, and we splice its work into the file.
@@ -13,22 +13,23 @@ import pyarrow.parquet as pq
 
 from tokenmill.kernels.arrays import one_array
 from tokenmill_beam.store.manifest import Shard
-from tokenmill_beam.store.shards import parquet_pages, skipping, thrift
-from tokenmill_beam.store.shards.parquet_numbers import (
+from tokenmill_beam.store.shards import skipping
+from tokenmill_beam.store.shards.parquet import pages, thrift
+from tokenmill_beam.store.shards.parquet.numbers import (
     ColumnChunk,
     ColumnMetaData,
     CompressionCodec,
-    Encoding,
     FileMetaData,
     RowGroup,
     Type,
 )
-from tokenmill_beam.store.shards.thrift import BINARY, I32, I64, STRUCT, Field, Struct, list_field
+from tokenmill_beam.store.shards.parquet.thrift import BINARY, I32, I64, STRUCT, Field, Struct, list_field
 
 # A file is the magic, the pages, the footer, the footer's length, and the magic again.
 _MAGIC = b"PAR1"
 _LENGTH_BYTES = 4
 
+_ID_BYTES = 4
 _READ_BYTES = 1 << 20
 _MOST_ROWS_READ = 1 << 12
 
@@ -46,11 +47,16 @@ class _Writer:
         self._groups: list[Struct] = []
 
     def write(self, rows: pa.Table) -> None:
+        columns = {name: one_array(rows[name]) for name in rows.column_names}
+        plans = {name: pages.plan(column) for name, column in columns.items() if pages.can_encode(column)}
+        if len(rows) > 1 and any(plan.dictionary and plan.dictionary.is_wide for plan in plans.values()):
+            self.write(rows[: len(rows) // 2])
+            self.write(rows[len(rows) // 2 :])
+            return
         chunks = []
         for name in rows.column_names:
-            column = one_array(rows[name])
-            if parquet_pages.can_encode(column):
-                chunks.append(self._write_ids(name, column))
+            if name in plans:
+                chunks.append(self._write_ids(name, pages.encode(plans[name])))
             else:
                 chunks.extend(self._write_other(rows.select([name])))
         self._groups.append(_row_group(chunks, len(rows)))
@@ -65,26 +71,26 @@ class _Writer:
         self._file.write(footer + len(footer).to_bytes(_LENGTH_BYTES, "little") + _MAGIC)
         self._file.close()
 
-    def _write_ids(self, name: str, column: pa.ListArray) -> Struct:
+    def _write_ids(self, name: str, chunk: pages.Chunk) -> Struct:
         """Returns the metadata of the column chunk."""
         start = self._file.tell()
-        plain_size = 0
-        levels = 0
-        for page in parquet_pages.pages(column):
+        for page in chunk.pages:
             self._file.write(page.header)
             self._file.write(page.body)
-            plain_size += len(page.header) + page.plain_size
-            levels += page.levels
-        return {
+        metadata = {
             ColumnMetaData.TYPE: Field(I32, Type.INT32),
-            ColumnMetaData.ENCODINGS: list_field(I32, [Encoding.RLE, Encoding.BYTE_STREAM_SPLIT]),
+            ColumnMetaData.ENCODINGS: list_field(I32, chunk.encodings),
             ColumnMetaData.PATH_IN_SCHEMA: list_field(BINARY, [name.encode(), b"list", b"element"]),
             ColumnMetaData.CODEC: Field(I32, CompressionCodec.ZSTD),
-            ColumnMetaData.NUM_VALUES: Field(I64, levels),
-            ColumnMetaData.TOTAL_UNCOMPRESSED_SIZE: Field(I64, plain_size),
-            ColumnMetaData.TOTAL_COMPRESSED_SIZE: Field(I64, self._file.tell() - start),
+            ColumnMetaData.NUM_VALUES: Field(I64, sum(page.levels for page in chunk.pages)),
+            ColumnMetaData.TOTAL_UNCOMPRESSED_SIZE: Field(I64, sum(page.plain_size for page in chunk.pages)),
+            ColumnMetaData.TOTAL_COMPRESSED_SIZE: Field(I64, chunk.size),
             ColumnMetaData.DATA_PAGE_OFFSET: Field(I64, start),
         }
+        if chunk.dictionary:
+            metadata[ColumnMetaData.DICTIONARY_PAGE_OFFSET] = Field(I64, start)
+            metadata[ColumnMetaData.DATA_PAGE_OFFSET] = Field(I64, start + chunk.dictionary.size)
+        return metadata
 
     def _write_other(self, column: pa.Table) -> list[Struct]:
         """Returns the metadata of a column chunk for each of the column's leaves."""
@@ -146,7 +152,10 @@ def read(files: Sequence[IO[bytes]], first_row: int) -> Iterator[pa.RecordBatch]
 
 def _rows_at_once(group: pq.RowGroupMetaData) -> int:
     """As many of the group's average rows as fill `_READ_BYTES`: thousands of short ones, or one that is very long."""
-    rows: int = _READ_BYTES * group.num_rows // max(1, group.total_byte_size)
+    # Dictionary indices, and runs of them, are much smaller in the file than the values that they stand for.
+    values = sum(group.column(index).num_values for index in range(group.num_columns))
+    decoded_size = max(1, group.total_byte_size, _ID_BYTES * values)
+    rows: int = _READ_BYTES * group.num_rows // decoded_size
     return min(max(1, rows), _MOST_ROWS_READ)
 
 

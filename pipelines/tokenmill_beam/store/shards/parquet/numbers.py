@@ -27,6 +27,7 @@ class ColumnMetaData:
     TOTAL_UNCOMPRESSED_SIZE = 6
     TOTAL_COMPRESSED_SIZE = 7
     DATA_PAGE_OFFSET = 9
+    DICTIONARY_PAGE_OFFSET = 11
 
 
 class PageHeader:
@@ -34,6 +35,7 @@ class PageHeader:
     UNCOMPRESSED_PAGE_SIZE = 2
     COMPRESSED_PAGE_SIZE = 3
     DATA_PAGE_HEADER = 5
+    DICTIONARY_PAGE_HEADER = 7
 
 
 class DataPageHeader:
@@ -43,13 +45,19 @@ class DataPageHeader:
     REPETITION_LEVEL_ENCODING = 4
 
 
+class DictionaryPageHeader:
+    NUM_VALUES = 1
+    ENCODING = 2
+
+
 class Type:
     INT32 = 1
 
 
 class Encoding:
+    PLAIN = 0
     RLE = 3
-    BYTE_STREAM_SPLIT = 9
+    RLE_DICTIONARY = 8
 
 
 class CompressionCodec:
@@ -58,3 +66,4 @@ class CompressionCodec:
 
 class PageType:
     DATA_PAGE = 0
+    DICTIONARY_PAGE = 2

@@ -1,0 +1,44 @@
+"""zstd, set up for Parquet pages of ids."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+from zstandard import STRATEGY_FAST, ZstdCompressionParameters, ZstdCompressor
+
+from tokenmill.kernels.arrays import allocate
+from tokenmill.kernels.jit import Bytes
+
+FOR_IDS = ZstdCompressionParameters(strategy=STRATEGY_FAST, window_log=20, hash_log=11, min_match=7)
+"""Level 1, with a table that fits the processor's nearest cache and a window that covers a page."""
+FOR_BYTES = ZstdCompressionParameters(strategy=STRATEGY_FAST, window_log=20, hash_log=14, min_match=7)
+"""With an index of one byte, as for characters, the size depends far more on how many matches are found."""
+_MOST_BYTES_IN_SMALL_PAGE = 1 << 15
+_LEVEL_FOR_SMALL_PAGES = 6
+"""A small page takes a fraction of a millisecond at any level."""
+
+
+class Compressed(NamedTuple):
+    content: bytes
+    plain_size: int
+
+
+def compress(pieces: Iterable[Bytes], settings: ZstdCompressionParameters) -> Compressed:
+    pieces = list(pieces)
+    plain = np.concatenate(pieces, out=allocate(sum(map(len, pieces)), np.uint8))
+    if len(plain) <= _MOST_BYTES_IN_SMALL_PAGE:
+        compressor = ZstdCompressor(_LEVEL_FOR_SMALL_PAGES)
+    else:
+        compressor = ZstdCompressor(compression_params=settings)
+    return Compressed(compressor.compress(plain.data), len(plain))
+
+
+def compress_in_pieces(pieces: Iterable[Bytes], settings: ZstdCompressionParameters) -> Compressed:
+    """The same for a very long row: slower, but without a second copy of it."""
+    stream = ZstdCompressor(compression_params=settings).compressobj()
+    parts = []
+    plain_size = 0
+    for piece in pieces:
+        parts.append(stream.compress(piece.data))
+        plain_size += len(piece)
+    return Compressed(b"".join([*parts, stream.flush()]), plain_size)

@@ -1,0 +1,150 @@
+"""Parquet pages for lists of integers without nulls.
+
+They are `PLAIN` or `RLE_DICTIONARY`, which every reader takes. `BYTE_STREAM_SPLIT` integers are unknown to Spark
+and DuckDB 1.1, and `DELTA_BINARY_PACKED` lists to Polars 0.20.
+"""
+
+from collections.abc import Iterator
+from itertools import chain, pairwise
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from tokenmill.kernels.arrays import read_only, view
+from tokenmill.kernels.jit import Bytes, Int64s
+from tokenmill_beam.store.shards.parquet import thrift
+from tokenmill_beam.store.shards.parquet.compression import FOR_BYTES, FOR_IDS, Compressed, compress, compress_in_pieces
+from tokenmill_beam.store.shards.parquet.dictionary import Dictionary, Integers, dictionary_of
+from tokenmill_beam.store.shards.parquet.indices import indices_of
+from tokenmill_beam.store.shards.parquet.levels import Levels, levels_of
+from tokenmill_beam.store.shards.parquet.numbers import (
+    DataPageHeader,
+    DictionaryPageHeader,
+    Encoding,
+    PageHeader,
+    PageType,
+)
+from tokenmill_beam.store.shards.parquet.thrift import I32, STRUCT, Field, Struct
+
+_VALUES_PER_PAGE = 1 << 19
+_MOST_VALUES_COPIED = 2 * _VALUES_PER_PAGE
+
+
+class Plan(NamedTuple):
+    """A column, and the dictionary that it gets."""
+
+    offsets: Int64s
+    values: Integers
+    dictionary: Dictionary | None
+
+
+class Page(NamedTuple):
+    header: bytes
+    body: bytes
+    plain_size: int
+    """With the header, before compression."""
+    levels: int
+
+    @property
+    def size(self) -> int:
+        return len(self.header) + len(self.body)
+
+
+class Chunk(NamedTuple):
+    """One column of one row group."""
+
+    dictionary: Page | None
+    data: list[Page]
+
+    @property
+    def pages(self) -> list[Page]:
+        return [self.dictionary, *self.data] if self.dictionary else self.data
+
+    @property
+    def size(self) -> int:
+        return sum(page.size for page in self.pages)
+
+    @property
+    def encodings(self) -> list[int]:
+        always = [Encoding.PLAIN, Encoding.RLE]
+        return [*always, Encoding.RLE_DICTIONARY] if self.dictionary else always
+
+
+class _Rows(NamedTuple):
+    """What goes into one data page."""
+
+    levels: Levels
+    values: Integers
+
+
+def can_encode(column: pa.Array) -> bool:
+    is_ours = column.type in (pa.list_(pa.int32()), pa.list_(pa.int8()))
+    return is_ours and not column.null_count and not column.values.null_count
+
+
+def plan(column: pa.ListArray) -> Plan:
+    """It follows from the values alone, so the same rows always give the same bytes."""
+    offsets = view(column.offsets, np.int32).astype(np.int64)
+    dtype = np.int8 if column.type.value_type == pa.int8() else np.int32
+    values = read_only(view(column.values, dtype))
+    return Plan(offsets, values, dictionary_of(values[offsets[0] : offsets[-1]]))
+
+
+def encode(column: Plan) -> Chunk:
+    """Pages hold whole rows, and are small enough to stay in the processor's cache while they are compressed."""
+    offsets, values, dictionary = column
+    cut_rows = np.searchsorted(offsets, np.arange(offsets[0], offsets[-1], _VALUES_PER_PAGE)).tolist()
+    pages = [
+        _Rows(levels_of(offsets[first : end + 1]), values[offsets[first] : offsets[end]])
+        for first, end in pairwise(sorted({0, *cut_rows, len(offsets) - 1}))
+    ]
+    return Chunk(dictionary and _dictionary_page(dictionary), [_data_page(rows, dictionary) for rows in pages])
+
+
+def _as_int32(values: Integers) -> Iterator[Bytes]:
+    """Parquet stores every integer of up to 32 bits as an int32."""
+    for start in range(0, len(values), _VALUES_PER_PAGE):
+        yield values[start : start + _VALUES_PER_PAGE].astype(np.int32, copy=False).view(np.uint8)
+
+
+def _dictionary_page(dictionary: Dictionary) -> Page:
+    details = {
+        DictionaryPageHeader.NUM_VALUES: Field(I32, len(dictionary.entries)),
+        DictionaryPageHeader.ENCODING: Field(I32, Encoding.PLAIN),
+    }
+    header = {
+        PageHeader.TYPE: Field(I32, PageType.DICTIONARY_PAGE),
+        PageHeader.DICTIONARY_PAGE_HEADER: Field(STRUCT, details),
+    }
+    return _page(header, compress(_as_int32(dictionary.entries), FOR_IDS), levels=0)
+
+
+def _data_page(rows: _Rows, dictionary: Dictionary | None) -> Page:
+    encoding = Encoding.RLE_DICTIONARY if dictionary else Encoding.PLAIN
+    details = {
+        DataPageHeader.NUM_VALUES: Field(I32, rows.levels.entries),
+        DataPageHeader.ENCODING: Field(I32, encoding),
+        DataPageHeader.DEFINITION_LEVEL_ENCODING: Field(I32, Encoding.RLE),
+        DataPageHeader.REPETITION_LEVEL_ENCODING: Field(I32, Encoding.RLE),
+    }
+    header = {PageHeader.TYPE: Field(I32, PageType.DATA_PAGE), PageHeader.DATA_PAGE_HEADER: Field(STRUCT, details)}
+    return _page(header, _data_body(rows, dictionary), rows.levels.entries)
+
+
+def _data_body(rows: _Rows, dictionary: Dictionary | None) -> Compressed:
+    values = indices_of(rows.values, dictionary) if dictionary else _as_int32(rows.values)
+    pieces = chain([rows.levels.encoded], values)
+    settings = FOR_BYTES if dictionary and dictionary.indices.itemsize == 1 else FOR_IDS
+    if len(rows.values) > _MOST_VALUES_COPIED:
+        return compress_in_pieces(pieces, settings)
+    return compress(pieces, settings)
+
+
+def _page(header: Struct, body: Compressed, levels: int) -> Page:
+    sizes = {
+        PageHeader.UNCOMPRESSED_PAGE_SIZE: Field(I32, body.plain_size),
+        PageHeader.COMPRESSED_PAGE_SIZE: Field(I32, len(body.content)),
+    }
+    encoded = thrift.encode(header | sizes)
+    return Page(encoded, body.content, len(encoded) + body.plain_size, levels)
