@@ -7,6 +7,7 @@ from tokenmill.lazy import on_first_use
 
 if TYPE_CHECKING:
     from tokenmill.chess.engine import chess_tokenizer
+    from tokenmill.collator import Collator
     from tokenmill.learning.counted import CountedTokenizer
     from tokenmill.learning.vocabulary import Vocabulary
     from tokenmill.loading.loader import load_tokenizer
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from tokenmill.tokenizer import Tokenizer
 
 __all__ = [
+    "Collator",
     "CountedTokenizer",
     "DataError",
     "SettingError",
@@ -28,6 +30,7 @@ __all__ = [
 __getattr__ = on_first_use(
     __name__,
     {
+        "Collator": "collator",
         "CountedTokenizer": "learning.counted",
         "Tokenizer": "tokenizer",
         "Vocabulary": "learning.vocabulary",
