@@ -4,8 +4,10 @@ import json
 import posixpath
 from collections.abc import Sequence
 
+from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.store.manifest import Manifest, Shard, digest
 from tokenmill_beam.store.usage import usage
+from tokenmill_beam.store.usage.subject import Subject
 
 UNFINISHED_CARD = b"""---
 configs:
@@ -18,7 +20,7 @@ This output is unfinished, and this card keeps it from loading. Run the job agai
 _MOST_LISTED = 5000
 
 
-def write_card(manifest: Manifest, has_tokenizer_json: bool) -> bytes:
+def write_card(manifest: Manifest, has_tokenizer_json: bool, tokenizer: Tokenizer | None = None) -> bytes:
     """No text from the corpus or the job goes into a card, only checked names and numbers."""
     layout = manifest.setting("layout.kind")
     length = f" of {manifest.setting('layout.length'):,} ids" if manifest.fill else ""
@@ -36,7 +38,7 @@ def write_card(manifest: Manifest, has_tokenizer_json: bool) -> bytes:
         rows = sum(shard.rows for shard in shards)
         tokens = sum(shard.tokens for shard in shards)
         lines.append(f"| {split} | {rows:,} | {tokens:,} | {len(shards):,} |")
-    lines += ["", usage(manifest, has_tokenizer_json)]
+    lines += ["", usage(Subject(manifest, has_tokenizer_json, tokenizer))]
     return "\n".join(lines).encode()
 
 

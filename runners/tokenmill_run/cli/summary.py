@@ -7,7 +7,7 @@ from tokenmill.tokenizer_files import learned_figures
 from tokenmill.wording import counted, size
 from tokenmill_beam.store.manifest import Manifest
 from tokenmill_beam.store.output import CARD, REJECTED
-from tokenmill_beam.store.usage import megatron_arguments
+from tokenmill_beam.store.usage.megatron import arguments_line
 from tokenmill_run.cli.console import table
 
 _MOST_SHOWN = 64
@@ -68,4 +68,4 @@ def _vocabulary(ids: int, learned: dict[str, int]) -> str:
 def _megatron(path: str, manifest: Manifest) -> str:
     if len(manifest.shards) > _MOST_SHOWN:
         return f"the arguments are in {path}/{CARD}"
-    return " ".join(megatron_arguments(manifest, lambda prefix: shlex.quote(f"{path}/{prefix}")))
+    return arguments_line(manifest, lambda prefix: shlex.quote(f"{path}/{prefix}"))

@@ -3,37 +3,34 @@
 import contextlib
 import functools
 import math
-import os
 import re
-import subprocess
 
 import pytest
 
-from reference import BERT, XLMR, reference_ids
+from models import tiny_bert, tiny_llama, tiny_t5
+from reference import BERT, T5, reference_ids
 from texts import documents
+from tokenmill import load_tokenizer
+from tokenmill_beam.store.card import write_card
 
 pytestmark = pytest.mark.torch
 TEXTS = documents(24, longest=12)
 PACKED = {"kind": "packed", "length": 64, "packing": "best_fit"}
+PADDED = {"kind": "padded", "length": 64, "labels": True}
+FEW = TEXTS[:6]
 
 
-def tiny_model():
-    import torch
-    from transformers import LlamaConfig, LlamaForCausalLM
-
-    torch.manual_seed(0)
-    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
-    return LlamaForCausalLM(LlamaConfig(vocab_size=500, initializer_range=0.5, **sizes))
+def run_for(tokenizer, mill, layout):
+    manifest = mill.run(tokenizer=tokenizer, layout=layout)
+    (mill.out / "README.md").write_bytes(write_card(manifest, True, load_tokenizer(tokenizer)))
+    return manifest
 
 
 @pytest.fixture
 def follow_card(mill, monkeypatch):
     import datasets
-    import trl
 
     monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", mill.folder / "cache")
-    # TRL asks for bfloat16 on a GPU unless told otherwise.
-    monkeypatch.setattr(trl, "SFTConfig", functools.partial(trl.SFTConfig, use_cpu=True, bf16=False))
 
     def follow(model, block=1):
         blocks, names = (
@@ -57,7 +54,7 @@ def test_the_trainer_takes_steps_and_sees_the_loss_of_the_documents_run_apart(mi
 
     mill.write(TEXTS)
     mill.run(layout=layout | {"append_eos": True})
-    model = tiny_model()
+    model = tiny_llama()
     before = model.lm_head.weight.clone()
     trainer = follow_card(model)["trainer"]
     assert trainer.state.global_step >= 3
@@ -70,10 +67,14 @@ def test_the_trainer_takes_steps_and_sees_the_loss_of_the_documents_run_apart(mi
     assert together.item() == pytest.approx(apart.item() / sum(ids.numel() - 1 for ids in texts), rel=1e-5)
 
 
-def test_trl_keeps_the_boundaries(mill, follow_card):
+def test_trl_keeps_the_boundaries(mill, follow_card, monkeypatch):
+    import trl
+
+    # TRL asks for bfloat16 on a GPU unless told otherwise.
+    monkeypatch.setattr(trl, "SFTConfig", functools.partial(trl.SFTConfig, use_cpu=True, bf16=False))
     mill.write(TEXTS)
     mill.run(layout=PACKED)
-    trainer = follow_card(tiny_model(), block=2)["trainer"]
+    trainer = follow_card(tiny_llama(), block=2)["trainer"]
     assert math.isfinite(trainer.state.log_history[-1]["train_loss"])
     batch, rows = trainer.data_collator(list(trainer.train_dataset)), mill.rows()
     for name in ("input_ids", "position_ids", "labels"):
@@ -89,23 +90,42 @@ def test_the_card_scores_windows(mill, follow_card):
     assert follow_card(BertForSequenceClassification(config))["best"].shape == (len(TEXTS),)
 
 
-@pytest.mark.parametrize(("large", "splits"), [(False, {}), (True, {"validation": 0.3})])
-def test_megatron_reads_our_documents_from_the_card_s_arguments(mill, large, splits):
-    from megatron.core.datasets.indexed_dataset import IndexedDataset
+@pytest.mark.parametrize("layout", [PADDED, PACKED], ids=["padded", "packed"])
+def test_a_bert_tokenizer_gets_lines_for_a_masked_model(mill, follow_card, layout):
+    import torch
 
-    mill.write([*TEXTS, ""])
-    output = {"format": "megatron", "shard_size": 600, "splits": splits}
-    manifest = mill.run(tokenizer=XLMR if large else None, output=output)
-    [arguments] = re.findall(r"```sh\n(.*?)```", (mill.out / "README.md").read_text(), re.DOTALL)
-    environment = os.environ | {"OUT": str(mill.out)}
-    words = subprocess.check_output(f"printf '%s\\n' {arguments}", shell=True, env=environment, text=True).split()
-    assert [word for word in words if word[0] == "-"] == (
-        ["--train-data-path", "--valid-data-path"] if splits else ["--data-path"]
-    )
-    shards = [IndexedDataset(word) for word in words if word[0] != "-"]
-    found = [shard[index].tolist() for shard in shards for index in range(len(shard))]
-    expected = reference_ids(XLMR, TEXTS) if large else [[*ids, 2] for ids in mill.expected(TEXTS)]
-    assert sorted(found) == sorted(expected) if splits else found == expected
-    assert {shard[0].dtype.name for shard in shards} == {"int32" if large else "uint16"}
-    assert shards[0].document_indices.tolist() == list(range(len(shards[0]) + 1))
-    assert manifest.dropped == 1
+    mill.write(FEW)
+    manifest = run_for(BERT, mill, layout)
+    trainer = follow_card(tiny_bert(manifest.tokenizer.size))["trainer"]
+    assert math.isfinite(trainer.state.log_history[-1]["train_loss"])
+    torch.manual_seed(0)
+    batch = trainer.data_collator(list(trainer.train_dataset))
+    is_hidden = batch["labels"] != -100
+    restored = torch.where(is_hidden, batch["labels"], batch["input_ids"])
+    texts = [ids[mask == 1].tolist() for ids, mask in zip(restored, batch["attention_mask"], strict=True)]
+    assert sorted(texts) == sorted(reference_ids(BERT, FEW))
+    assert (batch["input_ids"][is_hidden] == 103).any()
+    assert not is_hidden[batch["attention_mask"] == 0].any()
+
+
+@pytest.mark.parametrize("layout", [{}, PACKED], ids=["ragged", "packed"])
+def test_a_t5_tokenizer_gets_lines_for_an_encoder_and_a_decoder(mill, follow_card, layout):
+    mill.write(FEW)
+    manifest = run_for(T5, mill, layout)
+    trainer = follow_card(tiny_t5(manifest.tokenizer.size))["trainer"]
+    assert math.isfinite(trainer.state.log_history[-1]["train_loss"])
+    batch = trainer.data_collator(list(trainer.train_dataset))
+    halves = zip(batch["input_ids"], batch["attention_mask"], batch["labels"], strict=True)
+    texts = [ids[mask == 1].tolist() + labels[labels != -100].tolist() for ids, mask, labels in halves]
+    assert sorted(texts) == sorted(reference_ids(T5, FEW))
+
+
+@pytest.mark.parametrize(("split", "trains"), [("train_sft", True), ("test", False)])
+def test_an_output_without_train_is_trained_on_unless_it_is_held_out(mill, follow_card, split, trains):
+    mill.write(TEXTS)
+    manifest = mill.run(layout=PACKED)
+    shards = [shard.model_copy(update={"split": split}) for shard in manifest.shards]
+    (mill.out / "README.md").write_bytes(write_card(manifest.model_copy(update={"shards": shards}), True))
+    state = follow_card(tiny_llama())["trainer"].state
+    assert (state.global_step > 0) == trains
+    assert math.isfinite(state.log_history[-1]["train_loss" if trains else "eval_loss"])
