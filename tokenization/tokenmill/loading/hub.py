@@ -1,0 +1,117 @@
+"""A tokenizer's files from the Hub, or from its cache. They are asked for by name, as a mirror may list nothing."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
+from huggingface_hub.errors import GatedRepoError, HfHubHTTPError, RepositoryNotFoundError, RevisionNotFoundError
+from huggingface_hub.utils.tqdm import are_progress_bars_disabled, disable_progress_bars, enable_progress_bars
+
+from tokenmill import storage
+from tokenmill.errors import SettingError
+from tokenmill.tokenizer_files import COMPANIONS, DEFINITION, OLDER, RECIPE
+
+_MAIN_FILES = (DEFINITION, "vocab.json", "vocab.txt", RECIPE)
+"""A tokenizer has at least one of these."""
+
+
+def download(name: str, revision: str | None) -> str:
+    """The folder in the Hub's cache that holds the files."""
+    # The Hub's client has no common base for its network and lookup errors.
+    try:
+        main = next((file for file in _MAIN_FILES if _is_on_hub(name, file, revision)), None)
+    except Exception as error:
+        return _cached(name, revision, error)
+    if main is None:
+        raise _refusal(name, f"it has no {DEFINITION}, vocab.json or vocab.txt")
+    try:
+        with _without_progress_bars():
+            return _download_with_companions(name, main, revision)
+    except Exception as error:
+        raise _refusal(name, _reason(error)) from error
+
+
+def _is_on_hub(name: str, file: str, revision: str | None) -> bool:
+    """Unlike a download, this neither retries for long nor hides the Hub's answer behind the cache."""
+    with _allowing_absence():
+        get_hf_file_metadata(hf_hub_url(name, file, revision=revision))
+        return True
+    return False
+
+
+def _download_with_companions(name: str, main: str, revision: str | None) -> str:
+    folder = os.path.dirname(hf_hub_download(name, main, revision=revision))
+    commit = os.path.basename(folder)
+
+    def download_if_there(file: str) -> None:
+        with _allowing_absence():
+            hf_hub_download(name, file, revision=commit)
+
+    storage.in_parallel(download_if_there, COMPANIONS if main == DEFINITION else COMPANIONS + OLDER, "hf://")
+    return folder
+
+
+def _cached(name: str, revision: str | None, error: Exception) -> str:
+    """Other programs may have cached only some files. Without the configs, special tokens would lose their roles."""
+    found = (try_to_load_from_cache(name, file, revision=revision) for file in _MAIN_FILES)
+    main = next((path for path in found if isinstance(path, str)), None)
+    if main is None:
+        raise _refusal(name, _reason(error)) from error
+    config = Path(main).with_name("tokenizer_config.json")
+    names_the_end = config.exists() and b'"eos_token"' in config.read_bytes()
+    for file in [config.name] if names_the_end else [config.name, "config.json"]:
+        # The cache also remembers which files the Hub said it doesn't have.
+        if try_to_load_from_cache(name, file, revision=revision) is None:
+            raise _refusal(name, f"{_reason(error)}\nThe cache has its {os.path.basename(main)}, but no {file}.")
+    return os.path.dirname(main)
+
+
+@contextlib.contextmanager
+def _allowing_absence() -> Iterator[None]:
+    """A mirror may answer with a bare 404, which the client reports as the cause of another error."""
+    try:
+        yield
+    except (RepositoryNotFoundError, RevisionNotFoundError):
+        raise
+    except Exception as error:
+        answer = _answer_behind(error)
+        if answer is None or answer.response.status_code != 404:
+            raise
+
+
+@contextlib.contextmanager
+def _without_progress_bars() -> Iterator[None]:
+    if are_progress_bars_disabled() or "HF_HUB_DISABLE_PROGRESS_BARS" in os.environ:
+        yield
+        return
+    disable_progress_bars()
+    try:
+        yield
+    finally:
+        enable_progress_bars()
+
+
+def _answer_behind(error: BaseException | None) -> HfHubHTTPError | None:
+    while error is not None and not isinstance(error, HfHubHTTPError):
+        error = error.__cause__
+    return error
+
+
+def _reason(error: Exception) -> str:
+    answer = _answer_behind(error)
+    if answer is None:
+        return str(error).strip().partition("\n")[0] or type(error).__name__
+    said = answer.response.headers.get("X-Error-Message", "")
+    reason = f"it answered {answer.response.status_code}. {said}".strip()
+    if isinstance(answer, GatedRepoError):
+        reason += "\nThe model is gated: ask for access on its page."
+    return reason
+
+
+def _refusal(name: str, reason: str) -> SettingError:
+    return SettingError(
+        f"tokenizer {name!r} is no file or folder, and the Hub did not supply it: {reason}\n"
+        "Check the name and the network. A private or gated model needs `hf auth login`."
+    )
