@@ -12,7 +12,6 @@ os.environ.update(
     AWS_ACCESS_KEY_ID="test-key-id",
     AWS_SECRET_ACCESS_KEY="test-secret-key",
     AWS_DEFAULT_REGION="us-east-1",
-    GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false",
     HF_HUB_DISABLE_TELEMETRY="1",
     HF_UPDATE_DOWNLOAD_COUNTS="0",
     TOKENIZERS_PARALLELISM="false",

@@ -14,6 +14,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import fsspec
 import pytest
 
+from tokenmill import storage
+
 
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
@@ -122,8 +124,8 @@ def bucket_server(scheme):
         patch.setenv("AWS_ENDPOINT_URL" if scheme == "s3" else "STORAGE_EMULATOR_HOST", f"http://127.0.0.1:{front}")
         patch.setenv("FSSPEC_GS", '{"token": "anon"}')
         patch.setitem(fsspec.config.conf, "gs", {"token": "anon"})
-        fsspec.get_filesystem_class(scheme).clear_instance_cache()
-        proxy.system = fsspec.filesystem(scheme, use_listings_cache=False)
+        storage.locate(f"{scheme}://")[0].clear_instance_cache()
+        proxy.system, _ = storage.locate(f"{scheme}://")
         if scheme == "s3":
             proxy.system.mkdir("bucket")
         yield proxy

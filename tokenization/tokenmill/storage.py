@@ -59,9 +59,21 @@ def locate(url: str) -> tuple[Any, str]:
     try:
         # A cached listing would hide the files that other workers write.
         options = {"use_listings_cache": False} if protocol in _EXTRAS else {}
-        return fsspec.filesystem(protocol, **options), url.partition("://")[2].rstrip("/")
+        return _file_system_class(protocol)(**options), url.partition("://")[2].rstrip("/")
     except ImportError as error:
         raise SettingError(f"{protocol}:// paths need an extra. {install_hint(_EXTRAS[protocol])}") from error
+
+
+def _file_system_class(protocol: str) -> Any:
+    import fsspec
+
+    # By default gcsfs gives an experimental class, which calls a second API that no emulator has.
+    wants_experiment = os.environ.get("GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT", "").lower() in ("true", "1")
+    if protocol == "gs" and not wants_experiment:
+        from gcsfs.core import GCSFileSystem
+
+        return GCSFileSystem
+    return fsspec.get_filesystem_class(protocol)
 
 
 def cache_folder() -> str:

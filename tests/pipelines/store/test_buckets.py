@@ -132,9 +132,9 @@ def test_a_listing_of_more_than_one_page(bucket):
 
 
 def test_a_missing_extra_gives_the_install_command(mill, monkeypatch):
-    installed = fsspec.filesystem
+    installed = fsspec.get_filesystem_class
     monkeypatch.setattr(
-        fsspec, "filesystem", lambda name, **_: __import__("absent") if name == "s3" else installed(name)
+        fsspec, "get_filesystem_class", lambda name: __import__("absent") if name == "s3" else installed(name)
     )
     with pytest.raises(SettingError, match=r'pip install "\.\[s3\]"'):
         mill.run(input={"path": "s3://bucket/a"})
@@ -165,3 +165,9 @@ def test_a_dataset_on_the_hub_is_read_in_ranges(mill):
     assert mill.ids() == mill.expected(TEXTS)
     assert any(not wanted.startswith("bytes=0-") for wanted in ranges)
     assert "hf_secret" not in done.stderr + (mill.out / "manifest.json").read_text()
+
+
+def test_cloud_storage_is_reached_through_the_class_that_these_tests_use(monkeypatch):
+    monkeypatch.delenv("GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT", raising=False)
+    monkeypatch.setitem(fsspec.config.conf, "gs", {"token": "anon"})
+    assert type(storage.locate("gs://")[0]).__module__ == "gcsfs.core"
