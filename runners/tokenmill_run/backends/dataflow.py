@@ -25,7 +25,9 @@ from tokenmill_run.backends.options import beam_options, refuse_unknown
 from tokenmill_run.backends.worker_wheel import build_wheel
 
 _READERS = {"s3": "s3fs", "hf": "huggingface-hub"}
+_FIRST_PAUSE = 0.25
 _LONGEST_PAUSE = 15
+_MOST_FAILED_POLLS = 40
 _SECONDS_FOR_MESSAGES = 30
 _log = logging.getLogger("tokenmill")
 
@@ -70,14 +72,17 @@ class DataflowRunner:
         project = self._options["project"]
         region = self._options["region"]
         link = f"https://console.cloud.google.com/dataflow/jobs/{region}/{job_id}?project={project}"
+        cancel = shlex.join(
+            ["gcloud", "dataflow", "jobs", "cancel", job_id, f"--project={project}", f"--region={region}"]
+        )
         with contextlib.ExitStack() as progress:
             try:
-                _log.info("%s on Dataflow as job %s\n  %s", stage.title, job_id, link)
+                # A process that is killed has no last words, so the command is also given at the start.
+                _log.info("%s on Dataflow as job %s\n  %s\n  To cancel: %s", stage.title, job_id, link, cancel)
                 progress.enter_context(watching(stage))
                 state = _wait(result)
-            except KeyboardInterrupt:
-                cancel = ["gcloud", "dataflow", "jobs", "cancel", job_id, f"--project={project}", f"--region={region}"]
-                _log.warning("The job goes on in Dataflow, and is billed. To cancel it:\n  %s", shlex.join(cancel))
+            except BaseException:
+                _log.warning("The job goes on in Dataflow, and is billed. To cancel it:\n  %s", cancel)
                 raise
             if state == PipelineState.FAILED:
                 raise DataError(f"{_failure(client, job_id)}\nThe logs are at {link}")
@@ -114,17 +119,31 @@ def _check_job(job: Job) -> None:
 
 
 def _wait(result: Any) -> str:
-    pause = 0.25
-    while not PipelineState.is_terminal(state := result.state):
+    """Beam retries a server's errors, but not a 429 or a token that has just expired."""
+    pause = _FIRST_PAUSE
+    failures = 0
+    while True:
+        try:
+            state = result.state
+        except Exception as error:
+            failures += 1
+            if failures == _MOST_FAILED_POLLS:
+                raise DataError(f"Dataflow did not give the job's state in {failures} tries: {error}") from error
+        else:
+            if PipelineState.is_terminal(state):
+                return str(state)
+            failures = 0
         time.sleep(pause)
         pause = min(2 * pause, _LONGEST_PAUSE)
-    return str(state)
 
 
 def _failure(client: Any, job_id: str) -> DataError:
     """Messages can arrive some time after the job's state."""
     for _ in range(_SECONDS_FOR_MESSAGES):
-        if texts := _error_messages(client, job_id):
+        texts = []
+        with contextlib.suppress(Exception):  # The next try may get through.
+            texts = _error_messages(client, job_id)
+        if texts:
             most_telling = max(texts, key=lambda text: ("tokenmill" in text, "Traceback" in text))
             return worker_failure(most_telling)
         time.sleep(1)

@@ -103,12 +103,16 @@ def clean_environment(wheel, folder):
 class FakeDataflow:
     def __init__(self, bucket, worker):
         self.bucket, self.worker, self.jobs, self.error, self.replays = bucket, worker, [], None, True
+        self.refusals = 0
 
     def __call__(self, request, body):
         path = request.path.partition("?")[0]
         if request.command == "POST":
             self.jobs.append(json.loads(body))
             return 200, {}, {"id": f"job-{len(self.jobs)}", "currentState": "JOB_STATE_PENDING"}
+        if self.refusals:
+            self.refusals -= 1
+            return 429, {}, {"error": {"code": 429, "message": "Quota exceeded"}}
         if path.endswith("/messages"):
             texts = ["Workflow failed. A work item was attempted 4 times.", self.error]
             return (
@@ -171,8 +175,9 @@ def test_the_staged_graphs_give_the_local_runner_s_bytes(mill, bucket, service, 
     assert not (service.worker.folder / "datasets").exists()
 
 
-def test_a_failure_is_reported_with_the_worker_s_message(mill, bucket, service):
+def test_polling_outlasts_refusals_and_a_failure_comes_with_the_worker_s_message(mill, bucket, service):
     bucket.pipe_file("bucket/bad/a.jsonl", jsonl(["a", {}]))
+    service.refusals = 2
     with pytest.raises(DataError, match=r"(?s)^gs://bucket/bad/a\.jsonl, line 2: it has no field 'text'.*job-1"):
         mill.run(input={"path": "gs://bucket/bad"}, output={"path": "gs://bucket/failed"}, runner=service.runner)
 
@@ -186,6 +191,14 @@ def test_ctrl_c_says_how_to_cancel(mill, service, monkeypatch, caplog):
     with pytest.raises(KeyboardInterrupt):
         mill.run(input={"path": "gs://bucket/in"}, output={"path": "gs://bucket/stopped"}, runner=service.runner)
     assert "gcloud dataflow jobs cancel job-1 --project=my-project --region=europe-west1" in caplog.text
+
+
+def test_a_service_that_goes_on_refusing_ends_in_how_to_cancel(mill, service, monkeypatch, caplog):
+    service.refusals = 1000
+    monkeypatch.setattr("tokenmill_run.backends.dataflow._FIRST_PAUSE", 0)
+    with pytest.raises(DataError, match=r"did not give the job's state in 40 tries.*Quota exceeded"):
+        mill.run(input={"path": "gs://bucket/in"}, output={"path": "gs://bucket/refused"}, runner=service.runner)
+    assert "is billed. To cancel it:\n  gcloud dataflow jobs cancel job-1" in caplog.text
 
 
 def test_the_options_pass_a_dry_run_which_touches_nothing(mill, bucket, service):
