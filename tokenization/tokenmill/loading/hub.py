@@ -4,9 +4,10 @@ import contextlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
-from huggingface_hub.errors import GatedRepoError, HfHubHTTPError, RepositoryNotFoundError, RevisionNotFoundError
+from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError, RevisionNotFoundError
 from huggingface_hub.utils.tqdm import are_progress_bars_disabled, disable_progress_bars, enable_progress_bars
 
 from tokenmill import storage
@@ -77,7 +78,7 @@ def _allowing_absence() -> Iterator[None]:
         raise
     except Exception as error:
         answer = _answer_behind(error)
-        if answer is None or answer.response.status_code != 404:
+        if answer is None or answer.status_code != 404:
             raise
 
 
@@ -93,19 +94,20 @@ def _without_progress_bars() -> Iterator[None]:
         enable_progress_bars()
 
 
-def _answer_behind(error: BaseException | None) -> HfHubHTTPError | None:
-    while error is not None and not isinstance(error, HfHubHTTPError):
+def _answer_behind(error: BaseException | None) -> Any:
+    """The HTTP response that led to an error, or None. Its class depends on the client's version."""
+    while error is not None and getattr(error, "response", None) is None:
         error = error.__cause__
-    return error
+    return getattr(error, "response", None)
 
 
 def _reason(error: Exception) -> str:
     answer = _answer_behind(error)
     if answer is None:
         return str(error).strip().partition("\n")[0] or type(error).__name__
-    said = answer.response.headers.get("X-Error-Message", "")
-    reason = f"it answered {answer.response.status_code}. {said}".strip()
-    if isinstance(answer, GatedRepoError):
+    said = answer.headers.get("X-Error-Message", "")
+    reason = f"it answered {answer.status_code}. {said}".strip()
+    if isinstance(error, GatedRepoError):
         reason += "\nThe model is gated: ask for access on its page."
     return reason
 
