@@ -4,7 +4,7 @@ import hashlib
 import json
 
 import pytest
-from huggingface_hub import constants, hf_hub_download
+from huggingface_hub import constants, file_download, hf_hub_download, hf_hub_url
 
 from servers import serving
 from tokenmill import SettingError, load_tokenizer
@@ -35,6 +35,9 @@ def mirror(tiny, tmp_path, monkeypatch):
             constants, "HUGGINGFACE_CO_URL_TEMPLATE", address + "/{repo_id}/resolve/{revision}/{filename}"
         )
         monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+        # Before 1.0, the client has a copy of the template.
+        monkeypatch.setattr(file_download, "HUGGINGFACE_CO_URL_TEMPLATE", constants.HUGGINGFACE_CO_URL_TEMPLATE, False)
+        assert hf_hub_url("org/model", "tokenizer.json").startswith(address)
         yield mirror
 
 

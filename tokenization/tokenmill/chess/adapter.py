@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, ClassVar
 
-from transformers import AutoTokenizer, PreTrainedConfig, PreTrainedTokenizer
+from transformers import AutoTokenizer, PretrainedConfig, PreTrainedTokenizer
 
 from tokenmill.chess.engine import VOCABULARY, chess_tokenizer
 from tokenmill.chess.notation import SPECIAL, write_moves
@@ -78,4 +78,4 @@ class ChessTokenizer(PreTrainedTokenizer):  # type: ignore[misc]
 
 
 # AutoTokenizer finds a saved tokenizer by its class's name, but will only learn a name together with a model's config.
-AutoTokenizer.register(type("TokenmillChessConfig", (PreTrainedConfig,), {}), ChessTokenizer)
+AutoTokenizer.register(type("TokenmillChessConfig", (PretrainedConfig,), {}), ChessTokenizer)

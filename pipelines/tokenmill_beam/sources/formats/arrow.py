@@ -28,8 +28,15 @@ def read(file: IO[bytes], file_range: FileRange, spec: ReadSpec) -> Iterator[Blo
     first = 1
     for batch in batches:
         batch.validate()
-        yield from columnar.slices(batch.select(used), first, batch.nbytes, spec.block_size)
+        yield from columnar.slices(batch.select(used), first, _size(batch), spec.block_size)
         first += len(batch)
+
+
+def _size(batch: pa.RecordBatch) -> int:
+    try:
+        return int(batch.nbytes)
+    except pa.ArrowTypeError:  # pyarrow 18 can't tell the size of views.
+        return int(batch.get_total_buffer_size())
 
 
 def peek(file: IO[bytes], file_range: FileRange, spec: ReadSpec) -> dict[str, Any]:
