@@ -18,7 +18,7 @@ class Piece(NamedTuple):
 
 
 class FormatString(BaseModel):
-    model_config = ConfigDict(frozen=True, defer_build=True)
+    model_config = ConfigDict(frozen=True)
     format: str
 
     @property

@@ -43,7 +43,7 @@ _LAYOUT_KEYS = {
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, defer_build=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
 
     def _only_for(self, section: str, kind: str, owners: Mapping[str, Collection[str]]) -> None:
         """Refuse a key that would be ignored, since whoever set it expects it to do something."""

@@ -5,7 +5,6 @@ import logging
 from collections.abc import Sequence
 
 from tokenmill.tokenizer import Tokenizer
-from tokenmill.tokenizer_files import DEFINITION
 from tokenmill_beam.report.page import write_report
 from tokenmill_beam.report.row_view import view_rows
 from tokenmill_beam.sources.tally import Rejection
@@ -34,7 +33,7 @@ def finish(claim: Claim, totals: Totals, tokenizer: Tokenizer) -> Manifest:
 def pointers(manifest: Manifest, tokenizer: Tokenizer) -> dict[str, bytes]:
     """The files by which `datasets` finds the shards. The card comes last, since it is what lets the folder load."""
     companions = shard_format(manifest.setting("output.format")).companions(manifest.by_split())
-    return companions | {CARD: write_card(manifest, DEFINITION in tokenizer.spec.files)}
+    return companions | {CARD: write_card(manifest, tokenizer)}
 
 
 def report(ledger: Ledger, tokenizer: Tokenizer, folder: str) -> bytes:

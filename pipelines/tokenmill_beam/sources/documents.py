@@ -138,6 +138,8 @@ def _bad_record(records: Records, origin: Origin, spec: ReadSpec) -> DataError:
     if better_type and better_type[0] in spec.keep and not spec.settings.keep[better_type[0]]:
         return DataError(f"{message}\nThe type came from the first records. State it: {keep_with(spec, *better_type)}")
     # Where many are bad, the job is more likely wrong than the records.
-    if 2 * len(records.bad) < len(records.numbers) and "input.escape" not in reason:
+    is_last_of_many = len(records.numbers) <= 2 and bool(origin.start or records.numbers[0] > 2)
+    is_rare = is_last_of_many or 2 * len(records.bad) < len(records.numbers)
+    if is_rare and "input.escape" not in reason:
         message += "\nTo leave out such records, set input.on_bad_record: skip."
     return DataError(message)

@@ -20,11 +20,11 @@ This output is unfinished, and this card keeps it from loading. Run the job agai
 _MOST_LISTED = 5000
 
 
-def write_card(manifest: Manifest, has_tokenizer_json: bool, tokenizer: Tokenizer | None = None) -> bytes:
+def write_card(manifest: Manifest, tokenizer: Tokenizer) -> bytes:
     """No text from the corpus or the job goes into a card, only checked names and numbers."""
     layout = manifest.setting("layout.kind")
     length = f" of {manifest.setting('layout.length'):,} ids" if manifest.fill else ""
-    lines = [] if manifest.setting("output.format") == "megatron" else _front_matter(manifest)
+    lines = [] if manifest.is_stream_of_ids else _front_matter(manifest)
     lines += [
         "# Tokenized corpus",
         "",
@@ -38,7 +38,7 @@ def write_card(manifest: Manifest, has_tokenizer_json: bool, tokenizer: Tokenize
         rows = sum(shard.rows for shard in shards)
         tokens = sum(shard.tokens for shard in shards)
         lines.append(f"| {split} | {rows:,} | {tokens:,} | {len(shards):,} |")
-    lines += ["", usage(Subject(manifest, has_tokenizer_json, tokenizer))]
+    lines += ["", usage(Subject(manifest, tokenizer))]
     return "\n".join(lines).encode()
 
 

@@ -11,7 +11,8 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationErr
 
 from tokenmill import storage
 from tokenmill.errors import DataError
-from tokenmill.layouts import LAYOUTS
+from tokenmill.layouts import LAYOUTS, LayoutKind
+from tokenmill_beam.job.formats import SHARD_FORMATS
 
 FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
@@ -25,7 +26,7 @@ RelativePath = Annotated[str, Field(pattern=rf"^({_STAGING})?({_NAME}/)?{_NAME}$
 class Model(BaseModel):
     """Anything that is stored as JSON."""
 
-    model_config = ConfigDict(frozen=True, defer_build=True)
+    model_config = ConfigDict(frozen=True)
 
 
 class StoredFile(Model):
@@ -105,6 +106,14 @@ class Manifest(Model):
     @property
     def all_files(self) -> list[StoredFile]:
         return [*self.shard_files, *self.files]
+
+    @property
+    def is_stream_of_ids(self) -> bool:
+        return SHARD_FORMATS[self.setting("output.format")].is_stream_of_ids
+
+    @property
+    def layout_kind(self) -> LayoutKind:
+        return LAYOUTS[self.setting("layout.kind")]
 
     @property
     def prefix(self) -> str:

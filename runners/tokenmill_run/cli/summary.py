@@ -41,7 +41,7 @@ def summarize(path: str, manifest: Manifest, unread: Sequence[str] = ()) -> str:
     if list(splits) != [TRAIN]:
         sizes = (f"{split} {counted(sum(shard.rows for shard in shards), 'row')}" for split, shards in splits.items())
         rows.append(("Splits", ", ".join(sizes)))
-    if manifest.setting("output.format") == "megatron":
+    if manifest.is_stream_of_ids:
         rows.append(("Megatron", _megatron(path, manifest)))
     return table(rows)
 

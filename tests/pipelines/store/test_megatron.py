@@ -12,6 +12,7 @@ import pytest
 from jobs import call
 from reference import XLMR, reference_ids
 from texts import documents
+from tokenmill import load_tokenizer
 from tokenmill_beam.store.card import write_card
 
 pytestmark = pytest.mark.torch
@@ -106,7 +107,7 @@ def test_more_shards_than_megatron_takes_are_merged_first(mill, monkeypatch):
     monkeypatch.setattr("tokenmill_beam.store.usage.megatron._MOST_PREFIXES", len(manifest.shards) - 1)
     monkeypatch.setattr("tokenmill_beam.store.usage.megatron._MOST_MERGED_PREFIXES", 2)
     monkeypatch.setenv("MERGED", str(mill.folder))
-    card = write_card(manifest, True).decode()
+    card = write_card(manifest, load_tokenizer(mill.tokenizer)).decode()
     with contextlib.chdir(mill.out):
         exec(re.search(r"```python\n(.*?)```", card, re.DOTALL)[1], {})
     arguments = arguments_in(card)
@@ -130,7 +131,7 @@ def test_splits_of_any_name_get_a_role_or_a_mention(mill, splits, flags, left_ou
     mill.write(TEXTS)
     manifest = mill.run(output={"format": "megatron"})
     shards = [manifest.shards[0].model_copy(update={"split": name, "path": f"{name}/a.bin"}) for name in splits]
-    card = write_card(manifest.model_copy(update={"shards": shards}), True).decode()
+    card = write_card(manifest.model_copy(update={"shards": shards}), load_tokenizer(mill.tokenizer)).decode()
     arguments = arguments_in(card, OUT="")
     assert {flag: words[1].split("/")[1] for flag, words in arguments.items() if flag != "split"} == flags
     assert re.findall(r"leaves out `(\w+)`", card) == ([left_out] if left_out else [])

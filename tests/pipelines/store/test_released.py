@@ -53,10 +53,7 @@ def test_an_output_is_repaired(released, name):
         lost.unlink()
         before = times(folder / "train")
         assert not run_job(job).was_complete
-        # Version 1 encoded Parquet pages otherwise, and a shard that comes out in other bytes replaces the output.
-        is_replaced = name == "parquet" and lost == shard
-        remade = written_since(before, folder / "train")
-        assert remade == {shard.name, *before} if is_replaced else remade <= {shard.name}
+        assert written_since(before, folder / "train") <= {shard.name}
         assert call("verify", folder, "--json")["ok"]
     assert rows_shown(folder) == rows
     assert run_job(job).was_complete

@@ -20,12 +20,6 @@ PADDED = {"kind": "padded", "length": 64, "labels": True}
 FEW = TEXTS[:6]
 
 
-def run_for(tokenizer, mill, layout):
-    manifest = mill.run(tokenizer=tokenizer, layout=layout)
-    (mill.out / "README.md").write_bytes(write_card(manifest, True, load_tokenizer(tokenizer)))
-    return manifest
-
-
 @pytest.fixture
 def follow_card(mill, monkeypatch):
     import datasets
@@ -95,7 +89,7 @@ def test_a_bert_tokenizer_gets_lines_for_a_masked_model(mill, follow_card, layou
     import torch
 
     mill.write(FEW)
-    manifest = run_for(BERT, mill, layout)
+    manifest = mill.run(tokenizer=BERT, layout=layout)
     trainer = follow_card(tiny_bert(manifest.tokenizer.size))["trainer"]
     assert math.isfinite(trainer.state.log_history[-1]["train_loss"])
     torch.manual_seed(0)
@@ -111,7 +105,7 @@ def test_a_bert_tokenizer_gets_lines_for_a_masked_model(mill, follow_card, layou
 @pytest.mark.parametrize("layout", [{}, PACKED], ids=["ragged", "packed"])
 def test_a_t5_tokenizer_gets_lines_for_an_encoder_and_a_decoder(mill, follow_card, layout):
     mill.write(FEW)
-    manifest = run_for(T5, mill, layout)
+    manifest = mill.run(tokenizer=T5, layout=layout)
     trainer = follow_card(tiny_t5(manifest.tokenizer.size))["trainer"]
     assert math.isfinite(trainer.state.log_history[-1]["train_loss"])
     batch = trainer.data_collator(list(trainer.train_dataset))
@@ -125,7 +119,8 @@ def test_an_output_without_train_is_trained_on_unless_it_is_held_out(mill, follo
     mill.write(TEXTS)
     manifest = mill.run(layout=PACKED)
     shards = [shard.model_copy(update={"split": split}) for shard in manifest.shards]
-    (mill.out / "README.md").write_bytes(write_card(manifest.model_copy(update={"shards": shards}), True))
+    card = write_card(manifest.model_copy(update={"shards": shards}), load_tokenizer(mill.tokenizer))
+    (mill.out / "README.md").write_bytes(card)
     state = follow_card(tiny_llama())["trainer"].state
     assert (state.global_step > 0) == trains
     assert math.isfinite(state.log_history[-1]["train_loss" if trains else "eval_loss"])

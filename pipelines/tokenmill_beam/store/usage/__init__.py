@@ -23,7 +23,7 @@ _AFTER_LOADING = (language_models.trainer_section, language_models.trl_section, 
 
 
 def usage(subject: Subject) -> str:
-    if subject.manifest.setting("output.format") == "megatron":
+    if subject.manifest.is_stream_of_ids:
         return megatron.section(subject.manifest)
     sections = (section(subject) for section in _AFTER_LOADING)
     return "\n".join([_LOADING, *filter(None, sections)])

@@ -5,8 +5,6 @@ from typing import NamedTuple
 
 from tokenmill_beam.store.usage.subject import Family, Subject
 
-_LAYOUTS = ("ragged", "padded", "packed")
-
 _TRAINER = """## {title} with transformers
 
 `model` is your {model}, with at least {size:,} embeddings.
@@ -84,7 +82,7 @@ class _Objective(NamedTuple):
 
 def trainer_section(subject: Subject) -> str | None:
     manifest = subject.manifest
-    if manifest.setting("layout.kind") not in _LAYOUTS:
+    if manifest.layout_kind.reads_pairs:
         return None
     objective = _OBJECTIVES[subject.family](subject)
     return _TRAINER.format(
@@ -139,4 +137,4 @@ def _inputs(subject: Subject) -> str:
 
 
 def _is_packed(subject: Subject) -> bool:
-    return bool(subject.manifest.setting("layout.kind") == "packed")
+    return subject.manifest.layout_kind.joins_documents

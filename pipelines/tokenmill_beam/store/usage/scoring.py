@@ -20,7 +20,7 @@ best = best_scores(scores, {rows}["window"])
 
 
 def section(subject: Subject) -> str | None:
-    if subject.manifest.setting("layout.kind") != "windows":
+    if not subject.manifest.layout_kind.reads_pairs:
         return None
     columns = subject.columns("input_ids", "attention_mask", "token_type_ids")
     return _SCORING.format(rows=subject.rows, columns=columns, pad_id=subject.pad_id)

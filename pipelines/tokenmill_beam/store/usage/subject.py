@@ -4,6 +4,7 @@ import json
 from typing import Literal, NamedTuple
 
 from tokenmill.tokenizer import Tokenizer
+from tokenmill.tokenizer_files import DEFINITION
 from tokenmill_beam.store.manifest import Manifest
 from tokenmill_beam.store.usage.splits import roles_of
 
@@ -16,8 +17,11 @@ _OPENERS = ("[CLS]", "<s>")
 
 class Subject(NamedTuple):
     manifest: Manifest
-    has_tokenizer_json: bool
-    tokenizer: Tokenizer | None
+    tokenizer: Tokenizer
+
+    @property
+    def has_tokenizer_json(self) -> bool:
+        return DEFINITION in self.tokenizer.spec.files
 
     @property
     def family(self) -> Family:
@@ -54,7 +58,5 @@ class Subject(NamedTuple):
         return json.dumps([name for name in self.manifest.columns if name in wanted])
 
     def _first_token_of(self, *names: str) -> str | None:
-        if self.tokenizer is None:
-            return None
         special = {token.content for token in self.tokenizer.added_tokens if token.special}
         return next((name for name in names if name in special), None)

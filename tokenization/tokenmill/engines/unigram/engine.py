@@ -33,6 +33,11 @@ _WIDEST_CHAR = 4
 _IN_WORD, _SPACE, _OPENS_WORD = range(3)
 _WORD = re.compile(r"[\S\x1c-\x1f]+")
 """Python takes those four control characters for white space, and the reference doesn't."""
+_DISPUTED = re.compile(
+    "[\u1acf-\u1add\u1ae0-\u1aeb\U00010efa\U00010efb\U00011a3a\U00011b60-\U00011b67"
+    "\U0001e6e3\U0001e6e6\U0001e6ee\U0001e6ef\U0001e6f5]"
+)
+
 _UNKNOWN_PENALTY = 10.0
 """An unknown character scores this much less than the least likely piece, as in SentencePiece."""
 # A piece on a path is one number: its start above its id.
@@ -80,6 +85,10 @@ class Unigram(SubwordEngine):
         rows = Reference(narrowed, self._parse_special).encode(strings(texts)).to_arrow().to_pylist()
         our_ids = {id_: self._definition.ids[token] for token, id_ in narrowed.ids.items()}
         return [[our_ids[id_] for id_ in row] for row in rows]
+
+    def is_disputed(self, text: str) -> bool:
+        """`tokenizers` 0.22 ends graphemes otherwise at some recent marks. We follow 0.23."""
+        return _DISPUTED.search(text) is not None
 
     def _narrowed(self, texts: Sequence[str]) -> Definition:
         """The tokenizer with only the pieces that occur in these texts, which gives them the same tokens."""

@@ -14,10 +14,6 @@ import pyarrow as pa
 from tokenmill.kernels.arrays import read_only, view
 from tokenmill.kernels.jit import Bytes, Int64s
 from tokenmill_beam.sources.formats.columns import thrift
-from tokenmill_beam.store.shards.parquet.compression import FOR_BYTES, FOR_IDS, Compressed, compress, compress_in_pieces
-from tokenmill_beam.store.shards.parquet.dictionary import Dictionary, Integers, dictionary_of
-from tokenmill_beam.store.shards.parquet.indices import indices_of
-from tokenmill_beam.store.shards.parquet.levels import Levels, levels_of
 from tokenmill_beam.sources.formats.columns.parquet_numbers import (
     DataPageHeader,
     DictionaryPageHeader,
@@ -26,6 +22,10 @@ from tokenmill_beam.sources.formats.columns.parquet_numbers import (
     PageType,
 )
 from tokenmill_beam.sources.formats.columns.thrift import I32, STRUCT, Field, Struct
+from tokenmill_beam.store.shards.parquet.compression import FOR_BYTES, FOR_IDS, Compressed, compress, compress_in_pieces
+from tokenmill_beam.store.shards.parquet.dictionary import Dictionary, Integers, dictionary_of
+from tokenmill_beam.store.shards.parquet.indices import indices_of
+from tokenmill_beam.store.shards.parquet.levels import Levels, levels_of
 
 _VALUES_PER_PAGE = 1 << 19
 _MOST_VALUES_COPIED = 2 * _VALUES_PER_PAGE
