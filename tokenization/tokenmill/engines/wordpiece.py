@@ -11,9 +11,9 @@ from tokenmill.engines.definition import Definition
 from tokenmill.engines.subword import SubwordEngine
 from tokenmill.engines.unicode import class_table, members
 from tokenmill.kernels import chunks
-from tokenmill.kernels.cache import OUT_IS_FULL, CachedEncoder, Scratch, chunk_encoder
+from tokenmill.kernels.cache import OUT_IS_FULL, CachedEncoder, Scratch, encode_chunk
 from tokenmill.kernels.chunks import Cutter
-from tokenmill.kernels.jit import Bytes, Int32s, Int64s, inlined
+from tokenmill.kernels.jit import Bytes, Int32s, Int64s, implementing, inlined
 from tokenmill.kernels.machine import get, put
 from tokenmill.kernels.spans import with_slack
 from tokenmill.kernels.trie import NONE, ROOT, longest_match, walk
@@ -107,7 +107,7 @@ class WordPiece(SubwordEngine):
             start = index + 1
 
 
-@chunk_encoder(_WordPieceModel)
+@implementing(encode_chunk, _WordPieceModel)
 def _encode_chunk(
     model: _WordPieceModel, data: Bytes, start: int, end: int, out: Int32s, at: int, scratch: Scratch
 ) -> int:

@@ -1,6 +1,6 @@
 """The loop that every subword engine shares: cut text into chunks, and look each up in a bounded cache.
 
-An engine supplies only the miss path, through `chunk_encoder`.
+An engine supplies only the miss path, by implementing `encode_chunk`.
 
 The cache is a hash table of four-word entries: two of key and two of ids. A chunk of up to 15 bytes is its own
 key, zero-padded, with its length in the last byte. A longer one is keyed by its hash and length, and its bytes
@@ -9,16 +9,14 @@ are in the arena. When the table is half full or the arena is full, both are emp
 """
 
 import threading
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.extending import overload
 
 from tokenmill.kernels.arrays import Ragged, allocate
-from tokenmill.kernels.chunks import MAX_CUTS, Cutter, cut
+from tokenmill.kernels.chunks import MAX_CUTS, cut
 from tokenmill.kernels.hashing import GOLDEN, MIX_1, hash_bytes, same_bytes
-from tokenmill.kernels.jit import OPTIONS, Bytes, F, Int32s, Int64s, inlined, kernel, subroutine
+from tokenmill.kernels.jit import Bytes, Int32s, Int64s, inlined, kernel, subroutine
 from tokenmill.kernels.machine import copy_16_bytes, get, load_word, prefetch, put, shift_down, times
 from tokenmill.kernels.spans import SLACK, TEXT, Spans
 
@@ -102,9 +100,9 @@ def _new_scratch(size: int) -> Scratch:
 
 
 class CachedEncoder(threading.local):
-    """Encodes with a model whose type has a `chunk_encoder`. Each thread has a cache of its own."""
+    """Encodes with a model whose type implements `encode_chunk`. Each thread has a cache of its own."""
 
-    def __init__(self, model: tuple[Any, ...], cutter: Cutter) -> None:
+    def __init__(self, model: tuple[Any, ...], cutter: tuple[Any, ...]) -> None:
         self._model = model
         self._cutter = cutter
         self._cache = _new_cache()
@@ -133,25 +131,9 @@ def encode_chunk(model: Any, data: Bytes, start: int, end: int, out: Int32s, at:
     raise TypeError("only kernels can call this")
 
 
-def chunk_encoder(model_type: type) -> Callable[[F], F]:
-    """Make the decorated function the `encode_chunk` for models of a type.
-
-    The type is a named tuple. Numba tells those apart by their names, so each engine's needs its own.
-    """
-
-    def register(function: F) -> F:
-        def choose(model: Any, *others: Any) -> F | None:
-            return function if model.instance_class is model_type else None
-
-        overload(encode_chunk, jit_options={"forceinline": True, **OPTIONS}, strict=False)(choose)
-        return function
-
-    return register
-
-
 @kernel
 def _encode_spans(
-    model: Any, cutter: Cutter, cache: Cache, scratch: Scratch, spans: Spans, out: Int32s, offsets: Int64s
+    model: Any, cutter: Any, cache: Cache, scratch: Scratch, spans: Spans, out: Int32s, offsets: Int64s
 ) -> int:
     """Write the ids of all spans to `out`. Returns their number, or what `encode_chunk` does when it lacks room.
 

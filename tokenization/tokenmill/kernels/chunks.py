@@ -6,9 +6,9 @@ characters, white space beyond ASCII) it leaves the text joined, and the engine'
 chunk apart. So a rule may miss a boundary at a small cost in speed, but must never invent one.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from tokenmill.kernels.jit import Bytes, Int64s, inlined
+from tokenmill.kernels.jit import Bytes, Int64s, implementing, inlined
 from tokenmill.kernels.machine import WINDOW, between, count_bits, get, low_bits, lowest_bit, put, shift_down
 from tokenmill.kernels.utf8 import FIRST_LEAD, FIRST_TRAILING, read_char
 
@@ -40,7 +40,7 @@ class Cutter(NamedTuple):
 
 
 @inlined
-def cut(cutter: Cutter, data: Bytes, start: int, at: int, end: int, cuts: Int64s) -> tuple[int, int]:
+def cut(cutter: Any, data: Bytes, start: int, at: int, end: int, cuts: Int64s) -> tuple[int, int]:
     """Fill `cuts` with the next chunk ends of the span from `start` to `end`, scanning from `at`.
 
     Returns how many there are, and the `at` for the next call. The span's last chunk ends at `end`.
@@ -48,7 +48,7 @@ def cut(cutter: Cutter, data: Bytes, start: int, at: int, end: int, cuts: Int64s
     count = 0
     while at < end and count < _FULL:
         judged = _JUDGED_AT_FIRST if at == start else _JUDGED
-        mask = _boundaries(cutter, data, at, end) & judged
+        mask = boundaries(cutter, data, at, end) & judged
         total = count + count_bits(mask)
         while count < total:
             # Writing a few too many beats a loop whose length the processor can't predict.
@@ -64,11 +64,19 @@ def cut(cutter: Cutter, data: Bytes, start: int, at: int, end: int, cuts: Int64s
     return count, at
 
 
-@inlined
-def _boundaries(cutter: Cutter, data: Bytes, at: int, end: int) -> int:
-    """A mask whose bit i says that a chunk may begin at `at + i`.
+def boundaries(cutter: Any, data: Bytes, at: int, end: int) -> int:
+    """A mask whose bit i says that a chunk may begin at `at + i`, which must be before `end`.
 
-    Each class of characters is a mask of the window's bytes. `x << 1` marks the bytes that follow one of x, and
+    Each type of cutter implements it.
+    """
+    raise TypeError("only kernels can call this")
+
+
+@implementing(boundaries, Cutter)
+def _by_rule(cutter: Cutter, data: Bytes, at: int, end: int) -> int:
+    """Each class of characters is a mask of the window's bytes.
+
+    `x << 1` marks the bytes that follow one of x, and
     `shift_down(x, 1)` those that come before one. So `(letter << 1) & digit` is each digit after a letter.
     """
     inside = -1 if end - at >= WINDOW else low_bits(end - at)

@@ -25,7 +25,7 @@ from numba.core import caching, compiler, serialize, sigutils
 from tokenmill.storage import cache_folder
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
-_CALLED_BY_KERNELS = (b"@inlined", b"@subroutine", b"@intrinsic", b"@chunk_encoder")
+_CALLED_BY_KERNELS = (b"@inlined", b"@subroutine", b"@intrinsic", b"@implementing")
 
 
 class DiskCache(caching.NullCache):  # type: ignore[misc]

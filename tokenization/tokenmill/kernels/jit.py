@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.extending import overload
 from numpy.typing import NDArray
 
 from tokenmill.kernels.disk_cache import DiskCache
@@ -40,6 +41,22 @@ def inlined(function: F) -> F:
 def subroutine(function: F) -> F:
     """Make a function callable from kernels, for code too large or too rare to copy into each caller."""
     return _for_kernels(function, forceinline=False)
+
+
+def implementing(generic: Callable[..., Any], first_type: type) -> Callable[[F], F]:
+    """Make the decorated function what kernels get when they call `generic` with a first argument of this type.
+
+    The type is a named tuple. Numba tells those apart by their names, so each needs a name of its own.
+    """
+
+    def register(function: F) -> F:
+        def choose(first: Any, *others: Any) -> F | None:
+            return function if first.instance_class is first_type else None
+
+        overload(generic, jit_options={"forceinline": True, **OPTIONS}, strict=False)(choose)
+        return function
+
+    return register
 
 
 def _for_kernels(function: F, forceinline: bool) -> F:

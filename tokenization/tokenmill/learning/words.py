@@ -9,9 +9,9 @@ import numpy as np
 from tokenmill.engines.unicode import among, class_table, members
 from tokenmill.kernels import chunks
 from tokenmill.kernels.arrays import Ragged
-from tokenmill.kernels.cache import OUT_IS_FULL, CachedEncoder, Scratch, chunk_encoder
+from tokenmill.kernels.cache import OUT_IS_FULL, CachedEncoder, Scratch, encode_chunk
 from tokenmill.kernels.chunks import Cutter
-from tokenmill.kernels.jit import Bytes, Int32s, Int64s, inlined, kernel
+from tokenmill.kernels.jit import Bytes, Int32s, Int64s, implementing, inlined, kernel
 from tokenmill.kernels.spans import Spans
 from tokenmill.kernels.trie import NONE, build_trie, look_up
 from tokenmill.kernels.utf8 import read_char, skip_run
@@ -83,7 +83,7 @@ def _split(classes: Bytes, spans: Spans, found: Int64s) -> int:
     return count
 
 
-@chunk_encoder(_WordsModel)
+@implementing(encode_chunk, _WordsModel)
 def _encode_chunk(model: _WordsModel, data: Bytes, start: int, end: int, out: Int32s, at: int, scratch: Scratch) -> int:
     if at + end - start > len(out):
         return OUT_IS_FULL

@@ -181,6 +181,21 @@ def merge_piece(merges: Merges, data: Bytes, start: int, end: int, out: Int32s, 
 
 
 @inlined
+def merge_ids(merges: Merges, ids: Int32s, at: int, size: int, scratch: Scratch) -> int:
+    """Merge `ids[at:][:size]` in place, for a model that doesn't begin with bytes. Returns as `encode_chunk` does."""
+    if size <= 1:
+        return at + size
+    if size <= _LONGEST_SCANNED:
+        for place in range(size - 1):
+            rank = _rank_of(merges, get(ids, at + place), get(ids, at + place + 1))
+            put(scratch.small_numbers, _WAITING + place, (rank << _PLACE_BITS) | place)
+        return at + _merge_by_scanning(merges, ids, at, size, scratch.small_numbers)
+    if _HEAP_WORDS * size > len(scratch.numbers):
+        return -_HEAP_WORDS * size
+    return at + _merge_by_heap(merges, ids[at : at + size], scratch.numbers[:size], scratch.numbers[size:])
+
+
+@inlined
 def _merge_by_scanning(merges: Merges, ids: Int32s, at: int, size: int, work: Int32s) -> int:
     """Quadratic, but quickest for a word. Returns how many ids are left.
 

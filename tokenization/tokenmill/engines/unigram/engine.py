@@ -16,9 +16,9 @@ from tokenmill.engines.subword import SubwordEngine
 from tokenmill.engines.unicode import among, class_table, code_points, members
 from tokenmill.engines.unigram.precompiled import NO_ROOM, Precompiled, normalize
 from tokenmill.kernels import chunks
-from tokenmill.kernels.cache import OUT_IS_FULL, CachedEncoder, Scratch, chunk_encoder
+from tokenmill.kernels.cache import OUT_IS_FULL, CachedEncoder, Scratch, encode_chunk
 from tokenmill.kernels.chunks import Cutter
-from tokenmill.kernels.jit import Bytes, Int32s, inlined
+from tokenmill.kernels.jit import Bytes, Int32s, implementing, inlined
 from tokenmill.kernels.machine import get, put
 from tokenmill.kernels.spans import Spans, strings
 from tokenmill.kernels.trie import NONE, ROOT, step, value_at
@@ -191,7 +191,7 @@ def _as_the_reference_parses(score: float) -> float:
     return significand / float(10**-power)
 
 
-@chunk_encoder(_UnigramModel)
+@implementing(encode_chunk, _UnigramModel)
 def _encode_chunk(
     model: _UnigramModel, data: Bytes, start: int, end: int, out: Int32s, at: int, scratch: Scratch
 ) -> int:
