@@ -21,7 +21,7 @@ from tokenmill.kernels.spans import Spans, refuse_nulls, strings
 from tokenmill.layouts.documents import DocumentLayout
 from tokenmill.layouts.rows import Padded
 from tokenmill.shapes.template import Template
-from tokenmill.tokenizer_files import COMPANIONS, DEFINITION
+from tokenmill.tokenizer_files import COMPANIONS, DEFINITION, FOLDED_IN
 
 SpecialText = Literal["literal", "parse"]
 Build = Callable[["TokenizerSpec"], "Tokenizer"]
@@ -35,6 +35,8 @@ class TokenizerSpec:
     special_text: SpecialText = "literal"
     add_special_tokens: bool = True
     engine: Literal["auto", "reference"] = "auto"
+    found_sha256: str | None = None
+    """The hash of the files before loading rewrote them, if that left the ids alone. Outputs of format 1 hold it."""
 
     def __post_init__(self) -> None:
         if self.special_text not in ("literal", "parse"):
@@ -44,13 +46,20 @@ class TokenizerSpec:
 
     @functools.cached_property
     def sha256(self) -> str:
-        """The hash of what `sha256sum` prints for the files, in the order of their names."""
-        lines = (f"{hashlib.sha256(content).hexdigest()}  {name}\n" for name, content in sorted(self.files.items()))
-        return hashlib.sha256("".join(lines).encode()).hexdigest()
+        return sha256_of(self.files)
+
+    def is_known_by(self, sha256: str) -> bool:
+        return sha256 in (self.sha256, self.found_sha256)
 
     @property
     def key(self) -> str:
-        return f"{self.sha256} {self.special_text} {self.add_special_tokens} {self.engine}"
+        return f"{self.sha256} {self.found_sha256} {self.special_text} {self.add_special_tokens} {self.engine}"
+
+
+def sha256_of(files: Mapping[str, bytes]) -> str:
+    """The hash of what `sha256sum` prints for the files, in the order of their names."""
+    lines = (f"{hashlib.sha256(content).hexdigest()}  {name}\n" for name, content in sorted(files.items()))
+    return hashlib.sha256("".join(lines).encode()).hexdigest()
 
 
 class Roles(NamedTuple):
@@ -58,6 +67,8 @@ class Roles(NamedTuple):
     unk: int | None
     bos: int | None
     eos: int | None
+    missing: Mapping[str, str] = {}
+    """What the files name for a role, such as `pad_token`, although the vocabulary lacks it."""
 
 
 class Token(NamedTuple):
@@ -99,7 +110,7 @@ class Tokenizer:
         )
         self.added_tokens = tuple(added)
         self.template = template if spec.add_special_tokens else Template()
-        self.pad_id, self.unk_id, self.bos_id, self.eos_id = roles
+        self.pad_id, self.unk_id, self.bos_id, self.eos_id, self.missing_roles = roles
         self.special_ids = frozenset(token.id for token in added if token.special)
 
     @property
@@ -195,6 +206,10 @@ class Tokenizer:
 
     def padding_id(self) -> int:
         """The pad token, or failing that the end token."""
+        if "pad_token" in self.missing_roles:
+            raise SettingError(
+                f"the tokenizer's pad_token {self.missing_roles['pad_token']!r} is not in its vocabulary"
+            )
         pad = self.eos_id if self.pad_id is None else self.pad_id
         if pad is None:
             raise SettingError("the tokenizer names no pad token and no end token. In a job, set layout.pad_token")
@@ -202,7 +217,7 @@ class Tokenizer:
 
     def count_special_text(self, texts: pa.Array) -> int:
         """How many of the texts spell out a special token."""
-        return self._special.count_documents(Spans.of(texts))
+        return len(self._special.documents_with_any(Spans.of(texts)))
 
     def is_disputed(self, text: str) -> bool:
         """Whether versions of `tokenizers` disagree on this text, so that `reference` may differ without a fault."""
@@ -210,7 +225,7 @@ class Tokenizer:
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the files that `load_tokenizer(folder)` reads."""
-        for name in {DEFINITION, *COMPANIONS} - self.spec.files.keys() - {"config.json"}:
+        for name in {DEFINITION, *COMPANIONS, *FOLDED_IN} - self.spec.files.keys() - {"config.json"}:
             if Path(folder, name).exists():
                 raise SettingError(
                     f"{Path(folder, name)} belongs to another tokenizer, and would be loaded with this one"

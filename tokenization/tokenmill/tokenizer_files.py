@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 
 from tokenmill import storage
@@ -13,11 +14,22 @@ Files = Mapping[str, bytes]
 DEFINITION = "tokenizer.json"
 RECIPE = "tokenmill.json"
 TABLE = "vocabulary.parquet"
-CONFIGS = ("tokenizer_config.json", "special_tokens_map.json", "config.json")
-COMPANIONS = (*CONFIGS, "chat_template.jinja", RECIPE, TABLE)
-OLDER = ("vocab.json", "merges.txt", "vocab.txt", "added_tokens.json")
+CONFIG = "tokenizer_config.json"
+TOKEN_MAP = "special_tokens_map.json"
+MODEL_CONFIG = "config.json"
+CHAT_TEMPLATE = "chat_template.jinja"
+COMPANIONS = (CONFIG, TOKEN_MAP, MODEL_CONFIG, CHAT_TEMPLATE, RECIPE, TABLE)
+"""What a loaded tokenizer may have beside its tokenizer.json."""
+PROCESSOR_TEMPLATE = "chat_template.json"
+FOLDED_IN = (PROCESSOR_TEMPLATE, "added_tokens.json")
+MORE_TEMPLATES = "additional_chat_templates/"
+"""Loading moves what these two and this folder say into the other files."""
+OLDER = ("vocab.json", "merges.txt", "vocab.txt")
 """What tokenizers were saved as before there was a tokenizer.json."""
+MAKERS = ("tokenizer.model", "tekken.json", "tiktoken.model", "qwen.tiktoken", "spiece.model")
+"""A SentencePiece model, Tekken or a tiktoken rank file."""
 _BY_ENDING = {".json": DEFINITION, ".parquet": TABLE}
+_MAKER_S_NAME = re.compile(r"\.(model|tiktoken)(\.v\w+)?$", re.IGNORECASE)
 
 
 def read_path(path: str) -> Files:
@@ -29,10 +41,12 @@ def read_path(path: str) -> Files:
     content = storage.read(path) if may_be_file else None
     if content is None:
         return _read_folder(path)
-    if name == DEFINITION:
-        return read_files(folder or ".", COMPANIONS) | {name: content}
+    if name == DEFINITION or name in MAKERS:
+        return _read_companions(folder or ".") | {name: content}
     if name in (TABLE, *OLDER):
-        return read_files(folder or ".", COMPANIONS + OLDER) | {name: content}
+        return _read_companions(folder or ".") | read_files(folder or ".", OLDER) | {name: content}
+    if _MAKER_S_NAME.search(name):
+        return {MAKERS[0]: content}
     ending = os.path.splitext(name)[1].lower()
     return {_BY_ENDING.get(ending, "vocab.txt"): content}
 
@@ -61,13 +75,20 @@ def explaining(path: object) -> Iterator[None]:
         yield
     except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
         reason = error if isinstance(error, SettingError) else f"it is malformed ({type(error).__name__}: {error})"
-        raise SettingError(f"can't use the tokenizer at {path}: {reason}") from error
+        setting = error.setting if isinstance(error, SettingError) else None
+        raise SettingError(f"can't use the tokenizer at {path}: {reason}", setting) from error
 
 
 def _read_folder(folder: str) -> Files:
-    files = read_files(folder, (DEFINITION, *COMPANIONS))
-    if DEFINITION not in files:
-        files |= read_files(folder, OLDER)
-    if not files.keys() & {DEFINITION, RECIPE, *OLDER}:
-        raise SettingError(f"found no tokenizer at {folder}: no {DEFINITION}, vocab.json or vocab.txt")
+    files = _read_companions(folder)
+    for names in ((DEFINITION,), OLDER, MAKERS):
+        if found := read_files(folder, names):
+            return files | found
+    if RECIPE not in files:
+        raise SettingError(f"found no tokenizer at {folder}: no {DEFINITION}, {MAKERS[0]}, vocab.json or vocab.txt")
     return files
+
+
+def _read_companions(folder: str) -> dict[str, bytes]:
+    templates = (MORE_TEMPLATES + name for name in storage.listing(f"{folder}/{MORE_TEMPLATES}".rstrip("/")))
+    return read_files(folder, (*COMPANIONS, *FOLDED_IN, *(name for name in templates if name.endswith(".jinja"))))

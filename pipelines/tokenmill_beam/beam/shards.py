@@ -83,7 +83,7 @@ class WriteShards(beam.PTransform):
 
     def _claim(self, job: dict[str, Any]) -> Claim:
         spec = self._layout.tokenizer.spec
-        request = Request(Output.at(self._settings.path), Identity.of_run(job, None, spec.sha256))
+        request = Request(Output.at(self._settings.path), Identity.of_run(job, None, spec))
         with locked(request.output.url):
             claim = Claim.take(request, *settle(request, overwrite=self._overwrite))
             claim.write_tokenizer(spec.files)

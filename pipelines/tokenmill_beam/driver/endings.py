@@ -51,7 +51,8 @@ def _repair_parts(
     run.claim.check_shards(products.shards)
     remade = [shard for receipt in products.shards for shard in receipt.shards]
     broken = [shard for shard in manifest.shards if _is_damaged(shard, damaged)]
-    if products.tokenizer.spec.sha256 != manifest.tokenizer.sha256 or not _stand_in(remade, broken, is_input_checked):
+    is_same_tokenizer = products.tokenizer.spec.is_known_by(manifest.tokenizer.sha256)
+    if not is_same_tokenizer or not _stand_in(remade, broken, is_input_checked):
         return None
     return _mend(run, manifest, ledger, damaged, remade, products.tokenizer, products.rejections)
 
@@ -64,9 +65,10 @@ def _repair_with_new_ledger(
     remade = totals.ledger.manifest
     has_same_input = is_input_checked or remade.inputs == manifest.inputs
     is_same = (
-        (remade.rows, remade.rejected, remade.tokenizer.sha256)
-        == (manifest.rows, manifest.rejected, manifest.tokenizer.sha256)
-    ) and _stand_in(remade.shards, manifest.shards, has_same_input)
+        (remade.rows, remade.rejected) == (manifest.rows, manifest.rejected)
+        and products.tokenizer.spec.is_known_by(manifest.tokenizer.sha256)
+        and _stand_in(remade.shards, manifest.shards, has_same_input)
+    )
     if not is_same:
         return None
     kept_files = (file for file in manifest.files if file.path != LEDGER)

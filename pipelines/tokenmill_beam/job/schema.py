@@ -27,9 +27,9 @@ MAX_LENGTH = 1 << 24
 
 # For keys that only some kinds take: those kinds.
 _TOKENIZER_KEYS = {
-    "pattern": ["regex"],
+    "pattern": ["regex", "pretrained"],
     "normalize": [*COUNTED],
-    "special_tokens": ["bpe"],
+    "special_tokens": ["bpe", "pretrained"],
     "max_size": [*COUNTED, "bpe"],
     "min_freq": [*COUNTED, "bpe"],
     "revision": ["pretrained"],
@@ -128,7 +128,7 @@ class TokenizerSettings(Section):
     engine: Literal["auto", "reference"] = "auto"
     """`reference` runs the `tokenizers` library in place of a compiled engine."""
     pattern: Text | None = None
-    """For `regex`: each match is a token."""
+    """For `regex`: each match is a token. For a tiktoken rank file: its model's split pattern."""
     normalize: Annotated[tuple[Normalization, ...], OneOrMore] = ()
     """For counted kinds: steps applied in order before the text is split."""
     max_size: Annotated[Number, Field(ge=4, le=1 << 24)] | None = None
@@ -136,7 +136,8 @@ class TokenizerSettings(Section):
     min_freq: Annotated[Number, Field(ge=1)] | None = None
     """How often a token must be seen. By default 1; for `bpe`, 2."""
     special_tokens: Annotated[tuple[Text, ...], Field(min_length=1), OneOrMore] | None = None
-    """For `bpe`: tokens that take the first ids. By default `<|endoftext|>`."""
+    """For `bpe`: tokens that take the first ids. By default `<|endoftext|>`. For a tiktoken rank file: tokens
+    that take the ids after the ranks."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -171,6 +172,8 @@ class LayoutSettings(Section):
     """Ids in a row. Required, except that ragged rows have no limit without it."""
     overflow: Literal["fail", "truncate", "drop", "split"] | None = None
     """What happens to a document that is too long. By default `fail`; for packed rows, `split`."""
+    prepend_bos: bool | None = None
+    """Begin each document with the begin token. By default, the tokenizer's files say."""
     append_eos: bool | None = None
     """End each document with the end token. By default only in packed and Megatron output."""
     eos_token: Text | None = None

@@ -14,6 +14,7 @@ from tokenmill.layouts import LAYOUTS
 from tokenmill.layouts.protocol import Layout, LayoutSpec, RowMaker, build_layout
 from tokenmill.layouts.rows import Rows
 from tokenmill.shapes.encoded import Encoded
+from tokenmill.shapes.template import Template
 from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.job.formats import SHARD_FORMATS
 from tokenmill_beam.job.schema import LayoutSettings
@@ -23,6 +24,8 @@ from tokenmill_beam.sources.places import naming_records
 from tokenmill_beam.sources.splits import by_split
 from tokenmill_beam.sources.tally import Tally
 from tokenmill_beam.steps.figures import count_lengths
+
+_LOOKED_UP = {"eos_token", "pad_token", "prepend_bos"}
 
 
 @dataclass(frozen=True)
@@ -45,17 +48,27 @@ class Arrangement:
 def arrange(settings: LayoutSettings, tokenizer: Tokenizer, output_format: str = "parquet") -> Arrangement:
     eos_id = _token_id("eos_token", settings.eos_token, tokenizer, tokenizer.eos_id)
     pad_id = _token_id("pad_token", settings.pad_token, tokenizer, tokenizer.pad_id)
+    if pad_id is None and "pad_token" not in tokenizer.missing_roles:
+        pad_id = eos_id
     spec = LayoutSpec(
-        template=tokenizer.template,
-        pad_id=eos_id if pad_id is None else pad_id,
+        template=_template(tokenizer, settings.prepend_bos),
+        pad_id=pad_id,
         eos_id=eos_id,
         will_be_joined=SHARD_FORMATS[output_format].is_stream_of_ids,
-        **settings.resolved(output_format).model_dump(exclude={"eos_token", "pad_token"}, exclude_none=True),
+        **settings.resolved(output_format).model_dump(exclude=_LOOKED_UP, exclude_none=True),
     )
     try:
         return Arrangement(spec, build_layout(spec))
     except SettingError as error:
-        raise JobError(f"layout.{error.setting}", str(error)) from None
+        named = tokenizer.missing_roles.get(error.setting or "")
+        reason = f"is needed, as the tokenizer's files name {named!r}, which is not in its vocabulary"
+        raise JobError(f"layout.{error.setting}", reason if named else str(error)) from None
+
+
+def _template(tokenizer: Tokenizer, prepend_bos: bool | None) -> Template:
+    if prepend_bos and tokenizer.bos_id is None:
+        raise JobError("layout.prepend_bos", "the tokenizer's files name no begin token")
+    return tokenizer.template if prepend_bos is None else tokenizer.template.with_first(tokenizer.bos_id, prepend_bos)
 
 
 def _token_id(key: str, token: str | None, tokenizer: Tokenizer, default: int | None) -> int | None:

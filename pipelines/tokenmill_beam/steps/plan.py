@@ -36,7 +36,7 @@ class Plan:
 
 def prepare(job: Job) -> Plan:
     output = Output.at(job.output.path)
-    tokenizer = choose_tokenizer(job.tokenizer)
+    tokenizer = choose_tokenizer(job.tokenizer, job.layout.prepend_bos)
     if os.path.isfile(output.url):
         raise JobError("output.path", f"must be a folder, and {output.url} is a file")
     _check_layout(job, tokenizer)
@@ -51,8 +51,8 @@ def prepare(job: Job) -> Plan:
         raise JobError("input.path", f"a vocabulary is counted on train, and the input has only {corpus.splits[0]}")
     if job.tokenizer.special_text is None:
         _check_special_text(corpus, tokenizer)
-    tokenizer_hash = None if job.tokenizer.is_learned else tokenizer.spec.sha256
-    identity = Identity.of_run(job.describe(corpus.root), stamp_fingerprint(corpus.files), tokenizer_hash)
+    spec = None if job.tokenizer.is_learned else tokenizer.spec
+    identity = Identity.of_run(job.describe(corpus.root), stamp_fingerprint(corpus.files), spec)
     return Plan(job, corpus, tokenizer, Request(output, identity, corpus.files, corpus.splits, tokenizer.spec.files))
 
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from tokenmill.learning.recipe import Recipe
 
 
-def choose_tokenizer(settings: TokenizerSettings) -> Tokenizer:
+def choose_tokenizer(settings: TokenizerSettings, prepend_bos: bool | None = None) -> Tokenizer:
     """For a tokenizer that is yet to be learned, this is one learned from no text, good for checking settings."""
     special_text = settings.special_text or "literal"
     wraps = settings.add_special_tokens
@@ -26,7 +26,10 @@ def choose_tokenizer(settings: TokenizerSettings) -> Tokenizer:
                 revision=settings.revision,
                 special_text=special_text,
                 add_special_tokens=wraps,
+                prepend_bos=prepend_bos,
                 engine=settings.engine,
+                pattern=settings.pattern,
+                special_tokens=settings.special_tokens or (),
             )
         if settings.kind == "chess":
             from tokenmill.chess.engine import chess_tokenizer

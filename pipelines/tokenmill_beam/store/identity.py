@@ -4,6 +4,7 @@ from importlib.metadata import version
 from typing import Any
 
 from tokenmill.layouts import LAYOUTS
+from tokenmill.tokenizer import TokenizerSpec
 from tokenmill_beam.job.schema import with_defaults
 from tokenmill_beam.store.manifest import Manifest, Model
 
@@ -27,12 +28,20 @@ class Identity(Model):
     """A fingerprint of the input. None for a user's own pipeline, whose input is unknown."""
     tokenizer: str | None
     """None while it is yet to be learned from the input."""
+    tokenizer_as_found: str | None = None
+    """The hash that an output of format 1 has for it, unless that was made with other ids."""
     libraries: str | None = None
     """Their versions matter to an unfinished output alone."""
 
     @classmethod
-    def of_run(cls, job: dict[str, dict[str, Any]], inputs: str | None, tokenizer: str | None) -> "Identity":
-        return cls(job=job, inputs=inputs, tokenizer=tokenizer, libraries=" ".join(map(version, DECIDING)))
+    def of_run(cls, job: dict[str, dict[str, Any]], inputs: str | None, tokenizer: TokenizerSpec | None) -> "Identity":
+        return cls(
+            job=job,
+            inputs=inputs,
+            tokenizer=tokenizer.sha256 if tokenizer else None,
+            tokenizer_as_found=tokenizer.found_sha256 if tokenizer else None,
+            libraries=" ".join(map(version, DECIDING)),
+        )
 
     @classmethod
     def of_manifest(cls, manifest: Manifest) -> "Identity":
@@ -47,7 +56,7 @@ class Identity(Model):
         mine = self._settings()
         theirs = earlier._settings()
         changes = [key for key in mine | theirs if mine.get(key) != theirs.get(key)]
-        if self.tokenizer and earlier.tokenizer and self.tokenizer != earlier.tokenizer:
+        if self.tokenizer and earlier.tokenizer and earlier.tokenizer not in (self.tokenizer, self.tokenizer_as_found):
             changes.append(_TOKENIZER)
         if self.libraries and earlier.libraries and self.libraries != earlier.libraries:
             changes.append(_LIBRARIES)

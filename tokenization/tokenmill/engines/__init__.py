@@ -43,4 +43,7 @@ class SecondOpinion(Protocol):
 
 
 class Unsupported(Exception):
-    """Raised by an engine for a tokenizer on which it can't promise the reference's ids."""
+    """Raised by an engine for a tokenizer on which it can't promise the reference's ids.
+
+    Its message names the cause for users, in a phrase such as "its Lowercase normalizer".
+    """

@@ -1,5 +1,6 @@
 """How a byte-level vocabulary spells bytes, and the tokenizer.json of one."""
 
+from collections.abc import Sequence
 from typing import Any
 
 # A byte that is a visible character in Latin-1 stands for itself. The others take the code points from 256 on.
@@ -23,7 +24,7 @@ def bytes_of(token: str) -> bytes:
     return token.translate(BYTE_OF).encode("latin-1") if _CHARS.issuperset(token) else token.encode()
 
 
-def byte_level_bpe(ids: dict[str, int], merges: list[list[str]], prefix_space: bool = False) -> dict[str, Any]:
+def byte_level_bpe(ids: dict[str, int], merges: Sequence[Sequence[str]], prefix_space: bool = False) -> dict[str, Any]:
     """The parts of a tokenizer.json in GPT-2's style."""
     byte_level = {"type": "ByteLevel", "add_prefix_space": prefix_space, "trim_offsets": False, "use_regex": True}
     return {

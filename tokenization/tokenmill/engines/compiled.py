@@ -31,8 +31,9 @@ class CompiledEngine(abc.ABC):
     @abc.abstractmethod
     def encode(self, texts: pa.Array) -> Ragged: ...
 
-    @abc.abstractmethod
-    def decode(self, ids: Sequence[int]) -> str: ...
+    def decode(self, ids: Sequence[int]) -> str:
+        """Decoding is never the slow part, so the library's own rules for spaces are used as they are."""
+        return self._library().decode(ids)
 
     @abc.abstractmethod
     def _locate_untrimmed(self, text: str) -> list[Located]:
@@ -42,12 +43,16 @@ class CompiledEngine(abc.ABC):
         return offsets.trimmed(self._locate_untrimmed(text), text, self._definition)
 
     def reference_ids(self, texts: Sequence[str]) -> list[list[int]]:
-        """The library's ids for a few texts. It is loaded when it is first asked."""
-        with self._loading:
-            if self._whole_library is None:
-                self._whole_library = Reference(self._definition, self._parse_special)
-        return list(self._whole_library.encode(strings(texts)).to_arrow().to_pylist())
+        """The library's ids for a few texts."""
+        return list(self._library().encode(strings(texts)).to_arrow().to_pylist())
 
     def is_disputed(self, text: str) -> bool:
         """Whether versions of the library disagree on the text's ids."""
         return False
+
+    def _library(self) -> Engine:
+        """It is loaded when it is first asked for."""
+        with self._loading:
+            if self._whole_library is None:
+                self._whole_library = Reference(self._definition, self._parse_special)
+        return self._whole_library

@@ -1,54 +1,81 @@
 """A tokenizer.json, parsed and checked far enough that no id in it can lead a kernel astray."""
 
+import functools
 import json
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from tokenmill.engines.added import AddedToken
 from tokenmill.errors import SettingError
+from tokenmill.kernels.jit import Int64s
+from tokenmill.kernels.table_cache import TableCache
 from tokenmill.shapes.template import SECOND, Template
 
+Json = dict[str, Any]
+
 MAX_ID = 1 << 24
+FLAGS = ("special", "lstrip", "rstrip", "normalized", "single_word")
+"""Those of an added token."""
 _TYPE_IDS = 128
 """Type ids are stored as int8."""
 _NESTED = ("normalizers", "pretokenizers", "processors", "decoders")
 """The keys under which a Sequence lists its components."""
-_FLAGS = ("special", "lstrip", "rstrip", "normalized", "single_word")
+_LONG = ("vocab", "merges")
+
+
+class _Outline(NamedTuple):
+    """All that is needed of the file once its tables are in the cache."""
+
+    json: Json
+    kind: str
+    tokens: list[str | None]
+    added: list[AddedToken]
+    added_in_model: set[str]
 
 
 class Definition:
-    """A tokenizer.json.
+    """A tokenizer.json. The whole of it is parsed only when a table has to be made.
 
     Attributes:
-        model_ids: The model's own vocabulary.
-        ids: That with the added tokens.
-        tokens: By id. An unused id has None.
+        json: All but the model's `vocab` and `merges`, which are in `whole`.
+        tokens: By id, with the added tokens. An unused id has None.
+        tables: Keeps what follows from this file.
     """
 
     def __init__(self, content: bytes) -> None:
         self.content = content
-        self.json: dict[str, Any] = json.loads(content)
-        self.model: dict[str, Any] = self.json["model"]
-        self.kind: str = self.model.get("type") or _implied_kind(self.model)
-        entries = self.model["vocab"]
-        self.model_ids: dict[str, int] = entries
-        if self.kind == "Unigram":
-            self.model_ids = {piece: id_ for id_, (piece, _) in enumerate(entries)}
-        check_ids(list(self.model_ids.values()))
-        self.added = self._number_added(len(entries))
-        self.ids = self.model_ids | {token.content: token.id for token in self.added}
-        self.tokens: list[str | None] = [None] * max(max(self.ids.values()) + 1, len(entries))
-        for token, id_ in self.ids.items():
-            self.tokens[id_] = token
-        "".join(self.ids).encode()  # Refuses a token that is not text, or holds a lone surrogate.
+        self.tables = TableCache(content)
+        self.json, self.kind, self.tokens, self.added, self._added_in_model = self.tables.get("outline", self._outline)
+        self.model: Json = self.json["model"]
         self.template = Template.read(self.steps("post_processor"))
         self._check_template()
+
+    @functools.cached_property
+    def whole(self) -> Json:
+        return dict(json.loads(self.content))
+
+    @functools.cached_property
+    def model_ids(self) -> dict[str, int]:
+        """The model's own vocabulary. It takes the whole file."""
+        entries = self.whole["model"]["vocab"]
+        return {piece: id_ for id_, (piece, _) in enumerate(entries)} if isinstance(entries, list) else entries
+
+    @functools.cached_property
+    def ids(self) -> dict[str, int]:
+        return {token: id_ for id_, token in enumerate(self.tokens) if token is not None}
+
+    def id_of(self, token: object) -> int | None:
+        """Quicker than `ids` for a few special tokens."""
+        added = next((added.id for added in self.added if added.content == token), None)
+        return self.ids.get(token) if added is None and isinstance(token, str) else added
 
     @property
     def unknown_id(self) -> int | None:
         """A Unigram model gives the number, and the others the token."""
         if self.kind == "Unigram":
             return self.model.get("unk_id")
-        return self.ids.get(self.model.get("unk_token", ""))
+        return self.id_of(self.model.get("unk_token"))
 
     @property
     def control_pieces(self) -> set[str]:
@@ -56,11 +83,51 @@ class Definition:
         if self.kind == "BPE":
             return set()
         special = {token.content for token in self.added if token.special}
-        return (special & self.model_ids.keys()) - {self.model.get("unk_token")}
+        return (special & self._added_in_model) - {self.model.get("unk_token")}
 
-    def steps(self, stage: str) -> list[dict[str, Any]]:
-        """A stage's components in order, with sequences flattened."""
-        return _flatten(self.json.get(stage))
+    def pieces(self, parse_special: bool) -> dict[str, int]:
+        """Those of the model's vocabulary that it may find in text. It takes the whole file."""
+        hidden = () if parse_special else self.control_pieces
+        return {piece: id_ for piece, id_ in self.model_ids.items() if piece not in hidden}
+
+    def merges(self) -> Int64s:
+        """A row of left, right and result for each rank. It takes the whole file."""
+        ids = self.model_ids
+        found: list[int] = []
+        for merge in self.whole["model"]["merges"]:
+            # Older files have a merge as one string, and may keep the first line of a merges.txt.
+            if isinstance(merge, str):
+                if merge.startswith("#version"):
+                    continue
+                merge = merge.split(" ")
+            left, right = merge
+            found += (ids[left], ids[right], ids[left + right])
+        return np.array(found, np.int64).reshape(-1, 3)
+
+    def forget_whole(self) -> None:
+        """Free its memory, which is many times the file's size. It is parsed again if it is asked for."""
+        vars(self).pop("whole", None)
+        vars(self).pop("model_ids", None)
+
+    def steps(self, stage: str) -> list[Json]:
+        return flatten(self.json.get(stage))
+
+    def _outline(self) -> _Outline:
+        model = self.whole["model"]
+        check_ids(list(self.model_ids.values()))
+        added = _number_added(self.whole.get("added_tokens") or [], self.model_ids, len(model["vocab"]))
+        ids = self.model_ids | {token.content: token.id for token in added}
+        "".join(ids).encode()  # Refuses a token that is not text, or holds a lone surrogate.
+        tokens: list[str | None] = [None] * max(max(ids.values()) + 1, len(model["vocab"]))
+        for token, id_ in ids.items():
+            tokens[id_] = token
+        return _Outline(
+            json=self.whole | {"model": {key: value for key, value in model.items() if key not in _LONG}},
+            kind=model.get("type") or _implied_kind(model),
+            tokens=tokens,
+            added=added,
+            added_in_model={token.content for token in added if token.content in self.model_ids},
+        )
 
     def _check_template(self) -> None:
         for id_, type_id in self.template.single + self.template.pair:
@@ -68,26 +135,32 @@ class Definition:
             if not (are_whole and SECOND <= id_ < len(self.tokens) and 0 <= type_id < _TYPE_IDS):
                 raise SettingError(f"its template holds the id {id_!r} of type {type_id!r}, which is out of range")
 
-    def _number_added(self, model_size: int) -> list[AddedToken]:
-        """The reference numbers added tokens itself, whatever ids the file gives them."""
-        added: dict[str, AddedToken] = {}
-        next_id = model_size
-        for entry in self.json.get("added_tokens") or ():
-            content = entry["content"]
-            if not content:
-                continue
-            if content in added:
-                id_ = added[content].id
-            elif content in self.model_ids:
-                id_ = self.model_ids[content]
-            else:
-                id_ = next_id
-                next_id += 1
-            added[content] = AddedToken(id_, content, **{flag: bool(entry.get(flag)) for flag in _FLAGS})
-        return sorted(added.values())
+
+@functools.lru_cache(maxsize=2)
+def definition_of(content: bytes) -> Definition:
+    """Loading looks at a file, and then builds an engine from it. This spares it a second parse."""
+    return Definition(content)
 
 
-def _implied_kind(model: dict[str, Any]) -> str:
+def _number_added(entries: list[Json], model_ids: dict[str, int], next_id: int) -> list[AddedToken]:
+    """The reference numbers added tokens itself, whatever ids the file gives them."""
+    added: dict[str, AddedToken] = {}
+    for entry in entries:
+        content = entry["content"]
+        if not content:
+            continue
+        if content in added:
+            id_ = added[content].id
+        elif content in model_ids:
+            id_ = model_ids[content]
+        else:
+            id_ = next_id
+            next_id += 1
+        added[content] = AddedToken(id_, content, **{flag: bool(entry.get(flag)) for flag in FLAGS})
+    return sorted(added.values())
+
+
+def _implied_kind(model: Json) -> str:
     """Early files leave the type out."""
     if "merges" in model:
         return "BPE"
@@ -103,9 +176,10 @@ def check_ids(ids: list[int]) -> None:
         raise SettingError("two tokens of its vocabulary share an id")
 
 
-def _flatten(component: dict[str, Any] | None) -> list[dict[str, Any]]:
+def flatten(component: Json | None) -> list[Json]:
+    """A stage's components in order, without the sequences around them."""
     if component is None:
         return []
     if component["type"] != "Sequence":
         return [component]
-    return [step for key in _NESTED for inner in component.get(key, ()) for step in _flatten(inner)]
+    return [step for key in _NESTED for inner in component.get(key, ()) for step in flatten(inner)]

@@ -23,10 +23,12 @@ _DROPPING_SPACES = {"Whitespace", "WhitespaceSplit", "BertPreTokenizer"}
 class Reference:
     holds_gil = False
 
-    def __init__(self, definition: Definition, parse_special: bool) -> None:
+    def __init__(self, definition: Definition, parse_special: bool, obstacle: str | None = None) -> None:
+        """`obstacle` is what kept a compiled engine from taking the tokenizer."""
         import tokenizers  # A compiled engine may never need it.
 
-        self.name = f"tokenizers {tokenizers.__version__}"
+        self._version = f"tokenizers {tokenizers.__version__}"
+        self.name = f"{self._version} (not compiled because of {obstacle})" if obstacle else self._version
         self._definition = definition
         # New names, which no text produces.
         hidden = () if parse_special else definition.control_pieces
@@ -45,7 +47,7 @@ class Reference:
         except (KeyboardInterrupt, SystemExit):
             raise
         except BaseException as error:  # The library raises bare Exceptions, and its panics are not even those.
-            raise SettingError(f"{self.name} can't load it: {error}") from error
+            raise SettingError(f"{self._version} can't load it: {error}") from error
         self._library = library
 
     def encode(self, texts: pa.Array) -> Ragged:
@@ -53,7 +55,7 @@ class Reference:
         try:
             encodings = encode_batch(texts.to_pylist(), **self._options)
         except Exception as error:
-            raise DataError(f"{self.name} can't encode the text: {error}") from error
+            raise DataError(f"{self._version} can't encode the text: {error}") from error
         if self._is_version_1:
             return Ragged.of_arrays([np.from_dlpack(row.ids_dlpack) for row in encodings])
         return Ragged.of_arrays([np.array(row.ids, np.int32) for row in encodings])
@@ -135,7 +137,7 @@ def _prepare(definition: Definition, hidden: dict[str, str]) -> str:
     """The tokenizer.json without dropout, and with the hidden pieces under their new names."""
     if not hidden and not definition.model.get("dropout"):
         return definition.content.decode()
-    model = dict(definition.model)
+    model = dict(definition.whole["model"])
     if "dropout" in model:
         model["dropout"] = None
     if definition.kind == "Unigram":

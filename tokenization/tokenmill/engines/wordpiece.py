@@ -16,7 +16,7 @@ from tokenmill.kernels.chunks import Cutter
 from tokenmill.kernels.jit import Bytes, Int32s, Int64s, implementing, inlined
 from tokenmill.kernels.machine import get, put
 from tokenmill.kernels.spans import with_slack
-from tokenmill.kernels.trie import NONE, ROOT, longest_match, walk
+from tokenmill.kernels.trie import NONE, ROOT, build_trie, longest_match, walk
 from tokenmill.kernels.utf8 import read_char, write_char
 
 # The classes of characters. One that stands alone is a word of its own.
@@ -48,23 +48,24 @@ class WordPiece(SubwordEngine):
                 normalizer = char_map(None)
                 splits_chinese = False
             case _:
-                raise Unsupported
+                raise Unsupported("a normalizer or a pre-tokenizer that is not BERT's")
         super().__init__(definition, parse_special)
         model = definition.model
         longest_word = model["max_input_chars_per_word"]
         if type(longest_word) is not int or not 0 < longest_word <= _LONGEST_WORD:
-            raise Unsupported
+            raise Unsupported("its limit on the length of words")
         alone = members("bert_punctuation")
         if splits_chinese:
             alone |= members("bert_chinese")
         self._prefix: str = model["continuing_subword_prefix"]
         prefix = self._prefix.encode()
+        trie, unknown = definition.tables.get(f"{self.name} {parse_special}", self._index_pieces)
         self._model = _WordPieceModel(
             normalizer=normalizer,
             classes=class_table({_SPACE: members("space"), _ALONE: alone}),
-            trie=self._trie_of_pieces(),
+            trie=trie,
             prefix=with_slack(prefix)[: len(prefix)],
-            unknown=definition.model_ids[model["unk_token"]],
+            unknown=unknown,
             longest_word=longest_word,
         )
         # Chunks are cut before the text is normalized, so only beside characters that the normalizer leaves alone.
@@ -75,6 +76,12 @@ class WordPiece(SubwordEngine):
     def is_disputed(self, text: str) -> bool:
         """`tokenizers` 1.x splits at some recent punctuation that 0.23 doesn't know. We follow 0.23."""
         return any(self._model.classes[ord(char)] != _ALONE for char in regex.findall(r"\p{P}", text))
+
+    def _index_pieces(self) -> tuple[Int32s, int]:
+        """The trie of the pieces, and the unknown one's id."""
+        pieces = self._definition.pieces(self._parse_special)
+        trie = build_trie({piece.encode(): id_ for piece, id_ in pieces.items()})
+        return trie, pieces[self._definition.model["unk_token"]]
 
     def _place(self, text: str, ids: list[int]) -> Iterator[Located]:
         normalized = self._model.normalizer.trace(text)

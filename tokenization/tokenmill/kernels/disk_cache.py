@@ -10,10 +10,8 @@ import functools
 import hashlib
 import inspect
 import logging
-import os
 import pickle
 import sys
-import uuid
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -22,9 +20,9 @@ import llvmlite
 import numba
 from numba.core import caching, compiler, serialize, sigutils
 
+from tokenmill.kernels import checked_files
 from tokenmill.storage import cache_folder
 
-_CHECKSUM_BYTES = hashlib.sha256().digest_size
 _CALLED_BY_KERNELS = (b"@inlined", b"@subroutine", b"@intrinsic", b"@implementing")
 
 
@@ -44,7 +42,7 @@ class DiskCache(caching.NullCache):  # type: ignore[misc]
     def load_overload(self, signature: Any, context: Any) -> Any:
         """The compiled function, or None if it has to be compiled."""
         context.refresh()
-        payload = _read(self._path(signature, context.codegen()))
+        payload = checked_files.read(self._path(signature, context.codegen()))
         if payload is None:
             _explain_the_pause()
             return None
@@ -54,7 +52,7 @@ class DiskCache(caching.NullCache):  # type: ignore[misc]
         if compiled.library.has_dynamic_globals:
             return  # It holds addresses that mean nothing to another process.
         with contextlib.suppress(OSError):
-            _write(self._path(signature, compiled.codegen), serialize.dumps(compiled._reduce()))
+            checked_files.write(self._path(signature, compiled.codegen), serialize.dumps(compiled._reduce()))
 
     def _path(self, signature: Any, codegen: Any) -> Path:
         arguments, _ = sigutils.normalize_signature(signature)
@@ -64,32 +62,6 @@ class DiskCache(caching.NullCache):  # type: ignore[misc]
         compilers = (sys.implementation.cache_tag, numba.__version__, llvmlite.__version__)
         variant = repr((types, processor, compilers, bool(numba.config.BOUNDSCHECK)))
         return self._folder / f"{self._name}-{_short_hash(variant.encode())}.kernel"
-
-
-def _read(path: Path) -> bytes | None:
-    """What `_write` was given, or None if the file is missing or is not exactly as it was written."""
-    try:
-        content = path.read_bytes()
-    except OSError:
-        return None
-    payload = content[_CHECKSUM_BYTES:]
-    return payload if content[:_CHECKSUM_BYTES] == _checksum(path, payload) else None
-
-
-def _write(path: Path, payload: bytes) -> None:
-    """The file appears whole or not at all, however many processes write it."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f"{uuid.uuid4().hex}.draft")
-    try:
-        draft.write_bytes(_checksum(path, payload) + payload)
-        os.replace(draft, path)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def _checksum(path: Path, payload: bytes) -> bytes:
-    """It covers the name too, so that one kernel's code never passes for another's."""
-    return hashlib.sha256(path.name.encode() + payload).digest()
 
 
 def _short_hash(content: bytes) -> str:

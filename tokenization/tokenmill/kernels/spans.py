@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from tokenmill.errors import RecordError
 from tokenmill.kernels.arrays import allocate, copy_ranges, offsets_of, one_array, read_only
@@ -83,11 +84,14 @@ class Spans(NamedTuple):
         ends[indices] = new.ends + used
         return self._replace(data=read_only(data), starts=starts, ends=ends)
 
-    def prefixed(self, byte: int) -> Self:
-        """The same spans, each beginning with `byte` unless it is empty."""
+    def lacking(self, byte: int) -> NDArray[np.bool_]:
+        """Which spans begin with another byte."""
+        return np.where(self.ends > self.starts, self.data[self.starts] != byte, False)
+
+    def prefixed(self, byte: int, wanted: NDArray[np.bool_]) -> Self:
+        """The same spans, with `byte` before the wanted ones."""
         lengths = self.ends - self.starts
-        lacking = (lengths > 0) & (self.data[self.starts] != byte)
-        added = np.where(lacking, 1, 0)
+        added = np.where(wanted, 1, 0)
         offsets = offsets_of(lengths + added)
         data = allocate(offsets[-1] + SLACK, np.uint8)
         data[offsets[:-1]] = byte

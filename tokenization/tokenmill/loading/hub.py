@@ -6,15 +6,24 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
+from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, list_repo_files, try_to_load_from_cache
 from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError, RevisionNotFoundError
 from huggingface_hub.utils.tqdm import are_progress_bars_disabled, disable_progress_bars, enable_progress_bars
 
 from tokenmill import storage
 from tokenmill.errors import SettingError
-from tokenmill.tokenizer_files import COMPANIONS, DEFINITION, OLDER, RECIPE
+from tokenmill.tokenizer_files import (
+    CHAT_TEMPLATE,
+    COMPANIONS,
+    DEFINITION,
+    FOLDED_IN,
+    MAKERS,
+    MORE_TEMPLATES,
+    OLDER,
+    RECIPE,
+)
 
-_MAIN_FILES = (DEFINITION, "vocab.json", "vocab.txt", RECIPE)
+_MAIN_FILES = (DEFINITION, "vocab.json", "vocab.txt", RECIPE, *MAKERS)
 """A tokenizer has at least one of these."""
 
 
@@ -26,7 +35,7 @@ def download(name: str, revision: str | None) -> str:
     except Exception as error:
         return _cached(name, revision, error)
     if main is None:
-        raise _refusal(name, f"it has no {DEFINITION}, vocab.json or vocab.txt")
+        raise _refusal(name, f"it has no {DEFINITION}, {MAKERS[0]}, vocab.json or vocab.txt")
     try:
         with _without_progress_bars():
             return _download_with_companions(name, main, revision)
@@ -50,8 +59,18 @@ def _download_with_companions(name: str, main: str, revision: str | None) -> str
         with _allowing_absence():
             hf_hub_download(name, file, revision=commit)
 
-    storage.in_parallel(download_if_there, COMPANIONS if main == DEFINITION else COMPANIONS + OLDER, "hf://")
+    storage.in_parallel(download_if_there, (*COMPANIONS, *FOLDED_IN, *(OLDER if main in OLDER else ())), "hf://")
+    if Path(folder, CHAT_TEMPLATE).exists():
+        storage.in_parallel(download_if_there, _more_templates(name, commit), "hf://")
     return folder
+
+
+def _more_templates(name: str, commit: str) -> list[str]:
+    """Where there is no listing, the names that are in use are tried."""
+    try:
+        return [file for file in list_repo_files(name, revision=commit) if file.startswith(MORE_TEMPLATES)]
+    except Exception:
+        return [f"{MORE_TEMPLATES}{usual}.jinja" for usual in ("tool_use", "rag")]
 
 
 def _cached(name: str, revision: str | None, error: Exception) -> str:

@@ -2,36 +2,49 @@
 
 import json
 import os
-from typing import Literal
+from collections.abc import Sequence
+from typing import Any, Literal
 
 from tokenmill.errors import SettingError
-from tokenmill.loading import files, older_files
+from tokenmill.loading import files, makers
+from tokenmill.loading.objects import files_of
+from tokenmill.loading.settling import settle
 from tokenmill.tokenizer import Build, SpecialText, Tokenizer, TokenizerSpec, already_built, build_once
-from tokenmill.tokenizer_files import DEFINITION, RECIPE, explaining
+from tokenmill.tokenizer_files import RECIPE, explaining
 
 
 def load_tokenizer(
-    path: str | os.PathLike[str],
+    path: str | os.PathLike[str] | Any,
     *,
     revision: str | None = None,
     special_text: SpecialText = "literal",
     add_special_tokens: bool = True,
+    prepend_bos: bool | None = None,
     engine: Literal["auto", "reference"] = "auto",
+    pattern: str | None = None,
+    special_tokens: Sequence[str] = (),
 ) -> Tokenizer:
-    """Load a tokenizer from a Hub id, a folder, a tokenizer.json, a vocab.json with its merges.txt, or a vocab.txt.
+    """Load a tokenizer from a Hub id, a folder or a file, or take one of `transformers` or `tokenizers`.
 
     Args:
         revision: A branch, tag or commit, for a Hub id.
         special_text: With "literal", text such as `<|endoftext|>` stays text. With "parse" it becomes that token.
         add_special_tokens: Whether to apply the tokenizer's own template.
+        prepend_bos: Whether that template begins with the begin token. By default the files say.
         engine: "reference" runs `tokenizers` even where a compiled engine would give the same ids.
+        pattern: For a tiktoken rank file, its model's split pattern.
+        special_tokens: For a tiktoken rank file, the tokens that take the ids after the ranks.
     """
-    path = os.path.expanduser(path)
-    found = files.fetch(path, revision)
-    with explaining(path):
-        if not found.keys() & {DEFINITION, RECIPE}:
-            found = older_files.modernize(found)
-        return shared(TokenizerSpec(found, special_text, add_special_tokens, engine))
+    if isinstance(path, str | os.PathLike):
+        name = os.path.expanduser(path)
+        found = files.fetch(name, revision)
+    else:
+        name = f"the {type(path).__name__} that was given"
+        found = files_of(path)
+    with explaining(name):
+        found = makers.convert(found, pattern, special_tokens)
+        found, found_sha256 = (found, None) if RECIPE in found else settle(found, prepend_bos)
+        return shared(TokenizerSpec(found, special_text, add_special_tokens, engine, found_sha256))
 
 
 def shared(spec: TokenizerSpec) -> Tokenizer:

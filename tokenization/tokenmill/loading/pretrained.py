@@ -1,82 +1,58 @@
-"""A tokenizer.json with its config files: which engine runs it, and which tokens have a role."""
+"""Which engine runs a tokenizer.json."""
 
-import json
-from typing import Any
+import importlib
 
 from tokenmill.engines import Unsupported
-from tokenmill.engines.bpe.engine import ByteLevelBpe
 from tokenmill.engines.compiled import CompiledEngine
-from tokenmill.engines.definition import Definition
+from tokenmill.engines.definition import Definition, definition_of
 from tokenmill.engines.reference import Reference
-from tokenmill.engines.unigram.engine import Unigram
-from tokenmill.engines.wordpiece import WordPiece
-from tokenmill.tokenizer import Roles, Tokenizer, TokenizerSpec
-from tokenmill.tokenizer_files import CONFIGS, DEFINITION, Files
+from tokenmill.loading.configs import Configs
+from tokenmill.tokenizer import Tokenizer, TokenizerSpec
+from tokenmill.tokenizer_files import DEFINITION
 
-_COMPILED: list[tuple[str, type[CompiledEngine]]] = [
-    ("BPE", ByteLevelBpe),
-    ("WordPiece", WordPiece),
-    ("Unigram", Unigram),
+_COMPILED = [
+    ("byte-level BPE", "bpe.engine", "ByteLevelBpe"),
+    ("BPE", "sentencepiece.bpe", "SentencePieceBpe"),
+    ("WordPiece", "wordpiece", "WordPiece"),
+    ("Unigram", "unigram.engine", "Unigram"),
+    ("Unigram", "sentencepiece.unigram", "MarkedUnigram"),
 ]
-"""Each engine, after the type of model that it is for. The first that takes a tokenizer runs it."""
-
-_USUAL_NAMES = {"pad": ("[PAD]", "<pad>"), "unk": ("[UNK]", "<unk>")}
+"""The kind of model, and an engine's module and class. The first that takes a tokenizer runs it."""
 
 
 def build(spec: TokenizerSpec) -> Tokenizer:
-    definition = Definition(spec.files[DEFINITION])
+    definition = definition_of(spec.files[DEFINITION])
     parse_special = spec.special_text == "parse"
-    roles = _roles(definition, spec.files)
-    compiled = _compiled(definition, parse_special) if spec.engine == "auto" else None
-    engine = compiled or Reference(definition, parse_special)
+    roles = Configs(spec.files).roles(definition)
+    compiled = None
+    obstacle = None
+    if spec.engine == "auto":
+        try:
+            compiled = _compiled(definition, parse_special)
+        except Unsupported as error:
+            obstacle = str(error)
+    engine = compiled or Reference(definition, parse_special, obstacle)
+    definition.forget_whole()
     return Tokenizer(
         spec, engine, definition.tokens, definition.added, definition.template, roles, build, second_opinion=compiled
     )
 
 
-def _compiled(definition: Definition, parse_special: bool) -> CompiledEngine | None:
+def _compiled(definition: Definition, parse_special: bool) -> CompiledEngine:
     # Version 2.0, which `tokenizers` 1.x writes, gives some components another meaning.
     if definition.json.get("version", "1.0") != "1.0":
-        return None
+        raise Unsupported("the version of its tokenizer.json")
     if any(token.single_word for token in definition.added):
-        return None
-    for kind, engine in _COMPILED:
-        if kind == definition.kind:
+        raise Unsupported("an added token that only matches as a whole word")
+    steps = definition.steps("normalizer") + definition.steps("pre_tokenizer")
+    is_byte_level = any(step["type"] == "ByteLevel" for step in steps)
+    own_kind = f"byte-level {definition.kind}" if is_byte_level else definition.kind
+    obstacle = Unsupported("its kind of model")
+    for kind, module, name in _COMPILED:
+        if kind == own_kind:
+            engine: type[CompiledEngine] = getattr(importlib.import_module(f"tokenmill.engines.{module}"), name)
             try:
                 return engine(definition, parse_special)
-            except Unsupported:
-                continue
-    return None
-
-
-def _roles(definition: Definition, files: Files) -> Roles:
-    """Each role goes to the first token that the configs, the tokenizer.json or custom give it, in that order."""
-    tokenizer_config, token_map, model_config = (json.loads(files.get(name, "{}")) for name in CONFIGS)
-    special = {token.content: token.id for token in definition.added if token.special}
-
-    def id_of(token: Any) -> int | None:
-        return definition.ids.get(token["content"] if isinstance(token, dict) else token)
-
-    def find(role: str, *from_definition: int | None) -> int | None:
-        numbered = model_config.get(f"{role}_token_id")
-        if numbered and isinstance(numbered, list):
-            numbered = numbered[0]
-        candidates = (
-            id_of(tokenizer_config.get(f"{role}_token")),
-            id_of(token_map.get(f"{role}_token")),
-            numbered,
-            *from_definition,
-            *map(special.get, _USUAL_NAMES.get(role, ())),
-        )
-        for id_ in candidates:
-            if type(id_) is int and 0 <= id_ < len(definition.tokens):
-                return id_
-        return None
-
-    padding = definition.json.get("padding") or {}
-    return Roles(
-        pad=find("pad", id_of(padding.get("pad_token"))),
-        unk=find("unk", definition.unknown_id),
-        bos=find("bos", *definition.template.prefix[:1]),
-        eos=find("eos", *definition.template.suffix[-1:]),
-    )
+            except Unsupported as error:
+                obstacle = error
+    raise obstacle

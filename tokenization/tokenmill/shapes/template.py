@@ -52,12 +52,39 @@ class Template:
     def suffix(self) -> tuple[int, ...]:
         return tuple(slot.id for slot in self.single[len(self.prefix) + 1 :])
 
+    def with_first(self, id_: int | None, is_wanted: bool) -> Self:
+        """With or without a token at the beginning."""
+        if id_ is None or (id_ in self.prefix) == is_wanted:
+            return self
+        if is_wanted:
+            return type(self)((Slot(id_), *self.single), _before_second(Slot(id_, 1), (Slot(id_), *self.pair)))
+        before = tuple(Slot(other) for other in self.prefix if other != id_)
+        pair = self.pair if id_ in self.suffix else tuple(slot for slot in self.pair if slot.id != id_)
+        return type(self)(before + self.single[len(self.prefix) :], pair)
+
+    def with_last(self, id_: int | None, is_wanted: bool) -> Self:
+        """With or without a token at the end."""
+        if id_ is None or (id_ in self.suffix) == is_wanted:
+            return self
+        if is_wanted:
+            after_first = [slot.id for slot in self.pair].index(FIRST) + 1
+            pair = (*self.pair[:after_first], Slot(id_), *self.pair[after_first:], Slot(id_, 1))
+            return type(self)((*self.single, Slot(id_)), pair)
+        after = tuple(Slot(other) for other in self.suffix if other != id_)
+        pair = self.pair if id_ in self.prefix else tuple(slot for slot in self.pair if slot.id != id_)
+        return type(self)(self.single[: len(self.prefix) + 1] + after, pair)
+
     def apply(self, first: list[int], second: list[int] | None = None) -> list[int]:
         texts = {FIRST: first, SECOND: second or []}
         ids: list[int] = []
         for slot in self.single if second is None else self.pair:
             ids += texts[slot.id] if slot.is_text else [slot.id]
         return ids
+
+
+def _before_second(new: Slot, pair: tuple[Slot, ...]) -> tuple[Slot, ...]:
+    place = [slot.id for slot in pair].index(SECOND)
+    return (*pair[:place], new, *pair[place:])
 
 
 def _slots(step: dict[str, Any], which: str) -> Iterator[Slot]:

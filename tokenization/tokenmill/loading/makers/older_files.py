@@ -6,7 +6,8 @@ from typing import Any
 from tokenmill.engines.added import AddedToken
 from tokenmill.engines.byte_level import byte_level_bpe
 from tokenmill.errors import SettingError
-from tokenmill.tokenizer_files import CONFIGS, DEFINITION, Files, lines_of
+from tokenmill.loading.configs import content_of
+from tokenmill.tokenizer_files import DEFINITION, OLDER, Files, lines_of
 
 # The usual special tokens of each family, by role.
 _BERT = {"pad": "[PAD]", "unk": "[UNK]", "cls": "[CLS]", "sep": "[SEP]", "mask": "[MASK]"}
@@ -29,17 +30,13 @@ def modernize(files: Files) -> Files:
     ids = parts["model"]["vocab"]
     roles = {f"{role}_token": token for role, token in usual.items() if token in ids}
     roles |= {key: token for key, token in named.items() if key.endswith("_token") and isinstance(token, str | dict)}
-    special = {_content(token) for token in (*roles.values(), *(named.get("additional_special_tokens") or ()))}
+    special = {content_of(token) for token in (*roles.values(), *(named.get("additional_special_tokens") or ()))}
     definition = {"version": "1.0", "added_tokens": _added_tokens(files, config, ids, special), **parts}
     new_config = {"tokenizer_class": "PreTrainedTokenizerFast"} | config | roles
-    modern = {name: files[name] for name in CONFIGS if name in files}
+    modern = {name: content for name, content in files.items() if name not in OLDER}
     modern[DEFINITION] = json.dumps(definition).encode()
     modern["tokenizer_config.json"] = json.dumps(new_config).encode()
     return modern
-
-
-def _content(token: str | dict[str, str]) -> str:
-    return token if isinstance(token, str) else token["content"]
 
 
 def _added_tokens(files: Files, config: dict[str, Any], ids: dict[str, int], special: set[str]) -> list[dict[str, Any]]:

@@ -1,0 +1,1 @@
+"""Pipelines in SentencePiece's manner, where a marker stands for each space: BPE and Unigram."""

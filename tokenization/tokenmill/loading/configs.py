@@ -1,0 +1,102 @@
+"""What the files beside a tokenizer.json say, read in the order of `transformers`."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from tokenmill.engines.definition import Definition, Json
+from tokenmill.tokenizer import Roles
+from tokenmill.tokenizer_files import CONFIG, MODEL_CONFIG, TOKEN_MAP, Files
+
+DESCRIBED = "added_tokens_decoder"
+_LISTS = ("additional_special_tokens", "extra_special_tokens")
+_USUAL_NAMES = {
+    "pad": ("[PAD]", "<pad>"),
+    "unk": ("[UNK]", "<unk>"),
+    "cls": ("[CLS]",),
+    "sep": ("[SEP]",),
+    "mask": ("[MASK]", "<mask>"),
+}
+
+
+def content_of(token: Any) -> Any:
+    """A config gives a token as its text, or as an object."""
+    return token["content"] if isinstance(token, dict) else token
+
+
+class Configs:
+    """
+    Attributes:
+        options: The tokenizer's config, with the special tokens of all files.
+    """
+
+    def __init__(self, files: Files) -> None:
+        self._config: Json = dict(json.loads(files.get(CONFIG, "{}")))
+        self.model: Json = dict(json.loads(files.get(MODEL_CONFIG, "{}")))
+        self.added_file: dict[str, int] = dict(json.loads(files.get("added_tokens.json", "{}")))
+        token_map = {key: value for key, value in json.loads(files.get(TOKEN_MAP, "{}")).items() if value}
+        # The map overrules a config from before the time when that described every added token.
+        if DESCRIBED in self._config:
+            token_map = {key: value for key, value in token_map.items() if not self._config.get(key)}
+        self.options = self._config | token_map
+        for key in _LISTS:
+            if isinstance(self._config.get(key), list) and isinstance(token_map.get(key), list):
+                self.options[key] = list(dict.fromkeys(map(content_of, self._config[key] + token_map[key])))
+
+    @property
+    def class_name(self) -> str:
+        return str(self.options.get("tokenizer_class") or "")
+
+    @property
+    def named(self) -> dict[str, str]:
+        """The token of each role that has one, under a key such as `eos_token`."""
+        given = {key: content_of(value) for key, value in self.options.items() if key.endswith("_token")}
+        return {key: token for key, token in given.items() if token and isinstance(token, str)}
+
+    @property
+    def is_overruled(self) -> bool:
+        """Whether the map gives a role to another token than the config does."""
+        return any(content_of(self._config.get(key)) not in (None, token) for key, token in self.named.items())
+
+    def listed(self) -> Iterator[str]:
+        """The special tokens without a usual role."""
+        for key in _LISTS:
+            tokens = self.options.get(key) or ()
+            yield from map(content_of, tokens.values() if isinstance(tokens, dict) else tokens)
+
+    def roles(self, definition: Definition) -> Roles:
+        missing = {key: token for key, token in self.named.items() if definition.id_of(token) is None}
+        pad, unk, bos, eos = (self.role(role, definition) for role in ("pad", "unk", "bos", "eos"))
+        return Roles(pad, unk, bos, eos, missing)
+
+    def role(self, role: str, definition: Definition) -> int | None:
+        """A role that no file names goes to the model's number for it, or to the token that the pipeline uses so."""
+        if token := self.named.get(f"{role}_token"):
+            return definition.id_of(token)
+        numbered = self.model.get(f"{role}_token_id")
+        if numbered and isinstance(numbered, list):
+            numbered = numbered[0]
+        usual = (
+            token.id for token in definition.added if token.special and token.content in _USUAL_NAMES.get(role, ())
+        )
+        candidates = (numbered, *_used_as(role, definition), *usual)
+        return next((id_ for id_ in candidates if type(id_) is int and 0 <= id_ < len(definition.tokens)), None)
+
+
+def _used_as(role: str, definition: Definition) -> tuple[int | None, ...]:
+    template = definition.template
+    encloses = bool(template.prefix and template.suffix)
+    match role:
+        case "pad":
+            return (definition.id_of((definition.json.get("padding") or {}).get("pad_token")),)
+        case "unk":
+            return (definition.unknown_id,)
+        case "bos":
+            return template.prefix[:1]
+        case "eos":
+            return template.suffix[-1:]
+        case "cls" if encloses:
+            return template.prefix[:1]
+        case "sep" if encloses:
+            return template.suffix[-1:]
+    return ()

@@ -1,0 +1,41 @@
+"""Tokenizers in other files than a tokenizer.json. Each is turned into one, with a config for its special tokens."""
+
+import json
+import re
+from collections.abc import Sequence
+from functools import partial
+
+from tokenmill.errors import SettingError
+from tokenmill.kernels.table_cache import TableCache
+from tokenmill.tokenizer_files import CONFIG, DEFINITION, MAKERS, OLDER, RECIPE, Files
+
+_RANK_LINE = re.compile(rb"(\xef\xbb\xbf)?[A-Za-z0-9+/=]+ \d+\s")
+_TEKKEN_KEY = b'"default_num_special_tokens"'
+
+
+def convert(files: Files, pattern: str | None, special_tokens: Sequence[str]) -> Files:
+    """The files, with a tokenizer.json among them. Makers give the same names to different formats."""
+    name = next((name for name in (DEFINITION, *MAKERS) if name in files), "")
+    content = files.get(name, b"")
+    is_rank_file = bool(_RANK_LINE.match(content))
+    for key, is_given in (("pattern", pattern), ("special_tokens", special_tokens)):
+        if is_given and not is_rank_file:
+            raise SettingError(f"{key} is for a tiktoken rank file, and this tokenizer has its own", key)
+    is_tekken = content.lstrip(b"\xef\xbb\xbf \r\n\t").startswith(b"{") and _TEKKEN_KEY in content
+    if RECIPE in files or (name == DEFINITION and not is_tekken):
+        return files
+    from tokenmill.loading.makers import older_files, ranks, sentencepiece
+
+    if not name:
+        return older_files.modernize(files)
+    config = json.loads(files.get(CONFIG, "{}"))
+    if is_rank_file:
+        make = partial(ranks.from_rank_file, content, pattern, special_tokens)
+    elif is_tekken:
+        make = partial(ranks.from_tekken, content)
+    else:
+        config = sentencepiece.class_defaults(config.get("tokenizer_class")) | config
+        make = partial(sentencepiece.from_model, content)
+    definition, roles = TableCache(content).get(f"converted {(pattern, list(special_tokens))}", make)
+    others = {other: files[other] for other in files.keys() - {*MAKERS, *OLDER}}
+    return others | {DEFINITION: definition, CONFIG: json.dumps(roles | config).encode()}

@@ -1,0 +1,87 @@
+"""A tokenizer.json from ranked runs of bytes: a tiktoken rank file, or Mistral's Tekken."""
+
+import base64
+import json
+import re
+from collections.abc import Mapping, Sequence
+
+from tokenmill.engines.added import AddedToken
+from tokenmill.engines.byte_level import ALPHABET, byte_level_bpe
+from tokenmill.engines.definition import check_ids
+from tokenmill.errors import SettingError
+from tokenmill.loading.makers.merges import merges_for
+
+Converted = tuple[bytes, dict[str, str]]
+"""A tokenizer.json, and the tokens that have a role."""
+
+_EARLY_TEKKEN = (
+    *("<unk>", "<s>", "</s>", "[INST]", "[/INST]", "[AVAILABLE_TOOLS]", "[/AVAILABLE_TOOLS]", "[TOOL_RESULTS]"),
+    *("[/TOOL_RESULTS]", "[TOOL_CALLS]", "[IMG]", "<pad>", "[IMG_BREAK]", "[IMG_END]", "[PREFIX]", "[MIDDLE]"),
+    *("[SUFFIX]", "[SYSTEM_PROMPT]", "[/SYSTEM_PROMPT]", "[TOOL_CONTENT]"),
+)
+"""The special tokens of a file that lists none."""
+_TEKKEN_ROLES = {"unk_token": "<unk>", "bos_token": "<s>", "eos_token": "</s>", "pad_token": "<pad>"}
+_PATTERN_PART = re.compile(r"\\[pPx]\{.*?\}|\\.|\[\^?\]?(?:\\.|[^\]])*\]|\{\d+(?:,\d*)?\}\+\|?|.", re.DOTALL)
+_ENDS_OF_TEXT = {"^": r"\A", "$": r"\z"}
+_WIDEST_GAP = 1 << 16
+
+
+def from_rank_file(content: bytes, pattern: str | None, special_tokens: Sequence[str]) -> Converted:
+    """The special tokens take the ids that the ranks leave free, in order."""
+    if pattern is None:
+        raise SettingError("a tiktoken rank file has no split pattern. Give the model's own as `pattern`", "pattern")
+    lines = (line.split() for line in content.decode("utf-8-sig").splitlines() if line.strip())
+    ids = {_spelled(token): int(rank) for token, rank in lines}
+    check_ids(list(ids.values()))
+    size = max(ids.values()) + 1
+    if size > len(ids) + _WIDEST_GAP:
+        raise SettingError(f"its {len(ids):,} ranks run up to {size - 1:,}")
+    gaps = sorted(set(range(size)) - set(ids.values()))
+    free = [*gaps, *range(size, size + len(special_tokens))]
+    special = {id_: f"<|reserved_token_{id_}|>" for id_ in gaps} | dict(zip(free, special_tokens, strict=False))
+    if len(set(special.values()) - ids.keys()) < len(special):
+        raise SettingError("each special token must be new, and be listed once", "special_tokens")
+    return _definition(ids, special, _for_the_library(pattern)), {}
+
+
+def from_tekken(content: bytes) -> Converted:
+    """The special tokens come first, and the ranks are counted from after them."""
+    tekken = json.loads(content)
+    config = tekken["config"]
+    first = config["default_num_special_tokens"]
+    check_ids([first])
+    listed = [entry["token_str"] for entry in tekken.get("special_tokens") or ()] or _EARLY_TEKKEN
+    special = {id_: f"<SPECIAL_{id_}>" for id_ in range(first)} | dict(enumerate(listed[:first]))
+    used = tekken["vocab"][: config["default_vocab_size"] - first]
+    ids = {_spelled(entry["token_bytes"]): first + entry["rank"] for entry in used}
+    roles = {key: token for key, token in _TEKKEN_ROLES.items() if token in special.values()}
+    return _definition(ids, special, _for_the_library(config["pattern"])), roles
+
+
+def _spelled(encoded: str) -> str:
+    return "".join([ALPHABET[byte] for byte in base64.b64decode(encoded, validate=True)])
+
+
+def _definition(ids: dict[str, int], special: Mapping[int, str], pattern: str) -> bytes:
+    """As in tiktoken, text that the pattern passes over is dropped, and a piece that is a token is not merged."""
+    merges = merges_for(sorted(ids, key=ids.__getitem__), ids)
+    last = max(ids.values())
+    parts = byte_level_bpe({token: id_ for id_, token in special.items() if id_ < last} | ids, merges)
+    parts["model"]["ignore_merges"] = True
+    split = {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Removed", "invert": True}
+    steps = [split, parts["pre_tokenizer"] | {"use_regex": False}]
+    added = [AddedToken(id_, token)._asdict() for id_, token in sorted(special.items())]
+    whole = {"version": "1.0", "added_tokens": added, **parts}
+    whole["pre_tokenizer"] = {"type": "Sequence", "pretokenizers": steps}
+    return json.dumps(whole, ensure_ascii=False).encode()
+
+
+def _for_the_library(pattern: str) -> str:
+    """To `tokenizers`, `$` ends a line, and `{1,3}+` is a repeat of a repeat. To tiktoken they are not."""
+    parts = _PATTERN_PART.findall(pattern + "|")
+    for index, part in enumerate(parts):
+        if part.startswith("{") and part.endswith("+"):
+            raise SettingError(f"write the repeat {part} in the pattern as a group: (?>...{part[:-1]})", "pattern")
+        if part.startswith("{") and part.endswith("+|"):
+            parts[index] = part[:-2] + "|"  # At the end of an alternative, nothing is given back anyway.
+    return "".join(_ENDS_OF_TEXT.get(part, part) for part in parts)[:-1]

@@ -1,0 +1,29 @@
+"""The files of a tokenizer that another library holds in memory."""
+
+import json
+import tempfile
+from typing import Any
+
+from tokenmill.tokenizer_files import CONFIG, DEFINITION, Files, read_path
+
+_FOR_THE_CLASS = (
+    *("add_bos_token", "add_eos_token", "add_prefix_space"),
+    *("do_lower_case", "strip_accents", "tokenize_chinese_chars"),
+)
+"""The object's pipeline already shows what its class made of these."""
+
+
+def files_of(tokenizer: Any) -> Files:
+    if hasattr(tokenizer, "to_str"):
+        return {DEFINITION: tokenizer.to_str().encode()}
+    if not hasattr(tokenizer, "save_pretrained"):
+        raise TypeError(
+            f"expected a path, or a tokenizer of transformers or tokenizers, not {type(tokenizer).__name__}"
+        )
+    with tempfile.TemporaryDirectory() as folder:
+        tokenizer.save_pretrained(folder)
+        files = dict(read_path(folder))
+    if DEFINITION in files:
+        config = json.loads(files[CONFIG])
+        files[CONFIG] = json.dumps({key: config[key] for key in config if key not in _FOR_THE_CLASS}).encode()
+    return files

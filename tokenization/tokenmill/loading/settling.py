@@ -1,0 +1,117 @@
+"""A tokenizer's files in a form that every reader takes alike.
+
+The tokenizer.json gets what the configs change, and so says everything about ids. The configs then name no class,
+since `transformers` 5 would rebuild the pipeline from the name, and not from the file.
+"""
+
+import json
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+from tokenmill.engines.definition import Definition, Json, definition_of
+from tokenmill.loading import overrides
+from tokenmill.loading.configs import DESCRIBED, Configs
+from tokenmill.tokenizer import sha256_of
+from tokenmill.tokenizer_files import (
+    CHAT_TEMPLATE,
+    COMPANIONS,
+    CONFIG,
+    DEFINITION,
+    MODEL_CONFIG,
+    MORE_TEMPLATES,
+    PROCESSOR_TEMPLATE,
+    TOKEN_MAP,
+    Files,
+)
+
+_CHOOSING_CODE = ("tokenizer_class", "auto_map", "model_type", "name_or_path", "_name_or_path", "fast_tokenizer_files")
+_NOW_IN_THE_PIPELINE = ("add_bos_token", "add_eos_token", "from_slow", "legacy", DESCRIBED)
+_ROLES = ("pad", "unk", "bos", "eos", "cls", "sep", "mask")
+_WITH_TYPE_IDS = ("input_ids", "token_type_ids", "attention_mask")
+
+
+class Settled(NamedTuple):
+    files: Files
+    found_sha256: str | None
+    """The hash of the files as they were found, if their tokenizer.json and first config alone give the same ids."""
+
+
+def settle(found: Files, prepend_bos: bool | None = None) -> Settled:
+    configs = Configs(found)
+    original = definition_of(found[DEFINITION])
+    definition = _changed(original, overrides.pipeline_changes(original, configs))
+    definition = _changed(definition, overrides.template_changes(definition, configs, prepend_bos))
+    config = _config(definition, configs)
+    files = {DEFINITION: definition.content}
+    templates = _chat_templates(found, configs)
+    if len(templates) > 1 or (templates and "default" not in templates):
+        config["chat_template"] = [{"name": name, "template": text} for name, text in templates.items()]
+    elif CHAT_TEMPLATE in found:
+        files[CHAT_TEMPLATE] = found[CHAT_TEMPLATE]
+    elif templates:
+        config["chat_template"] = templates["default"]
+    files[CONFIG] = _as_json(config)
+    if TOKEN_MAP in found:
+        files[TOKEN_MAP] = _as_json({key: config[key] for key in configs.named | _usual_roles(definition, configs)})
+    if MODEL_CONFIG in found:
+        files[MODEL_CONFIG] = _as_json(_without(configs.model, *_CHOOSING_CODE))
+    if definition is not original or configs.is_overruled:
+        return Settled(files, None)
+    return Settled(files, sha256_of({name: found[name] for name in (DEFINITION, *COMPANIONS) if name in found}))
+
+
+def _changed(definition: Definition, changes: Json) -> Definition:
+    if not changes:
+        return definition
+    content = definition.tables.get(
+        f"with {json.dumps(changes)}", lambda: json.dumps(definition.whole | changes, ensure_ascii=False).encode()
+    )
+    return definition_of(content)
+
+
+def _config(definition: Definition, configs: Configs) -> Json:
+    """It states what the tokenizer's own class would have taken for granted."""
+    template = definition.template
+    is_like_bert = bool(template.prefix and template.suffix) and any(slot.type_id for slot in template.pair)
+    inputs = [name for name in _WITH_TYPE_IDS if is_like_bert or name != "token_type_ids"]
+    given = _without(configs.options, *_CHOOSING_CODE, *_NOW_IN_THE_PIPELINE, "chat_template")
+    if isinstance(given.get("extra_special_tokens"), list):
+        del given["extra_special_tokens"]  # `transformers` 4 takes a list only under its older name.
+        given["additional_special_tokens"] = list(dict.fromkeys(configs.listed()))
+    pre_tokenizer = definition.json.get("pre_tokenizer") or {}
+    if pre_tokenizer.get("type") == "ByteLevel":
+        given["add_prefix_space"] = bool(pre_tokenizer.get("add_prefix_space"))
+    named = configs.named | _usual_roles(definition, configs)
+    return {"model_input_names": inputs} | given | named | {"tokenizer_class": "PreTrainedTokenizerFast"}
+
+
+def _usual_roles(definition: Definition, configs: Configs) -> dict[str, str]:
+    """For the roles that no config mentions. Only a special token may get one, as `transformers` would make it so."""
+    special = {token.id: token.content for token in definition.added if token.special}
+    ids = {role: configs.role(role, definition) for role in _ROLES if f"{role}_token" not in configs.options}
+    return {f"{role}_token": special[id_] for role, id_ in ids.items() if id_ in special}
+
+
+def _chat_templates(found: Files, configs: Configs) -> dict[str, str]:
+    """By name. Files overrule the config."""
+    templates = {
+        PurePosixPath(name).stem: content.decode("utf-8-sig")
+        for name, content in sorted(found.items())
+        if name.startswith(MORE_TEMPLATES)
+    }
+    if CHAT_TEMPLATE in found:
+        templates = {"default": found[CHAT_TEMPLATE].decode("utf-8-sig")} | templates
+    given = configs.options.get("chat_template") or json.loads(found.get(PROCESSOR_TEMPLATE, "{}")).get("chat_template")
+    if templates or not given:
+        return templates
+    if isinstance(given, str):
+        return {"default": given}
+    return dict(given) if isinstance(given, dict) else {entry["name"]: entry["template"] for entry in given}
+
+
+def _without(options: Json, *keys: str) -> Json:
+    return {key: value for key, value in options.items() if key not in keys}
+
+
+def _as_json(options: Json) -> bytes:
+    return (json.dumps(options, indent=2, sort_keys=True) + "\n").encode()
