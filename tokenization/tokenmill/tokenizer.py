@@ -217,7 +217,7 @@ class Tokenizer:
 
     def count_special_text(self, texts: pa.Array) -> int:
         """How many of the texts spell out a special token."""
-        return len(self._special.documents_with_any(Spans.of(texts)))
+        return self._special.count_documents(Spans.of(texts))
 
     def is_disputed(self, text: str) -> bool:
         """Whether versions of `tokenizers` disagree on this text, so that `reference` may differ without a fault."""

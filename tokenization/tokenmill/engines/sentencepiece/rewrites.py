@@ -106,8 +106,15 @@ class Unmarking:
         self._finder = Matcher([AddedToken(0, MARKER)], parse_special=True)
 
     def apply(self, spans: Spans) -> Spans:
-        each_apart = spans._replace(bounds=np.arange(len(spans.starts) + 1))
-        found = self._finder.documents_with_any(each_apart)
+        if not len(spans.starts):
+            return spans
+        # One search through all the data is much quicker than one in each span, and seldom finds anything.
+        everything = Spans.whole(spans.data, np.array([spans.starts.min(), spans.ends.max()]))
+        pieces = self._finder.cut(everything)
+        places = pieces.starts[pieces.ids != TEXT]
+        if not len(places):
+            return spans
+        found = np.flatnonzero(np.searchsorted(places, spans.starts) < np.searchsorted(places, spans.ends))
         found = found[spans.ids[found] == TEXT]
         return spans.rewritten(found, (spans.text(index).replace(MARKER, " ") for index in found.tolist()))
 
