@@ -134,7 +134,11 @@ class _Look:
 
         if ledger:
             renamed = named_as_before(ledger.files, files)
-            changes = changed_files(ledger.files, ledger.reads, renamed, was_checked=was_checked)
+            # The memo knows that a file was part of this input, but not in which place.
+            in_place = {file.url for file, before in zip(files, renamed, strict=True) if file.name == before.name}
+            changes = changed_files(
+                ledger.files, ledger.reads, renamed, was_checked=lambda file: file.url in in_place and was_checked(file)
+            )
             if changes and renamed != files:
                 return changed_files(ledger.files, ledger.reads, files) or changes
             return changes
