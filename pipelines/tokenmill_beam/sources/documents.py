@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -12,7 +13,7 @@ from tokenmill.errors import DataError
 from tokenmill.kernels.arrays import arrow
 from tokenmill.kernels.spans import strings
 from tokenmill_beam.job.fields import FormatString, names_in
-from tokenmill_beam.sources.batch import NUMBER, ORIGIN
+from tokenmill_beam.sources.batch import NUMBER, ORIGIN, OURS
 from tokenmill_beam.sources.blocks import Loaded
 from tokenmill_beam.sources.containers.contents import naming
 from tokenmill_beam.sources.finding.files import InputFile
@@ -23,6 +24,8 @@ from tokenmill_beam.sources.places import Origin
 from tokenmill_beam.sources.tally import Rejection, Tally
 
 T = TypeVar("T")
+_WRITTEN = f"{OURS}written:"
+"""Before the name of a kept field, for its values as they are written."""
 _ORIGINS = pa.dictionary(pa.int32(), pa.large_string())
 
 
@@ -40,9 +43,18 @@ def parse_block(loaded: Loaded, spec: ReadSpec, tally: Tally, offload: Offload =
     file = loaded.range.file
     format_ = format_named(file.format)
     call = offload if format_.HOLDS_GIL else in_place
-    with naming(file.url):
-        records = call(loaded.block.size, format_.parse, loaded.block, spec)
-    _add_partitions(records, file, spec)
+
+    def parsed(spec: ReadSpec) -> Records:
+        with naming(file.url):
+            records = call(loaded.block.size, format_.parse, loaded.block, spec)
+        _add_partitions(records, file, spec)
+        return records
+
+    records = parsed(spec)
+    if typed := _typed_in_format_strings(spec):
+        written = parsed(_as_text(spec, typed))
+        records.columns.update({_WRITTEN + name: written.columns[name] for name in typed})
+        records.bad.update(written.bad | records.bad)
     find_bad(records, spec)
     if loaded.most is not None:
         records = _first(records, loaded.most)
@@ -112,16 +124,39 @@ def _column_of(role: str | FormatString, columns: dict[str, pa.Array]) -> pa.Arr
     for literal, field in role.pieces:
         pieces.append(strings([literal])[0])
         if field:
-            pieces.append(columns[field].cast(pa.large_string()))
+            pieces.append(columns.get(_WRITTEN + field, columns[field]).cast(pa.large_string()))
     separator = strings([""])[0]
     return pc.binary_join_element_wise(*pieces, separator)
 
 
+def _typed_in_format_strings(spec: ReadSpec) -> list[str]:
+    """The fields that are kept in a type in which 1.50 is 1.5, and 007 is 7."""
+    names = (name for role in spec.roles.values() if isinstance(role, FormatString) for name in names_in(role))
+    return [name for name in names if name in spec.keep and not values.is_text(spec.keep[name])]
+
+
+def _as_text(spec: ReadSpec, names: list[str]) -> ReadSpec:
+    return replace(
+        spec,
+        settings=spec.settings.model_copy(update={"keep": spec.settings.keep | dict.fromkeys(names, "string")}),
+        keep=spec.keep | dict.fromkeys(names, pa.string()),
+        texts=spec.texts | dict.fromkeys(names, pa.large_string()),
+    )
+
+
 def _add_partitions(records: Records, file: InputFile, spec: ReadSpec) -> None:
-    count = len(records.numbers)
+    """A record's own value comes before its folder's."""
     for name, value in zip(spec.partitions, file.partition, strict=True):
-        column = pa.nulls(count, pa.large_string()) if value is None else pa.repeat(strings([value])[0], count)
-        records.columns[name] = values.cast(name, column, spec.keep.get(name, pa.large_string()), records.bad)
+        own = records.columns[name]
+        if value is None or not own.null_count:
+            continue
+        misfit: dict[int, str] = {}
+        [of_folder] = values.cast(name, strings([value]), own.type, misfit)
+        if misfit:
+            lacking = pc.indices_nonzero(own.is_null()).to_pylist()
+            records.bad.update(dict.fromkeys(lacking, misfit[0]) | records.bad)
+        else:
+            records.columns[name] = pc.coalesce(own, of_folder)
 
 
 def _first(records: Records, count: int) -> Records:
@@ -140,6 +175,7 @@ def _bad_record(records: Records, origin: Origin, spec: ReadSpec) -> DataError:
     # Where many are bad, the job is more likely wrong than the records.
     is_last_of_many = len(records.numbers) <= 2 and bool(origin.start or records.numbers[0] > 2)
     is_rare = is_last_of_many or 2 * len(records.bad) < len(records.numbers)
-    if is_rare and "input.escape" not in reason:
+    has_a_setting = "input.escape" in reason or "input.quotes" in reason
+    if is_rare and not has_a_setting:
         message += "\nTo leave out such records, set input.on_bad_record: skip."
     return DataError(message)

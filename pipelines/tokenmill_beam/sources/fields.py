@@ -45,7 +45,7 @@ class _Sample:
         self._settings = settings
         self._by_key = by_key
         self._needed = {name: key for key, role in by_key.items() for name in names_in(role)}
-        self._in_folders = files[0].folder_values()
+        self._in_folders = dict.fromkeys(name for file in files for name in file.folder_values())
         self._formats: set[str] = set()
         # For each field, its first values, or its type in each file.
         self._seen: dict[str, list[Any]] = defaultdict(list)
@@ -55,13 +55,15 @@ class _Sample:
 
     def spec(self) -> ReadSpec:
         wanted = dict.fromkeys([*self._needed, *self._settings.keep])
-        partitions = tuple(name for name in wanted if name in self._in_folders and name not in self._seen)
-        self._seen |= {name: [pa.string()] for name in partitions}
+        # A folder's name never stands in for a text that records lack.
+        texts_in_records = [name for name in self._seen if name in self._by_key.values()]
+        partitions = tuple(name for name in wanted if name in self._in_folders and name not in texts_in_records)
+        self._seen |= {name: [pa.string()] for name in partitions if name not in self._seen}
         keep = {name: self._kept_type(name, stated) for name, stated in self._settings.keep.items()}
         texts = {name: self._text_type(key, name, keep) for name, key in self._needed.items()}
         return ReadSpec(
             self._settings,
-            texts={name: type_ for name, type_ in texts.items() if name not in partitions},
+            texts=texts,
             keep=keep,
             roles={_COLUMNS[key]: role for key, role in self._by_key.items()},
             partitions=partitions,
@@ -101,11 +103,14 @@ class _Sample:
         message = f"the input has no field {name!r}. It has {shown}.{suggest(name, names)}"
         if "{" in name:
             message += f" A format string is written as {EXAMPLE}."
-        elif self._formats & {"csv", "tsv"} and not self._settings.columns:
+        elif self._formats & {"csv", "tsv"} and not self._settings.columns and not self._has_texts():
             message += f" {NO_HEADER_HINT}."
         elif "jsonl" in self._formats and (lists := self._lists_that_hold(name)):
             message += f" If the records are those in {lists[0]!r}, set input.format: json and input.records."
         return JobError(f"input.{key}", message)
+
+    def _has_texts(self) -> bool:
+        return any(name in self._seen for name in self._untyped.texts)
 
     def _lists_that_hold(self, name: str) -> list[str]:
         def holds(value: Any) -> bool:
@@ -117,7 +122,7 @@ class _Sample:
         if self._is_missing(name):
             raise self._missing(key, name)
         if name not in self._by_key.values():
-            # A format string takes a kept field in its own type, and turns that into text.
+            # A format string takes a kept field in its own type, and its text comes from a second parse.
             if pa.types.is_nested(type_ := keep.get(name, pa.large_string())):
                 raise JobError(f"input.{key}", f"{name!r} is {type_}, which has no place in a format string")
             return type_

@@ -181,3 +181,63 @@ def test_pgn_from_the_usual_position_and_with_ctrl_z(mill):
     mill.write(f"{tags}\n\n1. e4 *\r\n\x1a".encode(), "a.pgn")
     mill.run(tokenizer={"kind": "chess"})
     assert mill.ids() == [[1, 4, 6, 45, 76, 47, 2]]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"), [("c.tsv", b"1\tHello, world\t5\n2\tRed, blue\t3\n"), ("c.csv", b"1,a; b,5\n2,c; d,3\n")]
+)
+def test_too_few_names_for_the_columns_do_not_change_the_delimiter(mill, name, content):
+    mill.write(content, name)
+    with pytest.raises(DataError, match=r"it has 3 fields and input\.columns 2"):
+        mill.run(input={"columns": ["id", "text"]})
+
+
+def test_a_tsv_value_within_quotes_that_it_does_not_need_is_unclear(mill):
+    mill.write(b'1\t"Whole quoted"\n', "a.tsv")
+    columns = {"columns": ["id", "text"]}
+    with pytest.raises(DataError, match=r"line 1 .*input\.quotes: false, and otherwise true"):
+        mill.run(input=columns)
+    for quotes, text in ((False, '"Whole quoted"'), (True, "Whole quoted")):
+        mill.run(input=columns | {"quotes": quotes}, overwrite=True)
+        assert mill.texts() == [text]
+
+
+def test_skipping_is_not_advised_for_quotation_marks(mill):
+    mill.write(b'id\ttext\n1\ta\n2\tb\n3\t"Stop," she said\n', "a.tsv")
+    with pytest.raises(DataError, match=r"input\.quotes: false\.$"):
+        mill.run()
+
+
+def test_with_backslashes_a_quotation_mark_within_a_bare_value_is_text(mill):
+    mill.write(b'id,text\n1,5" nail\n2,"a \\"b\\""\n3,z;"q\n4,"c ""d\\""\n', "a.csv")
+    mill.run(input={"escape": "backslash"})
+    assert mill.texts() == ['5" nail', 'a "b"', 'z;"q', 'c "d"']
+
+
+def test_a_kept_column_that_a_file_lacks_is_null(mill):
+    mill.write(parquet({"text": ["z"], "label": [1]}), "a.parquet")
+    mill.write(parquet({"text": ["q"]}), "b.parquet")
+    mill.write(b"text\nq\n", "c.csv")
+    mill.write(b"q\n", "d.txt")
+    pd.DataFrame({"text": ["q"]}).to_feather(mill.corpus / "e.arrow")
+    mill.run(input={"path": "corpus/*", "keep": ["label"]})
+    assert [row["label"] for row in mill.rows()] == [1, None, None, None, None]
+    with pytest.raises(SettingError, match=r"no field 'label'\. It has 'text'\.$"):
+        mill.run(input={"path": "corpus/c.csv", "keep": ["label"]})
+
+
+def test_a_folder_gives_its_value_to_the_records_that_lack_one(mill):
+    mill.write(["a"], "lang=en/p.jsonl")
+    mill.write([{"text": "b", "lang": "fr-CA"}, {"text": "c"}], "lang=fr/p.jsonl")
+    mill.run(input={"keep": ["lang"], "text": {"format": "{lang} {text}"}})
+    assert [row["lang"] for row in mill.rows()] == ["en", "fr-CA", "fr"]
+    assert mill.texts() == ["en a", "fr-CA b", "fr c"]
+
+
+def test_a_format_string_has_values_as_written_though_they_are_kept(mill):
+    mill.write(b'{"price": 1.50, "id": 7, "new": true}\n', "a.jsonl")
+    mill.write(b"price,id,new\n2.50,007,false\n", "b.csv")
+    text = {"format": "{price} {id} {new}"}
+    mill.run(input={"path": "corpus/*", "text": text, "keep": {"price": "float64", "id": "int8"}})
+    assert mill.texts() == ["1.50 7 true", "2.50 007 false"]
+    assert [(row["price"], row["id"]) for row in mill.rows()] == [(1.5, 7), (2.5, 7)]

@@ -24,12 +24,12 @@ class ReadSpec:
 
     settings: InputSettings
     texts: dict[str, pa.DataType]
-    """The fields that every record must have. Most are a string or a list of strings."""
+    """The fields that are encoded. Most are a string or a list of strings."""
     keep: dict[str, pa.DataType] = field(default_factory=dict)
     roles: dict[str, str | FormatString] = field(default_factory=dict)
     """For each of our own columns, what it is made of."""
     partitions: tuple[str, ...] = ()
-    """The fields that are not in the files, but in the names of their folders."""
+    """The fields that the names of folders give, to the records that lack them."""
     unseen: tuple[str, ...] = ()
     """Kept fields that the first records lack."""
     shard_size: int = BLOCK_BYTES
@@ -39,7 +39,12 @@ class ReadSpec:
     @property
     def fields(self) -> dict[str, pa.DataType]:
         """Those that are read from the files."""
-        return {name: type_ for name, type_ in (self.keep | self.texts).items() if name not in self.partitions}
+        return self.keep | self.texts
+
+    @property
+    def required(self) -> list[str]:
+        """Those that a file must have. Any other is null where it is missing."""
+        return [name for name in self.texts if name not in self.partitions]
 
     @property
     def body(self) -> str:
@@ -55,7 +60,7 @@ class ReadSpec:
         return self.settings.on_bad_record == "skip"
 
     def states_text(self, name: str) -> bool:
-        """Whether the job itself asks for a field as text, so that a number will do as it is written."""
+        """Whether the job itself asks for a field as text, so that a number or a boolean will do as written."""
         if name in self.roles.values():
             return False
         if name in self.keep:

@@ -50,7 +50,7 @@ def read(file: IO[bytes], file_range: FileRange, spec: ReadSpec) -> Iterator[Blo
 
 
 def parse(block: Block, spec: ReadSpec) -> Records:
-    if others := spec.fields.keys() - {spec.body}:
+    if others := set(spec.required) - {spec.body}:
         raise BrokenFile(f"a text file has no field {min(others)!r}")
     unit = spec.settings.text_unit
     data = read_only(block.content if unit == "line" else _with_plain_line_ends(block))
@@ -62,7 +62,8 @@ def parse(block: Block, spec: ReadSpec) -> Records:
         records = _Extents(starts=np.array([0]), ends=np.array([block.size]), lines=np.array([0]))
     bad: dict[int, str] = {}
     texts = values.checked_text(_copy_texts(data, records), bad)
-    return Records({spec.body: texts}, records.lines + block.first, bad)
+    missing = {name: pa.nulls(len(texts), type_) for name, type_ in spec.fields.items()}
+    return Records(missing | {spec.body: texts}, records.lines + block.first, bad)
 
 
 def peek(file: IO[bytes], file_range: FileRange, spec: ReadSpec) -> dict[str, Any]:

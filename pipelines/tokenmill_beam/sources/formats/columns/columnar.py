@@ -28,7 +28,7 @@ def fields_of(fields: Any, prefix: str = "") -> dict[str, Any]:
 
 def check_fields(schema: pa.Schema, spec: ReadSpec) -> None:
     present = fields_of(schema)
-    for name in spec.fields:
+    for name in spec.required:
         if name not in present:
             raise BrokenFile(f"it has no column {name!r}. Its columns are {', '.join(map(repr, present))}")
 
@@ -39,12 +39,15 @@ def parse(block: Block, spec: ReadSpec) -> Records:
     bad: dict[int, str] = {}
     for name, type_ in spec.fields.items():
         column = _find(name, batch.schema.names, batch.columns)
+        if column is None:
+            columns[name] = pa.nulls(len(batch), type_)
+            continue
         _refuse_huge_values(column)
         columns[name] = _in_type(name, values.checked_text(column, bad), type_, spec, bad)
     return Records(columns, np.arange(len(batch)) + block.first, bad)
 
 
-def _find(name: str, names: list[str], columns: list[pa.Array]) -> pa.Array:
+def _find(name: str, names: list[str], columns: list[pa.Array]) -> pa.Array | None:
     """The column with a dotted name, which may lie within structs."""
     if name in names:
         return columns[names.index(name)]
@@ -53,7 +56,7 @@ def _find(name: str, names: list[str], columns: list[pa.Array]) -> pa.Array:
             inner = name.removeprefix(f"{outer}.")
             if inner in fields_of(column.type):
                 return _find(inner, [field.name for field in column.type], column.flatten())
-    raise BrokenFile(f"it has no column {name!r}")
+    return None
 
 
 def _refuse_huge_values(column: pa.Array) -> None:

@@ -1,7 +1,7 @@
 """Quotation marks after a backslash, as Spark writes them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 BACKSLASH_HINT = "If the file has a backslash before each quotation mark in a value, set input.escape: backslash"
 
@@ -9,18 +9,34 @@ _MARKS = re.compile(r'\\["\\]|"')
 _WITHIN_QUOTES = {'\\"': '""', "\\\\": "\\"}
 
 
-def with_doubled_quotes(lines: Iterator[str]) -> Iterator[str]:
+def with_doubled_quotes(lines: Iterable[str], delimiters: str, is_spaced: bool) -> Iterator[str]:
     """The standard library's own `escapechar` would also take the backslashes out of values that have no quotes."""
     is_within_quotes = False
+    closed_at = None
 
     def rewritten(mark: re.Match[str]) -> str:
-        nonlocal is_within_quotes
-        if mark[0] == '"':
-            is_within_quotes = not is_within_quotes
-            return '"'
-        return _WITHIN_QUOTES[mark[0]] if is_within_quotes else mark[0]
+        nonlocal is_within_quotes, closed_at
+        if mark[0] != '"':
+            return _WITHIN_QUOTES[mark[0]] if is_within_quotes else mark[0]
+        if is_within_quotes:
+            is_within_quotes = False
+            closed_at = mark.end()
+        else:
+            is_doubled = mark.start() == closed_at
+            is_within_quotes = is_doubled or _begins_a_value(mark, delimiters, is_spaced)
+        return '"'
 
-    return (_MARKS.sub(rewritten, line) for line in lines)
+    for line in lines:
+        closed_at = None
+        yield _MARKS.sub(rewritten, line)
+
+
+def _begins_a_value(mark: re.Match[str], delimiters: str, is_spaced: bool) -> bool:
+    """Anywhere else, as in `5" nail`, a quotation mark is text."""
+    at = mark.start()
+    while is_spaced and at and mark.string[at - 1] == " ":
+        at -= 1
+    return at == 0 or mark.string[at - 1] in delimiters
 
 
 class Watched:

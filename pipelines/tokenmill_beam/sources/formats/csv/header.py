@@ -8,7 +8,7 @@ from tokenmill_beam.sources.formats import BrokenFile, ReadSpec
 
 _END_OF_FILE = "\x1a"
 """Ctrl-Z, with which programs for DOS end a file."""
-_DELIMITERS = ",;\t|"
+DELIMITERS = ",;\t|"
 _MOST_HEADER_CHARS = 1 << 16
 NO_HEADER_HINT = "If the file has no header, name its columns in input.columns"
 
@@ -18,6 +18,7 @@ class Header(NamedTuple):
     names: list[str]
     dialect: dict[str, Any]
     """Keywords for `csv.reader`."""
+    is_quoted: bool = False
 
     def place(self, wanted: str) -> int | None:
         """A name matches in any letter case and with any spaces around it, unless another matches exactly."""
@@ -35,7 +36,7 @@ def find_header(lines: Sequence[str], usual_delimiter: str, spec: ReadSpec) -> H
     If no line does, this is the line with the most cells, so that an error can list the columns.
     """
     quoting = csv.QUOTE_NONE if spec.settings.quotes is False else csv.QUOTE_MINIMAL
-    delimiters = spec.settings.delimiter or (usual_delimiter + _DELIMITERS)
+    delimiters = spec.settings.delimiter or (usual_delimiter + DELIMITERS)
     dialects = [{"delimiter": delimiter, "quoting": quoting} for delimiter in delimiters]
     if spec.settings.columns:
         return _given_header(lines, list(spec.settings.columns), dialects)
@@ -46,7 +47,8 @@ def find_header(lines: Sequence[str], usual_delimiter: str, spec: ReadSpec) -> H
         if fitting:
             header = max(fitting, key=lambda guess: len(guess.names))
             _check_title(header, lines[: number - 1])
-            return header._replace(dialect=header.dialect | {"skipinitialspace": _is_spaced(header, lines)})
+            dialect = header.dialect | {"skipinitialspace": _is_spaced(header, lines)}
+            return header._replace(dialect=dialect, is_quoted='"' in line)
         all_guesses += guesses
     widest = max(all_guesses, key=lambda guess: _count_filled(guess.names), default=None)
     if widest is None or is_blank(widest.names):
@@ -59,17 +61,24 @@ def is_blank(cells: Sequence[str]) -> bool:
 
 
 def _given_header(lines: Sequence[str], names: list[str], dialects: Sequence[dict[str, Any]]) -> Header:
-    """The delimiter is the first that gives the first row as many cells as there are names."""
+    """The usual delimiter, if it divides the rows. Otherwise the first that gives as many cells as there are names."""
     number, first_row = next(((number, line) for number, line in enumerate(lines, 1) if line.strip()), (0, ""))
     fitting = [dialect for dialect in dialects if len(_cells(first_row, dialect)) == len(names)]
     # Any mark that a row lacks would give it one cell.
-    dialect = fitting[0] if fitting and len(names) > 1 else dialects[0]
+    may_switch = len(names) > 1 and not _divides(lines[number - 1 :], dialects[0])
+    dialect = fitting[0] if fitting and may_switch else dialects[0]
     has_header_anyway = list(map(_plain, _cells(first_row, dialect))) == list(map(_plain, names))
-    return Header(number if has_header_anyway else 0, names, dialect)
+    return Header(number if has_header_anyway else 0, names, dialect, is_quoted=has_header_anyway and '"' in first_row)
+
+
+def _divides(lines: Sequence[str], dialect: dict[str, Any]) -> bool:
+    """A tab is seldom text. Another mark has to give each row the same number of cells."""
+    counts = [len(_cells(line, dialect)) for line in lines if line.strip()]
+    return bool(counts) and counts[0] > 1 and (dialect["delimiter"] == "\t" or len(set(counts)) == 1)
 
 
 def _names_the_texts(header: Header, spec: ReadSpec) -> bool:
-    return all(header.place(name) is not None for name in spec.texts)
+    return all(header.place(name) is not None for name in spec.required)
 
 
 def _check_title(header: Header, above: Sequence[str]) -> None:

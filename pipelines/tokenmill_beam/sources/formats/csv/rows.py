@@ -14,14 +14,15 @@ from tokenmill.kernels.spans import strings
 from tokenmill_beam.job.schema import InputSettings
 from tokenmill_beam.sources.formats import MAX_RECORD, Block, BrokenFile, FileRange, ReadSpec, Records, values
 from tokenmill_beam.sources.formats.csv.escapes import BACKSLASH_HINT, Watched, with_doubled_quotes
-from tokenmill_beam.sources.formats.csv.header import NO_HEADER_HINT, Header, find_header, is_blank
+from tokenmill_beam.sources.formats.csv.header import DELIMITERS, NO_HEADER_HINT, Header, find_header, is_blank
+from tokenmill_beam.sources.formats.csv.quotes import QUOTES_HINT, refuse_swallowed_rows, refusing_needless_quotes
 from tokenmill_beam.sources.formats.streams import MAX_LINE, TOO_LARGE, utf8_stream
 
 UNIT = "line"
 HOLDS_GIL = False
 
 _HEADER_LINES = 30
-_QUOTES_HINT = "If quotation marks are ordinary text in this file, set input.quotes: false"
+_COUNT_HINT = "Check the quotes, and input.delimiter"
 
 
 class _Row(NamedTuple):
@@ -41,22 +42,24 @@ def read(file: IO[bytes], file_range: FileRange, spec: ReadSpec) -> Iterator[Blo
     if header is None:
         return
     places = _places(header, spec)
-    # Many TSV files don't quote, and there a quotation mark at the start of a text would swallow the rows after it.
+    present = [place for place in places if place is not None]
     are_quotes_unsure = spec.settings.quotes is None and header.dialect["delimiter"] == "\t"
+    if are_quotes_unsure:
+        lines = refusing_needless_quotes(lines, header)
     rows: list[_Row] = []
     size = 0
-    for row in _rows(header, lines):
+    for row in _rows(header, lines, spec.settings):
         if are_quotes_unsure:
-            _refuse_swallowed_rows(row)
+            refuse_swallowed_rows(row.cells, row.line)
         size += sum(map(len, row.cells)) + len(row.cells)  # Each cell counts with its delimiter.
-        wanted_cells = [""] * len(places) if row.problem else [row.cells[place] for place in places]
+        wanted_cells = [""] * len(present) if row.problem else [row.cells[place] for place in present]
         rows.append(_Row(row.line, wanted_cells, row.problem))
         if size >= spec.block_size:
-            yield _block(rows, size)
+            yield _block(rows, places, size)
             rows = []
             size = 0
     if rows:
-        yield _block(rows, size)
+        yield _block(rows, places, size)
 
 
 def parse(block: Block, spec: ReadSpec) -> Records:
@@ -77,14 +80,15 @@ def peek(file: IO[bytes], file_range: FileRange, spec: ReadSpec) -> dict[str, An
     return {spellings.get(place, name.strip()): pa.string() for place, name in enumerate(header.names)}
 
 
-def _block(rows: list[_Row], size: int) -> Block:
+def _block(rows: list[_Row], places: list[int | None], size: int) -> Block:
     """Its content is a batch of each row's line, its problem, and then a column for each of `ReadSpec.fields`."""
     columns = {
         "line": arrow(np.array([row.line for row in rows], np.int64)),
         "problem": strings(row.problem for row in rows),
     }
-    for field in range(len(rows[0].cells)):
-        columns[f"field {field}"] = strings(row.cells[field] for row in rows)
+    cells = zip(*(row.cells for row in rows), strict=True)
+    for field, place in enumerate(places):
+        columns[f"field {field}"] = pa.nulls(len(rows), pa.large_string()) if place is None else strings(next(cells))
     return Block(pa.RecordBatch.from_arrays(list(columns.values()), list(columns)), size, first=1)
 
 
@@ -93,14 +97,17 @@ def _open(file: IO[bytes], file_range: FileRange, spec: ReadSpec) -> tuple[Heade
     csv.field_size_limit(MAX_RECORD)
     text = io.TextIOWrapper(utf8_stream(file, spec.settings.encoding), "utf-8", newline="")
     lines = _bounded_lines(text)
-    if spec.settings.escape == "backslash":
-        lines = with_doubled_quotes(lines)
     opening = list(islice(lines, _HEADER_LINES))
     usual_delimiter = "\t" if file_range.file.format == "tsv" else ","
-    header = find_header(opening, usual_delimiter, spec)
-    if header is not None:
-        opening = opening[header.line :]
-    return header, chain(opening, lines)
+    if spec.settings.escape != "backslash":
+        header = find_header(opening, usual_delimiter, spec)
+        return header, chain(opening[header.line if header else 0 :], lines)
+    rewritten = with_doubled_quotes(opening, spec.settings.delimiter or DELIMITERS, is_spaced=True)
+    header = find_header(list(rewritten), usual_delimiter, spec)
+    if header is None:
+        return None, lines
+    is_spaced = header.dialect.get("skipinitialspace", False)
+    return header, with_doubled_quotes(chain(opening[header.line :], lines), header.dialect["delimiter"], is_spaced)
 
 
 def _bounded_lines(text: io.TextIOWrapper) -> Iterator[str]:
@@ -110,24 +117,22 @@ def _bounded_lines(text: io.TextIOWrapper) -> Iterator[str]:
         yield line
 
 
-def _places(header: Header, spec: ReadSpec) -> list[int]:
-    """Where each of `spec.fields` stands in a row."""
-    places = {name: header.place(name) for name in spec.fields}
-    found = []
-    for name, place in places.items():
-        if place is None:
+def _places(header: Header, spec: ReadSpec) -> list[int | None]:
+    """Where each of `spec.fields` stands in a row, if the file has it."""
+    for name in spec.required:
+        if header.place(name) is None:
             columns = ", ".join(repr(one[:40]) for one in header.names)
             raise BrokenFile(f"it has no column {name!r}. Its columns are {columns}. {NO_HEADER_HINT}")
-        found.append(place)
-    return found
+    return list(map(header.place, spec.fields))
 
 
-def _rows(header: Header, lines: Iterator[str]) -> Iterator[_Row]:
+def _rows(header: Header, lines: Iterator[str], settings: InputSettings) -> Iterator[_Row]:
     """The rows after the header, with all their cells. Blank rows are no records."""
     watched = Watched(lines)
     reader = csv.reader(watched, strict=True, **header.dialect)
     # A row may leave out the columns after the last that has a name.
     least_cells = max(count for count, name in enumerate(header.names, 1) if name.strip())
+    may_need_escape = settings.escape != "backslash"
     names_from = "the header" if header.line else "input.columns"
     while True:
         line = header.line + reader.line_num + 1
@@ -135,7 +140,7 @@ def _rows(header: Header, lines: Iterator[str]) -> Iterator[_Row]:
         try:
             cells = next(reader, None)
         except csv.Error as error:
-            hint = BACKSLASH_HINT if watched.has_escaped_quote else _QUOTES_HINT
+            hint = BACKSLASH_HINT if may_need_escape and watched.has_escaped_quote else QUOTES_HINT
             yield _unreadable_row(error, line, header.line + reader.line_num, hint)
             continue
         if cells is None:
@@ -148,7 +153,7 @@ def _rows(header: Header, lines: Iterator[str]) -> Iterator[_Row]:
             yield _Row(line, cells)
         else:
             reason = f"it has {len(cells)} fields and {names_from} {len(header.names)}"
-            hint = BACKSLASH_HINT if watched.has_escaped_quote else "Check the quotes, and input.delimiter"
+            hint = BACKSLASH_HINT if may_need_escape and watched.has_escaped_quote else _COUNT_HINT
             yield _Row(line, cells, f"{reason}. {hint}")
 
 
@@ -160,11 +165,3 @@ def _unreadable_row(error: csv.Error, line: int, last_line: int, hint: str) -> _
         reason = f"a quotation mark in the record on line {line} is never closed, or the file is truncated"
         raise BrokenFile(f"{reason}. {hint}") from None
     return _Row(line, [], f"text follows a closing quotation mark. {hint}")
-
-
-def _refuse_swallowed_rows(row: _Row) -> None:
-    for cell in row.cells:
-        _, _, later_lines = cell.partition("\n")
-        if "\t" in later_lines:
-            reason = f"a quoted value on line {row.line} runs on over what look like further rows"
-            raise BrokenFile(f"{reason}. {_QUOTES_HINT}, and otherwise true")

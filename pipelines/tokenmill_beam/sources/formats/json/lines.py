@@ -133,19 +133,19 @@ def _column(
             return written.cast(type_)
     for index in _indices(kinds == scanner.BAD_STRING):
         bad.setdefault(index, f"{name!r} holds a lone surrogate, which is not valid Unicode")
-    if name in spec.texts:
+    if name in spec.required:
         for index in _indices(kinds == scanner.MISSING):
             bad.setdefault(index, f"it has no field {name!r}")
-    found = _python_values(written, kinds, numbers_as_text=spec.states_text(name))
+    found = _python_values(written, kinds, as_written=spec.states_text(name))
     return values.from_python(name, found, type_, bad)
 
 
-def _python_values(written: pa.Array, kinds: Bytes, numbers_as_text: bool) -> list[Any]:
+def _python_values(written: pa.Array, kinds: Bytes, as_written: bool) -> list[Any]:
     found: list[Any] = []
     for text, kind in zip(written.to_pylist(), kinds.tolist(), strict=True):
         if text is None or kind in (scanner.MISSING, scanner.BAD_STRING):
             found.append(None)
-        elif kind == scanner.STRING or (kind == scanner.NUMBER and numbers_as_text):
+        elif kind == scanner.STRING or (as_written and (kind == scanner.NUMBER or text in ("true", "false"))):
             found.append(text)
         else:
             found.append(_loaded(text))
