@@ -13,8 +13,10 @@ from tokenmill_beam.sources.blocks import TaskReader
 from tokenmill_beam.sources.documents import parse_block
 from tokenmill_beam.sources.fields import SAMPLE_BYTES, SAMPLE_FILES, typed_spec
 from tokenmill_beam.sources.finding.files import InputFile
+from tokenmill_beam.sources.finding.given_splits import map_of, split_in
 from tokenmill_beam.sources.finding.names import ARCHIVE
 from tokenmill_beam.sources.finding.search import FoundFiles, find_files
+from tokenmill_beam.sources.finding.spelling import as_yaml
 from tokenmill_beam.sources.formats import SAMPLE_RECORDS, FileRange, ReadSpec
 from tokenmill_beam.sources.tally import Tally
 from tokenmill_beam.sources.tasks import Task, default_shard_size, plan_tasks
@@ -83,6 +85,25 @@ def plan_corpus(
     files = [_with_partition(file, spec) for file in found.files] if spec.partitions else found.files
     tasks = plan_tasks(files, settings, shard_size)
     return Corpus(files, spec, tasks, [*found.splits, *shares], found.root, found.passed_over)
+
+
+def check_shuffle(seed: int | None, corpus: Corpus) -> None:
+    """Only `train` is shuffled, so without it a seed would be ignored."""
+    if seed is None or TRAIN in corpus.splits:
+        return
+    renamed = min(corpus.splits, key=lambda split: split_in(split) != TRAIN)
+    paths = corpus.spec.settings.path
+    if isinstance(paths, dict):
+        entries = (f"{TRAIN if split == renamed else split}: {as_yaml(own)}" for split, own in paths.items())
+        advice = "{" + ", ".join(entries) + "}"
+    else:
+        splits = {file.name: TRAIN if file.split == renamed else file.split for file in corpus.files}
+        advice = map_of([(corpus.root.removesuffix("/"), splits)])
+    raise JobError(
+        "output.shuffle_seed",
+        f"shuffles train, and the input has only {', '.join(corpus.splits)}. "
+        f"To shuffle {renamed}, name it train:\n  path: {advice}",
+    )
 
 
 def _train_first(files: list[InputFile]) -> list[InputFile]:

@@ -34,6 +34,7 @@ CODECS = {
     "gz": gzip.compress,
     "bz2": bz2.compress,
     "xz": lzma.compress,
+    "lzma": lambda content: lzma.compress(content, lzma.FORMAT_ALONE),
     "zst": zstandard.compress,
     "zstd": long_zstd,
     "lz4": lambda content: pa.compress(content, "lz4", asbytes=True),
@@ -64,7 +65,8 @@ def test_a_stream_is_read_to_its_last_byte_or_fails(mill, codec):
     mill.write(frame + CODECS[codec](jsonl(TEXTS)), f"a.jsonl.{codec}")
     mill.run()
     assert mill.texts() == ["Hello world", *TEXTS]
-    for content in (frame + b"junk" + frame, frame + b"\n", frame + frame[:-1], frame + frame[:1], frame + b"\0"):
+    zeros = b"\0" + frame if codec == "gz" else b"\0"
+    for content in (frame + b"junk" + frame, frame + b"\n", frame + frame[:-1], frame + frame[:1], frame + zeros):
         mill.write(content, f"a.jsonl.{codec}")
         with pytest.raises(DataError, match=rf"a\.jsonl\.{codec}: .*truncated"):
             mill.run(input=SKIP, overwrite=True)
@@ -139,8 +141,23 @@ def flipped(content, at):
         ("a.txt", TWO, r"tar data"),
         ("a.txt", parquet({"text": ["a"]}), "it is parquet"),
         ("a.txt.gz", LINE, "not compressed"),
+        ("a.txt", b"\x1f\x9d\x90H", "Decompress it first"),
+        ("a.tar.gz", bytes(10240), "zeros"),
+        ("a.jsonl.gz", bytes(100), "zeros"),
+        ("a.zip", bytes(1024), "zeros"),
+        ("a.tar", bytes(1 << 16), "zeros"),
+        ("a.tar", bytes(1024) + TWO[1024:], "zeros"),
+        ("a.tgz", gzip.compress(bytes(512) + TWO[512:]), "zeros"),
+        ("a.zip", bytes(512) + zipped({"a.jsonl": FIRST})[512:], "zeros"),
+        ("a.zip", zipped({"a.jsonl": LINE}) + zipped({"b.jsonl": LINE}), "joined"),
+        ("a.zip", zipped({"a.jsonl": LINE}) + zipped({}), "joined"),
+        ("a.zip", zipped({"dev/train.jsonl": LINE, "dev/test.jsonl": LINE}), "several splits"),
+        ("a.zip", zipped({"train.tar": TWO, "test.tar": TWO}), "several splits"),
+        ("a.zip", zipped({"t/a.parquet": parquet({"text": ["a"]}), "t/_delta_log/0.json": b"{}"}), "Delta table"),
+        ("a.tar", tar({"a.jsonl": LINE, "a.jsonl.gz": gzip.compress(LINE)}), "read twice"),
+        ("a.zip", zipped({"a.txt": b"a", "book.md": b"#" * 600_000}), r"book\.md, which may"),
     ],
-    ids=range(14),
+    ids=range(29),
 )
 def test_what_can_not_be_read_in_full_fails_even_when_skipping(mill, name, content, message):
     mill.write(content, name)
@@ -161,3 +178,37 @@ def test_an_archive_beside_what_came_out_of_it_is_refused(mill):
     for path in ("corpus", "corpus/**/*"):
         with pytest.raises(SettingError, match=r"dump\.tar"):
             mill.run(input={"path": path})
+
+
+def test_empty_archives_and_padded_gzip_are_valid(mill):
+    files = {"a.tar": tar({}), "b.tgz": gzip.compress(tar({})), "c.zip": zipped({})}
+    files |= {"d.tgz": gzip.compress(TWO) + bytes(100_000), "e.jsonl.gz": gzip.compress(LINE) + bytes(1)}
+    for name, content in files.items():
+        mill.write(content, name)
+    assert mill.run(input={"path": "corpus/*"}).rows == 3
+
+
+@pytest.mark.parametrize(
+    ("names", "read"),
+    [(["setup.py", "a.txt", "z.md"], ["a.txt"]), (["run.sh", "wiki_00"], ["wiki_00"]), (["a.py", "b.md"], None)],
+)
+def test_notes_are_text_only_where_there_is_nothing_else_in_an_archive_as_in_a_folder(mill, names, read):
+    mill.write(tar({name: name.encode() for name in names}), "a.tar")
+    for name in names:
+        mill.write(name.encode(), f"d/{name}")
+    for path in ("corpus/a.tar", "corpus/d"):
+        mill.run(input={"path": path, "format": "text"}, overwrite=True)
+        assert mill.texts() == (read or names)
+
+
+def test_the_splits_of_members_are_checked_across_archives(mill):
+    mill.write(zipped({"train.jsonl": jsonl(["z"])}), "a.zip")
+    mill.write(zipped({"test.jsonl": jsonl(["q"])}), "b.zip")
+    with pytest.raises(DataError, match=r"b\.zip: its member test\.jsonl is named as test, and would go into train"):
+        mill.run()
+    mill.run(input={"path": {"train": "corpus"}}, overwrite=True)
+    assert mill.texts() == ["z", "q"]
+    (mill.corpus / "a.zip").rename(mill.corpus / "train.zip")
+    (mill.corpus / "b.zip").rename(mill.corpus / "test.zip")
+    mill.run(overwrite=True)
+    assert (mill.texts(), mill.texts("test")) == (["z"], ["q"])

@@ -68,15 +68,6 @@ def test_notes_that_outweigh_the_data_may_be_the_data(mill):
         found(mill, ["list.txt"])
 
 
-def test_both_ways_that_a_refusal_gives_work(mill):
-    names = ["AA/wiki_00", "notes.txt"]
-    with pytest.raises(SettingError) as refusal:
-        found(mill, names)
-    everything, only_known = re.findall(rf"give {mill.corpus}/(\S+)", str(refusal.value))
-    assert list(found(mill, [], everything, format="text")) == names
-    assert list(found(mill, [], only_known)) == ["notes.txt"]
-
-
 @pytest.mark.parametrize("format_", [None, "jsonl"])
 def test_json_and_jsonl_files_of_lines_are_read_together(mill, format_):
     mill.write(gzip.compress(jsonl(["z"])), "a.json.gz")

@@ -25,6 +25,9 @@ class Member(NamedTuple):
 def zip_members(file: IO[bytes]) -> Iterator[Member]:
     """In the order of their names, like the files of a folder."""
     with zipfile.ZipFile(file) as archive:
+        # `zipfile` goes by the last directory in the file, and ignores whatever lies before what that lists.
+        if min((entry.header_offset for entry in archive.infolist()), default=archive.start_dir) > 0:
+            raise BrokenFile("it seems to be several zip archives that were joined. Give each as a file of its own")
         for entry in sorted(archive.infolist(), key=lambda entry: entry.filename):
             if entry.is_dir():
                 continue

@@ -2,6 +2,7 @@
 
 import io
 import lzma
+import zlib
 from collections.abc import Callable, Iterator
 from typing import IO, Any, cast
 
@@ -15,10 +16,16 @@ _READ_BYTES = 1 << 16
 _FED_BYTES = 1 << 12
 """At once. A few bytes can stand for a hundred thousand, so this bounds what one call gives."""
 _XZ_PADDING = 4
+_GZIP_WINDOW = 16 + zlib.MAX_WBITS
+_TRUNCATED = "it ends in the middle of its compressed data, so it seems to be truncated"
 
 
 def decompressed(file: IO[bytes], compression: str, opening: bytes) -> IO[bytes]:
     """Arrow's readers are the fastest, and strict. Those of `lzma` and `zstandard` stop without a word."""
+    if compression == "gzip":
+        return as_file(_gzip_members(file))
+    if compression == "lzma":
+        return as_file(_frames(file, lambda: lzma.LZMADecompressor(lzma.FORMAT_ALONE), lzma.LZMAError))
     if compression == "xz":
         return as_file(_frames(file, lambda: lzma.LZMADecompressor(lzma.FORMAT_XZ), lzma.LZMAError, _XZ_PADDING))
     if compression == "zstd" and _has_long_window(opening):
@@ -27,6 +34,27 @@ def decompressed(file: IO[bytes], compression: str, opening: bytes) -> IO[bytes]
         decompressor = zstandard.ZstdDecompressor(max_window_size=_LARGEST_WINDOW)
         return as_file(_frames(file, decompressor.decompressobj, zstandard.ZstdError))
     return cast(IO[bytes], pa.CompressedInputStream(file, compression))
+
+
+def _gzip_members(file: IO[bytes]) -> Iterator[bytes]:
+    """Zeros may pad the end, which Arrow would refuse. Before a further member, they may stand where one was lost."""
+    member = None
+    is_padded = False
+    # It expands a thousandfold at most, so it can be fed all that is read.
+    while piece := file.read(_READ_BYTES):
+        while piece:
+            if member is None and (is_padded or piece[0] == 0):
+                if piece.strip(b"\0"):
+                    raise BrokenFile("it has zeros amid its compressed data, so it is truncated or corrupt")
+                is_padded = True
+                break
+            member = member or zlib.decompressobj(_GZIP_WINDOW)
+            yield member.decompress(piece)
+            piece = member.unused_data
+            if member.eof:
+                member = None
+    if member is not None:
+        raise BrokenFile(_TRUNCATED)
 
 
 def _has_long_window(opening: bytes) -> bool:
@@ -62,7 +90,7 @@ def _frames(file: IO[bytes], start: Callable[[], Any], failure: type[Exception],
             if frame.eof:
                 frame = None
     if frame is not None or (zeros and zeros % padding):
-        raise BrokenFile("it ends in the middle of its compressed data, so it seems to be truncated")
+        raise BrokenFile(_TRUNCATED)
 
 
 def _pieces(file: IO[bytes]) -> Iterator[bytes]:

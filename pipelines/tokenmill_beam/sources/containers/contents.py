@@ -3,6 +3,7 @@
 import contextlib
 import lzma
 import shutil
+import tarfile
 import tempfile
 from collections.abc import Iterator
 from typing import IO, NamedTuple
@@ -15,6 +16,7 @@ from tokenmill_beam.job.paths import TRAIN
 from tokenmill_beam.job.schema import InputSettings
 from tokenmill_beam.sources.containers import archives, signatures
 from tokenmill_beam.sources.containers.compression import decompressed
+from tokenmill_beam.sources.containers.members import Selection
 from tokenmill_beam.sources.finding import names
 from tokenmill_beam.sources.finding.files import InputFile
 from tokenmill_beam.sources.finding.given_splits import split_in
@@ -53,7 +55,6 @@ class Contents:
         self._file = file
         self._range = file_range
         self._settings = settings
-        self._first_of_format: tuple[str, str] | None = None
         self._first_of_split: tuple[str, str] | None = None
         self.passed_over = 0
         """Members that are no data."""
@@ -70,7 +71,8 @@ class Contents:
             yield from self._unpacked(self._file, opening, stored, layers=0)
         else:
             _check_not_packed(opening)
-            _check_data(opening, stored)
+            _check_readable(opening)
+            _check_format(opening, stored)
             yield Content(self._file, self._range)
 
     def _unpacked(self, stream: IO[bytes], opening: bytes, file: InputFile, layers: int) -> Iterator[Content]:
@@ -89,12 +91,11 @@ class Contents:
             yield from _plain(stream, opening, file, is_stored=not layers)
 
     def _members(self, members: Iterator[archives.Member], archive: InputFile, layers: int) -> Iterator[Content]:
-        for member in members:
-            format_ = self._format_of(member.name, archive) if member.content and member.size else None
-            if format_ is None or member.content is None:
-                self.passed_over += 1
-                continue
-            self._check_split(member.name)
+        selection = Selection(self._settings.format, archive.format)
+        taken = 0
+        for member, format_ in selection.of(members):
+            assert member.content is not None
+            taken += 1
             file = archive._replace(
                 url=f"{archive.url}/{member.name}",
                 name=f"{archive.name}/{member.name}",
@@ -102,30 +103,21 @@ class Contents:
                 format=format_,
                 is_member=True,
             )
+            self._check_split(file)
             with naming(file.url):
                 stream = buffered(member.content)
                 yield from self._unpacked(stream, _opening(stream), file, layers + 1)
+        self.passed_over += selection.seen - taken
 
-    def _format_of(self, name: str, archive: InputFile) -> str | None:
-        """None for a member that is no data."""
-        chosen = self._settings.format
-        own = names.suffixes(name).format
-        if names.is_never_data(name) or (names.is_beside_data(name) and chosen != "text"):
-            return None
-        if own is None:
-            return archive.format
-        if chosen:
-            return own if names.family(own) == names.family(chosen) else None
-        self._first_of_format = self._first_of_format or (name, own)
-        other, format_ = self._first_of_format
-        if names.family(own) != names.family(format_):
-            raise BrokenFile(f"it holds both {other} and {name}. Set input.format to pick {format_} or {own}")
-        return own
-
-    def _check_split(self, name: str) -> None:
+    def _check_split(self, member: InputFile) -> None:
         if isinstance(self._settings.path, dict):
             return
-        split = split_in(name) or TRAIN
+        stored = self._range.file
+        name = member.url.removeprefix(f"{stored.url}/")
+        split = split_in(name) or stored.split_of_members or TRAIN
+        is_archive = names.suffixes(name).is_archive
+        if is_archive and not split_in(name):
+            return  # Its own members will tell.
         self._first_of_split = self._first_of_split or (name, split)
         other, other_split = self._first_of_split
         if split != other_split:
@@ -133,14 +125,23 @@ class Contents:
                 f"it holds several splits, in {other} and {name}, which would be mixed. "
                 "Unpack it and give the folder. Or to train on it all, write the path as {train: ...}"
             )
+        if stored.split_of_members not in (None, split):
+            raise BrokenFile(
+                f"its member {name} is named as {split}, and would go into {stored.split}. "
+                "Write the path as a map of split to archive, such as {train: a.zip, test: b.zip}, "
+                "or unpack it if it holds several. Or to train on it all, write {train: ...}"
+            )
 
 
 def _plain(stream: IO[bytes], opening: bytes, file: InputFile, is_stored: bool) -> Iterator[Content]:
-    if not opening or (names.suffixes(file.url).is_archive and not opening.strip(b"\0")):
+    if not opening:
         return
+    if names.suffixes(file.url).is_archive and _is_empty_tar(stream, opening, file):
+        return
+    _check_readable(opening)
     if file.format == names.ARCHIVE:
         raise BrokenFile("its name does not tell its format. Set input.format")
-    _check_data(opening, file)
+    _check_format(opening, file)
     if format_named(file.format).UNIT != "row":
         yield Content(stream, FileRange(file, 0, file.size))
         return
@@ -150,6 +151,15 @@ def _plain(stream: IO[bytes], opening: bytes, file: InputFile, is_stored: bool) 
         size = copy.seek(0, 2)
         copy.seek(0)
         yield Content(copy, FileRange(file._replace(stamp=Stamp(size, "")), 0, size))
+
+
+def _is_empty_tar(stream: IO[bytes], opening: bytes, file: InputFile) -> bool:
+    """Zeros are also what a download that broke off leaves, so there may be no more of them than `tar` writes."""
+    if any(opening) or file.url.lower().endswith(".zip"):
+        return False
+    content = stream.read(tarfile.RECORDSIZE + 1)
+    blocks, rest = divmod(len(content), tarfile.BLOCKSIZE)
+    return blocks >= 2 and not rest and not any(content)
 
 
 @contextlib.contextmanager
@@ -174,7 +184,8 @@ def _is_packed(opening: bytes) -> bool:
 
 def _check_packed(opening: bytes, file: InputFile) -> None:
     """Parquet compresses within, and is often named after its codec."""
-    if _is_packed(opening) or file.format == "parquet" or not opening.strip(b"\0"):
+    may_be_empty_tar = file.url.lower().endswith(".tar") and not any(opening)
+    if _is_packed(opening) or file.format == "parquet" or may_be_empty_tar:
         return
     _check_readable(opening)
     raise BrokenFile("it is not compressed or archived as its name says. If it was unpacked, rename it")
@@ -187,8 +198,7 @@ def _check_not_packed(opening: bytes) -> None:
         raise BrokenFile(f"it is {kind} data, which its name does not say. Add .{kind} to the name")
 
 
-def _check_data(opening: bytes, file: InputFile) -> None:
-    _check_readable(opening)
+def _check_format(opening: bytes, file: InputFile) -> None:
     found = signatures.columnar_format(opening)
     if found and found != file.format:
         raise BrokenFile(f"it is {found}, not {file.format}. Set input.format: {found}")

@@ -7,6 +7,8 @@ OPENING_BYTES = 512
 _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"\xfd7zXZ\0": "xz", b"\x04\x22\x4d\x18": "lz4"}
 _SKIPPABLE_ZSTD = b"\x2a\x4d\x18"
 """After a first byte from 0x50 to 0x5F. Parallel compressors begin with such a frame."""
+_LZMA = b"\x5d\0\0"
+"""It has no magic. These are the usual settings, and the low bytes of its dictionary's size."""
 _BZIP2_BLOCKS = (b"1AY&SY", b"\x17\x72\x45\x38\x50\x90")
 
 _UNREADABLE = {
@@ -15,6 +17,11 @@ _UNREADABLE = {
     b"7z\xbc\xaf\x27\x1c": "a 7z archive. Unpack it first",
     b"Rar!\x1a\x07": "a RAR archive. Unpack it first",
     b"\xff\x06\0\0sNaPpY": "compressed with Snappy. Decompress it first",
+    b"\x1f\x9d": "compressed with `compress`. Decompress it first",
+    b"LZIP\x01": "compressed with lzip. Decompress it first",
+    b"\x89LZO\0": "compressed with lzop. Decompress it first",
+    b"\x02\x21\x4c\x18": "compressed in LZ4's legacy format. Decompress it first",
+    bytes(8): "zeros at its start, so it is corrupt or was not written in full",
     b"SQLite format 3\0": "an SQLite database. Export its rows first",
 }
 
@@ -24,6 +31,8 @@ def compression_of(opening: bytes) -> str | None:
         return "bz2"
     if opening[1:4] == _SKIPPABLE_ZSTD and opening[0] & 0xF0 == 0x50:
         return "zstd"
+    if opening.startswith(_LZMA) and any(opening[3:5]):
+        return "lzma"
     return next((name for magic, name in _COMPRESSIONS.items() if opening.startswith(magic)), None)
 
 

@@ -24,6 +24,8 @@ class InputFile(NamedTuple):
     """The value of each of `ReadSpec.partitions`."""
     is_member: bool = False
     """Of an archive. Its URL and its name go on from the archive's."""
+    split_of_members: str | None = None
+    """What the names within an archive may say, as those of the job's files do. None if they need only agree."""
 
     @property
     def size(self) -> int:

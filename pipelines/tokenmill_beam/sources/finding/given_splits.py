@@ -1,33 +1,29 @@
 """The splits that a corpus comes in, as the names of its files and folders tell."""
 
-import fnmatch
-import json
-import os
 import re
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from tokenmill_beam.job.paths import TRAIN, is_split_name
 from tokenmill_beam.job.values import JobError
+from tokenmill_beam.sources.finding.names import suffixes, without_shard_number
+from tokenmill_beam.sources.finding.spelling import as_yaml, paths_for
+from tokenmill_beam.sources.finding.split_words import splits_named_in, words_in
 
-_KEYWORDS = {
-    **dict.fromkeys(("train", "training"), TRAIN),
-    **dict.fromkeys(("validation", "valid", "val", "dev"), "validation"),
-    **dict.fromkeys(("test", "testing", "eval", "evaluation"), "test"),
-}
-# A keyword is a word of its own, also in camelCase.
-_KEYWORD = re.compile(rf"(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))(?i:{'|'.join(_KEYWORDS)})(?![a-z])")
+Splits = Mapping[str, str | None]
+"""What each file's name says, by its path from a root."""
+
 _AS_ON_THE_HUB = re.compile(r"(?:^|/)(\w+)-\d{5}-of-\d{5}[^/]*$")
-_MOST_LISTED = 3
+_OR = "_or_"
 
 
 def split_in(name: str) -> str | None:
-    """That of the first folder or file name with a keyword. It is "" if the name has those of two splits."""
-    for part in name.split("/"):
-        splits = {_KEYWORDS[keyword.lower()] for keyword in _KEYWORD.findall(part)}
-        if splits:
-            return splits.pop() if len(splits) == 1 else ""
-    return None
+    """That of the file's own name, or else of the nearest folder. With two, it is such as `test_or_train`."""
+    return next(filter(None, map(_split_of_part, reversed(name.split("/")))), None)
+
+
+def is_clear(split: str | None) -> bool:
+    return split is not None and _OR not in split
 
 
 def splits_of(names: Collection[str]) -> dict[str, str | None]:
@@ -37,7 +33,14 @@ def splits_of(names: Collection[str]) -> dict[str, str | None]:
     are_splits = len(prefixes) > 1 and any(map(split_in, prefixes)) and all(map(is_split_name, prefixes))
     if are_splits and len(shards) == len(names):
         return dict(shards)
-    return {name: split_in(name) for name in names}
+    by_folder = {name: _outermost_split(name) for name in names}
+    if len(set(filter(is_clear, by_folder.values()))) > 1:
+        return {name: _within_folder_of(split, name) for name, split in by_folder.items()}
+    own = {name: split_in(name) for name in names}
+    # A folder that one of its files contradicts is no sure guide to the others.
+    contrary = {split for name, split in own.items() if split and by_folder[name] not in (None, split)}
+    unsure = [name for name, split in own.items() if contrary and split and _rests_on_one_folder(name)]
+    return own | {name: _either([*contrary, own[name] or TRAIN]) for name in unsure}
 
 
 def are_mixed(splits: Collection[str | None]) -> bool:
@@ -45,33 +48,54 @@ def are_mixed(splits: Collection[str | None]) -> bool:
     return len({split or TRAIN for split in splits}) > 1
 
 
-def refusal(what: str, splits: Mapping[str, str | None], everything: Sequence[str]) -> JobError:
-    """It shows the map to write. The splits are by URL."""
-    urls = defaultdict(list)
-    for url in sorted(splits):
-        urls[splits[url] or TRAIN].append(url)
-    ordered = sorted(urls, key=lambda split: (split != TRAIN, split))
-    entries = ", ".join(f"{split}: {_spelled(urls[split], splits)}" for split in ordered)
+def refusal(what: str, by_root: Sequence[tuple[str, Splits]], everything: Sequence[str]) -> JobError:
+    """It shows the map to write."""
+    names = ", ".join(_in_order(split or TRAIN for _, splits in by_root for split in splits.values()))
     return JobError(
         "input.path",
-        f"{what} several splits ({', '.join(ordered)}), which would all go into train. Name them:\n"
-        f"  path: {{{entries}}}\n"
-        f"Or to train on it all:\n  path: {{train: {_as_yaml(everything)}}}",
+        f"{what} several splits ({names}), which would all go into train. Name them:\n"
+        f"  path: {map_of(by_root)}\n"
+        f"Or to train on it all:\n  path: {{train: {as_yaml(everything)}}}",
     )
 
 
-def _spelled(urls: Sequence[str], all_urls: Collection[str]) -> str:
-    """A few files are listed. For more, a glob or a folder serves if it takes no others."""
-    if len(urls) <= _MOST_LISTED:
-        return _as_yaml(urls)
-    start = os.path.commonprefix(urls)  # noqa: RUF071 (It may end within a name.)
-    end = os.path.commonprefix([url[len(start) :][::-1] for url in urls])[::-1]  # noqa: RUF071
-    crosses_folders = any("/" in url[len(start) :] for url in urls)
-    pattern = f"{start}*" if crosses_folders else f"{start}*{end}"
-    if set(fnmatch.filter(all_urls, pattern)) == set(urls):
-        return _as_yaml([start.removesuffix("/") if crosses_folders and start.endswith("/") else pattern])
-    return _as_yaml(urls[:_MOST_LISTED]).removesuffix("]") + f", ... and {len(urls) - _MOST_LISTED:,} more]"
+def map_of(by_root: Sequence[tuple[str, Splits]]) -> str:
+    """As `input.path` takes it."""
+    paths: dict[str, list[str]] = defaultdict(list)
+    for root, splits in by_root:
+        for split in {split or TRAIN for split in splits.values()}:
+            paths[split] += paths_for(root, [name for name in splits if (splits[name] or TRAIN) == split])
+    return "{" + ", ".join(f"{split}: {as_yaml(paths[split])}" for split in _in_order(paths)) + "}"
 
 
-def _as_yaml(paths: Sequence[str]) -> str:
-    return json.dumps(paths[0] if len(paths) == 1 else list(paths), ensure_ascii=False)
+def _in_order(splits: Iterable[str]) -> list[str]:
+    return sorted(set(splits), key=lambda split: (split != TRAIN, split))
+
+
+def _split_of_part(part: str) -> str | None:
+    return _either(splits_named_in(part)) or None
+
+
+def _either(splits: Iterable[str]) -> str:
+    return _OR.join(sorted({one for split in splits for one in split.split(_OR)}))
+
+
+def _folder_splits(name: str) -> list[str]:
+    return list(filter(None, map(_split_of_part, name.split("/")[:-1])))
+
+
+def _outermost_split(name: str) -> str | None:
+    return next(filter(is_clear, _folder_splits(name)), None)
+
+
+def _rests_on_one_folder(name: str) -> bool:
+    return len(_folder_splits(name)) == 1 and not _split_of_part(name.rpartition("/")[2])
+
+
+def _within_folder_of(split: str | None, name: str) -> str | None:
+    """Where folders divide a corpus, `train/test_utils.txt` is a document of train, but `train/test.txt` is unclear."""
+    if split is None:
+        return split_in(name)
+    parts = without_shard_number(suffixes(name).stem).split("/")
+    bare = [part for part in parts if len(words_in(part)) == 1]
+    return _either([split, *filter(None, map(_split_of_part, bare))])

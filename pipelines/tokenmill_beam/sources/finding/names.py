@@ -9,9 +9,10 @@ EXTENSIONS = {extension: name for name, format_ in INPUT_FORMATS.items() for ext
 ARCHIVE = "archive"
 """Stands for the format of an archive whose name doesn't tell that of its members."""
 
-_COMPRESSED = {"gz", "gzip", "bgz", "zst", "zstd", "bz2", "xz", "lz4", "snappy"}
+_COMPRESSED = {"gz", "gzip", "bgz", "zst", "zstd", "bz2", "xz", "lzma", "lz4", "snappy"}
 _ARCHIVES = {"zip", "tar", "tgz", "tbz2", "txz", "tzst"}
 
+SHARD_NUMBER = re.compile(r"[-_.](?P<number>\d{3,})-of-(?P<count>\d{3,})[^/]*$")
 _HIDDEN = re.compile(r"(^|/)\.(?!\.?/)")
 _NEVER_DATA = re.compile(
     r"""
@@ -60,6 +61,10 @@ def suffixes(url: str) -> Suffixes:
 def format_of(url: str) -> str | None:
     found = suffixes(url)
     return found.format or (ARCHIVE if found.is_archive else None)
+
+
+def without_shard_number(name: str) -> str:
+    return SHARD_NUMBER.sub("", name)
 
 
 def family(format_: str) -> str:

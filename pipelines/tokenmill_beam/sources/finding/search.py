@@ -11,8 +11,11 @@ from tokenmill_beam.job.paths import TRAIN
 from tokenmill_beam.job.schema import InputSettings
 from tokenmill_beam.job.values import JobError
 from tokenmill_beam.sources.finding import given_splits, listing, selection
+from tokenmill_beam.sources.finding.configs import CARD, refuse_configs
 from tokenmill_beam.sources.finding.files import InputFile, shared_folder
 from tokenmill_beam.sources.finding.names import format_of, is_never_data
+from tokenmill_beam.sources.finding.numbered import refuse_gaps
+from tokenmill_beam.sources.finding.rules import Formats
 from tokenmill_beam.sources.finding.saved import saved_shards
 from tokenmill_beam.sources.finding.tables import refuse_tables
 
@@ -38,8 +41,8 @@ class _Expansion:
     """The folder that the path is, or that holds its file or its pattern."""
     found: Mapping[str, Stamp]
     """By their paths from the root."""
-    picked: selection.Formats
-    splits: Mapping[str, str | None]
+    picked: Formats
+    splits: given_splits.Splits
     """What their names say, for the picked files."""
     is_folder: bool = False
 
@@ -77,16 +80,44 @@ def _of_named_splits(paths: Mapping[str, Sequence[str]], expansions: Mapping[str
 def _of_unnamed_splits(expansions: Mapping[str, _Expansion]) -> list[InputFile]:
     """A folder whose files all belong to splits gives those. Anything else is all `train`, and must be of one split."""
     first, *others = expansions.values()
-    if first.is_folder and not others and all(first.splits.values()):
-        return first.files(lambda name: first.splits[name] or TRAIN)
-    splits: dict[str, str | None] = {}
-    for expansion in expansions.values():
-        own_split = given_splits.split_in(expansion.root.rpartition("/")[2]) if others else None
-        splits |= {f"{expansion.root}/{name}": split or own_split for name, split in expansion.splits.items()}
-    if given_splits.are_mixed(splits.values()):
+    if first.is_folder and not others:
+        refuse_configs(first.root, first.splits, has_card=CARD in first.found)
+        if all(map(given_splits.is_clear, first.splits.values())):
+            files = first.files(lambda name: first.splits[name] or TRAIN)
+            return _with_splits_of_members(files, [file.split for file in files])
+    by_root = _splits_across(list(expansions.values()))
+    splits = [split for _, own_splits in by_root for split in own_splits.values()]
+    if given_splits.are_mixed(splits):
         what = "these paths hold" if others else f"{next(iter(expansions))} holds"
-        raise given_splits.refusal(what, splits, list(expansions))
-    return [file for expansion in expansions.values() for file in expansion.files(lambda name: TRAIN)]
+        raise given_splits.refusal(what, by_root, list(expansions))
+    files = [file for expansion in expansions.values() for file in expansion.files(lambda name: TRAIN)]
+    return _with_splits_of_members(files, splits)
+
+
+def _splits_across(expansions: Sequence[_Expansion]) -> list[tuple[str, given_splits.Splits]]:
+    """Among several paths, the folders in which they differ have a say too."""
+    if len(expansions) == 1:
+        return [(expansions[0].root, expansions[0].splits)]
+    shared = shared_folder([f"{expansion.root}/" for expansion in expansions])
+
+    def from_shared(expansion: _Expansion, name: str) -> str:
+        return f"{expansion.root}/{name}".removeprefix(shared)
+
+    across = given_splits.splits_of([from_shared(one, name) for one in expansions for name in one.splits])
+    return [
+        (one.root, {name: across[from_shared(one, name)] or split for name, split in one.splits.items()})
+        for one in expansions
+    ]
+
+
+def _with_splits_of_members(files: list[InputFile], named_splits: Sequence[str | None]) -> list[InputFile]:
+    """An archive's members are only seen when it is read. One that is the whole of train may hold any one split."""
+    if len(files) == 1 and files[0].split == TRAIN:
+        return files
+    return [
+        file._replace(split_of_members=given_splits.split_in(split or TRAIN) or TRAIN) if file.is_packed else file
+        for file, split in zip(files, named_splits, strict=True)
+    ]
 
 
 def _expand(url: str, chosen: str | None, is_output: Callable[[str], bool]) -> _Expansion:
@@ -100,6 +131,8 @@ def _expand(url: str, chosen: str | None, is_output: Callable[[str], bool]) -> _
     if not expansion.picked and all(stamp.size for stamp in expansion.found.values()):
         raise JobError("input.path", f"no file matches {url}." if not expansion.found else f"{url} holds no data file.")
     selection.refuse_twins(expansion.root, expansion.picked)
+    if expansion.is_folder:
+        refuse_gaps(url, expansion.found, expansion.picked)
     return expansion
 
 

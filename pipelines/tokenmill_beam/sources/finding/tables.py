@@ -5,11 +5,14 @@ from collections.abc import Iterable
 from tokenmill import storage
 from tokenmill_beam.job.values import JobError
 
+ADVICE = "Only its log tells which rows are current, and its files also hold others. Export it to plain Parquet first"
+
 _MARKERS = {
     "_delta_log": "a Delta table",
     ".hoodie": "a Hudi table",
     "_spark_metadata": "the output of a Spark stream",
 }
+_ICEBERG = "an Iceberg table"
 _LEVELS_ABOVE = 2
 _MOST_REMOTE_FOLDERS = 200
 
@@ -21,11 +24,15 @@ def refuse_tables(root: str, names: Iterable[str]) -> None:
         folders = folders[:_MOST_REMOTE_FOLDERS]
     for folder, kind in zip(folders, storage.in_parallel(_kind_of_table, folders, root), strict=True):
         if kind:
-            raise JobError(
-                "input.path",
-                f"{folder} is {kind}. Only its log tells which rows are current, and its files also hold others. "
-                "Export it to plain Parquet first",
-            )
+            raise JobError("input.path", f"{folder} is {kind}. {ADVICE}")
+
+
+def table_marked_by(name: str) -> str | None:
+    """The kind of table whose log a file belongs to."""
+    folders = name.split("/")[:-1]
+    if folders[-1:] == ["metadata"] and name.endswith(".metadata.json"):
+        return _ICEBERG
+    return next((_MARKERS[folder] for folder in folders if folder in _MARKERS), None)
 
 
 def _possible_tops(root: str, names: Iterable[str]) -> set[str]:
@@ -51,7 +58,7 @@ def _kind_of_table(folder: str) -> str | None:
                 return kind
         is_like_iceberg = storage.is_folder(f"{folder}/metadata") and storage.is_folder(f"{folder}/data")
         if is_like_iceberg and any(name.endswith(".metadata.json") for name in storage.listing(f"{folder}/metadata")):
-            return "an Iceberg table"
+            return _ICEBERG
     except OSError:
         pass  # A job may have no right to look above its input.
     return None

@@ -1,0 +1,96 @@
+"""Which members of an archive are read. A tar tells its names only as it goes, so some rules wait for its end."""
+
+import io
+from collections.abc import Iterator
+
+from tokenmill.wording import some_of
+from tokenmill_beam.sources.containers.archives import Member
+from tokenmill_beam.sources.finding import names, rules, tables
+from tokenmill_beam.sources.formats import BrokenFile
+
+_MOST_BYTES_HELD = 16 << 20
+_UNPACK = "Unpack it, and give a glob of the files to read"
+
+
+class Selection:
+    """`chosen` is `input.format`, and `fallback` the format of the members whose names tell none."""
+
+    def __init__(self, chosen: str | None, fallback: str) -> None:
+        self._chosen = chosen
+        self._fallback = fallback
+        self._sizes: dict[str, int] = {}
+        self._read: rules.Formats = {}
+        self._first_of_format: tuple[str, str] | None = None
+        self._table: str | None = None
+        self._has_data = False
+        self._held: list[Member] = []
+        """Notes and scripts, which are the data of a text corpus if nothing else comes."""
+        self._size_of_notes = 0
+        self.seen = 0
+
+    def of(self, members: Iterator[Member]) -> Iterator[tuple[Member, str]]:
+        """Those to read, each with its format."""
+        for member in members:
+            self.seen += 1
+            self._table = self._table or tables.table_marked_by(member.name)
+            if member.content is None or not member.size or names.is_never_data(member.name):
+                continue
+            if names.is_beside_data(member.name):
+                yield from self._note(member)
+            elif format_ := self._format_of(member.name):
+                self._has_data = True
+                self._held.clear()
+                self._sizes[member.name] = member.size
+                yield self._taken(member, format_)
+        yield from self._released()
+        self._check()
+
+    def _note(self, member: Member) -> Iterator[tuple[Member, str]]:
+        assert member.content is not None
+        self._sizes[member.name] = member.size
+        if self._fallback != "text" or self._has_data:
+            return
+        self._size_of_notes += member.size
+        if self._size_of_notes <= _MOST_BYTES_HELD:
+            self._held.append(member._replace(content=io.BytesIO(member.content.read())))
+            return
+        yield from self._released()
+        yield self._taken(member, self._fallback)
+
+    def _released(self) -> Iterator[tuple[Member, str]]:
+        held, self._held = self._held, []
+        return (self._taken(member, self._fallback) for member in held)
+
+    def _taken(self, member: Member, format_: str) -> tuple[Member, str]:
+        self._read[member.name] = format_
+        return member, format_
+
+    def _format_of(self, name: str) -> str | None:
+        """None for data in another format than the chosen one."""
+        own = names.suffixes(name).format
+        if own is None:
+            return self._fallback
+        if self._chosen:
+            return own if names.family(own) == names.family(self._chosen) else None
+        self._first_of_format = self._first_of_format or (name, own)
+        other, format_ = self._first_of_format
+        if names.family(own) != names.family(format_):
+            raise BrokenFile(f"it holds both {other} and {name}. Set input.format to pick {format_} or {own}")
+        return own
+
+    def _check(self) -> None:
+        if self._table and "parquet" in self._read.values():
+            raise BrokenFile(f"it holds {self._table}. {tables.ADVICE}")
+        if twins := rules.twins(self._read):
+            raise BrokenFile(f"it holds both {' and '.join(twins)}, so their records may be read twice. {_UNPACK}")
+        if doubtful := self._doubtful():
+            raise BrokenFile(f"it holds {some_of(doubtful)}, which may or may not be data. {_UNPACK}")
+
+    def _doubtful(self) -> list[str]:
+        """What a folder would be refused for, or would leave unread. Archives within an archive are always data."""
+        if not self._read and sum(self._sizes.values()) <= rules.MOST_BYTES_BESIDE_DATA:
+            return []
+        chosen = self._fallback if self._read and self._fallback != names.ARCHIVE else None
+        inner = {name: format_ for name, format_ in self._read.items() if names.format_of(name)}
+        picked = rules.pick(self._sizes, chosen) | inner
+        return rules.possible_data(self._sizes, picked) or sorted(self._read.keys() - picked.keys())

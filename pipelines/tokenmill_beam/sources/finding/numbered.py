@@ -1,0 +1,40 @@
+"""Shards whose names tell how many there are, such as `train-00001-of-00003.parquet`."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from tokenmill.storage import Stamp
+from tokenmill_beam.job.values import JobError
+from tokenmill_beam.sources.finding.names import SHARD_NUMBER, format_of, is_never_data
+from tokenmill_beam.sources.finding.rules import Formats
+from tokenmill_beam.sources.finding.spelling import as_yaml, paths_for
+
+
+def refuse_gaps(url: str, found: Mapping[str, Stamp], picked: Formats) -> None:
+    """Such a folder is most often a download that broke off."""
+    if fault := _empty_shard(found, picked) or _missing_shard(picked):
+        raise JobError(
+            "input.path",
+            f"{url}/{fault}. Fetch it. Or to read a subset on purpose, give a pattern or a list:\n"
+            f"  path: {as_yaml(paths_for(url, picked))}",
+        )
+
+
+def _empty_shard(found: Mapping[str, Stamp], picked: Formats) -> str | None:
+    formats = set(map(format_of, picked))
+    empty = [name for name, stamp in found.items() if not stamp.size and not is_never_data(name)]
+    shards = [name for name in empty if SHARD_NUMBER.search(name) and format_of(name) in formats]
+    return f"{min(shards)} is empty" if shards else None
+
+
+def _missing_shard(picked: Formats) -> str | None:
+    series: dict[tuple[str, str], set[int]] = defaultdict(set)
+    for name in sorted(picked):
+        if found := SHARD_NUMBER.search(name):
+            series[name[: found.start("number")], found["count"]].add(int(found["number"]))
+    for (start, count), numbers in series.items():
+        first = 1 if int(count) in numbers else 0
+        missing = next((number for number in range(first, first + int(count)) if number not in numbers), None)
+        if missing is not None:
+            return f"{start}{missing:0{len(count)}}-of-{count} is missing"
+    return None
