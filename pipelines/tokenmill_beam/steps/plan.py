@@ -11,7 +11,7 @@ from tokenmill_beam.job.schema import COUNTED, Job
 from tokenmill_beam.job.values import JobError
 from tokenmill_beam.sources.batch import TEXT
 from tokenmill_beam.sources.changes import stamp_fingerprint
-from tokenmill_beam.sources.corpus import FEWEST_TO_JUDGE, Corpus, plan_corpus
+from tokenmill_beam.sources.corpus import FEWEST_TO_JUDGE, Corpus, check_shuffle, plan_corpus
 from tokenmill_beam.sources.pairs import one_row_a_pair
 from tokenmill_beam.sources.tally import Tally
 from tokenmill_beam.steps.arranger import arrange
@@ -47,6 +47,7 @@ def prepare(job: Job) -> Plan:
         shares=job.output.splits,
         is_output=output.holds,
     )
+    check_shuffle(job.output.shuffle_seed, corpus)
     if job.tokenizer.is_learned and TRAIN not in corpus.splits:
         raise JobError("input.path", f"a vocabulary is counted on train, and the input has only {corpus.splits[0]}")
     if job.tokenizer.special_text is None:

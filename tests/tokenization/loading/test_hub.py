@@ -8,6 +8,7 @@ from huggingface_hub import constants, file_download, hf_hub_download, hf_hub_ur
 
 from servers import serving
 from tokenmill import SettingError, load_tokenizer
+from tokenmill.tokenizer import sha256_of
 
 COMMIT = "c" * 40
 
@@ -43,7 +44,7 @@ def mirror(tiny, tmp_path, monkeypatch):
 
 def test_files_are_fetched_by_name_and_then_serve_without_the_hub(mirror, capfd):
     online = load_tokenizer("org/model")
-    assert dict(online.spec.files) == mirror.files
+    assert online.spec.found_sha256 == sha256_of(mirror.files)
     assert capfd.readouterr().err == ""
     mirror.refusal = (503, {})
     assert load_tokenizer("org/model").spec.sha256 == online.spec.sha256
