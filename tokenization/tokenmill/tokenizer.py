@@ -1,5 +1,6 @@
 """The Tokenizer: an engine, with its vocabulary, its template and the calls that Python users make."""
 
+import datetime
 import functools
 import hashlib
 import os
@@ -7,21 +8,29 @@ import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
+from tokenmill.chat.messages import read_completion, read_conversation
+from tokenmill.chat.settings import Chat
 from tokenmill.engines import Engine, SecondOpinion
 from tokenmill.engines.added import AddedToken, Matcher
 from tokenmill.errors import SettingError
 from tokenmill.kernels.arrays import Ragged
 from tokenmill.kernels.spans import Spans, refuse_nulls, strings
 from tokenmill.layouts.documents import DocumentLayout
+from tokenmill.layouts.labels import labels_of
 from tokenmill.layouts.rows import Padded
+from tokenmill.shapes.completions import Wrapping, with_loss_on_completions
+from tokenmill.shapes.encoded import Encoded
 from tokenmill.shapes.template import Template
 from tokenmill.tokenizer_files import COMPANIONS, DEFINITION, FOLDED_IN
+
+if TYPE_CHECKING:
+    from tokenmill.chat.composer import ChatSpec, TrainOn
 
 SpecialText = Literal["literal", "parse"]
 Build = Callable[["TokenizerSpec"], "Tokenizer"]
@@ -98,12 +107,14 @@ class Tokenizer:
         roles: Roles,
         build: Build,
         second_opinion: SecondOpinion | None = None,
+        chat: Chat | None = None,
     ) -> None:
         """`build` makes this tokenizer from its spec, which is how it is unpickled."""
         self._spec = spec
         self._tokens = tokens
         self._build = build
         self._second_opinion = second_opinion
+        self._chat = chat
         self.engine = engine
         self.reference: Callable[[Sequence[str]], list[list[int]]] | None = (
             None if second_opinion is None else second_opinion.reference_ids
@@ -169,6 +180,51 @@ class Tokenizer:
             template.prefix, template.suffix, length, overflow, pad=self.padding_id(), pad_side=pad_side
         )
         return Padded.of(layout.all_rows(ids), length)
+
+    def encode_chat(
+        self,
+        messages: Sequence[Mapping[str, Any]] | str,
+        *,
+        tools: Sequence[Mapping[str, Any]] | str | None = None,
+        train_on: "TrainOn" = "assistant",
+        date: datetime.date | None = None,
+        **options: Any,
+    ) -> dict[str, list[int]]:
+        """A conversation's `input_ids` and `labels`. `options` are variables for the chat template."""
+        spec = self.chat_spec(options, date, train_on)
+        return _labelled(self.chat.encode(spec, read_conversation(messages, tools)))
+
+    def encode_completion(
+        self,
+        prompt: Sequence[Mapping[str, Any]] | str,
+        completion: Sequence[Mapping[str, Any]] | str,
+        *,
+        tools: Sequence[Mapping[str, Any]] | str | None = None,
+        date: datetime.date | None = None,
+        **options: Any,
+    ) -> dict[str, list[int]]:
+        """`input_ids`, and `labels` on the completion. The two are texts, or lists of messages."""
+        if not isinstance(prompt, str) or not isinstance(completion, str):
+            spec = self.chat_spec(options, date, "assistant")
+            return _labelled(self.chat.encode(spec, read_completion(prompt, completion, tools)))
+        prompts = self.engine.encode(strings([prompt]))
+        wholes = self.engine.encode(strings([prompt + completion]))
+        return _labelled(with_loss_on_completions(prompts, wholes, Wrapping.of(self.template, self.eos_id)))
+
+    @property
+    def chat(self) -> Chat:
+        if self._chat is None:
+            raise SettingError("only a pretrained tokenizer can have a chat template", "kind")
+        return self._chat
+
+    def chat_spec(self, options: Mapping[str, Any], date: datetime.date | None, train_on: "TrainOn") -> "ChatSpec":
+        return self.chat.spec(
+            options=options,
+            date=date,
+            train_on=train_on,
+            parses_special_text=self.spec.special_text == "parse",
+            takes_shortcuts=self.spec.engine == "auto",
+        )
 
     def tokenize(self, text: str) -> list[Token]:
         """The tokens of a text, without the template, each with its offsets into the text as it was given."""
@@ -255,6 +311,10 @@ class Tokenizer:
 
     def __repr__(self) -> str:
         return f"<Tokenizer of {self.size:,} ids on {self.engine.name}>"
+
+
+def _labelled(one: Encoded) -> dict[str, list[int]]:
+    return {"input_ids": one.ids.values.tolist(), "labels": labels_of(one.ids.values, one.trained).tolist()}
 
 
 _MOST_KEPT = 4

@@ -17,7 +17,8 @@ TABLE = "vocabulary.parquet"
 CONFIG = "tokenizer_config.json"
 TOKEN_MAP = "special_tokens_map.json"
 MODEL_CONFIG = "config.json"
-CHAT_TEMPLATE = "chat_template.jinja"
+JINJA = ".jinja"
+CHAT_TEMPLATE = f"chat_template{JINJA}"
 COMPANIONS = (CONFIG, TOKEN_MAP, MODEL_CONFIG, CHAT_TEMPLATE, RECIPE, TABLE)
 """What a loaded tokenizer may have beside its tokenizer.json."""
 PROCESSOR_TEMPLATE = "chat_template.json"
@@ -91,4 +92,4 @@ def _read_folder(folder: str) -> Files:
 
 def _read_companions(folder: str) -> dict[str, bytes]:
     templates = (MORE_TEMPLATES + name for name in storage.listing(f"{folder}/{MORE_TEMPLATES}".rstrip("/")))
-    return read_files(folder, (*COMPANIONS, *FOLDED_IN, *(name for name in templates if name.endswith(".jinja"))))
+    return read_files(folder, (*COMPANIONS, *FOLDED_IN, *(name for name in templates if name.endswith(JINJA))))

@@ -16,11 +16,19 @@ from tokenmill_beam.steps.encoder import StoredTokenizer, encode_batch
 
 
 class Encode(beam.PTransform):
-    """Batches of documents in, the same batches with ids in place of their text out."""
+    """Batches of documents in, the same batches with ids in place of their text out.
 
-    def __init__(self, tokenizer: Tokenizer | StoredTokenizer, *, workers: Workers = ANY_MACHINES) -> None:
+    Args:
+        layout: For prompts and completions, whose special tokens it may choose.
+    """
+
+    def __init__(
+        self, tokenizer: Tokenizer | StoredTokenizer, layout: "LayOut | None" = None, *, workers: Workers = ANY_MACHINES
+    ) -> None:
         super().__init__()
-        self._encode = partial(encode_batch, tokenizer=tokenizer, offload=workers.offload)
+        self._encode = partial(
+            encode_batch, tokenizer=tokenizer, layout=layout.settings if layout else None, offload=workers.offload
+        )
         self._workers = workers
 
     def expand(self, documents: beam.PCollection) -> beam.PCollection:

@@ -165,7 +165,7 @@ def _encode(run: JobRun, documents: Feed, tokenizer: Tokenizer, scope: Scope) ->
 
     def write(batches: Any, workers: Workers) -> Any:
         layout = LayOut(tokenizer, output_format=job.output.format, workers=workers, **job.layout.model_dump())
-        return batches | Encode(stored, workers=workers) | layout | WriteParts(output, layout, workers)
+        return batches | Encode(stored, layout, workers=workers) | layout | WriteParts(output, layout, workers)
 
     return run.stage("Encoding", "shards", documents.only(scope), write)
 

@@ -9,12 +9,13 @@ from pydantic import ValidationError
 
 from tokenmill.errors import SettingError
 from tokenmill.loading.files import is_hub_id
+from tokenmill.tokenizer_files import JINJA
 from tokenmill_beam.job.explanations import explain
 from tokenmill_beam.job.keys import DOTTED_KEYS, SECTIONS, Key
 from tokenmill_beam.job.paths import TRAIN
 from tokenmill_beam.job.schema import Job, Section
 from tokenmill_beam.job.values import JobError
-from tokenmill_beam.job.yaml_values import YamlError, read_yaml
+from tokenmill_beam.job.yaml_values import YamlError, plain_value, read_yaml
 
 MAX_BYTES = 1 << 20
 S = TypeVar("S", bound=Section)
@@ -105,9 +106,9 @@ def _override_value(key: Key, text: str) -> Any:
     if text in ("", "~", "null"):
         return None
     if not text.startswith(("[", "{", "'", '"')):
-        return text
+        return plain_value(text, key)
     try:
-        value, _ = read_yaml(text)
+        value, _ = read_yaml(text, key)
     except YamlError:
         if key == ("tokenizer", "pattern"):
             return text  # A regular expression may well begin with a bracket.
@@ -141,7 +142,7 @@ def _name_the_train_split(values: dict[str, Any]) -> None:
 
 
 def _anchor_paths(values: dict[str, Any], folder: str) -> None:
-    """Make each section's `path` absolute, starting from `folder`."""
+    """Make each section's `path`, and a chat template's file, absolute, starting from `folder`."""
     for name in ("input", "tokenizer", "output"):
         if isinstance(values.get(name), str | list):
             values[name] = {"path": values[name]}
@@ -149,6 +150,8 @@ def _anchor_paths(values: dict[str, Any], folder: str) -> None:
         if isinstance(section, dict) and "path" in section:
             may_be_hub_id = name == "tokenizer" and section.get("kind", "pretrained") == "pretrained"
             section["path"] = _anchored(section["path"], folder, may_be_hub_id)
+        if isinstance(section, dict) and str(section.get("chat_template")).endswith(JINJA):
+            section["chat_template"] = _anchored(section["chat_template"], folder, may_be_hub_id=False)
 
 
 def _anchored(path: Any, folder: str, may_be_hub_id: bool) -> Any:

@@ -1,16 +1,17 @@
 """The job, as a typed schema. Validation, the JSON Schema and the reference page all come from these classes."""
 
+import datetime
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, field_validator, model_validator
 
 from tokenmill.layouts import LAYOUTS
 from tokenmill.loading.files import is_hub_id
 from tokenmill_beam.job.fields import TextField
 from tokenmill_beam.job.formats import INPUT_FORMATS, SHARD_FORMATS
 from tokenmill_beam.job.paths import TRAIN, InputPaths, from_root, is_split_name
-from tokenmill_beam.job.values import Encoding, JobError, Location, Number, OneOrMore, Size, Text
+from tokenmill_beam.job.values import Encoding, JobError, Location, Number, OneOrMore, Size, TemplateChoice, Text
 
 if TYPE_CHECKING:
     InputFormat = str
@@ -33,6 +34,9 @@ _TOKENIZER_KEYS = {
     "max_size": [*COUNTED, "bpe"],
     "min_freq": [*COUNTED, "bpe"],
     "revision": ["pretrained"],
+    "chat_template": ["pretrained"],
+    "chat_options": ["pretrained"],
+    "chat_date": ["pretrained"],
     "engine": ["pretrained", "bpe"],
 }
 _LAYOUT_KEYS = {
@@ -79,6 +83,16 @@ class InputSettings(Section):
     """For windows: the field with the query."""
     document: TextField = "document"
     """For windows: the field with the document, or with a list of documents."""
+    messages: Text | None = None
+    """In place of `text`: the field with a conversation."""
+    prompt: TextField | None = None
+    """In place of `text`, with `completion`: the field with a prompt, which is a text or messages."""
+    completion: TextField | None = None
+    """The field with what is to be learned after the prompt."""
+    tools: Text | None = None
+    """For conversations: the field with the tools that may be called. By default `tools`, where there is one."""
+    system: TextField | None = None
+    """For conversations: the field with a system message to put first, where it is not empty."""
     keep: Columns = {}
     """Columns copied to each row: a list, or a map of name to type (`string`, `int64`, `list<float32>`, ...)."""
     text_unit: Literal["line", "paragraph", "file"] = "line"
@@ -108,6 +122,25 @@ class InputSettings(Section):
             raise ValueError("must name each column once")
         return names
 
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.prompt is None) != (self.completion is None):
+            raise JobError("input.completion" if self.prompt else "input.prompt", "is required: the two go together")
+        named = {"text": self.text != "text", "messages": self.messages, "prompt": self.prompt}
+        if len(keys := [key for key, is_named in named.items() if is_named]) > 1:
+            raise JobError(f"input.{keys[1]}", f"takes the place of input.{keys[0]}, so give only one of them")
+        if self.prompt is not None and self.prompt == self.completion:
+            raise JobError("input.completion", "must be another field than input.prompt")
+        for key in ("tools", "system"):
+            if getattr(self, key) and not self.has_answers:
+                raise JobError(f"input.{key}", "only applies to conversations, which input.messages names")
+        return self
+
+    @property
+    def has_answers(self) -> bool:
+        """Whether the loss is to cover only a part of each record."""
+        return self.messages is not None or self.prompt is not None
+
     @property
     def all_paths(self) -> list[str]:
         return [path for paths in self.path.values() for path in paths] if isinstance(self.path, dict) else [*self.path]
@@ -127,6 +160,12 @@ class TokenizerSettings(Section):
     """Apply the tokenizer's own template."""
     engine: Literal["auto", "reference"] = "auto"
     """`reference` runs the `tokenizers` library in place of a compiled engine."""
+    chat_template: TemplateChoice | None = None
+    """The name of one of the tokenizer's chat templates, or a `.jinja` file. By default, the tokenizer's own."""
+    chat_options: dict[str, JsonValue] = {}
+    """Variables for the chat template, such as `{enable_thinking: false}`."""
+    chat_date: datetime.date | None = None
+    """For a chat template that prints the date. By default, the day of the job's first run."""
     pattern: Text | None = None
     """For `regex`: each match is a token. For a tiktoken rank file: its model's split pattern."""
     normalize: Annotated[tuple[Normalization, ...], OneOrMore] = ()
@@ -184,8 +223,12 @@ class LayoutSettings(Section):
     """For padded rows."""
     labels: bool = False
     """Add a `labels` column. Packed rows always have one."""
+    train_on: Literal["assistant", "last", "all"] | None = None
+    """For conversations and completions: the loss covers the `assistant`'s turns (the default), the `last` of them, or
+    `all` tokens."""
     packing: Literal["concat", "best_fit"] = "concat"
-    """`concat` cuts documents wherever a row ends; `best_fit` keeps whole every document that fits."""
+    """`concat` cuts documents wherever a row ends; `best_fit` keeps whole every document that fits. Conversations and
+    completions always get `best_fit`."""
     query_cap: Annotated[Number, Field(ge=1)] | None = None
     """For windows: the most ids of a query, with its special tokens. By default half of `length`."""
     overlap: Annotated[Number, Field(ge=0)] = 80
@@ -212,6 +255,23 @@ class LayoutSettings(Section):
             usual["append_eos"] = True
         defaults = type(self).model_fields
         return self.model_copy(update={key: usual[key] for key in usual if getattr(self, key) == defaults[key].default})
+
+    def for_answers(self, output_format: str) -> Self:
+        """For records that are learned from whole, and that bring their own special tokens."""
+        kind = LAYOUTS[self.kind]
+        if "train_on" not in kind.keys:
+            raise JobError("layout.kind", f"{self.kind} have no place for conversations or completions")
+        for key, cutting in (("overflow", "split"), ("packing", "concat")):
+            if key in self.model_fields_set and getattr(self, key) == cutting:
+                raise JobError(
+                    f"layout.{key}", f"{cutting} would cut a record across rows, and part answers from prompts"
+                )
+        has_labels = not SHARD_FORMATS[output_format].is_stream_of_ids
+        if not has_labels and self.train_on != "all":
+            raise JobError("layout.train_on", "must be all, as Megatron's files hold no mask")
+        usual = {"train_on": self.train_on or "assistant", "overflow": self.overflow or "fail", "append_eos": False}
+        packing = {"packing": "best_fit"} if kind.joins_documents else {}
+        return self.model_copy(update={"labels": self.labels or has_labels, **usual, **packing})
 
     @property
     def reads_pairs(self) -> bool:
@@ -287,12 +347,22 @@ class Job(Section):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        if self.input.has_answers:
+            vars(self)["layout"] = self.layout.for_answers(self.output.format)  # Nothing has seen the frozen job yet.
+        else:
+            self._refuse_chat_keys()
         check_combination(self.layout, self.output.format, list(self.input.keep))
         if self.layout.reads_pairs and self.input.text != "text":
             raise JobError("input.text", "windows read input.query and input.document instead")
         if not self.layout.reads_pairs and (self.input.query, self.input.document) != ("query", "document"):
             raise JobError("layout.kind", "must be windows for input.query and input.document to be read")
         return self
+
+    def _refuse_chat_keys(self) -> None:
+        keys = {"layout.train_on": self.layout.train_on}
+        keys |= {f"tokenizer.{key}": getattr(self.tokenizer, key) for key in ("chat_options", "chat_date")}
+        if given := [key for key, value in keys.items() if value]:
+            raise JobError(given[0], "only applies with input.messages, or input.prompt and input.completion")
 
     def describe(self, root: str) -> dict[str, Any]:
         """The resolved settings that shape an output, as its manifest holds them.
@@ -307,6 +377,8 @@ class Job(Section):
         path = self.tokenizer.path
         if path and not is_hub_id(path):
             described["tokenizer"]["path"] = path.rstrip("/").rpartition("/")[2]
+        if template := self.tokenizer.chat_template:
+            described["tokenizer"]["chat_template"] = template.rpartition("/")[2]
         return described
 
 

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, WithJsonSchema
 
 from tokenmill.errors import SettingError
+from tokenmill.tokenizer_files import JINJA
 
 _UNITS = {"": 1, "k": 1000, "m": 1000**2, "g": 1000**3, "ki": 1024, "mi": 1024**2, "gi": 1024**3}
 _SIZE = re.compile(r"(?P<number>[\d_]+(?:\.\d+)?(?:e\d\d?)?) ?(?P<unit>[kmg]i?)?b?")
@@ -88,6 +89,10 @@ def location(value: str) -> str:
     return location
 
 
+def _template_choice(choice: str) -> str:
+    return location(choice) if choice.endswith(JINJA) else choice
+
+
 def _encoding(value: str) -> str:
     try:
         "".encode(value)
@@ -100,5 +105,6 @@ Text = Annotated[str, BeforeValidator(_as_typed)]
 Number = Annotated[int, BeforeValidator(_whole_number)]
 Size = Annotated[int, BeforeValidator(_size), WithJsonSchema({"type": ["string", "integer"]})]
 Location = Annotated[str, AfterValidator(location)]
+TemplateChoice = Annotated[str, AfterValidator(_template_choice)]
 Encoding = Annotated[str, AfterValidator(_encoding)]
 OneOrMore = BeforeValidator(_as_list, json_schema_input_type=str | list[str])

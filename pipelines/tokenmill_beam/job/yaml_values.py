@@ -1,10 +1,11 @@
 """YAML as lists, maps and text, with the line of every key.
 
 Scalars stay text, for the schema to read by the type that it expects. So `no` is false for a switch and a name
-for a field, and `007` keeps its zeros.
+for a field, and `007` keeps its zeros. Only a chat template's options have no schema, and are typed by their looks.
 """
 
 import contextlib
+import json
 import re
 import warnings
 from collections.abc import Iterator
@@ -25,6 +26,9 @@ MAX_VALUES = 100_000
 _NO_BREAK_SPACE = "\xa0"
 _MERGE_KEY = "<<"
 _UNKNOWN_VERSION = re.compile(r"^%YAML +(?!1\.[12]\b)", re.MULTILINE)
+_WITHOUT_SCHEMA = ("tokenizer", "chat_options")
+_SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?")
 _QUOTES_HINT = "Text with symbols in it needs 'single quotes'"
 
 
@@ -34,15 +38,22 @@ class YamlError(SettingError):
         self.line = line
 
 
-def read_yaml(text: str) -> tuple[Any, dict[Key, int]]:
-    """The document's value, and the line of each of its keys."""
+def read_yaml(text: str, key: Key = ()) -> tuple[Any, dict[Key, int]]:
+    """The document's value, and the line of each of its keys. `key` is where it stands, if it is a part of a job."""
     _check_depth(text)
     with _loading(text) as yaml:
         root = yaml.composer.get_single_node()
     if root is None:
         return None, {}
     reader = _Reader(text)
-    return reader.value(root, ()), reader.lines
+    return reader.value(root, key), reader.lines
+
+
+def plain_value(text: str, key: Key) -> Any:
+    """Of a scalar without quotes. To a template, the text `false` would be true."""
+    if key[:2] != _WITHOUT_SCHEMA:
+        return text
+    return json.loads(text) if _NUMBER.fullmatch(text) else _SWITCHES.get(text.lower(), text)
 
 
 def _check_depth(text: str) -> None:
@@ -125,7 +136,9 @@ class _Reader:
         if not tag.startswith("tag:yaml.org"):
             raise YamlError(_line_of(node), "text that begins with ! needs 'single quotes'")
         if isinstance(node, ScalarNode):
-            return None if tag.endswith(":null") else node.value
+            if tag.endswith(":null"):
+                return None
+            return node.value if node.style else plain_value(node.value, key)
         if isinstance(node, MappingNode):
             return self._mapping(node, key)
         return self._list(node, key)

@@ -10,7 +10,7 @@ from tokenmill.errors import DataError
 from tokenmill.kernels.arrays import one_array
 from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.job.formats import SHARD_FORMATS
-from tokenmill_beam.job.schema import Job
+from tokenmill_beam.job.schema import Job, LayoutSettings
 from tokenmill_beam.report.row_view import RowView
 from tokenmill_beam.report.sample import Sample
 from tokenmill_beam.sources.batch import TEXT, Batch, PartId
@@ -44,6 +44,10 @@ class Estimate:
     padding: float
     overflow: float
     """The share of documents that are longer than a row."""
+    trained: float | None
+    """For records with an answer: the share of the tokens that the loss covers."""
+    left_out: dict[str, int]
+    """In how many of the sample's records the chat template drops each kind of thing."""
     first_row: RowView | None
 
 
@@ -54,7 +58,7 @@ def estimate(plan: Plan) -> Estimate:
     arrangement = _arrange(plan.job, tokenizer)
     with tempfile.TemporaryDirectory() as folder:
         trial = _Trial(folder, plan.job.output.format, tokenizer, arrangement)
-        for rows in _rows(batches, tokenizer, arrangement):
+        for rows in _rows(batches, tokenizer, plan.job.layout, arrangement):
             trial.add(rows)
         figures = trial.close()
     if not figures.documents:
@@ -70,6 +74,8 @@ def estimate(plan: Plan) -> Estimate:
         totals=Figures(*(round(figure * scale) for figure in figures)),
         padding=1 - figures.tokens / (figures.tokens + tally.padding) if tally.padding else 0,
         overflow=tally.too_long / max(1, tally.pairs or tally.documents - tally.rejected),
+        trained=tally.trained / figures.tokens if tally.trained else None,
+        left_out=dict(sorted(tally.left_out.items())),
         first_row=trial.first_row,
     )
 
@@ -82,10 +88,12 @@ def _arrange(job: Job, tokenizer: Tokenizer) -> Arrangement:
     return arrange(layout, tokenizer, job.output.format)
 
 
-def _rows(batches: Sequence[Batch], tokenizer: Tokenizer, arrangement: Arrangement) -> Iterator[Batch]:
+def _rows(
+    batches: Sequence[Batch], tokenizer: Tokenizer, layout: LayoutSettings, arrangement: Arrangement
+) -> Iterator[Batch]:
     arranger = PartArranger(arrangement)
     for batch in batches:
-        yield from arranger.add(encode_batch(batch, tokenizer))
+        yield from arranger.add(encode_batch(batch, tokenizer, layout))
 
 
 def _learned(job: Job, batches: Sequence[Batch]) -> Tokenizer:

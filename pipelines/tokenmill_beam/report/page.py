@@ -41,12 +41,15 @@ def write_report(manifest: Manifest, tally: Tally, tokenizer: Tokenizer, rows: S
         "Padding": f"{1 - (manifest.fill or 1):.1%}",
         "On disk": size(sum(file.bytes for file in manifest.shard_files)),
     }
+    if tally.trained:
+        tiles["Trained"] = f"{tally.trained / manifest.tokens:.1%}"
     sections = [
         _lengths(tally, manifest.setting("layout.length")),
         _windows(tally),
         _coverage(manifest, tokenizer),
         _commonest(tally, tokenizer),
         _records(tally),
+        _left_out(tally),
         _splits(manifest),
         _rejected(tally),
         _rows(rows),
@@ -142,11 +145,22 @@ def _records(tally: Tally) -> Section:
     }
     rows = [(fate, f"{count:,}", f"{count / tally.documents:.2%}") for fate, count in fates.items()]
     note = f"Each of the {tally.documents:,} read is accounted for."
+    if tally.untrained:
+        note += f" Of the dropped ones, {tally.untrained:,} had nothing to train on."
     if tally.special_text:
         note += f" The text of a special token is in {counted(tally.special_text, 'document')}."
     if tally.unknown:
         note += f" {tally.unknown / tally.encoded:.2%} of tokens are unknown."
     return Section("What became of the records", note, Table(rows, ("", "Records", "Share")))
+
+
+def _left_out(tally: Tally) -> Section | None:
+    if not tally.left_out:
+        return None
+    counts = sorted(tally.left_out.items())
+    rows = [(kind.capitalize(), f"{count:,}", f"{count / tally.documents:.2%}") for kind, count in counts]
+    note = "The chat template does not print these, so the model will not see them. Another template may."
+    return Section("Left out by the template", note, Table(rows, ("", "Records", "Share")))
 
 
 def _splits(manifest: Manifest) -> Section:

@@ -60,10 +60,15 @@ class RowView:
             self._mark_segments(self.others["seq_lengths"], pad_id)
 
     def cells(self, reach: int | None = None) -> list[Cell]:
-        """With `reach`, only that many tokens on each side of a segment's ends, since mistakes show there."""
+        """With `reach`, only that many tokens at the ends of a segment or an answer, since mistakes show there."""
         cells: list[Cell] = []
         mask_changes = np.flatnonzero(np.diff(self._mask)) + 1
-        edges = sorted({0, *self._openings, *mask_changes.tolist(), len(self.ids)})
+        # A segment's first token is never trained on, and is no stretch of its own for that.
+        loss_changes = set((np.flatnonzero(np.diff(self._ignored)) + 1).tolist()) - {
+            1,
+            *(at + 1 for at in self._openings),
+        }
+        edges = sorted({0, *self._openings, *mask_changes.tolist(), *loss_changes, len(self.ids)})
         for start, end in pairwise(edges):
             if not self._mask[start]:
                 text = f"{self._tokenizer.show(int(self.ids[start]))} × {end - start:,}"

@@ -58,6 +58,7 @@ def parse_block(loaded: Loaded, spec: ReadSpec, tally: Tally, offload: Offload =
     find_bad(records, spec)
     if loaded.most is not None:
         records = _first(records, loaded.most)
+    compose(records, spec, tally, offload)
     # Rows are numbered from the start of their file, and lines from the start of their range.
     start = loaded.range.start if format_.UNIT == "line" else 0
     origin = Origin(loaded.block.unit or format_.UNIT, start, file.url)
@@ -78,7 +79,7 @@ def find_bad(records: Records, spec: ReadSpec) -> None:
     for name in (name for role in spec.roles.values() for name in names_in(role)):
         column = records.columns[name]
         holds_null = column.null_count or (values.is_list(column.type) and column.values.null_count)
-        if not holds_null:
+        if not holds_null or name in spec.optional:
             continue
         for index, value in enumerate(map(values.shown, column)):
             if value is None:
@@ -88,19 +89,24 @@ def find_bad(records: Records, spec: ReadSpec) -> None:
     find_misaligned(records.columns, spec, records.bad)
 
 
+def compose(records: Records, spec: ReadSpec, tally: Tally, offload: Offload = in_place) -> None:
+    """Add our own columns to those of the fields."""
+    ours = {name: _column_of(role, records.columns) for name, role in spec.roles.items()}
+    records.columns.update(spec.composing.compose(ours, records.bad, tally, offload) if spec.composing else ours)
+
+
 def document_table(records: Records, origin: Origin, spec: ReadSpec) -> pa.Table:
     columns, numbers, bad = records
     origins = pa.DictionaryArray.from_arrays(arrow(np.zeros(len(numbers), np.int32)), strings([str(origin)]))
     schema = document_schema(spec)
-    ours = [_column_of(role, columns).cast(schema.field(name).type) for name, role in spec.roles.items()]
+    ours = [columns[name].cast(type_) for name, type_ in _our_types(spec).items()]
     kept = [columns[name].cast(type_) for name, type_ in spec.keep.items()]
     table = pa.Table.from_arrays([*ours, origins, arrow(numbers), *kept], schema=schema)
     return table.take(arrow(np.delete(np.arange(len(table)), list(bad)))) if bad else table
 
 
 def document_schema(spec: ReadSpec) -> pa.Schema:
-    ours = [(name, _type_of(role, spec)) for name, role in spec.roles.items()]
-    return pa.schema([*ours, (ORIGIN, _ORIGINS), (NUMBER, pa.int64()), *spec.keep.items()])
+    return pa.schema([*_our_types(spec).items(), (ORIGIN, _ORIGINS), (NUMBER, pa.int64()), *spec.keep.items()])
 
 
 def keep_with(spec: ReadSpec, name: str, type_name: str) -> str:
@@ -111,6 +117,10 @@ def keep_with(spec: ReadSpec, name: str, type_name: str) -> str:
         type_ = "~" if stated is None else stated
         entries.append(f"{key}: {json.dumps(type_) if '[' in type_ else type_}")
     return f"keep: {{{', '.join(entries)}}}"
+
+
+def _our_types(spec: ReadSpec) -> dict[str, pa.DataType]:
+    return spec.composing.types if spec.composing else {name: _type_of(role, spec) for name, role in spec.roles.items()}
 
 
 def _type_of(role: str | FormatString, spec: ReadSpec) -> pa.DataType:

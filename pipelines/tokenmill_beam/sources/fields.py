@@ -8,11 +8,12 @@ from typing import Any
 
 import pyarrow as pa
 
+from tokenmill.chat.messages import is_conversation
 from tokenmill.errors import suggest
 from tokenmill_beam.job.fields import EXAMPLE, FormatString, names_in
 from tokenmill_beam.job.schema import InputSettings
 from tokenmill_beam.job.values import JobError
-from tokenmill_beam.sources.batch import OURS, QUERY, TEXT
+from tokenmill_beam.sources.batch import COMPLETION, MESSAGES, OPTIONS, OURS, PROMPT, QUERY, SYSTEM, TEXT, TOOLS
 from tokenmill_beam.sources.blocks import TaskReader, opened
 from tokenmill_beam.sources.containers.contents import Contents, naming
 from tokenmill_beam.sources.documents import keep_with
@@ -25,8 +26,22 @@ from tokenmill_beam.sources.tasks import Task
 
 SAMPLE_FILES = 200
 SAMPLE_BYTES = 1 << 20
-_COLUMNS = {"text": TEXT, "query": QUERY, "document": TEXT}
+_COLUMNS = {
+    "text": TEXT,
+    "query": QUERY,
+    "document": TEXT,
+    "messages": MESSAGES,
+    "prompt": PROMPT,
+    "completion": COMPLETION,
+    "system": SYSTEM,
+    "tools": TOOLS,
+    "options": OPTIONS,
+}
 """Our column for each key of `input` that names a field."""
+_OPTIONAL_KEYS = ("system", "tools", "options")
+_LOOSE_KEYS = ("messages", "tools", "options")
+_USUAL_FIELDS = {"tools": "tools", "options": "chat_template_kwargs"}
+"""What a conversation's record may have without the job's saying so, as TRL reads it."""
 _MOST_BYTES_SEARCHED = 256 << 20
 _TYPE_NAMES = "string, bool, int32, int64, float32, float64, date32, timestamp[s], timestamp[s, tz=UTC] or list<...>"
 
@@ -34,6 +49,11 @@ _TYPE_NAMES = "string, bool, int32, int64, float32, float64, date32, timestamp[s
 def typed_spec(files: Sequence[InputFile], settings: InputSettings, pairs: bool) -> ReadSpec:
     """With `pairs`, the query and the document are read in place of the text."""
     by_key = {"query": settings.query, "document": settings.document} if pairs else {"text": settings.text}
+    if settings.has_answers:
+        named = {key: getattr(settings, key) for key in ("messages", "prompt", "completion", "system", "tools")}
+        by_key = {key: role for key, role in named.items() if role}
+        taken = {*settings.keep, *(name for role in by_key.values() for name in names_in(role))}
+        by_key = {key: name for key, name in _USUAL_FIELDS.items() if name not in taken} | by_key
     if pairs and settings.query == settings.document:
         raise JobError("input.document", "must be another field than input.query")
     return _Sample(files, settings, by_key).spec()
@@ -49,7 +69,11 @@ class _Sample:
         self._formats: set[str] = set()
         # For each field, its first values, or its type in each file.
         self._seen: dict[str, list[Any]] = defaultdict(list)
-        texts = {name: pa.large_string() for name in self._needed if name not in self._in_folders}
+        self._optional = frozenset(name for name, key in self._needed.items() if key in _OPTIONAL_KEYS)
+        self._unasked = {
+            name for key, name in _USUAL_FIELDS.items() if not getattr(settings, key, None)
+        } & self._optional
+        texts = {name: pa.large_string() for name in self._needed if name not in {*self._in_folders, *self._optional}}
         self._untyped = ReadSpec(settings, texts)
         self._peek()
 
@@ -67,12 +91,14 @@ class _Sample:
             keep=keep,
             roles={_COLUMNS[key]: role for key, role in self._by_key.items()},
             partitions=partitions,
+            loose=frozenset(name for name, key in self._needed.items() if self._is_loose(key, name)),
+            optional=self._optional,
             unseen=tuple(name for name in keep if name not in self._seen),
         )
 
     def _peek(self) -> None:
         """It reads on only while a field has shown no type."""
-        wanted = {*self._needed, *self._settings.keep} - self._in_folders.keys()
+        wanted = {*self._needed, *self._settings.keep} - self._in_folders.keys() - self._unasked
         size = 0
         for count, (file, fields) in enumerate(self._fields_of_files(), 1):
             self._formats.add(file.format)
@@ -105,6 +131,10 @@ class _Sample:
             message += f" A format string is written as {EXAMPLE}."
         elif self._formats & {"csv", "tsv"} and not self._settings.columns and not self._has_texts():
             message += f" {NO_HEADER_HINT}."
+        elif chats := [one for one, found in self._seen.items() if any(map(_holds_messages, found[:1]))]:
+            is_pair = {"prompt", "completion"} <= set(chats)
+            keys = "`prompt: prompt, completion: completion`" if is_pair else f"`messages: {chats[0]}`"
+            message += f" For its conversations, write {keys} under input."
         elif "jsonl" in self._formats and (lists := self._lists_that_hold(name)):
             message += f" If the records are those in {lists[0]!r}, set input.format: json and input.records."
         return JobError(f"input.{key}", message)
@@ -118,9 +148,19 @@ class _Sample:
 
         return [field for field, found in self._seen.items() if any(map(holds, found))]
 
+    def _is_loose(self, key: str, name: str) -> bool:
+        if key in ("prompt", "completion") and self._by_key[key] == name:
+            found = self._seen.get(name, [])
+            return 2 * sum(map(_is_list, found)) > len(found)
+        return key in _LOOSE_KEYS
+
     def _text_type(self, key: str, name: str, keep: dict[str, pa.DataType]) -> pa.DataType:
-        if self._is_missing(name):
+        if self._is_missing(name) and name not in self._unasked:
             raise self._missing(key, name)
+        if key == "text" and any(map(_holds_messages, self._seen.get(name, [])[:1])):
+            raise JobError("input.text", f"{name!r} holds conversations. Write `messages: {name}` in its place")
+        if name in keep and self._is_loose(key, name):
+            raise JobError("input.keep", f"{name!r} is read as input.{key}, and can't be kept as well")
         if name not in self._by_key.values():
             # A format string takes a kept field in its own type, and its text comes from a second parse.
             if pa.types.is_nested(type_ := keep.get(name, pa.large_string())):
@@ -187,6 +227,13 @@ def _value_in(line: bytes, name: str) -> Any:
 
 def _tells_type(value: Any) -> bool:
     return value != pa.null() if isinstance(value, pa.DataType) else value is not None
+
+
+def _holds_messages(value: Any) -> bool:
+    if not isinstance(value, pa.DataType):
+        return is_conversation(value)
+    is_objects = values.is_list(value) and pa.types.is_struct(value.value_type)
+    return is_objects and any(field.name in ("role", "from") for field in value.value_type)
 
 
 def _is_list(value: Any) -> bool:

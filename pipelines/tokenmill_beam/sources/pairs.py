@@ -12,7 +12,7 @@ from tokenmill_beam.sources.tally import Tally
 
 def find_misaligned(columns: dict[str, pa.Array], spec: ReadSpec, bad: dict[int, str]) -> None:
     """A kept list gives each document its own element, so it must be as long as the list of documents."""
-    role = spec.roles[TEXT]
+    role = spec.roles.get(TEXT)
     if not isinstance(role, str) or not values.is_list(columns[role].type):
         return
     wanted = _lengths(columns[role])

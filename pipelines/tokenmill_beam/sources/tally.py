@@ -43,6 +43,10 @@ class Tally(LayoutCounts):
     text_size: int = 0
     """For a survey: the size of the good records."""
     good_records: int = 0
+    trained: int = 0
+    """For records with an answer: the ids in the rows that the loss covers."""
+    left_out: Counter[str] = field(default_factory=Counter)
+    """For each kind of thing that a chat template drops: the records in which it did."""
     lengths: Counter[int] = field(default_factory=Counter)
     """Documents by their bin of `figures.LENGTH_EDGES`."""
     commonest: Counter[int] = field(default_factory=Counter)

@@ -9,23 +9,25 @@ import numpy as np
 import pyarrow as pa
 
 from tokenmill.errors import SettingError, suggest
-from tokenmill.kernels.arrays import Ragged, arrow, view
+from tokenmill.kernels.arrays import Ragged, arrow, one_array, view
 from tokenmill.layouts import LAYOUTS
+from tokenmill.layouts.labels import IGNORED
 from tokenmill.layouts.protocol import Layout, LayoutSpec, RowMaker, build_layout
 from tokenmill.layouts.rows import Rows
+from tokenmill.shapes.completions import Wrapping
 from tokenmill.shapes.encoded import Encoded
 from tokenmill.shapes.template import Template
 from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.job.formats import SHARD_FORMATS
 from tokenmill_beam.job.schema import LayoutSettings
 from tokenmill_beam.job.values import JobError
-from tokenmill_beam.sources.batch import DOCUMENT_INDEX, IDS, OURS, QUERY_IDS, Batch, PartId
+from tokenmill_beam.sources.batch import DOCUMENT_INDEX, IDS, OURS, QUERY_IDS, TRAINED, Batch, PartId
 from tokenmill_beam.sources.places import naming_records
 from tokenmill_beam.sources.splits import by_split
 from tokenmill_beam.sources.tally import Tally
 from tokenmill_beam.steps.figures import count_lengths
 
-_LOOKED_UP = {"eos_token", "pad_token", "prepend_bos"}
+_LOOKED_UP = {"eos_token", "pad_token", "prepend_bos", "train_on"}
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class Arrangement:
 
     spec: LayoutSpec
     layout: Layout
+    has_answers: bool = False
 
     def check_kept(self, names: Sequence[str]) -> None:
         if names and not self.layout.keeps_columns:
@@ -51,18 +54,26 @@ def arrange(settings: LayoutSettings, tokenizer: Tokenizer, output_format: str =
     if pad_id is None and "pad_token" not in tokenizer.missing_roles:
         pad_id = eos_id
     spec = LayoutSpec(
-        template=_template(tokenizer, settings.prepend_bos),
+        template=Template() if settings.train_on else _template(tokenizer, settings.prepend_bos),
         pad_id=pad_id,
         eos_id=eos_id,
         will_be_joined=SHARD_FORMATS[output_format].is_stream_of_ids,
         **settings.resolved(output_format).model_dump(exclude=_LOOKED_UP, exclude_none=True),
     )
     try:
-        return Arrangement(spec, build_layout(spec))
+        return Arrangement(spec, build_layout(spec), has_answers=settings.train_on is not None)
     except SettingError as error:
         named = tokenizer.missing_roles.get(error.setting or "")
         reason = f"is needed, as the tokenizer's files name {named!r}, which is not in its vocabulary"
         raise JobError(f"layout.{error.setting}", reason if named else str(error)) from None
+
+
+def wrapping_of(settings: LayoutSettings, tokenizer: Tokenizer) -> Wrapping:
+    """For a prompt and its completion as texts. They are wrapped before the layout, so that truncation cuts the end."""
+    eos_id = _token_id("eos_token", settings.eos_token, tokenizer, tokenizer.eos_id)
+    if eos_id is None:
+        raise JobError("layout.eos_token", "is needed to end completions, as the tokenizer's files name no end token")
+    return Wrapping.of(_template(tokenizer, settings.prepend_bos), eos_id)
 
 
 def _template(tokenizer: Tokenizer, prepend_bos: bool | None) -> Template:
@@ -109,11 +120,18 @@ class PartArranger:
             # The layout will count each pair as written, but a record with several is one record.
             self._tally.written -= int(np.count_nonzero(view(table[DOCUMENT_INDEX], np.int32)))
         queries = Ragged.from_arrow(table[QUERY_IDS]) if QUERY_IDS in table.column_names else None
-        return Encoded(ids, queries=queries)
+        if TRAINED not in table.column_names:
+            return Encoded(ids, queries=queries)
+        # The two columns have rows of the same lengths, but need not begin at the same place in their buffers.
+        trained = view(one_array(table[TRAINED]).flatten(), np.bool_)
+        return Encoded(Encoded(ids).trimmed().ids, trained)
 
     def _batch(self, part: PartId, split: str, rows: Rows) -> Batch:
         table = pa.Table.from_arrays(list(rows.columns.values()), list(rows.columns))
-        return Batch(part, next(self._indices), False, table, Tally(padding=rows.padding), split, rows.lookalikes)
+        tally = Tally(padding=rows.padding)
+        if self._arrangement.has_answers and "labels" in rows.columns:
+            tally.trained = int(np.count_nonzero(view(rows.columns["labels"].flatten(), np.int32) != IGNORED))
+        return Batch(part, next(self._indices), False, table, tally, split, rows.lookalikes)
 
 
 def tokens_in(rows: Batch) -> int:

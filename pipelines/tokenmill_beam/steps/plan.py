@@ -9,12 +9,14 @@ from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.job.paths import TRAIN
 from tokenmill_beam.job.schema import COUNTED, Job
 from tokenmill_beam.job.values import JobError
-from tokenmill_beam.sources.batch import TEXT
+from tokenmill_beam.sources.batch import EDGES, PROMPT, TEXT
 from tokenmill_beam.sources.changes import stamp_fingerprint
 from tokenmill_beam.sources.corpus import FEWEST_TO_JUDGE, Corpus, check_shuffle, plan_corpus
+from tokenmill_beam.sources.documents import document_schema
 from tokenmill_beam.sources.pairs import one_row_a_pair
 from tokenmill_beam.sources.tally import Tally
-from tokenmill_beam.steps.arranger import arrange
+from tokenmill_beam.steps.arranger import arrange, wrapping_of
+from tokenmill_beam.steps.shaping import shaped
 from tokenmill_beam.steps.tokenizer_choice import choose_tokenizer
 from tokenmill_beam.store.identity import Identity
 from tokenmill_beam.store.output import Output
@@ -50,7 +52,10 @@ def prepare(job: Job) -> Plan:
     check_shuffle(job.output.shuffle_seed, corpus)
     if job.tokenizer.is_learned and TRAIN not in corpus.splits:
         raise JobError("input.path", f"a vocabulary is counted on train, and the input has only {corpus.splits[0]}")
-    if job.tokenizer.special_text is None:
+    job, corpus = shaped(job, corpus, tokenizer, output)
+    if PROMPT in document_schema(corpus.spec).names:
+        wrapping_of(job.layout, tokenizer)
+    if job.tokenizer.special_text is None and EDGES not in document_schema(corpus.spec).names:
         _check_special_text(corpus, tokenizer)
     spec = None if job.tokenizer.is_learned else tokenizer.spec
     identity = Identity.of_run(job.describe(corpus.root), stamp_fingerprint(corpus.files), spec)

@@ -8,7 +8,7 @@ import numpy as np
 
 from tokenmill.errors import DataError
 from tokenmill_beam.sources.batch import Batch, PartId
-from tokenmill_beam.sources.documents import document_table, find_bad
+from tokenmill_beam.sources.documents import compose, document_table, find_bad
 from tokenmill_beam.sources.formats import BLOCK_BYTES, ReadSpec, Records, values
 from tokenmill_beam.sources.formats.reasons import in_full
 from tokenmill_beam.sources.parts import joined
@@ -52,6 +52,7 @@ def _batch(part: PartId, index: int, is_last: bool, records: list[list[Any]], sp
     }
     parsed = Records(columns, np.arange(1, len(records) + 1), bad)
     find_bad(parsed, spec)
+    compose(parsed, spec, Tally())
     if bad:
         raise DataError(f"the record {ascii(records[min(bad)])[:80]} is bad: {in_full(bad[min(bad)])}")
     table = document_table(parsed, Origin("record", 0, f"batch {index} of shard {part.task}"), spec)

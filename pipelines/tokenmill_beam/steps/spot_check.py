@@ -6,21 +6,33 @@ decides.
 """
 
 import random
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
 
+from tokenmill.engines import Engine
 from tokenmill.errors import RecordError
 from tokenmill.kernels.arrays import Ragged
 from tokenmill.kernels.jit import Bytes, Int32s
 from tokenmill.kernels.spans import Spans, strings
-from tokenmill.tokenizer import Tokenizer
 
 _PASSAGES = 4
 _PASSAGE_BYTES = 1024
 _EDGE_IDS = 8
 """At a cut, a passage may have this many other ids than its document."""
+
+
+class Checked(Protocol):
+    """A tokenizer, or its encoder of conversations."""
+
+    engine: Engine
+
+    @property
+    def reference(self) -> Callable[[Sequence[str]], list[list[int]]] | None: ...
+
+    def is_disputed(self, text: str) -> bool: ...
 
 
 class _Passage(NamedTuple):
@@ -30,7 +42,7 @@ class _Passage(NamedTuple):
     after: Bytes
 
 
-def spot_check(tokenizer: Tokenizer, texts: pa.Array, ids: Ragged, seed: str = "") -> int:
+def spot_check(tokenizer: Checked, texts: pa.Array, ids: Ragged, seed: str = "") -> int:
     """Compare a few passages, which the seed picks. Returns the bytes compared."""
     if tokenizer.reference is None or not len(texts):
         return 0
@@ -67,7 +79,7 @@ def _pick(spans: Spans, rng: random.Random) -> list[_Passage]:
     return list(passages.values())
 
 
-def _agree(tokenizer: Tokenizer, passage: _Passage, ours: Int32s, theirs: list[int]) -> bool:
+def _agree(tokenizer: Checked, passage: _Passage, ours: Int32s, theirs: list[int]) -> bool:
     if not len(passage.before) and not len(passage.after):
         return bool(ours.tolist() == theirs)
     # The engine says how many ids lie between the passage and the nearer end of the document.
@@ -80,7 +92,7 @@ def _agree(tokenizer: Tokenizer, passage: _Passage, ours: Int32s, theirs: list[i
     return inner.tobytes() in nearby.tobytes()
 
 
-def _count_ids(tokenizer: Tokenizer, content: Bytes) -> int:
+def _count_ids(tokenizer: Checked, content: Bytes) -> int:
     return len(tokenizer.engine.encode(strings([_decoded(content)])).values)
 
 

@@ -28,6 +28,7 @@ def choose_tokenizer(settings: TokenizerSettings, prepend_bos: bool | None = Non
                 add_special_tokens=wraps,
                 prepend_bos=prepend_bos,
                 engine=settings.engine,
+                chat_template=settings.chat_template,
                 pattern=settings.pattern,
                 special_tokens=settings.special_tokens or (),
             )

@@ -19,10 +19,20 @@ from tokenmill_beam.steps.arranger import Arrangement
 from tokenmill_beam.store.claim import tokenizer_paths
 from tokenmill_beam.store.identity import DECIDING
 from tokenmill_beam.store.ledger import Ledger
-from tokenmill_beam.store.manifest import FORMAT_VERSION, Inputs, Manifest, Shard, StoredFile, TokenizerFacts
+from tokenmill_beam.store.manifest import FORMAT_VERSION, LEFT_OUT, Inputs, Manifest, Shard, StoredFile, TokenizerFacts
 from tokenmill_beam.store.receipts import Receipt
 
-_STATISTICS = ("capped_queries", "checked_bytes", "encoded", "pairs", "special_text", "too_long", "unknown")
+_STATISTICS = (
+    "capped_queries",
+    "checked_bytes",
+    "encoded",
+    "pairs",
+    "special_text",
+    "too_long",
+    "trained",
+    "unknown",
+    "untrained",
+)
 _REJECTIONS_KEPT = 8
 
 
@@ -83,6 +93,7 @@ def add_up(
 def _statistics(tally: Tally) -> dict[str, int]:
     figures = {name: getattr(tally, name) for name in _STATISTICS}
     figures["members_passed_over"] = sum(read.passed_over for read in final_reads(tally.reads))
+    figures |= {LEFT_OUT + kind.replace(" ", "_"): count for kind, count in tally.left_out.items()}
     return {name: figure for name, figure in sorted(figures.items()) if figure}
 
 
@@ -95,6 +106,8 @@ def _check_records(tally: Tally, shards: Sequence[Shard], rejections: Sequence[R
         )
     if not shards:
         fates = f"{tally.rejected:,} were rejected and {tally.dropped:,} dropped"
+        if tally.untrained:
+            fates += f", {tally.untrained:,} of those for having nothing to train on"
         message = f"there are no rows: of {tally.documents:,} records, {fates}."
         if rejections:
             first = rejections[0]

@@ -18,7 +18,7 @@ _TOKENIZER = "the tokenizer's files"
 _LIBRARIES = "the version of " + " or ".join(DECIDING)
 
 # The files behind a path matter, and the path does not. Skipped records are checked part by part.
-_IRRELEVANT = ("input.path", "tokenizer.path", "tokenizer.revision", "input.on_bad_record")
+_IRRELEVANT = ("input.path", "tokenizer.path", "tokenizer.revision", "tokenizer.chat_template", "input.on_bad_record")
 _AFTER_COUNTING = ("layout.", "output.format", "output.shard_size", "output.shuffle_seed", _LIBRARIES)
 
 
@@ -72,6 +72,7 @@ class Identity(Model):
         settings["tokenizer.special_text"] = settings["tokenizer.special_text"] or "literal"
         # As text, since the order of the columns matters.
         settings["input.keep"] = str(settings["input.keep"])
+        settings["tokenizer.chat_options"] = str(settings["tokenizer.chat_options"])  # And 0 is not false.
         settings[_READS_PAIRS] = LAYOUTS[settings["layout.kind"]].reads_pairs
         settings[_IS_LEARNED] = settings["tokenizer.path"] is None
         return {key: value for key, value in settings.items() if key not in _IRRELEVANT}

@@ -18,6 +18,9 @@ FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 
 # No name begins with a dot, so no manifest can point outside its folder.
+LEFT_OUT = "left_out_"
+"""In `statistics`, before each kind of thing that a chat template dropped."""
+
 _NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]*"
 _STAGING = r"\.tokenmill/[0-9a-f]+/staged/"
 RelativePath = Annotated[str, Field(pattern=rf"^({_STAGING})?({_NAME}/)?{_NAME}$")]
@@ -110,6 +113,12 @@ class Manifest(Model):
     @property
     def is_stream_of_ids(self) -> bool:
         return SHARD_FORMATS[self.setting("output.format")].is_stream_of_ids
+
+    @property
+    def left_out(self) -> dict[str, int]:
+        """For each kind of thing that the chat template dropped: in how many records."""
+        found = (name for name in self.statistics if name.startswith(LEFT_OUT))
+        return {name.removeprefix(LEFT_OUT).replace("_", " "): self.statistics[name] for name in found}
 
     @property
     def layout_kind(self) -> LayoutKind:

@@ -10,7 +10,7 @@ from tokenmill_beam.steps.plan import Plan
 from tokenmill_beam.store.decision import Action, Decision
 from tokenmill_run.cli.console import say, say_json, table
 from tokenmill_run.cli.rows import REACH, print_rows
-from tokenmill_run.cli.summary import passed_over
+from tokenmill_run.cli.summary import answer_rows, passed_over
 from tokenmill_run.launch import prepared
 
 _WOULD = {
@@ -54,6 +54,8 @@ def _as_json(plan: Plan, found: Estimate, decision: Decision) -> dict[str, Any]:
         **found.totals._asdict(),
         "padding": found.padding,
         "overflow": found.overflow,
+        "trained": found.trained,
+        "left_out": found.left_out,
         "warnings": _warnings(plan, found),
         "first_row": found.first_row.to_json() if found.first_row else None,
     }
@@ -84,6 +86,7 @@ def _figures(plan: Plan, found: Estimate) -> list[tuple[str, str]]:
         ("Records", records),
         ("Rows", f"{shown(totals.rows)} {plan.job.layout.kind}"),
         ("Tokens", shown(totals.tokens)),
+        *answer_rows(found.trained, found.left_out),
         ("Padding", f"{found.padding:.1%}"),
         ("Overflow", f"{found.overflow:.1%} of documents are longer than a row"),
         ("Output", f"about {size(totals.output_bytes)} of {plan.job.output.format}"),

@@ -1,7 +1,7 @@
 """The few lines that say what an output holds."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tokenmill.tokenizer import Tokenizer
 from tokenmill.tokenizer_files import learned_figures
@@ -27,6 +27,7 @@ def summarize(path: str, manifest: Manifest, unread: Sequence[str] = ()) -> str:
     checked = ", spot-checked against the reference" if "checked_bytes" in figures else ""
     rows += [
         ("Tokens", f"{manifest.tokens:,}{fill}"),
+        *answer_rows(figures.get("trained", 0) / manifest.tokens if "trained" in figures else None, manifest.left_out),
         ("Shards", f"{len(manifest.shards):,} {manifest.setting('output.format')}, {size(stored)}"),
         ("Engine", manifest.tokenizer.engine + checked),
         ("Vocabulary", _vocabulary(manifest.tokenizer.size, manifest.tokenizer.learned)),
@@ -44,6 +45,15 @@ def summarize(path: str, manifest: Manifest, unread: Sequence[str] = ()) -> str:
     if manifest.is_stream_of_ids:
         rows.append(("Megatron", _megatron(path, manifest)))
     return table(rows)
+
+
+def answer_rows(trained: float | None, left_out: Mapping[str, int]) -> list[tuple[str, str]]:
+    """For conversations and completions: the share of the tokens in the loss, and what the template dropped."""
+    rows = [] if trained is None else [("Trained", f"{trained:.1%} of the tokens")]
+    if left_out:
+        kinds = ", ".join(f"{kind} in {counted(count, 'record')}" for kind, count in left_out.items())
+        rows.append(("Left out", f"by the chat template: {kinds}"))
+    return rows
 
 
 def passed_over(files: Sequence[str], members: int = 0) -> list[tuple[str, str]]:
@@ -67,6 +77,8 @@ def summarize_tokenizer(tokenizer: Tokenizer) -> str:
 def _records(manifest: Manifest) -> str:
     fates = {"rejected": manifest.rejected, "dropped": manifest.dropped, "truncated": manifest.truncated}
     text = f"{manifest.documents:,} read" + "".join(f", {count:,} {fate}" for fate, count in fates.items() if count)
+    if untrained := manifest.statistics.get("untrained"):
+        text += f" ({untrained:,} of the dropped had nothing to train on)"
     return f"{text} (see {REJECTED})" if manifest.rejected else text
 
 

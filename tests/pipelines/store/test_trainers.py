@@ -7,6 +7,7 @@ import re
 
 import pytest
 
+from conversations import plain, source_of, with_template
 from models import tiny_bert, tiny_llama, tiny_t5
 from reference import BERT, T5, reference_ids
 from texts import documents
@@ -73,6 +74,39 @@ def test_trl_keeps_the_boundaries(mill, follow_card, monkeypatch):
     batch, rows = trainer.data_collator(list(trainer.train_dataset)), mill.rows()
     for name in ("input_ids", "position_ids", "labels"):
         assert batch[name].tolist() == [[value for row in rows for value in row[name]]]
+
+
+@pytest.mark.parametrize("layout", [{}, {"kind": "packed", "length": 256}], ids=["ragged", "packed"])
+@pytest.mark.parametrize("trainer", ["trainer", "by_trl"])
+def test_conversations_have_the_loss_of_their_answers(mill, follow_card, monkeypatch, layout, trainer):
+    import torch
+    from transformers import AutoTokenizer
+
+    if trainer == "by_trl":
+        import trl
+
+        monkeypatch.setattr(trl, "SFTConfig", functools.partial(trl.SFTConfig, use_cpu=True, bf16=False))
+    chats = plain(24, longest=4)
+    mill.write([{"messages": chat} for chat in chats])
+    folder = with_template(mill.tokenizer, mill.folder / "chat", source_of("qwen2_5"))
+    size = mill.run(tokenizer=str(folder), input={"messages": "messages"}, layout=layout).tokenizer.size
+    model = tiny_llama()
+    model.resize_token_embeddings(size)
+    trained = follow_card(model, block=2 if trainer == "by_trl" else 1)["trainer"]
+    assert trained.state.global_step >= 3
+    marked = {"chat_template": source_of("qwen2_5_training"), "return_assistant_tokens_mask": True, "return_dict": True}
+    theirs = AutoTokenizer.from_pretrained(folder).apply_chat_template(chats, **marked)
+    losses = []
+    with torch.no_grad():
+        batch = trained.data_collator(list(trained.train_dataset)) | {"use_cache": False}
+        logits = model(**{key: value for key, value in batch.items() if key != "labels"}).logits
+        together = torch.nn.functional.cross_entropy(logits[:, :-1].flatten(0, 1), batch["labels"][:, 1:].flatten())
+        for ids, mask in zip(theirs["input_ids"], theirs["assistant_masks"], strict=True):
+            each = torch.nn.functional.cross_entropy(
+                model(torch.tensor([ids])).logits[0, :-1], torch.tensor(ids[1:]), reduction="none"
+            )
+            losses.append(each[torch.tensor(mask[1:]) == 1])
+    assert together.item() == pytest.approx(torch.cat(losses).mean().item(), rel=1e-4)
 
 
 def test_the_card_scores_windows(mill, follow_card):

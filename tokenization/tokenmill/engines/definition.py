@@ -1,5 +1,6 @@
 """A tokenizer.json, parsed and checked far enough that no id in it can lead a kernel astray."""
 
+import copy
 import functools
 import json
 from typing import Any, NamedTuple
@@ -45,6 +46,7 @@ class Definition:
 
     def __init__(self, content: bytes) -> None:
         self.content = content
+        self.is_as_in_file = True
         self.tables = TableCache(content)
         self.json, self.kind, self.tokens, self.added, self._added_in_model = self.tables.get("outline", self._outline)
         self.model: Json = self.json["model"]
@@ -103,6 +105,17 @@ class Definition:
             left, right = merge
             found += (ids[left], ids[right], ids[left + right])
         return np.array(found, np.int64).reshape(-1, 3)
+
+    def with_added(self, tokens: list[AddedToken]) -> "Definition":
+        """With more added tokens, which take the next ids. It shares this one's tables, and has no file of its own."""
+        extended = copy.copy(self)
+        new = [token._replace(id=id_) for id_, token in enumerate(tokens, len(self.tokens))]
+        extended.added = [*self.added, *new]
+        extended.tokens = [*self.tokens, *(token.content for token in new)]
+        extended.json = self.json | {"added_tokens": [token._asdict() for token in extended.added]}
+        extended.is_as_in_file = False
+        vars(extended).pop("ids", None)
+        return extended
 
     def forget_whole(self) -> None:
         """Free its memory, which is many times the file's size. It is parsed again if it is asked for."""

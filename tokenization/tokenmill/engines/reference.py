@@ -135,8 +135,12 @@ def _align_spelled(text: str, spelled: str) -> Traced:
 
 def _prepare(definition: Definition, hidden: dict[str, str]) -> str:
     """The tokenizer.json without dropout, and with the hidden pieces under their new names."""
-    if not hidden and not definition.model.get("dropout"):
+    if definition.is_as_in_file and not hidden and not definition.model.get("dropout"):
         return definition.content.decode()
+    return definition.tables.get(f"prepared {definition.added} {sorted(hidden)}", lambda: _rewrite(definition, hidden))
+
+
+def _rewrite(definition: Definition, hidden: dict[str, str]) -> str:
     model = dict(definition.whole["model"])
     if "dropout" in model:
         model["dropout"] = None

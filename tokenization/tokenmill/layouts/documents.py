@@ -80,7 +80,7 @@ class DocumentLayout:
         return self
 
     def add(self, documents: Encoded, counts: LayoutCounts) -> Iterator[Rows]:
-        plan = self._plan(documents.ids, counts)
+        plan = self._plan(documents, counts)
         if self.pad is None or self.length is None:
             yield self._rows(documents, plan)
             return
@@ -92,11 +92,11 @@ class DocumentLayout:
 
     def all_rows(self, ids: Ragged) -> Rows:
         """The rows at once, however much memory they take."""
-        return self._rows(Encoded(ids), self._plan(ids, LayoutCounts()))
+        return self._rows(Encoded(ids), self._plan(Encoded(ids), LayoutCounts()))
 
     def wrap(self, documents: Encoded, counts: LayoutCounts) -> Encoded:
         """The ragged rows as documents, for a layout that goes on to join them."""
-        return self._wrapped(documents, self._plan(documents.ids, counts))
+        return self._wrapped(documents, self._plan(documents, counts))
 
     @property
     def _template_size(self) -> int:
@@ -106,9 +106,10 @@ class DocumentLayout:
     def _eos_size(self) -> int:
         return 0 if self.eos is None else 1
 
-    def _plan(self, ids: Ragged, counts: LayoutCounts) -> _Plan:
+    def _plan(self, encoded: Encoded, counts: LayoutCounts) -> _Plan:
+        ids = encoded.ids
         room = _NO_LIMIT if self.length is None else self.length - self._template_size
-        lengths, row_counts = self._fit(ids.lengths, room, counts)
+        lengths, row_counts = self._fit(encoded, room, counts)
         documents, row_numbers = spread(row_counts)
         done_before = row_numbers * room
         sizes = np.minimum(lengths[documents] - done_before, room)
@@ -118,8 +119,9 @@ class DocumentLayout:
         starts = ids.starts[documents] + done_before
         return _Plan(documents, starts, sizes, gets_eos, used=sizes + special, has_text=lengths[documents] > 0)
 
-    def _fit(self, lengths: Int64s, room: int, counts: LayoutCounts) -> tuple[Int64s, Int64s]:
+    def _fit(self, encoded: Encoded, room: int, counts: LayoutCounts) -> tuple[Int64s, Int64s]:
         """How many of each document's ids are kept, and in how many rows."""
+        lengths = encoded.ids.lengths
         too_long = lengths + self._eos_size > room
         kept = lengths.copy()
         row_counts = np.ones_like(lengths)
@@ -127,7 +129,6 @@ class DocumentLayout:
             row_counts[lengths == 0] = 0
         if self.overflow == "truncate":
             kept[too_long] = room - self._eos_size
-            counts.truncated += int(too_long.sum())
         elif self.overflow == "drop":
             kept[too_long] = 0
             row_counts[too_long] = 0
@@ -135,11 +136,18 @@ class DocumentLayout:
             row_counts[too_long] = (lengths[too_long] + self._eos_size + room - 1) // room
         elif too_long.any():
             index = int(too_long.argmax())
+            others = "split or drop" if encoded.trained is None else "drop"
             raise RecordError(
                 index,
                 f"it takes {lengths[index] + self.special_count:,} tokens, and the length is {self.length:,}. "
-                "Raise the length, or set overflow to truncate (or in a job, to split or drop).",
+                f"Raise the length, or set overflow to truncate (or in a job, to {others}).",
             )
+        if encoded.trained is not None:
+            teaches_nothing = (row_counts > 0) & (encoded.first_trained() >= kept)
+            kept[teaches_nothing] = 0
+            row_counts[teaches_nothing] = 0
+            counts.untrained += int(teaches_nothing.sum())
+        counts.truncated += int(((kept < lengths) & (row_counts > 0)).sum())
         counts.written += int((row_counts > 0).sum())
         counts.dropped += int((row_counts == 0).sum())
         counts.cut += int((lengths - kept).sum())

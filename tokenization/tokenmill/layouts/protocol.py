@@ -63,6 +63,8 @@ class LayoutCounts:
     written: int = 0
     dropped: int = 0
     truncated: int = 0
+    untrained: int = 0
+    """Those of the dropped ones that had nothing to train on."""
     added: int = 0
     """Special tokens, and ids that are in more than one row."""
     cut: int = 0

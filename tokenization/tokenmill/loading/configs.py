@@ -2,11 +2,13 @@
 
 import json
 from collections.abc import Iterator
+from pathlib import PurePosixPath
 from typing import Any
 
+from tokenmill.chat.settings import DEFAULT
 from tokenmill.engines.definition import Definition, Json
 from tokenmill.tokenizer import Roles
-from tokenmill.tokenizer_files import CONFIG, MODEL_CONFIG, TOKEN_MAP, Files
+from tokenmill.tokenizer_files import CHAT_TEMPLATE, CONFIG, JINJA, MODEL_CONFIG, PROCESSOR_TEMPLATE, TOKEN_MAP, Files
 
 DESCRIBED = "added_tokens_decoder"
 _LISTS = ("additional_special_tokens", "extra_special_tokens")
@@ -28,6 +30,7 @@ class Configs:
     """
     Attributes:
         options: The tokenizer's config, with the special tokens of all files.
+        chat_templates: By name.
     """
 
     def __init__(self, files: Files) -> None:
@@ -42,6 +45,7 @@ class Configs:
         for key in _LISTS:
             if isinstance(self._config.get(key), list) and isinstance(token_map.get(key), list):
                 self.options[key] = list(dict.fromkeys(map(content_of, self._config[key] + token_map[key])))
+        self.chat_templates = _chat_templates(files, self._config)
 
     @property
     def class_name(self) -> str:
@@ -81,6 +85,18 @@ class Configs:
         )
         candidates = (numbered, *_used_as(role, definition), *usual)
         return next((id_ for id_ in candidates if type(id_) is int and 0 <= id_ < len(definition.tokens)), None)
+
+
+def _chat_templates(files: Files, config: Json) -> dict[str, str]:
+    """Files overrule the config."""
+    paths = [name for name in (CHAT_TEMPLATE, *sorted(files)) if name in files and name.endswith(JINJA)]
+    names = {DEFAULT if path == CHAT_TEMPLATE else PurePosixPath(path).stem: path for path in paths}
+    given = config.get("chat_template") or json.loads(files.get(PROCESSOR_TEMPLATE, "{}")).get("chat_template")
+    if names or not given:
+        return {name: files[path].decode("utf-8-sig") for name, path in names.items()}
+    if isinstance(given, str):
+        return {DEFAULT: given}
+    return dict(given) if isinstance(given, dict) else {entry["name"]: entry["template"] for entry in given}
 
 
 def _used_as(role: str, definition: Definition) -> tuple[int | None, ...]:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from tokenmill.errors import SettingError
 from tokenmill.loading import files, makers
 from tokenmill.loading.objects import files_of
-from tokenmill.loading.settling import settle
+from tokenmill.loading.settling import settle, with_chat_template
 from tokenmill.tokenizer import Build, SpecialText, Tokenizer, TokenizerSpec, already_built, build_once
 from tokenmill.tokenizer_files import RECIPE, explaining
 
@@ -23,6 +23,7 @@ def load_tokenizer(
     engine: Literal["auto", "reference"] = "auto",
     pattern: str | None = None,
     special_tokens: Sequence[str] = (),
+    chat_template: str | os.PathLike[str] | None = None,
 ) -> Tokenizer:
     """Load a tokenizer from a Hub id, a folder or a file, or take one of `transformers` or `tokenizers`.
 
@@ -34,6 +35,7 @@ def load_tokenizer(
         engine: "reference" runs `tokenizers` even where a compiled engine would give the same ids.
         pattern: For a tiktoken rank file, its model's split pattern.
         special_tokens: For a tiktoken rank file, the tokens that take the ids after the ranks.
+        chat_template: The name of one of the tokenizer's chat templates, or a `.jinja` file, to use as its only one.
     """
     if isinstance(path, str | os.PathLike):
         name = os.path.expanduser(path)
@@ -43,6 +45,8 @@ def load_tokenizer(
         found = files_of(path)
     with explaining(name):
         found = makers.convert(found, pattern, special_tokens)
+        if chat_template is not None:
+            found = with_chat_template(found, os.path.expanduser(chat_template))
         found, found_sha256 = (found, None) if RECIPE in found else settle(found, prepend_bos)
         return shared(TokenizerSpec(found, special_text, add_special_tokens, engine, found_sha256))
 

@@ -1,8 +1,10 @@
 """Which engine runs a tokenizer.json."""
 
 import importlib
+from functools import partial
 
-from tokenmill.engines import Unsupported
+from tokenmill.chat.settings import Chat
+from tokenmill.engines import Engine, Unsupported
 from tokenmill.engines.compiled import CompiledEngine
 from tokenmill.engines.definition import Definition, definition_of
 from tokenmill.engines.reference import Reference
@@ -22,20 +24,29 @@ _COMPILED = [
 
 def build(spec: TokenizerSpec) -> Tokenizer:
     definition = definition_of(spec.files[DEFINITION])
-    parse_special = spec.special_text == "parse"
-    roles = Configs(spec.files).roles(definition)
-    compiled = None
-    obstacle = None
-    if spec.engine == "auto":
-        try:
-            compiled = _compiled(definition, parse_special)
-        except Unsupported as error:
-            obstacle = str(error)
-    engine = compiled or Reference(definition, parse_special, obstacle)
-    definition.forget_whole()
+    configs = Configs(spec.files)
+    engine = _engine(definition, spec.special_text == "parse", spec.engine)
+    literal_engine = partial(_engine, parse_special=False, choice=spec.engine)
     return Tokenizer(
-        spec, engine, definition.tokens, definition.added, definition.template, roles, build, second_opinion=compiled
+        spec,
+        engine,
+        definition.tokens,
+        definition.added,
+        definition.template,
+        configs.roles(definition),
+        build,
+        second_opinion=engine if isinstance(engine, CompiledEngine) else None,
+        chat=Chat(configs.chat_templates, configs.named, definition, literal_engine),
     )
+
+
+def _engine(definition: Definition, parse_special: bool, choice: str) -> Engine:
+    try:
+        return _compiled(definition, parse_special) if choice == "auto" else Reference(definition, parse_special)
+    except Unsupported as obstacle:
+        return Reference(definition, parse_special, str(obstacle))
+    finally:
+        definition.forget_whole()
 
 
 def _compiled(definition: Definition, parse_special: bool) -> CompiledEngine:

@@ -4,11 +4,13 @@ The tokenizer.json gets what the configs change, and so says everything about id
 since `transformers` 5 would rebuild the pipeline from the name, and not from the file.
 """
 
+import codecs
 import json
-from pathlib import PurePosixPath
 from typing import NamedTuple
 
+from tokenmill import storage
 from tokenmill.engines.definition import Definition, Json, definition_of
+from tokenmill.errors import SettingError
 from tokenmill.loading import overrides
 from tokenmill.loading.configs import DESCRIBED, Configs
 from tokenmill.tokenizer import sha256_of
@@ -17,9 +19,9 @@ from tokenmill.tokenizer_files import (
     COMPANIONS,
     CONFIG,
     DEFINITION,
+    JINJA,
     MODEL_CONFIG,
     MORE_TEMPLATES,
-    PROCESSOR_TEMPLATE,
     TOKEN_MAP,
     Files,
 )
@@ -43,7 +45,7 @@ def settle(found: Files, prepend_bos: bool | None = None) -> Settled:
     definition = _changed(definition, overrides.template_changes(definition, configs, prepend_bos))
     config = _config(definition, configs)
     files = {DEFINITION: definition.content}
-    templates = _chat_templates(found, configs)
+    templates = configs.chat_templates
     if len(templates) > 1 or (templates and "default" not in templates):
         config["chat_template"] = [{"name": name, "template": text} for name, text in templates.items()]
     elif CHAT_TEMPLATE in found:
@@ -58,6 +60,22 @@ def settle(found: Files, prepend_bos: bool | None = None) -> Settled:
     if definition is not original or configs.is_overruled:
         return Settled(files, None)
     return Settled(files, sha256_of({name: found[name] for name in (DEFINITION, *COMPANIONS) if name in found}))
+
+
+def with_chat_template(files: Files, choice: str) -> Files:
+    """The chosen one becomes the default, so that the model is later prompted as it was trained."""
+    if choice.endswith(JINJA):
+        content = storage.read(choice)
+        if content is None:
+            raise SettingError(f"there is no file {choice}", "chat_template")
+    else:
+        templates = Configs(files).chat_templates
+        if choice not in templates:
+            names = ", ".join(templates) or "none"
+            raise SettingError(f"its chat templates are: {names}. Name one, or a {JINJA} file", "chat_template")
+        content = templates[choice].encode()
+    kept = {name: other for name, other in files.items() if not name.startswith(MORE_TEMPLATES)}
+    return kept | {CHAT_TEMPLATE: content.removeprefix(codecs.BOM_UTF8)}
 
 
 def _changed(definition: Definition, changes: Json) -> Definition:
@@ -90,23 +108,6 @@ def _usual_roles(definition: Definition, configs: Configs) -> dict[str, str]:
     special = {token.id: token.content for token in definition.added if token.special}
     ids = {role: configs.role(role, definition) for role in _ROLES if f"{role}_token" not in configs.options}
     return {f"{role}_token": special[id_] for role, id_ in ids.items() if id_ in special}
-
-
-def _chat_templates(found: Files, configs: Configs) -> dict[str, str]:
-    """By name. Files overrule the config."""
-    templates = {
-        PurePosixPath(name).stem: content.decode("utf-8-sig")
-        for name, content in sorted(found.items())
-        if name.startswith(MORE_TEMPLATES)
-    }
-    if CHAT_TEMPLATE in found:
-        templates = {"default": found[CHAT_TEMPLATE].decode("utf-8-sig")} | templates
-    given = configs.options.get("chat_template") or json.loads(found.get(PROCESSOR_TEMPLATE, "{}")).get("chat_template")
-    if templates or not given:
-        return templates
-    if isinstance(given, str):
-        return {"default": given}
-    return dict(given) if isinstance(given, dict) else {entry["name"]: entry["template"] for entry in given}
 
 
 def _without(options: Json, *keys: str) -> Json:

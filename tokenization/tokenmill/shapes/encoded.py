@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.kernels.arrays import Ragged
+from tokenmill.kernels.arrays import Ragged, read_only
+from tokenmill.kernels.jit import Int64s, kernel
 
 Flags = NDArray[np.bool_]
 
@@ -19,9 +20,25 @@ class Encoded(NamedTuple):
     queries: Ragged | None = None
     """For pairs: the query that goes with each document."""
 
+    def first_trained(self) -> Int64s:
+        """For each document, how many of its ids come before the first that is trained on."""
+        counts = np.zeros(len(self.ids.starts), np.int64)
+        if self.trained is not None:
+            _count_untrained(read_only(self.trained), self.ids.offsets, counts)
+        return counts
+
     def trimmed(self) -> "Encoded":
         """The same, without values before the first document or after the last."""
         first = self.ids.offsets[0]
         used = slice(first, self.ids.offsets[-1])
         ids = Ragged(self.ids.values[used], self.ids.offsets - first)
         return self._replace(ids=ids, trained=None if self.trained is None else self.trained[used])
+
+
+@kernel
+def _count_untrained(trained: Flags, offsets: Int64s, counts: Int64s) -> None:
+    for row in range(len(counts)):
+        at = offsets[row]
+        while at < offsets[row + 1] and not trained[at]:
+            at += 1
+        counts[row] = at - offsets[row]

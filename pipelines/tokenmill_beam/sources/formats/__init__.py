@@ -3,7 +3,7 @@
 import importlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import IO, Any, NamedTuple, Protocol, cast
+from typing import IO, Any, ClassVar, NamedTuple, Protocol, cast
 
 import pyarrow as pa
 
@@ -12,10 +12,23 @@ from tokenmill_beam.job.fields import FormatString, names_in
 from tokenmill_beam.job.formats import INPUT_FORMATS
 from tokenmill_beam.job.schema import InputSettings
 from tokenmill_beam.sources.finding.files import InputFile
+from tokenmill_beam.sources.tally import Tally
 
 MAX_RECORD = 256 << 20
 BLOCK_BYTES = 4 << 20
 SAMPLE_RECORDS = 1000
+
+
+class Composing(Protocol):
+    """Turns the fields that a shape reads into the text to encode. It is pickled into the graph."""
+
+    types: ClassVar[dict[str, pa.DataType]]
+    """Those of the columns that it gives."""
+
+    def compose(
+        self, columns: dict[str, pa.Array], bad: dict[int, str], tally: Tally, offload: Any
+    ) -> dict[str, pa.Array]:
+        """It may add to the bad records, and what it gives for those is arbitrary."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +45,11 @@ class ReadSpec:
     """The fields that the names of folders give, to the records that lack them."""
     unseen: tuple[str, ...] = ()
     """Kept fields that the first records lack."""
+    loose: frozenset[str] = frozenset()
+    """Those of `texts` that may be lists and objects. From JSON they come as written, and from columns as they are."""
+    optional: frozenset[str] = frozenset()
+    """Those of `texts` that a record may lack."""
+    composing: Composing | None = None
     shard_size: int = BLOCK_BYTES
     shares: dict[str, float] = field(default_factory=dict)
     """The held-out splits."""
@@ -44,7 +62,7 @@ class ReadSpec:
     @property
     def required(self) -> list[str]:
         """Those that a file must have. Any other is null where it is missing."""
-        return [name for name in self.texts if name not in self.partitions]
+        return [name for name in self.texts if name not in self.partitions and name not in self.optional]
 
     @property
     def body(self) -> str:

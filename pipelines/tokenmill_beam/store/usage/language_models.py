@@ -55,15 +55,17 @@ so give those `packing="unpack"`.
 _HALVES = "These lines have it predict the second half of each text from the first.\n"
 _UNBOUNDED = "Rows are as long as their documents. If the model has a limit, set `layout.length` in the job.\n"
 
+_LABELLED = "The labels say what is trained on, so leave `assistant_only_loss` off.\n\n"
+
 _TRL = """## Training with TRL
 
-```python
+{notes}```python
 from transformers import AutoTokenizer
 from trl import SFTConfig, SFTTrainer
 
 trainer = SFTTrainer(
     model,
-    SFTConfig("checkpoints", packing=False, padding_free=True, max_length=None),
+    SFTConfig("checkpoints", packing=False, {padding_free}max_length=None),
     train_dataset={rows},
     processing_class=AutoTokenizer.from_pretrained(f"{{path}}/tokenizer"),
 )
@@ -99,8 +101,12 @@ def trainer_section(subject: Subject) -> str | None:
 
 
 def trl_section(subject: Subject) -> str | None:
-    applies = _is_packed(subject) and subject.family == "causal" and subject.has_tokenizer_json and subject.can_train
-    return _TRL.format(rows=subject.rows) if applies else None
+    has_answers = subject.has_answers and "attention_mask" not in subject.manifest.columns
+    is_usable = subject.family == "causal" and subject.has_tokenizer_json and subject.can_train
+    if not is_usable or not (_is_packed(subject) or has_answers):
+        return None
+    padding_free = "padding_free=True, " if _is_packed(subject) else ""
+    return _TRL.format(rows=subject.rows, padding_free=padding_free, notes=_LABELLED if has_answers else "")
 
 
 def _causal(subject: Subject) -> _Objective:

@@ -26,11 +26,17 @@ class Subject(NamedTuple):
     @property
     def family(self) -> Family:
         """Some causal models have a mask token too, but not together with BERT's or RoBERTa's first token."""
+        if self.has_answers:
+            return "causal"
         if self._first_token_of(_FIRST_SENTINEL):
             return "encoder_decoder"
         if self.has_tokenizer_json and self.mask_token and self._first_token_of(*_OPENERS):
             return "masked"
         return "causal"
+
+    @property
+    def has_answers(self) -> bool:
+        return self.manifest.job["layout"].get("train_on") is not None
 
     @property
     def mask_token(self) -> str | None:

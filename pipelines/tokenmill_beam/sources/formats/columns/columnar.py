@@ -68,6 +68,10 @@ def _refuse_huge_values(column: pa.Array) -> None:
 
 
 def _in_type(name: str, column: pa.Array, type_: pa.DataType, spec: ReadSpec, bad: dict[int, str]) -> pa.Array:
+    if name in spec.loose and pa.types.is_nested(column.type):
+        return column
+    if name in spec.loose and isinstance(column, pa.ExtensionArray):
+        column = column.storage  # JSON text.
     holds_text = _holds_text(column.type)
     if holds_text is None or holds_text == _holds_text(type_) or spec.states_text(name):
         is_type_inferred = name not in spec.texts and not spec.settings.keep.get(name)

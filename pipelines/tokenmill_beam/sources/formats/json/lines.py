@@ -9,8 +9,9 @@ from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from tokenmill.kernels.arrays import read_only
+from tokenmill.kernels.arrays import arrow, read_only
 from tokenmill.kernels.jit import Bytes, Int32s
 from tokenmill.kernels.spans import string_array
 from tokenmill.kernels.trie import build_trie
@@ -136,6 +137,9 @@ def _column(
     if name in spec.required:
         for index in _indices(kinds == scanner.MISSING):
             bad.setdefault(index, f"it has no field {name!r}")
+    if name in spec.loose:
+        is_absent = np.isin(kinds, (scanner.MISSING, scanner.NULL))
+        return pc.if_else(arrow(is_absent.view(np.uint8)).cast(pa.bool_()), pa.nulls(1, type_)[0], written)
     found = _python_values(written, kinds, as_written=spec.states_text(name))
     return values.from_python(name, found, type_, bad)
 

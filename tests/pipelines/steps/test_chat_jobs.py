@@ -1,0 +1,226 @@
+import csv
+import datetime
+import io
+import json
+import shutil
+
+import pyarrow as pa
+import pytest
+
+from conversations import AGAIN, ANSWER, ASK, KINDS, LATER, WEATHER, plain, say, source_of, with_template
+from jobs import call, clean_run, hashes, parquet
+from reference import GPT2
+from tokenmill import DataError, SettingError, load_tokenizer
+
+CHATS = plain(300)
+MESSAGES = {"messages": "messages"}
+
+
+@pytest.fixture
+def mill(mill):
+    mill.tokenizer = with_template(mill.tokenizer, mill.folder / "chat", source_of("qwen3"))
+    return mill
+
+
+def records(chats):
+    return [{"messages": chat} for chat in chats]
+
+
+def expected(mill, chats, **options):
+    return [load_tokenizer(mill.tokenizer).encode_chat(chat, **options) for chat in chats]
+
+
+def test_rows_are_those_of_transformers_with_the_marked_template(mill):
+    from transformers import AutoTokenizer
+
+    mill.tokenizer = with_template(mill.tokenizer, mill.folder / "llama", source_of("llama3"))
+    mill.write(records(CHATS))
+    manifest = mill.run(input=MESSAGES, output={"shard_size": 20_000})
+    marked = {"chat_template": source_of("llama3_training"), "return_assistant_tokens_mask": True, "return_dict": True}
+    theirs = AutoTokenizer.from_pretrained(mill.out / "tokenizer").apply_chat_template(CHATS, **marked)
+    assert mill.ids() == theirs["input_ids"]
+    assert [[int(label != -100) for label in row["labels"]] for row in mill.rows()] == theirs["assistant_masks"]
+    assert manifest.statistics["trained"] == sum(map(sum, theirs["assistant_masks"]))
+    assert manifest.statistics["checked_bytes"]
+
+
+def test_padded_and_packed_rows_hold_each_conversation_whole(mill):
+    mill.write(records(CHATS))
+    wanted = expected(mill, CHATS)
+    mill.run(input=MESSAGES, layout={"kind": "padded", "length": 900, "append_eos": True})
+    assert [row["labels"] for row in mill.rows()] == [(one["labels"] + [-100] * 900)[:900] for one in wanted]
+    mill.run(input=MESSAGES, layout={"kind": "packed", "length": 900}, output={"shuffle_seed": 1}, overwrite=True)
+    found = []
+    for row in mill.rows():
+        for size in row["seq_lengths"]:
+            found.append({name: row[name][:size] for name in ("input_ids", "labels")})
+            row = {name: row[name][size:] for name in ("input_ids", "labels")}
+    assert sorted(str(one) for one in found if set(one["labels"]) != {-100}) == sorted(map(str, wanted))
+
+
+def test_what_is_too_long_or_teaches_nothing(mill):
+    long_question = [say("user", "word " * 200), ANSWER]
+    long_answer = [ASK, say("assistant", "word " * 200)]
+    mill.write(records([[ASK, ANSWER], long_question, long_answer, [ASK], [ASK, ANSWER | {"weight": 0}]]))
+    with pytest.raises(DataError, match=r"line 2: it takes .* \(or in a job, to drop\)"):
+        mill.run(input=MESSAGES, layout={"kind": "packed", "length": 100})
+    manifest = mill.run(input=MESSAGES, layout={"length": 100, "overflow": "truncate"}, overwrite=True)
+    assert mill.ids() == [row["input_ids"][:100] for row in expected(mill, [[ASK, ANSWER], long_answer])]
+    assert (manifest.truncated, manifest.dropped, manifest.statistics["untrained"]) == (1, 3, 3)
+
+
+def test_every_format_gives_the_same_rows(mill):
+    chats = [KINDS["two calls"], KINDS["system"], KINDS["reasoning"]]
+    chats[0][1]["tool_calls"][1]["function"]["arguments"] = {"gauge": "north"}
+    tools = [[WEATHER], None, []]
+    wanted = [
+        load_tokenizer(mill.tokenizer).encode_chat(chat, tools=own) for chat, own in zip(chats, tools, strict=True)
+    ]
+    as_text = {"messages": list(map(json.dumps, chats)), "tools": [json.dumps(own) if own else "" for own in tools]}
+    sheet = io.StringIO()
+    csv.writer(sheet).writerows([list(as_text), *zip(*as_text.values(), strict=True)])
+    listed = [{"messages": chat, "tools": own} for chat, own in zip(chats, tools, strict=True)]
+    keys = ["role", "content", "tool_calls", "name", "tool_call_id", "reasoning_content"]
+    structs = pa.array([[{key: message.get(key) for key in keys} for message in chat] for chat in chats])
+    files = {
+        "a.jsonl": listed,
+        "a.json": json.dumps(listed, indent=1).encode(),
+        "a.csv": sheet.getvalue().encode(),
+        "a.parquet": parquet(as_text),
+        "b.parquet": parquet({"messages": structs, "tools": tools}),
+    }
+    for name, content in files.items():
+        mill.run(input=MESSAGES | {"path": str(mill.write(content, name))}, overwrite=True)
+        assert mill.rows() == wanted, name
+
+
+def test_a_record_s_own_options_and_system_message(mill):
+    (mill.folder / "own.jinja").write_text("{{ mood }}{{ loud }}" + source_of("smollm2"))
+    mill.write(
+        [
+            {"chat": [ASK, ANSWER], "rules": "Be brief.", "chat_template_kwargs": {"mood": "glad"}},
+            {"chat": [ASK, LATER]},
+        ]
+    )
+    (mill.folder / "job.yaml").write_text(
+        "input: {path: corpus, messages: chat, system: rules}\noutput: out\n"
+        "tokenizer: {path: chat, chat_template: own.jinja, chat_options: {mood: calm, loud: false}}\n"
+    )
+    call("run", mill.folder / "job.yaml")
+    first, second = mill.texts()
+    assert first.startswith("gladFalsesystem\nBe brief.")
+    assert second.startswith("calmFalsesystem\nYou are")
+    assert (mill.out / "tokenizer/chat_template.jinja").read_text() == (mill.folder / "own.jinja").read_text()
+    for value, printed in (("0", "0"), ("No", "False"), ("'false'", "false")):
+        call("run", mill.folder / "job.yaml", "--overwrite", "--set", f"tokenizer.chat_options.loud={value}")
+        assert mill.texts()[1].startswith(f"calm{printed}system")
+    call("run", mill.folder / "job.yaml", "--overwrite")
+    (mill.folder / "own.jinja").write_text(source_of("smollm2"))
+    assert "the tokenizer's files" in call("run", mill.folder / "job.yaml", status=2)
+
+
+def test_bad_records_are_named_or_listed_also_after_a_repair(mill):
+    mill.write([*records(CHATS[:30]), {"messages": [say("narrator", "secret words")]}, {"messages": 5}, {}])
+    with pytest.raises(DataError, match=r"a\.jsonl, line 31: the role of message 1 is 'narrator'.*\n.*skip"):
+        mill.run(input=MESSAGES)
+    job = {"input": MESSAGES | {"on_bad_record": "skip"}, "output": {"shuffle_seed": 1}}
+    assert mill.run(**job, overwrite=True).rows == 30
+    before = hashes(mill.out)
+    assert [one["line"] for one in mill.rejected()] == [31, 32, 33]
+    (mill.out / "rejected.jsonl").unlink()
+    mill.run(**job)
+    assert hashes(mill.out) == before == clean_run(mill, **job)
+
+
+def test_plan_inspect_and_the_report_show_what_is_trained_and_what_is_left_out(mill):
+    mill.write(records([KINDS["reasoning"], [ASK, say("assistant", "<|im_end|>")]]))
+    job = mill.job(input=MESSAGES)
+    labels = [
+        label
+        for row in expected(mill, [KINDS["reasoning"], [ASK, say("assistant", "<|im_end|>")]])
+        for label in row["labels"]
+    ]
+    share = f"{1 - labels.count(-100) / len(labels):.1%}"
+    assert call("plan", job, "--json")["left_out"] == {"reasoning": 1}
+    for said in (call("plan", job), call("run", job), call("inspect", mill.out)):
+        assert f"{share} of the tokens" in said
+        assert "reasoning in 1 record" in said
+    assert "~<|im_start|>" in said
+    assert "│<|im_end|>│" in said
+    assert "in 1 document, kept as text" in said
+    report = (mill.out / "report.html").read_text()
+    assert share in report
+    assert "Left out by the template" in report
+
+
+def test_a_printed_date_is_recorded_and_kept(mill):
+    mill.tokenizer = with_template(mill.tokenizer, mill.folder / "dated", source_of("llama3_2"))
+    mill.write(records(CHATS[:5]))
+    assert mill.run(input=MESSAGES).setting("tokenizer.chat_date") == datetime.date.today().isoformat()
+    shutil.rmtree(mill.out)
+    mill.run(input=MESSAGES, tokenizer={"path": str(mill.tokenizer), "chat_date": "2020-03-01"})
+    assert "01 Mar 2020" in mill.texts()[0]
+    before = hashes(mill.out)
+    next(mill.out.glob("train/*")).unlink()
+    mill.run(input=MESSAGES)
+    assert hashes(mill.out) == before
+
+
+def test_alpaca_as_text_or_through_the_template(mill):
+    mill.write([{"instruction": "Add.", "input": "1 and 2", "output": " 3"}])
+    fields = {"prompt": {"format": "{instruction}\n\n{input}"}, "completion": "output"}
+    mill.run(input=fields, tokenizer=GPT2)
+    assert mill.rows() == [
+        {"input_ids": [4550, 13, 198, 198, 16, 290, 362, 513, 50256], "labels": [-100] * 7 + [513, 50256]}
+    ]
+    mill.run(input=fields, tokenizer={"path": str(mill.tokenizer), "chat_template": "default"}, overwrite=True)
+    assert mill.rows() == expected(mill, [[say("user", "Add.\n\n1 and 2"), say("assistant", " 3")]])
+
+
+@pytest.mark.parametrize("spell", [list, json.dumps])
+def test_by_trl_s_own_preparation_completions_come_out_the_same(mill, spell):
+    import datasets
+    from transformers import AutoTokenizer
+    from trl import SFTConfig, SFTTrainer
+
+    from models import tiny_llama
+
+    pairs = [{"prompt": chat[:-1], "completion": chat[-1:]} for chat in [*CHATS[:20], [ASK, ANSWER, AGAIN, LATER]]]
+    mill.write([{key: spell(value) for key, value in pair.items()} for pair in pairs])
+    mill.run(input={"prompt": "prompt", "completion": "completion"})
+    config = SFTConfig(str(mill.folder / "checkpoints"), use_cpu=True, bf16=False, max_length=None)
+    tokenizer = AutoTokenizer.from_pretrained(mill.tokenizer)
+    trainer = SFTTrainer(
+        tiny_llama(), config, train_dataset=datasets.Dataset.from_list(pairs), processing_class=tokenizer
+    )
+    batches = (trainer.data_collator([row]) for row in trainer.train_dataset)
+    assert mill.rows() == [{name: batch[name][0].tolist() for name in ("input_ids", "labels")} for batch in batches]
+
+
+def test_megatron_takes_conversations_only_without_a_mask(mill):
+    mill.write(records(CHATS[:5]))
+    with pytest.raises(SettingError, match=r"layout\.train_on: must be all"):
+        mill.run(input=MESSAGES, output={"format": "megatron"})
+    manifest = mill.run(input=MESSAGES, layout={"train_on": "all"}, output={"format": "megatron"})
+    assert manifest.tokens == sum(len(row["input_ids"]) for row in expected(mill, CHATS[:5]))
+
+
+@pytest.mark.parametrize(
+    ("sections", "message"),
+    [
+        ({}, r"input\.text: .*write `messages: messages`"),
+        ({"input": {"text": "messages"}}, "holds conversations. Write `messages: messages`"),
+        ({"input": MESSAGES, "tokenizer": GPT2}, r"tokenizer\.chat_template: .*has no chat template"),
+        ({"input": MESSAGES, "tokenizer": {"kind": "words"}}, "only a pretrained tokenizer"),
+        ({"input": MESSAGES, "tokenizer": {"path": GPT2, "chat_template": "a.jinja"}}, r"no file /.*a\.jinja"),
+        ({"input": MESSAGES, "layout": {"kind": "windows", "length": 64}}, "windows have no place"),
+        ({"input": MESSAGES, "layout": {"kind": "packed", "length": 64, "packing": "concat"}}, "across rows"),
+        ({"input": MESSAGES | {"tools": "tool"}}, r"input\.tools: the input has no field 'tool'"),
+        ({"input": {"prompt": "messages"}}, r"input\.completion: is required"),
+        ({"layout": {"train_on": "last"}}, r"layout\.train_on: only applies with input\.messages"),
+    ],
+)
+def test_mistakes_name_their_key(mill, sections, message):
+    mill.write(records(CHATS[:5]))
+    with pytest.raises(SettingError, match=message):
+        mill.run(**sections)

@@ -1,0 +1,119 @@
+"""From a conversation to its text, in pieces that are trained on or not. Jinja does all of the work here."""
+
+import datetime
+import functools
+import json
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Literal, NamedTuple
+
+from tokenmill.chat import Refused
+from tokenmill.chat.constants import Constants
+from tokenmill.chat.losses import losses_of
+from tokenmill.chat.markup import ALIAS, Markup, all_text, unused_chars
+from tokenmill.chat.messages import ASSISTANT, Conversation
+from tokenmill.chat.template import ChatTemplate
+from tokenmill.chat.turns import Turn, TurnFinder
+
+TrainOn = Literal["assistant", "last", "all"]
+
+
+@dataclass(frozen=True)
+class ChatSpec:
+    """All that decides a conversation's text. It is small, and takes no tokenizer."""
+
+    template: str
+    template_for_tools: str
+    variables: str
+    """As JSON, so that the spec can be hashed."""
+    date: datetime.date
+    train_on: TrainOn
+    special_tokens: frozenset[str]
+    added_tokens: frozenset[str]
+    """With the special ones."""
+    parses_special_text: bool
+    takes_shortcuts: bool
+
+
+class Composed(NamedTuple):
+    pieces: list[bytes]
+    """The text, with aliases for the template's special tokens. Every second piece is trained on."""
+    losses: frozenset[str] = frozenset()
+    has_special_text: bool = False
+
+
+class Composer:
+    def __init__(self, source: str, spec: ChatSpec) -> None:
+        self._spec = spec
+        self._template = ChatTemplate(source, json.loads(spec.variables), spec.date)
+        self._finder = TurnFinder(self._template, spec.added_tokens)
+        self.constants = Constants.of(self._template.tree)
+        stops = self._finder.endings.stops
+        meaningful = [text for text in self.constants.sought if not any(stop in text for stop in stops)]
+        self._markup = Markup(spec.special_tokens, meaningful)
+
+    def compose(self, conversation: Conversation) -> Composed:
+        try:
+            data = all_text(conversation)
+            data.encode()
+        except UnicodeEncodeError:
+            raise Refused("it holds a lone surrogate, which is not valid Unicode") from None
+        except RecursionError:
+            raise Refused("it nests too deeply") from None
+        if ALIAS in data:
+            raise Refused("it holds the noncharacters U+FDD0 U+FDEF, which mark a template's own tokens")
+        unused = unused_chars(data)
+        breaker = next(unused)
+        sign = next(unused)
+        has_special_text = self._markup.is_in(data)
+        if has_special_text and not self._spec.parses_special_text:
+            conversation = self._markup.broken(conversation, breaker)
+        text = self._template.render(conversation)
+        trained, answers = self._trained(conversation, text, sign)
+        edges = [0, *(edge for turn in trained for edge in turn), len(text)]
+        pieces = [self._markup.aliased(text[start:end], breaker).encode() for start, end in pairwise(edges)]
+        return Composed(pieces, losses_of(conversation, text, answers), has_special_text)
+
+    def _trained(self, conversation: Conversation, text: str, sign: str) -> tuple[list[Turn], str]:
+        """The stretches to train on, and the text in which the assistant's calls must be."""
+        if self._spec.train_on == "all":
+            return [Turn(0, len(text))], text
+        indices = [index for index, message in enumerate(conversation.messages) if message["role"] == ASSISTANT]
+        wanted = [index for index in indices if index not in conversation.untrained]
+        if self._spec.train_on == "last":
+            wanted = [index for index in indices[-1:] if index in wanted]
+        if conversation.prompt_size is not None:
+            wanted = [index for index in wanted if index >= conversation.prompt_size]
+
+        turns = None
+        if self._template.has_marks and conversation.prompt_size is None:
+            turns = self._finder.marked(conversation, text, sign)
+            if wanted == indices:
+                return turns, _text_of(turns, text)
+        if turns is None or len(turns) != len(indices):
+            turns = self._finder.find(conversation, text, sign)
+        by_message = dict(zip(indices, turns, strict=True))
+        trained = [by_message[index] for index in wanted]
+        if wanted and wanted[-1] == len(conversation.messages) - 1 and conversation.prompt_size is not None:
+            trained[-1] = Turn(trained[-1].start, len(text))  # As in TRL, a completion runs to the very end.
+        return trained, _text_of(turns, text)
+
+
+def _text_of(turns: list[Turn], text: str) -> str:
+    return "".join(text[start:end] for start, end in turns)
+
+
+@functools.lru_cache(maxsize=8)
+def composer_for(spec: ChatSpec, has_tools: bool = False) -> Composer:
+    return Composer(spec.template_for_tools if has_tools else spec.template, spec)
+
+
+def compose_each(spec: ChatSpec, conversations: list[Conversation]) -> list[Composed | str]:
+    """For one that is refused, the reason."""
+    results: list[Composed | str] = []
+    for conversation in conversations:
+        try:
+            results.append(composer_for(spec, bool(conversation.tools)).compose(conversation))
+        except Refused as refusal:
+            results.append(str(refusal))
+    return results

@@ -1,0 +1,168 @@
+"""Conversations as data sets hold them, in the one form that templates expect."""
+
+import contextlib
+import json
+from typing import Any, NamedTuple
+
+from tokenmill.chat import Refused
+
+Message = dict[str, Any]
+
+ASSISTANT = "assistant"
+ROLES = ("system", "developer", "user", ASSISTANT, "tool")
+_OTHER_ROLES = {"human": "user", "gpt": ASSISTANT, "function": "tool", "observation": "tool", "ipython": "tool"}
+_CALLING_ROLE = "function_call"
+_REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
+_TEXT_PARTS = ("text", "input_text", "output_text")
+
+
+class Conversation(NamedTuple):
+    messages: list[Message]
+    untrained: frozenset[int] = frozenset()
+    """The messages with `weight: 0`."""
+    tools: list[Any] | None = None
+    options: dict[str, Any] | None = None
+    """Its own variables for the template."""
+    prompt_size: int | None = None
+    """For a prompt with its completion: how many of the messages are the prompt."""
+
+
+def read_conversation(messages: Any, tools: Any = None, options: Any = None, system: str | None = None) -> Conversation:
+    """Each of the first three may also be JSON text."""
+    given = _listed(messages, "its messages")
+    if not given:
+        raise Refused("it has no messages")
+    if system:
+        given = [{"role": "system", "content": system}, *given]
+    read = [_read_message(message, number) for number, message in enumerate(given, 1)]
+    untrained = frozenset(index for index, message in enumerate(read) if _takes_weight_0(message, index + 1))
+    options = _loaded(options, "its chat_template_kwargs") if options else None
+    if not isinstance(options, dict | None):
+        raise Refused("its chat_template_kwargs are not an object")
+    described = [_loaded(tool, "its tools") for tool in _listed(tools or [], "its tools")]
+    return Conversation(read, untrained, described or None, options or None)
+
+
+def read_completion(prompt: Any, completion: Any, *others: Any) -> Conversation:
+    """`others` are as for `read_conversation`."""
+    before = _listed(prompt, "its prompt's messages")
+    after = _listed(completion, "its completion's messages")
+    conversation = read_conversation([*before, *after], *others)
+    size = len(conversation.messages) - len(after)
+    if not after or conversation.messages[size]["role"] != ASSISTANT:
+        raise Refused("its completion does not begin with a message of the assistant")
+    return conversation._replace(prompt_size=size)
+
+
+def is_conversation(value: Any) -> bool:
+    with contextlib.suppress(Refused):
+        messages = _listed(value, "")
+        return bool(messages) and all(isinstance(one, dict) and ("role" in one or "from" in one) for one in messages)
+    return False
+
+
+def reasoning_of(message: Message) -> str:
+    reasoning = message.get("reasoning_content")
+    return reasoning if isinstance(reasoning, str) else ""
+
+
+def _loaded(value: Any, what: str) -> Any:
+    if not isinstance(value, str):
+        return value
+    try:
+        return json.loads(value)
+    except (ValueError, RecursionError):
+        raise Refused(f"{what} are text that is not JSON") from None
+
+
+def _listed(value: Any, what: str) -> list[Any]:
+    value = _loaded(value, what)
+    if not isinstance(value, list | tuple):
+        raise Refused(f"{what} are not a list")
+    return list(value)
+
+
+def _read_message(given: Any, number: int) -> Message:
+    if type(given) is not dict:
+        raise Refused(f"message {number} is not an object")
+    if len(given) == 2 and given.get("role") in ROLES and type(given.get("content")) is str:
+        return given
+    message = {key: value for key, value in given.items() if value is not None}
+    if "role" not in message and "from" in message:
+        message = {"role": message.pop("from"), "content": message.pop("value", None), **message}
+    role = message.get("role")
+    if role == _CALLING_ROLE:
+        calls = _loaded(message.pop("content", None), f"the calls of message {number}")
+        message["tool_calls"] = calls if isinstance(calls, list) else [calls]
+        role = ASSISTANT
+    if not isinstance(role, str) or _OTHER_ROLES.get(role, role) not in ROLES:
+        named = repr(role) if isinstance(role, str) and role.isidentifier() and len(role) < 24 else "none that is known"
+        raise Refused(f"the role of message {number} is {named}. The roles are {', '.join(ROLES)}, human and gpt")
+    message["role"] = _OTHER_ROLES.get(role, role)
+    _read_calls(message, number)
+    _read_reasoning(message)
+    message["content"] = _read_content(message, number)
+    return message
+
+
+def _read_calls(message: Message, number: int) -> None:
+    calls = _listed(message.pop("tool_calls", None) or [], f"the calls of message {number}")
+    if older := message.pop("function_call", None):
+        calls.append(older)
+    if calls:
+        message["tool_calls"] = [_read_call(call, number) for call in calls]
+
+
+def _read_call(call: Any, number: int) -> dict[str, Any]:
+    if isinstance(call, dict) and "function" not in call:
+        rest = {key: value for key, value in call.items() if key not in ("name", "arguments")}
+        call = {"type": "function", **rest, "function": {"name": call.get("name"), "arguments": call.get("arguments")}}
+    function = call["function"] if isinstance(call, dict) else None
+    if not isinstance(function, dict) or not isinstance(function.get("name"), str):
+        raise Refused(f"a call in message {number} names no function")
+    arguments = _loaded(function.get("arguments") or {}, f"the arguments in message {number}")
+    return {**call, "function": function | {"arguments": arguments}}
+
+
+def _read_reasoning(message: Message) -> None:
+    """Templates look for it under either of two names."""
+    for key in _REASONING_KEYS:
+        if key in message:
+            message["reasoning_content"] = message[key]
+            message.setdefault("thinking", message[key])
+            return
+
+
+def _read_content(message: Message, number: int) -> str:
+    content = message.get("content")
+    if isinstance(content, str):
+        return content
+    if content is None:
+        if "tool_calls" in message or "reasoning_content" in message:
+            return ""
+        raise Refused(f"message {number} has no content")
+    if isinstance(content, list) and all(map(_is_text_part, content)):
+        return "".join(part["text"] for part in content)
+    if message["role"] == "tool" and not (isinstance(content, list) and any(map(_is_part, content))):
+        return json.dumps(content, ensure_ascii=False, default=str)
+    raise Refused(f"the content of message {number} is not only text. Images and other media can't be tokenized")
+
+
+def _is_part(part: Any) -> bool:
+    return isinstance(part, dict) and str(part.get("type")).startswith(
+        (*_TEXT_PARTS, "image", "input_", "audio", "video")
+    )
+
+
+def _is_text_part(part: Any) -> bool:
+    return isinstance(part, dict) and part.get("type") in _TEXT_PARTS and isinstance(part.get("text"), str)
+
+
+def _takes_weight_0(message: Message, number: int) -> bool:
+    """The weight leaves the message, as no template reads it."""
+    if "weight" not in message:
+        return False
+    weight = message.pop("weight")
+    if weight not in (0, 1):
+        raise Refused(f"the weight of message {number} is neither 0 nor 1")
+    return bool(weight == 0)

@@ -1,0 +1,64 @@
+"""A prompt and its completion as one row, with the loss on the completion."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tokenmill.errors import SettingError
+from tokenmill.kernels.arrays import Ragged, allocate, copy_ranges, offsets_of, read_only
+from tokenmill.kernels.jit import Int64s, kernel
+from tokenmill.shapes.encoded import Encoded
+from tokenmill.shapes.template import Template
+
+
+class Wrapping(NamedTuple):
+    """The special tokens around a prompt with its completion. Text that has them already doesn't get them twice."""
+
+    prefix: tuple[int, ...]
+    suffix: tuple[int, ...]
+
+    @classmethod
+    def of(cls, template: Template, eos_id: int | None) -> "Wrapping":
+        """Without an end token in the loss, a model never learns to stop."""
+        if eos_id is None:
+            raise SettingError("a completion needs an end token, and the tokenizer's files name none", "eos_token")
+        return cls(template.prefix, template.suffix if eos_id in template.suffix else (eos_id, *template.suffix))
+
+
+def with_loss_on_completions(prompts: Ragged, wholes: Ragged, wrapping: Wrapping) -> Encoded:
+    """As in TRL, the prompt is the ids that it shares with the whole, so a token across the seam is trained on."""
+    shared = np.empty(len(wholes.starts), np.int64)
+    _count_shared(_fixed(prompts), _fixed(wholes), shared)
+    prefix, suffix = wrapping
+    before = np.where(_has_at(wholes, wholes.starts, prefix[:1]), 0, len(prefix))
+    after = np.where(_has_at(wholes, wholes.offsets[1:] - 1, suffix[-1:]), 0, len(suffix))
+    offsets = offsets_of(before + wholes.lengths + after)
+    ids = allocate(offsets[-1], np.int32)
+    copy_ranges(ids, offsets[:-1], np.array(prefix, np.int32), 0, before)
+    copy_ranges(ids, offsets[:-1] + before, wholes.values, wholes.starts, wholes.lengths)
+    copy_ranges(ids, offsets[1:] - after, np.array(suffix, np.int32), 0, after)
+    stretches = np.column_stack([before + shared, wholes.lengths - shared + after])
+    trained = np.repeat(np.tile([False, True], len(shared)), stretches.reshape(-1))
+    return Encoded(Ragged(ids, offsets), trained)
+
+
+def _has_at(rows: Ragged, places: Int64s, ids: tuple[int, ...]) -> np.typing.NDArray[np.bool_]:
+    found = rows.lengths > 0
+    found[found] = np.isin(rows.values[places[found]], ids)
+    return found
+
+
+def _fixed(rows: Ragged) -> Ragged:
+    return Ragged(read_only(rows.values), rows.offsets)
+
+
+@kernel
+def _count_shared(these: Ragged, those: Ragged, counts: Int64s) -> None:
+    for row in range(len(counts)):
+        this = these.offsets[row]
+        that = those.offsets[row]
+        most = min(these.offsets[row + 1] - this, those.offsets[row + 1] - that)
+        count = 0
+        while count < most and these.values[this + count] == those.values[that + count]:
+            count += 1
+        counts[row] = count
