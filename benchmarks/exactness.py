@@ -14,15 +14,15 @@ from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, tr
 
 import tokenmill
 from peers import WORDS, texts_of
-from tokenmill.engines.bpe import patterns
 from tokenmill.kernels.spans import strings
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 import reference
+import split_patterns
 
 PUBLISHED = [reference.GPT2, reference.ROBERTA, reference.SMOLLM, reference.MODERNBERT]
 PUBLISHED += [reference.BERT, reference.BERT_CASED, reference.BERT_MULTILINGUAL, reference.XLMR, reference.T5]
-FAMILIES = {"Llama 3": patterns.LLAMA3, "Qwen 2": patterns.QWEN2, "o200k": patterns.O200K}
+FAMILIES = {"Llama 3": split_patterns.LLAMA3, "Qwen 2": split_patterns.QWEN2, "o200k": split_patterns.O200K}
 SAMPLE_CHARS, LONGEST = 4_000_000, 20_000
 
 
@@ -35,7 +35,7 @@ def sample(corpus):
 def train(family, texts, folder, size=16000):
     tokenizer = Tokenizer(models.BPE(ignore_merges=family != "Qwen 2"))
     tokenizer.normalizer = normalizers.NFC() if family == "Qwen 2" else None
-    split = pre_tokenizers.Split(Regex(patterns.PATTERNS[FAMILIES[family]]), "isolated")
+    split = pre_tokenizers.Split(Regex(FAMILIES[family]), "isolated")
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence([split, pre_tokenizers.ByteLevel(False, use_regex=False)])
     alphabet = pre_tokenizers.ByteLevel.alphabet()
     trainer = trainers.BpeTrainer(vocab_size=size, initial_alphabet=alphabet, show_progress=False)

@@ -84,6 +84,52 @@ def graphemes():
     return found
 
 
+def found_by(pattern, text):
+    """The characters of the text that a class matches."""
+    split = pre_tokenizers.Split(Regex(f"(?:{pattern})+"), "removed", invert=True)
+    return "".join(run for run, _ in split.pre_tokenize_str(text))
+
+
+def is_property(name):
+    try:
+        Regex(rf"\p{{{name}}}")
+    except Exception:  # The library raises nothing narrower.
+        return False
+    return True
+
+
+def properties():
+    """Each general category and script that the reference knows: its names, and its characters."""
+    everything = "".join(CHARS)
+    assigned = found_by(r"[^\p{Cn}\p{Co}]", everything)
+    for kind in ("GC", "SC"):
+        _, values = regex._regex.get_properties()[kind]
+        for value in sorted(set(values.values())):
+            names = sorted(name.lower() for name in values if values[name] == value and is_property(name))
+            if names:
+                pattern = rf"\p{{{names[0]}}}"
+                # Most hold no unassigned or private character, and asking about the others alone is far quicker.
+                yield names, found_by(pattern, everything if found_by(pattern, "\u0378\ue000") else assigned)
+
+
+def split_patterns():
+    """What the classes of split patterns hold, and which characters match each other where case is ignored."""
+    everything = "".join(CHARS)
+    tables = {
+        "word": as_ranges(found_by(r"\w", everything)),
+        "word_in_brackets": as_ranges(found_by(r"[\w]", everything)),
+        "properties": {},
+    }
+    for names, chars in properties():
+        tables["properties"] |= dict.fromkeys(names, f"property_{names[0]}")
+        tables[f"property_{names[0]}"] = as_ranges(chars)
+    cased = found_by(r"[\p{Cased}\p{Changes_When_Casemapped}\p{Changes_When_Casefolded}]", everything)
+    apart = " ".join(cased)
+    groups = {found_by(f"(?i:{char})", apart) for char in cased}
+    tables["case_groups"] = sorted(list(map(ord, group)) for group in groups if len(group) > 1)
+    return tables
+
+
 def main():
     clean = bert(clean_text=True)
     space = bert(handle_chinese_chars=True)
@@ -107,6 +153,7 @@ def main():
     }
     tables = {name: as_ranges(chars) for name, chars in sets.items()}
     tables["lowercase"] = [[ord(char), *map(ord, lower(char))] for char in CHARS if lower(char) != char]
+    tables |= split_patterns()
     lines = (f'"{name}":{json.dumps(table, separators=(",", ":"))}' for name, table in tables.items())
     TARGET.write_text("{\n" + ",\n".join(lines) + "\n}\n")
 

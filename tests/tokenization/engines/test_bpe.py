@@ -4,22 +4,13 @@ import random
 import pytest
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers, trainers
 
+import families
+import split_patterns
 from reference import GPT2, MODERNBERT, ROBERTA, SMOLLM, assert_same_ids, definition, reference, reference_ids
+from split_patterns import LLAMA3, O200K, QWEN2
 from texts import PROSE, awkward, every_char
 from tokenmill import load_tokenizer
-from tokenmill.engines.bpe import patterns, plain
-
-# As the models' own tokenizer.json files give them.
-LLAMA3 = (
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*"
-    r"|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
-QWEN2 = LLAMA3.replace("{1,3}", "")
-O200K = (
-    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
-    r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
-    r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
+from tokenmill.engines.bpe import plain
 
 
 def split(pattern, *before):
@@ -52,6 +43,19 @@ def test_published_tokenizers_give_the_reference_ids(name):
         assert_same_ids(tokenizer, texts, reference_ids(name, texts, special_text == "literal"))
 
 
+@pytest.mark.parametrize("name", families.BYTE_LEVEL)
+def test_todays_families_give_the_reference_ids_text_and_offsets(name):
+    ours = load_tokenizer(families.family(name))
+    theirs = reference.__wrapped__(families.family(name))  # Too large to keep.
+    assert ours.engine.name == "compiled byte-level BPE"
+    texts = [PROSE, *awkward(9, 600), *dense(9, 300), *every_char(9)[::8]]
+    encodings = theirs.encode_batch(texts)
+    assert_same_ids(ours, texts, [encoding.ids for encoding in encodings])
+    for text, encoding in zip(texts[:100], encodings, strict=False):
+        assert ours.decode(encoding.ids) == theirs.decode(encoding.ids)
+        assert [(token.start, token.end) for token in ours.tokenize(text)] == encoding.offsets
+
+
 @pytest.mark.kernels
 @pytest.mark.parametrize(
     ("pre_tokenizer", "nfc", "ignore_merges"),
@@ -62,7 +66,7 @@ def test_published_tokenizers_give_the_reference_ids(name):
         pytest.param(pre_tokenizers.ByteLevel(add_prefix_space=False), False, False, id="gpt2"),
         pytest.param(pre_tokenizers.ByteLevel(add_prefix_space=True), True, False, id="prefix space"),
         pytest.param(pre_tokenizers.ByteLevel(use_regex=False), False, False, id="no pattern"),
-        pytest.param(split(patterns.PATTERNS[patterns.GPT2], pre_tokenizers.Digits(True)), False, False, id="digits"),
+        pytest.param(split(split_patterns.GPT2, pre_tokenizers.Digits(True)), False, False, id="digits"),
         pytest.param(split(LLAMA3, pre_tokenizers.Digits(False)), False, False, id="digit runs"),
     ],
 )
@@ -102,7 +106,7 @@ def test_ids_stay_right_when_the_cache_overflows():
 def test_the_plain_version_states_what_the_kernel_computes():
     model = json.loads(definition(GPT2))["model"]
     ranks = {tuple(merge.split(" ")): rank for rank, merge in enumerate(model["merges"])}
-    ids = plain.encode(PROSE, patterns.PATTERNS[patterns.GPT2], model["vocab"], ranks)
+    ids = plain.encode(PROSE, split_patterns.GPT2, model["vocab"], ranks)
     assert ids == load_tokenizer(GPT2).encode(PROSE) == reference(GPT2).encode(PROSE).ids
 
 
@@ -113,9 +117,9 @@ def test_decoding_returns_the_very_text():
         assert tokenizer.decode(tokenizer.encode(text)) == text
 
 
-def test_an_unknown_pattern_runs_through_the_library(tmp_path, unbounded):
+def test_a_pattern_that_cannot_be_compiled_runs_through_the_library(tmp_path, unbounded):
     theirs = Tokenizer.from_str(unbounded)
-    theirs.pre_tokenizer = split(r"\w+|\W")
+    theirs.pre_tokenizer = split(r"(\w)\1|\W")
     theirs.save(str(tmp_path / "tokenizer.json"))
     ours, texts = load_tokenizer(tmp_path), awkward(8, 100)
     assert ours.engine.name.startswith("tokenizers 0.")

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -56,3 +57,14 @@ def lowercase() -> dict[int, str]:
     """The lower case of each character that has one, as a table for `str.translate`."""
     rows: list[list[int]] = _tables()["lowercase"]  # type: ignore[assignment]
     return {point: "".join(map(chr, lower)) for point, *lower in rows}
+
+
+def property_set(name: str) -> str | None:
+    """The name of the set for a general category or a script, in any spelling that `\\p{...}` takes."""
+    names: dict[str, str] = _tables()["properties"]  # type: ignore[assignment]
+    return names.get(re.sub("[ _-]", "", name).lower())
+
+
+def case_groups() -> list[list[int]]:
+    """The groups of code points that match each other in a pattern that ignores case."""
+    return _tables()["case_groups"]  # type: ignore[return-value]

@@ -13,7 +13,7 @@ from tokenmill.kernels.machine import WINDOW, between, count_bits, get, low_bits
 from tokenmill.kernels.utf8 import FIRST_LEAD, FIRST_TRAILING, read_char
 
 # The rules.
-NEVER, LIKE_GPT2, LIKE_GPT2_AFTER_DIGITS, LIKE_LLAMA, AT_PUNCTUATION, AT_SPACES = range(6)
+NEVER, LIKE_GPT2, AT_PUNCTUATION, AT_SPACES = range(4)
 # The classes of characters beyond ASCII.
 LETTER, SYMBOL = range(1, 3)
 
@@ -29,7 +29,7 @@ _FULL = MAX_CUTS - _STRIDE - 2 * _ROUND
 """With this many cuts, those of another window may not fit."""
 
 _UPPER_A, _UPPER_Z, _LOWER_A, _LOWER_Z, _ZERO, _NINE = b"AZaz09"
-_SPACE, _TAB, _LINE_FEED, _RETURN, _QUOTE, _SLASH, _HYPHEN = b" \t\n\r'/-"
+_SPACE, _TAB, _LINE_FEED, _RETURN, _QUOTE, _HYPHEN = b" \t\n\r'-"
 _FIRST_VISIBLE, _LAST_VISIBLE = b"!~"
 
 
@@ -86,8 +86,7 @@ def _by_rule(cutter: Cutter, data: Bytes, at: int, end: int) -> int:
     blank = space | (_equal_to(data, at, _TAB) & inside)
     newline = (_equal_to(data, at, _LINE_FEED) | _equal_to(data, at, _RETURN)) & inside
     quote = _equal_to(data, at, _QUOTE)
-    ascii_symbol = between(data, at, _FIRST_VISIBLE, _LAST_VISIBLE) & ~letter & ~digit & inside
-    symbol = ascii_symbol
+    symbol = between(data, at, _FIRST_VISIBLE, _LAST_VISIBLE) & ~letter & ~digit & inside
     leads = between(data, at, FIRST_LEAD, 0xFF) & inside
     while leads:
         bit = lowest_bit(leads)
@@ -101,28 +100,15 @@ def _by_rule(cutter: Cutter, data: Bytes, at: int, end: int) -> int:
     solid = letter | digit | symbol
     rule = cutter.rule
 
-    if rule == LIKE_GPT2 or rule == LIKE_GPT2_AFTER_DIGITS:  # noqa: SIM109
-        # A run of white space gives its last character to what follows, unless digits were split off first.
-        taker = solid if rule == LIKE_GPT2 else letter | symbol
+    if rule == LIKE_GPT2:
+        # A run of white space gives its last character to what follows.
         return (
             ((solid << 1) & white)
-            | (white & shift_down(taker, 1))
-            | (((white & ~space) << 1) & taker)
+            | (white & shift_down(solid, 1))
+            | (((white & ~space) << 1) & solid)
             | ((letter << 1) & (digit | symbol))
             | ((digit << 1) & (letter | symbol))
             | (((symbol & ~quote) << 1) & (letter | digit))
-        )
-    if rule == LIKE_LLAMA:
-        # A lone symbol joins the letters after it. Symbols take the line breaks after them, and in o200k slashes too.
-        unslashed = ~_equal_to(data, at, _SLASH)
-        takes_a_symbol = (ascii_symbol & unslashed) | space
-        return (
-            ((letter << 1) & (white | digit | (symbol & ~quote)))
-            | ((digit << 1) & (white | letter | symbol))
-            | ((symbol << 1) & (blank | digit))
-            | (blank & shift_down(letter | symbol, 1))
-            | ((newline << 1) & solid & unslashed)
-            | ((takes_a_symbol << 2) & (ascii_symbol << 1) & letter)
         )
     around_words = ((solid << 1) & white) | (blank & shift_down(solid, 1))
     if rule == AT_PUNCTUATION:

@@ -127,6 +127,29 @@ def between(typer: Any, data: Any, index: Any, low: Any, high: Any) -> Any:
 
 
 @intrinsic
+def adjacent(typer: Any, masks: Any, table: Any) -> Any:
+    """The union of `(masks[i] << 1) & masks[j] & table[i * len(masks) + j]` for every i and j, a row at a time."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        count = len(masks)
+        vector = ir.VectorType(_WORD, count)
+        lanes = vector(None)
+        for lane, mask in enumerate(cgutils.unpack_tuple(builder, args[0])):
+            lanes = builder.insert_element(lanes, mask, _INT(lane))
+        allowed = vector(None)
+        for lane in range(count):
+            repeated = builder.shuffle_vector(lanes, lanes, ir.VectorType(_INT, count)([lane] * count))
+            row = builder.load(_address(context, builder, table, args[1], _WORD(lane * count), vector), align=1)
+            allowed = builder.or_(allowed, builder.and_(repeated, row))
+        reduce = cgutils.get_or_insert_function(
+            builder.module, ir.FunctionType(_WORD, [vector]), f"llvm.vector.reduce.or.v{count}i64"
+        )
+        return builder.call(reduce, [builder.and_(builder.shl(allowed, vector([1] * count)), lanes)])
+
+    return types.int64(masks, table), build
+
+
+@intrinsic
 def least_of_16(typer: Any, numbers: Any, index: Any) -> Any:
     """The least of the 16 int32s from `numbers[index]` on."""
 

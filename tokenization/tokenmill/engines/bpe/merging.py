@@ -38,7 +38,7 @@ _WAITING, _BEFORE, _AFTER = (index * (_LONGEST_SCANNED + 2 * _LANES) for index i
 # A longer piece is merged with a heap of numbers that hold a rank above a position.
 _POSITION_BITS = 32
 _POSITION = (1 << _POSITION_BITS) - 1
-_HEAP_WORDS = 3
+HEAP_WORDS = 3
 """The scratch that it takes for each byte: one link, and two entries of the heap."""
 
 _LEFT, _RIGHT, _RESULT = range(3)
@@ -173,8 +173,8 @@ def merge_piece(merges: Merges, data: Bytes, start: int, end: int, out: Int32s, 
             at += size
         elif size <= _LONGEST_SCANNED:
             at += _merge_by_scanning(merges, out, at, size, work)
-        elif _HEAP_WORDS * size > len(scratch.numbers):
-            return -_HEAP_WORDS * size
+        elif HEAP_WORDS * size > len(scratch.numbers):
+            return -HEAP_WORDS * size
         else:
             at += _merge_by_heap(merges, out[at : at + size], scratch.numbers[:size], scratch.numbers[size:])
     return at
@@ -190,8 +190,8 @@ def merge_ids(merges: Merges, ids: Int32s, at: int, size: int, scratch: Scratch)
             rank = _rank_of(merges, get(ids, at + place), get(ids, at + place + 1))
             put(scratch.small_numbers, _WAITING + place, (rank << _PLACE_BITS) | place)
         return at + _merge_by_scanning(merges, ids, at, size, scratch.small_numbers)
-    if _HEAP_WORDS * size > len(scratch.numbers):
-        return -_HEAP_WORDS * size
+    if HEAP_WORDS * size > len(scratch.numbers):
+        return -HEAP_WORDS * size
     return at + _merge_by_heap(merges, ids[at : at + size], scratch.numbers[:size], scratch.numbers[size:])
 
 
