@@ -79,14 +79,13 @@ def test_random_chains_agree_with_the_reference(unbounded):
     agreed = 0
     for seed in range(FIRST_SEED, FIRST_SEED + CHAINS):
         rng = random.Random(seed)
-        pre_tokenizer = random_chain(rng)
         try:
-            assert_agrees(pre_tokenizer, unbounded, dense(rng, 60))
+            assert_agrees(random_chain(rng), unbounded, dense(rng, 60))
         except Unsupported:
             continue
         except BaseException as error:
-            # The reference panics where a pattern makes it backtrack too much, and so has no answer.
-            if "retry-limit-in-match" in str(error):
+            # The reference has no answer where it refuses a pattern, or panics at too much backtracking.
+            if "Onig" in str(error):
                 continue
             raise
         agreed += 1

@@ -8,6 +8,7 @@ from tokenmill.kernels.cache import Scratch
 from tokenmill.kernels.hashing import GOLDEN, MIX_1
 from tokenmill.kernels.jit import Bytes, Int32s, Int64s, inlined, kernel, subroutine
 from tokenmill.kernels.machine import get, least_of_16, put, shift_down, times
+from tokenmill.kernels.spans import Spans
 
 ABSENT = -1
 
@@ -195,6 +196,50 @@ def merge_ids(merges: Merges, ids: Int32s, at: int, size: int, scratch: Scratch)
     return at + _merge_by_heap(merges, ids[at : at + size], scratch.numbers[:size], scratch.numbers[size:])
 
 
+def final_ranks(merges: Merges, tokens: Spans) -> Int32s:
+    """For each token, the rank of the merge that completes it when its bytes are merged alone. Else it is ABSENT.
+
+    Among other text, a token's bytes merge in the same order as alone, so no other merge ever makes that token.
+    """
+    found = np.full(len(tokens.starts), ABSENT, np.int32)
+    longest = int((tokens.ends - tokens.starts).max(initial=0))
+    _find_final_ranks(merges, tokens, np.empty(longest, np.int64), np.empty(longest, np.int64), found)
+    return found
+
+
+@kernel
+def _find_final_ranks(merges: Merges, tokens: Spans, ids: Int64s, ranks: Int64s, found: Int32s) -> None:
+    """Quadratic in a token's length. `ranks[i]` is that of the pair that ends with `ids[i]`."""
+    for token in range(len(found)):
+        size = tokens.ends[token] - tokens.starts[token]
+        for place in range(size):
+            ids[place] = merges.byte_ids[tokens.data[tokens.starts[token] + place]]
+            ranks[place] = _rank_before(merges, ids, place)
+        while size > 1:
+            best = 1
+            for place in range(2, size):
+                if ranks[place] < ranks[best]:
+                    best = place
+            if ranks[best] == _NO_RANK:
+                break
+            size -= 1
+            if size == 1:
+                found[token] = ranks[best]
+            ids[best - 1] = merges.results[ranks[best]]
+            for place in range(best, size):
+                ids[place] = ids[place + 1]
+                ranks[place] = ranks[place + 1]
+            for place in range(best - 1, min(best + 1, size)):
+                ranks[place] = _rank_before(merges, ids, place)
+
+
+@subroutine
+def _rank_before(merges: Merges, ids: Int64s, place: int) -> int:
+    if place == 0 or min(ids[place - 1], ids[place]) == ABSENT:
+        return _NO_RANK
+    return _rank_of(merges, ids[place - 1], ids[place])
+
+
 @inlined
 def _merge_by_scanning(merges: Merges, ids: Int32s, at: int, size: int, work: Int32s) -> int:
     """Quadratic, but quickest for a word. Returns how many ids are left.
@@ -209,12 +254,8 @@ def _merge_by_scanning(merges: Merges, ids: Int32s, at: int, size: int, work: In
         for place in range(first, first + _LANES):
             put(work, _BEFORE + place, place - 1)
             put(work, _AFTER + place, place + 1)
-    while True:
-        best = least_of_16(work, _WAITING)
-        for first in range(_LANES, size, _LANES):
-            best = min(best, least_of_16(work, _WAITING + first))
-        if best >= _NOT_WAITING:
-            break
+    best = _least_waiting(work, size)
+    while best < _NOT_WAITING:
         place = best & _PLACE
         made = get(merges.results, best >> _PLACE_BITS)
         before = get(work, _BEFORE + place)
@@ -225,10 +266,16 @@ def _merge_by_scanning(merges: Merges, ids: Int32s, at: int, size: int, work: In
         right = min(after, last)
         on_left = (_rank_of(merges, get(ids, at + left), made) << _PLACE_BITS) | left
         on_right = (_rank_of(merges, made, get(ids, at + right)) << _PLACE_BITS) | place
-        all_bits_if_at_end = (last - after) >> 63
-        put(work, _WAITING + left, on_left)
-        put(work, _WAITING + place, on_right | (_NOT_WAITING & all_bits_if_at_end))
+        # A negative number shifted down by 63 is a mask of all bits.
+        on_left |= _NOT_WAITING & (before >> 63)
+        on_right |= _NOT_WAITING & ((last - after) >> 63)
+        # The pairs that stay as they are can be searched while the two new ones are still being fetched.
+        put(work, _WAITING + left, _NOT_WAITING)
+        put(work, _WAITING + place, _NOT_WAITING)
         put(work, _WAITING + gone, _NOT_WAITING)
+        best = min(_least_waiting(work, size), on_left, on_right)
+        put(work, _WAITING + left, on_left)
+        put(work, _WAITING + place, on_right)
         put(work, _AFTER + place, after)
         put(work, _BEFORE + after, place)
         put(ids, at + place, made)
@@ -239,6 +286,14 @@ def _merge_by_scanning(merges: Merges, ids: Int32s, at: int, size: int, work: In
         kept += 1
         place = get(work, _AFTER + place)
     return kept
+
+
+@inlined
+def _least_waiting(work: Int32s, size: int) -> int:
+    least = least_of_16(work, _WAITING)
+    for first in range(_LANES, size, _LANES):
+        least = min(least, least_of_16(work, _WAITING + first))
+    return least
 
 
 @subroutine

@@ -36,9 +36,6 @@ class Chain(NamedTuple):
     prefix_space: bool
 
 
-NO_STEPS = Chain(divide([]), [], prefix_space=False)
-
-
 class _Split(NamedTuple):
     pattern: Node
     behavior: str
