@@ -149,18 +149,35 @@ def adjacent(typer: Any, masks: Any, table: Any) -> Any:
     return types.int64(masks, table), build
 
 
+def _minimum(count: int) -> Callable[..., int]:
+    """An operation that gives the least of the `count` int32s from `numbers[index]` on."""
+
+    @intrinsic
+    def least(typer: Any, numbers: Any, index: Any) -> Any:
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            vector = ir.VectorType(_INT, count)
+            reduce = cgutils.get_or_insert_function(
+                builder.module, ir.FunctionType(_INT, [vector]), f"llvm.vector.reduce.smin.v{count}i32"
+            )
+            return builder.sext(builder.call(reduce, [_load(context, builder, signature, args, vector)]), _WORD)
+
+        return types.int64(numbers, types.int64), build
+
+    return least
+
+
+least_of_16 = _minimum(16)
+least_of_64 = _minimum(64)
+
+
 @intrinsic
-def least_of_16(typer: Any, numbers: Any, index: Any) -> Any:
-    """The least of the 16 int32s from `numbers[index]` on."""
+def least_unsigned(typer: Any, left: Any, right: Any) -> Any:
+    """The lesser of two words, where a negative one counts as very large."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        vector = ir.VectorType(_INT, 16)
-        reduce = cgutils.get_or_insert_function(
-            builder.module, ir.FunctionType(_INT, [vector]), "llvm.vector.reduce.smin.v16i32"
-        )
-        return builder.sext(builder.call(reduce, [_load(context, builder, signature, args, vector)]), _WORD)
+        return builder.select(builder.icmp_unsigned("<", *args), *args)
 
-    return types.int64(numbers, types.int64), build
+    return types.int64(types.int64, types.int64), build
 
 
 @intrinsic
@@ -186,6 +203,17 @@ def lowest_bit(typer: Any, mask: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         zero_is_undefined = _BIT(0)
         return builder.cttz(args[0], zero_is_undefined)
+
+    return types.int64(types.int64), build
+
+
+@intrinsic
+def highest_bit(typer: Any, mask: Any) -> Any:
+    """The position of the highest set bit, or -1 for none."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        zero_is_undefined = _BIT(0)
+        return builder.sub(_WORD(63), builder.ctlz(args[0], zero_is_undefined))
 
     return types.int64(types.int64), build
 

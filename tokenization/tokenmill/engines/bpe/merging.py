@@ -5,9 +5,20 @@ from typing import NamedTuple
 import numpy as np
 
 from tokenmill.kernels.cache import Scratch
-from tokenmill.kernels.hashing import GOLDEN, MIX_1
+from tokenmill.kernels.hashing import GOLDEN
 from tokenmill.kernels.jit import Bytes, Int32s, Int64s, inlined, kernel, subroutine
-from tokenmill.kernels.machine import get, least_of_16, put, shift_down, times
+from tokenmill.kernels.machine import (
+    get,
+    highest_bit,
+    least_of_16,
+    least_of_64,
+    least_unsigned,
+    low_bits,
+    lowest_bit,
+    put,
+    shift_down,
+    times,
+)
 from tokenmill.kernels.spans import Spans
 
 ABSENT = -1
@@ -17,24 +28,23 @@ _BITS = 21
 MOST_IDS = (1 << _BITS) - 1
 """Two ids and a rank share a word, so there may be no more ids or merges than this."""
 _NO_RANK = MOST_IDS
-_ALL_BUT_SIGN = (1 << 63) - 1
-_MOST_EVICTIONS = 500
-"""An entry that finds no slot after displacing so many calls for a larger table."""
-_HINT_BITS = 4
-"""The hints for first slots are the low half of a byte, and those for second slots the high half."""
-_HINT_SHIFT = 36
-"""Which bit a pair gets comes from this far up in its hash, below the bits that choose its slot."""
+_NO_TOKEN = MOST_IDS
+_SEEDS = 256
+_BUCKET_SHIFT = 40
+"""A pair's bucket comes from this far up in its hash."""
 _BYTE_PAIRS = 1 << 16
 
-# A piece of up to _LONGEST_SCANNED bytes is merged by scanning numbers that hold a rank above a place.
-_PLACE_BITS = 8
-_LONGEST_SCANNED = 1 << _PLACE_BITS
-_PLACE = _LONGEST_SCANNED - 1
+# A piece of up to _LONGEST_SCANNED bytes is merged by scanning numbers that hold a rank above a place. Its tokens
+# have the places from 1 on, with _NO_TOKEN on either side, and each place has a bit in a word, below the sign.
+_PLACE_BITS = 6
+_PLACE = (1 << _PLACE_BITS) - 1
+_LONGEST_SCANNED = 61
 _NOT_WAITING = _NO_RANK << _PLACE_BITS
-_LANES = 16
-"""The numbers that `least_of_16` takes at once."""
-# Where its three arrays lie in the scratch, with room to run over.
-_WAITING, _BEFORE, _AFTER = (index * (_LONGEST_SCANNED + 2 * _LANES) for index in range(3))
+_FEW_LANES = 16
+_MANY_LANES = 64
+# Where its two arrays lie in the scratch, with room to run over. Place 1 of the first is aligned for vectors.
+_WAITING = _FEW_LANES - 1
+_TOKENS = 3 * _MANY_LANES
 
 # A longer piece is merged with a heap of numbers that hold a rank above a position.
 _POSITION_BITS = 32
@@ -49,10 +59,9 @@ class Merges(NamedTuple):
     byte_ids: Int32s
     """The id of each byte, or ABSENT for one that the vocabulary lacks and the reference drops."""
     table: Int64s
-    """A cuckoo hash table of left id, right id and rank. A pair is in one of two slots, so no branch is needed."""
-    hints: Bytes
-    """By a pair's first slot: a low bit if it may be there, and a high one if it may be in its other.
-    Most pairs have no merge, and this spares them the wait for the large table."""
+    """A perfect hash table of left id, right id and rank. A pair has only one slot, so no branch is needed."""
+    seeds: Bytes
+    """Pairs fall into small buckets. For each, this is a number that sends all its pairs to slots of their own."""
     shift: int
     """How far down to shift a hash for it to be a slot."""
     results: Int32s
@@ -67,36 +76,41 @@ def build_merges(byte_ids: Int32s, merges: Int64s, first_bytes: Int64s, last_byt
     """`merges` has a row of left, right and result for each rank. The other arrays are indexed by id."""
     joinable = np.zeros(_BYTE_PAIRS, np.uint8)
     joinable[(last_bytes[merges[:, _LEFT]] << 8) | first_bytes[merges[:, _RIGHT]]] = 1
-    # A cuckoo table works while it is under half full.
-    bits = max(len(merges) * 9 // 4, 2).bit_length()
+    # Of a pair that is listed twice, the later rank counts.
+    listed = (merges[:, _LEFT] << _BITS) | merges[:, _RIGHT]
+    pairs, from_end = np.unique(listed[::-1], return_index=True)
+    entries = (pairs << _BITS) | (len(listed) - 1 - from_end)
+    # Seeds are quick to find while the table is under two thirds full.
+    bits = max(len(entries) * 3 // 2, 4).bit_length()
     while True:
         built = Merges(
             byte_ids=byte_ids,
             table=np.full(1 << bits, ABSENT, np.int64),
-            hints=np.zeros(1 << bits, np.uint8),
+            seeds=np.zeros(1 << (bits - 2), np.uint8),
             shift=64 - bits,
             results=merges[:, _RESULT].astype(np.int32),
             byte_ranks=np.empty(_BYTE_PAIRS, np.int32),
             joinable=joinable,
         )
-        if _fill(built, np.ascontiguousarray(merges)):
+        buckets = ((pairs * GOLDEN) >> _BUCKET_SHIFT) & (len(built.seeds) - 1)
+        sizes = np.bincount(buckets)[buckets]
+        largest_first = np.argsort(buckets - sizes * len(built.seeds))
+        if _fill(built, entries[largest_first], sizes[largest_first]):
             return built
         bits += 1
 
 
 @kernel
-def _fill(built: Merges, merges: Int64s) -> bool:
-    """Fill in the table, the hints and the ranks of bytes. Returns whether the table had room."""
-    table = built.table
-    for rank in range(len(merges)):
-        if not _insert(built, (merges[rank, _LEFT] << _BITS) | merges[rank, _RIGHT], rank):
+def _fill(built: Merges, entries: Int64s, sizes: Int64s) -> bool:
+    """Fill in the table, the seeds and the ranks of bytes. Returns whether the table had room.
+
+    Entries come a bucket at a time, each with its bucket's size.
+    """
+    first = 0
+    while first < len(entries):
+        if not _place_bucket(built, entries[first : first + sizes[first]]):
             return False
-    for slot in range(len(table)):
-        if table[slot] != ABSENT:
-            pair = table[slot] >> _BITS
-            first, _ = _slots(built, pair)
-            half = 0 if slot == first else _HINT_BITS
-            built.hints[first] |= 1 << (half + _hint_bit(pair))
+        first += sizes[first]
     for two_bytes in range(_BYTE_PAIRS):
         left = get(built.byte_ids, two_bytes >> 8)
         right = get(built.byte_ids, two_bytes & 0xFF)
@@ -105,46 +119,38 @@ def _fill(built: Merges, merges: Int64s) -> bool:
 
 
 @inlined
-def _insert(built: Merges, pair: int, rank: int) -> bool:
-    """Returns whether there was room. Of a pair that is listed twice, the later rank counts."""
-    table = built.table
-    entry = (pair << _BITS) | rank
-    first, second = _slots(built, pair)
-    slot = second if table[second] >> _BITS == pair else first
-    for _ in range(_MOST_EVICTIONS):
-        evicted = table[slot]
-        table[slot] = entry
-        if evicted == ABSENT or evicted >> _BITS == entry >> _BITS:
+def _place_bucket(built: Merges, entries: Int64s) -> bool:
+    """Try seeds until one gives each entry a free slot. Returns whether any did."""
+    for seed in range(_SEEDS):
+        built.seeds[_bucket(built, entries[0] >> _BITS)] = seed
+        placed = 0
+        while placed < len(entries) and built.table[_slot(built, entries[placed] >> _BITS)] == ABSENT:
+            built.table[_slot(built, entries[placed] >> _BITS)] = entries[placed]
+            placed += 1
+        if placed == len(entries):
             return True
-        entry = evicted
-        first, second = _slots(built, entry >> _BITS)
-        slot = second if slot == first else first
+        for index in range(placed):
+            built.table[_slot(built, entries[index] >> _BITS)] = ABSENT
     return False
 
 
 @inlined
-def _slots(merges: Merges, pair: int) -> tuple[int, int]:
-    return shift_down(times(pair, GOLDEN), merges.shift), shift_down(times(pair, MIX_1), merges.shift)
+def _bucket(merges: Merges, pair: int) -> int:
+    return (times(pair, GOLDEN) >> _BUCKET_SHIFT) & (len(merges.seeds) - 1)
 
 
 @inlined
-def _hint_bit(pair: int) -> int:
-    return (times(pair, GOLDEN) >> _HINT_SHIFT) & (_HINT_BITS - 1)
+def _slot(merges: Merges, pair: int) -> int:
+    seed = get(merges.seeds, _bucket(merges, pair))
+    return shift_down(times(times(pair, GOLDEN) ^ seed, GOLDEN), merges.shift)
 
 
 @inlined
 def _rank_of(merges: Merges, left: int, right: int) -> int:
     """The rank of a pair's merge, or _NO_RANK. It has no branch, as the processor could predict none."""
     pair = (left << _BITS) | right
-    first, second = _slots(merges, pair)
-    hints = get(merges.hints, first) >> _hint_bit(pair)
-    # Minus a bit is a mask of all or nothing. Without its hint, a slot becomes slot 0, which is always at hand.
-    first &= -(hints & 1)
-    second &= -((hints >> _HINT_BITS) & 1)
     # The pair's own entry leaves just its rank. Any other leaves high bits set, and so is no less than _NO_RANK.
-    one = get(merges.table, first) ^ (pair << _BITS)
-    other = get(merges.table, second) ^ (pair << _BITS)
-    return min(one & _ALL_BUT_SIGN, other & _ALL_BUT_SIGN, _NO_RANK)
+    return least_unsigned(get(merges.table, _slot(merges, pair)) ^ (pair << _BITS), _NO_RANK)
 
 
 @inlined
@@ -163,9 +169,9 @@ def merge_piece(merges: Merges, data: Bytes, start: int, end: int, out: Int32s, 
                 two_bytes = (previous << 8) | byte
                 if size and not get(merges.joinable, two_bytes):
                     break
-                if 0 < size < _LONGEST_SCANNED:
-                    place = size - 1
-                    put(work, _WAITING + place, (get(merges.byte_ranks, two_bytes) << _PLACE_BITS) | place)
+                if size < _LONGEST_SCANNED:
+                    put(work, _WAITING + size, (get(merges.byte_ranks, two_bytes) << _PLACE_BITS) | size)
+                    put(work, _TOKENS + size + 1, get(merges.byte_ids, byte))
                 put(out, at + size, get(merges.byte_ids, byte))
                 size += 1
                 previous = byte
@@ -187,10 +193,13 @@ def merge_ids(merges: Merges, ids: Int32s, at: int, size: int, scratch: Scratch)
     if size <= 1:
         return at + size
     if size <= _LONGEST_SCANNED:
-        for place in range(size - 1):
-            rank = _rank_of(merges, get(ids, at + place), get(ids, at + place + 1))
-            put(scratch.small_numbers, _WAITING + place, (rank << _PLACE_BITS) | place)
-        return at + _merge_by_scanning(merges, ids, at, size, scratch.small_numbers)
+        work = scratch.small_numbers
+        put(work, _TOKENS + 1, get(ids, at))
+        for place in range(1, size):
+            rank = _rank_of(merges, get(ids, at + place - 1), get(ids, at + place))
+            put(work, _WAITING + place, (rank << _PLACE_BITS) | place)
+            put(work, _TOKENS + place + 1, get(ids, at + place))
+        return at + _merge_by_scanning(merges, ids, at, size, work)
     if HEAP_WORDS * size > len(scratch.numbers):
         return -HEAP_WORDS * size
     return at + _merge_by_heap(merges, ids[at : at + size], scratch.numbers[:size], scratch.numbers[size:])
@@ -241,59 +250,52 @@ def _rank_before(merges: Merges, ids: Int64s, place: int) -> int:
 
 
 @inlined
-def _merge_by_scanning(merges: Merges, ids: Int32s, at: int, size: int, work: Int32s) -> int:
-    """Quadratic, but quickest for a word. Returns how many ids are left.
+def _merge_by_scanning(merges: Merges, out: Int32s, at: int, size: int, work: Int32s) -> int:
+    """Quadratic, but quickest for a word. It merges the tokens in `work` into `out[at:]`, and returns how many.
 
-    Tokens stay in their places, as a linked list. Each waits with the rank of its pair with the next, above its
-    place, so that the least number says what to merge and where.
+    Tokens stay in their places, and a mask says which are left. Each waits with the rank of its pair with the next,
+    above its place, so that the least number says what to merge and where.
     """
-    last = size - 1
-    for place in range(_LANES):
-        put(work, _WAITING + last + place, _NOT_WAITING)
-    for first in range(0, size, _LANES):
-        for place in range(first, first + _LANES):
-            put(work, _BEFORE + place, place - 1)
-            put(work, _AFTER + place, place + 1)
+    put(work, _TOKENS, _NO_TOKEN)
+    put(work, _TOKENS + size + 1, _NO_TOKEN)
+    for lane in range(_FEW_LANES):
+        put(work, _WAITING + size + lane, _NOT_WAITING)
+    if size > _FEW_LANES:
+        for lane in range(_FEW_LANES, _MANY_LANES - _FEW_LANES):
+            put(work, _WAITING + size + lane, _NOT_WAITING)
+    remaining = low_bits(size + 2)
     best = _least_waiting(work, size)
     while best < _NOT_WAITING:
         place = best & _PLACE
         made = get(merges.results, best >> _PLACE_BITS)
-        before = get(work, _BEFORE + place)
-        gone = get(work, _AFTER + place)
-        after = get(work, _AFTER + gone)
-        # At either end, a token is paired with itself and the result thrown away, which is cheaper than a branch.
-        left = max(before, 0)
-        right = min(after, last)
-        on_left = (_rank_of(merges, get(ids, at + left), made) << _PLACE_BITS) | left
-        on_right = (_rank_of(merges, made, get(ids, at + right)) << _PLACE_BITS) | place
-        # A negative number shifted down by 63 is a mask of all bits.
-        on_left |= _NOT_WAITING & (before >> 63)
-        on_right |= _NOT_WAITING & ((last - after) >> 63)
-        # The pairs that stay as they are can be searched while the two new ones are still being fetched.
+        left = highest_bit(remaining & low_bits(place))
+        later = remaining & ~low_bits(place + 1)
+        gone = lowest_bit(later)
+        right = lowest_bit(later & (later - 1))  # The second lowest bit.
+        remaining ^= 1 << gone
+        # The pairs that stay as they are get searched first, which overlaps with fetching the two new ones.
         put(work, _WAITING + left, _NOT_WAITING)
         put(work, _WAITING + place, _NOT_WAITING)
         put(work, _WAITING + gone, _NOT_WAITING)
-        best = min(_least_waiting(work, size), on_left, on_right)
+        best = _least_waiting(work, size)
+        on_left = (_rank_of(merges, get(work, _TOKENS + left), made) << _PLACE_BITS) | left
+        on_right = (_rank_of(merges, made, get(work, _TOKENS + right)) << _PLACE_BITS) | place
         put(work, _WAITING + left, on_left)
         put(work, _WAITING + place, on_right)
-        put(work, _AFTER + place, after)
-        put(work, _BEFORE + after, place)
-        put(ids, at + place, made)
+        put(work, _TOKENS + place, made)
+        best = min(best, on_left, on_right)
+    remaining &= low_bits(size + 1) - 1  # Without the two ends.
     kept = 0
-    place = 0
-    while place < size:
-        put(ids, at + kept, get(ids, at + place))
+    while remaining:
+        put(out, at + kept, get(work, _TOKENS + lowest_bit(remaining)))
         kept += 1
-        place = get(work, _AFTER + place)
+        remaining &= remaining - 1
     return kept
 
 
 @inlined
 def _least_waiting(work: Int32s, size: int) -> int:
-    least = least_of_16(work, _WAITING)
-    for first in range(_LANES, size, _LANES):
-        least = min(least, least_of_16(work, _WAITING + first))
-    return least
+    return least_of_16(work, _WAITING + 1) if size <= _FEW_LANES else least_of_64(work, _WAITING + 1)
 
 
 @subroutine
