@@ -96,7 +96,7 @@ def test_long_pieces_give_the_reference_ids():
 @pytest.mark.kernels
 def test_ids_stay_right_when_the_cache_overflows():
     rng = random.Random(6)
-    texts = [" ".join(str(rng.getrandbits(bits)) for _ in range(1000)) for bits in [30] * 550 + [600] * 40]
+    texts = [" ".join(str(rng.getrandbits(bits)) for _ in range(1000)) for bits in [30] * 820 + [600] * 40]
     sample = texts[::41]
     tokenizer = load_tokenizer(GPT2)
     tokenizer.encode_batch(texts)

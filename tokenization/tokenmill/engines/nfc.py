@@ -5,13 +5,12 @@ only shown characters that the reference knows. A kernel first finds the few spa
 """
 
 import functools
-import re
 import unicodedata
 
 import numpy as np
 
 from tokenmill.engines.alignment import Range, Traced, each_alone
-from tokenmill.engines.unicode import code_points, members, ranges
+from tokenmill.engines.unicode import Members, code_points, members
 from tokenmill.kernels.jit import Bytes, kernel
 from tokenmill.kernels.machine import between, get, lowest_bit
 from tokenmill.kernels.spans import TEXT, Spans
@@ -24,24 +23,30 @@ _FIRST_MARK_LEAD = 0xCC
 
 
 def nfc(text: str) -> str:
-    return _unstable_runs().sub(lambda run: unicodedata.normalize("NFC", run[0]), text)
+    parts = []
+    done = 0
+    for start, end in _unstable_runs(text):
+        parts += (text[done:start], unicodedata.normalize("NFC", text[start:end]))
+        done = end
+    return "".join(parts) + text[done:]
 
 
 def trace_nfc(text: str) -> Traced:
     """As in the reference, a composed character comes from its base alone."""
     origins: list[Range] = []
     done = 0
-    for run in _unstable_runs().finditer(text):
-        origins += each_alone(range(done, run.start() + 1))
+    for start, end in _unstable_runs(text):
+        run = text[start:end]
+        origins += each_alone(range(done, start + 1))
         # Composing takes from the front of a run, so the characters after the first line up with its end.
         uncomposed: list[Range] = []
-        for place, char in enumerate(run[0], run.start()):
+        for place, char in enumerate(run, start):
             uncomposed += [(place, place + 1)] * len(unicodedata.normalize("NFC", char))
-        others = len(unicodedata.normalize("NFC", run[0])) - 1
+        others = len(unicodedata.normalize("NFC", run)) - 1
         missing = max(others - len(uncomposed), 0)  # A mark can also take a composed character apart.
         origins += uncomposed[:1] * missing
         origins += uncomposed[len(uncomposed) + missing - others :]
-        done = run.end()
+        done = end
     origins += each_alone(range(done, len(text)))
     return Traced(nfc(text), origins)
 
@@ -53,15 +58,22 @@ def nfc_spans(spans: Spans) -> Spans:
     return spans.rewritten(indices, (nfc(spans.text(index)) for index in indices.tolist()))
 
 
+def _unstable_runs(text: str) -> list[tuple[int, int]]:
+    """The start and end of each run of characters that may change, with the one before if they can compose with it."""
+    points = np.frombuffer(text.encode("utf-32-le", "surrogatepass"), np.uint32)
+    is_unstable = np.zeros(len(points) + 2, np.bool_)
+    is_unstable[1:-1] = _combining_classes()[points]
+    edges = np.flatnonzero(is_unstable[1:] != is_unstable[:-1]).tolist()
+    is_base = _bases()
+    return [
+        (start - 1 if start and is_base[points[start - 1]] else start, end)
+        for start, end in zip(edges[::2], edges[1::2], strict=True)
+    ]
+
+
 @functools.cache
-def _unstable_runs() -> re.Pattern[str]:
-    """Characters that may change, with the one before if they can compose with it. The lookahead is for speed."""
-    return re.compile(rf"{_char_class('nfc_base')}?(?=[^\x00-\u02ff]){_char_class('nfc_unstable')}+")
-
-
-def _char_class(name: str) -> str:
-    runs = "".join(rf"\U{first:08x}-\U{last:08x}" for first, last in ranges(name))
-    return f"[{runs}]"
+def _bases() -> Members:
+    return members("nfc_base")
 
 
 @functools.cache

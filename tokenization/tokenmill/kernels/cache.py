@@ -5,7 +5,7 @@ An engine supplies only the miss path, by implementing `encode_chunk`.
 The cache is a hash table of four-word entries: two of key and two of ids. A chunk of up to 15 bytes is its own
 key, zero-padded, with its length in the last byte. A longer one is keyed by its hash and length, and its bytes
 are kept in the arena for comparison. The key's top four bits hold the number of ids, or _SPILLED where the ids
-are in the arena. When the table is half full or the arena is full, both are emptied.
+are in the arena. When the table is three quarters full or the arena is full, both are emptied.
 """
 
 import threading
@@ -29,7 +29,7 @@ _ENTRY_WORDS = 4
 
 _SLOT_BITS = 20
 _TABLE_WORDS = _ENTRY_WORDS << _SLOT_BITS
-_MOST_ENTRIES = (1 << _SLOT_BITS) // 2
+_MOST_ENTRIES = (1 << _SLOT_BITS) * 3 // 4
 _ARENA_BYTES = 16 << 20
 _LINE_BYTES = 64
 """The table begins on a line of the processor's cache, so that no entry lies across two."""
