@@ -19,6 +19,7 @@ O200K = (
     r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
 _BLOOM = r" ?[^(\s|[.,!?…。，、।۔،])]+"
+_HALVING_SPACES = "".join(rf"\s{{{512 >> halvings}}}(?!\S)|" for halvings in range(8))
 _CJK = "[\u4e00-\u9fa5\u0800-\u4e00\uac00-\ud7ff]+"
 
 
@@ -58,6 +59,8 @@ PUBLISHED = {
         r"|\s++$|\s*[\r\n]|\s+(?!\S)|\s"
     ),
     "Seed-Coder": chain(LLAMA3.replace("{1,3}", "{1}").replace(r"]+[\r\n]*", r"\r\n]+")),
+    "MiniCPM 5": chain(r"\p{N}{1,3}", LLAMA3.replace("{1,3}", "+")),
+    "Jais 2": chain(LLAMA3.replace(r"\s+(?!\S)|\s+", _HALVING_SPACES + r"\s{1,2}(?!\S)|\s{1}")),
     "Chameleon": chain(
         "<sentinel:[0-9]+>",
         "(IMGIMG)((A|B|C|D|E|F|G|H|I){1,4})Z",
@@ -67,8 +70,12 @@ PUBLISHED = {
         GPT2,
     ),
 }
+EXAONE_MOE = chain(
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?(?:\p{L}\p{M}*(?: \p{L}\p{M}*)*)+|\p{N}"
+    r"| ?[^\s\p{L}\p{N}]+[\r\n/]?|\s*[\r\n]|\s+(?!\S)|\s+"
+)
 
-ALPHABET = "     \t\n\n\r''/.,(-_aaabsSlAB112é中あſK\u0301\xa0，٣²😀\x00"
+ALPHABET = "     \t\n\n\r''/.,(-_aaabsSlAB112é中あſßK\u0301\xa0，٣²😀\x00"
 """The few characters that the patterns tell apart, the commoner ones more often."""
 
 _ESCAPES = r"\n \r \t \. \- \x41 \u4e2d \x{1F600} \s \s \S \d \D \w \W \h"

@@ -1,12 +1,12 @@
 import json
 import os
 import random
+from itertools import accumulate
 
-import numpy as np
 import pytest
 from tokenizers import Regex, Tokenizer, models, pre_tokenizers, trainers
 
-from split_patterns import PUBLISHED, chain, dense, random_chain
+from split_patterns import EXAONE_MOE, PUBLISHED, chain, dense, random_chain
 from texts import ALL_CHARS, PROSE, awkward
 from tokenmill.engines import Unsupported
 from tokenmill.engines.bpe.engine import ByteLevelBpe
@@ -100,6 +100,11 @@ def test_published_chains_agree_with_the_reference_and_are_cut_between_words(mod
     assert chunks(cutter, "the old мельница turns") == ["the", " old", " мельница", " turns"]
 
 
+def test_a_pattern_that_joins_words_is_not_cut_between_them(unbounded):
+    assert_agrees(EXAONE_MOE, unbounded, [PROSE, *dense(random.Random(2), 200)])
+    assert chunks(build_cutter(compiled(EXAONE_MOE)), "the old mill, it turns") == ["the old mill", ",", " it turns"]
+
+
 @pytest.mark.parametrize(
     ("model", "expected"),
     [
@@ -109,7 +114,7 @@ def test_published_chains_agree_with_the_reference_and_are_cut_between_words(mod
 )
 def test_the_proofs_find_the_cuts_that_matter(model, expected):
     found = chunks(build_cutter(compiled(PUBLISHED[model])), "".join(expected))
-    assert set(np.cumsum(list(map(len, expected)))) <= set(np.cumsum(list(map(len, found))))
+    assert set(accumulate(expected)) <= set(accumulate(found))
 
 
 @pytest.mark.parametrize(
@@ -139,6 +144,7 @@ def test_a_long_run_is_not_read_once_for_each_of_its_characters(pattern):
         (r"(?>ab|a)c", "an atomic group"),
         (r"(?:ab)++", "a possessive repeat of a group"),
         (r"(?i:ss)", "a letter whose other case is several letters"),
+        (r"(?i:s{1,1}t)", "a letter whose other case is several letters"),
         (r"(?i:[ß])", "a letter whose other case is several letters"),
         (r"(?x) a", "an unusual group or option"),
         (r"[[:alpha:]]", "a POSIX class"),

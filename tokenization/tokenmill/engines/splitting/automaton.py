@@ -18,14 +18,14 @@ from tokenmill.kernels.jit import Int64s
 
 DEAD = 0
 """The state from which nothing matches."""
+TOO_INTRICATE = "a split pattern that is too intricate"
 
 _MATCHED = 0
 """The place at which a program ends."""
 _MOST_PLACES = 4000
-_MOST_STATES = 1000
+_MOST_STATES = 2000
 _MOST_VISITS = 400_000
 """To places, while the states are worked out. It bounds the time that a monstrous pattern takes to be refused."""
-_TOO_LARGE = "a split pattern that is too intricate"
 
 
 class Automaton(NamedTuple):
@@ -61,7 +61,7 @@ def build_automaton(node: Node, classes: list[int]) -> Automaton:
             numbers[state] = len(states)
             states.append(state)
         if len(states) > _MOST_STATES:
-            raise Unsupported(_TOO_LARGE)
+            raise Unsupported(TOO_INTRICATE)
         return numbers[state]
 
     starts = [number_of((program.entry,), before) for before in range(len(classes))]
@@ -102,12 +102,12 @@ class _Program:
                 else:
                     waiting += reversed(place.following)
         if self._visits > _MOST_VISITS:
-            raise Unsupported(_TOO_LARGE)
+            raise Unsupported(TOO_INTRICATE)
         return tuple(alive), bool(waiting)
 
     def _add(self, place: _Place) -> int:
         if len(self._places) == _MOST_PLACES:
-            raise Unsupported(_TOO_LARGE)
+            raise Unsupported(TOO_INTRICATE)
         self._places.append(place)
         return len(self._places) - 1
 

@@ -7,7 +7,7 @@ to which neighbouring segments it joins, and which it drops.
 from typing import Any, NamedTuple
 
 from tokenmill.engines import Unsupported
-from tokenmill.engines.splitting.automaton import Automaton, build_automaton
+from tokenmill.engines.splitting.automaton import TOO_INTRICATE, Automaton, build_automaton
 from tokenmill.engines.splitting.characters import divide, listed, named
 from tokenmill.engines.splitting.syntax import parse
 from tokenmill.engines.splitting.tree import Char, Node, Series, may_be_empty, sets_in
@@ -18,6 +18,8 @@ BYTE_LEVEL_PATTERN = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N
 """GPT-2's, which is built into the ByteLevel step."""
 
 _MOST_STEPS = 16
+_MOST_MOVES = 50_000
+"""Of all the automata together. The proofs take time in proportion."""
 _LONGEST_STRING = 500
 
 
@@ -55,7 +57,11 @@ def read_chain(components: list[dict[str, Any]]) -> Chain:
         raise Unsupported("a space put before each piece of an earlier split")
     splits = {index: split for index, component in enumerate(components) if (split := _read_split(component))}
     classes = divide(chars for split in splits.values() for chars in sets_in(split.pattern))
-    steps = [_step(split, classes, reads_bytes=index > byte_level) for index, split in splits.items()]
+    steps = []
+    for index, split in splits.items():
+        steps.append(_step(split, classes, reads_bytes=index > byte_level))
+        if sum(step.automaton.moves.size for step in steps) > _MOST_MOVES:
+            raise Unsupported(TOO_INTRICATE)
     return Chain(classes, steps, prefix_space)
 
 

@@ -34,6 +34,7 @@ def named(name: str) -> int:
     return _packed(unicode.members(name))
 
 
+@functools.lru_cache(maxsize=64)
 def in_any_case(chars: int) -> int:
     """With each character that matches one of these where case is ignored."""
     points, partners = _case_pairs()

@@ -10,7 +10,7 @@ import numpy as np
 
 from tokenmill.engines import Unsupported
 from tokenmill.engines.byte_level import ALPHABET
-from tokenmill.engines.splitting.automaton import DEAD, Automaton
+from tokenmill.engines.splitting.automaton import DEAD, TOO_INTRICATE, Automaton
 from tokenmill.engines.splitting.chain import GAP, MATCH, Chain
 from tokenmill.engines.splitting.characters import class_numbers
 from tokenmill.kernels.jit import Bytes, Int64s, inlined, kernel, subroutine
@@ -78,7 +78,7 @@ def _bits_of_looping_states(automaton: Automaton) -> Int64s:
         is_looping = remaining
     count = np.count_nonzero(is_looping)
     if count > _MOST_LOOPING:
-        raise Unsupported("a split pattern that is too intricate")
+        raise Unsupported(TOO_INTRICATE)
     bits = np.zeros(len(is_looping), np.int64)
     bits[is_looping] = 1 << np.arange(count)
     return bits

@@ -110,7 +110,7 @@ class _Parser:
         if counts := self.take(_COUNTS):
             least = int(counts[1] or 0)
             if not counts[2]:
-                return node if least == 1 else _repeat(node, least, least, is_lazy=False)
+                return _repeat(node, least, least, is_lazy=False)
             most = int(counts[3]) if counts[3] else None
             return _repeat(node, least, most, is_lazy=bool(self.take(r"\?")))
         return None
@@ -212,6 +212,8 @@ class _Parser:
 def _repeat(body: Node, least: int, most: int | None, is_lazy: bool) -> Node:
     if most is not None and most < max(least, 1):
         _refuse("a malformed repeat")
+    if least == most == 1:
+        return body
     # Oniguruma rewrites a repeat of a repeat as one, which for lazy ones can change what matches.
     if isinstance(body, Repeat) and (is_lazy or body.is_lazy):
         _refuse("a lazy repeat beside another")
