@@ -138,8 +138,6 @@ def main():
     forms = normalization()
     sets = {
         "letter": matching(r"\p{L}"),
-        "upper": matching(r"[\p{Lu}\p{Lt}]"),
-        "lower": matching(r"\p{Ll}"),
         "mark": matching(r"\p{M}"),
         "number": matching(r"\p{N}"),
         "space": matching(r"\s"),

@@ -87,6 +87,24 @@ def test_pattern_families_give_the_reference_ids(tmp_path, unbounded, pre_tokeni
 
 
 @pytest.mark.kernels
+@pytest.mark.parametrize("seed", range(6))
+def test_merges_in_any_order_and_with_repeats_give_the_reference_ids(tmp_path, seed):
+    rng = random.Random(seed)
+    tokens = sorted({"a", "b", "c", *("".join(rng.choices("abc", k=rng.randint(2, 5))) for _ in range(150))})
+    ways = [(left, right) for left in tokens for right in tokens if left + right in tokens]
+    vocabulary = {token: id_ for id_, token in enumerate(tokens)}
+    theirs = Tokenizer(models.BPE(vocabulary, rng.sample(ways, len(ways)), ignore_merges=seed % 2 == 0))
+    theirs.pre_tokenizer = split_patterns.chain()
+    content = json.loads(theirs.to_str())
+    content["model"]["merges"] += content["model"]["merges"][:5]
+    (tmp_path / "tokenizer.json").write_text(json.dumps(content))
+    texts = [*tokens, *("".join(rng.choices("aaabbbcccd", k=length)) for length in [*range(100)] * 3)]
+    ours = load_tokenizer(tmp_path)
+    assert ours.engine.name == "compiled byte-level BPE"
+    assert_same_ids(ours, texts, reference_ids(tmp_path, texts))
+
+
+@pytest.mark.kernels
 def test_long_pieces_give_the_reference_ids():
     rng = random.Random(5)
     texts = ["a" * 200_001, "".join(rng.choices("etaoin", k=100_000)), "\n" * 50_001, "-" * 70_000, "中" * 30_000]

@@ -109,6 +109,7 @@ def test_a_pattern_that_joins_words_is_not_cut_between_them(unbounded):
     ("model", "expected"),
     [
         ("GPT-2", ["We've", " (", "got", ")", "\n", "\n", "12", "  ", " sacks", "，", "水車"]),
+        ("BLOOM", ["Well", ",", " the", " sacks", ".\n ", " Then"]),
         ("Llama 3", ["We", "'ve", " (", "got", ")\n\n", "12", "  ", " sacks", "，水車"]),
     ],
 )

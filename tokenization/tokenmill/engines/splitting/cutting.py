@@ -18,17 +18,22 @@ from tokenmill.kernels.jit import Bytes, Int64s, implementing, inlined
 from tokenmill.kernels.machine import WINDOW, adjacent, between, get, low_bits, lowest_bit, shift_down
 from tokenmill.kernels.utf8 import FIRST_LEAD, FIRST_TRAILING, read_char
 
-# Beyond ASCII, a character is a letter or a symbol if it behaves as those in ASCII do. Letters that don't, such as
-# Han where a step splits it off, are a kind of their own. Quotes and slashes often have a part to play in patterns.
-_LETTER, _SYMBOL, _OTHER_LETTER, _DIGIT, _QUOTE, _SLASH, _BLANK, _NEWLINE = range(8)
+# The kinds are named after their members in ASCII. Any character that behaves as a letter or a symbol does joins
+# that kind. Letters and ASCII symbols that do neither, such as Han where a step splits it off, are the kind _OTHER.
+# Quotes and slashes are apart because patterns often give them a part of their own.
+_LETTER, _SYMBOL, _OTHER, _DIGIT, _QUOTE, _SLASH, _BLANK, _NEWLINE = range(8)
 _PLAIN_SYMBOLS = string.punctuation.replace("'", "").replace("/", "")
 _IN_ASCII = (string.ascii_letters, _PLAIN_SYMBOLS, "", string.digits, "'", "/", " \t", "\r\n")
 _BEYOND_ASCII = EVERY_CHAR ^ span(0, 0x7F)
 
-# The further rules. The first four cut before the last character of a run of white space, by what that character
-# is and what follows it. The next cuts after a tab or a line break that begins a chunk. The last cuts before a letter
-# that follows a symbol, where that symbol follows a space or another and so is not free to lead the word.
-_BLANK_WORD, _BLANK_DIGIT, _NEWLINE_WORD, _NEWLINE_DIGIT, _LONE_WHITE, _TAKEN_SYMBOL = range(6)
+# The further rules. These cut before the last character of a run of white space, by what it is and what follows.
+_BLANK_WORD, _BLANK_DIGIT, _NEWLINE_WORD, _NEWLINE_DIGIT = range(4)
+_LEADING_SPACE = 4
+"""Cuts before a space that a letter follows, whatever comes before it."""
+_LONE_WHITE = 5
+"""Cuts after a tab or a line break that begins a chunk."""
+_TAKEN_SYMBOL = 6
+"""Cuts between a symbol and a letter, where the symbol follows one of _TAKERS and so can't lead the word."""
 _TAKERS = " '" + _PLAIN_SYMBOLS
 
 _UPPER_A, _UPPER_Z, _LOWER_A, _LOWER_Z, _ZERO, _NINE = b"AZaz09"
@@ -40,7 +45,9 @@ class ProvedCutter(NamedTuple):
     """A permission is a mask of all bits or none."""
 
     kinds: Bytes
-    """For code points beyond ASCII: the bit of their kind, or 0 for one not to cut beside."""
+    """For code points beyond ASCII, and plain symbols: the bit of their kind, or 0 for one not to cut beside."""
+    mixed_symbols: int
+    """All bits if the plain symbols are of several kinds and must be looked up, or else none."""
     pairs: Int64s
     """By the kinds on the left and the right: the permission to cut between them."""
     rules: Int64s
@@ -49,29 +56,47 @@ class ProvedCutter(NamedTuple):
 
 def build_cutter(chain: Chain) -> ProvedCutter:
     judge = _Judge(chain)
-    members = np.array([touched(chain.classes, listed(chars)) for chars in _IN_ASCII])
-    in_ascii = judge.permissions(members)
-    kinds = np.zeros(len(chain.classes), np.uint8)
-    is_letter = touched(chain.classes, named("letter") | named("mark"))
-    for number in np.flatnonzero(touched(chain.classes, _BEYOND_ASCII)):
-        for kind in (_SYMBOL, _LETTER) if members[_SYMBOL, number] and not is_letter[number] else (_LETTER, _SYMBOL):
+    members, kinds = _sort_into_kinds(chain.classes, judge)
+    are_mixed = (kinds[touched(chain.classes, listed(_PLAIN_SYMBOLS))] != 1 << _SYMBOL).any()
+    pairs, rules = np.split(np.where(judge.permissions(members), -1, 0), [len(members) ** 2])
+    # _TAKEN_SYMBOL counts on the symbol's chunk holding its taker, so there must be no cut between them.
+    between_symbols = pairs.reshape(len(members), -1)[np.ix_([_BLANK, _SYMBOL, _QUOTE], [_SYMBOL, _QUOTE, _SLASH])]
+    if are_mixed or between_symbols.any():
+        rules[_TAKEN_SYMBOL] = 0
+    return ProvedCutter(kinds[class_numbers(chain.classes)], -1 if are_mixed else 0, pairs, rules)
+
+
+def _sort_into_kinds(classes: list[int], judge: "_Judge") -> tuple[Members, Bytes]:
+    """The classes that each kind holds, and by class, the bit of the kind that the kernel looks up for it.
+
+    A class joins a kind only if no cut is lost by that.
+    """
+    members = np.array([touched(classes, listed(chars)) for chars in _IN_ASCII])
+    symbols = listed(_PLAIN_SYMBOLS)
+    usual_symbol = np.argmax([(chars & symbols).bit_count() for chars in classes])
+    members[_SYMBOL] = np.arange(len(classes)) == usual_symbol
+    wanted = judge.permissions(members)
+    kinds = np.zeros(len(classes), np.uint8)
+    is_letter = touched(classes, named("letter") | named("mark"))
+    for number in np.flatnonzero(touched(classes, _BEYOND_ASCII | symbols)):
+        for kind in (_LETTER, _SYMBOL) if is_letter[number] else (_SYMBOL, _LETTER):
             widened = members.copy()
             widened[kind, number] = True
-            if np.array_equal(judge.permissions(widened), in_ascii):
+            if np.array_equal(judge.permissions(widened), wanted):
                 members = widened
                 kinds[number] = 1 << kind
                 break
-    others = is_letter & (kinds == 0)
-    members[_OTHER_LETTER] = others
-    kinds[others] = 1 << _OTHER_LETTER
-    pairs, rules = np.split(np.where(judge.permissions(members), -1, 0), [len(members) ** 2])
-    return ProvedCutter(kinds[class_numbers(chain.classes)], pairs, rules)
+    members[_OTHER] = (is_letter | touched(classes, symbols)) & (kinds == 0)
+    kinds[members[_OTHER]] = 1 << _OTHER
+    return members, kinds
 
 
 class _Judge:
     """Cuts are made from left to right, so each may count on all the text after it, but only on its chunk before."""
 
     def __init__(self, chain: Chain) -> None:
+        self._any_char = touched(chain.classes, EVERY_CHAR)
+        self._space = touched(chain.classes, listed(" "))
         self._symbols = touched(chain.classes, listed(string.punctuation))
         self._unspaced_white = touched(chain.classes, listed("\t\r\n"))
         self._anywhere = safe_cuts(chain, np.ones(len(chain.classes), np.bool_))
@@ -90,10 +115,9 @@ class _Judge:
             for last in (_BLANK, _NEWLINE)
             for following in (word, members[_DIGIT])
         ]
+        rules.append(self._anywhere[np.ix_(self._any_char, self._space, members[_LETTER])].all())
         rules.append(self._at_start[np.ix_(self._unspaced_white, word | members[_DIGIT])].all())
-        # A cut before the symbol would hide what takes it.
-        may_hide = pairs[np.ix_([_BLANK, _SYMBOL, _QUOTE], [_SYMBOL, _QUOTE, _SLASH])].any()
-        rules.append(not may_hide and self._after_taker[np.ix_(self._symbols, members[_LETTER])].all())
+        rules.append(self._after_taker[np.ix_(self._symbols, members[_LETTER])].all())
         return np.concatenate((pairs.reshape(-1), rules))
 
 
@@ -115,23 +139,24 @@ def _where_proved(cutter: ProvedCutter, data: Bytes, at: int, end: int) -> int:
     newline = between(data, at, _LINE_FEED, _LINE_FEED) | between(data, at, _RETURN, _RETURN)
     ascii_symbol = between(data, at, _FIRST_VISIBLE, _LAST_VISIBLE) & ~letter & ~digit
     symbol = ascii_symbol & ~quote & ~slash
-    other_letter = 0
+    other = 0
     trailing = 0
-    leads = between(data, at, FIRST_LEAD, 0xFF) & inside
+    leads = (between(data, at, FIRST_LEAD, 0xFF) | (symbol & cutter.mixed_symbols)) & inside
     if leads:
         trailing = between(data, at, FIRST_TRAILING, FIRST_LEAD - 1)
-        wide_letter, wide_symbol, other_letter = _kinds_beyond_ascii(cutter, data, at, leads, trailing)
-        letter |= wide_letter
-        symbol |= wide_symbol
-    cuts = adjacent((letter, symbol, other_letter, digit, quote, slash, blank, newline), cutter.pairs)
+        more_letters, more_symbols, other = _look_up_kinds(cutter, data, at, leads, trailing)
+        letter |= more_letters
+        symbol = (symbol & ~leads) | more_symbols
+    cuts = adjacent((letter, symbol, other, digit, quote, slash, blank, newline), cutter.pairs)
 
     rules = cutter.rules
     white = blank | newline
-    word = letter | symbol | ascii_symbol
+    word = letter | symbol | quote | slash
     before_word = (blank & get(rules, _BLANK_WORD)) | (newline & get(rules, _NEWLINE_WORD))
     before_digit = (blank & get(rules, _BLANK_DIGIT)) | (newline & get(rules, _NEWLINE_DIGIT))
     last_white = (before_word & shift_down(word & inside, 1)) | (before_digit & shift_down(digit & inside, 1))
     cuts |= (white << 1) & last_white
+    cuts |= space & shift_down(letter & inside, 1) & get(rules, _LEADING_SPACE)
     cuts |= ((cuts & white & ~space) << 1) & (word | digit) & get(rules, _LONE_WHITE)
     taker = space | (ascii_symbol & ~slash)
     cuts |= (taker << 2) & (ascii_symbol << 1) & letter & get(rules, _TAKEN_SYMBOL)
@@ -139,19 +164,19 @@ def _where_proved(cutter: ProvedCutter, data: Bytes, at: int, end: int) -> int:
 
 
 @inlined
-def _kinds_beyond_ascii(cutter: ProvedCutter, data: Bytes, at: int, leads: int, trailing: int) -> tuple[int, int, int]:
-    """The masks of letters, symbols and other letters among the characters that begin at `leads`."""
+def _look_up_kinds(cutter: ProvedCutter, data: Bytes, at: int, leads: int, trailing: int) -> tuple[int, int, int]:
+    """The masks of letters, symbols and others among the characters that begin at `leads`."""
     letter = 0
     symbol = 0
-    other_letter = 0
+    other = 0
     while leads:
         lead = leads & -leads  # The lowest bit.
         kind = get(cutter.kinds, read_char(data, at + lowest_bit(leads))[0])
         letter |= lead if kind == 1 << _LETTER else 0
         symbol |= lead if kind == 1 << _SYMBOL else 0
-        other_letter |= lead if kind == 1 << _OTHER_LETTER else 0
+        other |= lead if kind == 1 << _OTHER else 0
         leads ^= lead
-    return _whole(letter, trailing), _whole(symbol, trailing), _whole(other_letter, trailing)
+    return _whole(letter, trailing), _whole(symbol, trailing), _whole(other, trailing)
 
 
 @inlined
