@@ -23,7 +23,7 @@ _FIRST_MARK_LEAD = 0xCC
 
 
 def nfc(text: str) -> str:
-    parts = []
+    parts: list[str] = []
     done = 0
     for start, end in _unstable_runs(text):
         parts += (text[done:start], unicodedata.normalize("NFC", text[start:end]))
