@@ -60,6 +60,7 @@ PUBLISHED = {
     ),
     "Seed-Coder": chain(LLAMA3.replace("{1,3}", "{1}").replace(r"]+[\r\n]*", r"\r\n]+")),
     "MiniCPM 5": chain(r"\p{N}{1,3}", LLAMA3.replace("{1,3}", "+")),
+    "Laguna": chain(r"[^\n]+|[\n]+", QWEN2),
     "Jais 2": chain(LLAMA3.replace(r"\s+(?!\S)|\s+", _HALVING_SPACES + r"\s{1,2}(?!\S)|\s{1}")),
     "Chameleon": chain(
         "<sentinel:[0-9]+>",
@@ -132,7 +133,9 @@ def _random_step(rng):
         return rng.choice([Digits(True), Digits(False), Punctuation(behavior), WhitespaceSplit()])
     if luck < 0.22:
         pattern = "".join(rng.choices(ALPHABET, k=rng.randint(1, 2)))
-    elif luck < 0.4:
+    elif luck < 0.3:
+        pattern = Regex("|".join(f"{_char(rng)}?{_brackets(rng, 0)}+" for _ in range(rng.randint(1, 2))))
+    elif luck < 0.48:
         pattern = Regex(rng.choice([random_pattern(rng, 0) + "|", ""]) + rng.choice([GPT2, LLAMA3, O200K]))
     else:
         pattern = Regex(random_pattern(rng))

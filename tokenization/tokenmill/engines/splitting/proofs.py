@@ -57,11 +57,11 @@ class _Claims:
         # By state and class: whether a match may end before the class or further on, and whether one must.
         self._may_match = accepts | (moves != DEAD)
         must_match_further = np.asarray(accepts.all(axis=1))[moves]
-        must_match = accepts | must_match_further
+        self._must_match = accepts | must_match_further
 
         # By two classes in a row: whether the first may end a match, may be in a gap, and may end a piece.
         self._may_end_match = _any_pair(self._may_follow, accepts & ~must_match_further)
-        self._may_be_gap = ~np.asarray(must_match[moves[starts]].all(axis=0))
+        self._may_be_gap = ~np.asarray(self._must_match[moves[starts]].all(axis=0))
         self.may_split = self._may_end_match | (self._may_be_gap & (moves[starts] != DEAD))
 
     def states_after(self, earlier: Members) -> Members:
@@ -76,12 +76,18 @@ class _Claims:
         return states
 
     def overlooks_cut(self, states: Members) -> Members:
-        """By left, right and later class: whether the matches are the same with the cut as without."""
+        """By left, right and later class: whether the matches are the same with the cut as without.
+
+        One may also fall into two, as a match of `[^\\n]+` does, if the second ends just where the whole would.
+        """
         starts, moves, accepts = self._step.automaton
+        afresh = moves[starts[_EDGE]]
+        falls_in_two = (accepts[:, _EDGE, None] & (moves == afresh))[:, :, None] & self._must_match[afresh]
         may_cross = self._may_match[moves]
         ends_otherwise = accepts != accepts[:, _EDGE, None]
+        may_differ = (may_cross | ends_otherwise[:, :, None]) & ~falls_in_two
         begins_otherwise = moves[starts] != moves[starts[_EDGE]]
-        may_notice: Members = _any_pair(states, may_cross | ends_otherwise[:, :, None]) | begins_otherwise[:, :, None]
+        may_notice: Members = _any_pair(states, may_differ) | begins_otherwise[:, :, None]
         return ~may_notice
 
     def ends_piece(self, states: Members) -> Members:
@@ -91,6 +97,8 @@ class _Claims:
         on_left = {GAP: self._may_be_gap, MATCH: _any_pair(states, accepts)}
         on_right = {GAP: self._may_be_gap, MATCH: self._may_match[after_right]}
         may_join = np.zeros((len(starts),) * 3, np.bool_)
+        if MATCH not in self._step.drops:
+            may_join |= _any_pair(states, self._may_match[moves])
         for left, right in self._step.joins:
             if left not in self._step.drops:
                 may_join |= on_left[left][:, :, None] & on_right[right]
