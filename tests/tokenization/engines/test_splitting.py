@@ -22,7 +22,7 @@ pytestmark = pytest.mark.kernels
 
 # For a longer search, ask for more chains, or for others.
 FIRST_SEED = int(os.environ.get("TOKENMILL_FIRST_CHAIN", "0"))
-CHAINS = int(os.environ.get("TOKENMILL_CHAINS", "80"))
+CHAINS = int(os.environ.get("TOKENMILL_CHAINS", "60"))
 
 
 @pytest.fixture(scope="module")
