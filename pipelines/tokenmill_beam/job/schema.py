@@ -4,7 +4,7 @@ import datetime
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, field_validator, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from tokenmill.layouts import LAYOUTS
 from tokenmill.loading.files import is_hub_id
@@ -162,7 +162,7 @@ class TokenizerSettings(Section):
     """`reference` runs the `tokenizers` library in place of a compiled engine."""
     chat_template: TemplateChoice | None = None
     """The name of one of the tokenizer's chat templates, or a `.jinja` file. By default, the tokenizer's own."""
-    chat_options: dict[str, JsonValue] = {}
+    chat_options: dict[str, Any] = {}
     """Variables for the chat template, such as `{enable_thinking: false}`."""
     chat_date: datetime.date | None = None
     """For a chat template that prints the date. By default, the day of the job's first run."""

@@ -13,8 +13,8 @@ from jobs import cli, hashes
 from reference import assert_same_ids, reference_ids
 from texts import PROSE, awkward, documents, every_char
 from tokenmill import CountedTokenizer, DataError, SettingError, Vocabulary, load_tokenizer
-from tokenmill.engines.bpe import patterns
 from tokenmill.engines.byte_level import ALPHABET
+from tokenmill.engines.splitting.chain import BYTE_LEVEL_PATTERN
 from tokenmill.kernels.spans import strings
 from tokenmill.learning import ranking
 from tokenmill.learning.recipe import Recipe
@@ -229,9 +229,7 @@ def test_the_vocab_command_builds_what_a_run_then_keeps(mill):
 
 
 def train_by_hand(texts, most, least):
-    pieces = Counter(
-        tuple(piece.encode()) for text in texts for piece in regex.findall(patterns.PATTERNS[patterns.GPT2], text)
-    )
+    pieces = Counter(tuple(piece.encode()) for text in texts for piece in regex.findall(BYTE_LEVEL_PATTERN, text))
     tokens, merges = list(ALPHABET), []
     while len(merges) < most:
         pairs = Counter()

@@ -127,17 +127,57 @@ def between(typer: Any, data: Any, index: Any, low: Any, high: Any) -> Any:
 
 
 @intrinsic
-def least_of_16(typer: Any, numbers: Any, index: Any) -> Any:
-    """The least of the 16 int32s from `numbers[index]` on."""
+def adjacent(typer: Any, masks: Any, table: Any) -> Any:
+    """The union of `(masks[i] << 1) & masks[j] & table[i * len(masks) + j]` for every i and j, a row at a time."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        vector = ir.VectorType(_INT, 16)
+        count = len(masks)
+        vector = ir.VectorType(_WORD, count)
+        lanes = vector(None)
+        for lane, mask in enumerate(cgutils.unpack_tuple(builder, args[0])):
+            lanes = builder.insert_element(lanes, mask, _INT(lane))
+        allowed = vector(None)
+        for lane in range(count):
+            repeated = builder.shuffle_vector(lanes, lanes, ir.VectorType(_INT, count)([lane] * count))
+            row = builder.load(_address(context, builder, table, args[1], _WORD(lane * count), vector), align=1)
+            allowed = builder.or_(allowed, builder.and_(repeated, row))
         reduce = cgutils.get_or_insert_function(
-            builder.module, ir.FunctionType(_INT, [vector]), "llvm.vector.reduce.smin.v16i32"
+            builder.module, ir.FunctionType(_WORD, [vector]), f"llvm.vector.reduce.or.v{count}i64"
         )
-        return builder.sext(builder.call(reduce, [_load(context, builder, signature, args, vector)]), _WORD)
+        return builder.call(reduce, [builder.and_(builder.shl(allowed, vector([1] * count)), lanes)])
 
-    return types.int64(numbers, types.int64), build
+    return types.int64(masks, table), build
+
+
+def _minimum(count: int) -> Callable[..., int]:
+    """An operation that gives the least of the `count` int32s from `numbers[index]` on."""
+
+    @intrinsic
+    def least(typer: Any, numbers: Any, index: Any) -> Any:
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            vector = ir.VectorType(_INT, count)
+            reduce = cgutils.get_or_insert_function(
+                builder.module, ir.FunctionType(_INT, [vector]), f"llvm.vector.reduce.smin.v{count}i32"
+            )
+            return builder.sext(builder.call(reduce, [_load(context, builder, signature, args, vector)]), _WORD)
+
+        return types.int64(numbers, types.int64), build
+
+    return least
+
+
+least_of_16 = _minimum(16)
+least_of_64 = _minimum(64)
+
+
+@intrinsic
+def least_unsigned(typer: Any, left: Any, right: Any) -> Any:
+    """The lesser of two words, where a negative one counts as very large."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(builder.icmp_unsigned("<", *args), *args)
+
+    return types.int64(types.int64, types.int64), build
 
 
 @intrinsic
@@ -163,6 +203,17 @@ def lowest_bit(typer: Any, mask: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         zero_is_undefined = _BIT(0)
         return builder.cttz(args[0], zero_is_undefined)
+
+    return types.int64(types.int64), build
+
+
+@intrinsic
+def highest_bit(typer: Any, mask: Any) -> Any:
+    """The position of the highest set bit, or -1 for none."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        zero_is_undefined = _BIT(0)
+        return builder.sub(_WORD(63), builder.ctlz(args[0], zero_is_undefined))
 
     return types.int64(types.int64), build
 

@@ -1,13 +1,13 @@
 """Exact counts of byte strings, in a hash table that grows."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from tokenmill.kernels.arrays import allocate, arrow, read_only, view
-from tokenmill.kernels.chunks import MAX_CUTS, Cutter, cut
+from tokenmill.kernels.chunks import MAX_CUTS, cut
 from tokenmill.kernels.hashing import hash_bytes, same_bytes
 from tokenmill.kernels.jit import Bytes, Int64s, inlined, kernel
 from tokenmill.kernels.machine import copy_16_bytes, get, prefetch, put
@@ -96,7 +96,7 @@ def _text_spans(data: Bytes, starts: Int64s, ends: Int64s) -> Spans:
     return Spans(data, starts, ends, np.empty(0, np.int32), np.zeros(1, np.int64))
 
 
-def chunks_of(cutter: Cutter, spans: Spans) -> Spans:
+def chunks_of(cutter: tuple[Any, ...], spans: Spans) -> Spans:
     """Far fewer distinct chunks than chunks need the exact scanner, so chunks are what is counted first."""
     starts, ends = allocate(2 * (spans.size + 1), np.int64).reshape(2, -1)
     count = _cut_all(cutter, spans, np.empty(MAX_CUTS, np.int64), starts, ends)
@@ -115,7 +115,7 @@ def _new_table(strings: int, size: int) -> _Table:
 
 
 @kernel
-def _cut_all(cutter: Cutter, spans: Spans, cuts: Int64s, starts: Int64s, ends: Int64s) -> int:
+def _cut_all(cutter: tuple[Any, ...], spans: Spans, cuts: Int64s, starts: Int64s, ends: Int64s) -> int:
     total = 0
     for span in range(len(spans.starts)):
         if spans.ids[span] != TEXT:

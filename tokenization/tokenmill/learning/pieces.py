@@ -1,10 +1,11 @@
 """Counting the pieces that GPT-2's pattern cuts, which is what BPE is trained on."""
 
-from functools import partial
+import numpy as np
 
-from tokenmill.engines.bpe import patterns
-from tokenmill.engines.bpe.patterns import GPT2, piece_end
-from tokenmill.kernels.jit import Bytes, Int64s, kernel
+from tokenmill.engines.splitting.chain import read_chain
+from tokenmill.engines.splitting.cutting import build_cutter
+from tokenmill.engines.splitting.scanning import WORK_WORDS, Splitter, build_splitter, split
+from tokenmill.kernels.jit import Int64s, kernel
 from tokenmill.kernels.spans import Spans
 from tokenmill.learning.counts import Counts, chunks_of, note_part
 
@@ -13,22 +14,30 @@ class PieceCounter:
     holds_gil = False
 
     def __init__(self) -> None:
-        self._cutter = patterns.cutter(GPT2, patterns.DIGITS_JOINED)
+        chain = read_chain([{"type": "ByteLevel", "add_prefix_space": False}])
+        self._cutter = build_cutter(chain)
+        self._splitter = build_splitter(chain)
 
     def count(self, spans: Spans, counts: Counts) -> None:
         counts.add(chunks_of(self._cutter, spans))
 
     def settle(self, counts: Counts) -> Counts:
-        return counts.taken_apart(partial(_split, patterns.classes()))
+        return counts.taken_apart(self._find_pieces)
+
+    def _find_pieces(self, chunks: Spans, found: Int64s) -> int:
+        longest = (chunks.ends - chunks.starts).max(initial=1)
+        return _split_all(self._splitter, chunks, np.empty(WORK_WORDS * longest, np.int64), found)
 
 
 @kernel
-def _split(classes: Bytes, spans: Spans, found: Int64s) -> int:
+def _split_all(splitter: Splitter, spans: Spans, lengths: Int64s, found: Int64s) -> int:
     count = 0
     for span in range(len(spans.starts)):
-        start = spans.starts[span]
+        first = spans.starts[span]
+        split(splitter, spans.data, first, spans.ends[span], lengths, 0)
+        start = first
         while start < spans.ends[span]:
-            stop = piece_end(GPT2, classes, spans.data, start, spans.ends[span])
+            stop = start + lengths[start - first]
             count = note_part(found, count, start, stop, span)
             start = stop
     return count

@@ -9,8 +9,8 @@ import pyarrow as pa
 import regex
 
 from tokenmill.engines.added import AddedToken, Matcher
-from tokenmill.engines.bpe import patterns
 from tokenmill.engines.byte_level import ALPHABET, byte_level_bpe, bytes_of
+from tokenmill.engines.splitting.chain import BYTE_LEVEL_PATTERN
 from tokenmill.errors import SettingError
 from tokenmill.kernels.spans import TEXT, Spans
 from tokenmill.learning import words
@@ -198,7 +198,7 @@ class Recipe:
 def _could_be_learned(token: str) -> bool:
     """A token is learned within one piece, and both the token and its spelling in the vocabulary could clash."""
     readings = (token, bytes_of(token).decode(errors="replace"))
-    return any(len(regex.findall(patterns.PATTERNS[patterns.GPT2], text)) < 2 for text in readings)
+    return any(len(regex.findall(BYTE_LEVEL_PATTERN, text)) < 2 for text in readings)
 
 
 def _json(content: dict[str, Any]) -> bytes:
