@@ -16,7 +16,7 @@ _COMPILED = [
     ("byte-level BPE", "bpe.engine", "ByteLevelBpe"),
     ("BPE", "sentencepiece.bpe", "SentencePieceBpe"),
     ("WordPiece", "wordpiece", "WordPiece"),
-    ("Unigram", "unigram.engine", "Unigram"),
+    ("Unigram", "sentencepiece.unigram_by_word", "Unigram"),
     ("Unigram", "sentencepiece.unigram", "MarkedUnigram"),
 ]
 """The kind of model, and an engine's module and class. The first that takes a tokenizer runs it."""

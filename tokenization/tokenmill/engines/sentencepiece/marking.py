@@ -14,9 +14,9 @@ from tokenmill.engines import Located, Unsupported, offsets
 from tokenmill.engines.added import AddedToken, Matcher
 from tokenmill.engines.definition import Definition, Json
 from tokenmill.engines.sentencepiece import rewrites
+from tokenmill.engines.sentencepiece.precompiled import Precompiled
 from tokenmill.engines.sentencepiece.rewrites import MARKER, Prepending, Rewrite, Trimming, Unmarking
 from tokenmill.engines.unicode import among, members
-from tokenmill.engines.unigram.precompiled import Precompiled
 from tokenmill.kernels.spans import Spans
 
 OUTER_SPACES = r"\A +| +\z"

@@ -9,8 +9,8 @@ import numpy as np
 from tokenmill.engines.added import AddedToken, Matcher
 from tokenmill.engines.alignment import Traced, each_alone
 from tokenmill.engines.nfc import nfc_spans, trace_nfc
+from tokenmill.engines.sentencepiece.precompiled import NO_ROOM, Precompiled, normalize
 from tokenmill.engines.unicode import Members
-from tokenmill.engines.unigram.precompiled import NO_ROOM, Precompiled, normalize
 from tokenmill.kernels.arrays import allocate, read_only
 from tokenmill.kernels.jit import Bytes, Int64s, kernel
 from tokenmill.kernels.machine import get, put

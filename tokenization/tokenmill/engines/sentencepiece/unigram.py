@@ -6,9 +6,9 @@ from tokenmill.engines import Unsupported
 from tokenmill.engines.definition import Definition
 from tokenmill.engines.sentencepiece import cuts
 from tokenmill.engines.sentencepiece.engine import MarkedEngine
+from tokenmill.engines.sentencepiece.paths import Pieces, build_pieces, segment
 from tokenmill.engines.sentencepiece.rewrites import MARKER
 from tokenmill.engines.sentencepiece.spelling import Speller
-from tokenmill.engines.unigram.paths import Pieces, build_pieces, segment
 from tokenmill.kernels.cache import OUT_IS_FULL, CachedEncoder, Scratch, encode_chunk
 from tokenmill.kernels.jit import Bytes, Int32s, implementing
 

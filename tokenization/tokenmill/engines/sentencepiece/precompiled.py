@@ -11,7 +11,7 @@ import numpy as np
 
 from tokenmill.engines.alignment import Range, Traced
 from tokenmill.engines.offsets import chars_of_bytes
-from tokenmill.engines.unigram.graphemes import RETURN, grapheme_classes, grapheme_end
+from tokenmill.engines.sentencepiece.graphemes import RETURN, grapheme_classes, grapheme_end
 from tokenmill.errors import SettingError
 from tokenmill.kernels.arrays import read_only
 from tokenmill.kernels.jit import Bytes, Int64s, inlined, kernel, subroutine

@@ -1,6 +1,6 @@
 """Unigram as XLM-R and T5 have it: normalize, cut at white space, and find each word's likeliest pieces.
 
-A word is normalized only when the cache lacks it, which is quicker than the pass that `sentencepiece.unigram` makes.
+A word is normalized only when the cache lacks it, which is quicker than a pass over all the text.
 """
 
 import json
@@ -12,12 +12,12 @@ from tokenmill.engines import Located, Unsupported, offsets
 from tokenmill.engines.alignment import Range, Traced
 from tokenmill.engines.definition import Definition
 from tokenmill.engines.reference import Reference
+from tokenmill.engines.sentencepiece.paths import Pieces, build_pieces, segment
+from tokenmill.engines.sentencepiece.precompiled import NO_ROOM, Precompiled, normalize
 from tokenmill.engines.sentencepiece.rewrites import MARKER
 from tokenmill.engines.sentencepiece.spelling import Speller, byte_piece
 from tokenmill.engines.subword import SubwordEngine
 from tokenmill.engines.unicode import among, class_table, code_points, members
-from tokenmill.engines.unigram.paths import Pieces, build_pieces, segment
-from tokenmill.engines.unigram.precompiled import NO_ROOM, Precompiled, normalize
 from tokenmill.kernels import chunks
 from tokenmill.kernels.cache import OUT_IS_FULL, CachedEncoder, Scratch, encode_chunk
 from tokenmill.kernels.chunks import Cutter

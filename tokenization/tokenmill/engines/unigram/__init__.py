@@ -1,1 +1,0 @@
-"""Unigram, as SentencePiece models have it."""
