@@ -1,6 +1,8 @@
 """A tokenizer's files from the Hub, or from its cache. They are asked for by name, as a mirror may list nothing."""
 
 import contextlib
+import hashlib
+import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,6 +14,7 @@ from huggingface_hub.utils.tqdm import are_progress_bars_disabled, disable_progr
 
 from tokenmill import storage
 from tokenmill.errors import SettingError
+from tokenmill.kernels import checked_files
 from tokenmill.tokenizer_files import (
     CHAT_TEMPLATE,
     COMPANIONS,
@@ -25,17 +28,21 @@ from tokenmill.tokenizer_files import (
 
 _MAIN_FILES = (DEFINITION, "vocab.json", "vocab.txt", RECIPE, *MAKERS)
 """A tokenizer has at least one of these."""
+_WANTED = (*COMPANIONS, *FOLDED_IN)
 
 
 def download(name: str, revision: str | None) -> str:
     """The folder in the Hub's cache that holds the files."""
     # The Hub's client has no common base for its network and lookup errors.
     try:
-        main = next((file for file in _MAIN_FILES if _is_on_hub(name, file, revision)), None)
+        main, commit = next(_main_files(name, revision), (None, None))
     except Exception as error:
         return _cached(name, revision, error)
     if main is None:
         raise _refusal(name, f"it has no {DEFINITION}, {MAKERS[0]}, vocab.json or vocab.txt")
+    known = try_to_load_from_cache(name, main, revision=revision)
+    if isinstance(known, str) and Path(known).parent.name == commit and _is_complete(Path(known).parent):
+        return os.path.dirname(known)
     try:
         with _without_progress_bars():
             return _download_with_companions(name, main, revision)
@@ -43,26 +50,41 @@ def download(name: str, revision: str | None) -> str:
         raise _refusal(name, _reason(error)) from error
 
 
-def _is_on_hub(name: str, file: str, revision: str | None) -> bool:
-    """Unlike a download, this neither retries for long nor hides the Hub's answer behind the cache."""
-    with _allowing_absence():
-        get_hf_file_metadata(hf_hub_url(name, file, revision=revision))
-        return True
-    return False
+def _main_files(name: str, revision: str | None) -> Iterator[tuple[str, str | None]]:
+    """Each with its commit. Unlike a download, this neither retries for long nor hides the Hub's answer."""
+    for file in _MAIN_FILES:
+        found = None
+        with _allowing_absence():
+            found = get_hf_file_metadata(hf_hub_url(name, file, revision=revision))
+        if found:
+            yield file, found.commit_hash
 
 
 def _download_with_companions(name: str, main: str, revision: str | None) -> str:
-    folder = os.path.dirname(hf_hub_download(name, main, revision=revision))
-    commit = os.path.basename(folder)
+    folder = Path(hf_hub_download(name, main, revision=revision)).parent
 
-    def download_if_there(file: str) -> None:
+    def download_if_there(file: str) -> str:
         with _allowing_absence():
-            hf_hub_download(name, file, revision=commit)
+            hf_hub_download(name, file, revision=folder.name)
+            return file
+        return main
 
-    storage.in_parallel(download_if_there, (*COMPANIONS, *FOLDED_IN, *(OLDER if main in OLDER else ())), "hf://")
-    if Path(folder, CHAT_TEMPLATE).exists():
-        storage.in_parallel(download_if_there, _more_templates(name, commit), "hf://")
-    return folder
+    files = storage.in_parallel(download_if_there, (*_WANTED, *(OLDER if main in OLDER else ())), "hf://")
+    if CHAT_TEMPLATE in files:
+        files += storage.in_parallel(download_if_there, _more_templates(name, folder.name), "hf://")
+    with contextlib.suppress(OSError):
+        checked_files.write(_list_of(folder), json.dumps(files).encode())
+    return str(folder)
+
+
+def _is_complete(folder: Path) -> bool:
+    """A commit never changes, so the files that it was once found to lack need not be asked for again."""
+    listed = checked_files.read(_list_of(folder))
+    return listed is not None and all((folder / file).exists() for file in json.loads(bytes(listed)))
+
+
+def _list_of(folder: Path) -> Path:
+    return Path(storage.cache_folder(), "hub", hashlib.sha256(repr((str(folder), _WANTED)).encode()).hexdigest())
 
 
 def _more_templates(name: str, commit: str) -> list[str]:
