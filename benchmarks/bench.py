@@ -41,6 +41,9 @@ class Bench:
         return self.work / "out"
 
     def python(self, environment):
+        if environment == "tests":
+            subprocess.run(["sh", HERE.parent / "scripts/setup"], check=True)
+            return HERE.parent / ".venv/bin/python"
         folder = self.work / "environments" / environment
         if not (folder / "ready").exists():
             subprocess.run([sys.executable, "-m", "venv", folder], check=True)
@@ -73,6 +76,10 @@ class Bench:
             program = "import sys, tokenmill; tokenmill.load_tokenizer(sys.argv[1]).save(sys.argv[2])"
             subprocess.run([self.python("tokenmill"), "-c", program, name, folder], check=True, env=ENVIRON)
         return folder
+
+    def family(self, name):
+        """One of today's tokenizers, as `tests/families.py` makes them."""
+        return self.python("tests").parents[1] / "families" / name
 
     def job(self, corpus, tokenizer=GPT2, command="run", **sections):
         job = {"input": {"path": corpus}, "output": {"path": self.out}}

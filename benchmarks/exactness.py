@@ -5,24 +5,21 @@ Prints a line for each comparison, and exits with 1 if any differs.
 
 import random
 import sys
-import tempfile
 from collections import Counter
 from pathlib import Path
 
 import regex
-from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, trainers
 
 import tokenmill
 from peers import WORDS, texts_of
 from tokenmill.kernels.spans import strings
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
+import families
 import reference
-import split_patterns
 
 PUBLISHED = [reference.GPT2, reference.ROBERTA, reference.SMOLLM, reference.MODERNBERT]
 PUBLISHED += [reference.BERT, reference.BERT_CASED, reference.BERT_MULTILINGUAL, reference.XLMR, reference.T5]
-FAMILIES = {"Llama 3": split_patterns.LLAMA3, "Qwen 2": split_patterns.QWEN2, "o200k": split_patterns.O200K}
 SAMPLE_CHARS, LONGEST = 4_000_000, 20_000
 
 
@@ -32,27 +29,12 @@ def sample(corpus):
     return rng.sample(texts, SAMPLE_CHARS * len(texts) // sum(map(len, texts)))
 
 
-def train(family, texts, folder, size=16000):
-    tokenizer = Tokenizer(models.BPE(ignore_merges=family != "Qwen 2"))
-    tokenizer.normalizer = normalizers.NFC() if family == "Qwen 2" else None
-    split = pre_tokenizers.Split(Regex(FAMILIES[family]), "isolated")
-    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([split, pre_tokenizers.ByteLevel(False, use_regex=False)])
-    alphabet = pre_tokenizers.ByteLevel.alphabet()
-    trainer = trainers.BpeTrainer(vocab_size=size, initial_alphabet=alphabet, show_progress=False)
-    tokenizer.train_from_iterator(texts, trainer)
-    folder.mkdir()
-    tokenizer.save(str(folder / "tokenizer.json"))
-    return folder
-
-
-def comparisons(samples, scratch):
-    training = [text for texts in samples.values() for text in texts[::2]]
-    trained = {family: train(family, training, scratch / family) for family in FAMILIES}
-    for name, path in (dict(zip(PUBLISHED, PUBLISHED, strict=True)) | trained).items():
-        ours = tokenmill.load_tokenizer(path)
+def comparisons(samples):
+    for name in (*PUBLISHED, *map(families.family, families.BYTE_LEVEL + families.SENTENCEPIECE)):
+        ours = tokenmill.load_tokenizer(name)
         for corpus, texts in samples.items():
-            same = ours.encode_arrow(strings(texts)).to_pylist() == reference.reference_ids(path, texts)
-            yield f"{name} on {corpus}, {ours.engine.name}", same
+            same = ours.encode_arrow(strings(texts)).to_pylist() == reference.reference_ids(name, texts)
+            yield f"{Path(name).name} on {corpus}, {ours.engine.name}", same
     for kind, pattern in (("words", WORDS), ("chars", "(?s).")):
         for corpus, texts in samples.items():
             ours = tokenmill.CountedTokenizer(kind).fit(texts).vocabulary
@@ -65,11 +47,10 @@ def comparisons(samples, scratch):
 
 
 def main(corpora):
-    with tempfile.TemporaryDirectory() as scratch:
-        differing = 0
-        for what, same in comparisons({Path(corpus).name: sample(corpus) for corpus in corpora}, Path(scratch)):
-            print(f"  {'same     ' if same else 'DIFFERENT'} {what}", flush=True)
-            differing += not same
+    differing = 0
+    for what, same in comparisons({Path(corpus).name: sample(corpus) for corpus in corpora}):
+        print(f"  {'same     ' if same else 'DIFFERENT'} {what}", flush=True)
+        differing += not same
     sys.exit(bool(differing))
 
 

@@ -114,6 +114,22 @@ def gigatoken_trainer(files, tokenizer, out):
     gigatoken.train_bpe(gigatoken.JsonlFileSource(files, field="text"), 32000, ["<|endoftext|>"])
 
 
+def trl_preparation(files, tokenizer, out):
+    """What SFTTrainer does before its first step, for a loss on the answers."""
+    import datasets
+    import transformers
+    import trl
+
+    rows = datasets.load_dataset("json", data_files=list(map(str, files)), cache_dir=out, split="train")
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**sizes))
+    options = {"assistant_only_loss": True, "max_length": None, "dataset_num_proc": CORES}
+    config = trl.SFTConfig(out, use_cpu=True, bf16=False, **options)
+    trl.SFTTrainer(
+        model, config, train_dataset=rows, processing_class=transformers.AutoTokenizer.from_pretrained(tokenizer)
+    )
+
+
 if __name__ == "__main__":
     name, corpus, tokenizer_file, folder = sys.argv[1:]
     Path(folder).mkdir()

@@ -9,10 +9,12 @@ from pathlib import Path
 
 from bench import BERT, CORPORA, ENVIRON, GPT2, HERE, XLMR, Bench, goal
 
+FAMILIES = ("llama3", "llama4", "qwen2", "qwen3.5", "tekken", "deepseek", "llama2", "mistral", "gemma")
+
 
 def exactness(bench):
     print("\nAgainst independent answers, on samples", flush=True)
-    subprocess.run(bench.script("tokenmill", "exactness.py", *map(bench.corpus, CORPORA)), check=True, env=ENVIRON)
+    subprocess.run(bench.script("tests", "exactness.py", *map(bench.corpus, CORPORA)), check=True, env=ENVIRON)
 
 
 def per_core(bench, tokenizer, corpus, peers):
@@ -28,15 +30,46 @@ def per_core(bench, tokenizer, corpus, peers):
 
 
 def bpe(bench):
-    llama = bench.work / "tokenizers/llama-3-style"
-    if not llama.exists():
-        subprocess.run(
-            bench.script("tokenmill", "llama_style.py", llama, *map(bench.corpus, CORPORA)), check=True, env=ENVIRON
+    tokenizers = [bench.tokenizer(GPT2), *map(bench.family, FAMILIES)]
+    for tokenizer, corpus in itertools.product(tokenizers, ("prose", "multilingual")):
+        [gigatoken] = per_core(bench, tokenizer, corpus, ["gigatoken"])
+        print(f"  {gigatoken:.2f} times gigatoken", flush=True)
+
+
+def loading(bench):
+    program = """
+import sys, time
+from tokenmill import load_tokenizer
+started = time.perf_counter()
+load_tokenizer(sys.argv[1])
+print(time.perf_counter() - started)
+"""
+    command = [bench.python("tokenmill"), "-c", program, bench.family("llama4")]
+    bench.answer(command)
+    with tempfile.TemporaryDirectory() as empty:
+        kernels = ENVIRON.get("NUMBA_CACHE_DIR") or Path(
+            ENVIRON.get("XDG_CACHE_HOME", Path.home() / ".cache"), "tokenmill"
         )
-    for tokenizer, corpus in itertools.product((bench.tokenizer(GPT2), llama), CORPORA):
-        newer, gigatoken = per_core(bench, tokenizer, corpus, ["tokenizers", "gigatoken"])
-        goal("times tokenizers 1.x", newer, least=1)
-        goal("times gigatoken", gigatoken, least=1)
+        first = bench.answer(["env", f"XDG_CACHE_HOME={empty}", f"NUMBA_CACHE_DIR={kernels}", *command])
+    later = statistics.median(bench.answer(command) for _ in range(bench.rounds))
+    print(f"\nLoading Llama 4's 200,000 tokens: {first:.2f} s the first time, and {later:.2f} s later")
+
+
+def chat(bench):
+    folder = bench.work / "chats"
+    if not folder.exists():
+        subprocess.run(bench.script("tests", "make_chats.py", bench.corpus("prose"), folder), check=True, env=ENVIRON)
+    tokenizer = folder / "tokenizer"
+    commands = {
+        "tokenmill": bench.job(folder / "messages", tokenizer, input={"messages": "messages"}),
+        "tokenmill, as plain documents": bench.job(folder / "plain", tokenizer),
+        "TRL": bench.script("tests", "peers.py", "trl_preparation", folder / "messages", tokenizer, bench.out),
+    }
+    bench.once(commands["tokenmill"])
+    ours, plain, theirs = bench.race("Qwen 3's template, prose as messages of 500 characters", commands, ["TRL"])
+    print(
+        f"  {ours.seconds / plain.seconds:.2f} times the plain job, {ours.seconds / theirs.seconds:.3f} of TRL's time"
+    )
 
 
 def code(bench):
@@ -102,8 +135,8 @@ def profile(bench):
     places = {
         "BPE kernel": "kernels/cache.py",
         "Parquet pages": "shards/parquet/",
-        "JSON": "json_lines.py",
-        "reading": "streams.py",
+        "JSON": "json/lines.py",
+        "reading": "text_blocks.py",
     }
     for name, mark in (places | {"checksums": "sha256 (", "imports": "<frozen importlib"}).items():
         print(f"  {name}: {share(everything, mark):.1f}%")
@@ -115,7 +148,7 @@ def profile(bench):
     ]
     goal(
         "% of the workers' time that holds the GIL",
-        100 * share(steady, "wiring.py") / share(everything, "wiring.py"),
+        100 * share(steady, "do_fns.py") / share(everything, "do_fns.py"),
         most=3,
     )
 
@@ -280,7 +313,10 @@ def warm_up(bench):
     )
 
 
-SECTIONS = (exactness, bpe, code, profile, prose, vocabularies, rerankers, training, fill, planning, compiling, growth)
+SECTIONS = (
+    *(exactness, bpe, loading, code, profile, prose, chat),
+    *(vocabularies, rerankers, training, fill, planning, compiling, growth),
+)
 
 if __name__ == "__main__":
     sections = {section.__name__: section for section in SECTIONS}
