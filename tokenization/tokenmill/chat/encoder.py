@@ -70,6 +70,10 @@ class MarkedEncoder:
     def is_disputed(self, text: str) -> bool:
         return isinstance(self.engine, CompiledEngine) and self.engine.is_disputed(text)
 
+    def ids_of(self, texts: pa.Array) -> Ragged:
+        ids = self.engine.encode(texts)
+        return Ragged(self._real_ids.take(ids.values), ids.offsets)
+
     def encode(self, marked: Marked) -> Encoded:
         ids = self.engine.encode(marked.texts)
         spans = Spans.of(marked.texts)

@@ -73,6 +73,13 @@ class Chat:
         composer_for(spec)  # A mistake in the template shows now.
         return spec
 
+    def with_aliases(self, markup: str) -> str:
+        """Text whose special tokens `encoder` takes for tokens."""
+        from tokenmill.chat.markup import Markup
+
+        special = [token.content for token in self._definition.added if token.special]
+        return Markup(special, ()).aliased(markup, breaker="")
+
     def encode(self, spec: "ChatSpec", conversation: Conversation) -> Encoded:
         from tokenmill.chat.composer import composer_for
         from tokenmill.chat.encoder import Marked
