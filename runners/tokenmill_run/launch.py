@@ -2,20 +2,55 @@
 
 import contextlib
 import functools
+import json
 import os
-from collections.abc import Iterator, Sequence
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
+from tokenmill.errors import SettingError
 from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.driver.outcome import GetRunner, Outcome, complete_job, complete_tokenizer, rehearse
 from tokenmill_beam.job.file import JobFile
 from tokenmill_beam.steps.plan import Plan, prepare
 from tokenmill_run.backends import is_dry_run, open_runner
+from tokenmill_run.in_memory import is_data, write_data
 
 
-def run_job(path: str | os.PathLike[str], overrides: Sequence[str] = (), *, overwrite: bool = False) -> Outcome:
-    """Do what `tokenmill run` does. `overrides` are `key=value` strings, as for `--set`."""
-    with prepared(JobFile(path, overrides)) as (plan, get_runner):
+def run_job(
+    job: str | os.PathLike[str] | Mapping[str, Any],
+    overrides: Sequence[str] = (),
+    *,
+    overwrite: bool = False,
+    data: Any = None,
+) -> Outcome:
+    """Do what `tokenmill run` does, for a job's file or its dict. `overrides` are `key=value` strings, as for `--set`.
+
+    `data` takes the place of `input.path`: a `datasets.Dataset`, an Arrow table, a list of records, or a map of split
+    to those. In a dict, it may also stand at `input` or `input.path` itself.
+    """
+    if isinstance(job, Mapping) and data is None:
+        job, data = _without_data(job)
+    with contextlib.ExitStack() as resources:
+        if data is not None:
+            folder = resources.enter_context(tempfile.TemporaryDirectory())
+            overrides = [*overrides, "input.path=~", f"input.path={json.dumps(write_data(data, folder))}"]
+        file = JobFile(job, overrides)
+        if data is not None and (file.job.runner.kind == "dataflow" or file.job.runner.address):
+            raise SettingError(
+                "a cluster can't reach data in memory. Write it where the workers can, and give its path"
+            )
+        plan, get_runner = resources.enter_context(prepared(file))
         return launch(plan, get_runner, overwrite=overwrite)
+
+
+def _without_data(job: Mapping[str, Any]) -> tuple[Mapping[str, Any], Any]:
+    section = job.get("input")
+    if isinstance(section, Mapping) and is_data(section.get("path")):
+        return {**job, "input": {**section, "path": None}}, section["path"]
+    if is_data(section) and not (isinstance(section, Mapping) and "path" in section):
+        return {**job, "input": {}}, section
+    return job, None
 
 
 def launch(plan: Plan, get_runner: GetRunner, *, overwrite: bool) -> Outcome:

@@ -64,6 +64,8 @@ def best_scores(scores: ArrayLike, windows: Sequence[Window] | ArrayLike) -> NDA
     `windows` are the windows themselves, or the `window` column of the rows, in the order in which they were cut.
     """
     numbers = np.asarray([one.window if isinstance(one, Window) else one for one in windows], np.int64)  # type: ignore[union-attr]
+    if hasattr(scores, "detach"):
+        scores = scores.detach().cpu().double()  # NumPy has no bfloat16.
     values = np.asarray(scores).reshape(-1)
     if len(values) != len(numbers):
         raise SettingError(f"there are {len(values)} scores for {len(numbers)} windows")

@@ -18,12 +18,16 @@ from tokenmill.chat.messages import read_completion, read_conversation
 from tokenmill.chat.settings import Chat
 from tokenmill.engines import Engine, SecondOpinion
 from tokenmill.engines.added import AddedToken, Matcher
+from tokenmill.engines.byte_level import bytes_of
 from tokenmill.errors import SettingError
 from tokenmill.kernels.arrays import Ragged
 from tokenmill.kernels.spans import Spans, refuse_nulls, strings
 from tokenmill.layouts.documents import DocumentLayout
 from tokenmill.layouts.labels import labels_of
+from tokenmill.layouts.pairs import PairLayout
+from tokenmill.layouts.protocol import Overflow, PadSide
 from tokenmill.layouts.rows import Padded
+from tokenmill.layouts.slots import Padding
 from tokenmill.shapes.completions import Wrapping, with_loss_on_completions
 from tokenmill.shapes.encoded import Encoded
 from tokenmill.shapes.template import Template
@@ -80,6 +84,17 @@ class Roles(NamedTuple):
     """What the files name for a role, such as `pad_token`, although the vocabulary lacks it."""
 
 
+class ModelFacts(NamedTuple):
+    """What the files say about the model that the tokenizer is for."""
+
+    takes_type_ids: bool = False
+    length: int | None = None
+    """The most ids that it takes."""
+
+
+NO_FACTS = ModelFacts()
+
+
 class Token(NamedTuple):
     id: int
     token: str
@@ -108,6 +123,7 @@ class Tokenizer:
         build: Build,
         second_opinion: SecondOpinion | None = None,
         chat: Chat | None = None,
+        facts: ModelFacts = NO_FACTS,
     ) -> None:
         """`build` makes this tokenizer from its spec, which is how it is unpickled."""
         self._spec = spec
@@ -122,6 +138,8 @@ class Tokenizer:
         self.added_tokens = tuple(added)
         self.template = template if spec.add_special_tokens else Template()
         self.pad_id, self.unk_id, self.bos_id, self.eos_id, self.missing_roles = roles
+        self._added_ids = frozenset(token.id for token in added)
+        self.takes_type_ids, self.model_length = facts
         self.special_ids = frozenset(token.id for token in added if token.special)
 
     @property
@@ -146,7 +164,8 @@ class Tokenizer:
             return f"<{id_}?>"
         # These spell a space, a line feed and a tab.
         is_byte_level = all(self.token_to_id(spelled) is not None for spelled in "ĠĊĉ")
-        return self.engine.decode([id_]) if is_byte_level else token
+        is_spelled = is_byte_level and id_ not in self._added_ids
+        return bytes_of(token).decode(errors="backslashreplace") if is_spelled else token
 
     def encode(self, text: str, pair: str | None = None, *, add_special_tokens: bool = True) -> list[int]:
         """The ids of a text, or of a pair of texts, in the tokenizer's template."""
@@ -163,17 +182,23 @@ class Tokenizer:
     def encode_batch(
         self,
         texts: Iterable[str] | pa.Array,
+        pairs: Iterable[str] | pa.Array | None = None,
         *,
         length: int | None = None,
         overflow: Literal["fail", "truncate"] = "fail",
         pad_side: Literal["left", "right"] = "right",
         add_special_tokens: bool = True,
     ) -> Padded:
-        """An int32 matrix of ids with its mask, padded to `length`, or else to the longest row."""
+        """An int32 matrix of ids with its mask, padded to `length`, or else to the longest row.
+
+        `pairs` are a second text for each. Truncation then takes from the longer of the two.
+        """
         if overflow not in ("fail", "truncate"):
             raise SettingError(f"overflow must be 'fail' or 'truncate', not {overflow!r}")
         ids = self._encode(texts)
         template = self.template if add_special_tokens else Template()
+        if pairs is not None:
+            return self._encode_pairs(Encoded(ids, seconds=self._encode(pairs)), template, length, overflow, pad_side)
         if length is None:
             length = max(1, int(ids.lengths.max(initial=0)) + len(template.single) - 1)
         layout = DocumentLayout(
@@ -210,6 +235,10 @@ class Tokenizer:
         prompts = self.engine.encode(strings([prompt]))
         wholes = self.engine.encode(strings([prompt + completion]))
         return _labelled(with_loss_on_completions(prompts, wholes, Wrapping.of(self.template, self.eos_id)))
+
+    @property
+    def has_chat_template(self) -> bool:
+        return self._chat is not None and bool(self._chat.templates)
 
     @property
     def chat(self) -> Chat:
@@ -250,7 +279,8 @@ class Tokenizer:
     ) -> list[str]:
         """The text of each row, without its padding: where the mask is 0, or with no mask, every pad token."""
         if isinstance(rows, Padded):
-            rows, mask = rows
+            mask = rows.attention_mask
+            rows = rows.input_ids
         arrays: list[NDArray[Any]] = [np.asarray(row) for row in rows]
         pad = self.eos_id if self.pad_id is None else self.pad_id
         masks = [row != pad for row in arrays] if mask is None else [np.asarray(row, bool) for row in mask]
@@ -289,6 +319,17 @@ class Tokenizer:
         Path(folder).mkdir(parents=True, exist_ok=True)
         for name, content in self.spec.files.items():
             Path(folder, name).write_bytes(content)
+
+    def _encode_pairs(
+        self, pairs: Encoded, template: Template, length: int | None, overflow: Overflow, pad_side: PadSide
+    ) -> Padded:
+        if pairs.seconds is None or len(pairs.seconds.starts) != len(pairs.ids.starts):
+            raise SettingError("there must be as many pairs as texts")
+        length = length or max(1, int(pairs.lengths.max(initial=0))) + len(template.pair) - 2
+        padding = Padding(self.padding_id(), length, pad_side)
+        return Padded.of(
+            PairLayout(template.pair, length, overflow, padding, self.takes_type_ids).all_rows(pairs), length
+        )
 
     def _encode(self, texts: Iterable[str] | pa.Array) -> Ragged:
         if not isinstance(texts, pa.Array | pa.ChunkedArray):

@@ -6,7 +6,7 @@ from typing import Any
 
 import apache_beam as beam
 
-from tokenmill.errors import DataError
+from tokenmill.errors import DataError, SettingError
 from tokenmill_beam.beam.workers import ANY_MACHINES, Workers
 from tokenmill_beam.sources.batch import Batch, PartId
 from tokenmill_beam.steps.step import PartStep
@@ -58,8 +58,9 @@ class _EachPart(beam.DoFn):
         # For each part that has begun: its step, and the index of the batch that must come next.
         self._open: dict[PartId, tuple[PartStep, int]] = {}
 
-    def process(self, batch: Batch) -> Iterator[Any]:
+    def process(self, batch: Any) -> Iterator[Any]:
         with self._workers.guard():
+            checked(batch)
             step, expected = self._open.pop(batch.part) if batch.part in self._open else (self._start(), 0)
             if batch.index != expected:
                 raise _scattered(batch.part)
@@ -70,6 +71,15 @@ class _EachPart(beam.DoFn):
     def finish_bundle(self) -> None:
         if self._open:
             raise _scattered(min(self._open))
+
+
+def checked(element: Any) -> Batch:
+    if not isinstance(element, Batch):
+        raise SettingError(
+            f"this transform takes batches of documents, and got a {type(element).__name__}. "
+            "Put FromRecords before it, which makes them from strings and dicts."
+        )
+    return element
 
 
 def _scattered(part: PartId) -> DataError:

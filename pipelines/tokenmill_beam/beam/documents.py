@@ -2,21 +2,25 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import apache_beam as beam
-import pyarrow as pa
 
 from tokenmill.errors import SettingError
+from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.beam.do_fns import each
 from tokenmill_beam.beam.workers import ANY_MACHINES, Reader, Workers
 from tokenmill_beam.job.file import settings
-from tokenmill_beam.job.schema import InputSettings, OutputSettings
-from tokenmill_beam.sources.batch import QUERY, TEXT, Batch
+from tokenmill_beam.job.schema import InputSettings, LayoutSettings, OutputSettings, TokenizerSettings
+from tokenmill_beam.job.shapes import Shape
+from tokenmill_beam.sources.batch import COMPLETION, PROMPT, Batch
 from tokenmill_beam.sources.corpus import plan_corpus
+from tokenmill_beam.sources.fields import stated_spec
 from tokenmill_beam.sources.formats import ReadSpec, values
 from tokenmill_beam.sources.parts import read_part
+from tokenmill_beam.sources.shaping import Chatting, Sampled, shaped
 from tokenmill_beam.sources.tasks import Task
 from tokenmill_beam.steps import records
 from tokenmill_beam.steps.unpacker import parts_of
@@ -43,8 +47,12 @@ class ReadDocuments(ReadTasks):
 
     Args:
         pairs: Read a query and a document from each record, for `CutWindows`.
-        shard_size: As `output.shard_size`.
+        shard_size, splits: As under a job's `output`.
+        tokenizer, chat_options, train_on: For conversations, which are rendered as they are read.
         **input_settings: `text`, `keep`, `format`, `on_bad_record` and the other keys of `input`.
+
+    Attributes:
+        shape: What `LayOut` has to know of the documents.
     """
 
     def __init__(
@@ -53,36 +61,61 @@ class ReadDocuments(ReadTasks):
         *,
         pairs: bool = False,
         shard_size: int | str | None = None,
+        splits: Mapping[str, float] | None = None,
+        tokenizer: Tokenizer | None = None,
+        chat_options: Mapping[str, Any] | None = None,
+        train_on: str | None = None,
         **input_settings: Any,
     ) -> None:
         paths = {split: _listed(one) for split, one in path.items()} if isinstance(path, Mapping) else _listed(path)
         input_ = settings(InputSettings, "input", path=paths, **input_settings)
-        output = settings(OutputSettings, "output", path="unused", shard_size=shard_size)
-        corpus = plan_corpus(input_, pairs=pairs, shard_size=output.shard_size)
-        super().__init__(corpus.tasks, corpus.spec)
+        output = settings(OutputSettings, "output", path="unused", shard_size=shard_size, splits=splits or {})
+        corpus = plan_corpus(input_, pairs=pairs, shard_size=output.shard_size, shares=output.splits)
+        spec, self.shape = _shaped(corpus.spec, Sampled.of(corpus), tokenizer, chat_options, train_on)
+        super().__init__(corpus.tasks, spec)
 
 
 class FromRecords(beam.PTransform):
     """Strings or dicts in, batches of documents out, in an order that depends on the records alone.
 
+    It can't look at the records first. So a `label` without `classes` is a score, and prompts and completions are
+    messages if there is a `tokenizer`, and else texts.
+
     Args:
         shards: How many shards to make. The records of one must fit in a worker's memory.
         text: The key of the text, or the keys of a query and a document.
         keep: Keys to copy to each row, each with its type.
+        splits, tokenizer, chat_options, train_on: As for `ReadDocuments`.
+        **fields: The other keys of `input` that name fields, and `classes`.
+
+    Attributes:
+        shape: What `LayOut` has to know of the documents.
     """
 
     def __init__(
-        self, *, shards: int = 8, text: str | tuple[str, str] = "text", keep: Mapping[str, str] | None = None
+        self,
+        *,
+        shards: int = 8,
+        text: str | tuple[str, str] = "text",
+        keep: Mapping[str, str] | None = None,
+        splits: Mapping[str, float] | None = None,
+        tokenizer: Tokenizer | None = None,
+        chat_options: Mapping[str, Any] | None = None,
+        train_on: str | None = None,
+        **fields: Any,
     ) -> None:
         super().__init__()
         if shards < 1:
             raise SettingError(f"shards must be at least 1, not {shards}")
-        names = [text] if isinstance(text, str) else list(text)
+        pairs = isinstance(text, tuple | list)
+        fields |= dict(zip(("query", "document"), text, strict=True)) if pairs else {"text": text}
+        input_ = settings(InputSettings, "input", path="unused", keep=keep or {}, **fields)
+        shares = settings(OutputSettings, "output", path="unused", splits=splits or {}).splits
         kept = {name: values.type_named(type_) for name, type_ in (keep or {}).items()}
-        described = settings(InputSettings, "input", path="unused", text=names[0], keep=keep or {})
-        roles: dict[str, Any] = dict(zip((QUERY, TEXT)[-len(names) :], names, strict=True))
+        spec = replace(stated_spec(input_, pairs, has_messages=tokenizer is not None), keep=kept, shares=shares)
+        sampled = Sampled(has_scores=True, plain=frozenset() if tokenizer else frozenset({PROMPT, COMPLETION}))
         self._shards = shards
-        self._spec = ReadSpec(described, dict.fromkeys(names, pa.large_string()), kept, roles)
+        self._spec, self.shape = _shaped(spec, sampled, tokenizer, chat_options, train_on)
 
     def expand(self, elements: beam.PCollection) -> beam.PCollection:
         shards = self._shards
@@ -92,6 +125,21 @@ class FromRecords(beam.PTransform):
         at_least_one = elements.pipeline | beam.Create([(0, None)]).with_output_types(tuple[int, Any])
         grouped = (keyed, at_least_one) | beam.Flatten() | beam.GroupByKey()
         return grouped | "Batch" >> each(lambda group: records.batches_of(group[0], group[1], spec), output=Batch)
+
+
+def _shaped(
+    spec: ReadSpec,
+    sampled: Sampled,
+    tokenizer: Tokenizer | None,
+    options: Mapping[str, Any] | None,
+    train_on: str | None,
+) -> tuple[ReadSpec, Shape]:
+    for_chats = settings(TokenizerSettings, "tokenizer", path="unused", chat_options=options or {})
+    layout = settings(LayoutSettings, "layout", train_on=train_on)
+    spec, shape = shaped(spec, sampled, Chatting(tokenizer, for_chats, layout, date=None))
+    if shape.has_classes and shape.classes is None:
+        raise SettingError("a pipeline can't look through its labels first, so give their names as `classes=`")
+    return spec, shape
 
 
 def _listed(paths: Paths) -> list[str]:

@@ -6,10 +6,11 @@ from typing import Any
 import apache_beam as beam
 
 from tokenmill.tokenizer import Tokenizer
-from tokenmill_beam.beam.do_fns import each, each_part
+from tokenmill_beam.beam.do_fns import checked, each, each_part
 from tokenmill_beam.beam.workers import ANY_MACHINES, Workers
 from tokenmill_beam.job.file import settings
-from tokenmill_beam.job.schema import LayoutSettings, OutputFormat, check_combination
+from tokenmill_beam.job.schema import LayoutSettings, OutputFormat, check_combination, check_layout_for
+from tokenmill_beam.job.shapes import TEXT_SHAPE, Shape
 from tokenmill_beam.sources.batch import Batch
 from tokenmill_beam.steps.arranger import PartArranger, arrange
 from tokenmill_beam.steps.encoder import StoredTokenizer, encode_batch
@@ -19,7 +20,7 @@ class Encode(beam.PTransform):
     """Batches of documents in, the same batches with ids in place of their text out.
 
     Args:
-        layout: For prompts and completions, whose special tokens it may choose.
+        layout: Needed where it has a `template`, or chooses the special tokens of prompts and completions.
     """
 
     def __init__(
@@ -33,7 +34,7 @@ class Encode(beam.PTransform):
 
     def expand(self, documents: beam.PCollection) -> beam.PCollection:
         encode = self._encode
-        return documents | each(lambda batch: [encode(batch)], self._workers, output=Batch)
+        return documents | each(lambda batch: [encode(checked(batch))], self._workers, output=Batch)
 
 
 class LayOut(beam.PTransform):
@@ -41,6 +42,7 @@ class LayOut(beam.PTransform):
 
     Args:
         output_format: The format that `WriteShards` will write, on which some defaults depend.
+        shape: That of the transform that read the documents, unless they are single texts or queries with documents.
         **layout_settings: `kind`, `length`, `overflow` and the other keys of `layout`.
     """
 
@@ -49,6 +51,7 @@ class LayOut(beam.PTransform):
         tokenizer: Tokenizer,
         *,
         output_format: OutputFormat = "parquet",
+        shape: Shape = TEXT_SHAPE,
         workers: Workers = ANY_MACHINES,
         **layout_settings: Any,
     ) -> None:
@@ -56,8 +59,11 @@ class LayOut(beam.PTransform):
         self.tokenizer = tokenizer
         self.output_format = output_format
         self.settings = settings(LayoutSettings, "layout", **layout_settings)
+        if shape.name == "answers":
+            self.settings = self.settings.for_answers(output_format)
         check_combination(self.settings, output_format, [])
-        self.arrangement = arrange(self.settings, tokenizer, output_format)
+        check_layout_for(shape.name, False, self.settings, output_format)
+        self.arrangement = arrange(self.settings, tokenizer, output_format, shape)
         self._workers = workers
 
     def expand(self, encoded: beam.PCollection) -> beam.PCollection:

@@ -14,6 +14,7 @@ from tokenmill_beam.beam.rows import LayOut
 from tokenmill_beam.beam.workers import ANY_MACHINES, Workers
 from tokenmill_beam.job.file import settings
 from tokenmill_beam.job.schema import OutputSettings
+from tokenmill_beam.job.shapes import FIELD_KEYS, IN_ONE_ROW, Shape
 from tokenmill_beam.report.completion import finish
 from tokenmill_beam.steps.arranger import Arrangement
 from tokenmill_beam.steps.encoder import StoredTokenizer
@@ -74,8 +75,9 @@ class WriteShards(beam.PTransform):
 
     def _describe(self) -> dict[str, Any]:
         spec = self._layout.tokenizer.spec
+        shape = self._layout.arrangement.shape
         return {
-            "input": {},
+            "input": {key: key for key in _keys_of(shape)},
             "tokenizer": {"special_text": spec.special_text, "add_special_tokens": spec.add_special_tokens},
             "layout": self._layout.settings.resolved(self._layout.output_format).model_dump(mode="json"),
             "output": self._settings.model_dump(mode="json", exclude={"path"}),
@@ -88,6 +90,13 @@ class WriteShards(beam.PTransform):
             claim = Claim.take(request, *settle(request, overwrite=self._overwrite))
             claim.write_tokenizer(spec.files)
         return claim
+
+
+def _keys_of(shape: Shape) -> list[str]:
+    """Those that a job would have for such rows, by which the card knows them."""
+    if shape.name in IN_ONE_ROW:
+        return [*FIELD_KEYS[shape.name], *(["label"] if shape.classes and shape.name != "tags" else [])]
+    return ["label"] if shape.classes else []
 
 
 def _complete(

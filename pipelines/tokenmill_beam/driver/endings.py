@@ -82,7 +82,7 @@ def _make_all(run: JobRun) -> tuple[Totals, Products]:
     products = run_stages(run)
     run.claim.check_input(run.plan.corpus.files)
     run.claim.check_shards(products.shards)
-    arrangement = arrange(job.layout, products.tokenizer, job.output.format)
+    arrangement = arrange(job.layout, products.tokenizer, job.output.format, products.shape)
     receipts = sorted([*products.survey, *products.shards], key=lambda receipt: receipt.part)
     return add_up(receipts, run.plan.description, run.plan.corpus, products.tokenizer, arrangement), products
 

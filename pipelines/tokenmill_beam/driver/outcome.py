@@ -91,6 +91,8 @@ def _finish(plan: Plan, found: Found, decision: Decision, get_runner: GetRunner,
 
 
 def _begin(plan: Plan, found: Found, decision: Decision, get_runner: GetRunner) -> JobRun:
+    for warning in plan.warnings:
+        _log.warning("%s", warning)
     runner = get_runner()
     if decision.action == Action.REPAIR:
         _log.info("%s %s Only that is made again.", plan.request.output.url, decision.reason)

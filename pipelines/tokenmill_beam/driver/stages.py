@@ -1,6 +1,7 @@
 """The stages of a job. Each is a Beam pipeline with receipts, and runs to its end before the next is built.
 
-list files -> plan tasks -> [unpack] -> [count -> vocabulary] -> [survey -> shuffle] -> encode -> lay out -> write
+list files -> plan tasks -> [unpack] -> [count -> vocabulary] -> [survey -> classes, shuffle]
+           -> encode -> lay out -> write
 """
 
 import logging
@@ -18,6 +19,8 @@ from tokenmill_beam.beam.shards import WriteParts
 from tokenmill_beam.beam.shuffles import ReadSpools, Regroup
 from tokenmill_beam.beam.workers import Workers
 from tokenmill_beam.driver.job_run import WHOLE_JOB, Feed, JobRun, Scope
+from tokenmill_beam.job.shapes import Shape
+from tokenmill_beam.sources.classes import in_order
 from tokenmill_beam.sources.places import placed_rejections
 from tokenmill_beam.sources.tally import Rejection, Tally
 from tokenmill_beam.sources.tasks import Task
@@ -35,6 +38,7 @@ _log = logging.getLogger("tokenmill")
 
 class Products(NamedTuple):
     tokenizer: Tokenizer
+    shape: Shape
     survey: list[Receipt]
     """Those of the tasks that were shuffled, whose shards don't tell what was read."""
     shards: list[Receipt]
@@ -47,22 +51,26 @@ def run_stages(run: JobRun, scope: Scope = WHOLE_JOB) -> Products:
     tokenizer = _known_tokenizer(run)
     documents = _read(run)
     shuffles = seed is not None and scope.has_parts and bool(documents.of_train().tasks)
-    reads_all = tokenizer is None or shuffles or scope.rejections
+    shape = run.plan.shape
+    finds_classes = shape.has_classes and shape.classes is None and scope.has_parts
+    reads_all = tokenizer is None or finds_classes or shuffles or scope.rejections
 
     if not run.runner.is_local:
         documents = _unpack(run, documents, WHOLE_JOB if reads_all else scope)
     if tokenizer is None:
         tokenizer = _count(run, documents.of_train())
+    if finds_classes:
+        shape = shape._replace(classes=in_order(name for one in _survey(run, documents) for name in one.tally.names))
     rejections = _find_rejections(run, documents) if scope.rejections else []
     survey: list[Receipt] = []
     if seed is not None and shuffles:
         # Other given splits keep their order.
-        _encode(run, documents.of_train(False), tokenizer, scope)
+        _encode(run, documents.of_train(False), tokenizer, shape, scope)
         survey = _survey(run, documents.of_train())
         shuffle = Shuffle.plan(seed, survey, run.plan.corpus.spec.shard_size)
         documents = _shuffle(run, documents.of_train(), shuffle, scope)
-    shards = _encode(run, documents, tokenizer, scope)
-    return Products(tokenizer, survey, shards, rejections)
+    shards = _encode(run, documents, tokenizer, shape, scope)
+    return Products(tokenizer, shape, survey, shards, rejections)
 
 
 def _known_tokenizer(run: JobRun) -> Tokenizer | None:
@@ -126,8 +134,8 @@ def _count(run: JobRun, documents: Feed) -> Tokenizer:
 
 
 def _survey(run: JobRun, documents: Feed) -> list[Receipt]:
-    """Count each part's records, and find the bad ones."""
-    surveyor = partial(PartSurveyor, run.receipts("survey"))
+    """Count each part's records, and find the bad ones and the classes."""
+    surveyor = partial(PartSurveyor, run.receipts("survey"), finds_classes=run.plan.shape.has_classes)
     numbers = {task.number for task in documents.tasks}
     receipts = run.stage("Surveying", "survey", documents, _through(surveyor))
     return [receipt for receipt in receipts if receipt.part.task in numbers]
@@ -157,14 +165,20 @@ def _shuffle(run: JobRun, documents: Feed, shuffle: Shuffle, scope: Scope) -> Fe
     return Feed(buckets, shuffle.size, read_spools)
 
 
-def _encode(run: JobRun, documents: Feed, tokenizer: Tokenizer, scope: Scope) -> list[Receipt]:
+def _encode(run: JobRun, documents: Feed, tokenizer: Tokenizer, shape: Shape, scope: Scope) -> list[Receipt]:
     """Encode, lay out and write."""
     job = run.plan.job
     output = run.claim.output
     stored = StoredTokenizer.of(tokenizer, (output.target / TOKENIZER).url)
 
     def write(batches: Any, workers: Workers) -> Any:
-        layout = LayOut(tokenizer, output_format=job.output.format, workers=workers, **job.layout.model_dump())
+        layout = LayOut(
+            tokenizer,
+            output_format=job.output.format,
+            shape=shape,
+            workers=workers,
+            **job.layout.model_dump(exclude_defaults=True),
+        )
         return batches | Encode(stored, layout, workers=workers) | layout | WriteParts(output, layout, workers)
 
     return run.stage("Encoding", "shards", documents.only(scope), write)

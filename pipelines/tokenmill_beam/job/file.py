@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
@@ -24,11 +24,18 @@ S = TypeVar("S", bound=Section)
 class JobFile:
     """A job, and where each of its settings came from."""
 
-    def __init__(self, path: str | os.PathLike[str], overrides: Sequence[str] = ()) -> None:
-        self._name = os.fspath(path)
+    def __init__(self, job: str | os.PathLike[str] | Mapping[str, Any], overrides: Sequence[str] = ()) -> None:
+        """Paths are taken from the file's folder, or for a dict from the working directory."""
         self._overridden: set[Key] = set()
-        values, self._lines = self._read()
-        _anchor_paths(values, os.path.dirname(os.path.abspath(path)))
+        if isinstance(job, Mapping):
+            self._name = "the job"
+            self._lines: dict[Key, int] = {}
+            values = _as_if_read(job)
+            _anchor_paths(values, os.getcwd())
+        else:
+            self._name = os.fspath(job)
+            values, self._lines = self._read()
+            _anchor_paths(values, os.path.dirname(os.path.abspath(job)))
         for override in overrides:
             self._override(values, override)
         try:
@@ -99,6 +106,15 @@ def settings(model: type[S], section: str, **values: Any) -> S:
         return model.model_validate(values)
     except ValidationError as error:
         raise SettingError("\n".join(map(str, explain(error, (section,))))) from None
+
+
+def _as_if_read(value: Any) -> Any:
+    """A copy of a caller's value, in the types that YAML gives."""
+    if isinstance(value, Mapping):
+        return {key: _as_if_read(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_as_if_read, value))
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def _override_value(key: Key, text: str) -> Any:

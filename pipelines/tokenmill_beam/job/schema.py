@@ -8,9 +8,10 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_valida
 
 from tokenmill.layouts import LAYOUTS
 from tokenmill.loading.files import is_hub_id
-from tokenmill_beam.job.fields import TextField
+from tokenmill_beam.job.fields import FormatString, TextField
 from tokenmill_beam.job.formats import INPUT_FORMATS, SHARD_FORMATS
 from tokenmill_beam.job.paths import TRAIN, InputPaths, from_root, is_split_name
+from tokenmill_beam.job.shapes import FIELD_KEYS, IN_ONE_ROW, WITH_LABEL, WITH_TEXT, ShapeName
 from tokenmill_beam.job.values import Encoding, JobError, Location, Number, OneOrMore, Size, TemplateChoice, Text
 
 if TYPE_CHECKING:
@@ -93,6 +94,23 @@ class InputSettings(Section):
     """For conversations: the field with the tools that may be called. By default `tools`, where there is one."""
     system: TextField | None = None
     """For conversations: the field with a system message to put first, where it is not empty."""
+    text_pair: TextField | None = None
+    """The field with a second text, such as a hypothesis, for the tokenizer's pair template."""
+    target: TextField | None = None
+    """The field with the text that an encoder-decoder model is to write."""
+    words: Text | None = None
+    """In place of `text`, with `tags`: the field with a list of words."""
+    tags: Text | None = None
+    """The field with a tag for each word."""
+    positives: Text | None = None
+    """For windows, in place of `document`: the field with the documents that answer the query."""
+    negatives: Text | None = None
+    """The same for those that don't."""
+    label: Text | None = None
+    """The field with each record's class or score."""
+    classes: Annotated[tuple[Text, ...], Field(min_length=1), OneOrMore] | None = None
+    """The names of the labels or tags, in the order of their numbers. By default the file's own, or else the sorted
+    names in all splits."""
     keep: Columns = {}
     """Columns copied to each row: a list, or a map of name to type (`string`, `int64`, `list<float32>`, ...)."""
     text_unit: Literal["line", "paragraph", "file"] = "line"
@@ -115,31 +133,58 @@ class InputSettings(Section):
     on_bad_record: Literal["fail", "skip"] = "fail"
     """With `skip`, bad records are counted, and listed in `rejected.jsonl`."""
 
-    @field_validator("columns")
+    @field_validator("columns", "classes")
     @classmethod
     def _check_columns(cls, names: tuple[str, ...] | None) -> tuple[str, ...] | None:
         if names and len(set(names)) < len(names):
-            raise ValueError("must name each column once")
+            raise ValueError("must have each name once")
         return names
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if (self.prompt is None) != (self.completion is None):
-            raise JobError("input.completion" if self.prompt else "input.prompt", "is required: the two go together")
-        named = {"text": self.text != "text", "messages": self.messages, "prompt": self.prompt}
-        if len(keys := [key for key, is_named in named.items() if is_named]) > 1:
-            raise JobError(f"input.{keys[1]}", f"takes the place of input.{keys[0]}, so give only one of them")
-        if self.prompt is not None and self.prompt == self.completion:
-            raise JobError("input.completion", "must be another field than input.prompt")
+        for one, other in (("prompt", "completion"), ("words", "tags")):
+            if (getattr(self, one) is None) != (getattr(self, other) is None):
+                raise JobError(f"input.{other if getattr(self, one) else one}", "is required: the two go together")
         for key in ("tools", "system"):
-            if getattr(self, key) and not self.has_answers:
+            if getattr(self, key) and not (self.messages or self.prompt):
                 raise JobError(f"input.{key}", "only applies to conversations, which input.messages names")
+        firsts = [keys[0] for keys in self._named_by_shape().values()]
+        if self.messages and self.prompt:
+            firsts.append("prompt")
+        if self.text != "text" and self.shape not in (*WITH_TEXT, "windows"):
+            firsts.insert(0, "text")
+        if self.document != "document" and self.shape == "windows":
+            firsts.insert(0, "document")
+        if self.label and self.shape not in WITH_LABEL:
+            firsts.append("label")
+        if len(firsts) > 1:
+            raise JobError(f"input.{firsts[1]}", f"does not go with input.{firsts[0]}, so give only one of them")
+        if self.classes and not (self.label or self.tags):
+            raise JobError("input.classes", "only applies with input.label or input.tags")
         return self
+
+    @property
+    def shape(self) -> ShapeName:
+        """A query with one field of documents is told by the layout, as those keys have defaults."""
+        return next(iter(self._named_by_shape()), "text")
 
     @property
     def has_answers(self) -> bool:
         """Whether the loss is to cover only a part of each record."""
-        return self.messages is not None or self.prompt is not None
+        return self.shape == "answers"
+
+    def named_fields(self, pairs: bool) -> dict[str, str | FormatString]:
+        """By key, the fields that are read. With `pairs`, a query and its documents are read in place of the text."""
+        keys = [*self._named_by_shape().get(self.shape, ()), *(["label"] if self.label else [])]
+        if self.shape == "windows":
+            keys.insert(0, "query")
+        elif self.shape in WITH_TEXT:
+            keys = ["query", "document", *keys] if pairs else ["text", *keys]
+        return {key: getattr(self, key) for key in keys}
+
+    def _named_by_shape(self) -> dict[ShapeName, list[str]]:
+        named = {shape: [key for key in keys if getattr(self, key)] for shape, keys in FIELD_KEYS.items()}
+        return {shape: keys for shape, keys in named.items() if keys}
 
     @property
     def all_paths(self) -> list[str]:
@@ -221,6 +266,8 @@ class LayoutSettings(Section):
     """By default from the tokenizer's files, or else the end token."""
     pad_side: Literal["right", "left"] = "right"
     """For padded rows."""
+    target_length: Annotated[Number, Field(ge=1, le=MAX_LENGTH)] | None = None
+    """With `input.target`: the ids in a row's `labels`. By default `length`."""
     labels: bool = False
     """Add a `labels` column. Packed rows always have one."""
     train_on: Literal["assistant", "last", "all"] | None = None
@@ -235,13 +282,15 @@ class LayoutSettings(Section):
     """For windows: ids shared by neighbours, up to a quarter of a window."""
     pad: bool = True
     """For windows: pad rows to `length`."""
+    template: Text | None = None
+    """For windows: a causal reranker's prompt, with `{query}` and `{document}`. Padding then goes on the left."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         self._only_for("layout", self.kind, _LAYOUT_KEYS)
         if self.length is None and LAYOUTS[self.kind].fills_length:
             raise JobError("layout.length", f"is required when layout.kind is {self.kind}")
-        if self.length is None and self.overflow not in (None, "fail"):
+        if self.length is None and self.target_length is None and self.overflow not in (None, "fail"):
             raise JobError("layout.length", "is required when layout.overflow is set")
         return self
 
@@ -347,15 +396,12 @@ class Job(Section):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        check_shape(self.input, self.layout, self.output.format)
         if self.input.has_answers:
             vars(self)["layout"] = self.layout.for_answers(self.output.format)  # Nothing has seen the frozen job yet.
         else:
             self._refuse_chat_keys()
         check_combination(self.layout, self.output.format, list(self.input.keep))
-        if self.layout.reads_pairs and self.input.text != "text":
-            raise JobError("input.text", "windows read input.query and input.document instead")
-        if not self.layout.reads_pairs and (self.input.query, self.input.document) != ("query", "document"):
-            raise JobError("layout.kind", "must be windows for input.query and input.document to be read")
         return self
 
     def _refuse_chat_keys(self) -> None:
@@ -394,6 +440,31 @@ def with_defaults(described: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[
     }
     defaults = {name: section.model_dump(mode="json", warnings=False) for name, section in sections.items()}
     return {name: defaults.get(name, {}) | dict(described.get(name, {})) for name in (*defaults, *described)}
+
+
+def check_shape(input_: InputSettings, layout: LayoutSettings, output_format: str) -> None:
+    shape = input_.shape
+    if layout.reads_pairs and input_.text != "text":
+        raise JobError("input.text", "windows read input.query and input.document instead")
+    if not layout.reads_pairs and (shape == "windows" or (input_.query, input_.document) != ("query", "document")):
+        raise JobError("layout.kind", "must be windows for a query and its documents to be read")
+    check_layout_for(shape, input_.label is not None, layout, output_format)
+
+
+def check_layout_for(shape: ShapeName, has_label: bool, layout: LayoutSettings, output_format: str) -> None:
+    if layout.target_length and shape != "target":
+        raise JobError("layout.target_length", "only applies with input.target")
+    if shape not in IN_ONE_ROW and not has_label:
+        return
+    key = f"input.{FIELD_KEYS[shape][0]}" if shape in IN_ONE_ROW else "input.label"
+    if SHARD_FORMATS[output_format].is_stream_of_ids:
+        raise JobError(key, "Megatron's files hold the ids of single texts and nothing else")
+    if LAYOUTS[layout.kind].joins_documents or (layout.reads_pairs and shape in IN_ONE_ROW):
+        raise JobError("layout.kind", f"must be ragged or padded for {key}")
+    if layout.labels:
+        raise JobError("layout.labels", f"would train on the text itself, which doesn't go with {key}")
+    if layout.overflow == "split" and shape in ("pair", "target"):
+        raise JobError("layout.overflow", f"must be fail, truncate or drop for {key}")
 
 
 def check_combination(layout: LayoutSettings, output_format: str, keep: list[str]) -> None:

@@ -2,26 +2,34 @@
 
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple
 
+import numpy as np
+import pyarrow as pa
+
 from tokenmill.errors import DataError
-from tokenmill.kernels.arrays import one_array
+from tokenmill.kernels.jit import Int64s
 from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.job.formats import SHARD_FORMATS
-from tokenmill_beam.job.schema import Job, LayoutSettings
+from tokenmill_beam.job.schema import Job
+from tokenmill_beam.job.shapes import Shape
 from tokenmill_beam.report.row_view import RowView
 from tokenmill_beam.report.sample import Sample
-from tokenmill_beam.sources.batch import TEXT, Batch, PartId
+from tokenmill_beam.sources.batch import Batch, PartId, texts_in
+from tokenmill_beam.sources.classes import in_order, names_in_batch
 from tokenmill_beam.sources.parts import Part, read_part
 from tokenmill_beam.sources.places import naming_records
 from tokenmill_beam.sources.tally import Tally
-from tokenmill_beam.steps.arranger import Arrangement, PartArranger, arrange, tokens_in
+from tokenmill_beam.steps.arranger import Arrangement, PartArranger, arrange, documents_in, tokens_in
 from tokenmill_beam.steps.encoder import encode_batch
 from tokenmill_beam.steps.plan import Plan
 from tokenmill_beam.steps.tokenizer_choice import from_files, recipe_of
 from tokenmill_beam.store.shards import Writer, shard_format
+
+_PERCENTILES = (50, 90, 99, 100)
 
 
 class Figures(NamedTuple):
@@ -31,6 +39,7 @@ class Figures(NamedTuple):
     rows: int
     tokens: int
     output_bytes: int
+    tokens_lost: int
 
 
 @dataclass(frozen=True)
@@ -44,6 +53,10 @@ class Estimate:
     padding: float
     overflow: float
     """The share of documents that are longer than a row."""
+    lengths: dict[int, int]
+    """By percentile: the tokens of a document, with its special tokens."""
+    classes: tuple[str, ...] | None
+    """Unless they are given, those of the sample."""
     trained: float | None
     """For records with an answer: the share of the tokens that the loss covers."""
     left_out: dict[str, int]
@@ -55,10 +68,13 @@ def estimate(plan: Plan) -> Estimate:
     sample = Sample(plan.corpus)
     batches = list(read_part(Part(PartId(0), sample, []), plan.corpus.spec))
     tokenizer = _learned(plan.job, batches) if plan.job.tokenizer.is_learned else plan.tokenizer
-    arrangement = _arrange(plan.job, tokenizer)
+    arrangement = _arrange(plan.job, tokenizer, _with_sampled_classes(plan.shape, batches))
+    encoded = [encode_batch(batch, tokenizer, plan.job.layout) for batch in batches]
+    lengths = np.concatenate([documents_in(batch.table, arrangement.shape).lengths for batch in encoded])
+    arranger = PartArranger(arrangement)
     with tempfile.TemporaryDirectory() as folder:
         trial = _Trial(folder, plan.job.output.format, tokenizer, arrangement)
-        for rows in _rows(batches, tokenizer, plan.job.layout, arrangement):
+        for rows in chain.from_iterable(map(arranger.add, encoded)):
             trial.add(rows)
         figures = trial.close()
     if not figures.documents:
@@ -74,36 +90,41 @@ def estimate(plan: Plan) -> Estimate:
         totals=Figures(*(round(figure * scale) for figure in figures)),
         padding=1 - figures.tokens / (figures.tokens + tally.padding) if tally.padding else 0,
         overflow=tally.too_long / max(1, tally.pairs or tally.documents - tally.rejected),
+        lengths=_percentiles(lengths + arrangement.layout.special_count),
+        classes=arrangement.shape.classes,
         trained=tally.trained / figures.tokens if tally.trained else None,
         left_out=dict(sorted(tally.left_out.items())),
         first_row=trial.first_row,
     )
 
 
-def _arrange(job: Job, tokenizer: Tokenizer) -> Arrangement:
+def _arrange(job: Job, tokenizer: Tokenizer, shape: Shape) -> Arrangement:
     """The share of documents that don't fit is one of the answers, so here it is no reason to stop."""
     layout = job.layout
-    if layout.length and layout.resolved(job.output.format).overflow == "fail":
+    if (layout.length or layout.target_length) and layout.resolved(job.output.format).overflow == "fail":
         layout = layout.model_copy(update={"overflow": "truncate"})
-    return arrange(layout, tokenizer, job.output.format)
+    return arrange(layout, tokenizer, job.output.format, shape)
 
 
-def _rows(
-    batches: Sequence[Batch], tokenizer: Tokenizer, layout: LayoutSettings, arrangement: Arrangement
-) -> Iterator[Batch]:
-    arranger = PartArranger(arrangement)
-    for batch in batches:
-        yield from arranger.add(encode_batch(batch, tokenizer, layout))
+def _with_sampled_classes(shape: Shape, batches: Sequence[Batch]) -> Shape:
+    if not shape.has_classes or shape.classes:
+        return shape
+    return shape._replace(classes=in_order(name for batch in batches for name in names_in_batch(batch.table)))
+
+
+def _percentiles(lengths: Int64s) -> dict[int, int]:
+    found = np.percentile(lengths, _PERCENTILES, method="inverted_cdf") if len(lengths) else ()
+    return dict(zip(_PERCENTILES, map(int, found), strict=False))
 
 
 def _learned(job: Job, batches: Sequence[Batch]) -> Tokenizer:
     from tokenmill.learning import ranking
 
     recipe = recipe_of(job.tokenizer)
-    tables = []
+    tables: list[pa.Table] = []
     for batch in batches:
         with naming_records(batch.table):
-            tables.append(recipe.count(one_array(batch.table[TEXT])))
+            tables += map(recipe.count, texts_in(batch.table))
     top = ranking.top_of(ranking.merge(tables), *recipe.cut_off)
     return from_files(job.tokenizer, recipe.learn(top))
 
@@ -139,4 +160,12 @@ class _Trial:
         if self._writer:
             self._writer.close()
             size = sum(map(os.path.getsize, self._paths))
-        return Figures(self.tally.documents, self.tally.rejected, self.tally.dropped, self._rows, self._tokens, size)
+        return Figures(
+            self.tally.documents,
+            self.tally.rejected,
+            self.tally.dropped,
+            self._rows,
+            self._tokens,
+            size,
+            self.tally.cut + self.tally.cut_from_targets,
+        )

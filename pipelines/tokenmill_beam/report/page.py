@@ -28,6 +28,7 @@ from tokenmill_beam.store.output import REJECTED
 
 _COMMONEST = 12
 _REACH = 40
+_MOST_CLASSES = 200
 _MOST_WINDOWS = 24
 _SPARE_BINS = 2
 _LOWEST_BAR = 0.01
@@ -41,6 +42,8 @@ def write_report(manifest: Manifest, tally: Tally, tokenizer: Tokenizer, rows: S
         "Padding": f"{1 - (manifest.fill or 1):.1%}",
         "On disk": size(sum(file.bytes for file in manifest.shard_files)),
     }
+    if lost := tally.cut + tally.cut_from_targets:
+        tiles["Tokens lost"] = _short(lost)
     if tally.trained:
         tiles["Trained"] = f"{tally.trained / manifest.tokens:.1%}"
     sections = [
@@ -50,6 +53,7 @@ def write_report(manifest: Manifest, tally: Tally, tokenizer: Tokenizer, rows: S
         _commonest(tally, tokenizer),
         _records(tally),
         _left_out(tally),
+        _classes(manifest, tally),
         _splits(manifest),
         _rejected(tally),
         _rows(rows),
@@ -137,9 +141,10 @@ def _commonest(tally: Tally, tokenizer: Tokenizer) -> Section:
 
 
 def _records(tally: Tally) -> Section:
+    truncated = min(tally.truncated, tally.written)  # A capped query counts once for each of its documents.
     fates = {
-        "Written in full": tally.written - tally.truncated,
-        "Truncated": tally.truncated,
+        "Written in full": tally.written - truncated,
+        "Truncated": truncated,
         "Dropped": tally.dropped,
         "Rejected as bad": tally.rejected,
     }
@@ -152,6 +157,20 @@ def _records(tally: Tally) -> Section:
     if tally.unknown:
         note += f" {tally.unknown / tally.encoded:.2%} of tokens are unknown."
     return Section("What became of the records", note, Table(rows, ("", "Records", "Share")))
+
+
+def _classes(manifest: Manifest, tally: Tally) -> Section | None:
+    if not manifest.classes:
+        return None
+    splits = list(manifest.by_split())
+    rows = [
+        (f"{number} {visible(name)[:60]}", *(f"{tally.classes[f'{split} {number}']:,}" for split in splits))
+        for number, name in enumerate(manifest.classes[:_MOST_CLASSES])
+    ]
+    note = "How often each is in the rows."
+    if len(rows) < len(manifest.classes):
+        note += f" These are the first of {len(manifest.classes):,}."
+    return Section("Classes", note, Table(rows, ("", *splits)))
 
 
 def _left_out(tally: Tally) -> Section | None:

@@ -1,6 +1,6 @@
 """The element that flows through every transform."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,13 +18,27 @@ TEXT = f"{OURS}text"
 QUERY = f"{OURS}query"
 MESSAGES = f"{OURS}messages"
 TOOLS = f"{OURS}tools"
+FUNCTIONS = f"{OURS}functions"
 SYSTEM = f"{OURS}system"
 OPTIONS = f"{OURS}options"
 PROMPT = f"{OURS}prompt"
 COMPLETION = f"{OURS}completion"
 EDGES = f"{OURS}edges"
 """For a rendered conversation: the bytes of its text at which training begins and ends, in turn."""
+TEXT_PAIR = f"{OURS}text_pair"
+TARGET = f"{OURS}target"
+WORDS = f"{OURS}words"
+TAGS = f"{OURS}tags"
+POSITIVES = f"{OURS}positives"
+NEGATIVES = f"{OURS}negatives"
+LABEL = f"{OURS}label"
+TEXTS = (TEXT, QUERY, TEXT_PAIR, TARGET, WORDS)
+"""The columns that are encoded."""
 IDS = f"{OURS}ids"
+PAIR_IDS = f"{OURS}pair_ids"
+TARGET_IDS = f"{OURS}target_ids"
+WORD_SIZES = f"{OURS}word_sizes"
+"""How many ids each word has."""
 TRAINED = f"{OURS}trained"
 QUERY_IDS = f"{OURS}query_ids"
 ORIGIN = f"{OURS}origin"
@@ -91,6 +105,14 @@ class Batch:
         return replace(self, table=self.table.set_column(place, TEXT, column.cast(pa.large_string())))
 
 
+def texts_in(table: pa.Table) -> Iterator[pa.Array]:
+    """Each column of the texts that a vocabulary has to cover."""
+    for name in (TEXT, TEXT_PAIR, TARGET, WORDS):
+        if name in table.column_names:
+            column = one_array(table[name])
+            yield column.flatten() if pa.types.is_list(column.type) else column
+
+
 def _count_ids(table: pa.Table) -> int:
-    names = {IDS, QUERY_IDS}.intersection(table.column_names)
+    names = {IDS, QUERY_IDS, PAIR_IDS}.intersection(table.column_names)
     return sum(int(Ragged.from_arrow(table[name]).lengths.sum()) for name in names)

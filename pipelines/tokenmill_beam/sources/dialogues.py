@@ -12,11 +12,10 @@ from tokenmill.chat.encoder import Marked
 from tokenmill.chat.messages import ASSISTANT, Conversation, read_completion, read_conversation
 from tokenmill.chat.skeletons import compose_all
 from tokenmill.kernels.spans import strings
-from tokenmill_beam.sources.batch import COMPLETION, EDGES, MESSAGES, OPTIONS, PROMPT, SYSTEM, TEXT, TOOLS
+from tokenmill_beam.sources.batch import COMPLETION, EDGES, FUNCTIONS, MESSAGES, OPTIONS, PROMPT, SYSTEM, TEXT, TOOLS
 from tokenmill_beam.sources.documents import Offload
+from tokenmill_beam.sources.formats import Columns
 from tokenmill_beam.sources.tally import Tally
-
-Columns = dict[str, pa.Array]
 
 
 @dataclass(frozen=True)
@@ -64,7 +63,7 @@ class RenderedChats:
         return {TEXT: texts, EDGES: edges.to_arrow()}
 
     def _read(self, record: dict[str, Any]) -> Conversation:
-        others = (record.get(TOOLS), record.get(OPTIONS), record.get(SYSTEM))
+        others = (record.get(TOOLS) or record.get(FUNCTIONS), record.get(OPTIONS), record.get(SYSTEM))
         if MESSAGES in record:
             return read_conversation(record[MESSAGES], *others)
         prompt = [{"role": "user", "content": record[PROMPT]}] if PROMPT in self.plain else record[PROMPT]

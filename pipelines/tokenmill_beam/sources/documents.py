@@ -86,27 +86,27 @@ def find_bad(records: Records, spec: ReadSpec) -> None:
                 records.bad.setdefault(index, f"{name!r} is null")
             elif isinstance(value, list) and None in value:
                 records.bad.setdefault(index, f"{name!r} holds a null")
-    find_misaligned(records.columns, spec, records.bad)
 
 
 def compose(records: Records, spec: ReadSpec, tally: Tally, offload: Offload = in_place) -> None:
     """Add our own columns to those of the fields."""
     ours = {name: _column_of(role, records.columns) for name, role in spec.roles.items()}
     records.columns.update(spec.composing.compose(ours, records.bad, tally, offload) if spec.composing else ours)
+    find_misaligned(records.columns, spec, records.bad)
 
 
 def document_table(records: Records, origin: Origin, spec: ReadSpec) -> pa.Table:
     columns, numbers, bad = records
     origins = pa.DictionaryArray.from_arrays(arrow(np.zeros(len(numbers), np.int32)), strings([str(origin)]))
     schema = document_schema(spec)
-    ours = [columns[name].cast(type_) for name, type_ in _our_types(spec).items()]
+    ours = [columns[name].cast(type_) for name, type_ in our_types(spec).items()]
     kept = [columns[name].cast(type_) for name, type_ in spec.keep.items()]
     table = pa.Table.from_arrays([*ours, origins, arrow(numbers), *kept], schema=schema)
     return table.take(arrow(np.delete(np.arange(len(table)), list(bad)))) if bad else table
 
 
 def document_schema(spec: ReadSpec) -> pa.Schema:
-    return pa.schema([*_our_types(spec).items(), (ORIGIN, _ORIGINS), (NUMBER, pa.int64()), *spec.keep.items()])
+    return pa.schema([*our_types(spec).items(), (ORIGIN, _ORIGINS), (NUMBER, pa.int64()), *spec.keep.items()])
 
 
 def keep_with(spec: ReadSpec, name: str, type_name: str) -> str:
@@ -119,7 +119,7 @@ def keep_with(spec: ReadSpec, name: str, type_name: str) -> str:
     return f"keep: {{{', '.join(entries)}}}"
 
 
-def _our_types(spec: ReadSpec) -> dict[str, pa.DataType]:
+def our_types(spec: ReadSpec) -> dict[str, pa.DataType]:
     return spec.composing.types if spec.composing else {name: _type_of(role, spec) for name, role in spec.roles.items()}
 
 

@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import combinations, islice
 from typing import Any
 
 import pyarrow as pa
@@ -13,13 +14,31 @@ from tokenmill.errors import suggest
 from tokenmill_beam.job.fields import EXAMPLE, FormatString, names_in
 from tokenmill_beam.job.schema import InputSettings
 from tokenmill_beam.job.values import JobError
-from tokenmill_beam.sources.batch import COMPLETION, MESSAGES, OPTIONS, OURS, PROMPT, QUERY, SYSTEM, TEXT, TOOLS
+from tokenmill_beam.sources.batch import (
+    COMPLETION,
+    FUNCTIONS,
+    LABEL,
+    MESSAGES,
+    NEGATIVES,
+    OPTIONS,
+    OURS,
+    POSITIVES,
+    PROMPT,
+    QUERY,
+    SYSTEM,
+    TAGS,
+    TARGET,
+    TEXT,
+    TEXT_PAIR,
+    TOOLS,
+    WORDS,
+)
 from tokenmill_beam.sources.blocks import TaskReader, opened
 from tokenmill_beam.sources.containers.contents import Contents, naming
 from tokenmill_beam.sources.documents import keep_with
 from tokenmill_beam.sources.finding.files import InputFile
 from tokenmill_beam.sources.finding.names import family
-from tokenmill_beam.sources.formats import FileRange, ReadSpec, format_named, values
+from tokenmill_beam.sources.formats import CLASSES_OF, FileRange, ReadSpec, format_named, values
 from tokenmill_beam.sources.formats.csv.header import NO_HEADER_HINT
 from tokenmill_beam.sources.formats.reasons import type_name_for
 from tokenmill_beam.sources.tasks import Task
@@ -35,12 +54,20 @@ _COLUMNS = {
     "completion": COMPLETION,
     "system": SYSTEM,
     "tools": TOOLS,
+    "functions": FUNCTIONS,
     "options": OPTIONS,
+    "text_pair": TEXT_PAIR,
+    "target": TARGET,
+    "words": WORDS,
+    "tags": TAGS,
+    "positives": POSITIVES,
+    "negatives": NEGATIVES,
+    "label": LABEL,
 }
 """Our column for each key of `input` that names a field."""
-_OPTIONAL_KEYS = ("system", "tools", "options")
-_LOOSE_KEYS = ("messages", "tools", "options")
-_USUAL_FIELDS = {"tools": "tools", "options": "chat_template_kwargs"}
+_OPTIONAL_KEYS = ("system", "tools", "functions", "options")
+_LOOSE_KEYS = ("messages", "tools", "functions", "options")
+_USUAL_FIELDS = {"tools": "tools", "functions": "functions", "options": "chat_template_kwargs"}
 """What a conversation's record may have without the job's saying so, as TRL reads it."""
 _MOST_BYTES_SEARCHED = 256 << 20
 _TYPE_NAMES = "string, bool, int32, int64, float32, float64, date32, timestamp[s], timestamp[s, tz=UTC] or list<...>"
@@ -48,19 +75,38 @@ _TYPE_NAMES = "string, bool, int32, int64, float32, float64, date32, timestamp[s
 
 def typed_spec(files: Sequence[InputFile], settings: InputSettings, pairs: bool) -> ReadSpec:
     """With `pairs`, the query and the document are read in place of the text."""
-    by_key = {"query": settings.query, "document": settings.document} if pairs else {"text": settings.text}
+    return _Sample(files, settings, _fields_by_key(settings, pairs)).spec()
+
+
+def stated_spec(settings: InputSettings, pairs: bool, has_messages: bool) -> ReadSpec:
+    """For records that can't be sampled. `has_messages` says what a prompt and a completion are."""
+    by_key = _fields_by_key(settings, pairs)
+    keys = {name: key for key, role in by_key.items() for name in names_in(role)}
+    lists = ("words", "tags", "positives", "negatives")
+    loose = (*_LOOSE_KEYS, "prompt", "completion") if has_messages else _LOOSE_KEYS
+    return ReadSpec(
+        settings,
+        texts={name: pa.list_(pa.large_string()) if key in lists else pa.large_string() for name, key in keys.items()},
+        roles={_COLUMNS[key]: role for key, role in by_key.items()},
+        loose=frozenset(name for name, key in keys.items() if key in loose),
+        optional=frozenset(name for name, key in keys.items() if key in _OPTIONAL_KEYS),
+    )
+
+
+def _fields_by_key(settings: InputSettings, pairs: bool) -> dict[str, str | FormatString]:
+    by_key = settings.named_fields(pairs)
+    for (key, field), (other, same) in combinations(by_key.items(), 2):
+        if field == same and {key, other} != {"text", "target"}:
+            raise JobError(f"input.{other}", f"must be another field than input.{key}")
     if settings.has_answers:
-        named = {key: getattr(settings, key) for key in ("messages", "prompt", "completion", "system", "tools")}
-        by_key = {key: role for key, role in named.items() if role}
         taken = {*settings.keep, *(name for role in by_key.values() for name in names_in(role))}
         by_key = {key: name for key, name in _USUAL_FIELDS.items() if name not in taken} | by_key
-    if pairs and settings.query == settings.document:
-        raise JobError("input.document", "must be another field than input.query")
-    return _Sample(files, settings, by_key).spec()
+    return by_key
 
 
 class _Sample:
     def __init__(self, files: Sequence[InputFile], settings: InputSettings, by_key: dict[str, str | FormatString]):
+        self._all_files = files
         self._files = files[:SAMPLE_FILES]
         self._settings = settings
         self._by_key = by_key
@@ -93,6 +139,8 @@ class _Sample:
             partitions=partitions,
             loose=frozenset(name for name, key in self._needed.items() if self._is_loose(key, name)),
             optional=self._optional,
+            has_float_labels=any(map(_is_float_type, self._seen.get(self._settings.label or "", []))),
+            stored_classes=self._stored_classes(),
             unseen=tuple(name for name in keep if name not in self._seen),
         )
 
@@ -100,9 +148,11 @@ class _Sample:
         """It reads on only while a field has shown no type."""
         wanted = {*self._needed, *self._settings.keep} - self._in_folders.keys() - self._unasked
         size = 0
-        for count, (file, fields) in enumerate(self._fields_of_files(), 1):
+        for count, (file, fields) in enumerate(self._fields_of_files(self._files), 1):
             self._formats.add(file.format)
             for name, found in fields.items():
+                if name.startswith(CLASSES_OF):
+                    continue
                 self._seen[name] += filter(_tells_type, found if isinstance(found, list) else [found])
             size += min(file.size, SAMPLE_BYTES)
             is_enough = size >= SAMPLE_BYTES or not self._settings.keep
@@ -110,8 +160,8 @@ class _Sample:
             if size >= 8 * SAMPLE_BYTES or count == SAMPLE_FILES or (is_enough and has_all):
                 return
 
-    def _fields_of_files(self) -> Iterator[tuple[InputFile, dict[str, Any]]]:
-        for stored in self._files:
+    def _fields_of_files(self, files: Sequence[InputFile]) -> Iterator[tuple[InputFile, dict[str, Any]]]:
+        for stored in files:
             whole = FileRange(stored, 0, stored.size)
             with opened(whole) as file:
                 for stream, file_range in Contents(file, whole, self._settings):
@@ -148,6 +198,18 @@ class _Sample:
 
         return [field for field, found in self._seen.items() if any(map(holds, found))]
 
+    def _stored_classes(self) -> tuple[str, ...] | None:
+        """Those of the first file of each split, which must agree, as the files hold only numbers."""
+        name = self._settings.label or self._settings.tags
+        if name is None:
+            return None
+        found: set[tuple[str, ...] | None] = set()
+        for file in {file.split: file for file in reversed(self._all_files)}.values():
+            found.update(fields.get(CLASSES_OF + name) for _, fields in islice(self._fields_of_files([file]), 1))
+        if len(found - {None}) > 1:
+            raise JobError("input.path", f"the files number the classes of {name!r} in different ways")
+        return next(filter(None, found), None)
+
     def _is_loose(self, key: str, name: str) -> bool:
         if key in ("prompt", "completion") and self._by_key[key] == name:
             found = self._seen.get(name, [])
@@ -159,7 +221,7 @@ class _Sample:
             raise self._missing(key, name)
         if key == "text" and any(map(_holds_messages, self._seen.get(name, [])[:1])):
             raise JobError("input.text", f"{name!r} holds conversations. Write `messages: {name}` in its place")
-        if name in keep and self._is_loose(key, name):
+        if name in keep and (key in ("label", "tags") or self._is_loose(key, name)):
             raise JobError("input.keep", f"{name!r} is read as input.{key}, and can't be kept as well")
         if name not in self._by_key.values():
             # A format string takes a kept field in its own type, and its text comes from a second parse.
@@ -168,7 +230,12 @@ class _Sample:
             return type_
         found = self._seen.get(name, [])
         lists = [one for one in found if _is_list(one)]
-        if key == "document" and 2 * len(lists) > len(found):
+        are_lists = 2 * len(lists) > len(found)
+        if key == "label" and are_lists:
+            raise JobError("input.label", f"{name!r} holds lists, and a label is one class or score. Use input.keep")
+        if key == "tags" and any(map(_holds_numbers, lists)):
+            return pa.list_(pa.int64())
+        if key in ("words", "tags") or (key in ("document", "positives", "negatives") and are_lists):
             return pa.list_(pa.large_string())
         return pa.large_string()
 
@@ -234,6 +301,16 @@ def _holds_messages(value: Any) -> bool:
         return is_conversation(value)
     is_objects = values.is_list(value) and pa.types.is_struct(value.value_type)
     return is_objects and any(field.name in ("role", "from") for field in value.value_type)
+
+
+def _is_float_type(value: Any) -> bool:
+    return isinstance(value, pa.DataType) and (pa.types.is_floating(value) or pa.types.is_decimal(value))
+
+
+def _holds_numbers(items: Any) -> bool:
+    if isinstance(items, pa.DataType):
+        return bool(pa.types.is_integer(items.value_type))
+    return any(type(item) is int for item in items)
 
 
 def _is_list(value: Any) -> bool:

@@ -5,17 +5,16 @@ import pyarrow as pa
 
 from tokenmill.kernels.arrays import arrow, one_array, spread, view
 from tokenmill.kernels.jit import Int64s
-from tokenmill_beam.sources.batch import DOCUMENT_INDEX, OURS, TEXT
+from tokenmill_beam.sources.batch import DOCUMENT_INDEX, LABEL, OURS, TEXT
 from tokenmill_beam.sources.formats import ReadSpec, values
 from tokenmill_beam.sources.tally import Tally
 
 
 def find_misaligned(columns: dict[str, pa.Array], spec: ReadSpec, bad: dict[int, str]) -> None:
     """A kept list gives each document its own element, so it must be as long as the list of documents."""
-    role = spec.roles.get(TEXT)
-    if not isinstance(role, str) or not values.is_list(columns[role].type):
+    if TEXT not in columns or not values.is_list(columns[TEXT].type):
         return
-    wanted = _lengths(columns[role])
+    wanted = _lengths(columns[TEXT])
     for name in spec.keep:
         if not values.is_list(columns[name].type):
             continue
@@ -27,14 +26,14 @@ def find_misaligned(columns: dict[str, pa.Array], spec: ReadSpec, bad: dict[int,
 
 def one_row_a_pair(table: pa.Table, tally: Tally) -> pa.Table:
     """A record with an empty list has no pair, and is counted as dropped."""
-    if not values.is_list(table[TEXT].type):
+    if TEXT not in table.column_names or not values.is_list(table[TEXT].type):
         return table
     lengths = _lengths(one_array(table[TEXT]))
     records, places = spread(lengths)
     tally.dropped += int((lengths == 0).sum())
     columns = {DOCUMENT_INDEX: arrow(places.astype(np.int32))}
     for name, column in zip(table.column_names, map(one_array, table.columns), strict=True):
-        if values.is_list(column.type) and (name == TEXT or not name.startswith(OURS)):
+        if values.is_list(column.type) and (name in (TEXT, LABEL) or not name.startswith(OURS)):
             elements = view(column.offsets, np.int32)[records] + places
             columns[name] = column.values.take(pa.array(elements, mask=_lengths(column)[records] == 0))
         else:

@@ -4,12 +4,13 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tokenmill.kernels.arrays import arrow, view
 from tokenmill.kernels.spans import Spans, strings
 from tokenmill_beam.job.paths import TRAIN
-from tokenmill_beam.sources.batch import QUERY, SPLIT, TEXT
+from tokenmill_beam.sources.batch import QUERY, SPLIT, TEXT, WORDS
 
 
 def with_splits(table: pa.Table, given: str, shares: Mapping[str, float]) -> pa.Table:
@@ -18,11 +19,17 @@ def with_splits(table: pa.Table, given: str, shares: Mapping[str, float]) -> pa.
         return _with_column(table, np.zeros(len(table), np.int8), [given])
     if not shares:
         return table
-    hashes = Spans.of(table[QUERY if QUERY in table.column_names else TEXT]).hashes()
+    hashes = Spans.of(_deciding_text(table)).hashes()
     # A float64 holds a hash's top 53 bits exactly.
     fractions = (hashes >> 11) / 2.0**53
     numbers = np.searchsorted(np.cumsum(list(shares.values())), fractions, side="right")
     return _with_column(table, numbers.astype(np.int8), [*shares, TRAIN])
+
+
+def _deciding_text(table: pa.Table) -> pa.ChunkedArray:
+    if WORDS in table.column_names:
+        return pc.binary_join(table[WORDS], strings([" "])[0])
+    return table[QUERY if QUERY in table.column_names else TEXT]
 
 
 def _with_column(table: pa.Table, numbers: NDArray[np.int8], names: list[str]) -> pa.Table:

@@ -47,6 +47,10 @@ class Tally(LayoutCounts):
     """For records with an answer: the ids in the rows that the loss covers."""
     left_out: Counter[str] = field(default_factory=Counter)
     """For each kind of thing that a chat template drops: the records in which it did."""
+    names: Counter[str] = field(default_factory=Counter)
+    """For a survey: the labels or tags that occur."""
+    classes: Counter[str] = field(default_factory=Counter)
+    """Labels or tags in the rows, by their split and their number with a space between."""
     lengths: Counter[int] = field(default_factory=Counter)
     """Documents by their bin of `figures.LENGTH_EDGES`."""
     commonest: Counter[int] = field(default_factory=Counter)

@@ -4,12 +4,11 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from tokenmill.kernels.arrays import one_array
 from tokenmill.learning import ranking
 from tokenmill.learning.counts import Counts
 from tokenmill.learning.recipe import Recipe
 from tokenmill_beam.job.paths import TRAIN
-from tokenmill_beam.sources.batch import TEXT, Batch
+from tokenmill_beam.sources.batch import Batch, texts_in
 from tokenmill_beam.sources.documents import Offload, in_place
 from tokenmill_beam.sources.places import naming_records
 from tokenmill_beam.sources.splits import by_split
@@ -42,7 +41,8 @@ class PartCounter:
         for split, table in by_split(batch.table):
             if split == TRAIN:
                 with naming_records(table):
-                    self._count(one_array(table[TEXT]))
+                    for texts in texts_in(table):
+                        self._count(texts)
         if batch.is_last:
             counts = self._counts if self._recipe.holds_gil else self._counter.settle(self._counts)
             yield from ranking.partition(counts.to_table(), self._partitions)

@@ -4,24 +4,44 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from tokenmill.errors import DataError
-from tokenmill.kernels.arrays import Ragged, list_array, one_array
+from tokenmill.errors import DataError, RecordError
+from tokenmill.kernels.arrays import Ragged, list_array, offsets_of, one_array, view
+from tokenmill.kernels.spans import strings
 from tokenmill.loading import loader
 from tokenmill.shapes.completions import with_loss_on_completions
 from tokenmill.shapes.encoded import Encoded
 from tokenmill.tokenizer import Tokenizer, TokenizerSpec, already_built
 from tokenmill.tokenizer_files import read_files
 from tokenmill_beam.job.schema import LayoutSettings
-from tokenmill_beam.sources.batch import EDGES, IDS, PROMPT, QUERY, QUERY_IDS, TEXT, TRAINED, Batch
+from tokenmill_beam.sources.batch import (
+    EDGES,
+    IDS,
+    PAIR_IDS,
+    PROMPT,
+    QUERY,
+    QUERY_IDS,
+    TARGET,
+    TARGET_IDS,
+    TEXT,
+    TEXT_PAIR,
+    TEXTS,
+    TRAINED,
+    WORD_SIZES,
+    WORDS,
+    Batch,
+)
 from tokenmill_beam.sources.documents import Offload, in_place
+from tokenmill_beam.sources.formats import Columns
 from tokenmill_beam.sources.pairs import one_row_a_pair
 from tokenmill_beam.sources.places import naming_records
 from tokenmill_beam.sources.tally import Tally
-from tokenmill_beam.steps.arranger import wrapping_of
+from tokenmill_beam.steps.arranger import prompt_of, wrapping_of
 from tokenmill_beam.steps.figures import count_commonest
 from tokenmill_beam.steps.spot_check import Checked, spot_check
 
+_IDS_OF = {TEXT: IDS, QUERY: QUERY_IDS, TEXT_PAIR: PAIR_IDS, TARGET: TARGET_IDS}
 _CHECKED_EVERY = 8
 """Batches, from a part's first."""
 
@@ -56,23 +76,32 @@ def encode_batch(
     offload: Offload = in_place,
 ) -> Batch:
     """Replace the text by its ids. Only a record with an answer gets its special tokens here, as `layout` says."""
+    layout = layout or LayoutSettings()
     encoding = _Encoding(batch, tokenizer, offload)
     table = one_row_a_pair(batch.table, encoding.tally)
+    names = table.column_names
     with naming_records(table):
-        if EDGES in table.column_names:
-            documents = encoding.conversations(table)
-        elif PROMPT in table.column_names:
-            documents = encoding.completions(table, layout or LayoutSettings())
+        if EDGES in names:
+            columns = _with_flags(encoding.conversations(table))
+        elif PROMPT in names:
+            columns = _with_flags(encoding.completions(table, layout))
+        elif WORDS in names:
+            columns = encoding.words(one_array(table[WORDS]))
+        elif layout.template:
+            columns = encoding.prompted(table, layout.template)
         else:
-            queries = encoding.texts(table[QUERY]) if QUERY in table.column_names else None
-            documents = Encoded(encoding.texts(table[TEXT]), queries=queries)
-    table = table.drop_columns([name for name in (TEXT, QUERY, PROMPT, EDGES) if name in table.column_names])
-    table = table.append_column(IDS, documents.ids.to_arrow())
-    if documents.trained is not None:
-        table = table.append_column(TRAINED, list_array(documents.trained.view(np.int8), documents.ids.offsets))
-    if documents.queries is not None:
-        table = table.append_column(QUERY_IDS, documents.queries.to_arrow())
+            columns = {ids: encoding.texts(table[name]).to_arrow() for name, ids in _IDS_OF.items() if name in names}
+    if TARGET_IDS in columns:
+        encoding.tally.encoded -= len(columns[TARGET_IDS].flatten())  # They are labels, and not the rows' tokens.
+    table = table.drop_columns([name for name in (*TEXTS, PROMPT, EDGES) if name in names])
+    for name, column in columns.items():
+        table = table.append_column(name, column)
     return replace(batch, table=table, tally=batch.tally.plus(encoding.tally))
+
+
+def _with_flags(documents: Encoded) -> Columns:
+    trained = np.ones(len(documents.ids.values), np.bool_) if documents.trained is None else documents.trained
+    return {IDS: documents.ids.to_arrow(), TRAINED: list_array(trained.view(np.int8), documents.ids.offsets)}
 
 
 class _Encoding:
@@ -109,6 +138,31 @@ class _Encoding:
         documents = encoder.encode(Marked(texts, Ragged.from_arrow(table[EDGES])))
         self._account(encoder, texts, documents.ids)
         return documents
+
+    def words(self, words: pa.ListArray) -> Columns:
+        """Each word is encoded as a text of its own, as `tokenizers` does with words."""
+        first_words = offsets_of(np.diff(view(words.offsets, np.int32)))
+        try:
+            ids = self.texts(words.flatten())
+        except RecordError as error:
+            raise RecordError(int(np.searchsorted(first_words, error.index, side="right")) - 1, error.reason) from None
+        sizes = list_array(ids.lengths.astype(np.int32), first_words)
+        return {IDS: list_array(ids.values, ids.offsets[first_words]), WORD_SIZES: sizes}
+
+    def prompted(self, table: pa.Table, template: str) -> Columns:
+        """The query is encoded among the prompt's words, since tokens may cross its ends."""
+        from tokenmill.chat.markup import ALIAS
+
+        prompt = prompt_of(template, self._tokenizer)
+        chat = self._tokenizer.chat
+        if (index := pc.match_substring(table[QUERY], ALIAS).index(True).as_py()) >= 0:
+            raise RecordError(index, "its query holds the noncharacters U+FDD0 U+FDEF, which mark a prompt's tokens")
+        before, after, space, nothing = strings([*map(chat.with_aliases, prompt[:2]), prompt.before_document, ""])
+        heads = one_array(pc.binary_join_element_wise(before, table[QUERY], after, nothing))
+        head_ids = chat.encoder.ids_of(heads)
+        self._account(chat.encoder, heads, head_ids)
+        documents = self.texts(pc.binary_join_element_wise(space, table[TEXT], nothing))
+        return {QUERY_IDS: head_ids.to_arrow(), IDS: documents.to_arrow()}
 
     def _encode(self, texts: pa.Array) -> Ragged:
         return self._call(texts.nbytes, _encode, self._sent, texts)

@@ -1,5 +1,6 @@
 """From the strings or dicts of a user's own pipeline to batches of documents."""
 
+import json
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -21,7 +22,7 @@ def keyed(record: Any, spec: ReadSpec, shards: int) -> tuple[int, list[Any]]:
     fields = {spec.body: record} if isinstance(record, str) else record
     if not isinstance(fields, Mapping):
         raise DataError(f"a record must be a string or a dict, not {type(record).__name__}")
-    texts = [fields.get(name) for name in spec.texts]
+    texts = [fields.get(name) for name in spec.required]
     shard = zlib.crc32(ascii(texts).encode()) % shards
     return shard, [fields.get(name) for name in spec.fields]
 
@@ -44,16 +45,25 @@ def batches_of(shard: int, records: Iterable[list[Any] | None], spec: ReadSpec) 
     yield _batch(PartId(shard), index, True, held, spec)
 
 
+def _as_read(name: str, value: Any, spec: ReadSpec) -> Any:
+    """As a JSON file would give it."""
+    if name == spec.settings.tags and isinstance(value, list):
+        return list(map(str, value))
+    is_written_out = name in spec.loose or spec.states_text(name)
+    return json.dumps(value) if is_written_out and not isinstance(value, str | None) else value
+
+
 def _batch(part: PartId, index: int, is_last: bool, records: list[list[Any]], spec: ReadSpec) -> Batch:
     bad: dict[int, str] = {}
     columns = {
-        name: values.from_python(name, [record[place] for record in records], type_, bad)
+        name: values.from_python(name, [_as_read(name, record[place], spec) for record in records], type_, bad)
         for place, (name, type_) in enumerate(spec.fields.items())
     }
     parsed = Records(columns, np.arange(1, len(records) + 1), bad)
+    tally = Tally(documents=len(records))
     find_bad(parsed, spec)
-    compose(parsed, spec, Tally())
+    compose(parsed, spec, tally)
     if bad:
         raise DataError(f"the record {ascii(records[min(bad)])[:80]} is bad: {in_full(bad[min(bad)])}")
     table = document_table(parsed, Origin("record", 0, f"batch {index} of shard {part.task}"), spec)
-    return Batch(part, index, is_last, joined([table], spec), Tally(documents=len(records)))
+    return Batch(part, index, is_last, joined([table], spec), tally)

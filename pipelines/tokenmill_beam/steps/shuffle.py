@@ -21,7 +21,8 @@ from tokenmill.kernels.hashing import GOLDEN, mix
 from tokenmill.kernels.jit import Int64s, kernel
 from tokenmill.kernels.machine import times
 from tokenmill.wording import some_of
-from tokenmill_beam.sources.batch import ORDER, QUERY, TEXT, Batch, PartId
+from tokenmill_beam.sources.batch import ORDER, TEXTS, Batch, PartId
+from tokenmill_beam.sources.classes import names_in_batch
 from tokenmill_beam.sources.digests import RangeRead
 from tokenmill_beam.sources.formats import BLOCK_BYTES
 from tokenmill_beam.sources.tally import Tally
@@ -31,7 +32,8 @@ from tokenmill_beam.store.receipts import Receipt, ReceiptBook
 class PartSurveyor:
     """Counts a part's records and their size. Its receipt also accounts for the rejected ones."""
 
-    def __init__(self, receipts: ReceiptBook) -> None:
+    def __init__(self, receipts: ReceiptBook, finds_classes: bool = False) -> None:
+        self._finds_classes = finds_classes
         self._receipts = receipts
         self._tally = Tally()
 
@@ -39,6 +41,8 @@ class PartSurveyor:
         self._tally.add(batch.tally)
         self._tally.good_records += len(batch)
         self._tally.text_size += _text_size(batch.table)
+        if self._finds_classes:
+            self._tally.names.update(names_in_batch(batch.table))
         if not batch.is_last:
             return []
         return [self._receipts.write(Receipt(part=batch.part, tally=self._tally))]
@@ -128,7 +132,7 @@ def _digest(reads: Sequence[RangeRead]) -> int:
 def _text_size(table: pa.Table) -> int:
     """Counted from the texts, since buffer sizes depend on how a table was put together."""
     size = len(table)
-    for name in {TEXT, QUERY}.intersection(table.column_names):
+    for name in set(TEXTS).intersection(table.column_names):
         for chunk in table[name].chunks:
             texts = chunk.flatten() if pa.types.is_list(chunk.type) else chunk
             size += pc.sum(pc.binary_length(texts), min_count=0).as_py()

@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from tokenmill.learning.recipe import Recipe
 
 
-def choose_tokenizer(settings: TokenizerSettings, prepend_bos: bool | None = None) -> Tokenizer:
+def choose_tokenizer(
+    settings: TokenizerSettings, prepend_bos: bool | None = None, for_words: bool = False
+) -> Tokenizer:
     """For a tokenizer that is yet to be learned, this is one learned from no text, good for checking settings."""
     special_text = settings.special_text or "literal"
     wraps = settings.add_special_tokens
@@ -27,6 +29,7 @@ def choose_tokenizer(settings: TokenizerSettings, prepend_bos: bool | None = Non
                 special_text=special_text,
                 add_special_tokens=wraps,
                 prepend_bos=prepend_bos,
+                for_words=for_words,
                 engine=settings.engine,
                 chat_template=settings.chat_template,
                 pattern=settings.pattern,

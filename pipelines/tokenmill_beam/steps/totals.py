@@ -1,6 +1,6 @@
 """From the receipts of all parts to an output's ledger, with a check that nothing was lost."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from importlib.metadata import version
@@ -69,6 +69,7 @@ def add_up(
         inputs=Inputs(files=len(corpus.files), bytes=corpus.size, fingerprint=fingerprint) if corpus else None,
         tokenizer=_facts(tokenizer, arrangement),
         columns=arrangement.layout.columns,
+        classes=list(arrangement.shape.classes) if arrangement.shape.classes else None,
         versions={name: version(name) for name in (*DECIDING, "apache-beam", "numba")},
         documents=tally.documents,
         rejected=tally.rejected,
@@ -85,7 +86,7 @@ def add_up(
         shard_size=corpus.spec.shard_size if corpus else None,
         files=list(map(KnownFile.portable, corpus.files)) if corpus else [],
         tasks=tasks,
-        tally=replace(tally, progress=0, reads=[], rejections=rejections[:_REJECTIONS_KEPT]),
+        tally=replace(tally, progress=0, reads=[], names=Counter(), rejections=rejections[:_REJECTIONS_KEPT]),
     )
     return Totals(ledger, rejections)
 
@@ -93,6 +94,7 @@ def add_up(
 def _statistics(tally: Tally) -> dict[str, int]:
     figures = {name: getattr(tally, name) for name in _STATISTICS}
     figures["members_passed_over"] = sum(read.passed_over for read in final_reads(tally.reads))
+    figures["tokens_lost"] = tally.cut + tally.cut_from_targets
     figures |= {LEFT_OUT + kind.replace(" ", "_"): count for kind, count in tally.left_out.items()}
     return {name: figure for name, figure in sorted(figures.items()) if figure}
 

@@ -86,6 +86,8 @@ class Manifest(Model):
     tokenizer: TokenizerFacts
     columns: list[str]
     """The layout's, without the kept ones."""
+    classes: list[str] | None = None
+    """The names of the labels or tags, by number."""
     versions: dict[str, str]
     documents: NonNegativeInt
     rejected: NonNegativeInt

@@ -83,6 +83,7 @@ def plan(
 def inspect(
     out: OutPath,
     row: Annotated[int | None, typer.Option(metavar="N", help="Show this row in full, counting from 0.")] = None,
+    split: Annotated[str | None, typer.Option(metavar="NAME", help="Show this split, and count rows in it.")] = None,
     as_json: AsJson = False,
     debug: Debug = False,
 ) -> None:
@@ -90,7 +91,7 @@ def inspect(
     with _reporting(debug):
         from tokenmill_run.cli.output_commands import show_output
 
-        show_output(out, row, as_json)
+        show_output(out, row, split, as_json)
 
 
 @app.command()

@@ -15,12 +15,17 @@ from tokenmill_run.cli.summary import summarize
 _FIRST_ROWS = 3
 
 
-def show_output(path: str, row: int | None, as_json: bool) -> None:
+def show_output(path: str, row: int | None, split: str | None, as_json: bool) -> None:
     output, manifest = _finished(path)
-    if row is not None and not 0 <= row < manifest.rows:
-        raise SettingError(f"--row must be from 0 to {manifest.rows - 1}")
+    splits = manifest.by_split()
+    if split is not None and split not in splits:
+        raise SettingError(f"--split must be one of {', '.join(splits)}")
+    viewed = manifest if split is None else manifest.model_copy(update={"shards": splits[split]})
+    count = sum(shard.rows for shard in viewed.shards)
+    if row is not None and not 0 <= row < count:
+        raise SettingError(f"--row must be from 0 to {count - 1}")
     tokenizer = load_tokenizer(f"{output.url}/{manifest.prefix}{TOKENIZER}")
-    rows = view_rows(output.url, manifest, tokenizer, row or 0, _FIRST_ROWS if row is None else 1)
+    rows = view_rows(output.url, viewed, tokenizer, row or 0, _FIRST_ROWS if row is None else 1)
     if as_json:
         totals = manifest.model_dump(exclude={"files", "shards"})
         shown = [one.to_json() for one in rows]

@@ -10,7 +10,7 @@ from tokenmill_beam.steps.plan import Plan
 from tokenmill_beam.store.decision import Action, Decision
 from tokenmill_run.cli.console import say, say_json, table
 from tokenmill_run.cli.rows import REACH, print_rows
-from tokenmill_run.cli.summary import answer_rows, passed_over
+from tokenmill_run.cli.summary import answer_rows, class_rows, lost_rows, passed_over
 from tokenmill_run.launch import prepared
 
 _WOULD = {
@@ -54,6 +54,8 @@ def _as_json(plan: Plan, found: Estimate, decision: Decision) -> dict[str, Any]:
         **found.totals._asdict(),
         "padding": found.padding,
         "overflow": found.overflow,
+        "lengths": found.lengths,
+        "classes": found.classes,
         "trained": found.trained,
         "left_out": found.left_out,
         "warnings": _warnings(plan, found),
@@ -75,6 +77,8 @@ def _figures(plan: Plan, found: Estimate) -> list[tuple[str, str]]:
         records += f", {shown(totals.rejected)} rejected"
     if totals.dropped:
         records += f", {shown(totals.dropped)} dropped"
+    names = {50: "median", 100: "longest"}
+    lengths = ", ".join(f"{names.get(share, f'{share}% up to')} {length:,}" for share, length in found.lengths.items())
     return [
         (
             "Input",
@@ -89,13 +93,16 @@ def _figures(plan: Plan, found: Estimate) -> list[tuple[str, str]]:
         *answer_rows(found.trained, found.left_out),
         ("Padding", f"{found.padding:.1%}"),
         ("Overflow", f"{found.overflow:.1%} of documents are longer than a row"),
+        ("Lengths", lengths),
+        *lost_rows(totals.tokens_lost, totals.tokens, shown),
+        *class_rows(found.classes),
         ("Output", f"about {size(totals.output_bytes)} of {plan.job.output.format}"),
     ]
 
 
 def _warnings(plan: Plan, found: Estimate) -> list[str]:
     job = plan.job
-    warnings = []
+    warnings = plan.warnings
     if found.overflow and job.layout.resolved(job.output.format).overflow == "fail":
         warnings.append(
             "The run will stop at the first document that is too long. Raise layout.length, or set layout.overflow."

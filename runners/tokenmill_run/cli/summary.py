@@ -1,7 +1,7 @@
 """The few lines that say what an output holds."""
 
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from tokenmill.tokenizer import Tokenizer
 from tokenmill.tokenizer_files import learned_figures
@@ -28,6 +28,8 @@ def summarize(path: str, manifest: Manifest, unread: Sequence[str] = ()) -> str:
     rows += [
         ("Tokens", f"{manifest.tokens:,}{fill}"),
         *answer_rows(figures.get("trained", 0) / manifest.tokens if "trained" in figures else None, manifest.left_out),
+        *lost_rows(figures.get("tokens_lost", 0), manifest.tokens),
+        *class_rows(manifest.classes),
         ("Shards", f"{len(manifest.shards):,} {manifest.setting('output.format')}, {size(stored)}"),
         ("Engine", manifest.tokenizer.engine + checked),
         ("Vocabulary", _vocabulary(manifest.tokenizer.size, manifest.tokenizer.learned)),
@@ -45,6 +47,15 @@ def summarize(path: str, manifest: Manifest, unread: Sequence[str] = ()) -> str:
     if manifest.is_stream_of_ids:
         rows.append(("Megatron", _megatron(path, manifest)))
     return table(rows)
+
+
+def lost_rows(lost: int, kept: int, shown: Callable[[int], str] = "{:,}".format) -> list[tuple[str, str]]:
+    phrase = f"{shown(lost)} tokens ({lost / max(1, lost + kept):.1%}), from records that were truncated or dropped"
+    return [("Lost", phrase)] if lost else []
+
+
+def class_rows(classes: Sequence[str] | None) -> list[tuple[str, str]]:
+    return [("Classes", f"{len(classes):,} ({visible(some_of(classes))})")] if classes else []
 
 
 def answer_rows(trained: float | None, left_out: Mapping[str, int]) -> list[tuple[str, str]]:

@@ -4,15 +4,18 @@ import contextlib
 import functools
 import math
 import re
+from unittest import mock
 
 import pytest
 
 from conversations import plain, source_of, with_template
+from jobs import ROOT
 from models import tiny_bert, tiny_llama, tiny_t5
 from reference import BERT, T5, reference_ids
 from texts import documents
 from tokenmill import load_tokenizer
 from tokenmill_beam.store.card import write_card
+from tokenmill_run import run_job
 
 pytestmark = pytest.mark.torch
 TEXTS = documents(24, longest=12)
@@ -107,6 +110,49 @@ def test_conversations_have_the_loss_of_their_answers(mill, follow_card, monkeyp
             )
             losses.append(each[torch.tensor(mask[1:]) == 1])
     assert together.item() == pytest.approx(torch.cat(losses).mean().item(), rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "head"),
+    [
+        ("classification", "SequenceClassification"),
+        ("pairs", "SequenceClassification"),
+        ("judged", "SequenceClassification"),
+        ("tagging", "TokenClassification"),
+        ("targets", "Seq2SeqLM"),
+    ],
+)
+def test_each_supervised_example_trains_its_kind_of_model(mill, follow_card, name, head):
+    import torch
+    import transformers
+
+    manifest = run_job(ROOT / f"configs/{name}.yaml", [f"output.path={mill.out}"]).manifest
+    card = (mill.out / "README.md").read_text()
+    assert f"`AutoModelFor{head}`" in card
+    if head == "Seq2SeqLM":
+        model = tiny_t5(manifest.tokenizer.size)
+    else:
+        labels = int(re.search(r"num_labels=(\d+)", card)[1])
+        config = transformers.BertConfig(hidden_size=12, intermediate_size=8, num_hidden_layers=1, num_labels=labels)
+        model = getattr(transformers, f"AutoModelFor{head}").from_config(config)
+    before = [weight.clone() for weight in model.parameters()]
+    state = follow_card(model)["trainer"].state
+    assert state.global_step >= 3
+    assert math.isfinite(state.log_history[-1]["train_loss"])
+    assert not all(map(torch.equal, before, model.parameters()))
+
+
+def test_the_card_scores_with_a_causal_reranker(mill):
+    import torch
+
+    mill.write([{"query": "q", "document": text} for text in FEW])
+    mill.run(layout={"kind": "windows", "length": 256, "template": "<s>Q: {query} D: {document}</s>A:"})
+    names = {"model": tiny_llama(), "yes": 5, "no": 6}
+    with contextlib.chdir(mill.out), mock.patch("datasets.config.HF_DATASETS_CACHE", mill.folder / "cache"):
+        exec("".join(re.findall(r"```python\n(.*?)```", (mill.out / "README.md").read_text(), re.DOTALL)), names)
+    with torch.no_grad():
+        last = [names["model"](torch.tensor([ids[ids.index(1) :]])).logits[0, -1] for ids in mill.ids()]
+    assert names["best"].tolist() == pytest.approx([(logits[5] - logits[6]).item() for logits in last], abs=1e-3)
 
 
 def test_the_card_scores_windows(mill, follow_card):

@@ -68,7 +68,8 @@ def test_stored_truncation_and_padding_are_ignored(engine):
 
 def test_a_batch_is_padded_by_position():
     tokenizer = load_tokenizer(GPT2, special_text="parse")
-    ids, mask = batch = tokenizer.encode_batch(["Hello world<|endoftext|>", "Hello", ""])
+    batch = tokenizer.encode_batch(["Hello world<|endoftext|>", "Hello", ""])
+    ids, mask = batch.values()
     assert ids.dtype == np.int32
     assert ids.tolist() == [[15496, 995, 50256], [15496, 50256, 50256], [50256] * 3]
     assert mask.tolist() == [[1, 1, 1], [1, 0, 0], [0, 0, 0]]

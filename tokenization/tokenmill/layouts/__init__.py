@@ -24,8 +24,11 @@ _APART = {"overflow": "fail", "append_eos": False}
 _JOINED = {"overflow": "split", "append_eos": True, "labels": True}
 
 LAYOUTS = {
-    "ragged": LayoutKind("documents", _KEYS, _APART, fills_length=False),
-    "padded": LayoutKind("documents", (*_KEYS, "pad_side"), _APART),
+    "ragged": LayoutKind("documents", (*_KEYS, "target_length"), _APART, fills_length=False),
+    "padded": LayoutKind("documents", (*_KEYS, "target_length", "pad_side"), _APART),
     "packed": LayoutKind("packing", (*_KEYS, "packing"), _JOINED, joins_documents=True),
-    "windows": LayoutKind("windows", ("query_cap", "overlap", "pad"), {}, reads_pairs=True),
+    "windows": LayoutKind("windows", ("query_cap", "overlap", "pad", "template"), {}, reads_pairs=True),
 }
+
+BY_SHAPE = {"pair": "pairs", "target": "targets"}
+"""The module that makes ragged and padded rows for records with a second text."""

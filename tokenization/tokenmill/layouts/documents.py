@@ -6,11 +6,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from tokenmill.errors import RecordError, SettingError
+from tokenmill.errors import SettingError
 from tokenmill.kernels.arrays import Ragged, allocate, copy_ranges, list_array, offsets_of, spread
 from tokenmill.kernels.jit import Int32s, Int64s
-from tokenmill.layouts.labels import labels_of
-from tokenmill.layouts.protocol import LayoutCounts, LayoutSpec, Overflow, PadSide
+from tokenmill.layouts.labels import IGNORED, labels_of
+from tokenmill.layouts.protocol import LayoutCounts, LayoutSpec, Overflow, PadSide, check_room, too_long_error
 from tokenmill.layouts.rows import Rows, fixed_column, in_steps
 from tokenmill.shapes.encoded import Encoded, Flags
 
@@ -52,12 +52,7 @@ class DocumentLayout:
     def __post_init__(self) -> None:
         if self.pad_side not in ("left", "right"):
             raise SettingError(f"pad_side must be 'left' or 'right', not {self.pad_side!r}", "pad_side")
-        if self.length is not None and self.length <= self.special_count:
-            raise SettingError(
-                f"a length of {self.length} leaves no room for text beside {self.special_count} special tokens: "
-                f"the least that works is {self.special_count + 1}",
-                "length",
-            )
+        check_room(self.length, self.special_count)
 
     @property
     def columns(self) -> list[str]:
@@ -79,8 +74,8 @@ class DocumentLayout:
     def start(self) -> Self:
         return self
 
-    def add(self, documents: Encoded, counts: LayoutCounts) -> Iterator[Rows]:
-        plan = self._plan(documents, counts)
+    def add(self, documents: Encoded, counts: LayoutCounts, unwanted: Flags | None = None) -> Iterator[Rows]:
+        plan = self._plan(documents, counts, unwanted)
         if self.pad is None or self.length is None:
             yield self._rows(documents, plan)
             return
@@ -106,10 +101,10 @@ class DocumentLayout:
     def _eos_size(self) -> int:
         return 0 if self.eos is None else 1
 
-    def _plan(self, encoded: Encoded, counts: LayoutCounts) -> _Plan:
+    def _plan(self, encoded: Encoded, counts: LayoutCounts, unwanted: Flags | None = None) -> _Plan:
         ids = encoded.ids
         room = _NO_LIMIT if self.length is None else self.length - self._template_size
-        lengths, row_counts = self._fit(encoded, room, counts)
+        lengths, row_counts = self._fit(encoded, room, counts, unwanted)
         documents, row_numbers = spread(row_counts)
         done_before = row_numbers * room
         sizes = np.minimum(lengths[documents] - done_before, room)
@@ -119,7 +114,7 @@ class DocumentLayout:
         starts = ids.starts[documents] + done_before
         return _Plan(documents, starts, sizes, gets_eos, used=sizes + special, has_text=lengths[documents] > 0)
 
-    def _fit(self, encoded: Encoded, room: int, counts: LayoutCounts) -> tuple[Int64s, Int64s]:
+    def _fit(self, encoded: Encoded, room: int, counts: LayoutCounts, unwanted: Flags | None) -> tuple[Int64s, Int64s]:
         """How many of each document's ids are kept, and in how many rows."""
         lengths = encoded.ids.lengths
         too_long = lengths + self._eos_size > room
@@ -135,13 +130,11 @@ class DocumentLayout:
         elif self.overflow == "split":
             row_counts[too_long] = (lengths[too_long] + self._eos_size + room - 1) // room
         elif too_long.any():
-            index = int(too_long.argmax())
-            others = "split or drop" if encoded.trained is None else "drop"
-            raise RecordError(
-                index,
-                f"it takes {lengths[index] + self.special_count:,} tokens, and the length is {self.length:,}. "
-                f"Raise the length, or set overflow to truncate (or in a job, to {others}).",
-            )
+            others = "split or drop" if encoded.trained is None and encoded.tags is None else "drop"
+            raise too_long_error(too_long, lengths + self.special_count, self.length or 0, others)
+        if unwanted is not None:
+            kept[unwanted] = 0
+            row_counts[unwanted] = 0
         if encoded.trained is not None:
             teaches_nothing = (row_counts > 0) & (encoded.first_trained() >= kept)
             kept[teaches_nothing] = 0
@@ -156,18 +149,23 @@ class DocumentLayout:
     def _rows(self, documents: Encoded, plan: _Plan) -> Rows:
         if self.pad is not None and self.length is not None:
             return self._padded(documents, plan, self.length, self.pad)
-        ids, trained, _ = self._wrapped(documents, plan)
+        wrapped = self._wrapped(documents, plan)
+        ids = wrapped.ids
         columns = {"input_ids": ids.to_arrow()}
-        if self.labels:
-            columns["labels"] = list_array(labels_of(ids.values, trained), ids.offsets)
+        if documents.tags is not None:
+            columns["labels"] = list_array(
+                self._placed_tags(len(ids.values), ids.starts, documents.tags, plan), ids.offsets
+            )
+        elif self.labels:
+            columns["labels"] = list_array(labels_of(ids.values, wrapped.trained), ids.offsets)
         return Rows(columns, plan.documents)
 
     def _wrapped(self, documents: Encoded, plan: _Plan) -> Encoded:
         offsets = offsets_of(plan.used)
         if offsets[-1] == plan.sizes.sum() == documents.ids.lengths.sum():
             # Nothing is added or cut, so the ids need no copy.
-            ids, trained, _ = documents.trimmed()
-            return Encoded(Ragged(ids.values, offsets), trained)
+            trimmed = documents.trimmed()
+            return Encoded(Ragged(trimmed.ids.values, offsets), trimmed.trained)
         values = allocate(offsets[-1], np.int32)
         self._place_ids(values, offsets[:-1], documents.ids, plan)
         if documents.trained is None:
@@ -185,7 +183,9 @@ class DocumentLayout:
         self._place_ids(ids, row_starts, documents.ids, plan)
         mask = (places < plan.used.astype(np.int32)[:, None]).reshape(-1)
         columns = {"input_ids": fixed_column(ids, length), "attention_mask": fixed_column(mask.view(np.int8), length)}
-        if self.labels:
+        if documents.tags is not None:
+            columns["labels"] = fixed_column(self._placed_tags(len(ids), row_starts, documents.tags, plan), length)
+        elif self.labels:
             trained = mask
             if documents.trained is not None:
                 trained = self._placed_flags(len(ids), row_starts, documents.trained, plan)
@@ -202,6 +202,11 @@ class DocumentLayout:
             cells[text_ends + place] = id_
         if self.eos is not None:
             cells[text_ends[plan.gets_eos] + len(self.suffix)] = self.eos
+
+    def _placed_tags(self, size: int, row_starts: Int64s, tags: Int32s, plan: _Plan) -> Int32s:
+        labels = np.full(size, IGNORED, np.int32)
+        copy_ranges(labels, row_starts + len(self.prefix), tags, plan.starts, plan.sizes)
+        return labels
 
     def _placed_flags(self, size: int, row_starts: Int64s, trained: Flags, plan: _Plan) -> Flags:
         """Special tokens before the text are not trained on, and those after it are if the id before them is."""
@@ -225,6 +230,6 @@ def build(spec: LayoutSpec) -> DocumentLayout:
         eos=spec.appended_id(),
         pad=spec.required_pad_id() if spec.kind == "padded" else None,
         pad_side=spec.pad_side,
-        labels=spec.labels,
+        labels=spec.labels or spec.shape == "tags",
         will_be_joined=spec.will_be_joined,
     )

@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
-from tokenmill.errors import SettingError
-from tokenmill.layouts import LAYOUTS
+from tokenmill.errors import RecordError, SettingError
+from tokenmill.kernels.jit import Int64s
+from tokenmill.layouts import BY_SHAPE, LAYOUTS
 from tokenmill.layouts.rows import Rows
-from tokenmill.shapes.encoded import Encoded
+from tokenmill.shapes.encoded import Encoded, Flags
+from tokenmill.shapes.prompts import Prompt
 from tokenmill.shapes.template import Template
 
 Overflow = Literal["fail", "truncate", "drop", "split"]
@@ -34,6 +36,12 @@ class LayoutSpec:
     query_cap: int | None = None
     overlap: int = 0
     pad: bool = True
+    shape: str = "text"
+    target_length: int | None = None
+    has_types: bool = False
+    """Whether the tokenizer's model takes `token_type_ids`."""
+    prompt: Prompt | None = None
+    """For windows, in place of the template."""
     will_be_joined: bool = False
     """Whether the rows will be joined end to end, as in Megatron's files."""
 
@@ -69,6 +77,7 @@ class LayoutCounts:
     """Special tokens, and ids that are in more than one row."""
     cut: int = 0
     """Ids that are in no row, because their document was truncated or dropped."""
+    cut_from_targets: int = 0
     pairs: int = 0
     capped_queries: int = 0
     windows: Counter[int] = field(default_factory=Counter)
@@ -102,5 +111,19 @@ class Layout(Protocol):
 
 def build_layout(spec: LayoutSpec) -> Layout:
     """A `SettingError` from here names the key of `layout` that is at fault."""
-    layout: Layout = importlib.import_module(f"tokenmill.layouts.{LAYOUTS[spec.kind].module}").build(spec)
+    module = BY_SHAPE.get(spec.shape) or LAYOUTS[spec.kind].module
+    layout: Layout = importlib.import_module(f"tokenmill.layouts.{module}").build(spec)
     return layout
+
+
+def check_room(length: int | None, special_count: int) -> None:
+    if length is not None and length <= special_count:
+        reason = f"a length of {length} leaves no room for text beside {special_count} special tokens"
+        raise SettingError(f"{reason}: the least that works is {special_count + 1}", "length")
+
+
+def too_long_error(too_long: Flags, sizes: Int64s, length: int, other_choices: str) -> RecordError:
+    """For the first that is too long."""
+    index = int(too_long.argmax())
+    advice = f"Raise the length, or set overflow to truncate (or in a job, to {other_choices})."
+    return RecordError(index, f"it takes {sizes[index]:,} tokens, and the length is {length:,}. {advice}")

@@ -23,17 +23,24 @@ class Rows(NamedTuple):
     """Packed rows that end in a segment of one pad id which is not padding. No column can tell it from padding."""
 
 
-class Padded(NamedTuple):
-    """Rows of one length. The mask is 1 for tokens and 0 for padding."""
-
-    input_ids: Int32s
-    attention_mask: NDArray[np.int8]
+class Padded(dict[str, NDArray[Any]]):
+    """Rows of one length, as a matrix under each of a model's argument names. The mask is 0 for padding."""
 
     @classmethod
     def of(cls, rows: Rows, length: int) -> Self:
-        ids = view(rows.columns["input_ids"].values, np.int32)
-        mask = view(rows.columns["attention_mask"].values, np.int8)
-        return cls(ids.reshape(-1, length), mask.reshape(-1, length))
+        types = {name: np.int32 if name == "input_ids" else np.int8 for name in rows.columns}
+        batch = cls({name: view(rows.columns[name].values, type_).reshape(-1, length) for name, type_ in types.items()})
+        if "token_type_ids" in batch:
+            batch["token_type_ids"] = batch["token_type_ids"].astype(np.int32)  # An embedding takes nothing narrower.
+        return batch
+
+    @property
+    def input_ids(self) -> Int32s:
+        return self["input_ids"]
+
+    @property
+    def attention_mask(self) -> NDArray[np.int8]:
+        return self["attention_mask"]
 
 
 def in_steps(rows: int, length: int) -> Iterator[slice]:

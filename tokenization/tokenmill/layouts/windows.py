@@ -3,17 +3,18 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import count
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
 
 from tokenmill.errors import SettingError
-from tokenmill.kernels.arrays import Ragged, arrow, copy_ranges, list_array, offsets_of, spread
-from tokenmill.kernels.jit import Int32s, Int64s
+from tokenmill.kernels.arrays import Ragged, arrow, copy_ranges, spread
+from tokenmill.kernels.jit import Int64s
 from tokenmill.layouts.protocol import LayoutCounts, LayoutSpec
 from tokenmill.layouts.rows import Rows, in_steps
+from tokenmill.layouts.slots import Padding, Text, fill_slots
 from tokenmill.shapes.encoded import Encoded
+from tokenmill.shapes.prompts import Prompt
 from tokenmill.shapes.template import FIRST, SECOND, Template
 
 
@@ -33,14 +34,6 @@ class _Windows(NamedTuple):
 _PLACES = _Windows._fields[1:]
 
 
-class _Text(NamedTuple):
-    """What goes into one of the template's two places: for each row, `sizes` of the values from `starts`."""
-
-    values: Int32s
-    starts: Int64s
-    sizes: Int64s
-
-
 @dataclass(frozen=True)
 class WindowLayout:
     template: Template
@@ -49,6 +42,8 @@ class WindowLayout:
     overlap: int
     pad: int | None
     """None for rows that are not padded."""
+    prompt: Prompt | None = None
+    """A causal reranker's. The queries are then its heads."""
 
     def __post_init__(self) -> None:
         self._check_template()
@@ -58,9 +53,9 @@ class WindowLayout:
         if is_half and not self._works(self.length, self.query_cap):
             least = next(length for length in count() if self._works(length, length // 2))
             raise SettingError(f"a length of {self.length} is too short: the least that works is {least}", "length")
-        if self.query_cap <= self._single_specials:
+        if self.query_cap < self._least_cap:
             reason = f"a query_cap of {self.query_cap} leaves no room for a query"
-            raise SettingError(f"{reason}: the least that works is {self._single_specials + 1}", "query_cap")
+            raise SettingError(f"{reason}: the least that works is {self._least_cap}", "query_cap")
         if not self._works(self.length, self.query_cap):
             reason = f"a length of {self.length} is too short for a query_cap of {self.query_cap}"
             raise SettingError(f"{reason}: the least that works is {self._least_length(self.query_cap)}", "length")
@@ -91,14 +86,16 @@ class WindowLayout:
         if queries is None:
             raise SettingError("windows are cut from pairs of a query and a document, and these are single texts")
         query_sizes = np.minimum(queries.lengths, self.query_cap - self._single_specials)
+        if self.prompt:
+            queries = self._with_head_ends(queries, query_sizes)
         windows = self._cut(documents.ids.lengths, query_sizes)
         self._count(windows, queries, query_sizes, counts)
         for step in in_steps(len(windows.pair), self.length):
             some = windows.select(step)
-            query = _Text(queries.values, queries.starts[some.pair], query_sizes[some.pair])
+            query = Text(queries.values, queries.starts[some.pair], query_sizes[some.pair])
             window_starts = documents.ids.starts[some.pair] + some.token_start
-            window = _Text(documents.ids.values, window_starts, some.token_end - some.token_start)
-            yield self._assemble(some, {FIRST: query, SECOND: window})
+            window = Text(documents.ids.values, window_starts, some.token_end - some.token_start)
+            yield self._assemble(some, query, window)
 
     def finish(self) -> Iterator[Rows]:
         return iter(())
@@ -117,7 +114,9 @@ class WindowLayout:
     def _count(self, windows: _Windows, queries: Ragged, query_sizes: Int64s, counts: LayoutCounts) -> None:
         counts.written += len(query_sizes)
         counts.pairs += len(query_sizes)
-        counts.capped_queries += int((query_sizes < queries.lengths).sum())
+        capped = int((query_sizes < queries.lengths).sum())
+        counts.capped_queries += capped
+        counts.truncated += capped
         counts.cut += int((queries.lengths - query_sizes).sum())
         counts.windows.update(windows.window_count[windows.window == 0].tolist())
         later = np.flatnonzero(windows.window)
@@ -125,37 +124,27 @@ class WindowLayout:
         repeated_queries = query_sizes[windows.pair[later]]
         counts.added += int(overlaps.sum() + repeated_queries.sum()) + self._pair_specials * len(windows.pair)
 
-    def _assemble(self, windows: _Windows, texts: dict[int, _Text]) -> Rows:
-        """Each row is a run of cells for each slot of the template, and one of padding."""
-        slots = self.template.pair
-        runs_in_a_row = len(slots) + 1
-        run_sizes = np.zeros((len(windows.pair), runs_in_a_row), np.int64)
-        for place, slot in enumerate(slots):
-            run_sizes[:, place] = texts[slot.id].sizes if slot.is_text else 1
-        if self.pad is not None:
-            run_sizes[:, -1] = self.length - run_sizes.sum(axis=1)
-        run_edges = offsets_of(run_sizes.reshape(-1))
-
-        def filled(by_slot: list[int], padding: int, dtype: DTypeLike) -> NDArray[Any]:
-            by_run = np.tile(np.array([*by_slot, padding], dtype), len(run_sizes))
-            return np.repeat(by_run, run_sizes.reshape(-1))
-
-        ids = filled([slot.id for slot in slots], self.pad or 0, np.int32)
-        for place, slot in enumerate(slots):
-            if slot.is_text:
-                copy_ranges(ids, run_edges[place:-1:runs_in_a_row], *texts[slot.id])
-        cells = {"input_ids": ids, "attention_mask": filled([1] * len(slots), 0, np.int8)}
-        if self.has_types:
-            cells["token_type_ids"] = filled([slot.type_id for slot in slots], 0, np.int8)
-        columns = {name: list_array(values, run_edges[::runs_in_a_row]) for name, values in cells.items()}
+    def _assemble(self, windows: _Windows, query: Text, window: Text) -> Rows:
+        # A causal model gives its score at the last position.
+        padding = None if self.pad is None else Padding(self.pad, self.length, "left" if self.prompt else "right")
+        columns, padded = fill_slots(self.template.pair, query, window, padding, self.columns)
         columns |= {name: arrow(getattr(windows, name).astype(np.int32)) for name in _PLACES}
-        return Rows(columns, windows.pair, padding=int(run_sizes[:, -1].sum()))
+        return Rows(columns, windows.pair, padded)
+
+    def _with_head_ends(self, heads: Ragged, sizes: Int64s) -> Ragged:
+        """A head that is cut loses the end of its query, and keeps the prompt's words after that."""
+        assert self.prompt is not None
+        values = heads.values.copy()
+        end = np.array(self.prompt.head_end, np.int32)
+        copy_ranges(values, (heads.starts + sizes - len(end))[sizes < heads.lengths], end, 0, len(end))
+        return Ragged(values, heads.offsets)
 
     def _check_template(self) -> None:
         places = [place for place, slot in enumerate(self.template.pair) if slot.is_text]
         has_each_once = sorted(self.template.pair[place].id for place in places) == [SECOND, FIRST]
-        if not has_each_once or places[1] == places[0] + 1:
-            raise SettingError("windows need a tokenizer whose template puts a separator between two texts", "kind")
+        if not has_each_once or (places[1] == places[0] + 1 and not self.prompt):
+            reason = "windows need a tokenizer whose template puts a separator between two texts"
+            raise SettingError(f"{reason}, or for a causal reranker its prompt as layout.template", "kind")
 
     @property
     def _single_specials(self) -> int:
@@ -165,15 +154,20 @@ class WindowLayout:
     def _pair_specials(self) -> int:
         return len(self.template.pair) - 2
 
+    @property
+    def _least_cap(self) -> int:
+        return 1 + (self.prompt.head_size if self.prompt else self._single_specials)
+
     def _least_length(self, query_cap: int) -> int:
         longest_query = query_cap - self._single_specials
         return max(2 * query_cap, longest_query + self._pair_specials + 1)
 
     def _works(self, length: int, query_cap: int) -> bool:
-        return query_cap > self._single_specials and length >= self._least_length(query_cap)
+        return query_cap >= self._least_cap and length >= self._least_length(query_cap)
 
 
 def build(spec: LayoutSpec) -> WindowLayout:
     length = spec.required_length()
     pad = spec.required_pad_id() if spec.pad else None
-    return WindowLayout(spec.template, length, spec.query_cap or length // 2, spec.overlap, pad)
+    template = spec.prompt.template if spec.prompt else spec.template
+    return WindowLayout(template, length, spec.query_cap or length // 2, spec.overlap, pad, spec.prompt)

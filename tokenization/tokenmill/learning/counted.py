@@ -150,11 +150,11 @@ class CountedTokenizer(Tokenizer):
     def token_to_id(self, token: str) -> int | None:
         return self.vocabulary.ids.get(token)
 
-    def encode_batch(self, texts: Iterable[str] | pa.Array, **options: Any) -> Padded:
+    def encode_batch(self, texts: Iterable[str] | pa.Array, pairs: Any = None, **options: Any) -> Padded:
         texts = _as_arrow(texts)
         if self._awaits_fit and len(self.vocabulary) == len(RESERVED):
             self.fit(texts)
-        return super().encode_batch(texts, **options)
+        return super().encode_batch(texts, pairs, **options)
 
     def __reduce__(self) -> tuple[Any, ...]:
         state = (self._recipe, self.vocabulary, self._awaits_fit, self._counted)

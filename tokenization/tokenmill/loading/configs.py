@@ -7,10 +7,13 @@ from typing import Any
 
 from tokenmill.chat.settings import DEFAULT
 from tokenmill.engines.definition import Definition, Json
-from tokenmill.tokenizer import Roles
+from tokenmill.tokenizer import ModelFacts, Roles
 from tokenmill.tokenizer_files import CHAT_TEMPLATE, CONFIG, JINJA, MODEL_CONFIG, PROCESSOR_TEMPLATE, TOKEN_MAP, Files
 
 DESCRIBED = "added_tokens_decoder"
+_POSITION_KEYS = ("max_position_embeddings", "n_positions")
+_NO_LIMIT = 10**9
+"""`transformers` writes a huge number where it knows of none."""
 _LISTS = ("additional_special_tokens", "extra_special_tokens")
 _USUAL_NAMES = {
     "pad": ("[PAD]", "<pad>"),
@@ -61,6 +64,12 @@ class Configs:
     def is_overruled(self) -> bool:
         """Whether the map gives a role to another token than the config does."""
         return any(content_of(self._config.get(key)) not in (None, token) for key, token in self.named.items())
+
+    @property
+    def facts(self) -> ModelFacts:
+        limits = [self.options.get("model_max_length"), *map(self.model.get, _POSITION_KEYS)]
+        length = min((limit for limit in limits if type(limit) is int and 0 < limit < _NO_LIMIT), default=None)
+        return ModelFacts("token_type_ids" in self.options.get("model_input_names", ()), length)
 
     def listed(self) -> Iterator[str]:
         """The special tokens without a usual role."""

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from tokenmill.errors import SettingError
 from tokenmill.loading import files, makers
 from tokenmill.loading.objects import files_of
-from tokenmill.loading.settling import settle, with_chat_template
+from tokenmill.loading.settling import settle, with_chat_template, with_prefix_space
 from tokenmill.tokenizer import Build, SpecialText, Tokenizer, TokenizerSpec, already_built, build_once
 from tokenmill.tokenizer_files import RECIPE, explaining
 
@@ -24,6 +24,7 @@ def load_tokenizer(
     pattern: str | None = None,
     special_tokens: Sequence[str] = (),
     chat_template: str | os.PathLike[str] | None = None,
+    for_words: bool = False,
 ) -> Tokenizer:
     """Load a tokenizer from a Hub id, a folder or a file, or take one of `transformers` or `tokenizers`.
 
@@ -36,6 +37,7 @@ def load_tokenizer(
         pattern: For a tiktoken rank file, its model's split pattern.
         special_tokens: For a tiktoken rank file, the tokens that take the ids after the ranks.
         chat_template: The name of one of the tokenizer's chat templates, or a `.jinja` file, to use as its only one.
+        for_words: Whether it is to get texts word by word. A byte-level one then puts a space before each.
     """
     if isinstance(path, str | os.PathLike):
         name = os.path.expanduser(path)
@@ -47,6 +49,8 @@ def load_tokenizer(
         found = makers.convert(found, pattern, special_tokens)
         if chat_template is not None:
             found = with_chat_template(found, os.path.expanduser(chat_template))
+        if for_words and RECIPE not in found:
+            found = with_prefix_space(found)
         found, found_sha256 = (found, None) if RECIPE in found else settle(found, prepend_bos)
         return shared(TokenizerSpec(found, special_text, add_special_tokens, engine, found_sha256))
 

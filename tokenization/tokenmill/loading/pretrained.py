@@ -37,6 +37,7 @@ def build(spec: TokenizerSpec) -> Tokenizer:
         build,
         second_opinion=engine if isinstance(engine, CompiledEngine) else None,
         chat=Chat(configs.chat_templates, configs.named, definition, literal_engine),
+        facts=configs.facts,
     )
 
 

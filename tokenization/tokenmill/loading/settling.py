@@ -78,6 +78,14 @@ def with_chat_template(files: Files, choice: str) -> Files:
     return kept | {CHAT_TEMPLATE: content.removeprefix(codecs.BOM_UTF8)}
 
 
+def with_prefix_space(files: Files) -> Files:
+    """A byte-level model knows a word with its space, so words that come apart each need one."""
+    steps = definition_of(files[DEFINITION]).steps("pre_tokenizer")
+    if [step["type"] for step in steps] != ["ByteLevel"]:
+        return files
+    return {**files, CONFIG: _as_json(json.loads(files.get(CONFIG, "{}")) | {"add_prefix_space": True})}
+
+
 def _changed(definition: Definition, changes: Json) -> Definition:
     if not changes:
         return definition
@@ -91,6 +99,8 @@ def _config(definition: Definition, configs: Configs) -> Json:
     """It states what the tokenizer's own class would have taken for granted."""
     template = definition.template
     is_like_bert = bool(template.prefix and template.suffix) and any(slot.type_id for slot in template.pair)
+    if "distilbert" in (configs.model.get("model_type"), configs.class_name.lower().partition("tokenizer")[0]):
+        is_like_bert = False  # It has BERT's template, and no embeddings for the types.
     inputs = [name for name in _WITH_TYPE_IDS if is_like_bert or name != "token_type_ids"]
     given = _without(configs.options, *_CHOOSING_CODE, *_NOW_IN_THE_PIPELINE, "chat_template")
     if isinstance(given.get("extra_special_tokens"), list):

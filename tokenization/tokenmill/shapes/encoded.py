@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenmill.kernels.arrays import Ragged, read_only
-from tokenmill.kernels.jit import Int64s, kernel
+from tokenmill.kernels.jit import Int32s, Int64s, kernel
 
 Flags = NDArray[np.bool_]
 
@@ -18,7 +18,17 @@ class Encoded(NamedTuple):
     trained: Flags | None = None
     """For each of `ids.values`, whether the loss covers it. None stands for all of them."""
     queries: Ragged | None = None
-    """For pairs: the query that goes with each document."""
+    """For windows: the query that goes with each document."""
+    seconds: Ragged | None = None
+    """For pairs: the second text."""
+    targets: Ragged | None = None
+    tags: Int32s | None = None
+    """For tagged words: the label of each of `ids.values`."""
+
+    @property
+    def lengths(self) -> Int64s:
+        """The ids that each document brings into its row."""
+        return self.ids.lengths if self.seconds is None else self.ids.lengths + self.seconds.lengths
 
     def first_trained(self) -> Int64s:
         """For each document, how many of its ids come before the first that is trained on."""

@@ -3,7 +3,7 @@
 import importlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import IO, Any, ClassVar, NamedTuple, Protocol, cast
+from typing import IO, Any, NamedTuple, Protocol, cast
 
 import pyarrow as pa
 
@@ -18,16 +18,20 @@ MAX_RECORD = 256 << 20
 BLOCK_BYTES = 4 << 20
 SAMPLE_RECORDS = 1000
 
+CLASSES_OF = "\0classes of "
+"""Among the fields that `peek` gives, this before a name stands for the class names that the file has for it."""
+
+Columns = dict[str, pa.Array]
+
 
 class Composing(Protocol):
     """Turns the fields that a shape reads into the text to encode. It is pickled into the graph."""
 
-    types: ClassVar[dict[str, pa.DataType]]
-    """Those of the columns that it gives."""
+    @property
+    def types(self) -> dict[str, pa.DataType]:
+        """Those of the columns that it gives."""
 
-    def compose(
-        self, columns: dict[str, pa.Array], bad: dict[int, str], tally: Tally, offload: Any
-    ) -> dict[str, pa.Array]:
+    def compose(self, columns: Columns, bad: dict[int, str], tally: Tally, offload: Any) -> Columns:
         """It may add to the bad records, and what it gives for those is arbitrary."""
 
 
@@ -49,6 +53,9 @@ class ReadSpec:
     """Those of `texts` that may be lists and objects. From JSON they come as written, and from columns as they are."""
     optional: frozenset[str] = frozenset()
     """Those of `texts` that a record may lack."""
+    has_float_labels: bool = False
+    stored_classes: tuple[str, ...] | None = None
+    """The names that the files have for the labels or tags."""
     composing: Composing | None = None
     shard_size: int = BLOCK_BYTES
     shares: dict[str, float] = field(default_factory=dict)
@@ -80,7 +87,7 @@ class ReadSpec:
     def states_text(self, name: str) -> bool:
         """Whether the job itself asks for a field as text, so that a number or a boolean will do as written."""
         if name in self.roles.values():
-            return False
+            return name == self.settings.label
         if name in self.keep:
             return self.keep[name] == pa.string() and bool(self.settings.keep[name])
         return any(name in names_in(role) for role in self.roles.values())

@@ -3,7 +3,7 @@
 A section is a function of the output's `Subject`, which gives nothing where it doesn't apply.
 """
 
-from tokenmill_beam.store.usage import language_models, megatron, scoring
+from tokenmill_beam.store.usage import language_models, megatron, scoring, supervised
 from tokenmill_beam.store.usage.subject import Subject
 
 _LOADING = """## Loading
@@ -19,7 +19,7 @@ dataset = load_dataset(path)
 ```
 """
 
-_AFTER_LOADING = (language_models.trainer_section, language_models.trl_section, scoring.section)
+_AFTER_LOADING = (language_models.trainer_section, language_models.trl_section, supervised.section, scoring.section)
 
 
 def usage(subject: Subject) -> str:

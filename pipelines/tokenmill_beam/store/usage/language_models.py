@@ -84,7 +84,7 @@ class _Objective(NamedTuple):
 
 def trainer_section(subject: Subject) -> str | None:
     manifest = subject.manifest
-    if manifest.layout_kind.reads_pairs:
+    if manifest.layout_kind.reads_pairs or subject.is_supervised or subject.field("text_pair"):
         return None
     objective = _OBJECTIVES[subject.family](subject)
     return _TRAINER.format(

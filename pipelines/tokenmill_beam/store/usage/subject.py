@@ -39,6 +39,18 @@ class Subject(NamedTuple):
         return self.manifest.job["layout"].get("train_on") is not None
 
     @property
+    def is_supervised(self) -> bool:
+        return any(map(self.field, ("label", "positives", "negatives", "tags", "target")))
+
+    @property
+    def scores_with_prompt(self) -> bool:
+        return self.manifest.job["layout"].get("template") is not None
+
+    def field(self, key: str) -> object:
+        """What the job's `input` has for a key."""
+        return self.manifest.job["input"].get(key)
+
+    @property
     def mask_token(self) -> str | None:
         return self._first_token_of(*_MASKS)
 
@@ -61,7 +73,9 @@ class Subject(NamedTuple):
 
     def columns(self, *wanted: str) -> str:
         """The code for a list of those that the rows have."""
-        return json.dumps([name for name in self.manifest.columns if name in wanted])
+        has_label = any(map(self.field, ("label", "positives", "negatives")))
+        names = [*self.manifest.columns, *(["label"] if has_label else [])]
+        return json.dumps([name for name in names if name in wanted])
 
     def _first_token_of(self, *names: str) -> str | None:
         special = {token.content for token in self.tokenizer.added_tokens if token.special}

@@ -44,7 +44,7 @@ def _size(batch: pa.RecordBatch) -> int:
 
 def peek(file: IO[bytes], file_range: FileRange, spec: ReadSpec) -> dict[str, Any]:
     schema, _ = _open(file, file_range)
-    return columnar.fields_of(schema)
+    return columnar.peek_at(schema)
 
 
 def _is_used(column: str, spec: ReadSpec) -> bool:

@@ -1,5 +1,7 @@
 """What Parquet and Arrow share: records that arrive as typed columns."""
 
+import contextlib
+import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -7,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tokenmill_beam.sources.formats import MAX_RECORD, Block, BrokenFile, ReadSpec, Records, values
+from tokenmill_beam.sources.formats import CLASSES_OF, MAX_RECORD, Block, BrokenFile, ReadSpec, Records, values
 from tokenmill_beam.sources.formats.reasons import misfit
 from tokenmill_beam.sources.formats.streams import TOO_LARGE
 
@@ -24,6 +26,17 @@ def fields_of(fields: Any, prefix: str = "") -> dict[str, Any]:
         if pa.types.is_struct(type_):
             found = fields_of(type_, f"{name}.") | found
     return found
+
+
+def peek_at(schema: pa.Schema) -> dict[str, Any]:
+    """The fields, and the names that `datasets` has stored for each column of classes, or of lists of them."""
+    fields = fields_of(schema)
+    with contextlib.suppress(ValueError, LookupError, AttributeError, TypeError):  # Anyone may write any metadata.
+        for name, feature in json.loads(schema.metadata[b"huggingface"])["info"]["features"].items():
+            item = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
+            if isinstance(item, dict) and item.get("_type") == "ClassLabel":
+                fields[CLASSES_OF + name] = tuple(item["names"])
+    return fields
 
 
 def check_fields(schema: pa.Schema, spec: ReadSpec) -> None:

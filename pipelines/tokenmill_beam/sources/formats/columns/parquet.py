@@ -49,7 +49,7 @@ def read(file: IO[bytes], file_range: FileRange, spec: ReadSpec) -> Iterator[Blo
 
 def peek(file: IO[bytes], file_range: FileRange, spec: ReadSpec) -> dict[str, Any]:
     parquet = _open(file)
-    return {} if _is_empty(parquet) else columnar.fields_of(parquet.schema_arrow)
+    return {} if _is_empty(parquet) else columnar.peek_at(parquet.schema_arrow)
 
 
 def _open(file: IO[bytes], footer: pq.FileMetaData = None, as_dictionaries: list[str] | None = None) -> pq.ParquetFile:

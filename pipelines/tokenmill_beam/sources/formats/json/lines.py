@@ -18,6 +18,7 @@ from tokenmill.kernels.trie import build_trie
 from tokenmill_beam.job.schema import InputSettings
 from tokenmill_beam.sources.formats import SAMPLE_RECORDS, Block, BrokenFile, FileRange, ReadSpec, Records, values
 from tokenmill_beam.sources.formats.json import scanner
+from tokenmill_beam.sources.formats.json.lists import parse_lists
 from tokenmill_beam.sources.formats.streams import NOT_UTF8
 from tokenmill_beam.sources.formats.text_blocks import bytes_of, line_blocks
 
@@ -132,6 +133,9 @@ def _column(
     if is_numeric and (kinds == scanner.NUMBER).all():
         with contextlib.suppress(pa.ArrowInvalid):
             return written.cast(type_)
+    is_flat = values.is_list(type_) and type_.value_type in (pa.large_string(), pa.int64())
+    if is_flat and (kinds == scanner.LIST).all() and (lists := parse_lists(written, type_)) is not None:
+        return lists
     for index in _indices(kinds == scanner.BAD_STRING):
         bad.setdefault(index, f"{name!r} holds a lone surrogate, which is not valid Unicode")
     if name in spec.required:

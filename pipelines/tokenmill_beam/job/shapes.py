@@ -1,0 +1,32 @@
+"""The shape of a job's records, which the fields that it names decide."""
+
+from typing import Literal, NamedTuple
+
+ShapeName = Literal["text", "answers", "pair", "target", "tags", "windows"]
+
+FIELD_KEYS: dict[ShapeName, tuple[str, ...]] = {
+    "answers": ("messages", "prompt", "completion", "system", "tools"),
+    "pair": ("text_pair",),
+    "target": ("target",),
+    "tags": ("words", "tags"),
+    "windows": ("positives", "negatives"),
+}
+"""The keys of `input` that choose each shape. They have no default."""
+
+WITH_TEXT: tuple[ShapeName, ...] = ("text", "pair", "target")
+WITH_LABEL: tuple[ShapeName, ...] = ("text", "pair")
+IN_ONE_ROW: tuple[ShapeName, ...] = ("pair", "target", "tags")
+"""Each record of these is one ragged or padded row."""
+
+
+class Shape(NamedTuple):
+    """What a layout has to know about the documents that it will get."""
+
+    name: ShapeName = "text"
+    has_classes: bool = False
+    """Whether labels or tags are to be numbered."""
+    classes: tuple[str, ...] | None = None
+    """Their names, in order. None while they are yet to be found in the corpus."""
+
+
+TEXT_SHAPE = Shape()

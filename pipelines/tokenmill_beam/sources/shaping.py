@@ -1,0 +1,94 @@
+"""What a corpus's records are made into as they are read. It depends on the tokenizer, and on the first records."""
+
+import datetime
+from dataclasses import replace
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from tokenmill.chat.messages import is_conversation
+from tokenmill.errors import SettingError
+from tokenmill.tokenizer import Tokenizer
+from tokenmill_beam.job.schema import LayoutSettings, TokenizerSettings
+from tokenmill_beam.job.shapes import Shape
+from tokenmill_beam.job.values import JobError
+from tokenmill_beam.sources.batch import COMPLETION, LABEL, NEGATIVES, POSITIVES, PROMPT, QUERY, TAGS
+from tokenmill_beam.sources.classes import Judged, Labelled, are_scores
+from tokenmill_beam.sources.corpus import Corpus
+from tokenmill_beam.sources.documents import our_types
+from tokenmill_beam.sources.formats import Composing, ReadSpec
+
+
+class Chatting(NamedTuple):
+    """What rendering a conversation takes."""
+
+    tokenizer: Tokenizer | None
+    settings: TokenizerSettings
+    layout: LayoutSettings
+    date: datetime.date | None
+
+
+class Sampled(NamedTuple):
+    """What the first records show."""
+
+    has_scores: bool = False
+    plain: frozenset[str] = frozenset()
+    """Which of the prompt and the completion are texts, and not messages or the JSON of messages."""
+
+    @classmethod
+    def of(cls, corpus: Corpus) -> "Sampled":
+        roles = corpus.spec.roles
+        texts = {name: roles[name] for name in (PROMPT, COMPLETION, LABEL) if name in roles}
+        texts = {name: role for name, role in texts.items() if role not in corpus.spec.loose}
+        if not texts:
+            return cls()
+        tables = list(replace(corpus, spec=replace(corpus.spec, roles=texts)).first_records())
+        first = {name: [text for table in tables for text in table[name].to_pylist()] for name in texts}
+        labels = first.pop(LABEL, [])
+        plain = (name for name, found in first.items() if 2 * sum(map(is_conversation, found)) <= len(found))
+        return cls(corpus.spec.has_float_labels or are_scores(labels), frozenset(plain))
+
+
+def shaped(spec: ReadSpec, sampled: Sampled, chatting: Chatting) -> tuple[ReadSpec, Shape]:
+    name = "windows" if QUERY in spec.roles else spec.settings.shape
+    composing: Composing | None = None
+    classes = spec.settings.classes or spec.stored_classes
+    has_scores = LABEL in spec.roles and classes is None and sampled.has_scores
+    has_classes = (LABEL in spec.roles or TAGS in spec.roles) and not has_scores
+    if name == "answers":
+        composing = _dialogues(spec, sampled.plain, chatting)
+    elif POSITIVES in spec.roles or NEGATIVES in spec.roles:
+        composing = Judged()
+    elif has_scores:
+        composing = Labelled(our_types(spec) | {LABEL: pa.float32()})
+    elif has_classes:
+        composing = Labelled(our_types(spec), classes)
+    return replace(spec, composing=composing), Shape(name, has_classes, classes)
+
+
+def prints_date(tokenizer: Tokenizer) -> bool:
+    return tokenizer.has_chat_template and any("strftime_now" in one for one in tokenizer.chat.templates.values())
+
+
+def _dialogues(spec: ReadSpec, plain: frozenset[str], chatting: Chatting) -> Composing:
+    from tokenmill_beam.sources.dialogues import JoinedTexts, RenderedChats  # They import Jinja.
+
+    tokenizer, settings, layout, date = chatting
+    if plain == {PROMPT, COMPLETION} and settings.chat_template is None:
+        for_chats: dict[str, object] = {
+            "tokenizer.chat_options": settings.chat_options,
+            "tokenizer.chat_date": settings.chat_date,
+        }
+        for_chats |= {"input.tools": spec.settings.tools, "input.system": spec.settings.system}
+        if given := [key for key, value in for_chats.items() if value]:
+            advice = "To make them messages, set tokenizer.chat_template: default"
+            raise JobError(given[0], f"only applies to conversations, and the prompts are texts. {advice}")
+        return JoinedTexts()
+    if tokenizer is None:
+        raise SettingError("conversations need `tokenizer=`, whose chat template renders them")
+    if layout.prepend_bos is not None:
+        raise JobError("layout.prepend_bos", "does not apply to conversations, whose template writes any begin token")
+    try:
+        return RenderedChats(tokenizer.chat_spec(settings.chat_options, date, layout.train_on or "assistant"), plain)
+    except SettingError as error:
+        raise JobError(f"tokenizer.{error.setting}", str(error)) from error

@@ -1,0 +1,51 @@
+"""The card's lines for rows with a label, with tags or with a target."""
+
+from tokenmill_beam.store.usage.subject import Subject
+
+_SECTION = """## {title} with transformers
+
+`model` is your `{model}`{made_with}.
+{notes}
+```python
+from tokenmill import Collator
+from transformers import Trainer, TrainingArguments
+
+trainer = Trainer(
+    model,
+    TrainingArguments("checkpoints", remove_unused_columns=False),
+    {argument}={rows}.select_columns({columns}),
+    data_collator=Collator(pad_id={pad_id}),
+)
+trainer.{method}()
+```
+"""
+
+_CLASSES = "`classes` in `manifest.json` names them, for the model's `id2label`.\n"
+_PADDING = "A causal model also needs `pad_token_id={pad_id}` in its config.\n"
+
+
+def section(subject: Subject) -> str | None:
+    if not subject.is_supervised or subject.scores_with_prompt:
+        return None
+    classes = subject.manifest.classes
+    notes = _CLASSES if classes else ""
+    made_with = f", made with `num_labels={len(classes or [None])}`"
+    if subject.field("target"):
+        model = "AutoModelForSeq2SeqLM"
+        made_with = ""
+    elif subject.field("tags"):
+        model = "AutoModelForTokenClassification"
+    else:
+        model = "AutoModelForSequenceClassification"
+        notes += _PADDING.format(pad_id=subject.pad_id) if subject.family == "causal" else ""
+    return _SECTION.format(
+        title="Training" if subject.can_train else "Evaluating",
+        model=model,
+        made_with=made_with,
+        notes=notes,
+        argument="train_dataset" if subject.can_train else "eval_dataset",
+        rows=subject.rows,
+        columns=subject.columns("input_ids", "attention_mask", "token_type_ids", "labels", "label"),
+        pad_id=subject.pad_id,
+        method="train" if subject.can_train else "evaluate",
+    )

@@ -1,0 +1,68 @@
+"""Ragged and padded rows for an encoder and a decoder: a text's ids, with its target's as `labels`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from tokenmill.errors import RecordError, SettingError
+from tokenmill.layouts import documents
+from tokenmill.layouts.documents import DocumentLayout
+from tokenmill.layouts.labels import IGNORED
+from tokenmill.layouts.protocol import LayoutCounts, LayoutSpec
+from tokenmill.layouts.rows import Rows
+from tokenmill.shapes.encoded import Encoded
+
+
+@dataclass(frozen=True)
+class TargetLayout:
+    inputs: DocumentLayout
+    targets: DocumentLayout
+    """It truncates, as any other fate of a target is decided here first."""
+
+    @property
+    def columns(self) -> list[str]:
+        return [*self.inputs.columns, "labels"]
+
+    @property
+    def special_count(self) -> int:
+        return self.inputs.special_count
+
+    @property
+    def keeps_columns(self) -> bool:
+        return True
+
+    def start(self) -> Self:
+        return self
+
+    def add(self, documents: Encoded, counts: LayoutCounts) -> Iterator[Rows]:
+        targets = documents.targets
+        assert targets is not None
+        sizes = targets.lengths + self.targets.special_count
+        excess = np.maximum(sizes - (self.targets.length or sizes), 0)
+        if self.inputs.overflow == "fail" and excess.any():
+            index = int(np.flatnonzero(excess)[0])
+            reason = f"its target takes {sizes[index]:,} tokens, and target_length is {self.targets.length:,}"
+            raise RecordError(index, f"{reason}. Raise that, or set overflow to truncate or drop.")
+        unwanted = excess > 0 if self.inputs.overflow == "drop" else None
+        input_fits = documents.ids.lengths + self.special_count <= (self.inputs.length or np.inf)
+        for rows in self.inputs.add(documents, counts, unwanted):
+            assert rows.documents is not None
+            counts.truncated += int(np.count_nonzero(((excess > 0) & input_fits)[rows.documents]))
+            counts.cut_from_targets += int(excess[rows.documents].sum())
+            labels = self.targets.all_rows(targets.take(rows.documents)).columns["input_ids"]
+            yield rows._replace(columns=rows.columns | {"labels": labels})
+
+    def finish(self) -> Iterator[Rows]:
+        return iter(())
+
+
+def build(spec: LayoutSpec) -> TargetLayout:
+    inputs = documents.build(spec)
+    length = spec.target_length or spec.length
+    pad = None if inputs.pad is None else IGNORED
+    try:
+        return TargetLayout(inputs, replace(inputs, length=length, overflow="truncate", pad=pad, pad_side="right"))
+    except SettingError as error:
+        raise SettingError(str(error), "target_length") from None
