@@ -72,6 +72,26 @@ def chat(bench):
     )
 
 
+def supervised(bench):
+    folder = bench.work / "supervised"
+    if not folder.exists():
+        subprocess.run(bench.script("tokenmill", "make_tasks.py", bench.corpus("prose"), folder), check=True)
+    jobs = {
+        "plain": bench.job(folder / "plain", BERT),
+        "pairs": bench.job(folder / "pairs", BERT, input={"text_pair": "other"}),
+        "targets": bench.job(folder / "pairs", BERT, input={"target": "other"}),
+        "tags": bench.job(folder / "tags", BERT, input={"words": "words", "tags": "tags", "classes": ["O", "NAME"]}),
+        "tags, finding the classes": bench.job(folder / "tags", BERT, input={"words": "words", "tags": "tags"}),
+        "plain, as large a file as the tags": bench.job(folder / "plain-as-tags", BERT),
+    }
+    for command in jobs.values():
+        bench.once(command)
+    plain, *others, larger = bench.race("BERT, prose as passages of 100 words", jobs)
+    for name, timing in zip(list(jobs)[1:], others, strict=False):
+        same_bytes = larger if name.startswith("tags") else plain
+        print(f"  {name}: {timing.seconds / same_bytes.seconds:.2f} times the plain job on as many bytes")
+
+
 def code(bench):
     corpus, ids, stream = bench.corpus("code"), bench.work / "code-ids", bench.work / "code.jsonl.zst"
     if not ids.exists():
@@ -314,7 +334,7 @@ def warm_up(bench):
 
 
 SECTIONS = (
-    *(exactness, bpe, loading, code, profile, prose, chat),
+    *(exactness, bpe, loading, code, profile, prose, chat, supervised),
     *(vocabularies, rerankers, training, fill, planning, compiling, growth),
 )
 

@@ -17,7 +17,7 @@ from tokenmill import CountedTokenizer, SettingError, TokenmillError, chess_toke
 from tokenmill.kernels.arrays import offsets_of
 from tokenmill.kernels.spans import string_array, with_slack
 from tokenmill_beam.job.file import JobFile
-from tokenmill_beam.job.schema import InputSettings
+from tokenmill_beam.job.sections.input import InputSettings
 from tokenmill_beam.sources.corpus import plan_corpus
 from tokenmill_beam.sources.formats import Block, ReadSpec
 from tokenmill_beam.sources.formats.json import lines as json_lines

@@ -13,13 +13,16 @@ from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.beam.do_fns import each
 from tokenmill_beam.beam.workers import ANY_MACHINES, Reader, Workers
 from tokenmill_beam.job.file import settings
-from tokenmill_beam.job.schema import InputSettings, LayoutSettings, OutputSettings, TokenizerSettings
+from tokenmill_beam.job.sections.input import InputSettings
+from tokenmill_beam.job.sections.layout import LayoutSettings
+from tokenmill_beam.job.sections.output import OutputSettings
+from tokenmill_beam.job.sections.tokenizer import TokenizerSettings
 from tokenmill_beam.job.shapes import Shape
 from tokenmill_beam.sources.batch import COMPLETION, PROMPT, Batch
 from tokenmill_beam.sources.corpus import plan_corpus
-from tokenmill_beam.sources.fields import stated_spec
 from tokenmill_beam.sources.formats import ReadSpec, values
 from tokenmill_beam.sources.parts import read_part
+from tokenmill_beam.sources.roles import stated_spec
 from tokenmill_beam.sources.shaping import Chatting, Sampled, shaped
 from tokenmill_beam.sources.tasks import Task
 from tokenmill_beam.steps import records

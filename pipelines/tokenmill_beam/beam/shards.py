@@ -13,10 +13,10 @@ from tokenmill_beam.beam.do_fns import each, each_part
 from tokenmill_beam.beam.rows import LayOut
 from tokenmill_beam.beam.workers import ANY_MACHINES, Workers
 from tokenmill_beam.job.file import settings
-from tokenmill_beam.job.schema import OutputSettings
+from tokenmill_beam.job.sections.output import OutputSettings
 from tokenmill_beam.job.shapes import FIELD_KEYS, IN_ONE_ROW, Shape
 from tokenmill_beam.report.completion import finish
-from tokenmill_beam.steps.arranger import Arrangement
+from tokenmill_beam.steps.arrangement import Arrangement
 from tokenmill_beam.steps.encoder import StoredTokenizer
 from tokenmill_beam.steps.totals import add_up
 from tokenmill_beam.steps.writer import Destination, PartWriter

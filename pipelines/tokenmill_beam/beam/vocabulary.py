@@ -15,7 +15,7 @@ from tokenmill.learning.ranking import Top
 from tokenmill_beam.beam.do_fns import each, each_part
 from tokenmill_beam.beam.workers import ANY_MACHINES, Workers
 from tokenmill_beam.job.file import settings
-from tokenmill_beam.job.schema import TokenizerSettings
+from tokenmill_beam.job.sections.tokenizer import TokenizerSettings
 from tokenmill_beam.steps.counter import PartCounter
 from tokenmill_beam.steps.tokenizer_choice import recipe_of
 from tokenmill_beam.steps.vocabulary_folder import check_folder, save_learned

@@ -9,7 +9,7 @@ from tokenmill_beam.driver.stages import Products, run_stages
 from tokenmill_beam.report.completion import finish, pointers, rejected_lines, report
 from tokenmill_beam.sources.batch import PartId
 from tokenmill_beam.sources.tally import Rejection
-from tokenmill_beam.steps.arranger import arrange
+from tokenmill_beam.steps.arrangement import arrange
 from tokenmill_beam.steps.totals import Totals, add_up
 from tokenmill_beam.store.claim import tokenizer_paths
 from tokenmill_beam.store.ledger import Ledger

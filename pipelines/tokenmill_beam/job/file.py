@@ -13,7 +13,8 @@ from tokenmill.tokenizer_files import JINJA
 from tokenmill_beam.job.explanations import explain
 from tokenmill_beam.job.keys import DOTTED_KEYS, SECTIONS, Key
 from tokenmill_beam.job.paths import TRAIN
-from tokenmill_beam.job.schema import Job, Section
+from tokenmill_beam.job.schema import Job
+from tokenmill_beam.job.sections import Section
 from tokenmill_beam.job.values import JobError
 from tokenmill_beam.job.yaml_values import YamlError, plain_value, read_yaml
 

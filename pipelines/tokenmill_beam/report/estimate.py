@@ -23,7 +23,8 @@ from tokenmill_beam.sources.classes import in_order, names_in_batch
 from tokenmill_beam.sources.parts import Part, read_part
 from tokenmill_beam.sources.places import naming_records
 from tokenmill_beam.sources.tally import Tally
-from tokenmill_beam.steps.arranger import Arrangement, PartArranger, arrange, documents_in, tokens_in
+from tokenmill_beam.steps.arrangement import Arrangement, arrange
+from tokenmill_beam.steps.arranger import PartArranger, documents_in, tokens_in
 from tokenmill_beam.steps.encoder import encode_batch
 from tokenmill_beam.steps.plan import Plan
 from tokenmill_beam.steps.tokenizer_choice import from_files, recipe_of

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from tokenmill.errors import DataError
 from tokenmill_beam.job.paths import TRAIN
-from tokenmill_beam.job.schema import InputSettings
+from tokenmill_beam.job.sections.input import InputSettings
 from tokenmill_beam.job.values import JobError
 from tokenmill_beam.sources.blocks import TaskReader
 from tokenmill_beam.sources.documents import parse_block

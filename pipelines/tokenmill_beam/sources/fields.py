@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import combinations, islice
+from itertools import islice
 from typing import Any
 
 import pyarrow as pa
@@ -12,26 +12,10 @@ import pyarrow as pa
 from tokenmill.chat.messages import is_conversation
 from tokenmill.errors import suggest
 from tokenmill_beam.job.fields import EXAMPLE, FormatString, names_in
-from tokenmill_beam.job.schema import InputSettings
+from tokenmill_beam.job.sections.input import InputSettings
 from tokenmill_beam.job.values import JobError
 from tokenmill_beam.sources.batch import (
-    COMPLETION,
-    FUNCTIONS,
-    LABEL,
-    MESSAGES,
-    NEGATIVES,
-    OPTIONS,
     OURS,
-    POSITIVES,
-    PROMPT,
-    QUERY,
-    SYSTEM,
-    TAGS,
-    TARGET,
-    TEXT,
-    TEXT_PAIR,
-    TOOLS,
-    WORDS,
 )
 from tokenmill_beam.sources.blocks import TaskReader, opened
 from tokenmill_beam.sources.containers.contents import Contents, naming
@@ -41,67 +25,18 @@ from tokenmill_beam.sources.finding.names import family
 from tokenmill_beam.sources.formats import CLASSES_OF, FileRange, ReadSpec, format_named, values
 from tokenmill_beam.sources.formats.csv.header import NO_HEADER_HINT
 from tokenmill_beam.sources.formats.reasons import type_name_for
+from tokenmill_beam.sources.roles import COLUMN_OF, LOOSE_KEYS, OPTIONAL_KEYS, USUAL_FIELDS, fields_by_key
 from tokenmill_beam.sources.tasks import Task
 
 SAMPLE_FILES = 200
 SAMPLE_BYTES = 1 << 20
-_COLUMNS = {
-    "text": TEXT,
-    "query": QUERY,
-    "document": TEXT,
-    "messages": MESSAGES,
-    "prompt": PROMPT,
-    "completion": COMPLETION,
-    "system": SYSTEM,
-    "tools": TOOLS,
-    "functions": FUNCTIONS,
-    "options": OPTIONS,
-    "text_pair": TEXT_PAIR,
-    "target": TARGET,
-    "words": WORDS,
-    "tags": TAGS,
-    "positives": POSITIVES,
-    "negatives": NEGATIVES,
-    "label": LABEL,
-}
-"""Our column for each key of `input` that names a field."""
-_OPTIONAL_KEYS = ("system", "tools", "functions", "options")
-_LOOSE_KEYS = ("messages", "tools", "functions", "options")
-_USUAL_FIELDS = {"tools": "tools", "functions": "functions", "options": "chat_template_kwargs"}
-"""What a conversation's record may have without the job's saying so, as TRL reads it."""
 _MOST_BYTES_SEARCHED = 256 << 20
 _TYPE_NAMES = "string, bool, int32, int64, float32, float64, date32, timestamp[s], timestamp[s, tz=UTC] or list<...>"
 
 
 def typed_spec(files: Sequence[InputFile], settings: InputSettings, pairs: bool) -> ReadSpec:
     """With `pairs`, the query and the document are read in place of the text."""
-    return _Sample(files, settings, _fields_by_key(settings, pairs)).spec()
-
-
-def stated_spec(settings: InputSettings, pairs: bool, has_messages: bool) -> ReadSpec:
-    """For records that can't be sampled. `has_messages` says what a prompt and a completion are."""
-    by_key = _fields_by_key(settings, pairs)
-    keys = {name: key for key, role in by_key.items() for name in names_in(role)}
-    lists = ("words", "tags", "positives", "negatives")
-    loose = (*_LOOSE_KEYS, "prompt", "completion") if has_messages else _LOOSE_KEYS
-    return ReadSpec(
-        settings,
-        texts={name: pa.list_(pa.large_string()) if key in lists else pa.large_string() for name, key in keys.items()},
-        roles={_COLUMNS[key]: role for key, role in by_key.items()},
-        loose=frozenset(name for name, key in keys.items() if key in loose),
-        optional=frozenset(name for name, key in keys.items() if key in _OPTIONAL_KEYS),
-    )
-
-
-def _fields_by_key(settings: InputSettings, pairs: bool) -> dict[str, str | FormatString]:
-    by_key = settings.named_fields(pairs)
-    for (key, field), (other, same) in combinations(by_key.items(), 2):
-        if field == same and {key, other} != {"text", "target"}:
-            raise JobError(f"input.{other}", f"must be another field than input.{key}")
-    if settings.has_answers:
-        taken = {*settings.keep, *(name for role in by_key.values() for name in names_in(role))}
-        by_key = {key: name for key, name in _USUAL_FIELDS.items() if name not in taken} | by_key
-    return by_key
+    return _Sample(files, settings, fields_by_key(settings, pairs)).spec()
 
 
 class _Sample:
@@ -115,9 +50,9 @@ class _Sample:
         self._formats: set[str] = set()
         # For each field, its first values, or its type in each file.
         self._seen: dict[str, list[Any]] = defaultdict(list)
-        self._optional = frozenset(name for name, key in self._needed.items() if key in _OPTIONAL_KEYS)
+        self._optional = frozenset(name for name, key in self._needed.items() if key in OPTIONAL_KEYS)
         self._unasked = {
-            name for key, name in _USUAL_FIELDS.items() if not getattr(settings, key, None)
+            name for key, name in USUAL_FIELDS.items() if not getattr(settings, key, None)
         } & self._optional
         texts = {name: pa.large_string() for name in self._needed if name not in {*self._in_folders, *self._optional}}
         self._untyped = ReadSpec(settings, texts)
@@ -135,7 +70,7 @@ class _Sample:
             self._settings,
             texts=texts,
             keep=keep,
-            roles={_COLUMNS[key]: role for key, role in self._by_key.items()},
+            roles={COLUMN_OF[key]: role for key, role in self._by_key.items()},
             partitions=partitions,
             loose=frozenset(name for name, key in self._needed.items() if self._is_loose(key, name)),
             optional=self._optional,
@@ -214,7 +149,7 @@ class _Sample:
         if key in ("prompt", "completion") and self._by_key[key] == name:
             found = self._seen.get(name, [])
             return 2 * sum(map(_is_list, found)) > len(found)
-        return key in _LOOSE_KEYS
+        return key in LOOSE_KEYS
 
     def _text_type(self, key: str, name: str, keep: dict[str, pa.DataType]) -> pa.DataType:
         if self._is_missing(name) and name not in self._unasked:

@@ -9,7 +9,8 @@ import pyarrow as pa
 from tokenmill.chat.messages import is_conversation
 from tokenmill.errors import SettingError
 from tokenmill.tokenizer import Tokenizer
-from tokenmill_beam.job.schema import LayoutSettings, TokenizerSettings
+from tokenmill_beam.job.sections.layout import LayoutSettings
+from tokenmill_beam.job.sections.tokenizer import TokenizerSettings
 from tokenmill_beam.job.shapes import Shape
 from tokenmill_beam.job.values import JobError
 from tokenmill_beam.sources.batch import COMPLETION, LABEL, NEGATIVES, POSITIVES, PROMPT, QUERY, TAGS

@@ -5,7 +5,7 @@ from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from tokenmill_beam.job.paths import TRAIN
-from tokenmill_beam.job.schema import InputSettings
+from tokenmill_beam.job.sections.input import InputSettings
 from tokenmill_beam.sources.finding.files import InputFile
 from tokenmill_beam.sources.formats import FileRange, can_cut
 

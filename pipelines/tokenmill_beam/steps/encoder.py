@@ -14,7 +14,7 @@ from tokenmill.shapes.completions import with_loss_on_completions
 from tokenmill.shapes.encoded import Encoded
 from tokenmill.tokenizer import Tokenizer, TokenizerSpec, already_built
 from tokenmill.tokenizer_files import read_files
-from tokenmill_beam.job.schema import LayoutSettings
+from tokenmill_beam.job.sections.layout import LayoutSettings
 from tokenmill_beam.sources.batch import (
     EDGES,
     IDS,
@@ -37,7 +37,7 @@ from tokenmill_beam.sources.formats import Columns
 from tokenmill_beam.sources.pairs import one_row_a_pair
 from tokenmill_beam.sources.places import naming_records
 from tokenmill_beam.sources.tally import Tally
-from tokenmill_beam.steps.arranger import prompt_of, wrapping_of
+from tokenmill_beam.steps.arrangement import prompt_of, wrapping_of
 from tokenmill_beam.steps.figures import count_commonest
 from tokenmill_beam.steps.spot_check import Checked, spot_check
 

@@ -9,7 +9,8 @@ from typing import Any
 from tokenmill.errors import TokenmillError
 from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.job.paths import TRAIN
-from tokenmill_beam.job.schema import COUNTED, Job
+from tokenmill_beam.job.schema import Job
+from tokenmill_beam.job.sections.tokenizer import COUNTED
 from tokenmill_beam.job.shapes import Shape
 from tokenmill_beam.job.values import JobError
 from tokenmill_beam.sources.batch import EDGES, PROMPT, texts_in
@@ -17,7 +18,7 @@ from tokenmill_beam.sources.changes import stamp_fingerprint
 from tokenmill_beam.sources.corpus import FEWEST_TO_JUDGE, Corpus, check_shuffle, plan_corpus
 from tokenmill_beam.sources.documents import document_schema
 from tokenmill_beam.sources.shaping import Chatting, Sampled, prints_date, shaped
-from tokenmill_beam.steps.arranger import arrange, wrapping_of
+from tokenmill_beam.steps.arrangement import arrange, wrapping_of
 from tokenmill_beam.steps.tokenizer_choice import choose_tokenizer
 from tokenmill_beam.store.identity import Identity
 from tokenmill_beam.store.manifest import read_manifest

@@ -7,7 +7,7 @@ from tokenmill.errors import SettingError
 from tokenmill.loading import files, loader
 from tokenmill.tokenizer import Tokenizer, TokenizerSpec
 from tokenmill.tokenizer_files import RECIPE, explaining
-from tokenmill_beam.job.schema import TokenizerSettings
+from tokenmill_beam.job.sections.tokenizer import TokenizerSettings
 from tokenmill_beam.job.values import JobError
 
 # A job with a pretrained tokenizer is spared the import of chess and of learning.

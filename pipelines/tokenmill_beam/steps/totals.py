@@ -15,7 +15,7 @@ from tokenmill_beam.sources.corpus import Corpus
 from tokenmill_beam.sources.digests import RangeRead, final_reads
 from tokenmill_beam.sources.places import placed_rejections
 from tokenmill_beam.sources.tally import Rejection, Tally
-from tokenmill_beam.steps.arranger import Arrangement
+from tokenmill_beam.steps.arrangement import Arrangement
 from tokenmill_beam.store.claim import tokenizer_paths
 from tokenmill_beam.store.identity import DECIDING
 from tokenmill_beam.store.ledger import Ledger

@@ -13,7 +13,7 @@ import pyarrow as pa
 from tokenmill.errors import DataError
 from tokenmill.storage import Stamp
 from tokenmill_beam.job.paths import TRAIN
-from tokenmill_beam.job.schema import InputSettings
+from tokenmill_beam.job.sections.input import InputSettings
 from tokenmill_beam.sources.containers import archives, signatures
 from tokenmill_beam.sources.containers.compression import decompressed
 from tokenmill_beam.sources.containers.members import Selection

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from tokenmill import storage
 from tokenmill.storage import Stamp
 from tokenmill_beam.job.paths import TRAIN
-from tokenmill_beam.job.schema import InputSettings
+from tokenmill_beam.job.sections.input import InputSettings
 from tokenmill_beam.job.values import JobError
 from tokenmill_beam.sources.finding import given_splits, listing, selection
 from tokenmill_beam.sources.finding.configs import CARD, refuse_configs

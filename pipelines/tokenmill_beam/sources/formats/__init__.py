@@ -10,7 +10,7 @@ import pyarrow as pa
 from tokenmill.kernels.jit import Int64s
 from tokenmill_beam.job.fields import FormatString, names_in
 from tokenmill_beam.job.formats import INPUT_FORMATS
-from tokenmill_beam.job.schema import InputSettings
+from tokenmill_beam.job.sections.input import InputSettings
 from tokenmill_beam.sources.finding.files import InputFile
 from tokenmill_beam.sources.tally import Tally
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from tokenmill.kernels.arrays import arrow, view
 from tokenmill.kernels.spans import strings
-from tokenmill_beam.job.schema import InputSettings
+from tokenmill_beam.job.sections.input import InputSettings
 from tokenmill_beam.sources.formats import MAX_RECORD, Block, BrokenFile, FileRange, ReadSpec, Records, values
 from tokenmill_beam.sources.formats.csv.escapes import BACKSLASH_HINT, Watched, with_doubled_quotes
 from tokenmill_beam.sources.formats.csv.header import DELIMITERS, NO_HEADER_HINT, Header, find_header, is_blank

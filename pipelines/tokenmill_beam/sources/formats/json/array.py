@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 from tokenmill.kernels.spans import with_slack
-from tokenmill_beam.job.schema import InputSettings
+from tokenmill_beam.job.sections.input import InputSettings
 from tokenmill_beam.sources.formats import Block, FileRange, ReadSpec
 from tokenmill_beam.sources.formats.json import lines as json_lines
 from tokenmill_beam.sources.formats.json.stream import JsonStream
