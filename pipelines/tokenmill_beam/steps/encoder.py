@@ -142,10 +142,13 @@ class _Encoding:
     def words(self, words: pa.ListArray) -> Columns:
         """Each word is encoded as a text of its own, as `tokenizers` does with words."""
         first_words = offsets_of(np.diff(view(words.offsets, np.int32)))
+        each = words.flatten()
         try:
-            ids = self.texts(words.flatten())
+            ids = self._encode(each)
+            self._account(self._tokenizer, each, ids)
         except RecordError as error:
             raise RecordError(int(np.searchsorted(first_words, error.index, side="right")) - 1, error.reason) from None
+        self.tally.special_text += self._tokenizer.count_special_text(pc.binary_join(words, strings([" "])[0]))
         sizes = list_array(ids.lengths.astype(np.int32), first_words)
         return {IDS: list_array(ids.values, ids.offsets[first_words]), WORD_SIZES: sizes}
 

@@ -7,7 +7,7 @@ decides.
 
 import random
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, cast
 
 import numpy as np
 import pyarrow as pa
@@ -68,7 +68,7 @@ def _pick(spans: Spans, rng: random.Random) -> list[_Passage]:
     longest = int(sizes.argmax())
     middles = [(longest, int(sizes[longest]))]
     if sizes.any():
-        documents = rng.choices(range(len(sizes)), weights=sizes.tolist(), k=_PASSAGES - 1)
+        documents = rng.choices(range(len(sizes)), cum_weights=cast(Any, np.cumsum(sizes)), k=_PASSAGES - 1)
         middles += [(document, rng.randrange(sizes[document])) for document in sorted(set(documents))]
     passages = {}
     for document, middle in middles:

@@ -95,6 +95,18 @@ def test_tags_go_on_each_word_s_first_token(mill, name, spell):
         assert row["labels"] == [-100 if word is None else tags[index][word] for word in firsts]
 
 
+def test_lists_are_read_however_they_are_written(mill):
+    words = ['a"]', "\\", "é\n", "", "😀"]
+    lines = [
+        json.dumps({"w": words, "t": [0, 1, 10, 1, 0]}, ensure_ascii=escapes, indent=indent).replace("\n", " ")
+        for escapes in (True, False)
+        for indent in (None, 2)
+    ]
+    mill.write("\n".join([*lines, '{"w": [ ], "t": []}']).encode())
+    assert mill.run(input={"words": "w", "tags": "t"}).classes == ["0", "1", "10"]
+    assert load_tokenizer(mill.out / "tokenizer").decode_batch(mill.ids()) == [' a"] \\ é\n 😀'] * 4 + [""]
+
+
 def test_bad_tags_and_unknown_classes_are_bad_records(mill):
     mill.write([{"w": ["a", "b"], "t": tags} for tags in (["O", "X"], ["O"], ["O", "Y"], ["O", None], "O")])
     fields = {"words": "w", "tags": "t", "classes": ["O", "X"]}

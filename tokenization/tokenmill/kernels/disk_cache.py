@@ -70,7 +70,13 @@ def _short_hash(content: bytes) -> str:
 
 @functools.cache
 def _code_digest(defined_in: str) -> str:
-    return _short_hash(_shared_code_digest() + Path(defined_in).read_bytes())
+    """A kernel outside this package may also call what the modules beside it hold."""
+    beside = (path.read_bytes() for path in sorted(Path(defined_in).parent.glob("*.py")))
+    return _short_hash(b"".join([_shared_code_digest(), Path(defined_in).read_bytes(), *filter(_is_called, beside)]))
+
+
+def _is_called(code: bytes) -> bool:
+    return any(decorator in code for decorator in _CALLED_BY_KERNELS)
 
 
 @functools.cache
@@ -80,7 +86,7 @@ def _shared_code_digest() -> bytes:
     digest = hashlib.sha256()
     for path in sorted(here.parent.rglob("*.py")):
         code = path.read_bytes()
-        if path.parent == here or any(decorator in code for decorator in _CALLED_BY_KERNELS):
+        if path.parent == here or _is_called(code):
             digest.update(code)
     return digest.digest()
 

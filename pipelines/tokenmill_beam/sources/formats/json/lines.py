@@ -134,7 +134,12 @@ def _column(
         with contextlib.suppress(pa.ArrowInvalid):
             return written.cast(type_)
     is_flat = values.is_list(type_) and type_.value_type in (pa.large_string(), pa.int64())
-    if is_flat and (kinds == scanner.LIST).all() and (lists := parse_lists(written, type_)) is not None:
+    if (
+        is_flat
+        and not written.null_count
+        and (kinds == scanner.LIST).all()
+        and (lists := parse_lists(written, type_)) is not None
+    ):
         return lists
     for index in _indices(kinds == scanner.BAD_STRING):
         bad.setdefault(index, f"{name!r} holds a lone surrogate, which is not valid Unicode")

@@ -1,24 +1,61 @@
-"""Columns of JSON lists, such as words and tags, without a Python object for each item."""
+"""Columns of flat JSON lists, such as words and tags, without a Python object for each item."""
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.json
 
-from tokenmill.kernels.arrays import one_array
-from tokenmill.kernels.spans import Spans, strings
+from tokenmill.kernels.arrays import allocate, arrow
+from tokenmill.kernels.jit import Bytes, Int64s, kernel
+from tokenmill.kernels.machine import get, put
+from tokenmill.kernels.spans import SLACK, Spans, string_array
+from tokenmill_beam.sources.formats.json.scanner import NUMBER, STRING, copy_string, scalar_end, skip_blanks
 
-_LARGEST_BLOCK = (1 << 31) - 1
+_QUOTE, _CLOSING = b'"]'
+_MIXED = -1
 
 
 def parse_lists(written: pa.Array, type_: pa.DataType) -> pa.Array | None:
-    """None unless every item is of the type, as then the caller has to find the records at fault."""
-    lines = Spans.of(pc.binary_join_element_wise(*strings(['{"v":']), written, *strings(["}\n", ""])))
-    content = lines.data[: lines.size]
-    reading = pyarrow.json.ReadOptions(use_threads=False, block_size=min(len(content) + 1, _LARGEST_BLOCK))
-    parsing = pyarrow.json.ParseOptions(explicit_schema=pa.schema([("v", type_)]))
-    try:
-        column = one_array(pyarrow.json.read_json(pa.BufferReader(pa.py_buffer(content)), reading, parsing)["v"])
-        column.validate(full=True)
-    except pa.ArrowException:
+    """Of lists that the scanner has found valid.
+
+    None unless every item is of the type, as then the caller has to find the records at fault.
+    """
+    lists = Spans.of(written)
+    data = allocate(lists.size + SLACK, np.uint8)
+    offsets = allocate(lists.size // 2 + 1, np.int64)  # An item and its comma take two bytes or more.
+    firsts = np.zeros(len(written) + 1, np.int64)
+    kind = NUMBER if pa.types.is_integer(type_.value_type) else STRING
+    count = _copy_items(lists, kind, data, offsets, firsts)
+    if count == _MIXED:
         return None
-    return column
+    try:
+        items = string_array(data, offsets[: count + 1].copy()).cast(type_.value_type)
+    except pa.ArrowInvalid:
+        return None
+    return pa.ListArray.from_arrays(arrow(firsts.astype(np.int32)), items)
+
+
+@kernel
+def _copy_items(lists: Spans, wanted: int, out: Bytes, offsets: Int64s, firsts: Int64s) -> int:
+    """Strings are unescaped, and numbers copied as written. Returns the number of items, or _MIXED."""
+    data = lists.data
+    count = 0
+    to = 0
+    offsets[0] = 0
+    for row in range(len(lists.starts)):
+        at = skip_blanks(data, lists.starts[row] + 1)
+        while get(data, at) != _CLOSING:
+            if get(data, at) == _QUOTE:
+                at, to, kind = copy_string(data, at, out, to)
+            else:
+                end, kind = scalar_end(data, at)
+                for index in range(at, end):
+                    put(out, to, get(data, index))
+                    to += 1
+                at = skip_blanks(data, max(at, end))
+            if kind != wanted:
+                return _MIXED
+            count += 1
+            put(offsets, count, to)
+            if get(data, at) != _CLOSING:
+                at = skip_blanks(data, at + 1)
+        firsts[row + 1] = count
+    return count

@@ -119,7 +119,7 @@ def scan_lines(data: Bytes, size: int, names: Int32s, scan: Scan) -> int:
     at = line = record = 0
     while at < size:
         at = _skip_byte_order_mark(data, at)
-        at = _skip_blanks(data, at)
+        at = skip_blanks(data, at)
         if not _is_line_end(data, at, size):
             _begin_record(scan, record, line, at)
             end = _scan_value(data, at, names, scan, record)
@@ -161,11 +161,11 @@ def _scan_value(data: Bytes, at: int, names: Int32s, scan: Scan, record: int) ->
         if depth and get(data, stack[depth - 1, _OPENING]) == _OPEN_OBJECT:
             if get(data, at) != _QUOTE:
                 return -BROKEN
-            at, key_size, _ = _copy_string(data, at, scan.values[spare], 0)
+            at, key_size, _ = copy_string(data, at, scan.values[spare], 0)
             if at < 0 or get(data, at) != _COLON:
                 return -BROKEN
             node = walk(names, stack[depth - 1, _NODE], scan.values[spare], 0, key_size)
-            at = _skip_blanks(data, at + 1)
+            at = skip_blanks(data, at + 1)
         field = _field_at(names, node, spare)
 
         start = at
@@ -177,19 +177,19 @@ def _scan_value(data: Bytes, at: int, names: Int32s, scan: Scan, record: int) ->
             stack[depth, _NODE] = _node_within(names, node, depth)
             stack[depth, _FIELD] = field
             depth += 1
-            at = _skip_blanks(data, at + 1)
+            at = skip_blanks(data, at + 1)
             if get(data, at) != byte + _TO_CLOSING:
                 continue
         elif byte == _QUOTE:
-            at, copied_to, kind = _copy_string(data, at, scan.values[field], scan.offsets[field, record])
+            at, copied_to, kind = copy_string(data, at, scan.values[field], scan.offsets[field, record])
             if field != spare:
                 scan.offsets[field, record + 1] = copied_to
                 scan.kinds[field, record] = kind
         else:
-            at, kind = _scalar_end(data, at)
+            at, kind = scalar_end(data, at)
             if at >= 0:
                 _copy_as_written(data, start, at, kind, scan, field, record)
-                at = _skip_blanks(data, at)
+                at = skip_blanks(data, at)
         if at < 0:
             return -BROKEN
 
@@ -198,12 +198,12 @@ def _scan_value(data: Bytes, at: int, names: Int32s, scan: Scan, record: int) ->
             start = stack[depth, _OPENING]
             kind = OBJECT if get(data, start) == _OPEN_OBJECT else LIST
             _copy_as_written(data, start, at + 1, kind, scan, stack[depth, _FIELD], record)
-            at = _skip_blanks(data, at + 1)
+            at = skip_blanks(data, at + 1)
         if not depth:
             return at
         if get(data, at) != _COMMA:
             return -BROKEN
-        at = _skip_blanks(data, at + 1)
+        at = skip_blanks(data, at + 1)
 
 
 @inlined
@@ -244,14 +244,14 @@ def _skip_byte_order_mark(data: Bytes, at: int) -> int:
 
 
 @inlined
-def _skip_blanks(data: Bytes, at: int) -> int:
+def skip_blanks(data: Bytes, at: int) -> int:
     while get(data, at) == _SPACE or get(data, at) == _TAB or get(data, at) == _RETURN:
         at += 1
     return at
 
 
 @subroutine
-def _copy_string(data: Bytes, at: int, out: Bytes, to: int) -> tuple[int, int, int]:
+def copy_string(data: Bytes, at: int, out: Bytes, to: int) -> tuple[int, int, int]:
     """Returns where the string and the blanks after it end (or _FAILED), its end in `out`, and its kind."""
     at += 1
     kind = STRING
@@ -264,7 +264,7 @@ def _copy_string(data: Bytes, at: int, out: Bytes, to: int) -> tuple[int, int, i
         if plain == WINDOW:
             continue
         if get(data, at) != _BACKSLASH:
-            end = _skip_blanks(data, at + 1) if get(data, at) == _QUOTE else _FAILED
+            end = skip_blanks(data, at + 1) if get(data, at) == _QUOTE else _FAILED
             return end, to, kind
         unescaped = get(_UNESCAPED, get(data, at + 1))
         if unescaped:
@@ -314,7 +314,7 @@ def _joined_surrogates(high: int, low: int) -> int:
 
 
 @subroutine
-def _scalar_end(data: Bytes, start: int) -> tuple[int, int]:
+def scalar_end(data: Bytes, start: int) -> tuple[int, int]:
     """The end (or _FAILED) and the kind of a number or a word."""
     at = _integer_end(data, start)
     if at < 0:
