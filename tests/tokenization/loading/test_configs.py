@@ -1,3 +1,4 @@
+import codecs
 import json
 import shutil
 from pathlib import Path
@@ -143,3 +144,29 @@ def test_every_chat_template_is_kept(folder, tmp_path):
     (path / "additional_chat_templates/tool_use.jinja").write_text("tools")
     load_tokenizer(path).save(tmp_path / "two")
     assert AutoTokenizer.from_pretrained(tmp_path / "two").chat_template == {"default": "plain", "tool_use": "tools"}
+
+
+def test_a_null_strip_accents_follows_the_case(folder):
+    path = folder(BERT, tokenizer_config={"strip_accents": False})
+    assert load_tokenizer(path).encode("Café") == [101, 100, 102]
+    (path / "tokenizer.json").write_bytes(load_tokenizer(path).spec.files["tokenizer.json"])
+    (path / "tokenizer_config.json").write_text('{"strip_accents": null}')
+    assert load_tokenizer(path).encode("Café") == [101, 7668, 102]
+
+
+def test_a_role_that_names_no_token_leaves_its_id_free(folder):
+    ours = load_tokenizer(
+        folder(GPT2, tokenizer_config={"pad_token": "<pad>", "additional_special_tokens": ["<think>"]}),
+        special_text="parse",
+    )
+    assert ours.encode("a<think>") == [64, 50258]
+    with pytest.raises(SettingError, match="pad_token '<pad>' is not in its vocabulary"):
+        ours.encode_batch(["a"])
+
+
+def test_nulls_and_a_byte_order_mark_say_nothing(folder):
+    plain = load_tokenizer(folder(GPT2))
+    nulls = dict.fromkeys(["added_tokens_decoder", "extra_special_tokens", "model_input_names", "tokenizer_class"])
+    path = folder(GPT2, tokenizer_config=nulls)
+    (path / "tokenizer.json").write_bytes(codecs.BOM_UTF8 + plain.spec.files["tokenizer.json"])
+    assert load_tokenizer(path, engine="reference").spec.files == plain.spec.files

@@ -1,12 +1,13 @@
 """What the files beside a tokenizer.json say, read in the order of `transformers`."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import PurePosixPath
 from typing import Any
 
 from tokenmill.chat.settings import DEFAULT
-from tokenmill.engines.definition import Definition, Json
+from tokenmill.engines.added import AddedToken
+from tokenmill.engines.definition import FLAGS, Definition, Json
 from tokenmill.tokenizer import ModelFacts, Roles
 from tokenmill.tokenizer_files import CHAT_TEMPLATE, CONFIG, JINJA, MODEL_CONFIG, PROCESSOR_TEMPLATE, TOKEN_MAP, Files
 
@@ -15,6 +16,7 @@ _POSITION_KEYS = ("max_position_embeddings", "n_positions")
 _NO_LIMIT = 10**9
 """`transformers` writes a huge number where it knows of none."""
 _LISTS = ("additional_special_tokens", "extra_special_tokens")
+_NULL_IS_UNSAID = (DESCRIBED, *_LISTS, "model_input_names", "padding_side", "tokenizer_class")
 _USUAL_NAMES = {
     "pad": ("[PAD]", "<pad>"),
     "unk": ("[UNK]", "<unk>"),
@@ -29,6 +31,11 @@ def content_of(token: Any) -> Any:
     return token["content"] if isinstance(token, dict) else token
 
 
+def undescribed(id_: int, content: str, is_special: bool) -> AddedToken:
+    """An added token with the flags that `transformers` gives it where no config does."""
+    return AddedToken(id_, content, special=is_special, normalized=not is_special)
+
+
 class Configs:
     """
     Attributes:
@@ -37,7 +44,8 @@ class Configs:
     """
 
     def __init__(self, files: Files) -> None:
-        self._config: Json = dict(json.loads(files.get(CONFIG, "{}")))
+        config = dict(json.loads(files.get(CONFIG, "{}")))
+        self._config = {key: value for key, value in config.items() if value is not None or key not in _NULL_IS_UNSAID}
         self.model: Json = dict(json.loads(files.get(MODEL_CONFIG, "{}")))
         self.added_file: dict[str, int] = dict(json.loads(files.get("added_tokens.json", "{}")))
         token_map = {key: value for key, value in json.loads(files.get(TOKEN_MAP, "{}")).items() if value}
@@ -77,6 +85,16 @@ class Configs:
             tokens = self.options.get(key) or ()
             yield from map(content_of, tokens.values() if isinstance(tokens, dict) else tokens)
 
+    def described(self, known: Container[str] = ()) -> list[AddedToken]:
+        """The tokens that are given an id, in that order. The older file says nothing new of `known` ones."""
+        if DESCRIBED in self.options:
+            tokens = [_from_entry(int(id_), entry) for id_, entry in self.options[DESCRIBED].items()]
+        else:
+            special = {*self.named.values(), *self.listed()}
+            new = {content: id_ for content, id_ in self.added_file.items() if content not in known}
+            tokens = [undescribed(id_, content, content in special) for content, id_ in new.items()]
+        return sorted(token for token in tokens if token.content)
+
     def roles(self, definition: Definition) -> Roles:
         missing = {key: token for key, token in self.named.items() if definition.id_of(token) is None}
         pad, unk, bos, eos = (self.role(role, definition) for role in ("pad", "unk", "bos", "eos"))
@@ -94,6 +112,11 @@ class Configs:
         )
         candidates = (numbered, *_used_as(role, definition), *usual)
         return next((id_ for id_ in candidates if type(id_) is int and 0 <= id_ < len(definition.tokens)), None)
+
+
+def _from_entry(id_: int, entry: Json) -> AddedToken:
+    flags = undescribed(id_, entry["content"], bool(entry.get("special")))._asdict() | entry
+    return AddedToken(id_, entry["content"], **{flag: bool(flags[flag]) for flag in FLAGS})
 
 
 def _chat_templates(files: Files, config: Json) -> dict[str, str]:

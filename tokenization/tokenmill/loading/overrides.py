@@ -1,12 +1,13 @@
 """The changes that the config files make to a tokenizer.json, as `transformers` 4 makes them."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Container
 
 from tokenmill.engines.added import AddedToken
-from tokenmill.engines.definition import FLAGS, MAX_ID, Definition, Json, flatten
+from tokenmill.engines.definition import MAX_ID, Definition, Json, flatten
 from tokenmill.errors import SettingError
-from tokenmill.loading.configs import DESCRIBED, Configs, content_of
+from tokenmill.loading.configs import Configs
+from tokenmill.loading.reserved import WIDEST_GAP, reserved_tokens
 from tokenmill.shapes.template import FIRST, Slot, Template
 
 _BERT_OPTIONS = {
@@ -17,7 +18,8 @@ _BERT_OPTIONS = {
 _MARKING_CLASSES = ("Llama", "CodeLlama", "T5")
 """For these, `add_prefix_space` is about SentencePiece's first marker."""
 _FIXED_TEMPLATES = ("BertProcessing", "RobertaProcessing")
-_WIDEST_GAP = 1 << 16
+_ROLES_IN_TURN = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token")
+"""The order in which `transformers` numbers those that are new."""
 
 
 def pipeline_changes(definition: Definition, configs: Configs) -> Json:
@@ -74,17 +76,23 @@ def _as_processor(template: Template, definition: Definition) -> Json:
 
 def _set_bert_options(edited: Json, options: Json) -> None:
     normalizer = edited.get("normalizer") or {}
-    if normalizer.get("type") == "BertNormalizer":
-        for option, key in _BERT_OPTIONS.items():
-            if isinstance(options.get(option), bool):
-                normalizer[key] = options[option]
+    if normalizer.get("type") != "BertNormalizer":
+        return
+    for option, key in _BERT_OPTIONS.items():
+        if isinstance(options.get(option), bool):
+            normalizer[key] = options[option]
+    follows_case = "strip_accents" in options and options["strip_accents"] is None
+    if follows_case and normalizer.get("strip_accents") not in (None, normalizer.get("lowercase")):
+        normalizer["strip_accents"] = None
 
 
 def _set_byte_level_options(edited: Json, options: Json) -> None:
     """A `ByteLevel` among other steps is left alone, as it would put a space before every piece."""
     pre_tokenizer = edited.get("pre_tokenizer") or {}
     wanted = options.get("add_prefix_space")
-    if pre_tokenizer.get("type") == "ByteLevel" and wanted is (not pre_tokenizer.get("add_prefix_space")):
+    if pre_tokenizer.get("type") != "ByteLevel" or not isinstance(wanted, bool):
+        return
+    if wanted != bool(pre_tokenizer.get("add_prefix_space")):
         for step in (pre_tokenizer, *flatten(edited.get("post_processor"))):
             if "add_prefix_space" in step:
                 step["add_prefix_space"] = wanted
@@ -112,40 +120,38 @@ def _remove(edited: Json, stage: str, kind: str) -> None:
 
 
 def _added_tokens(definition: Definition, configs: Configs) -> list[AddedToken]:
-    """The library numbers new tokens in turn, so ids that a config skips are filled with reserved tokens."""
-    added = {token.content: token for token in definition.added}
-    size = len(definition.tokens)
-    for token in _described(definition, configs):
-        known = added[token.content].id if token.content in added else definition.id_of(token.content)
-        if known is None:
-            if not token.id < min(size + _WIDEST_GAP, MAX_ID):
-                raise SettingError(f"its config gives {token.content!r} the id {token.id:,}, far beyond the others")
-            for id_ in range(size, token.id):
-                added[f"<|reserved_token_{id_}|>"] = AddedToken(id_, f"<|reserved_token_{id_}|>")
-            known = max(size, token.id)
-            size = known + 1
-        added[token.content] = token._replace(id=known)
+    own = {token.content: token for token in definition.added}
+    added = own | _numbered(configs.described(known=own), definition, len(definition.tokens))
+    size = max([len(definition.tokens), *(token.id + 1 for token in added.values())])
+    added |= _numbered(_only_named(definition, configs, added, size), definition, size)
     return sorted(added.values())
 
 
-def _described(definition: Definition, configs: Configs) -> Iterator[AddedToken]:
-    """The tokens that the configs add or describe anew, in the order of their ids. One that has none has 0."""
-    special = [*configs.named.values(), *configs.listed()]
-    own = {token.content for token in definition.added}
-    if DESCRIBED in configs.options:
-        tokens = [_from_entry(int(id_), entry) for id_, entry in configs.options[DESCRIBED].items()]
-    else:
-        new = ((content, id_) for content, id_ in configs.added_file.items() if content not in own)
-        tokens = [
-            AddedToken(id_, content, content in special, normalized=content not in special) for content, id_ in new
-        ]
-    yield from sorted(token for token in tokens if token.content)
-    own.update(token.content for token in tokens)
-    # A role's token is never made up, as the model could have no embedding for it.
-    with_roles = (token for token in configs.named.values() if token not in own and definition.id_of(token) is not None)
-    yield from (AddedToken(0, token) for token in (*with_roles, *configs.listed()) if token and token not in own)
+def _numbered(tokens: list[AddedToken], definition: Definition, size: int) -> dict[str, AddedToken]:
+    """A known token keeps its id. New ones come after the first `size`, with reserved tokens in their gaps."""
+    added: dict[str, AddedToken] = {}
+    for token in tokens:
+        known = added[token.content].id if token.content in added else definition.id_of(token.content)
+        if known is None:
+            if not token.id < min(size + WIDEST_GAP, MAX_ID):
+                raise SettingError(f"its config gives {token.content!r} the id {token.id:,}, far beyond the others")
+            added |= {name: AddedToken(id_, name) for id_, name in reserved_tokens(range(size, token.id)).items()}
+            known = max(size, token.id)
+            size = known + 1
+        added[token.content] = token._replace(id=known)
+    return added
 
 
-def _from_entry(id_: int, entry: Json) -> AddedToken:
-    flags = {"normalized": not entry.get("special")} | entry
-    return AddedToken(id_, content_of(entry), **{flag: bool(flags.get(flag)) for flag in FLAGS})
+def _only_named(definition: Definition, configs: Configs, taken: Container[str], size: int) -> list[AddedToken]:
+    """The special tokens that no file gives an id.
+
+    A role's token is never made up, as the model could have no embedding for it. But `transformers` makes it up,
+    so its id is passed over.
+    """
+    listed = list(configs.listed())
+    in_turn = [*map(configs.named.get, _ROLES_IN_TURN), *listed]
+    named = [name for name in dict.fromkeys((*in_turn, *configs.named.values())) if name and name not in taken]
+    ids = {name: id_ for name in named if (id_ := definition.id_of(name)) is not None}
+    new = [name for name in named if name not in ids]
+    ids |= {name: id_ for id_, name in enumerate(new, size) if name in listed}
+    return [AddedToken(id_, name) for name, id_ in ids.items()]

@@ -40,7 +40,7 @@ class Settled(NamedTuple):
 
 def settle(found: Files, prepend_bos: bool | None = None) -> Settled:
     configs = Configs(found)
-    original = definition_of(found[DEFINITION])
+    original = definition_of(found[DEFINITION].removeprefix(codecs.BOM_UTF8))
     definition = _changed(original, overrides.pipeline_changes(original, configs))
     definition = _changed(definition, overrides.template_changes(definition, configs, prepend_bos))
     config = _config(definition, configs)
@@ -49,7 +49,7 @@ def settle(found: Files, prepend_bos: bool | None = None) -> Settled:
     if len(templates) > 1 or (templates and "default" not in templates):
         config["chat_template"] = [{"name": name, "template": text} for name, text in templates.items()]
     elif CHAT_TEMPLATE in found:
-        files[CHAT_TEMPLATE] = found[CHAT_TEMPLATE]
+        files[CHAT_TEMPLATE] = found[CHAT_TEMPLATE].removeprefix(codecs.BOM_UTF8)
     elif templates:
         config["chat_template"] = templates["default"]
     files[CONFIG] = _as_json(config)

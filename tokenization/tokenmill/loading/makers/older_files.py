@@ -3,10 +3,9 @@
 import json
 from typing import Any
 
-from tokenmill.engines.added import AddedToken
 from tokenmill.engines.byte_level import byte_level_bpe
 from tokenmill.errors import SettingError
-from tokenmill.loading.configs import content_of
+from tokenmill.loading.configs import DESCRIBED, Configs, content_of, undescribed
 from tokenmill.tokenizer_files import DEFINITION, OLDER, Files, lines_of
 
 # The usual special tokens of each family, by role.
@@ -31,7 +30,7 @@ def modernize(files: Files) -> Files:
     roles = {f"{role}_token": token for role, token in usual.items() if token in ids}
     roles |= {key: token for key, token in named.items() if key.endswith("_token") and isinstance(token, str | dict)}
     special = {content_of(token) for token in (*roles.values(), *(named.get("additional_special_tokens") or ()))}
-    definition = {"version": "1.0", "added_tokens": _added_tokens(files, config, ids, special), **parts}
+    definition = {"version": "1.0", "added_tokens": _added_tokens(Configs(files), ids, special), **parts}
     new_config = {"tokenizer_class": "PreTrainedTokenizerFast"} | config | roles
     modern = {name: content for name, content in files.items() if name not in OLDER}
     modern[DEFINITION] = json.dumps(definition).encode()
@@ -39,18 +38,15 @@ def modernize(files: Files) -> Files:
     return modern
 
 
-def _added_tokens(files: Files, config: dict[str, Any], ids: dict[str, int], special: set[str]) -> list[dict[str, Any]]:
-    """The special tokens and those of added_tokens.json, by id. Where the config describes one, that counts."""
-    extra = json.loads(files.get("added_tokens.json", "{}"))
+def _added_tokens(configs: Configs, ids: dict[str, int], special: set[str]) -> list[dict[str, Any]]:
+    """The special tokens and those that the configs add. Outputs hold a hash of these, so entries stay as written."""
     added = {}
-    for token, id_ in (ids | extra).items():
-        is_special = token in special
-        if is_special or token in extra:
+    for token, id_ in (ids | configs.added_file).items():
+        if token in special or token in configs.added_file:
             # RoBERTa's mask stands for a word together with the space before it.
-            entry = AddedToken(id_, token, special=is_special, lstrip=token == "<mask>", normalized=not is_special)
-            added[token] = entry._asdict()
-    for id_, described in config.get("added_tokens_decoder", {}).items():
-        added[described["content"]] = described | {"id": int(id_)}
+            added[token] = undescribed(id_, token, token in special)._asdict() | {"lstrip": token == "<mask>"}
+    for id_, entry in configs.options.get(DESCRIBED, {}).items():
+        added[entry["content"]] = entry | {"id": int(id_)}
     return sorted(added.values(), key=lambda entry: entry["id"])
 
 
@@ -83,7 +79,7 @@ def _wordpiece(files: Files, config: dict[str, Any]) -> dict[str, Any]:
 
 def _bpe(files: Files, config: dict[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:
     """The parts of the tokenizer.json, and the usual special tokens of its family."""
-    if not config.get("tokenizer_class", "GPT2").startswith(_PLAIN_BPE_CLASSES):
+    if not (config.get("tokenizer_class") or "GPT2").startswith(_PLAIN_BPE_CLASSES):
         raise SettingError(f"a {config['tokenizer_class']} has rules that only its tokenizer.json states")
     ids = json.loads(files["vocab.json"])
     merges = [line.split(" ") for line in lines_of(files["merges.txt"]) if line and not line.startswith("#version")]

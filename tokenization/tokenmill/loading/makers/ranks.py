@@ -10,6 +10,7 @@ from tokenmill.engines.byte_level import ALPHABET, byte_level_bpe
 from tokenmill.engines.definition import check_ids
 from tokenmill.errors import SettingError
 from tokenmill.loading.makers.merges import merges_for
+from tokenmill.loading.reserved import WIDEST_GAP, reserved_tokens
 
 Converted = tuple[bytes, dict[str, str]]
 """A tokenizer.json, and the tokens that have a role."""
@@ -23,7 +24,6 @@ _EARLY_TEKKEN = (
 _TEKKEN_ROLES = {"unk_token": "<unk>", "bos_token": "<s>", "eos_token": "</s>", "pad_token": "<pad>"}
 _PATTERN_PART = re.compile(r"\\[pPx]\{.*?\}|\\.|\[\^?\]?(?:\\.|[^\]])*\]|\{\d+(?:,\d*)?\}\+\|?|.", re.DOTALL)
 _ENDS_OF_TEXT = {"^": r"\A", "$": r"\z"}
-_WIDEST_GAP = 1 << 16
 
 
 def from_rank_file(content: bytes, pattern: str | None, special_tokens: Sequence[str]) -> Converted:
@@ -34,11 +34,11 @@ def from_rank_file(content: bytes, pattern: str | None, special_tokens: Sequence
     ids = {_spelled(token): int(rank) for token, rank in lines}
     check_ids(list(ids.values()))
     size = max(ids.values()) + 1
-    if size > len(ids) + _WIDEST_GAP:
+    if size > len(ids) + WIDEST_GAP:
         raise SettingError(f"its {len(ids):,} ranks run up to {size - 1:,}")
     gaps = sorted(set(range(size)) - set(ids.values()))
     free = [*gaps, *range(size, size + len(special_tokens))]
-    special = {id_: f"<|reserved_token_{id_}|>" for id_ in gaps} | dict(zip(free, special_tokens, strict=False))
+    special = reserved_tokens(gaps) | dict(zip(free, special_tokens, strict=False))
     if len(set(special.values()) - ids.keys()) < len(special):
         raise SettingError("each special token must be new, and be listed once", "special_tokens")
     return _definition(ids, special, _for_the_library(pattern)), {}
