@@ -10,6 +10,7 @@ from families import MISTRAL_MODEL, family
 from reference import BERT, BERT_CASED, GPT2, ROBERTA, SMOLLM, T5, reference_ids
 from texts import PROSE, documents
 from tokenmill import SettingError, load_tokenizer
+from tokenmill.tokenizer import sha256_of
 
 TEXTS = [*documents(20), PROSE, " 1,204  kilos\n\n  12 A<think>b"]
 THINK = {"added_tokens_decoder": {"50257": {"content": "<think>", "special": False, "normalized": False}}}
@@ -170,3 +171,18 @@ def test_nulls_and_a_byte_order_mark_say_nothing(folder):
     path = folder(GPT2, tokenizer_config=nulls)
     (path / "tokenizer.json").write_bytes(codecs.BOM_UTF8 + plain.spec.files["tokenizer.json"])
     assert load_tokenizer(path, engine="reference").spec.files == plain.spec.files
+
+
+@pytest.mark.parametrize(
+    ("config", "special_text", "is_known"),
+    [
+        ({"pad_token": "!"}, "literal", True),
+        ({"pad_token": "!"}, "parse", False),
+        ({"add_prefix_space": True}, "literal", False),
+        (THINK, "literal", False),
+    ],
+)
+def test_the_files_as_found_identify_a_tokenizer_while_its_ids_are_theirs(folder, config, special_text, is_known):
+    path = folder(GPT2, tokenizer_config=config)
+    as_found = sha256_of({file.name: file.read_bytes() for file in path.iterdir()})
+    assert load_tokenizer(path, special_text=special_text).spec.is_known_by(as_found) == is_known

@@ -17,6 +17,7 @@ _NO_LIMIT = 10**9
 """`transformers` writes a huge number where it knows of none."""
 _LISTS = ("additional_special_tokens", "extra_special_tokens")
 _NULL_IS_UNSAID = (DESCRIBED, *_LISTS, "model_input_names", "padding_side", "tokenizer_class")
+_ROW_ROLES = ("pad", "unk", "bos", "eos")
 _USUAL_NAMES = {
     "pad": ("[PAD]", "<pad>"),
     "unk": ("[UNK]", "<unk>"),
@@ -70,8 +71,9 @@ class Configs:
 
     @property
     def is_overruled(self) -> bool:
-        """Whether the map gives a role to another token than the config does."""
-        return any(content_of(self._config.get(key)) not in (None, token) for key, token in self.named.items())
+        """Whether the map gives a role that rows can hold to another token than the config does."""
+        in_rows = {key: token for key, token in self.named.items() if key.removesuffix("_token") in _ROW_ROLES}
+        return any(content_of(self._config.get(key)) not in (None, token) for key, token in in_rows.items())
 
     @property
     def facts(self) -> ModelFacts:
@@ -97,7 +99,7 @@ class Configs:
 
     def roles(self, definition: Definition) -> Roles:
         missing = {key: token for key, token in self.named.items() if definition.id_of(token) is None}
-        pad, unk, bos, eos = (self.role(role, definition) for role in ("pad", "unk", "bos", "eos"))
+        pad, unk, bos, eos = (self.role(role, definition) for role in _ROW_ROLES)
         return Roles(pad, unk, bos, eos, missing)
 
     def role(self, role: str, definition: Definition) -> int | None:

@@ -51,7 +51,7 @@ def load_tokenizer(
             found = with_chat_template(found, os.path.expanduser(chat_template))
         if for_words and RECIPE not in found:
             found = with_prefix_space(found)
-        found, found_sha256 = (found, None) if RECIPE in found else settle(found, prepend_bos)
+        found, found_sha256 = (found, None) if RECIPE in found else settle(found, prepend_bos, special_text == "parse")
         return shared(TokenizerSpec(found, special_text, add_special_tokens, engine, found_sha256))
 
 

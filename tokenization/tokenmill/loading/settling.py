@@ -38,7 +38,7 @@ class Settled(NamedTuple):
     """The hash of the files as they were found, if their tokenizer.json and first config alone give the same ids."""
 
 
-def settle(found: Files, prepend_bos: bool | None = None) -> Settled:
+def settle(found: Files, prepend_bos: bool | None, parse_special: bool) -> Settled:
     configs = Configs(found)
     original = definition_of(found[DEFINITION].removeprefix(codecs.BOM_UTF8))
     definition = _changed(original, overrides.pipeline_changes(original, configs))
@@ -57,7 +57,8 @@ def settle(found: Files, prepend_bos: bool | None = None) -> Settled:
         files[TOKEN_MAP] = _as_json({key: config[key] for key in configs.named | _usual_roles(definition, configs)})
     if MODEL_CONFIG in found:
         files[MODEL_CONFIG] = _as_json(_without(configs.model, *_CHOOSING_CODE))
-    if definition is not original or configs.is_overruled:
+    before, after = (_deciding_ids(version, configs, parse_special) for version in (original, definition))
+    if before != after or configs.is_overruled:
         return Settled(files, None)
     return Settled(files, sha256_of({name: found[name] for name in (DEFINITION, *COMPANIONS) if name in found}))
 
@@ -93,6 +94,21 @@ def _changed(definition: Definition, changes: Json) -> Definition:
         f"with {json.dumps(changes)}", lambda: json.dumps(definition.whole | changes, ensure_ascii=False).encode()
     )
     return definition_of(content)
+
+
+def _deciding_ids(definition: Definition, configs: Configs, parse_special: bool) -> tuple[object, ...]:
+    """All that configs can change and that ids depend on."""
+    # A special token that stays text matters only where it could hide an added token that doesn't.
+    finds_added = parse_special or not all(token.special for token in definition.added)
+    return (
+        definition.steps("normalizer"),
+        definition.steps("pre_tokenizer"),
+        definition.added if finds_added else None,
+        definition.control_pieces,
+        definition.tokens,
+        definition.template,
+        configs.roles(definition),
+    )
 
 
 def _config(definition: Definition, configs: Configs) -> Json:
