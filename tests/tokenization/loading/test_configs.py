@@ -186,3 +186,23 @@ def test_the_files_as_found_identify_a_tokenizer_while_its_ids_are_theirs(folder
     path = folder(GPT2, tokenizer_config=config)
     as_found = sha256_of({file.name: file.read_bytes() for file in path.iterdir()})
     assert load_tokenizer(path, special_text=special_text).spec.is_known_by(as_found) == is_known
+
+
+@pytest.mark.parametrize(
+    ("name", "config", "model_type", "has_types", "side"),
+    [
+        (BERT, {}, None, True, None),
+        (BERT, {}, "distilbert", False, None),
+        (BERT, {"tokenizer_class": "WhisperTokenizer"}, "bert", False, None),
+        (GPT2, {"tokenizer_class": "PreTrainedTokenizerFast"}, "bert", True, None),
+        (GPT2, {}, "deberta-v2", True, None),
+        (BERT, {"tokenizer_class": "LlamaTokenizerFast"}, None, False, "left"),
+        (GPT2, {}, "gemma3_text", False, "left"),
+        (GPT2, {"tokenizer_class": "GPT2Tokenizer"}, "llama", False, None),
+        (GPT2, {"tokenizer_class": "GemmaTokenizer", "padding_side": "right"}, None, False, "right"),
+    ],
+)
+def test_the_config_states_what_the_class_took_for_granted(folder, name, config, model_type, has_types, side):
+    ours = load_tokenizer(folder(name, tokenizer_config=config, config={"model_type": model_type}))
+    assert ours.takes_type_ids == has_types
+    assert json.loads(ours.spec.files["tokenizer_config.json"]).get("padding_side") == side

@@ -7,6 +7,8 @@ from typing import Any, Literal
 
 from tokenmill.errors import SettingError
 from tokenmill.loading import files, makers
+from tokenmill.loading.classes import family_of
+from tokenmill.loading.configs import Configs
 from tokenmill.loading.objects import files_of
 from tokenmill.loading.settling import settle, with_chat_template, with_prefix_space
 from tokenmill.tokenizer import Build, SpecialText, Tokenizer, TokenizerSpec, already_built, build_once
@@ -46,12 +48,15 @@ def load_tokenizer(
         name = f"the {type(path).__name__} that was given"
         found = files_of(path)
     with explaining(name):
+        family = family_of(Configs(found))  # Before converting, which may name a class of its own.
         found = makers.convert(found, pattern, special_tokens)
         if chat_template is not None:
             found = with_chat_template(found, os.path.expanduser(chat_template))
         if for_words and RECIPE not in found:
             found = with_prefix_space(found)
-        found, found_sha256 = (found, None) if RECIPE in found else settle(found, prepend_bos, special_text == "parse")
+        found, found_sha256 = (
+            (found, None) if RECIPE in found else settle(found, family, prepend_bos, special_text == "parse")
+        )
         return shared(TokenizerSpec(found, special_text, add_special_tokens, engine, found_sha256))
 
 

@@ -11,6 +11,7 @@ _FOR_THE_CLASS = (
     *("do_lower_case", "strip_accents", "tokenize_chinese_chars"),
 )
 """The object's pipeline already shows what its class made of these."""
+_NOT_ALWAYS_SAVED = ("model_input_names", "padding_side")
 
 
 def files_of(tokenizer: Any) -> Files:
@@ -23,7 +24,8 @@ def files_of(tokenizer: Any) -> Files:
     with tempfile.TemporaryDirectory() as folder:
         tokenizer.save_pretrained(folder)
         files = dict(read_path(folder))
+    config = json.loads(files[CONFIG])
     if DEFINITION in files:
-        config = json.loads(files[CONFIG])
-        files[CONFIG] = json.dumps({key: config[key] for key in config if key not in _FOR_THE_CLASS}).encode()
-    return files
+        config = {key: config[key] for key in config if key not in _FOR_THE_CLASS}
+    config |= {key: getattr(tokenizer, key) for key in _NOT_ALWAYS_SAVED}
+    return files | {CONFIG: json.dumps(config).encode()}

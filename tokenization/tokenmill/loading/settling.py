@@ -11,7 +11,7 @@ from typing import NamedTuple
 from tokenmill import storage
 from tokenmill.engines.definition import Definition, Json, definition_of
 from tokenmill.errors import SettingError
-from tokenmill.loading import overrides
+from tokenmill.loading import classes, overrides
 from tokenmill.loading.configs import DESCRIBED, Configs
 from tokenmill.tokenizer import sha256_of
 from tokenmill.tokenizer_files import (
@@ -29,7 +29,6 @@ from tokenmill.tokenizer_files import (
 _CHOOSING_CODE = ("tokenizer_class", "auto_map", "model_type", "name_or_path", "_name_or_path", "fast_tokenizer_files")
 _NOW_IN_THE_PIPELINE = ("add_bos_token", "add_eos_token", "from_slow", "legacy", DESCRIBED)
 _ROLES = ("pad", "unk", "bos", "eos", "cls", "sep", "mask")
-_WITH_TYPE_IDS = ("input_ids", "token_type_ids", "attention_mask")
 
 
 class Settled(NamedTuple):
@@ -38,12 +37,12 @@ class Settled(NamedTuple):
     """The hash of the files as they were found, if their tokenizer.json and first config alone give the same ids."""
 
 
-def settle(found: Files, prepend_bos: bool | None, parse_special: bool) -> Settled:
+def settle(found: Files, family: str, prepend_bos: bool | None, parse_special: bool) -> Settled:
     configs = Configs(found)
     original = definition_of(found[DEFINITION].removeprefix(codecs.BOM_UTF8))
     definition = _changed(original, overrides.pipeline_changes(original, configs))
     definition = _changed(definition, overrides.template_changes(definition, configs, prepend_bos))
-    config = _config(definition, configs)
+    config = classes.taken_for_granted(family, definition) | _config(definition, configs)
     files = {DEFINITION: definition.content}
     templates = configs.chat_templates
     if len(templates) > 1 or (templates and "default" not in templates):
@@ -112,12 +111,6 @@ def _deciding_ids(definition: Definition, configs: Configs, parse_special: bool)
 
 
 def _config(definition: Definition, configs: Configs) -> Json:
-    """It states what the tokenizer's own class would have taken for granted."""
-    template = definition.template
-    is_like_bert = bool(template.prefix and template.suffix) and any(slot.type_id for slot in template.pair)
-    if "distilbert" in (configs.model.get("model_type"), configs.class_name.lower().partition("tokenizer")[0]):
-        is_like_bert = False  # It has BERT's template, and no embeddings for the types.
-    inputs = [name for name in _WITH_TYPE_IDS if is_like_bert or name != "token_type_ids"]
     given = _without(configs.options, *_CHOOSING_CODE, *_NOW_IN_THE_PIPELINE, "chat_template")
     if isinstance(given.get("extra_special_tokens"), list):
         del given["extra_special_tokens"]  # `transformers` 4 takes a list only under its older name.
@@ -126,7 +119,7 @@ def _config(definition: Definition, configs: Configs) -> Json:
     if pre_tokenizer.get("type") == "ByteLevel":
         given["add_prefix_space"] = bool(pre_tokenizer.get("add_prefix_space"))
     named = configs.named | _usual_roles(definition, configs)
-    return {"model_input_names": inputs} | given | named | {"tokenizer_class": "PreTrainedTokenizerFast"}
+    return given | named | {"tokenizer_class": "PreTrainedTokenizerFast"}
 
 
 def _usual_roles(definition: Definition, configs: Configs) -> dict[str, str]:
