@@ -85,6 +85,67 @@ def test_a_model_s_class_adds_its_begin_token_or_is_refused(tmp_path):
         load_tokenizer(tmp_path)
 
 
+def llama_folder(folder, **options):
+    """A model with the symbols `[REFERENCE_DOC_0]` to 19. Its config describes one, and two new tokens."""
+    shutil.copy(
+        families.MISTRAL_MODEL.with_name("mistral_instruct_tokenizer_240323.model.v3"), folder / "tokenizer.model"
+    )
+    described = {
+        770: {"content": "[REFERENCE_DOC_0]", "special": False, "normalized": False},
+        32768: {"content": "<|im_end|>", "special": True, "normalized": False},
+        32769: {"content": "<x>", "special": False, "normalized": True},
+    }
+    config = {"tokenizer_class": "LlamaTokenizer", "add_bos_token": False, "added_tokens_decoder": described}
+    (folder / "tokenizer_config.json").write_text(json.dumps(config | options))
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("options", "first", "last"),
+    [({}, "▁a", "▁b"), ({"legacy": False}, "▁a", "b"), ({"add_prefix_space": False}, "a", "b")],
+)
+def test_a_llama_config_says_which_parts_get_a_marker(tmp_path, options, first, last):
+    ours = load_tokenizer(llama_folder(tmp_path, **options), special_text="parse")
+    assert ours.engine.name == "compiled SentencePiece BPE"
+    rows = [[first, token, last] for token in ("[REFERENCE_DOC_0]", "<|im_end|>", "<x>")]
+    rows.append([first, "[REFERENCE_DOC_1]", "b"])
+    texts = [f"a{row[1]}b" for row in rows]
+    ids = [list(map(ours.token_to_id, row)) for row in rows]
+    assert list(map(ours.encode, texts)) == ours.reference(texts) == ids
+
+
+def test_a_slow_object_gives_its_own_ids_or_is_refused(tmp_path):
+    from transformers import LlamaTokenizer
+
+    if not hasattr(LlamaTokenizer, "get_spm_processor"):
+        pytest.skip("this version of transformers has no slow Llama class")
+    theirs = LlamaTokenizer.from_pretrained(llama_folder(tmp_path, add_prefix_space=False))
+    texts = [PROSE, " a <x> b<|im_end|>c", "<x>[REFERENCE_DOC_0]a[REFERENCE_DOC_1]b"]
+    assert_same_ids(load_tokenizer(theirs, special_text="parse"), texts, theirs(texts)["input_ids"])
+    theirs.legacy, theirs.add_prefix_space = False, True
+    with pytest.raises(SettingError, match="use_fast=True"):
+        load_tokenizer(theirs)
+
+
+@pytest.mark.parametrize(
+    ("symbol", "config", "reason"),
+    [
+        ("\n", {}, "changing its symbol"),
+        ("ﬁ", {}, "changing its symbol"),
+        ("<sep>", {"tokenizer_class": "LlamaTokenizer", "legacy": False}, "normalizes its text"),
+    ],
+)
+def test_a_model_that_no_tokenizer_json_can_state_is_refused(tmp_path, symbol, config, reason):
+    with (tmp_path / "tokenizer.model").open("wb") as model:
+        size = {"vocab_size": 100, "hard_vocab_limit": False, "minloglevel": 2}
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(["the mill"]), model_writer=model, user_defined_symbols=[symbol], **size
+        )
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(config))
+    with pytest.raises(SettingError, match=reason):
+        load_tokenizer(tmp_path)
+
+
 @pytest.mark.parametrize("content", [b"", b"version https://git-lfs\n", 200_000, 1000])
 def test_a_file_that_is_no_model_is_named(tmp_path, content):
     cut = content if isinstance(content, bytes) else families.MISTRAL_MODEL.read_bytes()[:content]

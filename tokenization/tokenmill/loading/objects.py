@@ -4,6 +4,8 @@ import json
 import tempfile
 from typing import Any
 
+from tokenmill.engines.definition import Json
+from tokenmill.errors import SettingError
 from tokenmill.tokenizer_files import CONFIG, DEFINITION, Files, read_path
 
 _FOR_THE_CLASS = (
@@ -27,5 +29,20 @@ def files_of(tokenizer: Any) -> Files:
     config = json.loads(files[CONFIG])
     if DEFINITION in files:
         config = {key: config[key] for key in config if key not in _FOR_THE_CLASS}
+    elif hasattr(tokenizer, "sp_model"):
+        config = _of_slow_class(tokenizer, config)
     config |= {key: getattr(tokenizer, key) for key in _NOT_ALWAYS_SAVED}
     return files | {CONFIG: json.dumps(config).encode()}
+
+
+def _of_slow_class(tokenizer: Any, config: Json) -> Json:
+    """A class that runs SentencePiece itself obeys `add_prefix_space` only with `legacy=False`."""
+    is_code_llama = type(tokenizer).__name__.startswith("CodeLlama")
+    if getattr(tokenizer, "legacy", not is_code_llama):
+        return config | {"add_prefix_space": None}
+    if getattr(tokenizer, "add_prefix_space", True):
+        raise SettingError(
+            f"a tokenizer.json can't state how this slow {type(tokenizer).__name__} marks a text that begins with a "
+            "space. Give its folder, or load it with use_fast=True"
+        )
+    return config

@@ -5,8 +5,10 @@ import re
 from collections.abc import Sequence
 from functools import partial
 
+from tokenmill.engines.definition import definition_of
 from tokenmill.errors import SettingError
 from tokenmill.kernels.table_cache import TableCache
+from tokenmill.loading.configs import Configs
 from tokenmill.tokenizer_files import CONFIG, DEFINITION, MAKERS, OLDER, RECIPE, Files
 
 _RANK_LINE = re.compile(rb"(\xef\xbb\xbf)?[A-Za-z0-9+/=]+ \d+\s")
@@ -24,18 +26,21 @@ def convert(files: Files, pattern: str | None, special_tokens: Sequence[str]) ->
     is_tekken = content.lstrip(b"\xef\xbb\xbf \r\n\t").startswith(b"{") and _TEKKEN_KEY in content
     if RECIPE in files or (name == DEFINITION and not is_tekken):
         return files
-    from tokenmill.loading.makers import older_files, ranks, sentencepiece
+    from tokenmill.loading.makers import older_files, ranks, sentencepiece, sentencepiece_configs
 
     if not name:
         return older_files.modernize(files)
     config = json.loads(files.get(CONFIG, "{}"))
+    cached = TableCache(content).get
     if is_rank_file:
         make = partial(ranks.from_rank_file, content, pattern, special_tokens)
+        definition, roles = cached(f"converted {(pattern, list(special_tokens))}", make)
     elif is_tekken:
-        make = partial(ranks.from_tekken, content)
+        definition, roles = cached("converted", partial(ranks.from_tekken, content))
     else:
-        config = sentencepiece.class_defaults(config.get("tokenizer_class")) | config
-        make = partial(sentencepiece.from_model, content)
-    definition, roles = TableCache(content).get(f"converted {(pattern, list(special_tokens))}", make)
+        configs = Configs(files)
+        changes = sentencepiece_configs.changes_of(configs)
+        definition, roles = cached(f"converted {changes}", partial(sentencepiece.from_model, content, changes))
+        config = sentencepiece_configs.config_for(definition_of(definition), configs)
     others = {other: files[other] for other in files.keys() - {*MAKERS, *OLDER}}
     return others | {DEFINITION: definition, CONFIG: json.dumps(roles | config).encode()}

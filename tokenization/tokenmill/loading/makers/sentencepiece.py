@@ -3,6 +3,7 @@
 import base64
 import json
 import struct
+import unicodedata
 from collections import defaultdict
 from enum import IntEnum
 from typing import Any, NamedTuple
@@ -14,10 +15,12 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from tokenmill.engines.added import AddedToken
 from tokenmill.engines.definition import Json
 from tokenmill.engines.sentencepiece.marking import OUTER_SPACES, SPACE_RUNS, start_unless
+from tokenmill.engines.sentencepiece.precompiled import Precompiled
 from tokenmill.engines.sentencepiece.rewrites import MARKER
 from tokenmill.errors import SettingError
 from tokenmill.loading.makers.merges import merges_for
 from tokenmill.loading.makers.ranks import Converted
+from tokenmill.loading.makers.sentencepiece_configs import Changes
 
 # The numbers of the fields in a model, in a piece, in the trainer's settings and in the normalizer's.
 _PIECES, _TRAINER, _NORMALIZER = 1, 2, 3
@@ -27,8 +30,6 @@ _ROLE_FIELDS = {"bos_token": (46, b"<s>"), "eos_token": (47, b"</s>"), "pad_toke
 _NAME, _RULES, _ADDS_PREFIX, _REMOVES_SPACES, _MARKS_SPACES = range(1, 6)
 _UNIGRAM, _BPE = 1, 2
 
-_BEGINNING_CLASSES = ("Llama", "CodeLlama", "Gemma", "Mistral")
-_PLAIN_CLASSES = ("PreTrained", "TokenizersBackend", "SentencePieceBackend")
 _BYTE_PIECE_CHARS = len("<0x00>")
 
 
@@ -58,16 +59,7 @@ class _Message:
         return self.fields[number][-1] if self.fields[number] else default
 
 
-def class_defaults(class_name: str | None) -> Json:
-    """What a class of `transformers` adds to the model. Others shift its ids, or change the text first."""
-    if class_name is None or class_name.startswith(_PLAIN_CLASSES):
-        return {}
-    if class_name.startswith(_BEGINNING_CLASSES):
-        return {"add_bos_token": True}
-    raise SettingError(f"a {class_name} has rules that only its tokenizer.json states")
-
-
-def from_model(content: bytes) -> Converted:
+def from_model(content: bytes, changes: Changes) -> Converted:
     try:
         model = _Message(content)
         pieces = [_read_piece(_Message(piece)) for piece in model.fields[_PIECES]]
@@ -87,12 +79,21 @@ def from_model(content: bytes) -> Converted:
     unknown = kinds.index(_Kind.UNKNOWN)
     parts = _bpe(pieces, unknown) if model_type == _BPE else _unigram(pieces, unknown)
     parts["model"]["byte_fallback"] = bool(trainer.get(_BYTE_FALLBACK, False))
-    added = _added_tokens(pieces)
+    added = _added_tokens(pieces, changes.cut_first)
+    symbols = [token.content for token in added if token.normalized]
+    cleaners = _cleaners(normalizer)
+    _check_symbols(symbols, cleaners)
+    marks_parts = changes.may_mark and not changes.marks_once and normalizer.get(_ADDS_PREFIX, True)
+    if changes.marks_once:
+        if cleaners:
+            raise SettingError("a tokenizer.json can't state `legacy: false` for a model that normalizes its text")
+        parts["pre_tokenizer"] = _metaspace("first", split=False)
+    steps = [*cleaners, *([_first_marker(symbols)] if marks_parts else []), _replacing("String", " ", MARKER)]
     definition = {
         "version": "1.0",
         "added_tokens": [token._asdict() for token in added],
-        "normalizer": _normalizer(normalizer, [token.content for token in added if token.normalized]),
-        "decoder": _decoder(normalizer),
+        "normalizer": {"type": "Sequence", "normalizers": steps},
+        "decoder": _decoder(marks_parts or changes.marks_once),
         **parts,
     }
     controls = {piece.text for piece in pieces if piece.kind == _Kind.CONTROL}
@@ -106,14 +107,14 @@ def _read_piece(piece: _Message) -> _Piece:
     return _Piece(piece.get(_TEXT, b"").decode(), score, _Kind(piece.get(_KIND, _Kind.NORMAL)))
 
 
-def _added_tokens(pieces: list[_Piece]) -> list[AddedToken]:
+def _added_tokens(pieces: list[_Piece], cut_first: tuple[str, ...]) -> list[AddedToken]:
     """A symbol that the user defined is found whole, in the normalized text."""
     added = []
     for id_, piece in enumerate(pieces):
         if piece.kind in (_Kind.UNKNOWN, _Kind.CONTROL):
             added.append(AddedToken(id_, piece.text))
         elif piece.kind == _Kind.USER_DEFINED:
-            added.append(AddedToken(id_, piece.text, special=False, normalized=True))
+            added.append(AddedToken(id_, piece.text, special=False, normalized=piece.text not in cut_first))
     return added
 
 
@@ -138,17 +139,16 @@ def _unigram(pieces: list[_Piece], unknown: int) -> Json:
     vocabulary = [[piece.text, score] for piece, score in zip(pieces, scores, strict=True)]
     spans_words = any(MARKER in piece.text[1:] for piece in pieces if piece.kind == _Kind.NORMAL)
     return {
-        "pre_tokenizer": {
-            "type": "Metaspace",
-            "replacement": MARKER,
-            "prepend_scheme": "never",
-            "split": not spans_words,
-        },
+        "pre_tokenizer": _metaspace("never", split=not spans_words),
         "model": {"type": "Unigram", "unk_id": unknown, "vocab": vocabulary},
     }
 
 
-def _normalizer(settings: _Message, symbols: list[str]) -> Json:
+def _metaspace(scheme: str, split: bool) -> Json:
+    return {"type": "Metaspace", "replacement": MARKER, "prepend_scheme": scheme, "split": split}
+
+
+def _cleaners(settings: _Message) -> list[Json]:
     steps: list[Json] = []
     if rules := settings.get(_RULES, b""):
         if b"nfkc" in settings.get(_NAME, b""):
@@ -156,16 +156,31 @@ def _normalizer(settings: _Message, symbols: list[str]) -> Json:
         steps.append({"type": "Precompiled", "precompiled_charsmap": base64.b64encode(rules).decode()})
     if settings.get(_REMOVES_SPACES, True):
         steps += [_replacing("Regex", OUTER_SPACES, ""), _replacing("Regex", SPACE_RUNS, " ")]
-    if settings.get(_ADDS_PREFIX, True):
-        # The library normalizes the symbols too, and they must not get a marker.
-        prepend = {"type": "Prepend", "prepend": MARKER}
-        steps.append(_replacing("Regex", start_unless(symbols), MARKER) if symbols else prepend)
-    return {"type": "Sequence", "normalizers": [*steps, _replacing("String", " ", MARKER)]}
+    return steps
 
 
-def _decoder(settings: _Message) -> Json:
+def _check_symbols(symbols: list[str], cleaners: list[Json]) -> None:
+    """SentencePiece shields its symbols from the normalizer, and the library can't."""
+    normalized = [symbol.replace(" ", MARKER) for symbol in symbols]
+    for step in cleaners if symbols else ():
+        if step["type"] == "NFC":
+            normalized = [unicodedata.normalize("NFC", text) for text in normalized]
+        elif step["type"] == "Precompiled":
+            rules = Precompiled.read(step["precompiled_charsmap"])
+            normalized = [rules.trace(text).text for text in normalized]
+    for symbol, text in zip(symbols, normalized, strict=True):
+        if text != symbol:
+            raise SettingError(f"a tokenizer.json can't keep its normalizer from changing its symbol {symbol!r}")
+
+
+def _first_marker(symbols: list[str]) -> Json:
+    """The library normalizes the symbols too, and they must not get a marker."""
+    return _replacing("Regex", start_unless(symbols), MARKER) if symbols else {"type": "Prepend", "prepend": MARKER}
+
+
+def _decoder(has_first_marker: bool) -> Json:
     steps = [_replacing("String", MARKER, " "), {"type": "ByteFallback"}, {"type": "Fuse"}]
-    if settings.get(_ADDS_PREFIX, True):
+    if has_first_marker:
         steps.append({"type": "Strip", "content": " ", "start": 1, "stop": 0})
     return {"type": "Sequence", "decoders": steps}
 
