@@ -1,3 +1,4 @@
+import codecs
 import json
 import shutil
 from pathlib import Path
@@ -9,6 +10,7 @@ from families import MISTRAL_MODEL, family
 from reference import BERT, BERT_CASED, GPT2, ROBERTA, SMOLLM, T5, reference_ids
 from texts import PROSE, documents
 from tokenmill import SettingError, load_tokenizer
+from tokenmill.tokenizer import sha256_of
 
 TEXTS = [*documents(20), PROSE, " 1,204  kilos\n\n  12 A<think>b"]
 THINK = {"added_tokens_decoder": {"50257": {"content": "<think>", "special": False, "normalized": False}}}
@@ -143,3 +145,64 @@ def test_every_chat_template_is_kept(folder, tmp_path):
     (path / "additional_chat_templates/tool_use.jinja").write_text("tools")
     load_tokenizer(path).save(tmp_path / "two")
     assert AutoTokenizer.from_pretrained(tmp_path / "two").chat_template == {"default": "plain", "tool_use": "tools"}
+
+
+def test_a_null_strip_accents_follows_the_case(folder):
+    path = folder(BERT, tokenizer_config={"strip_accents": False})
+    assert load_tokenizer(path).encode("Café") == [101, 100, 102]
+    (path / "tokenizer.json").write_bytes(load_tokenizer(path).spec.files["tokenizer.json"])
+    (path / "tokenizer_config.json").write_text('{"strip_accents": null}')
+    assert load_tokenizer(path).encode("Café") == [101, 7668, 102]
+
+
+def test_a_role_that_names_no_token_leaves_its_id_free(folder):
+    ours = load_tokenizer(
+        folder(GPT2, tokenizer_config={"pad_token": "<pad>", "additional_special_tokens": ["<think>"]}),
+        special_text="parse",
+    )
+    assert ours.encode("a<think>") == [64, 50258]
+    with pytest.raises(SettingError, match="pad_token '<pad>' is not in its vocabulary"):
+        ours.encode_batch(["a"])
+
+
+def test_nulls_and_a_byte_order_mark_say_nothing(folder):
+    plain = load_tokenizer(folder(GPT2))
+    nulls = dict.fromkeys(["added_tokens_decoder", "extra_special_tokens", "model_input_names", "tokenizer_class"])
+    path = folder(GPT2, tokenizer_config=nulls)
+    (path / "tokenizer.json").write_bytes(codecs.BOM_UTF8 + plain.spec.files["tokenizer.json"])
+    assert load_tokenizer(path, engine="reference").spec.files == plain.spec.files
+
+
+@pytest.mark.parametrize(
+    ("config", "special_text", "is_known"),
+    [
+        ({"pad_token": "!"}, "literal", True),
+        ({"pad_token": "!"}, "parse", False),
+        ({"add_prefix_space": True}, "literal", False),
+        (THINK, "literal", False),
+    ],
+)
+def test_the_files_as_found_identify_a_tokenizer_while_its_ids_are_theirs(folder, config, special_text, is_known):
+    path = folder(GPT2, tokenizer_config=config)
+    as_found = sha256_of({file.name: file.read_bytes() for file in path.iterdir()})
+    assert load_tokenizer(path, special_text=special_text).spec.is_known_by(as_found) == is_known
+
+
+@pytest.mark.parametrize(
+    ("name", "config", "model_type", "has_types", "side"),
+    [
+        (BERT, {}, None, True, None),
+        (BERT, {}, "distilbert", False, None),
+        (BERT, {"tokenizer_class": "WhisperTokenizer"}, "bert", False, None),
+        (GPT2, {"tokenizer_class": "PreTrainedTokenizerFast"}, "bert", True, None),
+        (GPT2, {}, "deberta-v2", True, None),
+        (BERT, {"tokenizer_class": "LlamaTokenizerFast"}, None, False, "left"),
+        (GPT2, {}, "gemma3_text", False, "left"),
+        (GPT2, {"tokenizer_class": "GPT2Tokenizer"}, "llama", False, None),
+        (GPT2, {"tokenizer_class": "GemmaTokenizer", "padding_side": "right"}, None, False, "right"),
+    ],
+)
+def test_the_config_states_what_the_class_took_for_granted(folder, name, config, model_type, has_types, side):
+    ours = load_tokenizer(folder(name, tokenizer_config=config, config={"model_type": model_type}))
+    assert ours.takes_type_ids == has_types
+    assert json.loads(ours.spec.files["tokenizer_config.json"]).get("padding_side") == side

@@ -4,6 +4,8 @@ import json
 import tempfile
 from typing import Any
 
+from tokenmill.engines.definition import Json
+from tokenmill.errors import SettingError
 from tokenmill.tokenizer_files import CONFIG, DEFINITION, Files, read_path
 
 _FOR_THE_CLASS = (
@@ -11,6 +13,7 @@ _FOR_THE_CLASS = (
     *("do_lower_case", "strip_accents", "tokenize_chinese_chars"),
 )
 """The object's pipeline already shows what its class made of these."""
+_NOT_ALWAYS_SAVED = ("model_input_names", "padding_side")
 
 
 def files_of(tokenizer: Any) -> Files:
@@ -23,7 +26,23 @@ def files_of(tokenizer: Any) -> Files:
     with tempfile.TemporaryDirectory() as folder:
         tokenizer.save_pretrained(folder)
         files = dict(read_path(folder))
+    config = json.loads(files[CONFIG])
     if DEFINITION in files:
-        config = json.loads(files[CONFIG])
-        files[CONFIG] = json.dumps({key: config[key] for key in config if key not in _FOR_THE_CLASS}).encode()
-    return files
+        config = {key: config[key] for key in config if key not in _FOR_THE_CLASS}
+    elif hasattr(tokenizer, "sp_model"):
+        config = _of_slow_class(tokenizer, config)
+    config |= {key: getattr(tokenizer, key) for key in _NOT_ALWAYS_SAVED}
+    return files | {CONFIG: json.dumps(config).encode()}
+
+
+def _of_slow_class(tokenizer: Any, config: Json) -> Json:
+    """A class that runs SentencePiece itself obeys `add_prefix_space` only with `legacy=False`."""
+    is_code_llama = type(tokenizer).__name__.startswith("CodeLlama")
+    if getattr(tokenizer, "legacy", not is_code_llama):
+        return config | {"add_prefix_space": None}
+    if getattr(tokenizer, "add_prefix_space", True):
+        raise SettingError(
+            f"a tokenizer.json can't state how this slow {type(tokenizer).__name__} marks a text that begins with a "
+            "space. Give its folder, or load it with use_fast=True"
+        )
+    return config
