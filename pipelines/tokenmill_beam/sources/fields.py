@@ -1,9 +1,7 @@
 """The types of the fields that a job reads, taken from a fixed sample of its corpus."""
 
-import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -17,20 +15,18 @@ from tokenmill_beam.job.values import JobError
 from tokenmill_beam.sources.batch import (
     OURS,
 )
-from tokenmill_beam.sources.blocks import TaskReader, opened
+from tokenmill_beam.sources.blocks import opened
 from tokenmill_beam.sources.containers.contents import Contents, naming
 from tokenmill_beam.sources.documents import keep_with
 from tokenmill_beam.sources.finding.files import InputFile
 from tokenmill_beam.sources.finding.names import family
 from tokenmill_beam.sources.formats import CLASSES_OF, FileRange, ReadSpec, format_named, values
 from tokenmill_beam.sources.formats.csv.header import NO_HEADER_HINT
-from tokenmill_beam.sources.formats.reasons import type_name_for
+from tokenmill_beam.sources.late_fields import late_type
 from tokenmill_beam.sources.roles import COLUMN_OF, LOOSE_KEYS, OPTIONAL_KEYS, USUAL_FIELDS, fields_by_key
-from tokenmill_beam.sources.tasks import Task
 
 SAMPLE_FILES = 200
 SAMPLE_BYTES = 1 << 20
-_MOST_BYTES_SEARCHED = 256 << 20
 _TYPE_NAMES = "string, bool, int32, int64, float32, float64, date32, timestamp[s], timestamp[s, tz=UTC] or list<...>"
 
 
@@ -195,36 +191,11 @@ class _Sample:
             raise self._missing("keep", name)
         if stated:
             return
-        if type_name := self._late_type(name):
+        if type_name := late_type(name, self._files, self._untyped):
             advice = f"State it: {keep_with(self._untyped, name, type_name)}"
             raise JobError("input.keep", f"the first records have no field {name!r}, so its type is unknown. {advice}")
         advice = f" If only later records have it, state its type, as in {keep_with(self._untyped, name, 'string')}"
         raise JobError("input.keep", self._missing("keep", name).args[1] + advice)
-
-    def _late_type(self, name: str) -> str | None:
-        """That of the field's first value further on. Only a job that is about to be refused pays for the search."""
-        key = json.dumps(name.rpartition(".")[2], ensure_ascii=False).encode()
-        task = Task(0, tuple(FileRange(file, 0, file.size) for file in self._files))
-        searched = 0
-        for loaded in TaskReader(task, replace(self._untyped, shard_size=SAMPLE_BYTES)):
-            lines = loaded.block.content[: loaded.block.size].tobytes().split(b"\n")
-            found = (_value_in(line, name) for line in lines if key in line)
-            if (value := next((value for value in found if value is not None), None)) is not None:
-                return type_name_for(value)
-            searched += loaded.block.size
-            if searched > _MOST_BYTES_SEARCHED:
-                break
-        return None
-
-
-def _value_in(line: bytes, name: str) -> Any:
-    try:
-        value = json.loads(line)
-        for key in [name] if name in value else name.split("."):
-            value = value[key]
-    except (ValueError, LookupError, TypeError, RecursionError):
-        return None
-    return value
 
 
 def _tells_type(value: Any) -> bool:

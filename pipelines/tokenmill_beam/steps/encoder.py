@@ -12,7 +12,8 @@ from tokenmill.kernels.spans import strings
 from tokenmill.loading import loader
 from tokenmill.shapes.completions import with_loss_on_completions
 from tokenmill.shapes.encoded import Encoded
-from tokenmill.tokenizer import Tokenizer, TokenizerSpec, already_built
+from tokenmill.spec import TokenizerSpec
+from tokenmill.tokenizer import Tokenizer, already_built
 from tokenmill.tokenizer_files import read_files
 from tokenmill_beam.job.sections.layout import LayoutSettings
 from tokenmill_beam.sources.batch import (

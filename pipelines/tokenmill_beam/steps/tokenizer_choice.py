@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 
 from tokenmill.errors import SettingError
 from tokenmill.loading import files, loader
-from tokenmill.tokenizer import Tokenizer, TokenizerSpec
+from tokenmill.spec import TokenizerSpec
+from tokenmill.tokenizer import Tokenizer
 from tokenmill.tokenizer_files import RECIPE, explaining
 from tokenmill_beam.job.sections.tokenizer import TokenizerSettings
 from tokenmill_beam.job.values import JobError

@@ -4,7 +4,7 @@ from importlib.metadata import version
 from typing import Any
 
 from tokenmill.layouts import LAYOUTS
-from tokenmill.tokenizer import TokenizerSpec
+from tokenmill.spec import TokenizerSpec
 from tokenmill_beam.job.schema import with_defaults
 from tokenmill_beam.store.manifest import Manifest, Model
 

@@ -10,7 +10,7 @@ from families import MISTRAL_MODEL, family
 from reference import BERT, BERT_CASED, GPT2, ROBERTA, SMOLLM, T5, reference_ids
 from texts import PROSE, documents
 from tokenmill import SettingError, load_tokenizer
-from tokenmill.tokenizer import sha256_of
+from tokenmill.spec import sha256_of
 
 TEXTS = [*documents(20), PROSE, " 1,204  kilos\n\n  12 A<think>b"]
 THINK = {"added_tokens_decoder": {"50257": {"content": "<think>", "special": False, "normalized": False}}}

@@ -8,7 +8,7 @@ from huggingface_hub import constants, file_download, hf_hub_download, hf_hub_ur
 
 from servers import serving
 from tokenmill import SettingError, load_tokenizer
-from tokenmill.tokenizer import sha256_of
+from tokenmill.spec import sha256_of
 
 COMMIT = "c" * 40
 

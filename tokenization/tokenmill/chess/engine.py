@@ -18,7 +18,8 @@ from tokenmill.errors import SettingError
 from tokenmill.kernels.arrays import Ragged, allocate
 from tokenmill.kernels.spans import Spans, strings
 from tokenmill.shapes.template import FIRST, SECOND, Slot, Template
-from tokenmill.tokenizer import Roles, SpecialText, Tokenizer, TokenizerSpec, build_once
+from tokenmill.spec import Roles, SpecialText, TokenizerSpec
+from tokenmill.tokenizer import Tokenizer, build_once
 from tokenmill.tokenizer_files import DEFINITION, RECIPE, explaining, read_path
 
 VOCABULARY = "vocab.json"

@@ -19,7 +19,8 @@ from tokenmill.learning.ranking import top_of
 from tokenmill.learning.recipe import Recipe
 from tokenmill.learning.splitters import UNKNOWN, PreTokenizer
 from tokenmill.learning.vocabulary import RESERVED, Vocabulary
-from tokenmill.tokenizer import Roles, SpecialText, Tokenizer, TokenizerSpec
+from tokenmill.spec import Roles, SpecialText, TokenizerSpec
+from tokenmill.tokenizer import Tokenizer
 from tokenmill.tokenizer_files import RECIPE, TABLE, learned_figures
 
 _ROLES = Roles(*range(len(RESERVED)))

@@ -24,7 +24,7 @@ from tokenmill.learning.roles import roles_of
 from tokenmill.learning.splitters import Countable, FunctionSplitter, PreTokenizer, RegexSplitter, Splitter
 from tokenmill.learning.vocabulary import RESERVED, Vocabulary
 from tokenmill.shapes.template import Template
-from tokenmill.tokenizer import SpecialText
+from tokenmill.spec import SpecialText
 from tokenmill.tokenizer_files import DEFINITION, RECIPE, TABLE
 
 _WRAPPING = {

@@ -8,7 +8,7 @@ from typing import Any
 from tokenmill.chat.settings import DEFAULT
 from tokenmill.engines.added import AddedToken
 from tokenmill.engines.definition import FLAGS, Definition, Json
-from tokenmill.tokenizer import ModelFacts, Roles
+from tokenmill.spec import ModelFacts, Roles
 from tokenmill.tokenizer_files import CHAT_TEMPLATE, CONFIG, JINJA, MODEL_CONFIG, PROCESSOR_TEMPLATE, TOKEN_MAP, Files
 
 DESCRIBED = "added_tokens_decoder"

@@ -11,7 +11,8 @@ from tokenmill.loading.classes import family_of
 from tokenmill.loading.configs import Configs
 from tokenmill.loading.objects import files_of
 from tokenmill.loading.settling import settle, with_chat_template, with_prefix_space
-from tokenmill.tokenizer import Build, SpecialText, Tokenizer, TokenizerSpec, already_built, build_once
+from tokenmill.spec import SpecialText, TokenizerSpec
+from tokenmill.tokenizer import Build, Tokenizer, already_built, build_once
 from tokenmill.tokenizer_files import RECIPE, explaining
 
 

@@ -9,7 +9,8 @@ from tokenmill.engines.compiled import CompiledEngine
 from tokenmill.engines.definition import Definition, definition_of
 from tokenmill.engines.reference import Reference
 from tokenmill.loading.configs import Configs
-from tokenmill.tokenizer import Tokenizer, TokenizerSpec
+from tokenmill.spec import TokenizerSpec
+from tokenmill.tokenizer import Tokenizer
 from tokenmill.tokenizer_files import DEFINITION
 
 _COMPILED = [

@@ -13,7 +13,7 @@ from tokenmill.engines.definition import Definition, Json, definition_of
 from tokenmill.errors import SettingError
 from tokenmill.loading import classes, overrides
 from tokenmill.loading.configs import DESCRIBED, Configs
-from tokenmill.tokenizer import sha256_of
+from tokenmill.spec import sha256_of
 from tokenmill.tokenizer_files import (
     CHAT_TEMPLATE,
     COMPANIONS,
