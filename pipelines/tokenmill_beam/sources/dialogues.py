@@ -14,6 +14,7 @@ from tokenmill.chat.skeletons import compose_all
 from tokenmill.kernels.spans import strings
 from tokenmill_beam.sources.batch import COMPLETION, EDGES, MESSAGES, OPTIONS, PROMPT, SYSTEM, TEXT, TOOLS
 from tokenmill_beam.sources.documents import Offload
+from tokenmill_beam.sources.formats.reasons import Reason
 from tokenmill_beam.sources.tally import Tally
 
 Columns = dict[str, pa.Array]
@@ -50,7 +51,7 @@ class RenderedChats:
                 if index not in bad:
                     conversations[index] = self._read(dict(zip(columns, record, strict=True)))
             except Refused as refusal:
-                bad[index] = str(refusal)
+                bad[index] = Reason.of(refusal.reason, str(refusal))
         documents: list[list[bytes]] = [[b""]] * count
         for index, result in zip(
             conversations, compose_all(self.spec, [*conversations.values()], offload), strict=True
@@ -59,7 +60,7 @@ class RenderedChats:
                 documents[index] = result.pieces
                 _count(result, tally)
             else:
-                bad[index] = result
+                bad[index] = Reason.of(result.reason, str(result))
         texts, edges = Marked.of(documents)
         return {TEXT: texts, EDGES: edges.to_arrow()}
 

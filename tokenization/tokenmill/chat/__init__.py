@@ -4,4 +4,12 @@ from tokenmill.errors import DataError
 
 
 class Refused(DataError):
-    """A conversation can't be used. The message says why, in words that can follow a record's place."""
+    """A conversation can't be used. The message says why, in words that can follow a record's place.
+
+    Attributes:
+        reason: The same without any value from the record, so that it may be stored and passed on.
+    """
+
+    def __init__(self, reason: str, in_full: str | None = None) -> None:
+        super().__init__(in_full or reason)
+        self.reason = reason

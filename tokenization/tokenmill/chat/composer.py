@@ -8,7 +8,6 @@ from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from tokenmill.chat import Refused
-from tokenmill.chat.constants import Constants
 from tokenmill.chat.losses import losses_of
 from tokenmill.chat.markup import ALIAS, Markup, all_text, unused_chars
 from tokenmill.chat.messages import ASSISTANT, Conversation
@@ -47,7 +46,7 @@ class Composer:
         self._spec = spec
         self._template = ChatTemplate(source, json.loads(spec.variables), spec.date)
         self._finder = TurnFinder(self._template, spec.added_tokens)
-        self.constants = Constants.of(self._template.tree)
+        self.constants = self._template.constants
         stops = self._finder.endings.stops
         meaningful = [text for text in self.constants.sought if not any(stop in text for stop in stops)]
         self._markup = Markup(spec.special_tokens, meaningful)
@@ -108,12 +107,11 @@ def composer_for(spec: ChatSpec, has_tools: bool = False) -> Composer:
     return Composer(spec.template_for_tools if has_tools else spec.template, spec)
 
 
-def compose_each(spec: ChatSpec, conversations: list[Conversation]) -> list[Composed | str]:
-    """For one that is refused, the reason."""
-    results: list[Composed | str] = []
+def compose_each(spec: ChatSpec, conversations: list[Conversation]) -> list[Composed | Refused]:
+    results: list[Composed | Refused] = []
     for conversation in conversations:
         try:
             results.append(composer_for(spec, bool(conversation.tools)).compose(conversation))
         except Refused as refusal:
-            results.append(str(refusal))
+            results.append(Refused(refusal.reason, str(refusal)))  # A copy keeps no frames alive.
     return results

@@ -14,6 +14,8 @@ _OTHER_ROLES = {"human": "user", "gpt": ASSISTANT, "function": "tool", "observat
 _CALLING_ROLE = "function_call"
 _REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
 _TEXT_PARTS = ("text", "input_text", "output_text")
+_MEDIA_PARTS = ("image", "audio", "video", "input_image", "input_audio", "input_video")
+_MOST_SHOWN_CHARS = 39
 
 
 class Conversation(NamedTuple):
@@ -96,13 +98,19 @@ def _read_message(given: Any, number: int) -> Message:
         message["tool_calls"] = calls if isinstance(calls, list) else [calls]
         role = ASSISTANT
     if not isinstance(role, str) or _OTHER_ROLES.get(role, role) not in ROLES:
-        named = repr(role) if isinstance(role, str) and role.isidentifier() and len(role) < 24 else "none that is known"
-        raise Refused(f"the role of message {number} is {named}. The roles are {', '.join(ROLES)}, human and gpt")
+        raise _unknown_role(role, number)
     message["role"] = _OTHER_ROLES.get(role, role)
     _read_calls(message, number)
     _read_reasoning(message)
     message["content"] = _read_content(message, number)
     return message
+
+
+def _unknown_role(role: Any, number: int) -> Refused:
+    subject = f"the role of message {number}"
+    known = f"The roles are {', '.join(ROLES)}, human and gpt"
+    in_full = f"{subject} is {role[:_MOST_SHOWN_CHARS]!r}. {known}" if isinstance(role, str) else None
+    return Refused(f"{subject} is none that is known. {known}", in_full)
 
 
 def _read_calls(message: Message, number: int) -> None:
@@ -145,13 +153,28 @@ def _read_content(message: Message, number: int) -> str:
         return "".join(part["text"] for part in content)
     if message["role"] == "tool" and not (isinstance(content, list) and any(map(_is_part, content))):
         return json.dumps(content, ensure_ascii=False, default=str)
-    raise Refused(f"the content of message {number} is not only text. Images and other media can't be tokenized")
+    raise _not_text(content, number)
+
+
+def _not_text(content: Any, number: int) -> Refused:
+    subject = f"the content of message {number}"
+    if not isinstance(content, list):
+        return Refused(f"{subject} is neither text nor a list of parts")
+    kinds = [_type_of(part) for part in content if not _is_text_part(part)]
+    if any(kind.startswith(_MEDIA_PARTS) for kind in kinds):
+        return Refused(f"{subject} is not only text. Images and other media can't be tokenized")
+    if "thinking" in kinds or "reasoning" in kinds:
+        return Refused(f"{subject} has reasoning as a part. Give it as the message's reasoning_content")
+    reason = f"{subject} has a part that is not text"
+    return Refused(reason, f"{reason}, of the type {kinds[0][:_MOST_SHOWN_CHARS]!r}" if kinds[0] else None)
+
+
+def _type_of(part: Any) -> str:
+    return str(part.get("type", "")) if isinstance(part, dict) else ""
 
 
 def _is_part(part: Any) -> bool:
-    return isinstance(part, dict) and str(part.get("type")).startswith(
-        (*_TEXT_PARTS, "image", "input_", "audio", "video")
-    )
+    return _type_of(part).startswith((*_TEXT_PARTS, *_MEDIA_PARTS, "input_"))
 
 
 def _is_text_part(part: Any) -> bool:

@@ -32,7 +32,7 @@ _GAP = re.compile("\U0010fe00(\\d+)\U0010fe01".encode())
 _AWKWARD = f"Mixed CASE é中\U0001f600 \n\n\t \r\n {string.punctuation} 0 \\n {{{{ x }}}} %s"
 _PROBED_ROLES = ("system", "user", "assistant", "user", "assistant")
 
-Offload = Callable[..., list[Composed | str]]
+Offload = Callable[..., list[Composed | Refused]]
 """It is given a size in bytes, a function and its arguments, and may make the call in another process."""
 
 
@@ -160,7 +160,7 @@ class Skeletons:
 
     def _check(self, conversation: Conversation, filled: Composed | None) -> None:
         [expected] = compose_each(self._spec, [conversation])
-        if filled is None or isinstance(expected, str) or expected.pieces != filled.pieces:
+        if filled is None or isinstance(expected, Refused) or expected.pieces != filled.pieces:
             raise DataError(
                 "the shortcut for plain conversations and Jinja give different text with this chat template. Please "
                 "report this. To use Jinja alone, set tokenizer.engine: reference and add --overwrite."
@@ -172,7 +172,7 @@ def _skeletons_for(spec: ChatSpec) -> Skeletons:
     return Skeletons(spec)
 
 
-def compose_all(spec: ChatSpec, conversations: list[Conversation], offload: Offload) -> list[Composed | str]:
+def compose_all(spec: ChatSpec, conversations: list[Conversation], offload: Offload) -> list[Composed | Refused]:
     """As `compose_each`, but quicker."""
     filled = _skeletons_for(spec).fill(conversations) if spec.takes_shortcuts else [None] * len(conversations)
     left = [conversation for conversation, done in zip(conversations, filled, strict=True) if done is None]

@@ -12,12 +12,14 @@ from jinja2.ext import Extension, loopcontrols
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from tokenmill.chat import Refused
+from tokenmill.chat.constants import Constants
 from tokenmill.chat.messages import Conversation, Message
 from tokenmill.errors import SettingError
 
 _MARKS = "tokenmill_marks"
 _PROBE = "probe"
 _LONGEST_REASON = 200
+_REFUSES = "the chat template refuses it"
 
 
 class _Generation(Extension):
@@ -62,12 +64,13 @@ class ChatTemplate:
         now = datetime.datetime.combine(date, datetime.time())
         sandbox.globals |= {"raise_exception": _raise, "strftime_now": lambda format_: now.strftime(format_)}
         try:
-            self.tree = sandbox.parse(source)
+            tree = sandbox.parse(source)
             self._template = sandbox.from_string(source)
         except jinja2.TemplateSyntaxError as error:
             raise SettingError(f"line {error.lineno} of the chat template: {error.message}", "chat_template") from None
         self._variables = variables
-        self.has_marks = any(node.name == _MARKS for node in self.tree.find_all(nodes.Name))
+        self.constants = Constants.of(tree)
+        self.has_marks = any(node.name == _MARKS for node in tree.find_all(nodes.Name))
 
     def render(self, conversation: Conversation, opens_turn: bool = False, marks: tuple[str, str] = ("", "")) -> str:
         """`opens_turn` asks for the generation prompt. `marks` go around each `generation` block."""
@@ -90,8 +93,12 @@ class ChatTemplate:
         try:
             return self._template.render(variables, messages=messages)
         except Exception as error:  # A template is a program, and can fail in any way.
-            reason = " ".join(str(error).split())[:_LONGEST_REASON].rstrip(".")
-            raise Refused(f"the chat template refuses it: {reason}") from None
+            raise self._refusal(str(error)) from None
+
+    def _refusal(self, complaint: str) -> Refused:
+        """A complaint may quote the record, unless it stands in the template word for word."""
+        in_full = f"{_REFUSES}: {' '.join(complaint.split())[:_LONGEST_REASON].rstrip('.')}"
+        return Refused(in_full if complaint in self.constants.all_texts else _REFUSES, in_full)
 
     @functools.cached_property
     def _needs_parts(self) -> bool:
