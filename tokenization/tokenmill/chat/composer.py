@@ -68,15 +68,15 @@ class Composer:
         if has_special_text and not self._spec.parses_special_text:
             conversation = self._markup.broken(conversation, breaker)
         text = self._template.render(conversation)
-        trained, answers = self._trained(conversation, text, sign)
+        trained = self._trained(conversation, text, sign)
         edges = [0, *(edge for turn in trained for edge in turn), len(text)]
         pieces = [self._markup.aliased(text[start:end], breaker).encode() for start, end in pairwise(edges)]
-        return Composed(pieces, losses_of(conversation, text, answers), has_special_text)
+        return Composed(pieces, losses_of(self._template, conversation, text), has_special_text)
 
-    def _trained(self, conversation: Conversation, text: str, sign: str) -> tuple[list[Turn], str]:
-        """The stretches to train on, and the text in which the assistant's calls must be."""
+    def _trained(self, conversation: Conversation, text: str, sign: str) -> list[Turn]:
+        """The stretches to train on."""
         if self._spec.train_on == "all":
-            return [Turn(0, len(text))], text
+            return [Turn(0, len(text))]
         indices = [index for index, message in enumerate(conversation.messages) if message["role"] == ASSISTANT]
         wanted = [index for index in indices if index not in conversation.untrained]
         if self._spec.train_on == "last":
@@ -88,18 +88,14 @@ class Composer:
         if self._template.has_marks and conversation.prompt_size is None:
             turns = self._finder.marked(conversation, text, sign)
             if wanted == indices:
-                return turns, _text_of(turns, text)
+                return turns
         if turns is None or len(turns) != len(indices):
             turns = self._finder.find(conversation, text, sign)
         by_message = dict(zip(indices, turns, strict=True))
         trained = [by_message[index] for index in wanted]
         if wanted and wanted[-1] == len(conversation.messages) - 1 and conversation.prompt_size is not None:
             trained[-1] = Turn(trained[-1].start, len(text))  # As in TRL, a completion runs to the very end.
-        return trained, _text_of(turns, text)
-
-
-def _text_of(turns: list[Turn], text: str) -> str:
-    return "".join(text[start:end] for start, end in turns)
+        return trained
 
 
 @functools.lru_cache(maxsize=8)

@@ -13,6 +13,8 @@ ROLES = ("system", "developer", "user", ASSISTANT, "tool")
 _OTHER_ROLES = {"human": "user", "gpt": ASSISTANT, "function": "tool", "observation": "tool", "ipython": "tool"}
 _CALLING_ROLE = "function_call"
 _REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
+_ARGUMENT_KEYS = ("arguments", "parameters", "input", "args")
+_CALL_KEYS = ("id", "call_id", "index")
 _TEXT_PARTS = ("text", "input_text", "output_text")
 _MEDIA_PARTS = ("image", "audio", "video", "input_image", "input_audio", "input_video")
 _MOST_SHOWN_CHARS = 39
@@ -41,7 +43,7 @@ def read_conversation(messages: Any, tools: Any = None, options: Any = None, sys
     options = _loaded(options, "its chat_template_kwargs") if options else None
     if not isinstance(options, dict | None):
         raise Refused("its chat_template_kwargs are not an object")
-    described = [_loaded(tool, "its tools") for tool in _listed(tools or [], "its tools")]
+    described = [_read_tool(tool) for tool in _listed(tools or [], "its tools")]
     return Conversation(read, untrained, described or None, options or None)
 
 
@@ -63,9 +65,9 @@ def is_conversation(value: Any) -> bool:
     return False
 
 
-def reasoning_of(message: Message) -> str:
-    reasoning = message.get("reasoning_content")
-    return reasoning if isinstance(reasoning, str) else ""
+def reasonings_of(message: Message) -> set[str]:
+    """Under each of its names, of which a template reads one."""
+    return {message[key] for key in _REASONING_KEYS if isinstance(message.get(key), str)}
 
 
 def _loaded(value: Any, what: str) -> Any:
@@ -123,13 +125,37 @@ def _read_calls(message: Message, number: int) -> None:
 
 def _read_call(call: Any, number: int) -> dict[str, Any]:
     if isinstance(call, dict) and "function" not in call:
-        rest = {key: value for key, value in call.items() if key not in ("name", "arguments")}
-        call = {"type": "function", **rest, "function": {"name": call.get("name"), "arguments": call.get("arguments")}}
-    function = call["function"] if isinstance(call, dict) else None
-    if not isinstance(function, dict) or not isinstance(function.get("name"), str):
+        outer = {key: value for key, value in call.items() if key in _CALL_KEYS}
+        function = {key: value for key, value in call.items() if key not in (*_CALL_KEYS, "type")}
+        call = {"type": "function", **outer, "function": function}
+    if not isinstance(call, dict) or not _has_name(call["function"]):
         raise Refused(f"a call in message {number} names no function")
-    arguments = _loaded(function.get("arguments") or {}, f"the arguments in message {number}")
-    return {**call, "function": function | {"arguments": arguments}}
+    rest = {key: value for key, value in call["function"].items() if key not in _ARGUMENT_KEYS[1:]}
+    return call | {"function": rest | {"arguments": _read_arguments(call["function"], number)}}
+
+
+def _read_arguments(function: dict[str, Any], number: int) -> Any:
+    given = [function[key] for key in _ARGUMENT_KEYS if function.get(key)]
+    if len(given) > 1:
+        raise Refused(f"a call in message {number} has arguments under two names")
+    if not any(key in function for key in _ARGUMENT_KEYS) and any(function[key] for key in function.keys() - {"name"}):
+        raise Refused(
+            f"a call in message {number} has keys that are not known, and none of {', '.join(_ARGUMENT_KEYS)}"
+        )
+    return _loaded(given[0], f"the arguments in message {number}") if given else {}
+
+
+def _read_tool(tool: Any) -> Any:
+    """A function's bare schema gets the wrapper that templates expect."""
+    tool = _loaded(tool, "its tools")
+    if not _has_name(tool) or "function" in tool or tool.get("type", "function") != "function":
+        return tool
+    function = {"parameters" if key == "input_schema" else key: value for key, value in tool.items() if key != "type"}
+    return {"type": "function", "function": function}
+
+
+def _has_name(function: Any) -> bool:
+    return isinstance(function, dict) and isinstance(function.get("name"), str)
 
 
 def _read_reasoning(message: Message) -> None:
