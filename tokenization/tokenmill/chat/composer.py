@@ -10,9 +10,9 @@ from typing import Literal, NamedTuple
 from tokenmill.chat import Refused
 from tokenmill.chat.losses import losses_of
 from tokenmill.chat.markup import ALIAS, Markup, all_text, unused_chars
-from tokenmill.chat.messages import ASSISTANT, Conversation
+from tokenmill.chat.messages import Conversation
 from tokenmill.chat.template import ChatTemplate
-from tokenmill.chat.turns import Turn, TurnFinder
+from tokenmill.chat.turns import Turn, TurnFinder, is_caller_with_text
 
 TrainOn = Literal["assistant", "last", "all"]
 
@@ -45,9 +45,9 @@ class Composer:
     def __init__(self, source: str, spec: ChatSpec) -> None:
         self._spec = spec
         self._template = ChatTemplate(source, json.loads(spec.variables), spec.date)
-        self._finder = TurnFinder(self._template, spec.added_tokens)
+        self.finder = TurnFinder(self._template, spec.added_tokens)
         self.constants = self._template.constants
-        stops = self._finder.endings.stops
+        stops = self.finder.endings.stops
         meaningful = [text for text in self.constants.sought if not any(stop in text for stop in stops)]
         self._markup = Markup(spec.special_tokens, meaningful)
 
@@ -77,25 +77,32 @@ class Composer:
         """The stretches to train on."""
         if self._spec.train_on == "all":
             return [Turn(0, len(text))]
-        indices = [index for index, message in enumerate(conversation.messages) if message["role"] == ASSISTANT]
-        wanted = [index for index in indices if index not in conversation.untrained]
-        if self._spec.train_on == "last":
-            wanted = [index for index in indices[-1:] if index in wanted]
-        if conversation.prompt_size is not None:
-            wanted = [index for index in wanted if index >= conversation.prompt_size]
-
-        turns = None
+        wanted = self._wanted(conversation)
+        by_message = None
         if self._template.has_marks and conversation.prompt_size is None:
-            turns = self._finder.marked(conversation, text, sign)
-            if wanted == indices:
-                return turns
-        if turns is None or len(turns) != len(indices):
-            turns = self._finder.find(conversation, text, sign)
-        by_message = dict(zip(indices, turns, strict=True))
-        trained = [by_message[index] for index in wanted]
+            blocks = self.finder.marked(conversation, text, sign)
+            if wanted == conversation.answer_indices:
+                return blocks
+            by_message = _one_each(conversation, blocks)
+        by_message = by_message or self.finder.find(conversation, text, sign)
+        trained = sorted(turn for index in wanted for turn in by_message[index])
         if wanted and wanted[-1] == len(conversation.messages) - 1 and conversation.prompt_size is not None:
             trained[-1] = Turn(trained[-1].start, len(text))  # As in TRL, a completion runs to the very end.
         return trained
+
+    def _wanted(self, conversation: Conversation) -> list[int]:
+        """The indices of the messages to train on."""
+        indices = conversation.answer_indices[-1:] if self._spec.train_on == "last" else conversation.answer_indices
+        first = conversation.prompt_size or 0
+        return [index for index in indices if index >= first and index not in conversation.untrained]
+
+
+def _one_each(conversation: Conversation, blocks: list[Turn]) -> dict[int, list[Turn]] | None:
+    """A template's blocks by message, if that is plain. A caller's text may be printed in the next one's block."""
+    indices = conversation.answer_indices
+    if len(blocks) != len(indices) or any(map(is_caller_with_text, conversation.messages)):
+        return None
+    return {index: [block] for index, block in zip(indices, blocks, strict=True)}
 
 
 @functools.lru_cache(maxsize=8)

@@ -2,11 +2,11 @@
 
 import contextlib
 import re
-from collections.abc import Collection
 
 from tokenmill.chat import Refused
 from tokenmill.chat.messages import Conversation, Message
 from tokenmill.chat.template import ChatTemplate
+from tokenmill.chat.units import Units, any_of
 
 _QUESTION: Message = {"role": "user", "content": "QUESTION"}
 _ANSWER: Message = {"role": "assistant", "content": "ANSWER"}
@@ -19,24 +19,22 @@ _CALL: Message = {
 _RESULT: Message = {"role": "tool", "name": "f", "tool_call_id": _CALL_ID, "content": "RESULT"}
 
 
-def any_of(texts: Collection[str]) -> str:
-    """A pattern for the longest of them. With none, it never matches."""
-    return "|".join(map(re.escape, sorted(texts, key=lambda text: (-len(text), text)))) or "(?!)"
-
-
 class Endings:
     """
     Attributes:
         stops: What can end a turn. It is empty for a template that only goes on to the next speaker's name.
         stop: Finds one, with the line break that belongs to it.
-        header: What the template prints to open the assistant's turn.
+        header: What the generation prompt adds to open the assistant's turn.
+        stored_header: As much of it as an answer in the data gets too, so without a prefilled `<think>`.
     """
 
-    def __init__(self, template: ChatTemplate, tokens: re.Pattern[str]) -> None:
-        """`tokens` finds the added tokens."""
+    def __init__(self, template: ChatTemplate, units: Units) -> None:
         self._template = template
-        self._tokens = tokens
-        self.header = self._render(_QUESTION, opens_turn=True).removeprefix(self._render(_QUESTION))
+        self._tokens = units.token
+        prompt = self._render(_QUESTION, opens_turn=True)
+        start = units.shared_end(self._render(_QUESTION), prompt, 0)
+        self.header = prompt[start:]
+        self.stored_header = prompt[start : units.shared_end(prompt, self._render(_QUESTION, _ANSWER, _QUESTION), 0)]
         # In GLM, a turn is only ended by the token that opens the next.
         self._closes_turns = bool(self._after("ANSWER", _QUESTION, _ANSWER).strip())
         self.stops = frozenset(self._after_answers() + self._after_calls())

@@ -9,8 +9,8 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from tokenmill.chat import Refused
-from tokenmill.chat.endings import any_of
 from tokenmill.chat.messages import ASSISTANT, Conversation
+from tokenmill.chat.units import any_of
 
 ALIAS = "\ufdd0\ufdef"
 """An alias is these two noncharacters before the token."""

@@ -30,6 +30,16 @@ class Conversation(NamedTuple):
     prompt_size: int | None = None
     """For a prompt with its completion: how many of the messages are the prompt."""
 
+    @property
+    def answer_indices(self) -> list[int]:
+        return [index for index, message in enumerate(self.messages) if message["role"] == ASSISTANT]
+
+    def before(self, index: int) -> "Conversation":
+        return self._replace(messages=self.messages[:index])
+
+    def with_message(self, index: int, message: Message) -> "Conversation":
+        return self._replace(messages=[*self.messages[:index], message, *self.messages[index + 1 :]])
+
 
 def read_conversation(messages: Any, tools: Any = None, options: Any = None, system: str | None = None) -> Conversation:
     """Each of the first three may also be JSON text."""
