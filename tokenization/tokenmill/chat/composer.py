@@ -11,6 +11,7 @@ from tokenmill.chat import Refused
 from tokenmill.chat.losses import losses_of
 from tokenmill.chat.markup import ALIAS, Markup, all_text, unused_chars
 from tokenmill.chat.messages import Conversation
+from tokenmill.chat.splices import Splices
 from tokenmill.chat.template import ChatTemplate
 from tokenmill.chat.turns import Turn, TurnFinder, is_caller_with_text
 
@@ -50,6 +51,7 @@ class Composer:
         stops = self.finder.endings.stops
         meaningful = [text for text in self.constants.sought if not any(stop in text for stop in stops)]
         self._markup = Markup(spec.special_tokens, meaningful)
+        self._splices = Splices(self._template, spec.special_tokens)
 
     def compose(self, conversation: Conversation) -> Composed:
         try:
@@ -68,10 +70,16 @@ class Composer:
         if has_special_text and not self._spec.parses_special_text:
             conversation = self._markup.broken(conversation, breaker)
         text = self._template.render(conversation)
+        if not self._spec.parses_special_text:
+            self._splices.check(conversation, text)
         trained = self._trained(conversation, text, sign)
         edges = [0, *(edge for turn in trained for edge in turn), len(text)]
         pieces = [self._markup.aliased(text[start:end], breaker).encode() for start, end in pairwise(edges)]
         return Composed(pieces, losses_of(self._template, conversation, text), has_special_text)
+
+    def prompt(self, conversation: Conversation) -> str:
+        """The render with the generation prompt."""
+        return self._template.render(conversation, opens_turn=True)
 
     def _trained(self, conversation: Conversation, text: str, sign: str) -> list[Turn]:
         """The stretches to train on."""

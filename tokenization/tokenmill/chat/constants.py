@@ -14,6 +14,8 @@ class Constants(NamedTuple):
     """Those that it searches a text for."""
     all_texts: frozenset[str]
     """Any of these may be compared with a whole text."""
+    names: frozenset[str]
+    """The words among them, and the attributes that it reads. Any of these may be a key that it looks up."""
     largest_number: int
 
     @classmethod
@@ -25,9 +27,11 @@ class Constants(NamedTuple):
                 assigned.setdefault(target.name, []).append(value)
         sought = {value for operand in _operands(tree) for value in _values(operand, assigned)}
         values = [node.value for node in tree.find_all(nodes.Const)]
+        attributes = [node.attr for node in tree.find_all(nodes.Getattr)]
         return cls(
             sought=frozenset(value for value in sought if isinstance(value, str) and value),
             all_texts=frozenset(value for value in values if isinstance(value, str)),
+            names=frozenset(name for name in values + attributes if isinstance(name, str) and name.isidentifier()),
             largest_number=max((value for value in values if type(value) is int), default=0),
         )
 

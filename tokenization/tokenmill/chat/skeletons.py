@@ -8,6 +8,7 @@ import functools
 import re
 import string
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from tokenmill.chat import Refused
 from tokenmill.chat.composer import ChatSpec, Composed, compose_each, composer_for
 from tokenmill.chat.markup import ALIAS
 from tokenmill.chat.messages import Conversation
+from tokenmill.chat.splices import Fragments
 from tokenmill.engines.added import AddedToken, Matcher
 from tokenmill.errors import DataError
 from tokenmill.kernels.spans import TEXT, Spans
@@ -28,7 +30,8 @@ _SHORTEST_GUARD = 3
 _USUAL_LIMIT = 256
 """Where Jinja's filters cut or wrap a text unless they are told."""
 _LONGEST_PROBE = 1 << 20
-_GAP = re.compile("\U0010fe00(\\d+)\U0010fe01".encode())
+_GAP_START, _GAP_END = "\U0010fe00\U0010fe01"
+_GAP = re.compile(rf"{_GAP_START}(\d+){_GAP_END}".encode())
 _AWKWARD = f"Mixed CASE é中\U0001f600 \n\n\t \r\n {string.punctuation} 0 \\n {{{{ x }}}} %s"
 _PROBED_ROLES = ("system", "user", "assistant", "user", "assistant")
 
@@ -50,10 +53,24 @@ class _Form(NamedTuple):
         messages = [{"role": role, "content": content} for role, content in zip(self.roles, contents, strict=True)]
         return Conversation(messages, self.untrained, prompt_size=self.prompt_size)
 
+    def with_gaps(self) -> Conversation:
+        return self.filled([f"{_GAP_START}{index}{_GAP_END}" for index in range(len(self.roles))])
 
-class _Skeleton(NamedTuple):
+
+@dataclass(slots=True)
+class _Skeleton:
     pieces: list[list[Any]]
     """For each piece: bytes, and between each two of them the index of a text."""
+    openings: tuple[bytes, ...] = ()
+    """A text that begins with one of these may go on with the generation prompt, which is not trained on."""
+    is_unchecked: bool = True
+
+    def between_gaps(self) -> list[str]:
+        joined = "".join(_GAP_START.join(part.decode() for part in parts[::2]) for parts in self.pieces)
+        return joined.replace(ALIAS, "").split(_GAP_START)
+
+    def takes(self, texts: Sequence[bytes]) -> bool:
+        return not self.openings or not any(text.startswith(self.openings) for text in texts)
 
     def filled(self, texts: Sequence[bytes]) -> Composed:
         pieces = []
@@ -74,11 +91,13 @@ class Skeletons:
         self._whole_texts = {text.strip().encode() for text in constants.all_texts}
         self._longest_whole = max(map(len, self._whole_texts), default=0)
         self._long_text = "x" * min(2 * constants.largest_number + _USUAL_LIMIT, _LONGEST_PROBE)
+        stops = self._composer.finder.endings.stops
+        self._fragments = Fragments(self._composer.finder.units.tokens | spec.special_tokens | stops)
         short = [text for text in constants.sought if len(text) < _SHORTEST_GUARD]
         self._is_usable = all(map(self._is_only_printed, short))
         # A word such as `content` is usually sought among a message's keys, and not in its text.
         words = {text for text in constants.sought if text.isidentifier() and self._is_only_printed(text)}
-        guards = {*constants.sought, *spec.special_tokens, ALIAS} - {*short, *words}
+        guards = {*spec.special_tokens, *stops, ALIAS} | (constants.sought - {*short, *words})
         self._guards = Matcher([AddedToken(0, guard) for guard in sorted(guards)], parse_special=True)
 
     def fill(self, conversations: Sequence[Conversation]) -> list[Composed | None]:
@@ -89,10 +108,10 @@ class Skeletons:
         for number, (index, form, texts) in enumerate(plain):
             if number in guarded:
                 continue
-            is_new = form not in self._known
-            if skeleton := self._skeleton(form):
+            if (skeleton := self._skeleton(form)) and skeleton.takes(texts):
                 results[index] = skeleton.filled(texts)
-                if is_new or number % _CHECKED_EVERY == 0:
+                if skeleton.is_unchecked or number % _CHECKED_EVERY == 0:
+                    skeleton.is_unchecked = False
                     self._check(conversations[index], results[index])
         return results
 
@@ -121,7 +140,7 @@ class Skeletons:
         return _Form(tuple(roles), tuple(margins), conversation.untrained, conversation.prompt_size), texts
 
     def _guarded(self, texts: list[list[bytes]]) -> set[int]:
-        """The numbers of the conversations that hold a text which the template seeks, or a special token's."""
+        """The numbers of the conversations that hold a text which the template seeks, a special token's or a stop."""
         found = self._guards.cut(Spans.of_bytes(list(chain.from_iterable(texts))))
         first_spans = found.bounds[np.cumsum([0, *map(len, texts)])]
         return set((np.searchsorted(first_spans, np.flatnonzero(found.ids != TEXT), side="right") - 1).tolist())
@@ -130,28 +149,51 @@ class Skeletons:
         """A form that occurs once is not worth the probes."""
         if form not in self._known and len(self._known) < _MOST_SKELETONS:
             if form in self._seen:
-                self._known[form] = self._probed(form, ["a", _AWKWARD, self._long_text])
+                self._known[form] = self._made(form)
             elif len(self._seen) < _MOST_SKELETONS * 16:
                 self._seen.add(form)
         return self._known.get(form)
 
-    def _probed(self, form: _Form, probes: Sequence[str]) -> _Skeleton | None:
-        indices = range(len(form.roles))
+    def _made(self, form: _Form) -> _Skeleton | None:
+        skeleton = self._probed(form, ["a", _AWKWARD, self._long_text])
+        if skeleton is None or self._fragments.touch(skeleton.between_gaps()):
+            return None
         try:
-            composed = self._composer.compose(form.filled([f"\U0010fe00{index}\U0010fe01" for index in indices]))
-            pieces: list[list[Any]] = [_GAP.split(piece) for piece in composed.pieces]
-            for parts in pieces:
-                parts[1::2] = map(int, parts[1::2])
-            if composed.losses:
-                return None
-            skeleton = _Skeleton(pieces)
-            for probe in probes:
-                expected = self._composer.compose(form.filled([probe for _ in indices]))
-                if skeleton.filled([probe.encode() for _ in indices]).pieces != expected.pieces:
-                    return None
+            skeleton.openings = self._openings(form, skeleton)
         except Refused:
             return None
         return skeleton
+
+    def _openings(self, form: _Form, skeleton: _Skeleton) -> tuple[bytes, ...]:
+        """The tokens, tags and words of the generation prompts at which a text changes what is trained on."""
+        if self._spec.train_on == "all":
+            return ()
+        finder = self._composer.finder
+        conversation = form.with_gaps()
+        prompts = [self._composer.prompt(conversation.before(index)) for index in conversation.answer_indices if index]
+        leads = {finder.endings.header, *(prompt.rpartition(_GAP_END)[2] for prompt in prompts)}
+        units = {unit for lead in leads for unit in finder.units.of(lead) if unit.strip()} - self._spec.special_tokens
+        return tuple(unit.encode() for unit in sorted(units) if not self._agrees(form, skeleton, f"{unit} x"))
+
+    def _agrees(self, form: _Form, skeleton: _Skeleton, probe: str) -> bool:
+        """Whether Jinja gives the same with the probe for every text."""
+        count = len(form.roles)
+        try:
+            expected = self._composer.compose(form.filled([probe] * count))
+        except Refused:
+            return False
+        return skeleton.filled([probe.encode()] * count).pieces == expected.pieces
+
+    def _probed(self, form: _Form, probes: Sequence[str]) -> _Skeleton | None:
+        try:
+            composed = self._composer.compose(form.with_gaps())
+        except Refused:
+            return None
+        pieces: list[list[Any]] = [_GAP.split(piece) for piece in composed.pieces]
+        for parts in pieces:
+            parts[1::2] = map(int, parts[1::2])
+        skeleton = _Skeleton(pieces)
+        return skeleton if not composed.losses and all(self._agrees(form, skeleton, one) for one in probes) else None
 
     def _is_only_printed(self, constant: str) -> bool:
         probe = f"{constant}x{constant}y{constant}".strip()
