@@ -1,13 +1,14 @@
 """From composed text to ids with a trained flag each. A token that overlaps a trained piece is trained on."""
 
 from collections.abc import Callable, Sequence
-from itertools import chain
+from itertools import chain, pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 
 from tokenmill.chat.markup import ALIAS
+from tokenmill.chat.misses import without_misses
 from tokenmill.engines import Engine, byte_level, offsets
 from tokenmill.engines.compiled import CompiledEngine
 from tokenmill.engines.definition import Definition
@@ -17,7 +18,7 @@ from tokenmill.kernels.arrays import Ragged, allocate, offsets_of, read_only
 from tokenmill.kernels.hashing import same_bytes
 from tokenmill.kernels.jit import Bytes, Int32s, inlined, kernel
 from tokenmill.kernels.machine import get, put
-from tokenmill.kernels.spans import Spans, string_array, with_slack
+from tokenmill.kernels.spans import Spans, string_array, strings, with_slack
 from tokenmill.shapes.encoded import Encoded, Flags
 
 _SPACE, _TAB, _RETURN = b" \t\r"
@@ -58,6 +59,8 @@ class MarkedEncoder:
         )
         self.engine = make_engine(aliased)
         self._real_ids = np.array([*range(len(definition.tokens)), *(token.id for token in special)], np.int32)
+        self._first_alias = len(definition.tokens)
+        self._may_miss = any(token.normalized or token.single_word for token in special)
         self._spellings = definition.tables.get("spellings with aliases", lambda: _spell(aliased))
 
     @property
@@ -65,16 +68,20 @@ class MarkedEncoder:
         """As a Tokenizer's, for composed text."""
         if not isinstance(engine := self.engine, CompiledEngine):
             return None
-        return lambda texts: [self._real_ids[ids].tolist() for ids in engine.reference_ids(texts)]
+        return lambda texts: [
+            self._real_ids[ids].tolist()
+            for ids in engine.reference_ids(self._settled_texts(strings(texts)).to_pylist())
+        ]
 
     def is_disputed(self, text: str) -> bool:
         return isinstance(self.engine, CompiledEngine) and self.engine.is_disputed(text)
 
     def ids_of(self, texts: pa.Array) -> Ragged:
-        ids = self.engine.encode(texts)
+        ids = self.engine.encode(self._settled_texts(texts))
         return Ragged(self._real_ids.take(ids.values), ids.offsets)
 
     def encode(self, marked: Marked) -> Encoded:
+        marked = self._settled(marked)
         ids = self.engine.encode(marked.texts)
         spans = Spans.of(marked.texts)
         trained: Flags = allocate(len(ids.values), np.bool_)
@@ -84,6 +91,22 @@ class MarkedEncoder:
         for index in np.flatnonzero(is_spelled_out == 0).tolist():
             trained[ids.offsets[index] : ids.offsets[index + 1]] = self._by_offsets(spans.text(index), edges.row(index))
         return Encoded(Ragged(self._real_ids.take(ids.values), ids.offsets), trained)
+
+    def _settled(self, marked: Marked) -> Marked:
+        """Without the aliases that the engine would leave as text."""
+        if not self._may_miss:
+            return marked
+        documents = []
+        for index, text in enumerate(marked.texts.to_pylist()):
+            data = text.encode()
+            pieces = [data[start:end].decode() for start, end in pairwise([0, *marked.edges.row(index).tolist()])]
+            documents.append([piece.encode() for piece in without_misses(pieces, self.engine, self._first_alias)])
+        return Marked.of(documents)
+
+    def _settled_texts(self, texts: pa.Array) -> pa.Array:
+        if not self._may_miss:
+            return texts
+        return self._settled(Marked.of([[text.encode()] for text in texts.to_pylist()])).texts
 
     def _by_offsets(self, text: str, edges: Int32s) -> list[bool]:
         """For a text that the tokenizer changes, as by normalizing it."""
