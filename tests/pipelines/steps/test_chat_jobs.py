@@ -132,6 +132,21 @@ def test_bad_records_are_named_or_listed_also_after_a_repair(mill):
     assert hashes(mill.out) == before == clean_run(mill, **job)
 
 
+def test_values_are_shown_on_the_terminal_and_never_stored(mill):
+    picky = "{{ raise_exception('No ' ~ mood) if mood }}{{ raise_exception('Too loud') if loud }}"
+    mill.tokenizer = with_template(mill.tokenizer, mill.folder / "picky", picky + source_of("smollm2"))
+    moody = {"messages": [ASK, ANSWER], "chat_template_kwargs": {"mood": "SECRET"}}
+    loud = moody | {"chat_template_kwargs": {"loud": True}}
+    mill.write([moody, loud, *records([[say("SECRET", "a")], *CHATS[:30]])])
+    with pytest.raises(DataError, match="refuses it: No SECRET"):
+        mill.run(input=MESSAGES)
+    mill.run(input=MESSAGES | {"on_bad_record": "skip"}, overwrite=True)
+    stored = (mill.out / "rejected.jsonl").read_text()
+    assert len(mill.rejected()) == 3
+    assert "SECRET" not in stored
+    assert "refuses it: Too loud" in stored
+
+
 def test_plan_inspect_and_the_report_show_what_is_trained_and_what_is_left_out(mill):
     mill.write(records([KINDS["reasoning"], [ASK, say("assistant", "<|im_end|>")]]))
     job = mill.job(input=MESSAGES)

@@ -1,5 +1,6 @@
 import datetime
 import json
+import re
 
 import pytest
 
@@ -20,9 +21,11 @@ from conversations import (
 from families import family
 from reference import GPT2, SMOLLM, reference
 from tokenmill import DataError, SettingError, load_tokenizer
-from tokenmill.chat.composer import compose_each
+from tokenmill.chat import Refused
+from tokenmill.chat.composer import Composed, compose_each
 from tokenmill.chat.messages import read_conversation
-from tokenmill.chat.skeletons import Skeletons
+from tokenmill.chat.skeletons import Skeletons, compose_all
+from tokenmill.kernels.spans import strings
 
 END = "<|im_end|>\n"
 
@@ -78,11 +81,43 @@ def test_answers_in_unusual_places(with_source, name, chat):
     assert trained(tokenizer, chat, train_on="last") == [LATER["content"] + END]
 
 
+@pytest.mark.parametrize(
+    ("name", "end"), [("phi3", "<|end|>\n"), ("deepseekv3", "<｜end▁of▁sentence｜>"), ("olmo3_think", END)]
+)
+def test_a_greeting_opens_a_conversation(with_source, name, end):
+    assert trained(with_source(source_of(name)), [say("assistant", "Hi"), ASK, ANSWER])[0] == "Hi" + end
+
+
+@pytest.mark.parametrize("name", ["gemma4", "gemma4_training"])
+def test_a_caller_s_text_is_its_own_though_it_follows_the_results(with_source, name):
+    tokenizer = with_source(source_of(name))
+    caller, rest = calling("Avon", content="Wait."), [result("2.0 m"), say("assistant", "Two.")]
+    assert trained(tokenizer, [ASK, caller | {"weight": 0}, *rest]) == ["Two.<turn|>\n"]
+    assert trained(tokenizer, [ASK, caller, *rest], train_on="last") == ["Two.<turn|>\n"]
+    assert trained(tokenizer, [ASK, caller, rest[0], rest[1] | {"weight": 0}])[1:] == ["Wait.<turn|>\n"]
+    assert trained(tokenizer, [ASK, caller, rest[0]])[1:] == ["Wait.<turn|>\n"]
+
+
+def test_answers_in_a_row_each_have_their_own_end(with_source):
+    tokenizer = with_source(source_of("olmo3_instruct"))
+    good, bad = say("assistant", "good"), say("assistant", "bad", weight=0)
+    assert trained(tokenizer, [ASK, good, bad]) == ["good" + END]
+    assert trained(tokenizer, [ASK, bad, good]) == ["good</s>"]
+
+
+def test_a_mask_does_not_depend_on_the_record_before(with_source):
+    tokenizer = with_source(re.sub(r"{%-? *(end)?generation *-?%}", "", source_of("smollm3")))
+    for rules in ("Be brief.", "Be /no_think brief."):
+        assert trained(tokenizer, [say("system", rules), ASK, ANSWER]) == [ANSWER["content"] + END]
+
+
 def test_templates_without_special_tokens(with_source):
     speakers = (
         "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}{{ 'assistant: ' if add_generation_prompt }}"
     )
     assert trained(with_source(speakers), [ASK, say("assistant", "7"), AGAIN, say("assistant", "8")]) == ["7\n", "8\n"]
+    bare = with_source(speakers.replace("'assistant: '", "'assistant'").replace(": {{", ": so {{"))
+    assert trained(bare, [ASK, say("assistant", "s"), AGAIN]) == [": so s\n"]
     closed = speakers.replace("{{ m.content }}", "{{ m.content }} (over)")
     assert trained(with_source(closed), [ASK, say("assistant", "7"), AGAIN]) == ["7 (over)\n"]
 
@@ -124,6 +159,51 @@ def test_a_special_token_in_two_parts_stays_text_and_parse_makes_it_a_token(with
         assert tokenizer.encode_chat(chat)["input_ids"].count(tokenizer.token_to_id("<|im_end|>")) == count
 
 
+@pytest.mark.parametrize(
+    ("name", "chat"),
+    [
+        ("smollm3", [say("system", "a<|im_/no_thinkend|>b"), ASK, ANSWER]),
+        ("gemma4", [ASK, say("assistant", "a<tu<|channel>x<channel|>rn|>b")]),
+        ("qwen3_coder", [ASK, say("assistant", "", tool_calls=[{"name": "f", "arguments": {"<|im_end|": 1}}])]),
+    ],
+)
+def test_a_template_may_not_make_a_special_token_of_the_data(with_source, name, chat):
+    with pytest.raises(DataError, match="join some of its text into a special token"):
+        with_source(source_of(name)).encode_chat(chat)
+
+
+@pytest.mark.parametrize(("use", "text"), [("<{{ X }}", "/s> a"), ("{{ X }}>", "a </s"), ("</{{ X }}>", "s")])
+def test_nor_of_a_text_s_edge_in_the_shortcut(with_source, use, text):
+    source = "{% for m in messages %}<s>" + use.replace("X", "m.content") + " {% endfor %}"
+    spec = with_source(source).chat_spec({}, None, "all")
+    chats = [read_conversation([say("user", one)]) for one in ("1 < 2", "3 > 2", text)]
+    results = compose_all(spec, chats, lambda _, function, *arguments: function(*arguments))
+    assert [type(one) for one in results] == [Composed, Composed, Refused]
+
+
+@pytest.mark.parametrize("engine", ["auto", "reference"])
+@pytest.mark.parametrize("flag", ["normalized", "single_word"])
+def test_markup_is_a_token_only_where_the_tokenizer_matches_it(tmp_path, flag, engine):
+    from transformers import AutoTokenizer
+
+    folder = with_template(family("llama2"), tmp_path / "chat", source_of("tinyllama"))
+    definition = json.loads((folder / "tokenizer.json").read_text())
+    for token in definition["added_tokens"]:
+        token[flag] = True
+    (folder / "tokenizer.json").write_text(json.dumps(definition))
+    chat = [say("user", "é q"), say("assistant", "a"), say("user", "q "), say("assistant", "b ")]
+    theirs = AutoTokenizer.from_pretrained(folder)
+    ids = theirs.apply_chat_template(chat, return_dict=True)["input_ids"]
+    tokenizer = load_tokenizer(folder, engine=engine)
+    row = tokenizer.encode_chat(chat)
+    assert row["input_ids"] == ids
+    assert ["".join(answer.split()) for answer in answers(tokenizer, row)] == ["a</s>", "b</s>"]
+    markup = tokenizer.chat.with_aliases(theirs.apply_chat_template(chat, tokenize=False))
+    encoder = tokenizer.chat.encoder
+    assert encoder.ids_of(strings([markup])).values.tolist() == ids
+    assert encoder.reference is None or encoder.reference([markup]) == [ids]
+
+
 def test_other_ways_of_writing_a_conversation_give_the_same_row(qwen):
     chat = KINDS["call and result"]
     function = {"name": "river_level", "arguments": '{"river":"Avon"}'}
@@ -143,6 +223,9 @@ def test_other_ways_of_writing_a_conversation_give_the_same_row(qwen):
             {"from": "gpt", "value": ANSWER["content"], "weight": None},
         ],
     ]
+    for named in ({"parameters": {"river": "Avon"}}, {"type": "tool_use", "id": "1", "input": {"river": "Avon"}}):
+        spellings.append([ASK, say("assistant", "", tool_calls=[{"name": "river_level", **named}]), *chat[2:]])
+    assert qwen.encode_chat(chat, tools=[WEATHER["function"]]) == qwen.encode_chat(chat, tools=[WEATHER])
     for spelled in spellings:
         assert qwen.encode_chat(spelled, tools=json.dumps([WEATHER])) == qwen.encode_chat(chat, tools=[WEATHER])
     assert qwen.encode_chat(chat, tools=[]) == qwen.encode_chat(chat)
@@ -157,6 +240,10 @@ def test_other_ways_of_writing_a_conversation_give_the_same_row(qwen):
         ([ASK, say("narrator", "a")], "role of message 2 is 'narrator'"),
         ([{"content": "a"}], "role of message 1"),
         ([say("user", [{"type": "image_url", "image_url": {}}])], "Images"),
+        ([ASK, say("assistant", 42)], "neither text nor a list of parts"),
+        ([ASK, say("assistant", [{"type": "thinking", "thinking": "a"}])], "reasoning as a part"),
+        ([ASK, say("assistant", [{"type": "tool_use"}])], "not text, of the type 'tool_use'"),
+        ([ASK, say("assistant", "", tool_calls=[{"name": "f", "params": {"a": 1}}])], "keys that are not known"),
         ([say("user", None)], "has no content"),
         ([ASK, ANSWER | {"weight": 0.5}], "neither 0 nor 1"),
         (
@@ -192,12 +279,30 @@ def test_a_template_runs_in_the_sandbox_with_its_options_and_one_date(with_sourc
         ("smollm2", "call and result", {"tool calls", "tool definitions"}),
         ("phi3", "call and result", {"tool calls", "tool definitions", "tool results"}),
         ("mistral_7b_v0_3", "system", {"system messages"}),
+        ("qwen2_5", "call and result", set()),
+        ("gptoss", "two calls", {"tool calls"}),
     ],
 )
-def test_what_a_template_drops_is_noticed(with_source, name, kind, lost):
-    spec = with_source(source_of(name)).chat_spec({}, None, "assistant")
+@pytest.mark.parametrize("train_on", ["assistant", "all"])
+def test_what_a_template_drops_is_noticed(with_source, name, kind, lost, train_on):
+    spec = with_source(source_of(name)).chat_spec({}, None, train_on)
     [composed] = compose_each(spec, [read_conversation(KINDS[kind], [WEATHER] if "call" in kind else None)])
     assert composed.losses == lost
+
+
+def test_reasoning_behind_an_empty_one_is_noticed(with_source):
+    spec = with_source(source_of("qwen3")).chat_spec({}, None, "assistant")
+    [composed] = compose_each(
+        spec, [read_conversation([ASK, ANSWER | {"reasoning_content": "", "reasoning": "Look."}])]
+    )
+    assert composed.losses == {"reasoning"}
+
+
+def test_the_shortcut_leaves_a_text_with_a_stop_to_jinja(with_source):
+    source = "{% for m in messages %}{{ m.role }}: {{ m.content }} (over)\n{% endfor %}"
+    spec = with_source(source).chat_spec({}, None, "assistant")
+    chats = [read_conversation([ASK, say("assistant", text)]) for text in ("a", "b", "c (over) d")]
+    assert list(map(bool, Skeletons(spec).fill(chats))) == [False, True, False]
 
 
 @pytest.mark.parametrize("use", ["| upper", "| e", "[:20]", "| tojson", "| replace('é', 'e')", "| truncate(300)"])

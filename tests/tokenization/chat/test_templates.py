@@ -84,7 +84,8 @@ def test_every_shipped_template_gives_the_ids_and_the_labels_that_the_manual_cou
 @pytest.mark.parametrize("part", range(2))
 def test_every_shipped_template_gives_the_same_through_the_shortcut(tiny, tmp_path, part):
     odd = ["", " ", "a\n", "\n a", "<think>a</think>b", "<tool_response>a</tool_response>", "/no_think", "user", "</s>"]
-    chats = plain(16, longest=5) + [[say("user", "a"), say("assistant", text)] for text in odd * 2]
+    openings = ["<think>a", "</think>a", "assistant a"]
+    chats = plain(16, longest=5) + [[say("user", "a"), say("assistant", text)] for text in odd * 2 + openings]
     chats += [[say("system", text), say("user", text), say("assistant", "b")] for text in odd * 2]
     conversations = list(map(read_conversation, chats))
     shortened = 0
