@@ -151,7 +151,8 @@ class _Trial:
         if self._writer is None:
             self._writer = self._format.create(self._paths, rows.table.schema, self._tokenizer.size)
             pad_id = None if 0 in rows.lookalikes else self._arrangement.spec.pad_id
-            self.first_row = RowView(0, rows.table, self._tokenizer, pad_id, self._arrangement.layout.columns)
+            columns = self._arrangement.layout.columns
+            self.first_row = RowView(0, rows.table, self._tokenizer, pad_id, columns, self._arrangement.shape)
         self._writer.write(rows.table)
         self._rows += len(rows)
         self._tokens += tokens_in(rows)

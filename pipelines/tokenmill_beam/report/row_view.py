@@ -13,6 +13,7 @@ from tokenmill.errors import DataError
 from tokenmill.kernels.arrays import view
 from tokenmill.layouts.labels import IGNORED
 from tokenmill.tokenizer import Tokenizer
+from tokenmill_beam.job.shapes import Shape
 from tokenmill_beam.sources.formats import values
 from tokenmill_beam.store.manifest import Manifest, Shard
 from tokenmill_beam.store.shards import shard_format
@@ -44,7 +45,13 @@ class RowView:
     """
 
     def __init__(
-        self, number: int, rows: pa.RecordBatch | pa.Table, tokenizer: Tokenizer, pad_id: int | None, ours: list[str]
+        self,
+        number: int,
+        rows: pa.RecordBatch | pa.Table,
+        tokenizer: Tokenizer,
+        pad_id: int | None,
+        ours: list[str],
+        shape: Shape,
     ) -> None:
         self.number = number
         self._row = rows[:1]
@@ -52,6 +59,15 @@ class RowView:
         by_token = {name: view(rows[name][0].values, _BY_TOKEN[name]) for name in ours if name in _BY_TOKEN}
         self.others = {name: values.shown(rows[name][0]) for name in rows.column_names if name not in by_token}
         self.ids = by_token["input_ids"]
+        self._tags: dict[int, str] = {}
+        if shape.name == "target":
+            target = by_token.pop("labels")
+            self.others["target"] = tokenizer.decode(target[target != IGNORED], skip_special_tokens=False)
+        elif shape.name == "tags" and shape.classes:
+            tags = by_token.pop("labels").tolist()
+            self._tags = {place: shape.classes[tag] for place, tag in enumerate(tags) if tag != IGNORED}
+        elif shape.classes and self.others["label"] >= 0:
+            self.others["class"] = shape.classes[self.others["label"]]
         self._ignored = by_token.get("labels", self.ids) == IGNORED
         self._mask = by_token.get("attention_mask", np.ones(len(self.ids), np.int8)) == 1
         type_changes = np.flatnonzero(np.diff(by_token.get("token_type_ids", [0])) > 0)
@@ -101,7 +117,8 @@ class RowView:
     def _cell(self, place: int) -> Cell:
         id_ = int(self.ids[place])
         kind: Any = "special" if id_ in self._tokenizer.special_ids else "token"
-        return Cell(self._tokenizer.show(id_), kind, bool(self._ignored[place]), place in self._openings)
+        tag = f" ⟨{self._tags[place]}⟩" if place in self._tags else ""
+        return Cell(self._tokenizer.show(id_) + tag, kind, bool(self._ignored[place]), place in self._openings)
 
 
 def view_rows(folder: str, manifest: Manifest, tokenizer: Tokenizer, first: int, most: int) -> list[RowView]:
@@ -116,7 +133,7 @@ def _views_from(folder: str, manifest: Manifest, tokenizer: Tokenizer, first: in
         if skipped < shard.rows:
             for index, row in zip(count(skipped), _rows_of(folder, manifest, shard, skipped)):
                 pad_id = manifest.tokenizer.pad_id if _may_be_padded(manifest, shard, index) else None
-                yield RowView(before + index, row, tokenizer, pad_id, manifest.columns)
+                yield RowView(before + index, row, tokenizer, pad_id, manifest.columns, manifest.shape)
         before += shard.rows
 
 

@@ -13,6 +13,7 @@ from tokenmill import storage
 from tokenmill.errors import DataError
 from tokenmill.layouts import LAYOUTS, LayoutKind
 from tokenmill_beam.job.formats import SHARD_FORMATS
+from tokenmill_beam.job.shapes import FIELD_KEYS, Shape
 
 FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
@@ -121,6 +122,11 @@ class Manifest(Model):
         """For each kind of thing that the chat template dropped: in how many records."""
         found = (name for name in self.statistics if name.startswith(LEFT_OUT))
         return {name.removeprefix(LEFT_OUT).replace("_", " "): self.statistics[name] for name in found}
+
+    @property
+    def shape(self) -> Shape:
+        named = (name for name, keys in FIELD_KEYS.items() if any(map(self.job["input"].get, keys)))
+        return Shape(next(named, "text"), bool(self.classes), tuple(self.classes) if self.classes else None)
 
     @property
     def layout_kind(self) -> LayoutKind:

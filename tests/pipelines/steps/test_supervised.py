@@ -218,6 +218,23 @@ def test_losses_and_lengths_are_in_plain_sight(mill, caplog):
     assert "Tokens lost" in (mill.out / "report.html").read_text()
 
 
+@pytest.mark.parametrize(
+    ("fields", "shown"),
+    [
+        ({"target": "other"}, "target [CLS] the mill [SEP]"),
+        ({"words": "w", "tags": "t"}, "avon ⟨RIVER⟩"),
+        ({"label": "other"}, "class the mill"),
+    ],
+)
+def test_a_row_is_shown_with_what_is_to_be_learned(mill, fields, shown):
+    mill.write([{"text": "a b c d e f", "other": "the mill", "w": ["Avon"], "t": ["RIVER"]}])
+    job = mill.job(tokenizer=BERT, input=fields)
+    call("run", job)
+    assert all(
+        shown in said for said in (call("plan", job), call("inspect", mill.out), (mill.out / "report.html").read_text())
+    )
+
+
 def test_broken_characters_are_shown_as_escapes(mill):
     mill.write(["水"])
     mill.run(tokenizer=GPT2)

@@ -8,12 +8,12 @@ from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from tokenmill.chat import Refused
-from tokenmill.chat.constants import Constants
 from tokenmill.chat.losses import losses_of
 from tokenmill.chat.markup import ALIAS, Markup, all_text, unused_chars
-from tokenmill.chat.messages import ASSISTANT, Conversation
+from tokenmill.chat.messages import Conversation
+from tokenmill.chat.splices import Splices
 from tokenmill.chat.template import ChatTemplate
-from tokenmill.chat.turns import Turn, TurnFinder
+from tokenmill.chat.turns import Turn, TurnFinder, is_caller_with_text
 
 TrainOn = Literal["assistant", "last", "all"]
 
@@ -46,11 +46,12 @@ class Composer:
     def __init__(self, source: str, spec: ChatSpec) -> None:
         self._spec = spec
         self._template = ChatTemplate(source, json.loads(spec.variables), spec.date)
-        self._finder = TurnFinder(self._template, spec.added_tokens)
-        self.constants = Constants.of(self._template.tree)
-        stops = self._finder.endings.stops
+        self.finder = TurnFinder(self._template, spec.added_tokens)
+        self.constants = self._template.constants
+        stops = self.finder.endings.stops
         meaningful = [text for text in self.constants.sought if not any(stop in text for stop in stops)]
         self._markup = Markup(spec.special_tokens, meaningful)
+        self._splices = Splices(self._template, spec.special_tokens)
 
     def compose(self, conversation: Conversation) -> Composed:
         try:
@@ -69,38 +70,47 @@ class Composer:
         if has_special_text and not self._spec.parses_special_text:
             conversation = self._markup.broken(conversation, breaker)
         text = self._template.render(conversation)
-        trained, answers = self._trained(conversation, text, sign)
+        if not self._spec.parses_special_text:
+            self._splices.check(conversation, text)
+        trained = self._trained(conversation, text, sign)
         edges = [0, *(edge for turn in trained for edge in turn), len(text)]
         pieces = [self._markup.aliased(text[start:end], breaker).encode() for start, end in pairwise(edges)]
-        return Composed(pieces, losses_of(conversation, text, answers), has_special_text)
+        return Composed(pieces, losses_of(self._template, conversation, text), has_special_text)
 
-    def _trained(self, conversation: Conversation, text: str, sign: str) -> tuple[list[Turn], str]:
-        """The stretches to train on, and the text in which the assistant's calls must be."""
+    def prompt(self, conversation: Conversation) -> str:
+        """The render with the generation prompt."""
+        return self._template.render(conversation, opens_turn=True)
+
+    def _trained(self, conversation: Conversation, text: str, sign: str) -> list[Turn]:
+        """The stretches to train on."""
         if self._spec.train_on == "all":
-            return [Turn(0, len(text))], text
-        indices = [index for index, message in enumerate(conversation.messages) if message["role"] == ASSISTANT]
-        wanted = [index for index in indices if index not in conversation.untrained]
-        if self._spec.train_on == "last":
-            wanted = [index for index in indices[-1:] if index in wanted]
-        if conversation.prompt_size is not None:
-            wanted = [index for index in wanted if index >= conversation.prompt_size]
-
-        turns = None
+            return [Turn(0, len(text))]
+        wanted = self._wanted(conversation)
+        by_message = None
         if self._template.has_marks and conversation.prompt_size is None:
-            turns = self._finder.marked(conversation, text, sign)
-            if wanted == indices:
-                return turns, _text_of(turns, text)
-        if turns is None or len(turns) != len(indices):
-            turns = self._finder.find(conversation, text, sign)
-        by_message = dict(zip(indices, turns, strict=True))
-        trained = [by_message[index] for index in wanted]
+            blocks = self.finder.marked(conversation, text, sign)
+            if wanted == conversation.answer_indices:
+                return blocks
+            by_message = _one_each(conversation, blocks)
+        by_message = by_message or self.finder.find(conversation, text, sign)
+        trained = sorted(turn for index in wanted for turn in by_message[index])
         if wanted and wanted[-1] == len(conversation.messages) - 1 and conversation.prompt_size is not None:
             trained[-1] = Turn(trained[-1].start, len(text))  # As in TRL, a completion runs to the very end.
-        return trained, _text_of(turns, text)
+        return trained
+
+    def _wanted(self, conversation: Conversation) -> list[int]:
+        """The indices of the messages to train on."""
+        indices = conversation.answer_indices[-1:] if self._spec.train_on == "last" else conversation.answer_indices
+        first = conversation.prompt_size or 0
+        return [index for index in indices if index >= first and index not in conversation.untrained]
 
 
-def _text_of(turns: list[Turn], text: str) -> str:
-    return "".join(text[start:end] for start, end in turns)
+def _one_each(conversation: Conversation, blocks: list[Turn]) -> dict[int, list[Turn]] | None:
+    """A template's blocks by message, if that is plain. A caller's text may be printed in the next one's block."""
+    indices = conversation.answer_indices
+    if len(blocks) != len(indices) or any(map(is_caller_with_text, conversation.messages)):
+        return None
+    return {index: [block] for index, block in zip(indices, blocks, strict=True)}
 
 
 @functools.lru_cache(maxsize=8)
@@ -108,12 +118,11 @@ def composer_for(spec: ChatSpec, has_tools: bool = False) -> Composer:
     return Composer(spec.template_for_tools if has_tools else spec.template, spec)
 
 
-def compose_each(spec: ChatSpec, conversations: list[Conversation]) -> list[Composed | str]:
-    """For one that is refused, the reason."""
-    results: list[Composed | str] = []
+def compose_each(spec: ChatSpec, conversations: list[Conversation]) -> list[Composed | Refused]:
+    results: list[Composed | Refused] = []
     for conversation in conversations:
         try:
             results.append(composer_for(spec, bool(conversation.tools)).compose(conversation))
         except Refused as refusal:
-            results.append(str(refusal))
+            results.append(Refused(refusal.reason, str(refusal)))  # A copy keeps no frames alive.
     return results

@@ -13,7 +13,11 @@ ROLES = ("system", "developer", "user", ASSISTANT, "tool")
 _OTHER_ROLES = {"human": "user", "gpt": ASSISTANT, "function": "tool", "observation": "tool", "ipython": "tool"}
 _CALLING_ROLE = "function_call"
 _REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
+_ARGUMENT_KEYS = ("arguments", "parameters", "input", "args")
+_CALL_KEYS = ("id", "call_id", "index")
 _TEXT_PARTS = ("text", "input_text", "output_text")
+_MEDIA_PARTS = ("image", "audio", "video", "input_image", "input_audio", "input_video")
+_MOST_SHOWN_CHARS = 39
 
 
 class Conversation(NamedTuple):
@@ -25,6 +29,16 @@ class Conversation(NamedTuple):
     """Its own variables for the template."""
     prompt_size: int | None = None
     """For a prompt with its completion: how many of the messages are the prompt."""
+
+    @property
+    def answer_indices(self) -> list[int]:
+        return [index for index, message in enumerate(self.messages) if message["role"] == ASSISTANT]
+
+    def before(self, index: int) -> "Conversation":
+        return self._replace(messages=self.messages[:index])
+
+    def with_message(self, index: int, message: Message) -> "Conversation":
+        return self._replace(messages=[*self.messages[:index], message, *self.messages[index + 1 :]])
 
 
 def read_conversation(messages: Any, tools: Any = None, options: Any = None, system: str | None = None) -> Conversation:
@@ -39,7 +53,7 @@ def read_conversation(messages: Any, tools: Any = None, options: Any = None, sys
     options = _loaded(options, "its chat_template_kwargs") if options else None
     if not isinstance(options, dict | None):
         raise Refused("its chat_template_kwargs are not an object")
-    described = [_loaded(tool, "its tools") for tool in _listed(tools or [], "its tools")]
+    described = [_read_tool(tool) for tool in _listed(tools or [], "its tools")]
     return Conversation(read, untrained, described or None, options or None)
 
 
@@ -61,9 +75,9 @@ def is_conversation(value: Any) -> bool:
     return False
 
 
-def reasoning_of(message: Message) -> str:
-    reasoning = message.get("reasoning_content")
-    return reasoning if isinstance(reasoning, str) else ""
+def reasonings_of(message: Message) -> set[str]:
+    """Under each of its names, of which a template reads one."""
+    return {message[key] for key in _REASONING_KEYS if isinstance(message.get(key), str)}
 
 
 def _loaded(value: Any, what: str) -> Any:
@@ -96,13 +110,19 @@ def _read_message(given: Any, number: int) -> Message:
         message["tool_calls"] = calls if isinstance(calls, list) else [calls]
         role = ASSISTANT
     if not isinstance(role, str) or _OTHER_ROLES.get(role, role) not in ROLES:
-        named = repr(role) if isinstance(role, str) and role.isidentifier() and len(role) < 24 else "none that is known"
-        raise Refused(f"the role of message {number} is {named}. The roles are {', '.join(ROLES)}, human and gpt")
+        raise _unknown_role(role, number)
     message["role"] = _OTHER_ROLES.get(role, role)
     _read_calls(message, number)
     _read_reasoning(message)
     message["content"] = _read_content(message, number)
     return message
+
+
+def _unknown_role(role: Any, number: int) -> Refused:
+    subject = f"the role of message {number}"
+    known = f"The roles are {', '.join(ROLES)}, human and gpt"
+    in_full = f"{subject} is {role[:_MOST_SHOWN_CHARS]!r}. {known}" if isinstance(role, str) else None
+    return Refused(f"{subject} is none that is known. {known}", in_full)
 
 
 def _read_calls(message: Message, number: int) -> None:
@@ -115,13 +135,37 @@ def _read_calls(message: Message, number: int) -> None:
 
 def _read_call(call: Any, number: int) -> dict[str, Any]:
     if isinstance(call, dict) and "function" not in call:
-        rest = {key: value for key, value in call.items() if key not in ("name", "arguments")}
-        call = {"type": "function", **rest, "function": {"name": call.get("name"), "arguments": call.get("arguments")}}
-    function = call["function"] if isinstance(call, dict) else None
-    if not isinstance(function, dict) or not isinstance(function.get("name"), str):
+        outer = {key: value for key, value in call.items() if key in _CALL_KEYS}
+        function = {key: value for key, value in call.items() if key not in (*_CALL_KEYS, "type")}
+        call = {"type": "function", **outer, "function": function}
+    if not isinstance(call, dict) or not _has_name(call["function"]):
         raise Refused(f"a call in message {number} names no function")
-    arguments = _loaded(function.get("arguments") or {}, f"the arguments in message {number}")
-    return {**call, "function": function | {"arguments": arguments}}
+    rest = {key: value for key, value in call["function"].items() if key not in _ARGUMENT_KEYS[1:]}
+    return call | {"function": rest | {"arguments": _read_arguments(call["function"], number)}}
+
+
+def _read_arguments(function: dict[str, Any], number: int) -> Any:
+    given = [function[key] for key in _ARGUMENT_KEYS if function.get(key)]
+    if len(given) > 1:
+        raise Refused(f"a call in message {number} has arguments under two names")
+    if not any(key in function for key in _ARGUMENT_KEYS) and any(function[key] for key in function.keys() - {"name"}):
+        raise Refused(
+            f"a call in message {number} has keys that are not known, and none of {', '.join(_ARGUMENT_KEYS)}"
+        )
+    return _loaded(given[0], f"the arguments in message {number}") if given else {}
+
+
+def _read_tool(tool: Any) -> Any:
+    """A function's bare schema gets the wrapper that templates expect."""
+    tool = _loaded(tool, "its tools")
+    if not _has_name(tool) or "function" in tool or tool.get("type", "function") != "function":
+        return tool
+    function = {"parameters" if key == "input_schema" else key: value for key, value in tool.items() if key != "type"}
+    return {"type": "function", "function": function}
+
+
+def _has_name(function: Any) -> bool:
+    return isinstance(function, dict) and isinstance(function.get("name"), str)
 
 
 def _read_reasoning(message: Message) -> None:
@@ -145,13 +189,28 @@ def _read_content(message: Message, number: int) -> str:
         return "".join(part["text"] for part in content)
     if message["role"] == "tool" and not (isinstance(content, list) and any(map(_is_part, content))):
         return json.dumps(content, ensure_ascii=False, default=str)
-    raise Refused(f"the content of message {number} is not only text. Images and other media can't be tokenized")
+    raise _not_text(content, number)
+
+
+def _not_text(content: Any, number: int) -> Refused:
+    subject = f"the content of message {number}"
+    if not isinstance(content, list):
+        return Refused(f"{subject} is neither text nor a list of parts")
+    kinds = [_type_of(part) for part in content if not _is_text_part(part)]
+    if any(kind.startswith(_MEDIA_PARTS) for kind in kinds):
+        return Refused(f"{subject} is not only text. Images and other media can't be tokenized")
+    if "thinking" in kinds or "reasoning" in kinds:
+        return Refused(f"{subject} has reasoning as a part. Give it as the message's reasoning_content")
+    reason = f"{subject} has a part that is not text"
+    return Refused(reason, f"{reason}, of the type {kinds[0][:_MOST_SHOWN_CHARS]!r}" if kinds[0] else None)
+
+
+def _type_of(part: Any) -> str:
+    return str(part.get("type", "")) if isinstance(part, dict) else ""
 
 
 def _is_part(part: Any) -> bool:
-    return isinstance(part, dict) and str(part.get("type")).startswith(
-        (*_TEXT_PARTS, "image", "input_", "audio", "video")
-    )
+    return _type_of(part).startswith((*_TEXT_PARTS, *_MEDIA_PARTS, "input_"))
 
 
 def _is_text_part(part: Any) -> bool:
