@@ -19,11 +19,13 @@ def is_data(value: Any) -> bool:
         return bool(value) and all(map(is_data, value.values()))
     if isinstance(value, list | tuple):
         return bool(value) and isinstance(value[0], Mapping)
-    return isinstance(value, pa.Table | pa.RecordBatch) or hasattr(value, "with_format")
+    return hasattr(value, "__arrow_c_stream__") or hasattr(value, "with_format")
 
 
 def write_data(data: Any, folder: str) -> dict[str, str]:
     """The file of each split."""
+    if isinstance(data, Mapping) and TRAIN not in data and not is_data(data):
+        data = _table(data)  # It is a dict of columns.
     splits = data if isinstance(data, Mapping) else {TRAIN: data}
     if not all(is_split_name(str(split)) and not isinstance(records, str) for split, records in splits.items()):
         raise SettingError("data must be a Dataset, an Arrow table, a list of records, or a map of split to those")
@@ -31,7 +33,8 @@ def write_data(data: Any, folder: str) -> dict[str, str]:
 
 
 def _write(records: Any, stem: str) -> str:
-    if isinstance(records, pa.Table | pa.RecordBatch):
+    if hasattr(records, "__arrow_c_stream__") and not hasattr(records, "with_format"):
+        records = _table(records)
         slices = (records[start : start + _ROWS_AT_ONCE] for start in range(0, len(records), _ROWS_AT_ONCE))
         return _write_tables(slices, records.schema, f"{stem}.arrow")
     if getattr(records, "features", None) is not None:
@@ -40,6 +43,14 @@ def _write(records: Any, stem: str) -> str:
     with open(f"{stem}.jsonl", "w", encoding="ascii") as file:
         file.writelines(_lines(records))
     return file.name
+
+
+def _table(columns: Any) -> pa.Table:
+    """From a dict of columns, or a data frame of any library."""
+    try:
+        return pa.table(dict(columns) if isinstance(columns, Mapping) else columns)
+    except (pa.ArrowException, TypeError) as error:
+        raise DataError(f"the data can't be read as a table: {error}") from None
 
 
 def _write_tables(tables: Iterable[pa.Table], schema: pa.Schema, path: str) -> str:

@@ -16,12 +16,17 @@ RECORDS = [{"text": text, "other": text[:9], "y": "ab"[len(text) % 2]} for text 
 RUNNER = "apache_beam.runners.portability.fn_api_runner.FnApiRunner"
 
 
-@pytest.mark.parametrize("kind", ["list", "table", "dataset"])
+@pytest.mark.parametrize("kind", ["list", "table", "dataset", "frame"])
 def test_a_dict_with_data_in_memory(mill, kind):
     import datasets
 
     backwards = datasets.Dataset.from_list(RECORDS[::-1]).select(range(39, -1, -1))
-    data = {"list": RECORDS, "table": pa.Table.from_pylist(RECORDS), "dataset": backwards}[kind]
+    data = {
+        "list": RECORDS,
+        "table": pa.Table.from_pylist(RECORDS),
+        "dataset": backwards,
+        "frame": backwards.to_pandas(),
+    }[kind]
     job = {"tokenizer": mill.tokenizer, "output": mill.out}
     assert not run_job(job, data=data).was_complete
     assert mill.ids() == mill.expected(TEXTS)
@@ -29,6 +34,11 @@ def test_a_dict_with_data_in_memory(mill, kind):
     assert run_job(job | {"input": {"path": data}}).was_complete
     with pytest.raises(SettingError, match="overwrite"):
         run_job(job, data=RECORDS[1:])
+
+
+def test_a_dict_of_columns_is_no_map_of_splits(mill):
+    run_job({"tokenizer": mill.tokenizer, "output": mill.out}, data={"text": TEXTS, "title": TEXTS})
+    assert mill.ids() == mill.expected(TEXTS)
 
 
 def test_a_dataset_s_splits_and_classes_are_kept(mill):

@@ -20,7 +20,7 @@ from tokenmill_beam.beam.shuffles import ReadSpools, Regroup
 from tokenmill_beam.beam.workers import Workers
 from tokenmill_beam.driver.job_run import WHOLE_JOB, Feed, JobRun, Scope
 from tokenmill_beam.job.shapes import Shape
-from tokenmill_beam.sources.classes import in_order
+from tokenmill_beam.sources.classes import with_found_classes
 from tokenmill_beam.sources.places import placed_rejections
 from tokenmill_beam.sources.tally import Rejection, Tally
 from tokenmill_beam.sources.tasks import Task
@@ -60,7 +60,7 @@ def run_stages(run: JobRun, scope: Scope = WHOLE_JOB) -> Products:
     if tokenizer is None:
         tokenizer = _count(run, documents.of_train())
     if finds_classes:
-        shape = shape._replace(classes=in_order(name for one in _survey(run, documents) for name in one.tally.names))
+        shape = _find_classes(run, documents, shape)
     rejections = _find_rejections(run, documents) if scope.rejections else []
     survey: list[Receipt] = []
     if seed is not None and shuffles:
@@ -139,6 +139,13 @@ def _survey(run: JobRun, documents: Feed) -> list[Receipt]:
     numbers = {task.number for task in documents.tasks}
     receipts = run.stage("Surveying", "survey", documents, _through(surveyor))
     return [receipt for receipt in receipts if receipt.part.task in numbers]
+
+
+def _find_classes(run: JobRun, documents: Feed, shape: Shape) -> Shape:
+    trained_on = {task.number for task in documents.of_train().tasks}
+    receipts = _survey(run, documents)
+    in_train = (name for one in receipts if one.part.task in trained_on for name in one.tally.names)
+    return with_found_classes(shape, in_train, (name for one in receipts for name in one.tally.names))
 
 
 def _find_rejections(run: JobRun, documents: Feed) -> list[Rejection]:

@@ -27,6 +27,8 @@ class Shape(NamedTuple):
     """Whether labels or tags are to be numbered."""
     classes: tuple[str, ...] | None = None
     """Their names, in order. None while they are yet to be found in the corpus."""
+    has_scores_as_text: bool = False
+    """Whether labels that were read as classes have turned out to be scores."""
 
 
 TEXT_SHAPE = Shape()

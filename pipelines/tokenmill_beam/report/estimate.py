@@ -19,7 +19,7 @@ from tokenmill_beam.job.shapes import Shape
 from tokenmill_beam.report.row_view import RowView
 from tokenmill_beam.report.sample import Sample
 from tokenmill_beam.sources.batch import Batch, PartId, texts_in
-from tokenmill_beam.sources.classes import in_order, names_in_batch
+from tokenmill_beam.sources.classes import names_in_batch, with_found_classes
 from tokenmill_beam.sources.parts import Part, read_part
 from tokenmill_beam.sources.places import naming_records
 from tokenmill_beam.sources.tally import Tally
@@ -110,7 +110,7 @@ def _arrange(job: Job, tokenizer: Tokenizer, shape: Shape) -> Arrangement:
 def _with_sampled_classes(shape: Shape, batches: Sequence[Batch]) -> Shape:
     if not shape.has_classes or shape.classes:
         return shape
-    return shape._replace(classes=in_order(name for batch in batches for name in names_in_batch(batch.table)))
+    return with_found_classes(shape, (name for batch in batches for name in names_in_batch(batch.table)))
 
 
 def _percentiles(lengths: Int64s) -> dict[int, int]:

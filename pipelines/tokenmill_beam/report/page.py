@@ -141,10 +141,9 @@ def _commonest(tally: Tally, tokenizer: Tokenizer) -> Section:
 
 
 def _records(tally: Tally) -> Section:
-    truncated = min(tally.truncated, tally.written)  # A capped query counts once for each of its documents.
     fates = {
-        "Written in full": tally.written - truncated,
-        "Truncated": truncated,
+        "Written in full": tally.written - tally.truncated,
+        "Truncated": tally.truncated,
         "Dropped": tally.dropped,
         "Rejected as bad": tally.rejected,
     }

@@ -12,15 +12,18 @@ import pyarrow.compute as pc
 from tokenmill.errors import DataError
 from tokenmill.kernels.arrays import arrow, list_array, one_array, view
 from tokenmill.kernels.jit import Int32s
-from tokenmill.kernels.spans import strings
+from tokenmill.layouts.labels import IGNORED
+from tokenmill_beam.job.shapes import Shape
 from tokenmill_beam.sources.batch import LABEL, NEGATIVES, POSITIVES, QUERY, TAGS, TEXT, WORDS
-from tokenmill_beam.sources.formats import Columns, values
+from tokenmill_beam.sources.formats import NO_CLASS, Columns, values
 from tokenmill_beam.sources.tally import Tally
 
 MOST_CLASSES = 100_000
 UNLABELLED = -1
 """`datasets` has this number for a record without a class, as in a test split."""
-_WHOLE_NUMBER = re.compile(r"-?\d+")
+_WITHOUT_CLASS = (NO_CLASS, str(UNLABELLED), str(IGNORED))
+_NUMBER = re.compile(r"-?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
+_WHOLE_NUMBER = re.compile(r"-?[0-9]+")
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,8 @@ class Labelled:
             scores = values.from_text("label", columns[name], pa.float32(), bad, blanks=[""])
             _mark(bad, pc.invert(pc.is_finite(scores)).fill_null(True), "its score is not a number")
             return columns | {name: scores}
+        if name == LABEL and all(class_ == class_.strip() for class_ in self.classes or ()):
+            columns = columns | {LABEL: pc.utf8_trim_whitespace(columns[LABEL])}
         labels = columns[name].flatten() if name == TAGS else columns[name]
         owners = view(pc.list_parent_indices(columns[name]), np.int64) if name == TAGS else np.arange(len(labels))
         if self.classes is not None:
@@ -70,9 +75,10 @@ class Judged:
 
 def numbers_of(labels: pa.Array, classes: Sequence[str]) -> Int32s:
     """A label is a class's name, or else its number. One that is neither gets less than UNLABELLED."""
-    numbers = {name: number for number, name in enumerate(classes)}
+    numbers = dict.fromkeys(_WITHOUT_CLASS, UNLABELLED)
     if not all(map(_WHOLE_NUMBER.fullmatch, classes)):
-        numbers = {str(number): number for number in range(UNLABELLED, len(classes))} | numbers
+        numbers |= {str(number): number for number in range(len(classes))}
+    numbers |= {name: number for number, name in enumerate(classes)}
     distinct = labels.dictionary_encode(null_encoding="encode")
     by_entry = [numbers.get(str(label), UNLABELLED - 1) for label in distinct.dictionary.to_pylist()]
     return np.array(by_entry, np.int32).take(view(distinct.indices, np.int32))
@@ -84,22 +90,21 @@ def names_in_batch(table: pa.Table) -> list[str]:
     return list(pc.unique(table[LABEL]).to_pylist()) if LABEL in table.column_names else []
 
 
-def in_order(names: Iterable[str]) -> tuple[str, ...]:
-    """Whole numbers are sorted as numbers."""
-    distinct = set(names)
-    if len(distinct) > MOST_CLASSES:
+def with_found_classes(shape: Shape, in_train: Iterable[str], in_others: Iterable[str] = ()) -> Shape:
+    """-1 is a class only if it is trained on. Whole numbers are sorted as numbers."""
+    names = {*in_train, *set(in_others).difference(_WITHOUT_CLASS)} - {NO_CLASS, str(IGNORED)}
+    if shape.name != "tags" and all(map(_NUMBER.fullmatch, names)) and not all(map(_WHOLE_NUMBER.fullmatch, names)):
+        return shape._replace(has_classes=False, has_scores_as_text=True)  # The first records had no fraction.
+    if len(names) > MOST_CLASSES:
         raise DataError(f"there are over {MOST_CLASSES:,} different labels. For a text to be written, use input.target")
-    are_numbers = all(map(_WHOLE_NUMBER.fullmatch, distinct))
-    return tuple(sorted(distinct, key=lambda name: (int(name) if are_numbers else 0, name)))
+    are_numbers = all(map(_WHOLE_NUMBER.fullmatch, names))
+    return shape._replace(classes=tuple(sorted(names, key=lambda name: (int(name) if are_numbers else 0, name))))
 
 
 def are_scores(labels: Sequence[str]) -> bool:
-    """Whether they are all numbers, and not all whole."""
-    misfits: dict[int, str] = {}
-    values.from_text("label", strings(labels), pa.float32(), misfits, blanks=[""])
-    return 2 * len(misfits) < len(labels) and not all(
-        _WHOLE_NUMBER.fullmatch(label.strip()) for index, label in enumerate(labels) if index not in misfits and label
-    )
+    """Whether most are numbers, and not all of those are whole."""
+    numbers = [label for label in map(str.strip, labels) if _NUMBER.fullmatch(label)]
+    return 2 * len(numbers) > len(labels) and not all(map(_WHOLE_NUMBER.fullmatch, numbers))
 
 
 def with_stored_classes(rows: pa.Table, classes: Sequence[str]) -> pa.Table:

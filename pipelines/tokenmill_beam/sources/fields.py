@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import islice
 from typing import Any
 
 import pyarrow as pa
@@ -37,7 +36,7 @@ def typed_spec(files: Sequence[InputFile], settings: InputSettings, pairs: bool)
 
 class _Sample:
     def __init__(self, files: Sequence[InputFile], settings: InputSettings, by_key: dict[str, str | FormatString]):
-        self._all_files = files
+        self._stored_classes: tuple[str, ...] | None = None
         self._files = files[:SAMPLE_FILES]
         self._settings = settings
         self._by_key = by_key
@@ -71,7 +70,7 @@ class _Sample:
             loose=frozenset(name for name, key in self._needed.items() if self._is_loose(key, name)),
             optional=self._optional,
             has_float_labels=any(map(_is_float_type, self._seen.get(self._settings.label or "", []))),
-            stored_classes=self._stored_classes(),
+            stored_classes=self._stored_classes,
             unseen=tuple(name for name in keep if name not in self._seen),
         )
 
@@ -79,8 +78,10 @@ class _Sample:
         """It reads on only while a field has shown no type."""
         wanted = {*self._needed, *self._settings.keep} - self._in_folders.keys() - self._unasked
         size = 0
-        for count, (file, fields) in enumerate(self._fields_of_files(self._files), 1):
+        for count, (file, fields) in enumerate(self._fields_of_files(), 1):
             self._formats.add(file.format)
+            labels = self._settings.label or self._settings.tags
+            self._stored_classes = self._stored_classes or fields.get(f"{CLASSES_OF}{labels}")
             for name, found in fields.items():
                 if name.startswith(CLASSES_OF):
                     continue
@@ -91,8 +92,8 @@ class _Sample:
             if size >= 8 * SAMPLE_BYTES or count == SAMPLE_FILES or (is_enough and has_all):
                 return
 
-    def _fields_of_files(self, files: Sequence[InputFile]) -> Iterator[tuple[InputFile, dict[str, Any]]]:
-        for stored in files:
+    def _fields_of_files(self) -> Iterator[tuple[InputFile, dict[str, Any]]]:
+        for stored in self._files:
             whole = FileRange(stored, 0, stored.size)
             with opened(whole) as file:
                 for stream, file_range in Contents(file, whole, self._settings):
@@ -129,18 +130,6 @@ class _Sample:
 
         return [field for field, found in self._seen.items() if any(map(holds, found))]
 
-    def _stored_classes(self) -> tuple[str, ...] | None:
-        """Those of the first file of each split, which must agree, as the files hold only numbers."""
-        name = self._settings.label or self._settings.tags
-        if name is None:
-            return None
-        found: set[tuple[str, ...] | None] = set()
-        for file in {file.split: file for file in reversed(self._all_files)}.values():
-            found.update(fields.get(CLASSES_OF + name) for _, fields in islice(self._fields_of_files([file]), 1))
-        if len(found - {None}) > 1:
-            raise JobError("input.path", f"the files number the classes of {name!r} in different ways")
-        return next(filter(None, found), None)
-
     def _is_loose(self, key: str, name: str) -> bool:
         if key in ("prompt", "completion") and self._by_key[key] == name:
             found = self._seen.get(name, [])
@@ -164,7 +153,7 @@ class _Sample:
         are_lists = 2 * len(lists) > len(found)
         if key == "label" and are_lists:
             raise JobError("input.label", f"{name!r} holds lists, and a label is one class or score. Use input.keep")
-        if key == "tags" and any(map(_holds_numbers, lists)):
+        if key == "tags" and not self._stored_classes and any(map(_holds_numbers, lists)):
             return pa.list_(pa.int64())
         if key in ("words", "tags") or (key in ("document", "positives", "negatives") and are_lists):
             return pa.list_(pa.large_string())

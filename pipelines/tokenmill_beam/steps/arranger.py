@@ -64,15 +64,14 @@ class PartArranger:
         documents = documents_in(table, self._arrangement.shape)
         lengths = documents.lengths + self._arrangement.layout.special_count
         count_lengths(lengths, self._arrangement.spec.length, self._tally)
-        if DOCUMENT_INDEX in table.column_names:
-            # The layout will count each pair as written, but a record with several is one record.
-            self._tally.written -= int(np.count_nonzero(view(table[DOCUMENT_INDEX], np.int32)))
         return documents
 
     def _with_classes(self, rows: Rows, split: str) -> Rows:
         """Number the labels, and count those or the tags."""
         shape = self._arrangement.shape
-        if not shape.classes:
+        if shape.has_scores_as_text:
+            return rows._replace(columns=rows.columns | {"label": rows.columns["label"].cast(pa.float32())})
+        if shape.classes is None:
             return rows
         if shape.name == "tags":
             numbers = view(rows.columns["labels"].flatten(), np.int32)
@@ -109,14 +108,15 @@ def documents_in(table: pa.Table, shape: Shape) -> Encoded:
         is_tagged = (sizes > 0) & (numbers > UNLABELLED)
         tags = np.full(len(ids.values), IGNORED, np.int32)
         tags[offsets_of(sizes)[:-1][is_tagged]] = numbers[is_tagged]
-    return Encoded(ids, trained, ids_in(QUERY_IDS), ids_in(PAIR_IDS), ids_in(TARGET_IDS), tags)
+    opens_record = view(table[DOCUMENT_INDEX], np.int32) == 0 if DOCUMENT_INDEX in table.column_names else None
+    return Encoded(ids, trained, ids_in(QUERY_IDS), ids_in(PAIR_IDS), ids_in(TARGET_IDS), tags, opens_record)
 
 
 def _check_shape(table: pa.Table, shape: Shape) -> None:
     """Only in a user's own pipeline can the layout be made for other documents than it gets."""
     found = next((name for column, name in _SHAPE_OF.items() if column in table.column_names), None)
     has_names = TAGS in table.column_names or (LABEL in table.column_names and table[LABEL].type == pa.large_string())
-    if (found and found != shape.name) or (has_names and not shape.classes):
+    if (found and found != shape.name) or (has_names and shape.classes is None and not shape.has_scores_as_text):
         raise SettingError("LayOut has to know these documents. Give it `shape=`, from the transform that read them")
 
 

@@ -42,7 +42,10 @@ class Plan:
         limit = self.tokenizer.model_length
         lengths = {key: getattr(self.job.layout, key) or 0 for key in ("length", "target_length")}
         beyond = [key for key, length in lengths.items() if limit and length > limit]
-        return [f"layout.{key} is {lengths[key]:,}, and the model's config allows {limit:,} tokens." for key in beyond]
+        found = [f"layout.{key} is {lengths[key]:,}, and the model's config allows {limit:,} tokens." for key in beyond]
+        if self.shape.name == "pair" and not self.tokenizer.template.separates_texts:
+            found.append("The tokenizer puts nothing between the texts of a pair. A format string as input.text can.")
+        return found
 
     @property
     def description(self) -> dict[str, dict[str, Any]]:

@@ -49,6 +49,8 @@ def _as_read(name: str, value: Any, spec: ReadSpec) -> Any:
     """As a JSON file would give it."""
     if name == spec.settings.tags and isinstance(value, list):
         return list(map(str, value))
+    if name in (spec.settings.positives, spec.settings.negatives) and isinstance(value, str):
+        return [value]
     is_written_out = name in spec.loose or spec.states_text(name)
     return json.dumps(value) if is_written_out and not isinstance(value, str | None) else value
 

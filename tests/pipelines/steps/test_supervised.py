@@ -159,15 +159,42 @@ def test_kinds_of_label_in_each_format(mill, labels, given, classes, numbers):
         assert (manifest.classes, repr(columns(mill)["label"])) == (classes, repr(numbers)), name
 
 
-def test_a_file_s_own_classes_are_kept(mill):
+def store(mill, file, names, labels):
     import datasets
 
-    label = datasets.ClassLabel(names=["pos", "neg", "unused"])
-    features = datasets.Features({"text": datasets.Value("string"), "label": label})
-    mill.corpus.mkdir()
-    datasets.Dataset.from_dict({"text": ["a", "b"], "label": [1, -1]}, features).to_parquet(mill.corpus / "a.parquet")
-    assert mill.run(input={"label": "label"}).classes == ["pos", "neg", "unused"]
-    assert columns(mill)["label"] == [1, -1]
+    label = datasets.ClassLabel(names=names)
+    features = datasets.Features(
+        {"text": datasets.Value("string"), "label": label, "w": [datasets.Value("string")], "t": [label]}
+    )
+    rows = {"text": ["a"] * len(labels), "label": labels, "w": [["a"]] * len(labels), "t": [[one] for one in labels]}
+    mill.corpus.mkdir(exist_ok=True)
+    datasets.Dataset.from_dict(rows, features).to_parquet(mill.corpus / file)
+
+
+@pytest.mark.parametrize("names", [["pos", "neg", "unused"], ["2", "1", "0"]])
+def test_stored_classes_go_by_their_names(mill, names):
+    store(mill, "a.parquet", names, [0, 1, -1])
+    store(mill, "b.parquet", names[::-1], [2])
+    assert mill.run(input={"label": "label"}).classes == names
+    assert columns(mill)["label"] == [0, 1, -1, 0]
+    mill.run(input={"label": "label", "classes": names[::-1]}, overwrite=True)
+    assert columns(mill)["label"] == [2, 1, -1, 2]
+    mill.run(input={"words": "w", "tags": "t"}, overwrite=True)
+    assert columns(mill)["labels"] == [[0], [1], [-100], [0]]
+
+
+def test_an_unlabelled_split_adds_no_class(mill):
+    mill.write(b"text,label\na,0\nb, 1\n", "train.csv")
+    mill.write(b"text,label\nc,-1\n", "test.csv")
+    for given in (None, [0, 1]):
+        assert mill.run(input={"label": "label", "classes": given}, overwrite=True).classes == ["0", "1"]
+        assert (columns(mill)["label"], columns(mill, "test")["label"]) == ([0, 1], [-1])
+
+
+def test_a_late_fraction_makes_all_labels_scores(mill):
+    mill.write([{"text": "a", "label": label} for label in [1, 2] * 600 + [2.5]])
+    assert mill.run(input={"label": "label"}).classes is None
+    assert repr(columns(mill)["label"][-3:]) == "[1.0, 2.0, 2.5]"
 
 
 def test_positives_and_negatives_are_windows_with_labels(mill):
@@ -176,6 +203,9 @@ def test_positives_and_negatives_are_windows_with_labels(mill):
     mill.run(tokenizer=BERT, input={"positives": "good", "negatives": "bad"}, layout=layout)
     found = columns(mill)
     assert (found["label"], found["document_index"]) == ([1.0, 1.0, 0.0, 0.0, 1.0], [0, 0, 1, 2, 0])
+    mill.write([{"query": "q " * 30, "good": "a", "bad": ["b", "c"]}], "b.jsonl")
+    manifest = mill.run(tokenizer=BERT, input={"positives": "good", "negatives": "bad"}, layout=layout, overwrite=True)
+    assert (manifest.documents, manifest.truncated) == (3, 1)
     assert found["input_ids"][3] == auto(BERT)("q", "c", padding="max_length", max_length=24)["input_ids"]
 
 

@@ -90,6 +90,9 @@ class WindowLayout:
             queries = self._with_head_ends(queries, query_sizes)
         windows = self._cut(documents.ids.lengths, query_sizes)
         self._count(windows, queries, query_sizes, counts)
+        records = np.ones(len(query_sizes), np.bool_) if documents.opens_record is None else documents.opens_record
+        counts.written += int(records.sum())
+        counts.truncated += int((query_sizes < queries.lengths)[records].sum())
         for step in in_steps(len(windows.pair), self.length):
             some = windows.select(step)
             query = Text(queries.values, queries.starts[some.pair], query_sizes[some.pair])
@@ -112,11 +115,8 @@ class WindowLayout:
         return _Windows(pairs, numbers, window_counts[pairs], starts, ends)
 
     def _count(self, windows: _Windows, queries: Ragged, query_sizes: Int64s, counts: LayoutCounts) -> None:
-        counts.written += len(query_sizes)
         counts.pairs += len(query_sizes)
-        capped = int((query_sizes < queries.lengths).sum())
-        counts.capped_queries += capped
-        counts.truncated += capped
+        counts.capped_queries += int((query_sizes < queries.lengths).sum())
         counts.cut += int((queries.lengths - query_sizes).sum())
         counts.windows.update(windows.window_count[windows.window == 0].tolist())
         later = np.flatnonzero(windows.window)
@@ -140,9 +140,8 @@ class WindowLayout:
         return Ragged(values, heads.offsets)
 
     def _check_template(self) -> None:
-        places = [place for place, slot in enumerate(self.template.pair) if slot.is_text]
-        has_each_once = sorted(self.template.pair[place].id for place in places) == [SECOND, FIRST]
-        if not has_each_once or (places[1] == places[0] + 1 and not self.prompt):
+        has_each_once = sorted(slot.id for slot in self.template.pair if slot.is_text) == [SECOND, FIRST]
+        if not has_each_once or not (self.template.separates_texts or self.prompt):
             reason = "windows need a tokenizer whose template puts a separator between two texts"
             raise SettingError(f"{reason}, or for a causal reranker its prompt as layout.template", "kind")
 

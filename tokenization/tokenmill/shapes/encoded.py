@@ -24,6 +24,8 @@ class Encoded(NamedTuple):
     targets: Ragged | None = None
     tags: Int32s | None = None
     """For tagged words: the label of each of `ids.values`."""
+    opens_record: Flags | None = None
+    """For windows, where a record has several documents: whether each is its record's first."""
 
     @property
     def lengths(self) -> Int64s:

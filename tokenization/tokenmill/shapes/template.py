@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 from tokenmill.errors import SettingError
@@ -51,6 +52,10 @@ class Template:
     @property
     def suffix(self) -> tuple[int, ...]:
         return tuple(slot.id for slot in self.single[len(self.prefix) + 1 :])
+
+    @property
+    def separates_texts(self) -> bool:
+        return not any(one.is_text and other.is_text for one, other in pairwise(self.pair))
 
     def with_first(self, id_: int | None, is_wanted: bool) -> Self:
         """With or without a token at the beginning."""

@@ -31,6 +31,13 @@ Columns = Annotated[
 ]
 
 
+def _as_name(value: Any) -> Any:
+    return str(value) if type(value) is int else value
+
+
+ClassName = Annotated[Text, BeforeValidator(_as_name, json_schema_input_type=str | int)]
+
+
 class InputSettings(Section):
     path: InputPaths
     """A file, folder, glob or list of them; local, `s3://`, `gs://` or `hf://datasets/...`. Or a map of split to
@@ -68,7 +75,7 @@ class InputSettings(Section):
     """The same for those that don't."""
     label: Text | None = None
     """The field with each record's class or score."""
-    classes: Annotated[tuple[Text, ...], Field(min_length=1), OneOrMore] | None = None
+    classes: Annotated[tuple[ClassName, ...], Field(min_length=1), OneOrMore] | None = None
     """The names of the labels or tags, in the order of their numbers. By default the file's own, or else the sorted
     names in all splits."""
     keep: Columns = {}

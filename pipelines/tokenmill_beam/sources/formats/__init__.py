@@ -18,6 +18,8 @@ MAX_RECORD = 256 << 20
 BLOCK_BYTES = 4 << 20
 SAMPLE_RECORDS = 1000
 
+NO_CLASS = "\0"
+"""In place of a class's name, for a record or a word that has none."""
 CLASSES_OF = "\0classes of "
 """Among the fields that `peek` gives, this before a name stands for the class names that the file has for it."""
 

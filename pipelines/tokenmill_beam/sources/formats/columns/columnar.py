@@ -1,7 +1,5 @@
 """What Parquet and Arrow share: records that arrive as typed columns."""
 
-import contextlib
-import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokenmill_beam.sources.formats import CLASSES_OF, MAX_RECORD, Block, BrokenFile, ReadSpec, Records, values
+from tokenmill_beam.sources.formats.columns.class_labels import as_names, stored_classes
 from tokenmill_beam.sources.formats.reasons import misfit
 from tokenmill_beam.sources.formats.streams import TOO_LARGE
 
@@ -29,14 +28,7 @@ def fields_of(fields: Any, prefix: str = "") -> dict[str, Any]:
 
 
 def peek_at(schema: pa.Schema) -> dict[str, Any]:
-    """The fields, and the names that `datasets` has stored for each column of classes, or of lists of them."""
-    fields = fields_of(schema)
-    with contextlib.suppress(ValueError, LookupError, AttributeError, TypeError):  # Anyone may write any metadata.
-        for name, feature in json.loads(schema.metadata[b"huggingface"])["info"]["features"].items():
-            item = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
-            if isinstance(item, dict) and item.get("_type") == "ClassLabel":
-                fields[CLASSES_OF + name] = tuple(item["names"])
-    return fields
+    return fields_of(schema) | {CLASSES_OF + name: names for name, names in stored_classes(schema).items()}
 
 
 def check_fields(schema: pa.Schema, spec: ReadSpec) -> None:
@@ -56,6 +48,8 @@ def parse(block: Block, spec: ReadSpec) -> Records:
             columns[name] = pa.nulls(len(batch), type_)
             continue
         _refuse_huge_values(column)
+        if name in (spec.settings.label, spec.settings.tags) and (names := stored_classes(batch.schema).get(name)):
+            column = as_names(column, names)
         columns[name] = _in_type(name, values.checked_text(column, bad), type_, spec, bad)
     return Records(columns, np.arange(len(batch)) + block.first, bad)
 
@@ -107,7 +101,7 @@ def _holds_text(type_: pa.DataType) -> bool | None:
 
 def slices(batch: pa.RecordBatch, first: int, stored: int, block_size: int) -> Iterator[Block]:
     """A batch of any size, as blocks of about `block_size`."""
-    unshared = pa.schema([(field.name, _unshared(field.type)) for field in batch.schema])
+    unshared = pa.schema([(field.name, _unshared(field.type)) for field in batch.schema], batch.schema.metadata)
     is_shared = unshared.types != batch.schema.types
     size = sum(map(_unshared_size, batch.columns)) if is_shared else batch.nbytes
     if size <= 2 * block_size or len(batch) < 2:
