@@ -1,5 +1,6 @@
 import json
 import os
+from importlib.metadata import version
 
 import pytest
 
@@ -16,6 +17,12 @@ os.environ.update(
     HF_UPDATE_DOWNLOAD_COUNTS="0",
     TOKENIZERS_PARALLELISM="false",
 )
+
+
+def pytest_collection_modifyitems(items):
+    """CI has both major versions of transformers, and runs each of these tests with the one that it is for."""
+    other = "transformers_5" if version("transformers").startswith("4.") else "transformers_4"
+    items[:] = [item for item in items if not item.get_closest_marker(other)]
 
 
 @pytest.fixture(scope="session")

@@ -12,6 +12,8 @@ from texts import documents
 from tokenmill import DataError, storage
 from tokenmill_run import run_job
 
+pytestmark = pytest.mark.slow
+
 TEXTS = documents(30)
 NEW = {"output": {"shard_size": 5000}, "runner": {"workers": 1}}
 

@@ -72,7 +72,8 @@ def test_what_is_too_long_or_teaches_nothing(mill):
 def test_every_format_gives_the_same_rows(mill):
     chats = [KINDS["two calls"], KINDS["system"], KINDS["reasoning"]]
     chats[0][1]["tool_calls"][1]["function"]["arguments"] = {"gauge": "north"}
-    tools = [[WEATHER], None, []]
+    # Some versions of pyarrow sort a struct's keys.
+    chats, tools = json.loads(json.dumps([chats, [[WEATHER], None, []]], sort_keys=True))
     wanted = [
         load_tokenizer(mill.tokenizer).encode_chat(chat, tools=own) for chat, own in zip(chats, tools, strict=True)
     ]

@@ -129,7 +129,11 @@ def test_a_mask_is_never_guessed(with_source):
 
 
 @pytest.mark.parametrize("engine", ["auto", "reference"])
-@pytest.mark.parametrize("base", ["tiny", "llama2", "mistral", "qwen2"])
+@pytest.mark.parametrize(
+    # Version 4 masks only one of the tokens that share a character, as a line break does with the mark before it.
+    "base",
+    ["tiny", pytest.param("llama2", marks=pytest.mark.transformers_5), "mistral", "qwen2"],
+)
 def test_typed_special_tokens_are_what_they_would_be_if_the_real_ones_had_other_names(tiny, tmp_path, base, engine):
     from transformers import AutoTokenizer
 

@@ -13,6 +13,8 @@ from tokenmill.chat.composer import compose_each
 from tokenmill.chat.messages import read_conversation
 from tokenmill.chat.skeletons import Skeletons
 
+pytestmark = pytest.mark.slow
+
 NAMES = sorted(path.stem for path in TEMPLATES.glob("*.jinja") if not path.stem.endswith("_training"))
 TAKING_PARTS = ("idefics", "llava", "smolvlm")
 SCAFFOLDING = {

@@ -114,11 +114,10 @@ def test_a_llama_config_says_which_parts_get_a_marker(tmp_path, options, first, 
     assert list(map(ours.encode, texts)) == ours.reference(texts) == ids
 
 
+@pytest.mark.transformers_4
 def test_a_slow_object_gives_its_own_ids_or_is_refused(tmp_path):
     from transformers import LlamaTokenizer
 
-    if not hasattr(LlamaTokenizer, "get_spm_processor"):
-        pytest.skip("this version of transformers has no slow Llama class")
     theirs = LlamaTokenizer.from_pretrained(llama_folder(tmp_path, add_prefix_space=False))
     texts = [PROSE, " a <x> b<|im_end|>c", "<x>[REFERENCE_DOC_0]a[REFERENCE_DOC_1]b"]
     assert_same_ids(load_tokenizer(theirs, special_text="parse"), texts, theirs(texts)["input_ids"])
