@@ -66,6 +66,14 @@ class Bench:
             (folder / f"part-{index:04}.jsonl").symlink_to(file)
         return folder
 
+    def derived(self, name, shape, corpus, size=None):
+        """A corpus that `awkward_corpora.py` makes from another."""
+        path = self.work / name
+        if not path.exists():
+            sizes = [str(size)] if size else []
+            subprocess.run(self.script("tokenmill", "awkward_corpora.py", shape, path, corpus, *sizes), check=True)
+        return path
+
     def copies(self, name, count):
         return self.linked(f"{name}-x{count}", sorted(self.corpus(name).iterdir()) * count)
 
@@ -118,7 +126,7 @@ class Bench:
             sys.exit(f"{command} failed:\n{(self.work / 'log').read_text()[-3000:]}")
         return Timing(seconds, usage.ru_maxrss * 1024 / 1e9)
 
-    def race(self, title, commands, once=()):
+    def race(self, title, commands, once=(), against=None):
         """Run the commands in turn for several rounds, or one for those in `once`, and give each one's median."""
         print(f"\n{title}", flush=True)
         runs = {name: [] for name in commands}
@@ -129,7 +137,10 @@ class Bench:
         medians = [Timing(*map(statistics.median, zip(*timings, strict=True))) for timings in runs.values()]
         for (name, timings), median in zip(runs.items(), medians, strict=True):
             spread = f"{min(timings).seconds:.1f} to {max(timings).seconds:.1f}"
-            print(f"  {name:<42} {median.seconds:7.2f} s ({spread})  {median.gigabytes:.2f} GB", flush=True)
+            line = f"  {name:<42} {median.seconds:7.2f} s ({spread})  {median.gigabytes:.2f} GB"
+            if against and name != against:
+                line += f"  {median.seconds / medians[list(runs).index(against)].seconds:.3g} times"
+            print(line, flush=True)
         return medians
 
 

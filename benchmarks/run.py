@@ -300,6 +300,33 @@ def training(bench):
     goal("GB to shuffle four copies", larger.gigabytes, most=1.5)
 
 
+def cleaning(bench):
+    code = bench.corpus("code")
+    cut = bench.derived("code-in-tenths", "in_tenths", code)
+    for title, corpus in (("code corpus", code), ("the same text as ten times the records", cut)):
+        files = sorted(corpus.iterdir())
+        sources = {name: {"path": files[index::3], "weight": 1} for index, name in enumerate("abc")}
+        commands = {
+            "plain": bench.job(corpus),
+            "exact": bench.job(corpus, clean={"duplicates": "exact"}),
+            "near": bench.job(corpus, clean={"duplicates": "near"}),
+            "a weighted mixture": bench.job(None, input={"sources": sources}),
+        }
+        bench.race(f"GPT-2, {title}", commands, against="plain")
+    for shape in ("one_page", "one_template"):
+        corpora = {
+            size: bench.derived(f"{shape}-{size}", shape, bench.corpus("prose"), size) for size in (10**5, 10**6)
+        }
+        commands = {f"{size:,} records": bench.job(one, clean={"duplicates": "near"}) for size, one in corpora.items()}
+        bench.race(f"Near duplicates among copies of {shape.replace('_', ' ')}", commands, once=commands)
+    commands = {
+        "datatrove's MinHash, without tokenizing": bench.peer("older", "datatrove_minhash", bench.corpus("prose")),
+        "tokenmill": bench.job(bench.corpus("prose"), clean={"duplicates": "near"}),
+    }
+    peer = next(iter(commands))
+    bench.race("Near duplicates, prose corpus", commands, once=[peer], against=peer)
+
+
 def fill(bench):
     print("\nFill rate of best_fit, GPT-2")
     for corpus, length in (("prose", 2048), ("prose", 8192), ("multilingual", 2048)):
@@ -335,7 +362,7 @@ def warm_up(bench):
 
 SECTIONS = (
     *(exactness, bpe, loading, code, profile, prose, chat, supervised),
-    *(vocabularies, rerankers, training, fill, planning, compiling, growth),
+    *(vocabularies, rerankers, training, cleaning, fill, planning, compiling, growth),
 )
 
 if __name__ == "__main__":

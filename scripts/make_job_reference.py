@@ -1,11 +1,14 @@
 """Regenerate docs/job.schema.json, and the tables in docs/job-reference.md, from the job's model."""
 
 import json
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 from tokenmill_beam.job.json_schema import alternatives, json_schema
 from tokenmill_beam.job.keys import SECTIONS
+from tokenmill_beam.job.sections.corpus import SourceSettings
+from tokenmill_beam.job.sections.input import InputSettings
 
 DOCS = Path(__file__).parents[1] / "docs"
 MARK = "<!-- scripts/make_job_reference.py writes the rest of this page. -->\n"
@@ -15,17 +18,19 @@ def pages() -> dict[str, str]:
     """The content of each generated file, by its name in docs/."""
     schema = json_schema()
     introduction, _, _ = (DOCS / "job-reference.md").read_text().partition(MARK)
-    tables = "".join(table(section, schema) for section in SECTIONS)
+    tables = "".join(table(section, SECTIONS[section], schema) for section in SECTIONS)
+    tables += table("A source", SourceSettings, schema, left_out=InputSettings.model_fields)
     return {
         "job-reference.md": introduction + MARK + tables,
         "job.schema.json": json.dumps(schema, indent=1) + "\n",
     }
 
 
-def table(section: str, schema: dict[str, Any]) -> str:
-    model = SECTIONS[section]
+def table(section: str, model: Any, schema: dict[str, Any], left_out: Collection[str] = ()) -> str:
     lines = ["", f"## {section}", "", "| Key | Default | Meaning |", "|---|---|---|"]
     for name, key in schema["$defs"][model.__name__]["properties"].items():
+        if name in left_out:
+            continue
         default = "required" if model.model_fields[name].is_required() else default_cell(key)
         lines.append(f"| `{name}` | {default} | {meaning_cell(key)} |")
     return "\n".join(lines) + "\n"

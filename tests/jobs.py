@@ -121,6 +121,9 @@ class Mill:
     def expected(self, texts):
         return reference_ids(self.tokenizer, texts)
 
+    def removed(self):
+        return pq.read_table(self.out / "removed.parquet").to_pylist()
+
     def rejected(self):
         return [json.loads(line) for line in (self.out / "rejected.jsonl").read_text().splitlines()]
 

@@ -84,8 +84,8 @@ def test_a_damaged_file_gives_records_or_one_of_our_errors(tmp_path, rng, name):
         with contextlib.suppress(TokenmillError):
             settings = InputSettings(path=str(tmp_path / name), on_bad_record="skip", **options)
             corpus = plan_corpus(settings, shard_size=rng.choice([16, 1000]))
-            for part in (part for task in corpus.tasks for part in cut_parts(task, corpus.spec)):
-                for batch in read_part(part, corpus.spec):
+            for part in (part for task in corpus.tasks for part in cut_parts(task, corpus.specs[0])):
+                for batch in read_part(part, corpus.specs[0]):
                     batch.table.validate(full=True)
                     assert len(batch) + len(batch.tally.rejections) == batch.tally.documents
                     outcomes.add(len(batch.tally.rejections) > 0)

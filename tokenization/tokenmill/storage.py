@@ -93,6 +93,11 @@ def in_parallel(action: Callable[[T], R], items: Iterable[T], url: str) -> list[
         pool.shutdown(cancel_futures=True)
 
 
+def fetch_each(read_one: Callable[[T], R], items: Iterable[T], url: str) -> list[R]:
+    """For a worker, which has its core already: map over files at `url`, side by side only for a bucket."""
+    return in_parallel(read_one, items, url) if scheme(url) else list(map(read_one, items))
+
+
 def open_file(url: str) -> IO[bytes]:
     """For reading. A remote file is fetched in ranges, as far as it is read."""
     if not scheme(url):
@@ -109,6 +114,17 @@ def read(url: str) -> bytes | None:
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
         return None
     return content
+
+
+def read_range(url: str, start: int, end: int) -> bytes:
+    if start == end:
+        return b""
+    if scheme(url):
+        system, path = locate(url)
+        return cast(bytes, system.cat_file(path, start=start, end=end))
+    with open(url, "rb") as file:
+        file.seek(start)
+        return file.read(end - start)
 
 
 def sha256(url: str) -> str:

@@ -15,7 +15,7 @@ import apache_beam as beam
 from apache_beam.utils.shared import Shared
 
 from tokenmill_beam.beam.processes import Processes
-from tokenmill_beam.beam.workers import Reader
+from tokenmill_beam.beam.workers import Reader, Work
 from tokenmill_beam.sources.batch import Batch
 from tokenmill_beam.sources.tasks import Task
 
@@ -47,12 +47,12 @@ class Crew:
         handle.acquire(lambda: self)
         return Threads(handle, self._size)
 
-    def assign(self, tasks: Sequence[Task], reader: Reader) -> None:
-        self._fresh = map(reader.cut, tasks)
-        self._read = reader.read
+    def assign(self, parts_by_task: Iterator[Iterator[Any]], read: Callable[[Any], Iterator[Any]]) -> None:
+        self._fresh = parts_by_task
+        self._read = read
 
-    def batches(self) -> Iterator[Batch]:
-        """One thread's share of the work."""
+    def batches(self) -> Iterator[Any]:
+        """One thread's share of the work: batches, or else receipts."""
         with self._turn:
             self._working.add(threading.get_ident())
         while (part := self._next_part()) is not None:
@@ -112,11 +112,12 @@ class Threads:
     count: int
 
     def deal(self, begin: beam.pvalue.PBegin, tasks: Sequence[Task], reader: Reader) -> beam.PCollection:
-        self._crew().assign(tasks, reader)
+        self._crew().assign(map(reader.cut, tasks), reader.read)
         return begin | beam.Create(range(self.count)) | "Read" >> beam.FlatMap(self._share).with_output_types(Batch)
 
-    def spread(self, begin: beam.pvalue.PBegin, tasks: Sequence[Task]) -> beam.PCollection:
-        return begin | beam.Create(tasks).with_output_types(Any)
+    def perform(self, begin: beam.pvalue.PBegin, tasks: Sequence[Task], work: Work) -> beam.PCollection:
+        self._crew().assign((iter([task]) for task in tasks), work)
+        return begin | beam.Create(range(self.count)) | "Work" >> beam.FlatMap(self._share).with_output_types(Any)
 
     @contextlib.contextmanager
     def guard(self) -> Iterator[None]:
@@ -132,7 +133,7 @@ class Threads:
             return self._crew().processes.call(function, *arguments)
         return function(*arguments)
 
-    def _share(self, thread: int) -> Iterator[Batch]:
+    def _share(self, thread: int) -> Iterator[Any]:
         with self.guard():
             yield from self._crew().batches()
 

@@ -35,10 +35,12 @@ Paths = Path | Sequence[Path]
 class ReadTasks(beam.PTransform):
     """Nothing in, the batches of some tasks out."""
 
-    def __init__(self, tasks: Sequence[Task], spec: ReadSpec, workers: Workers = ANY_MACHINES) -> None:
+    def __init__(self, tasks: Sequence[Task], specs: Sequence[ReadSpec], workers: Workers = ANY_MACHINES) -> None:
         super().__init__()
         self._tasks = tasks
-        self._reader = Reader(partial(parts_of, spec=spec), partial(read_part, spec=spec, offload=workers.offload))
+        self._reader = Reader(
+            partial(parts_of, specs=specs), lambda part: read_part(part, specs[part.source], workers.offload)
+        )
         self._workers = workers
 
     def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
@@ -74,8 +76,8 @@ class ReadDocuments(ReadTasks):
         input_ = settings(InputSettings, "input", path=paths, **input_settings)
         output = settings(OutputSettings, "output", path="unused", shard_size=shard_size, splits=splits or {})
         corpus = plan_corpus(input_, pairs=pairs, shard_size=output.shard_size, shares=output.splits)
-        spec, self.shape = _shaped(corpus.spec, Sampled.of(corpus), tokenizer, chat_options, train_on)
-        super().__init__(corpus.tasks, spec)
+        spec, self.shape = _shaped(corpus.specs[0], Sampled.of(corpus.sources[0]), tokenizer, chat_options, train_on)
+        super().__init__(corpus.tasks, [spec])
 
 
 class FromRecords(beam.PTransform):

@@ -14,11 +14,15 @@ from tokenmill import storage
 from tokenmill_beam.sources.batch import Batch
 from tokenmill_beam.sources.tasks import Task
 from tokenmill_beam.store.output import Folder
+from tokenmill_beam.store.receipts import Receipt
 
 T = TypeVar("T")
 
 _TASKS_IN_A_PAGE = 2000
 _MOST_BYTES_IN_GRAPH = 1 << 18
+
+
+Work = Callable[[Task], Iterator[Receipt]]
 
 
 class Reader(NamedTuple):
@@ -36,8 +40,8 @@ class Workers(Protocol):
     def deal(self, begin: beam.pvalue.PBegin, tasks: Sequence[Task], reader: Reader) -> beam.PCollection:
         """Share the tasks out, and give their batches."""
 
-    def spread(self, begin: beam.pvalue.PBegin, tasks: Sequence[Task]) -> beam.PCollection:
-        """An element for each task."""
+    def perform(self, begin: beam.pvalue.PBegin, tasks: Sequence[Task], work: Work) -> beam.PCollection:
+        """Share out tasks that need no further step."""
 
     def guard(self) -> contextlib.AbstractContextManager[None]:
         """Goes around every step, and sees its errors."""
@@ -57,9 +61,12 @@ class Machines:
         def batches(task: Task) -> Iterator[Batch]:
             return chain.from_iterable(map(reader.read, reader.cut(task)))
 
-        return self.spread(begin, tasks) | "Read" >> beam.FlatMap(batches).with_output_types(Batch)
+        return self._spread(begin, tasks) | "Read" >> beam.FlatMap(batches).with_output_types(Batch)
 
-    def spread(self, begin: beam.pvalue.PBegin, tasks: Sequence[Task]) -> beam.PCollection:
+    def perform(self, begin: beam.pvalue.PBegin, tasks: Sequence[Task], work: Work) -> beam.PCollection:
+        return self._spread(begin, tasks) | "Work" >> beam.FlatMap(lambda task: work(task)).with_output_types(Any)
+
+    def _spread(self, begin: beam.pvalue.PBegin, tasks: Sequence[Task]) -> beam.PCollection:
         if self.pages:
             starts = range(0, len(tasks), _TASKS_IN_A_PAGE)
             adapter = TypeAdapter(list[Task])

@@ -1,20 +1,19 @@
 """The two ways in which a job's stages end: in a new output, or in the repair of one."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 
 from tokenmill.errors import SettingError
-from tokenmill.tokenizer import Tokenizer
-from tokenmill_beam.driver.job_run import JobRun, Scope
+from tokenmill_beam.driver.feed import Scope
+from tokenmill_beam.driver.job_run import JobRun
 from tokenmill_beam.driver.stages import Products, run_stages
 from tokenmill_beam.report.completion import finish, pointers, rejected_lines, report
 from tokenmill_beam.sources.batch import PartId
-from tokenmill_beam.sources.tally import Rejection
 from tokenmill_beam.steps.arrangement import arrange
 from tokenmill_beam.steps.totals import Totals, add_up
 from tokenmill_beam.store.claim import tokenizer_paths
 from tokenmill_beam.store.ledger import Ledger
 from tokenmill_beam.store.manifest import Manifest, Shard
-from tokenmill_beam.store.output import LEDGER, REJECTED, REPORT, SHARD_NAME
+from tokenmill_beam.store.output import LEDGER, REJECTED, REMOVED, REPORT, SHARD_NAME, Made
 from tokenmill_beam.store.situation import Found
 
 
@@ -46,7 +45,7 @@ def repair(run: JobRun, found: Found, overwrite: bool) -> Manifest:
 def _repair_parts(
     run: JobRun, manifest: Manifest, ledger: Ledger | None, damaged: set[str], is_input_checked: bool
 ) -> Manifest | None:
-    products = run_stages(run, Scope(_parts_of(damaged), rejections=REJECTED in damaged))
+    products = run_stages(run, Scope(_parts_of(damaged), rejections=REJECTED in damaged, removals=REMOVED in damaged))
     run.claim.check_input(run.plan.corpus.files)
     run.claim.check_shards(products.shards)
     remade = [shard for receipt in products.shards for shard in receipt.shards]
@@ -54,7 +53,7 @@ def _repair_parts(
     is_same_tokenizer = products.tokenizer.spec.is_known_by(manifest.tokenizer.sha256)
     if not is_same_tokenizer or not _stand_in(remade, broken, is_input_checked):
         return None
-    return _mend(run, manifest, ledger, damaged, remade, products.tokenizer, products.rejections)
+    return _mend(run, manifest, ledger, damaged, remade, products)
 
 
 def _repair_with_new_ledger(
@@ -74,7 +73,7 @@ def _repair_with_new_ledger(
     kept_files = (file for file in manifest.files if file.path != LEDGER)
     kept = remade.with_files(kept_files).model_copy(update={"shards": manifest.shards})
     ledger = totals.ledger.model_copy(update={"manifest": kept})
-    return _mend(run, kept, ledger, damaged, remade.shards, products.tokenizer, totals.rejections)
+    return _mend(run, kept, ledger, damaged, remade.shards, products._replace(rejections=totals.rejections))
 
 
 def _make_all(run: JobRun) -> tuple[Totals, Products]:
@@ -84,7 +83,8 @@ def _make_all(run: JobRun) -> tuple[Totals, Products]:
     run.claim.check_shards(products.shards)
     arrangement = arrange(job.layout, products.tokenizer, job.output.format, products.shape)
     receipts = sorted([*products.survey, *products.shards], key=lambda receipt: receipt.part)
-    return add_up(receipts, run.plan.description, run.plan.corpus, products.tokenizer, arrangement), products
+    totals = add_up(receipts, run.plan.description, run.plan.corpus, products.tokenizer, arrangement, products.selected)
+    return totals, products
 
 
 def _parts_of(paths: Collection[str]) -> frozenset[PartId]:
@@ -111,9 +111,9 @@ def _mend(
     ledger: Ledger | None,
     damaged: Collection[str],
     remade: Iterable[Shard],
-    tokenizer: Tokenizer,
-    rejections: Sequence[Rejection],
+    products: Products,
 ) -> Manifest:
+    tokenizer = products.tokenizer
     by_path = {shard.path: shard for shard in remade}
     shards = [by_path[shard.path] if _is_damaged(shard, damaged) else shard for shard in manifest.shards]
     intact = {(file.path, file.sha256) for file in manifest.shard_files if file.path not in damaged}
@@ -121,8 +121,10 @@ def _mend(
     if ledger:
         ledger = ledger.model_copy(update={"manifest": ledger.manifest.model_copy(update={"shards": shards})})
     run.claim.restore_shards([file.path for file in manifest.shard_files if (file.path, file.sha256) not in intact])
-    files = tokenizer_paths(tokenizer.spec.files) | pointers(manifest, tokenizer)
-    files[REJECTED] = rejected_lines(rejections)
+    files: dict[str, bytes | Made] = {**tokenizer_paths(tokenizer.spec.files), **pointers(manifest, tokenizer)}
+    files[REJECTED] = rejected_lines(products.rejections)
+    if products.selected.removed_file:
+        files[REMOVED] = products.selected.removed_file
     if ledger and REPORT in damaged:
         files[REPORT] = report(ledger, tokenizer, run.claim.output.url)
     return run.claim.restore({name: files[name] for name in files if name in damaged}, manifest, ledger)

@@ -1,67 +1,29 @@
 """Running one stage of a job on whatever an earlier run left undone."""
 
 import logging
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from tokenmill.errors import DataError
+from tokenmill_beam.driver.feed import Feed
 from tokenmill_beam.driver.runner import Runner, Stage
-from tokenmill_beam.job.paths import TRAIN
 from tokenmill_beam.sources.batch import PartId
+from tokenmill_beam.sources.tally import Tally
 from tokenmill_beam.sources.tasks import Task
+from tokenmill_beam.steps.exchange import Exchange
 from tokenmill_beam.steps.plan import Plan
 from tokenmill_beam.store.claim import Claim
-from tokenmill_beam.store.receipts import Receipt, ReceiptBook, StageName, unfinished
+from tokenmill_beam.store.manifest import StoredFile
+from tokenmill_beam.store.receipts import Receipt, ReceiptBook, unfinished
 
 if TYPE_CHECKING:
     from tokenmill_beam.beam.workers import Workers
 
 _log = logging.getLogger("tokenmill")
 
-
-class Feed(NamedTuple):
-    """Where a stage's documents come from."""
-
-    tasks: Sequence[Task]
-    size: int
-    read: Callable[[Any, Sequence[Task], "Workers"], Any]
-    """Adds the reading of some of the tasks to a pipeline."""
-
-    def only(self, scope: "Scope") -> "Feed":
-        tasks = scope.among(self.tasks)
-        return self._replace(tasks=tasks, size=self.size * len(tasks) // max(1, len(self.tasks)))
-
-    def of_train(self, is_train: bool = True) -> "Feed":
-        tasks = [task for task in self.tasks if (task.split == TRAIN) == is_train]
-        return self._replace(tasks=tasks, size=sum(task.size for task in tasks))
-
-
-@dataclass(frozen=True)
-class Scope:
-    """How much of a job is to be made, beside its tokenizer."""
-
-    parts: frozenset[PartId] | None = None
-    """None for all."""
-    rejections: bool = False
-    """Whether every rejected record is to be found, even outside those parts."""
-
-    @property
-    def has_parts(self) -> bool:
-        return self.parts is None or bool(self.parts)
-
-    def among(self, tasks: Sequence[Task]) -> Sequence[Task]:
-        if self.parts is None:
-            return tasks
-        wanted = defaultdict(set)
-        for part in self.parts:
-            wanted[part.task].add(part.part)
-        return [task._replace(only=frozenset(wanted[task.number])) for task in tasks if task.number in wanted]
-
-
-WHOLE_JOB = Scope()
-TOKENIZER_ALONE = Scope(parts=frozenset())
+SPOOLED = "spooled"
+Make = Callable[[int], StoredFile | Sequence[StoredFile]]
 
 
 class JobRun:
@@ -69,22 +31,23 @@ class JobRun:
         self.plan = plan
         self.claim = claim
         self.runner = runner
-        self._finished: dict[StageName, list[Receipt]] = {}
+        self._finished: dict[str, list[Receipt]] = {}
 
-    def receipts(self, name: StageName) -> ReceiptBook:
-        return ReceiptBook.of(self.claim.output, name)
+    def receipts(self, name: str) -> ReceiptBook:
+        is_spool = name.startswith(SPOOLED)
+        return ReceiptBook.of(self.claim.output, name, on_this_machine=is_spool and self.runner.is_local)
 
-    def waiting(self, name: StageName, tasks: Sequence[Task]) -> list[Task]:
+    def waiting(self, name: str, tasks: Sequence[Task]) -> list[Task]:
         if name not in self._finished:
-            self._finished[name] = self.receipts(name).standing(may_reject=self.plan.corpus.spec.may_reject)
+            self._finished[name] = self.receipts(name).standing(may_reject=self._may_reject)
         return unfinished(tasks, self._finished[name])
 
-    def forget(self, name: StageName) -> None:
+    def forget(self, name: str) -> None:
         """Have a stage start from nothing."""
         self.receipts(name).remove(self.receipts(name).read())
         self._finished[name] = []
 
-    def stage(self, title: str, name: StageName, feed: Feed, steps: Callable[[Any, "Workers"], Any]) -> list[Receipt]:
+    def stage(self, title: str, name: str, feed: Feed, steps: Callable[[Any, "Workers"], Any]) -> list[Receipt]:
         """Send the feed's waiting tasks through the steps. Returns the receipts of all parts, in order."""
         waiting = self.waiting(name, feed.tasks)
         if not waiting:
@@ -107,3 +70,32 @@ class JobRun:
                 f"the runner reported success, but {book.folder.url} lacks receipts. Can all workers reach it?"
             )
         return self._finished[name]
+
+    def perform(self, title: str, name: str, count: int, make: Make) -> list[Receipt]:
+        """A stage that reads no input. Each of its tasks makes some files, from its number."""
+        size = self.plan.corpus.size
+        work = partial(_perform, make=make, receipts=self.receipts(name), progress=size // count)
+        feed = Feed(
+            list(map(Task, range(count))), size, lambda begin, tasks, workers: workers.perform(begin, tasks, work)
+        )
+        return self.stage(title, name, feed, lambda receipts, workers: receipts)
+
+    def finish_exchange(self, title: str, name: str, exchange: Exchange) -> None:
+        """Make any passes that come after that of its writers, the stage `name`."""
+        for pass_ in range(1, exchange.passes):
+            self.perform(
+                f"{title}, pass {pass_ + 1}",
+                f"{name}-{pass_}",
+                exchange.file_count(pass_),
+                partial(exchange.refine, pass_),
+            )
+
+    def _may_reject(self, task: int) -> bool:
+        corpus = self.plan.corpus
+        return corpus.specs[corpus.tasks[task].source].may_reject
+
+
+def _perform(task: Task, make: Make, receipts: ReceiptBook, progress: int) -> Iterator[Receipt]:
+    made = make(task.number)
+    files = (made,) if isinstance(made, StoredFile) else tuple(made)
+    yield receipts.write(Receipt(part=PartId(task.number), tally=Tally(progress=progress), temporaries=files))

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from tokenmill import storage
 from tokenmill.loading.loader import load_tokenizer
 from tokenmill.tokenizer import Tokenizer
-from tokenmill_beam.driver.job_run import TOKENIZER_ALONE, JobRun
+from tokenmill_beam.driver.feed import TOKENIZER_ALONE
+from tokenmill_beam.driver.job_run import JobRun
 from tokenmill_beam.driver.runner import Runner
 from tokenmill_beam.steps.plan import Plan
 from tokenmill_beam.store.claim import Claim, leave_complete, permitted, remember, settle
@@ -98,5 +99,5 @@ def _begin(plan: Plan, found: Found, decision: Decision, get_runner: GetRunner) 
         _log.info("%s %s Only that is made again.", plan.request.output.url, decision.reason)
         ledger = found.description.ledger if found.description else None
         if ledger and ledger.shard_size:
-            plan = replace(plan, corpus=plan.corpus.with_shard_size(ledger.shard_size))
+            plan = replace(plan, corpus=replace(plan.corpus, shard_size=ledger.shard_size))
     return JobRun(plan, Claim.take(plan.request, found, decision), runner)

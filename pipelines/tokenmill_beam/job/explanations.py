@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from tokenmill.errors import suggest
-from tokenmill_beam.job.keys import DOTTED_KEYS, SECTIONS, Key
+from tokenmill_beam.job.keys import DOTTED_KEYS, SECTIONS, Key, model_at
 from tokenmill_beam.job.values import JobError
 
 
@@ -38,7 +38,7 @@ def _reason(problem: Mapping[str, Any], key: Key) -> str:
             choices = expected.split("'")[1::2]  # Every other piece of "'a', 'b' or 'c'".
             return f"must be {expected}, not {value!r}." + suggest(str(value), choices)
         case "model_type":
-            first_key = next(iter(SECTIONS[key[0]].model_fields))
+            first_key = next(iter(model_at(key).model_fields))
             return f"must be a map, such as {{{first_key}: ...}}"
         case "bool_parsing":
             return f"must be true or false, not {value!r}"
@@ -56,5 +56,5 @@ def _hint_for_unknown(key: Key) -> str:
     in_other_sections = [known for known in DOTTED_KEYS if known.endswith(f".{name}")]
     if in_other_sections:
         return f" Did you mean {' or '.join(in_other_sections)}?"
-    siblings = list(SECTIONS[key[0]].model_fields if len(key) > 1 else SECTIONS)
+    siblings = list(model_at(key[:-1]).model_fields if len(key) > 1 else SECTIONS)
     return suggest(name, siblings) or f" The keys here are {', '.join(siblings)}."

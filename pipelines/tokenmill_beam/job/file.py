@@ -8,8 +8,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from tokenmill.errors import SettingError
-from tokenmill.loading.files import is_hub_id
-from tokenmill.tokenizer_files import JINJA
+from tokenmill_beam.job.anchoring import anchor_paths
 from tokenmill_beam.job.explanations import explain
 from tokenmill_beam.job.keys import DOTTED_KEYS, SECTIONS, Key
 from tokenmill_beam.job.paths import TRAIN
@@ -32,11 +31,11 @@ class JobFile:
             self._name = "the job"
             self._lines: dict[Key, int] = {}
             values = _as_if_read(job)
-            _anchor_paths(values, os.getcwd())
+            anchor_paths(values, os.getcwd())
         else:
             self._name = os.fspath(job)
             values, self._lines = self._read()
-            _anchor_paths(values, os.path.dirname(os.path.abspath(job)))
+            anchor_paths(values, os.path.dirname(os.path.abspath(job)))
         for override in overrides:
             self._override(values, override)
         try:
@@ -73,14 +72,13 @@ class JobFile:
         name, equals, text = override.partition("=")
         if not equals:
             raise SettingError(f"--set takes key=value, such as layout.length=512, not {name!r}")
-        # A third part is a name within a map, such as a kept field, and may have dots of its own.
-        key = tuple(name.strip().split(".", 2))
+        key = _parts_of(name.strip())
         try:
             value = _override_value(key, text)
         except YamlError as error:
             raise SettingError(f"--set {name}: {error}") from None
         change = _nested(key, value)
-        _anchor_paths(change, os.getcwd())
+        anchor_paths(change, os.getcwd())
         if key[:2] == ("input", "path") and len(key) == 3:
             _name_the_train_split(values)
         _apply(change, key, values)
@@ -116,6 +114,20 @@ def _as_if_read(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return list(map(_as_if_read, value))
     return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _parts_of(name: str) -> Key:
+    """A third part is a name within a map, such as a kept field, and may have dots of its own."""
+    if name.startswith("input.sources."):
+        _, _, source, *rest = name.split(".", 3)
+        inner = rest[0] if rest else ""
+        return (
+            "input",
+            "sources",
+            source,
+            *(inner.split(".", 2 if inner.startswith("clean.") else 1) if inner else ()),
+        )
+    return tuple(name.split(".", 2))
 
 
 def _override_value(key: Key, text: str) -> Any:
@@ -156,33 +168,6 @@ def _name_the_train_split(values: dict[str, Any]) -> None:
     section = values.get("input")
     if isinstance(section, dict) and isinstance(section.get("path"), str | list):
         section["path"] = {TRAIN: section["path"]}
-
-
-def _anchor_paths(values: dict[str, Any], folder: str) -> None:
-    """Make each section's `path`, and a chat template's file, absolute, starting from `folder`."""
-    for name in ("input", "tokenizer", "output"):
-        if isinstance(values.get(name), str | list):
-            values[name] = {"path": values[name]}
-        section = values.get(name)
-        if isinstance(section, dict) and "path" in section:
-            may_be_hub_id = name == "tokenizer" and section.get("kind", "pretrained") == "pretrained"
-            section["path"] = _anchored(section["path"], folder, may_be_hub_id)
-        if isinstance(section, dict) and str(section.get("chat_template")).endswith(JINJA):
-            section["chat_template"] = _anchored(section["chat_template"], folder, may_be_hub_id=False)
-
-
-def _anchored(path: Any, folder: str, may_be_hub_id: bool) -> Any:
-    """URLs stay as they are, and so does what is no path, for the schema to refuse."""
-    if isinstance(path, list):
-        return [_anchored(item, folder, may_be_hub_id) for item in path]
-    if isinstance(path, dict):
-        return {split: _anchored(paths, folder, may_be_hub_id) for split, paths in path.items()}
-    if not isinstance(path, str) or "://" in path or not path.strip():
-        return path
-    local = os.path.normpath(os.path.join(folder, os.path.expanduser(path)))
-    if may_be_hub_id and is_hub_id(path) and not os.path.exists(local):
-        return path
-    return local
 
 
 def _without_nulls(values: dict[str, Any]) -> dict[str, Any]:

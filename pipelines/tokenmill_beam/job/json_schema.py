@@ -23,7 +23,7 @@ def alternatives(key: dict[str, Any]) -> list[dict[str, Any]]:
 
 def _for_editors(key: dict[str, Any]) -> dict[str, Any]:
     key["description"] = " ".join(key["description"].split())
-    del key["title"]
+    key.pop("title", None)
     if not any(alternative.get("type") == "integer" for alternative in alternatives(key)):
         return key
     # These describe the key as a whole, so they move out of what becomes one of its alternatives.

@@ -9,40 +9,68 @@ from tokenmill.loading.files import is_hub_id
 from tokenmill_beam.job.combinations import check_combination, check_shape
 from tokenmill_beam.job.paths import from_root
 from tokenmill_beam.job.sections import Section
-from tokenmill_beam.job.sections.input import InputSettings
+from tokenmill_beam.job.sections.clean import CleanSettings, FilterSettings
+from tokenmill_beam.job.sections.corpus import CorpusSettings, keys_of_source
 from tokenmill_beam.job.sections.layout import LayoutSettings
 from tokenmill_beam.job.sections.output import OutputSettings
 from tokenmill_beam.job.sections.runner import RunnerSettings
 from tokenmill_beam.job.sections.tokenizer import TokenizerSettings
-from tokenmill_beam.job.values import JobError
-
-
-def _path_alone(value: Any) -> Any:
-    return {"path": value} if isinstance(value, str | list) else value
+from tokenmill_beam.job.values import JobError, path_alone
 
 
 class Job(Section):
     """A Tokenmill job: a corpus, a tokenizer, a layout and a place for the shards."""
 
     input: Annotated[
-        InputSettings, BeforeValidator(_path_alone, json_schema_input_type=str | list[str] | InputSettings)
+        CorpusSettings, BeforeValidator(path_alone, json_schema_input_type=str | list[str] | CorpusSettings)
     ]
-    tokenizer: Annotated[
-        TokenizerSettings, BeforeValidator(_path_alone, json_schema_input_type=str | TokenizerSettings)
-    ]
+    clean: CleanSettings = Field(default_factory=CleanSettings)
+    tokenizer: Annotated[TokenizerSettings, BeforeValidator(path_alone, json_schema_input_type=str | TokenizerSettings)]
     layout: LayoutSettings = Field(default_factory=LayoutSettings)
-    output: Annotated[OutputSettings, BeforeValidator(_path_alone, json_schema_input_type=str | OutputSettings)]
+    output: Annotated[OutputSettings, BeforeValidator(path_alone, json_schema_input_type=str | OutputSettings)]
     runner: RunnerSettings = Field(default_factory=RunnerSettings)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        check_shape(self.input, self.layout, self.output.format)
+        for name, source in self.input.each.items():
+            with keys_of_source(name):
+                check_shape(source, self.layout, self.output.format)
+        self._check_filters()
         if self.input.has_answers:
             vars(self)["layout"] = self.layout.for_answers(self.output.format)  # Nothing has seen the frozen job yet.
         else:
             self._refuse_chat_keys()
-        check_combination(self.layout, self.output.format, list(self.input.keep))
+        check_combination(self.layout, self.output.format, [] if self.has_steps else self.input.kept_names)
         return self
+
+    @property
+    def filters(self) -> list[FilterSettings]:
+        """Each source's."""
+        shared = FilterSettings.model_construct(
+            **{key: getattr(self.clean, key) for key in FilterSettings.model_fields}
+        )
+        own = (source.clean or FilterSettings() for source in self.input.each.values())
+        return [shared.model_copy(update={key: getattr(one, key) for key in one.model_fields_set}) for one in own]
+
+    @property
+    def cleans(self) -> bool:
+        return bool(self.clean.duplicates or self.clean.exclude) or any(one.has_filters for one in self.filters)
+
+    @property
+    def has_steps(self) -> bool:
+        """They may use kept columns, even where the rows have no place for those."""
+        return any(one.steps for one in self.filters)
+
+    @property
+    def shuffle_seed(self) -> int | None:
+        return 0 if self.output.shuffle_seed is None and self.input.is_mixed else self.output.shuffle_seed
+
+    def _check_filters(self) -> None:
+        for filters in self.filters:
+            filters.check_bounds()
+            if filters.bounds_tokens and self.tokenizer.is_learned:
+                key = "clean.min_tokens" if filters.min_tokens else "clean.max_tokens"
+                raise JobError(key, "needs a tokenizer, and this job learns its own from what is left. Bound the chars")
 
     def _refuse_chat_keys(self) -> None:
         keys = {"layout.train_on": self.layout.train_on}
@@ -59,7 +87,15 @@ class Job(Section):
         described = self.model_copy(update=resolved).model_dump(
             mode="json", exclude={"runner": True, "output": {"path"}}
         )
-        described["input"]["path"] = from_root(described["input"]["path"], root)
+        sources = {name: source.model_dump(mode="json") for name, source in self.input.each.items() if name}
+        described["input"]["sources"] = sources
+        for own, filters in zip(sources.values(), self.filters, strict=False):
+            own["clean"] = own["clean"] and filters.model_dump(mode="json")
+        for settings in (described["input"], *sources.values()):
+            settings["path"] = from_root(settings["path"], root)
+        for settings, files in zip(described["clean"]["exclude"], self.clean.exclude, strict=True):
+            settings["path"] = [path.rstrip("/").rpartition("/")[2] for path in files.all_paths]
+        described["output"]["shuffle_seed"] = self.shuffle_seed
         path = self.tokenizer.path
         if path and not is_hub_id(path):
             described["tokenizer"]["path"] = path.rstrip("/").rpartition("/")[2]
@@ -70,10 +106,11 @@ class Job(Section):
 
 def with_defaults(described: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
     """What `Job.describe` gave in an earlier release, with the defaults of the keys that it did not have yet."""
-    given = {name: dict(described.get(name, {})) for name in ("input", "tokenizer", "layout", "output")}
+    given = {name: dict(described.get(name, {})) for name in ("input", "clean", "tokenizer", "layout", "output")}
     output = OutputSettings.model_construct(**given["output"])
     sections: dict[str, Section] = {
-        "input": InputSettings.model_construct(**given["input"]),
+        "input": CorpusSettings.model_construct(),
+        "clean": CleanSettings(),
         "tokenizer": TokenizerSettings.model_construct(**given["tokenizer"]).resolved(),
         "layout": LayoutSettings.model_construct(**given["layout"]).resolved(output.format),
         "output": output,

@@ -29,6 +29,8 @@ class Shape(NamedTuple):
     """Their names, in order. None while they are yet to be found in the corpus."""
     has_scores_as_text: bool = False
     """Whether labels that were read as classes have turned out to be scores."""
+    is_mixed: bool = False
+    """Whether they are of several sources, shuffled together."""
 
 
 TEXT_SHAPE = Shape()

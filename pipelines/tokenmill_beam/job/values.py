@@ -1,7 +1,9 @@
 """The kinds of value that a job holds. Each takes text as people type it, and the Python value too."""
 
 import codecs
+import contextlib
 import re
+from collections.abc import Iterator
 from decimal import Decimal, InvalidOperation
 from typing import Annotated, Any
 
@@ -12,6 +14,8 @@ from tokenmill.tokenizer_files import JINJA
 
 _UNITS = {"": 1, "k": 1000, "m": 1000**2, "g": 1000**3, "ki": 1024, "mi": 1024**2, "gi": 1024**3}
 _SIZE = re.compile(r"(?P<number>[\d_]+(?:\.\d+)?(?:e\d\d?)?) ?(?P<unit>[kmg]i?)?b?")
+_MULTIPLES = {"k": 10**3, "m": 10**6, "b": 10**9, "t": 10**12}
+_COUNT = re.compile(r"(?P<number>\d[\d_]*(?:\.\d+)?) ?(?P<unit>[kmbt])")
 _MOST_DIGITS = 20
 """Beyond this, a number such as 1e999999999 is refused before it is written out."""
 _SCHEMES = ("s3", "gs", "hf")
@@ -35,6 +39,18 @@ class JobError(SettingError):
 
     def __str__(self) -> str:
         return ": ".join(self.args)
+
+
+@contextlib.contextmanager
+def keys_within(place: str) -> Iterator[None]:
+    """For settings that are like those of `input`, and stand in another place of the job."""
+    try:
+        yield
+    except JobError as error:
+        key, reason = error.args
+        if not key.startswith("input."):
+            raise
+        raise JobError(place + key.removeprefix("input"), reason) from error
 
 
 class Bracketed(list[Any]):
@@ -63,6 +79,27 @@ def _whole_number(value: Any) -> Any:
     except InvalidOperation:
         pass
     raise ValueError(f"must be a whole number, not {value!r}")
+
+
+def _count(value: Any) -> Any:
+    found = _COUNT.fullmatch(value.strip().lower()) if isinstance(value, str) else None
+    if found:
+        return _whole_number(str(Decimal(found["number"]) * _MULTIPLES[found["unit"]]))
+    try:
+        return _whole_number(value)
+    except ValueError:
+        raise ValueError(f"must be a number such as 500M or 10B, not {value!r}") from None
+
+
+def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
+    if len(set(names)) < len(names):
+        raise ValueError("must have each name once")
+    return names
+
+
+def path_alone(value: Any) -> Any:
+    """The short form of a map whose only key is `path`."""
+    return {"path": value} if isinstance(value, str | list) else value
 
 
 def _size(value: Any) -> Any:
@@ -104,6 +141,8 @@ def _encoding(value: str) -> str:
 Text = Annotated[str, BeforeValidator(_as_typed)]
 Number = Annotated[int, BeforeValidator(_whole_number)]
 Size = Annotated[int, BeforeValidator(_size), WithJsonSchema({"type": ["string", "integer"]})]
+Count = Annotated[int, BeforeValidator(_count), WithJsonSchema({"type": ["string", "number"]})]
+Distinct = AfterValidator(_distinct)
 Location = Annotated[str, AfterValidator(location)]
 TemplateChoice = Annotated[str, AfterValidator(_template_choice)]
 Encoding = Annotated[str, AfterValidator(_encoding)]

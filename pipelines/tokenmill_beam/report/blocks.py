@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import jinja2
 
 from tokenmill.wording import inert
+from tokenmill_beam.report.differences import Stretch
 from tokenmill_beam.report.row_view import Cell
 
 Ticks = Mapping[float, str]
@@ -71,10 +72,22 @@ class ShownRows:
     macro = "rows"
 
 
+class ShownPair(NamedTuple):
+    title: str
+    sides: Sequence[tuple[str, Sequence[Stretch]]]
+    """Each with its caption."""
+
+
+@dataclass(frozen=True)
+class SideBySide:
+    pairs: Sequence[ShownPair]
+    macro = "pairs"
+
+
 class Section(NamedTuple):
     title: str
     note: str
-    body: Table | Histogram | Curve | Ranking | ShownRows
+    body: Table | Histogram | Curve | Ranking | ShownRows | SideBySide
     is_wide: bool = False
 
 

@@ -13,7 +13,7 @@ from tokenmill_beam.store.card import write_card
 from tokenmill_beam.store.claim import Claim
 from tokenmill_beam.store.ledger import Ledger
 from tokenmill_beam.store.manifest import Manifest
-from tokenmill_beam.store.output import CARD, REJECTED, REPORT
+from tokenmill_beam.store.output import CARD, REJECTED, REMOVED, REPORT, Made
 from tokenmill_beam.store.shards import shard_format
 
 _ROWS_IN_REPORT = 3
@@ -23,7 +23,9 @@ _log = logging.getLogger("tokenmill")
 
 def finish(claim: Claim, totals: Totals, tokenizer: Tokenizer) -> Manifest:
     manifest = totals.ledger.manifest
-    files = {REJECTED: rejected_lines(totals.rejections)} if totals.rejections else {}
+    files: dict[str, bytes | Made] = {REJECTED: rejected_lines(totals.rejections)} if totals.rejections else {}
+    if totals.removed_file:
+        files[REMOVED] = totals.removed_file
     files[REPORT] = report(totals.ledger, tokenizer, claim.output.target.url)
     files |= pointers(manifest, tokenizer)
     interim = pointers(manifest.under(claim.output.prefix), tokenizer) if claim.output.is_staged else {}
@@ -40,7 +42,7 @@ def report(ledger: Ledger, tokenizer: Tokenizer, folder: str) -> bytes:
     """The shards have taken hours, and no failure here may keep them from being used."""
     try:
         rows = view_rows(folder, ledger.manifest, tokenizer, 0, _ROWS_IN_REPORT)
-        return write_report(ledger.manifest, ledger.tally, tokenizer, rows)
+        return write_report(ledger, tokenizer, rows)
     except Exception as error:
         _log.warning("The report could not be made (%r). The shards are whole. Please report this.", error)
         return _NO_REPORT

@@ -1,10 +1,9 @@
 """What a job will give, from a small sample that goes through the job's own steps."""
 
-import os
-import tempfile
-from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import chain
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -13,34 +12,35 @@ import pyarrow as pa
 from tokenmill.errors import DataError
 from tokenmill.kernels.jit import Int64s
 from tokenmill.tokenizer import Tokenizer
-from tokenmill_beam.job.formats import SHARD_FORMATS
+from tokenmill_beam.job.paths import TRAIN
 from tokenmill_beam.job.schema import Job
 from tokenmill_beam.job.shapes import Shape
+from tokenmill_beam.job.values import JobError
 from tokenmill_beam.report.row_view import RowView
 from tokenmill_beam.report.sample import Sample
+from tokenmill_beam.report.trial import Figures, Trial
 from tokenmill_beam.sources.batch import Batch, PartId, texts_in
 from tokenmill_beam.sources.classes import names_in_batch, with_found_classes
 from tokenmill_beam.sources.parts import Part, read_part
 from tokenmill_beam.sources.places import naming_records
 from tokenmill_beam.sources.tally import Tally
+from tokenmill_beam.sources.tasks import Task
 from tokenmill_beam.steps.arrangement import Arrangement, arrange
-from tokenmill_beam.steps.arranger import PartArranger, documents_in, tokens_in
-from tokenmill_beam.steps.encoder import encode_batch
+from tokenmill_beam.steps.budget import Budget
+from tokenmill_beam.steps.cleaning.filters import PASSED
 from tokenmill_beam.steps.plan import Plan
+from tokenmill_beam.steps.selector import after_cleaning
 from tokenmill_beam.steps.tokenizer_choice import from_files, recipe_of
-from tokenmill_beam.store.shards import Writer, shard_format
 
 _PERCENTILES = (50, 90, 99, 100)
 
 
-class Figures(NamedTuple):
-    documents: int
-    rejected: int
-    dropped: int
-    rows: int
+class SourceEstimate(NamedTuple):
+    name: str
+    available_tokens: int
     tokens: int
-    output_bytes: int
-    tokens_lost: int
+    share: float
+    epochs: float
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,11 @@ class Estimate:
     is_whole: bool
     """Whether the sample is the whole corpus."""
     totals: Figures
+    removed: dict[str, int]
+    """By the filters and the evaluation sets. A sample can't tell of duplicates."""
+    sources: list[SourceEstimate]
+    refusal: JobError | None
+    """Why the budget can't be met, by these figures."""
     padding: float
     overflow: float
     """The share of documents that are longer than a row."""
@@ -65,38 +70,88 @@ class Estimate:
     first_row: RowView | None
 
 
+class _Stratum(NamedTuple):
+    """The sample of one source's `train`, or of its other splits."""
+
+    source: int
+    is_train: bool
+    batches: list[Batch]
+    """After the filters."""
+    removed: Counter[str]
+    is_whole: bool
+    scale: float
+    """How many records each stands for."""
+
+
 def estimate(plan: Plan) -> Estimate:
-    sample = Sample(plan.corpus)
-    batches = list(read_part(Part(PartId(0), sample, []), plan.corpus.spec))
-    tokenizer = _learned(plan.job, batches) if plan.job.tokenizer.is_learned else plan.tokenizer
-    arrangement = _arrange(plan.job, tokenizer, _with_sampled_classes(plan.shape, batches))
-    encoded = [encode_batch(batch, tokenizer, plan.job.layout) for batch in batches]
-    lengths = np.concatenate([documents_in(batch.table, arrangement.shape).lengths for batch in encoded])
-    arranger = PartArranger(arrangement)
-    with tempfile.TemporaryDirectory() as folder:
-        trial = _Trial(folder, plan.job.output.format, tokenizer, arrangement)
-        for rows in chain.from_iterable(map(arranger.add, encoded)):
-            trial.add(rows)
-        figures = trial.close()
-    if not figures.documents:
+    job = plan.job
+    strata = list(_strata(plan))
+    batches = [batch for stratum in strata for batch in stratum.batches]
+    tokenizer = _learned(job, batches) if job.tokenizer.is_learned else plan.tokenizer
+    arrangement = _arrange(job, tokenizer, _with_sampled_classes(plan.shape, batches))
+    trials = [Trial(stratum.batches, job, tokenizer, arrangement) for stratum in strata]
+    tally = Tally.total(trial.tally for trial in trials)
+    if not tally.documents:
         raise DataError("there are no rows: the sample holds no record")
-    tally = trial.tally
-    scale = 1 if sample.is_whole else plan.corpus.size / max(1, sample.stored_bytes)
-    if limit := plan.job.input.limit:
-        scale = min(scale, limit * len(plan.corpus.tasks) / figures.documents)
+
+    available = [0] * len(plan.corpus.sources)
+    for stratum, trial in zip(strata, trials, strict=True):
+        if stratum.is_train:
+            available[stratum.source] = round(trial.train_tokens * stratum.scale)
+    budget = Budget.of(job.input)
+    targets = budget.targets(available) if job.input.has_budget else available
+    sources = [
+        SourceEstimate(name, own, target, target / max(1, sum(targets)), target / max(1, own))
+        for name, own, target in zip(budget.names, available, targets, strict=True)
+    ]
+    totals = np.zeros(len(Figures._fields))
+    removed = Counter[str]()
+    for stratum, trial in zip(strata, trials, strict=True):
+        epochs = sources[stratum.source].epochs if stratum.is_train and job.input.has_budget else 1
+        totals += np.array(trial.figures(epochs)) * stratum.scale
+        removed.update({reason: round(count * stratum.scale) for reason, count in stratum.removed.items()})
+    tokens = sum(trial.tokens for trial in trials)
     return Estimate(
         tokenizer=tokenizer,
-        sampled=figures.documents,
-        is_whole=sample.is_whole,
-        totals=Figures(*(round(figure * scale) for figure in figures)),
-        padding=1 - figures.tokens / (figures.tokens + tally.padding) if tally.padding else 0,
-        overflow=tally.too_long / max(1, tally.pairs or tally.documents - tally.rejected),
-        lengths=_percentiles(lengths + arrangement.layout.special_count),
+        sampled=tally.documents,
+        is_whole=all(stratum.is_whole for stratum in strata),
+        totals=Figures(*map(round, totals.tolist())),
+        removed=dict(removed),
+        sources=sources,
+        refusal=budget.refusal(available) if job.input.has_budget else None,
+        padding=1 - tokens / (tokens + tally.padding) if tally.padding else 0,
+        overflow=tally.too_long / max(1, tally.lengths.total()),
+        lengths=_percentiles(np.concatenate([trial.lengths for trial in trials])),
         classes=arrangement.shape.classes,
-        trained=tally.trained / figures.tokens if tally.trained else None,
+        trained=tally.trained / tokens if tally.trained else None,
         left_out=dict(sorted(tally.left_out.items())),
-        first_row=trial.first_row,
+        first_row=next((trial.first_row for trial in trials if trial.first_row), None),
     )
+
+
+def _strata(plan: Plan) -> Iterator[_Stratum]:
+    """Those of `train` first."""
+
+    def key(task: Task) -> tuple[bool, int]:
+        return task.split != TRAIN, task.source
+
+    for (is_other, source), group in groupby(sorted(plan.corpus.tasks, key=key), key):
+        tasks = list(group)
+        spec = plan.corpus.specs[source]
+        sample = Sample(tasks, spec)
+        removed = Counter[str]()
+        batches = []
+        for batch in read_part(Part(PartId(0), sample, [], tasks[0].split), spec):
+            table = batch.table
+            if plan.job.cleans and not is_other:
+                judged = plan.filters[source].judge(batch)
+                removed.update(plan.filters[source].reasons[reason] for reason in judged.reasons if reason != PASSED)
+                table = judged.passed
+            batches.append(replace(batch, table=after_cleaning(table, drops_kept=not plan.keeps_columns)))
+        scale = 1 if sample.is_whole else sum(task.size for task in tasks) / max(1, sample.stored_bytes)
+        if limit := spec.settings.limit:
+            scale = min(scale, limit * len(tasks) / max(1, sum(batch.tally.documents for batch in batches)))
+        yield _Stratum(source, not is_other, batches, removed, sample.is_whole, scale)
 
 
 def _arrange(job: Job, tokenizer: Tokenizer, shape: Shape) -> Arrangement:
@@ -128,46 +183,3 @@ def _learned(job: Job, batches: Sequence[Batch]) -> Tokenizer:
             tables += map(recipe.count, texts_in(batch.table))
     top = ranking.top_of(ranking.merge(tables), *recipe.cut_off)
     return from_files(job.tokenizer, recipe.learn(top))
-
-
-class _Trial:
-    """Writes the sample's rows as one shard, to see its size."""
-
-    def __init__(self, folder: str, format_: str, tokenizer: Tokenizer, arrangement: Arrangement) -> None:
-        self._paths = [os.path.join(folder, f"sample.{extension}") for extension in SHARD_FORMATS[format_].extensions]
-        self._format = shard_format(format_)
-        self._tokenizer = tokenizer
-        self._arrangement = arrangement
-        self._writer: Writer | None = None
-        self._rows = 0
-        self._tokens = 0
-        self.tally = Tally()
-        self.first_row: RowView | None = None
-
-    def add(self, rows: Batch) -> None:
-        self.tally.add(rows.tally)
-        if not len(rows):
-            return
-        if self._writer is None:
-            self._writer = self._format.create(self._paths, rows.table.schema, self._tokenizer.size)
-            pad_id = None if 0 in rows.lookalikes else self._arrangement.spec.pad_id
-            columns = self._arrangement.layout.columns
-            self.first_row = RowView(0, rows.table, self._tokenizer, pad_id, columns, self._arrangement.shape)
-        self._writer.write(rows.table)
-        self._rows += len(rows)
-        self._tokens += tokens_in(rows)
-
-    def close(self) -> Figures:
-        size = 0
-        if self._writer:
-            self._writer.close()
-            size = sum(map(os.path.getsize, self._paths))
-        return Figures(
-            self.tally.documents,
-            self.tally.rejected,
-            self.tally.dropped,
-            self._rows,
-            self._tokens,
-            size,
-            self.tally.cut + self.tally.cut_from_targets,
-        )

@@ -21,8 +21,10 @@ from tokenmill_beam.report.blocks import (
     render,
 )
 from tokenmill_beam.report.row_view import RowView
+from tokenmill_beam.report.selection import selection_sections
 from tokenmill_beam.sources.tally import Tally
 from tokenmill_beam.steps.figures import LENGTH_EDGES
+from tokenmill_beam.store.ledger import Ledger
 from tokenmill_beam.store.manifest import Manifest
 from tokenmill_beam.store.output import REJECTED
 
@@ -34,7 +36,9 @@ _SPARE_BINS = 2
 _LOWEST_BAR = 0.01
 
 
-def write_report(manifest: Manifest, tally: Tally, tokenizer: Tokenizer, rows: Sequence[RowView]) -> bytes:
+def write_report(ledger: Ledger, tokenizer: Tokenizer, rows: Sequence[RowView]) -> bytes:
+    manifest = ledger.manifest
+    tally = ledger.tally
     tiles = {
         "Tokens": _short(manifest.tokens),
         "Rows": _short(manifest.rows),
@@ -51,7 +55,8 @@ def write_report(manifest: Manifest, tally: Tally, tokenizer: Tokenizer, rows: S
         _windows(tally),
         _coverage(manifest, tokenizer),
         _commonest(tally, tokenizer),
-        _records(tally),
+        _records(manifest, tally),
+        *selection_sections(manifest, ledger.removals),
         _left_out(tally),
         _classes(manifest, tally),
         _splits(manifest),
@@ -140,15 +145,17 @@ def _commonest(tally: Tally, tokenizer: Tokenizer) -> Section:
     return Section("Commonest tokens", note, Ranking(shares))
 
 
-def _records(tally: Tally) -> Section:
+def _records(manifest: Manifest, tally: Tally) -> Section:
     fates = {
         "Written in full": tally.written - tally.truncated,
         "Truncated": tally.truncated,
         "Dropped": tally.dropped,
         "Rejected as bad": tally.rejected,
     }
-    rows = [(fate, f"{count:,}", f"{count / tally.documents:.2%}") for fate, count in fates.items()]
-    note = f"Each of the {tally.documents:,} read is accounted for."
+    fates |= {fate: count for fate, count in (("Removed", manifest.removed), ("Unused", manifest.unused)) if count}
+    rows = [(fate, f"{count:,}", f"{count / sum(fates.values()):.2%}") for fate, count in fates.items()]
+    repeats = f", and of {counted(manifest.repeats, 'repeat')}," if manifest.repeats else ""
+    note = f"Each of the {tally.documents:,} read{repeats} is accounted for."
     if tally.untrained:
         note += f" Of the dropped ones, {tally.untrained:,} had nothing to train on."
     if tally.special_text:

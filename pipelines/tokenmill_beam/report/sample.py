@@ -1,14 +1,12 @@
-"""A few megabytes from evenly spaced places in a corpus."""
+"""A few megabytes from evenly spaced places in some tasks of one source."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby, pairwise
 
-from tokenmill_beam.job.paths import TRAIN
 from tokenmill_beam.sources.blocks import Loaded, TaskReader
-from tokenmill_beam.sources.corpus import Corpus
 from tokenmill_beam.sources.finding.names import ARCHIVE
-from tokenmill_beam.sources.formats import FileRange, format_named
+from tokenmill_beam.sources.formats import FileRange, ReadSpec, format_named
 from tokenmill_beam.sources.tasks import Task
 
 _PLACES = 16
@@ -21,12 +19,12 @@ _BYTES_FOR_A_RATIO = 4 << 20
 class Sample:
     """Gives the first blocks from each place. Once they have been taken, it knows what they stand for."""
 
-    def __init__(self, corpus: Corpus) -> None:
-        self._places = _places(corpus.tasks)
-        formats = {file.format for file in corpus.files} - {ARCHIVE}
+    def __init__(self, tasks: Sequence[Task], spec: ReadSpec) -> None:
+        self._places = _places(tasks)
+        formats = {one.file.format for task in tasks for one in task.ranges} - {ARCHIVE}
         is_slow = any(format_named(name).HOLDS_GIL for name in formats)
         self._budget = (_SLOW_SAMPLE_BYTES if is_slow else _SAMPLE_BYTES) // len(self._places)
-        self._spec = replace(corpus.spec, shard_size=self._budget // 2)
+        self._spec = replace(spec, shard_size=self._budget // 2)
         self.is_whole = True
         self.stored_bytes = 0
 
@@ -57,8 +55,7 @@ class Sample:
 
 
 def _places(tasks: Sequence[Task]) -> list[Sequence[Task]]:
-    """Runs of tasks, those of `train` first. A task with a limit is a whole split, and a place of its own."""
-    tasks = sorted(tasks, key=lambda task: task.split != TRAIN)
+    """Runs of tasks. A task with a limit is a whole split, and a place of its own."""
     count = _PLACES if tasks[0].limit is None else len(tasks)
     edges = sorted({len(tasks) * step // count for step in range(count + 1)})
     return [tasks[start:end] for start, end in pairwise(edges)]

@@ -6,8 +6,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from tokenmill.kernels.arrays import Ragged, one_array
+from tokenmill.errors import SettingError
+from tokenmill.kernels.arrays import Ragged, arrow, one_array, view
+from tokenmill.kernels.jit import Int64s
+from tokenmill.kernels.spans import strings
 from tokenmill_beam.job.paths import TRAIN
 from tokenmill_beam.sources.tally import Tally
 
@@ -45,6 +49,15 @@ ORIGIN = f"{OURS}origin"
 NUMBER = f"{OURS}number"
 SPLIT = f"{OURS}split"
 ORDER = f"{OURS}order"
+SOURCE = f"{OURS}source"
+INDEX = f"{OURS}index"
+"""A record's place, for a step that has to know it again after another has had the table."""
+COPIES = f"{OURS}copies"
+UNMET = f"{OURS}unmet"
+"""Which of the conditions of `clean.where` it fails."""
+CONTENT = f"{OURS}content"
+"""What is said in a conversation, without its template."""
+FOR_CLEANING = (UNMET, CONTENT)
 DOCUMENT_INDEX = f"{OURS}document_index"
 
 
@@ -83,8 +96,9 @@ class Batch:
 
     @property
     def texts(self) -> pa.Array:
-        """The text of each document."""
-        return one_array(self.table[TEXT])
+        """The text of each document. For a conversation, or for words, it is all that they say."""
+        names = self.table.column_names
+        return content_of(self.table) if CONTENT in names or WORDS in names else one_array(self.table[TEXT])
 
     @property
     def kept(self) -> pa.Table:
@@ -95,11 +109,15 @@ class Batch:
         """The documents for which `keep` is true. The others are counted as dropped."""
         mask = keep if isinstance(keep, pa.Array | pa.ChunkedArray) else pa.array(np.fromiter(keep, bool))
         table = self.table.filter(mask)
-        left_out = Tally(dropped=len(self) - len(table), filtered_ids=_count_ids(self.table) - _count_ids(table))
+        left_out = Tally(
+            dropped=len(self) - len(table), filtered_ids=int(id_counts(self.table).sum() - id_counts(table).sum())
+        )
         return replace(self, table=table, tally=self.tally.plus(left_out))
 
     def with_texts(self, texts: Iterable[str] | pa.Array) -> "Batch":
         """The same documents with other text."""
+        if not {EDGES, PROMPT, WORDS}.isdisjoint(self.table.column_names):
+            raise SettingError("conversations, completions and tagged words can be filtered, but not rewritten")
         column = texts if isinstance(texts, pa.Array | pa.ChunkedArray) else pa.array(texts, pa.string())
         place = self.table.column_names.index(TEXT)
         return replace(self, table=self.table.set_column(place, TEXT, column.cast(pa.large_string())))
@@ -113,6 +131,41 @@ def texts_in(table: pa.Table) -> Iterator[pa.Array]:
             yield column.flatten() if pa.types.is_list(column.type) else column
 
 
-def _count_ids(table: pa.Table) -> int:
-    names = {IDS, QUERY_IDS, PAIR_IDS}.intersection(table.column_names)
-    return sum(int(Ragged.from_arrow(table[name]).lengths.sum()) for name in names)
+def whole_text_of(table: pa.Table) -> pa.Array:
+    """All that is encoded of each record, as one text. Words have a space between them, and other texts a zero."""
+    space, zero = strings([" ", "\0"])
+    texts = []
+    for name in (name for name in TEXTS if name in table.column_names):
+        column = one_array(table[name])
+        is_list = pa.types.is_list(column.type)
+        texts.append(pc.binary_join(column, space if name == WORDS else zero) if is_list else column)
+    return texts[0] if len(texts) == 1 else pc.binary_join_element_wise(*texts, zero)
+
+
+def content_of(table: pa.Table) -> pa.Array:
+    return one_array(table[CONTENT]) if CONTENT in table.column_names else whole_text_of(table)
+
+
+def text_sizes(table: pa.Table) -> Int64s:
+    """The bytes of each record's texts, and one more."""
+    sizes = np.ones(len(table), np.int64)
+    for name in set(TEXTS).intersection(table.column_names):
+        column = one_array(table[name])
+        if pa.types.is_list(column.type):
+            owners = view(pc.list_parent_indices(column), np.int64)
+            sizes += np.bincount(owners, view(pc.binary_length(column.flatten()), np.int64), len(table)).astype(int)
+        else:
+            sizes += view(pc.binary_length(column), np.int64)
+    return sizes
+
+
+def id_counts(table: pa.Table, names: Iterable[str] = (IDS, QUERY_IDS, PAIR_IDS)) -> Int64s:
+    """Those of each row. By default a target's are left out, as they are labels."""
+    counts = np.zeros(len(table), np.int64)
+    for name in set(names).intersection(table.column_names):
+        counts += Ragged.from_arrow(table[name]).lengths
+    return counts
+
+
+def numbered(table: pa.Table) -> pa.Table:
+    return table.append_column(INDEX, arrow(np.arange(len(table))))

@@ -20,10 +20,11 @@ class KnownFile(NamedTuple):
     stamp: Stamp
     split: str = TRAIN
     partition: tuple[str | None, ...] = ()
+    source: int = 0
 
     @classmethod
     def of(cls, file: InputFile) -> "KnownFile":
-        return cls(file.name, file.format, file.stamp, file.split, file.partition)
+        return cls(file.name, file.format, file.stamp, file.split, file.partition, file.source)
 
     @classmethod
     def portable(cls, file: InputFile) -> "KnownFile":
@@ -56,6 +57,8 @@ def changed_files(
             changes[earlier.name] = "is gone"
         elif file.split != earlier.split:
             changes[file.name] = f"was in {earlier.split}"
+        elif file.source != earlier.source:
+            changes[file.name] = "was in another source"
         elif (file.size, file.format, file.partition) != (earlier.stamp.size, earlier.format, earlier.partition):
             changes[file.name] = "changed"
         elif (file.stamp == earlier.stamp and file.stamp.version) or was_checked(file):
@@ -90,4 +93,6 @@ def stamp_fingerprint(files: Sequence[InputFile]) -> str:
     ]
     if any(file.split != TRAIN for file in files):
         facts.append(tuple(file.split for file in files))
+    if any(file.source for file in files):
+        facts.append(tuple(file.source for file in files))
     return hashlib.sha256(repr(facts).encode()).hexdigest()

@@ -1,98 +1,96 @@
-"""A corpus, planned: its files, its tasks, and what to read from them."""
+"""A corpus, planned: its sources, their files, and its tasks."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import pyarrow as pa
 
 from tokenmill.errors import DataError
+from tokenmill_beam.job.conditions import Condition
 from tokenmill_beam.job.paths import TRAIN
+from tokenmill_beam.job.sections.corpus import keys_of_source
 from tokenmill_beam.job.sections.input import InputSettings
 from tokenmill_beam.job.values import JobError
-from tokenmill_beam.sources.blocks import TaskReader
-from tokenmill_beam.sources.documents import parse_block
-from tokenmill_beam.sources.fields import SAMPLE_BYTES, SAMPLE_FILES, typed_spec
-from tokenmill_beam.sources.finding.files import InputFile
+from tokenmill_beam.sources.finding.files import InputFile, shared_folder
 from tokenmill_beam.sources.finding.given_splits import map_of, split_in
-from tokenmill_beam.sources.finding.names import ARCHIVE
 from tokenmill_beam.sources.finding.search import FoundFiles, find_files
 from tokenmill_beam.sources.finding.spelling import as_yaml
-from tokenmill_beam.sources.formats import SAMPLE_RECORDS, FileRange, ReadSpec
-from tokenmill_beam.sources.tally import Tally
+from tokenmill_beam.sources.formats import ReadSpec
+from tokenmill_beam.sources.source import Source
 from tokenmill_beam.sources.tasks import Task, default_shard_size, plan_tasks
-
-FEWEST_TO_JUDGE = 20
-"""Records. Where they are long, a sample grows until it has as many."""
-
-_FORMATS_BY_KEY = {"columns": {"csv", "tsv"}, "records": {"json"}}
 
 
 @dataclass(frozen=True)
 class Corpus:
+    sources: list[Source]
     files: list[InputFile]
-    spec: ReadSpec
-    tasks: list[Task]
-    splits: list[str]
-    """Those of the output: the given ones, and then the held-out ones."""
+    """Those of `train` come last, and within a split they are in the order of their sources."""
+    shard_size: int
+    given_splits: list[str]
+    shares: dict[str, float]
+    """The held-out splits."""
     root: str
     """What comes before a file's name in its URL."""
     passed_over: list[str]
     """The files beside the data that are not read."""
 
     @property
+    def splits(self) -> list[str]:
+        """Those of the output."""
+        return [*self.given_splits, *self.shares]
+
+    @property
     def size(self) -> int:
         return sum(file.size for file in self.files)
 
-    def with_shard_size(self, size: int) -> "Corpus":
-        tasks = plan_tasks(self.files, self.spec.settings, size)
-        return replace(self, spec=replace(self.spec, shard_size=size), tasks=tasks)
+    @cached_property
+    def specs(self) -> list[ReadSpec]:
+        """By source."""
+        return [replace(source.spec, shard_size=self.shard_size, shares=self.shares) for source in self.sources]
 
-    def first_records(self) -> Iterator[pa.Table]:
-        """The good records among the first thousand or the first megabyte."""
-        skipping = self.spec.settings.model_copy(update={"on_bad_record": "skip"})
-        spec = replace(self.spec, settings=skipping, shard_size=SAMPLE_BYTES)
-        ranges = tuple(FileRange(file, 0, file.size) for file in _train_first(self.files)[:SAMPLE_FILES])
-        most_records = min(SAMPLE_RECORDS, spec.settings.limit or SAMPLE_RECORDS)
-        records = 0
-        size = 0
-        for loaded in TaskReader(Task(0, ranges), spec):
-            table = parse_block(loaded, spec, Tally())[: most_records - records]
-            yield table
-            records += len(table)
-            size += loaded.block.size
-            most_bytes = SAMPLE_BYTES if records >= FEWEST_TO_JUDGE else 16 * SAMPLE_BYTES
-            if records >= most_records or size >= most_bytes:
-                return
+    @cached_property
+    def tasks(self) -> list[Task]:
+        return plan_tasks(self.files, [spec.settings for spec in self.specs], self.shard_size)
+
+    def with_specs(self, specs: Sequence[ReadSpec]) -> "Corpus":
+        return replace(self, sources=[replace(one, spec=spec) for one, spec in zip(self.sources, specs, strict=True)])
 
 
 def plan_corpus(
-    settings: InputSettings,
+    settings: InputSettings | Mapping[str, InputSettings],
     *,
     pairs: bool = False,
     shard_size: int | None = None,
     shares: dict[str, float] | None = None,
+    conditions: Sequence[dict[str, Condition]] = (),
     is_output: Callable[[str], bool] = lambda url: False,
 ) -> Corpus:
-    """With `pairs`, the query and the document are read in place of the text."""
-    shares = shares or {}
-    found = find_files(settings, is_output)
-    if not found.files:
-        raise DataError(f"there are no rows: every file at {', '.join(settings.all_paths)} is empty")
-    _check_keys(settings, found.files)
-    _check_shares(shares, found)
-    shard_size = shard_size or default_shard_size(found.files)
-    spec = replace(typed_spec(_train_first(found.files), settings, pairs), shard_size=shard_size, shares=shares)
-    files = [_with_partition(file, spec) for file in found.files] if spec.partitions else found.files
-    tasks = plan_tasks(files, settings, shard_size)
-    return Corpus(files, spec, tasks, [*found.splits, *shares], found.root, found.passed_over)
+    """For one input, or for sources by their names with the `conditions` of each."""
+    by_name = settings if isinstance(settings, Mapping) else {"": settings}
+    found = [_find(name, own, is_output) for name, own in by_name.items()]
+    root = shared_folder([one.root for one in found])
+    splits = sorted(dict.fromkeys(split for one in found for split in one.splits), key=lambda split: split != TRAIN)
+    _check_shares(shares or {}, splits)
+    sources = []
+    for place, (name, files) in enumerate(zip(by_name, _from_one_root(found, list(by_name), root), strict=True)):
+        sources.append(_source(name, files, by_name[name], pairs, conditions[place] if conditions else {}))
+    files = [file for source in sources for file in source.files]
+    files.sort(key=lambda file: (file.split == TRAIN, splits.index(file.split)))
+    unread = {one.root + name for one in found for name in one.passed_over}
+    passed_over = sorted(url.removeprefix(root) for url in unread - {file.url for file in files})
+    corpus = Corpus(sources, files, shard_size or default_shard_size(files), splits, shares or {}, root, passed_over)
+    return _with_the_same_columns(corpus) if len(sources) > 1 else corpus
 
 
 def check_shuffle(seed: int | None, corpus: Corpus) -> None:
     """Only `train` is shuffled, so without it a seed would be ignored."""
     if seed is None or TRAIN in corpus.splits:
         return
+    if corpus.specs[0].source:
+        raise JobError("output.shuffle_seed", f"shuffles train, and the sources have only {', '.join(corpus.splits)}")
     renamed = min(corpus.splits, key=lambda split: split_in(split) != TRAIN)
-    paths = corpus.spec.settings.path
+    paths = corpus.specs[0].settings.path
     if isinstance(paths, dict):
         entries = (f"{TRAIN if split == renamed else split}: {as_yaml(own)}" for split, own in paths.items())
         advice = "{" + ", ".join(entries) + "}"
@@ -106,25 +104,59 @@ def check_shuffle(seed: int | None, corpus: Corpus) -> None:
     )
 
 
-def _train_first(files: list[InputFile]) -> list[InputFile]:
-    return sorted(files, key=lambda file: file.split != TRAIN)
+def _find(name: str, settings: InputSettings, is_output: Callable[[str], bool]) -> FoundFiles:
+    with keys_of_source(name):
+        found = find_files(settings, is_output)
+    if not found.files:
+        raise DataError(f"there are no rows: every file at {', '.join(settings.all_paths)} is empty")
+    return found
 
 
-def _with_partition(file: InputFile, spec: ReadSpec) -> InputFile:
-    return file._replace(partition=tuple(map(file.folder_values().get, spec.partitions)))
+def _from_one_root(found: Sequence[FoundFiles], names: Sequence[str], root: str) -> list[list[InputFile]]:
+    """Each source's files. A file is known by its name, so one that an earlier source reads too gets another."""
+    if len(found) == 1:
+        return [found[0].files]
+    seen: set[str] = set()
+    by_source = []
+    for source, (name, own) in enumerate(zip(names, found, strict=True)):
+        files = []
+        for file in own.files:
+            suffix = f" ({name})" if file.url in seen else ""
+            files.append(file._replace(name=file.url.removeprefix(root) + suffix, source=source))
+            seen.add(file.url)
+        by_source.append(files)
+    return by_source
 
 
-def _check_keys(settings: InputSettings, files: list[InputFile]) -> None:
-    """Refuse a key that would be ignored, since whoever set it expects it to do something."""
-    formats = {file.format for file in files}
-    for key, takers in _FORMATS_BY_KEY.items():
-        if getattr(settings, key) is not None and formats.isdisjoint({*takers, ARCHIVE}):
-            raise JobError(f"input.{key}", f"only applies when input.format is {' or '.join(sorted(takers))}")
+def _source(
+    name: str, files: list[InputFile], settings: InputSettings, pairs: bool, where: dict[str, Condition]
+) -> Source:
+    try:
+        with keys_of_source(name):
+            source = Source.of(files, settings, pairs, where)
+    except JobError as error:
+        key, reason = error.args
+        if not name or not key.startswith("clean."):
+            raise
+        advice = f"A source can have conditions of its own, or none: write `clean: {{where: {{}}}}` under {name}"
+        raise JobError(key, f"in the source {name}, {reason}\n{advice}") from error
+    return replace(source, spec=replace(source.spec, source=name))
 
 
-def _check_shares(shares: dict[str, float], found: FoundFiles) -> None:
-    if shares and TRAIN not in found.splits:
-        raise JobError("output.splits", f"are held out of train, and the input has only {', '.join(found.splits)}")
+def _with_the_same_columns(corpus: Corpus) -> Corpus:
+    """A column that only some sources keep is null for the others."""
+    columns: dict[str, pa.DataType] = {}
+    for spec in corpus.specs:
+        for name, type_ in spec.kept_columns.items():
+            if columns.setdefault(name, type_) != type_:
+                reason = f"{name!r} is {type_} here, and {columns[name]} in an earlier source. State one type for all"
+                raise JobError(f"input.sources.{spec.source}.keep", reason)
+    return corpus.with_specs([replace(spec, passed_on=columns) for spec in corpus.specs])
+
+
+def _check_shares(shares: dict[str, float], given: Sequence[str]) -> None:
+    if shares and TRAIN not in given:
+        raise JobError("output.splits", f"are held out of train, and the input has only {', '.join(given)}")
     for name in shares:
-        if name.lower() in map(str.lower, found.splits):
+        if name.lower() in map(str.lower, given):
             raise JobError("output.splits", f"the input has a split {name!r} already. Hold out one of another name")

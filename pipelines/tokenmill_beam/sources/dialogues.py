@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -11,8 +12,19 @@ from tokenmill.chat.composer import ChatSpec, Composed
 from tokenmill.chat.encoder import Marked
 from tokenmill.chat.messages import ASSISTANT, Conversation, read_completion, read_conversation
 from tokenmill.chat.skeletons import compose_all
-from tokenmill.kernels.spans import strings
-from tokenmill_beam.sources.batch import COMPLETION, EDGES, FUNCTIONS, MESSAGES, OPTIONS, PROMPT, SYSTEM, TEXT, TOOLS
+from tokenmill.kernels.spans import Spans, string_array, strings
+from tokenmill_beam.sources.batch import (
+    COMPLETION,
+    CONTENT,
+    EDGES,
+    FUNCTIONS,
+    MESSAGES,
+    OPTIONS,
+    PROMPT,
+    SYSTEM,
+    TEXT,
+    TOOLS,
+)
 from tokenmill_beam.sources.documents import Offload
 from tokenmill_beam.sources.formats import Columns
 from tokenmill_beam.sources.formats.reasons import Reason
@@ -34,11 +46,16 @@ class JoinedTexts:
 class RenderedChats:
     """The text is what the chat template prints."""
 
-    types: ClassVar = {TEXT: pa.large_string(), EDGES: pa.list_(pa.int32())}
-
     spec: ChatSpec
     plain: frozenset[str] = frozenset()
     """Which of the prompt and the completion are a text that stands for one message."""
+    with_content: bool = False
+    """Whether what the messages say is wanted too."""
+
+    @property
+    def types(self) -> dict[str, pa.DataType]:
+        content = {CONTENT: pa.large_string()} if self.with_content else {}
+        return {TEXT: pa.large_string(), EDGES: pa.list_(pa.int32())} | content
 
     def compose(self, columns: Columns, bad: dict[int, str], tally: Tally, offload: Offload) -> Columns:
         records = zip(*map(_as_python, columns.values()), strict=True)
@@ -61,7 +78,12 @@ class RenderedChats:
             else:
                 bad[index] = Reason.of(result.reason, str(result))
         texts, edges = Marked.of(documents)
-        return {TEXT: texts, EDGES: edges.to_arrow()}
+        composed = {TEXT: texts, EDGES: edges.to_arrow()}
+        if self.with_content:
+            contents = (b"" if index in bad else _content_of(conversations[index]) for index in range(count))
+            spans = Spans.of_bytes(list(contents))
+            composed[CONTENT] = string_array(spans.data, np.append(spans.starts, spans.size))
+        return composed
 
     def _read(self, record: dict[str, Any]) -> Conversation:
         others = (record.get(TOOLS) or record.get(FUNCTIONS), record.get(OPTIONS), record.get(SYSTEM))
@@ -72,6 +94,11 @@ class RenderedChats:
             [{"role": ASSISTANT, "content": record[COMPLETION]}] if COMPLETION in self.plain else record[COMPLETION]
         )
         return read_completion(prompt, answer, *others)
+
+
+def _content_of(conversation: Conversation) -> bytes:
+    """What the template drops has not been checked for lone surrogates."""
+    return conversation.content.encode(errors="replace")
 
 
 def _count(composed: Composed, tally: Tally) -> None:

@@ -13,8 +13,9 @@ from tokenmill.errors import DataError
 from tokenmill.kernels.arrays import arrow
 from tokenmill.kernels.spans import strings
 from tokenmill_beam.job.fields import FormatString, names_in
-from tokenmill_beam.sources.batch import NUMBER, ORIGIN, OURS
+from tokenmill_beam.sources.batch import NUMBER, ORIGIN, OURS, SOURCE, UNMET
 from tokenmill_beam.sources.blocks import Loaded
+from tokenmill_beam.sources.conditions import first_unmet
 from tokenmill_beam.sources.containers.contents import naming
 from tokenmill_beam.sources.finding.files import InputFile
 from tokenmill_beam.sources.formats import ReadSpec, Records, format_named, values
@@ -26,7 +27,7 @@ from tokenmill_beam.sources.tally import Rejection, Tally
 T = TypeVar("T")
 _WRITTEN = f"{OURS}written:"
 """Before the name of a kept field, for its values as they are written."""
-_ORIGINS = pa.dictionary(pa.int32(), pa.large_string())
+_NAMES = pa.dictionary(pa.int32(), pa.large_string())
 
 
 class Offload(Protocol):
@@ -97,22 +98,43 @@ def compose(records: Records, spec: ReadSpec, tally: Tally, offload: Offload = i
 
 def document_table(records: Records, origin: Origin, spec: ReadSpec) -> pa.Table:
     columns, numbers, bad = records
-    origins = pa.DictionaryArray.from_arrays(arrow(np.zeros(len(numbers), np.int32)), strings([str(origin)]))
+    count = len(numbers)
     schema = document_schema(spec)
-    ours = [columns[name].cast(type_) for name, type_ in our_types(spec).items()]
-    kept = [columns[name].cast(type_) for name, type_ in spec.keep.items()]
-    table = pa.Table.from_arrays([*ours, origins, arrow(numbers), *kept], schema=schema)
+    made = {ORIGIN: _all_named(str(origin), count), NUMBER: arrow(numbers)}
+    if spec.source:
+        made[SOURCE] = _all_named(spec.source, count)
+    if spec.where:
+        made[UNMET] = first_unmet(columns, spec.where, count)
+
+    def column_of(field: pa.Field) -> pa.Array:
+        if field.name in made:
+            return made[field.name]
+        is_of_another_source = field.name in spec.kept_columns and field.name not in spec.keep
+        return pa.nulls(count, field.type) if is_of_another_source else columns[field.name].cast(field.type)
+
+    table = pa.Table.from_arrays(list(map(column_of, schema)), schema=schema)
     return table.take(arrow(np.delete(np.arange(len(table)), list(bad)))) if bad else table
 
 
 def document_schema(spec: ReadSpec) -> pa.Schema:
-    return pa.schema([*our_types(spec).items(), (ORIGIN, _ORIGINS), (NUMBER, pa.int64()), *spec.keep.items()])
+    types = our_types(spec) | {ORIGIN: _NAMES, NUMBER: pa.int64()}
+    if spec.source:
+        types[SOURCE] = _NAMES
+    if spec.where:
+        types[UNMET] = pa.int16()
+    return pa.schema(types | spec.kept_columns)
+
+
+def _all_named(name: str, count: int) -> pa.Array:
+    return pa.DictionaryArray.from_arrays(arrow(np.zeros(count, np.int32)), strings([name]))
 
 
 def keep_with(spec: ReadSpec, name: str, type_name: str) -> str:
     """The job's `keep`, as it is written with a type for one of its fields."""
     entries = []
     for field, stated in (spec.settings.keep | {name: type_name}).items():
+        if field in spec.where and field not in spec.kept_columns:
+            continue
         key = field if field.isidentifier() else json.dumps(field, ensure_ascii=False)
         type_ = "~" if stated is None else stated
         entries.append(f"{key}: {json.dumps(type_) if '[' in type_ else type_}")

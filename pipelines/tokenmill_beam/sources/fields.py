@@ -2,18 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
 
 from tokenmill.chat.messages import is_conversation
 from tokenmill.errors import suggest
+from tokenmill_beam.job.conditions import Condition
 from tokenmill_beam.job.fields import EXAMPLE, FormatString, names_in
 from tokenmill_beam.job.sections.input import InputSettings
 from tokenmill_beam.job.values import JobError
-from tokenmill_beam.sources.batch import (
-    OURS,
-)
+from tokenmill_beam.sources.batch import OURS
 from tokenmill_beam.sources.blocks import opened
 from tokenmill_beam.sources.containers.contents import Contents, naming
 from tokenmill_beam.sources.documents import keep_with
@@ -29,9 +29,23 @@ SAMPLE_BYTES = 1 << 20
 _TYPE_NAMES = "string, bool, int32, int64, float32, float64, date32, timestamp[s], timestamp[s, tz=UTC] or list<...>"
 
 
-def typed_spec(files: Sequence[InputFile], settings: InputSettings, pairs: bool) -> ReadSpec:
+def typed_spec(
+    files: Sequence[InputFile], settings: InputSettings, pairs: bool, where: dict[str, Condition]
+) -> ReadSpec:
     """With `pairs`, the query and the document are read in place of the text."""
-    return _Sample(files, settings, fields_by_key(settings, pairs)).spec()
+    by_key = fields_by_key(settings, pairs)
+    read_anyway = {*settings.keep, *(name for role in by_key.values() for name in names_in(role))}
+    # A field that is only there for a condition is read like a kept one, as it is written.
+    hidden = {name: "string" for name in where if name not in read_anyway}
+    sample = _Sample(files, settings.model_copy(update={"keep": settings.keep | hidden}), by_key)
+    for name in where:
+        sample.check_condition(name, is_hidden=name in hidden)
+    spec = sample.spec()
+    if not where:
+        return spec
+    passed_on = {name: type_ for name, type_ in spec.keep.items() if name not in hidden}
+    unseen = tuple(name for name in spec.unseen if name not in hidden)
+    return replace(spec, where=where, passed_on=passed_on, unseen=unseen)
 
 
 class _Sample:
@@ -73,6 +87,19 @@ class _Sample:
             stored_classes=self._stored_classes,
             unseen=tuple(name for name in keep if name not in self._seen),
         )
+
+    def check_condition(self, name: str, is_hidden: bool) -> None:
+        """A field that a source lacks would take all its records out."""
+        key = f"clean.where.{name}"
+        if any(map(_is_nested, self._seen.get(name, []))) or any(one.startswith(f"{name}.") for one in self._seen):
+            raise JobError(key, f"{name!r} holds lists or objects, and a condition is on one value. Use clean.steps")
+        if not is_hidden or not self._is_missing(name) or name in self._in_folders:
+            return
+        if not self._has_fields_by_record() or not late_type(name, self._files, self._untyped):
+            raise JobError(key, self._missing("keep", name).args[1])
+
+    def _has_fields_by_record(self) -> bool:
+        return {family(format_) for format_ in self._formats} <= {"jsonl", "pgn"}
 
     def _peek(self) -> None:
         """It reads on only while a field has shown no type."""
@@ -176,7 +203,7 @@ class _Sample:
 
     def _check_unseen(self, name: str, stated: str | None) -> None:
         """Where each record has its own fields, one may first come late. With its type stated, the job can go on."""
-        if not {family(format_) for format_ in self._formats} <= {"jsonl", "pgn"}:
+        if not self._has_fields_by_record():
             raise self._missing("keep", name)
         if stated:
             return
@@ -206,6 +233,10 @@ def _holds_numbers(items: Any) -> bool:
     if isinstance(items, pa.DataType):
         return bool(pa.types.is_integer(items.value_type))
     return any(type(item) is int for item in items)
+
+
+def _is_nested(value: Any) -> bool:
+    return bool(pa.types.is_nested(value)) if isinstance(value, pa.DataType) else isinstance(value, list | dict)
 
 
 def _is_list(value: Any) -> bool:

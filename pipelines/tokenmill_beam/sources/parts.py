@@ -23,13 +23,14 @@ class Part(NamedTuple):
     """All that its task had read when it ended. The list is complete once the blocks have been taken."""
     split: str = TRAIN
     """The given one."""
+    source: int = 0
 
 
 def cut_parts(task: Task, spec: ReadSpec) -> Iterator[Part]:
     """The parts of a task that are still to do. Only this has to run in order: parts can be read on any core."""
     if task.limit is None and all(_is_lines(file_range, spec) for file_range in task.ranges):
         reads: list[RangeRead] = []
-        yield Part(PartId(task.number), _streamed(task, spec, reads), reads, task.split)
+        yield Part(PartId(task.number), _streamed(task, spec, reads), reads, task.split, task.source)
         return
     for part in _held_parts(task, spec):
         if task.needs(part.id.part):
@@ -84,13 +85,15 @@ def _held_parts(task: Task, spec: ReadSpec) -> Iterator[Part]:
     size = 0
     for loaded in reader:
         if size >= spec.shard_size:
-            yield Part(PartId(task.number, number, is_final=False), _draining(held), reader.reads(), task.split)
+            yield Part(
+                PartId(task.number, number, is_final=False), _draining(held), reader.reads(), task.split, task.source
+            )
             number += 1
             held = []
             size = 0
         held.append(loaded)
         size += loaded.block.size
-    yield Part(PartId(task.number, number), _draining(held), reader.reads(), task.split)
+    yield Part(PartId(task.number, number), _draining(held), reader.reads(), task.split, task.source)
 
 
 def _draining(blocks: list[Loaded]) -> Iterator[Loaded]:

@@ -18,6 +18,7 @@ from tokenmill_beam.sources.classes import Judged, Labelled, are_scores
 from tokenmill_beam.sources.corpus import Corpus
 from tokenmill_beam.sources.documents import our_types
 from tokenmill_beam.sources.formats import Composing, ReadSpec
+from tokenmill_beam.sources.source import Source
 
 
 class Chatting(NamedTuple):
@@ -27,6 +28,7 @@ class Chatting(NamedTuple):
     settings: TokenizerSettings
     layout: LayoutSettings
     date: datetime.date | None
+    is_cleaned: bool = False
 
 
 class Sampled(NamedTuple):
@@ -37,17 +39,17 @@ class Sampled(NamedTuple):
     """Which of the prompt and the completion are texts, and not messages or the JSON of messages."""
 
     @classmethod
-    def of(cls, corpus: Corpus) -> "Sampled":
-        roles = corpus.spec.roles
+    def of(cls, source: Source) -> "Sampled":
+        roles = source.spec.roles
         texts = {name: roles[name] for name in (PROMPT, COMPLETION, LABEL) if name in roles}
-        texts = {name: role for name, role in texts.items() if role not in corpus.spec.loose}
+        texts = {name: role for name, role in texts.items() if role not in source.spec.loose}
         if not texts:
             return cls()
-        tables = list(replace(corpus, spec=replace(corpus.spec, roles=texts)).first_records())
+        tables = list(replace(source, spec=replace(source.spec, roles=texts)).first_records())
         first = {name: [text for table in tables for text in table[name].to_pylist()] for name in texts}
         labels = first.pop(LABEL, [])
         plain = (name for name, found in first.items() if 2 * sum(map(is_conversation, found)) <= len(found))
-        return cls(corpus.spec.has_float_labels or are_scores(labels), frozenset(plain))
+        return cls(source.spec.has_float_labels or are_scores(labels), frozenset(plain))
 
 
 def shaped(spec: ReadSpec, sampled: Sampled, chatting: Chatting) -> tuple[ReadSpec, Shape]:
@@ -67,6 +69,30 @@ def shaped(spec: ReadSpec, sampled: Sampled, chatting: Chatting) -> tuple[ReadSp
     return replace(spec, composing=composing), Shape(name, has_classes, classes)
 
 
+def shaped_corpus(corpus: Corpus, chatting: Chatting) -> tuple[Corpus, Shape]:
+    """All sources must give documents of one kind. Where one has scores as labels, all do."""
+    samples = list(map(Sampled.of, corpus.sources))
+    has_scores = any(sampled.has_scores for sampled in samples)
+    pairs = zip(corpus.specs, samples, strict=True)
+    specs, shapes = zip(
+        *(shaped(spec, one._replace(has_scores=has_scores), chatting) for spec, one in pairs), strict=True
+    )
+    for spec in specs[1:]:
+        _check_alike(spec, specs[0])
+    has_same_classes = len({shape.classes for shape in shapes}) == 1
+    return corpus.with_specs(specs), shapes[0] if has_same_classes else shapes[0]._replace(classes=None)
+
+
+def _check_alike(spec: ReadSpec, first: ReadSpec) -> None:
+    own, others = our_types(spec), our_types(first)
+    key = f"input.sources.{spec.source}"
+    if (PROMPT in own) != (PROMPT in others):
+        advice = "To make messages of texts, set tokenizer.chat_template: default"
+        raise JobError(key, f"it and {first.source} must both hold messages, or both texts. {advice}")
+    if own != others:
+        raise JobError(key, f"its fields hold lists, numbers or names where those of {first.source} do not")
+
+
 def prints_date(tokenizer: Tokenizer) -> bool:
     return tokenizer.has_chat_template and any("strftime_now" in one for one in tokenizer.chat.templates.values())
 
@@ -74,7 +100,7 @@ def prints_date(tokenizer: Tokenizer) -> bool:
 def _dialogues(spec: ReadSpec, plain: frozenset[str], chatting: Chatting) -> Composing:
     from tokenmill_beam.sources.dialogues import JoinedTexts, RenderedChats  # They import Jinja.
 
-    tokenizer, settings, layout, date = chatting
+    tokenizer, settings, layout, date, is_cleaned = chatting
     if plain == {PROMPT, COMPLETION} and settings.chat_template is None:
         for_chats: dict[str, object] = {
             "tokenizer.chat_options": settings.chat_options,
@@ -90,6 +116,7 @@ def _dialogues(spec: ReadSpec, plain: frozenset[str], chatting: Chatting) -> Com
     if layout.prepend_bos is not None:
         raise JobError("layout.prepend_bos", "does not apply to conversations, whose template writes any begin token")
     try:
-        return RenderedChats(tokenizer.chat_spec(settings.chat_options, date, layout.train_on or "assistant"), plain)
+        chat = tokenizer.chat_spec(settings.chat_options, date, layout.train_on or "assistant")
     except SettingError as error:
         raise JobError(f"tokenizer.{error.setting}", str(error)) from error
+    return RenderedChats(chat, plain, with_content=is_cleaned)

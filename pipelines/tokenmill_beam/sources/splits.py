@@ -26,6 +26,19 @@ def with_splits(table: pa.Table, given: str, shares: Mapping[str, float]) -> pa.
     return _with_column(table, numbers.astype(np.int8), [*shares, TRAIN])
 
 
+def with_splits_anew(table: pa.Table, shares: Mapping[str, float]) -> pa.Table:
+    """For records of `train` whose text may have changed."""
+    return with_splits(table.drop_columns(SPLIT), TRAIN, shares) if shares else table
+
+
+def is_train(table: pa.Table) -> NDArray[np.bool_]:
+    if SPLIT not in table.column_names:
+        return np.ones(len(table), np.bool_)
+    column = table[SPLIT].combine_chunks()
+    by_number = np.array([name == TRAIN for name in column.dictionary.to_pylist()], np.bool_)
+    return by_number.take(view(column.indices, np.int8))
+
+
 def _deciding_text(table: pa.Table) -> pa.ChunkedArray:
     if WORDS in table.column_names:
         return pc.binary_join(table[WORDS], strings([" "])[0])

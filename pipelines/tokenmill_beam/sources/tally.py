@@ -22,6 +22,14 @@ class Rejection:
     """The byte of the file from which `number` counts."""
 
 
+@dataclass(frozen=True)
+class Excerpt:
+    """The start of a record that the report shows."""
+
+    number: int
+    text: str
+
+
 @dataclass
 class Tally(LayoutCounts):
     """Figures that merge by adding."""
@@ -43,6 +51,8 @@ class Tally(LayoutCounts):
     text_size: int = 0
     """For a survey: the size of the good records."""
     good_records: int = 0
+    available: int = 0
+    """For a survey that weighs them: the tokens of those that are not held out."""
     trained: int = 0
     """For records with an answer: the ids in the rows that the loss covers."""
     left_out: Counter[str] = field(default_factory=Counter)
@@ -57,6 +67,9 @@ class Tally(LayoutCounts):
     """An estimate of how often the commonest ids occur."""
     filled: Counter[str] = field(default_factory=Counter)
     """For each of `ReadSpec.unseen`: the records that have it."""
+    source_tokens: Counter[str] = field(default_factory=Counter)
+    """The tokens in the rows of `train`, by the name of their source."""
+    excerpts: list[Excerpt] = field(default_factory=list)
     rejections: list[Rejection] = field(default_factory=list)
     reads: list[RangeRead] = field(default_factory=list)
 

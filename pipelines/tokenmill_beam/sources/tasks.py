@@ -4,6 +4,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from tokenmill_beam.job.paths import TRAIN
 from tokenmill_beam.job.sections.input import InputSettings
 from tokenmill_beam.sources.finding.files import InputFile
@@ -34,11 +37,33 @@ class Task(NamedTuple):
         return self.ranges[0].file.split if self.ranges else TRAIN
 
     @property
+    def source(self) -> int:
+        return self.ranges[0].file.source if self.ranges else 0
+
+    @property
     def size(self) -> int:
         return sum(one.end - one.start for one in self.ranges)
 
     def needs(self, part: int) -> bool:
         return part not in self.done and (self.only is None or part in self.only)
+
+
+class TaskTable(NamedTuple):
+    """What a worker has to know of all of a corpus's tasks, small enough for a graph."""
+
+    sources: NDArray[np.int16]
+    first_of_train: int
+    """The tasks of other given splits come before it."""
+
+    @classmethod
+    def of(cls, tasks: Sequence[Task]) -> "TaskTable":
+        return cls(np.array([task.source for task in tasks], np.int16), sum(task.split != TRAIN for task in tasks))
+
+    def source(self, task: int) -> int:
+        return int(self.sources[task])
+
+    def is_train(self, task: int) -> bool:
+        return task >= self.first_of_train
 
 
 def default_shard_size(files: Sequence[InputFile]) -> int:
@@ -56,15 +81,15 @@ def _unpacked_size(file: InputFile) -> int:
     return file.size * _USUAL_COMPRESSION if is_compressed else file.size
 
 
-def plan_tasks(files: Sequence[InputFile], settings: InputSettings, shard_size: int) -> list[Task]:
+def plan_tasks(files: Sequence[InputFile], by_source: Sequence[InputSettings], shard_size: int) -> list[Task]:
     groups: list[list[FileRange]] = []
-    for _, of_split in groupby(files, key=lambda file: file.split):
-        if settings.limit is None:
-            groups += _groups(of_split, settings, shard_size)
+    for (_, source), own in groupby(files, key=lambda file: (file.split, file.source)):
+        if by_source[source].limit is None:
+            groups += _groups(own, by_source[source], shard_size)
         else:
             # Where the first records end is only found by reading them in order.
-            groups.append([FileRange(file, 0, file.size) for file in of_split])
-    return [Task(number, tuple(group), limit=settings.limit) for number, group in enumerate(groups)]
+            groups.append([FileRange(file, 0, file.size) for file in own])
+    return [Task(number, tuple(one), limit=by_source[one[0].file.source].limit) for number, one in enumerate(groups)]
 
 
 def _groups(files: Iterable[InputFile], settings: InputSettings, shard_size: int) -> Iterator[list[FileRange]]:

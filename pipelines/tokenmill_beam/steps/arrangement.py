@@ -16,10 +16,7 @@ from tokenmill_beam.job.formats import SHARD_FORMATS
 from tokenmill_beam.job.sections.layout import LayoutSettings
 from tokenmill_beam.job.shapes import Shape
 from tokenmill_beam.job.values import JobError
-from tokenmill_beam.sources.batch import (
-    DOCUMENT_INDEX,
-    OURS,
-)
+from tokenmill_beam.sources.batch import DOCUMENT_INDEX, OURS, SOURCE
 
 _LOOKED_UP = {"eos_token", "pad_token", "prepend_bos", "train_on", "template"}
 
@@ -36,10 +33,12 @@ class Arrangement:
     def has_answers(self) -> bool:
         return self.shape.name == "answers"
 
-    def check_kept(self, names: Sequence[str], has_label: bool = False) -> None:
+    def check_kept(self, names: Sequence[str], has_label: bool = False, has_sources: bool = False) -> None:
         if names and not self.layout.keeps_columns:
             raise JobError("input.keep", "packed rows and Megatron's files have no place for a document's columns")
         ours = {*self.layout.columns, *(["label"] if has_label else [])}
+        if has_sources:
+            ours.add(SOURCE.removeprefix(OURS))
         if LAYOUTS[self.spec.kind].reads_pairs:
             ours.add(DOCUMENT_INDEX.removeprefix(OURS))
         if taken := [name for name in names if name in ours]:
@@ -56,6 +55,7 @@ def arrange(settings: LayoutSettings, tokenizer: Tokenizer, output_format: str, 
         pad_id=pad_id,
         eos_id=eos_id,
         shape=shape.name,
+        is_mixed=shape.is_mixed,
         has_types=tokenizer.takes_type_ids,
         prompt=prompt_of(settings.template, tokenizer) if settings.template else None,
         will_be_joined=SHARD_FORMATS[output_format].is_stream_of_ids,

@@ -13,6 +13,7 @@ from tokenmill.layouts.labels import IGNORED
 from tokenmill.layouts.protocol import RowMaker
 from tokenmill.layouts.rows import Rows
 from tokenmill.shapes.encoded import Encoded
+from tokenmill_beam.job.paths import TRAIN
 from tokenmill_beam.job.shapes import Shape
 from tokenmill_beam.sources.batch import (
     DOCUMENT_INDEX,
@@ -21,6 +22,7 @@ from tokenmill_beam.sources.batch import (
     OURS,
     PAIR_IDS,
     QUERY_IDS,
+    SOURCE,
     TAGS,
     TARGET_IDS,
     TRAINED,
@@ -48,22 +50,28 @@ class PartArranger:
         self._indices = count()
 
     def add(self, batch: Batch) -> Iterator[Batch]:
-        self._arrangement.check_kept(batch.kept.column_names, LABEL in batch.table.column_names)
+        names = batch.table.column_names
+        self._arrangement.check_kept(batch.kept.column_names, LABEL in names, SOURCE in names)
         _check_shape(batch.table, self._arrangement.shape)
         self._tally.add(batch.tally)
         for split, table in by_split(batch.table):
             with naming_records(table):
-                for rows in self._makers[split].add(self._documents(table), self._tally):
-                    yield self._batch(batch.part, split, self._with_classes(_with_kept(rows, table), split))
+                for rows in self._makers[split].add(self._documents(table, split), self._tally):
+                    kept = _with_kept(rows, table) if self._arrangement.layout.keeps_columns else rows
+                    yield self._batch(batch.part, split, self._with_classes(kept, split))
         if batch.is_last:
             for split, maker in self._makers.items():
                 yield from (self._batch(batch.part, split, rows) for rows in maker.finish())
             yield Batch(batch.part, next(self._indices), True, pa.Table.from_arrays([], []), self._tally)
 
-    def _documents(self, table: pa.Table) -> Encoded:
+    def _documents(self, table: pa.Table, split: str) -> Encoded:
         documents = documents_in(table, self._arrangement.shape)
         lengths = documents.lengths + self._arrangement.layout.special_count
         count_lengths(lengths, self._arrangement.spec.length, self._tally)
+        if SOURCE in table.column_names and split == TRAIN:
+            sources = table[SOURCE].combine_chunks()
+            tokens = np.bincount(view(sources.indices, np.int32), self._arrangement.layout.sizes(documents))
+            self._tally.source_tokens.update(dict(zip(sources.dictionary.to_pylist(), map(int, tokens), strict=False)))
         return documents
 
     def _with_classes(self, rows: Rows, split: str) -> Rows:
@@ -132,4 +140,6 @@ def _with_kept(rows: Rows, documents: pa.Table) -> Rows:
         return rows
     names = [name for name in documents.column_names if name in (DOCUMENT_INDEX, LABEL) or not name.startswith(OURS)]
     kept = {name.removeprefix(OURS): documents[name].take(arrow(rows.documents)) for name in names}
+    if SOURCE in documents.column_names:
+        kept[SOURCE.removeprefix(OURS)] = documents[SOURCE].take(arrow(rows.documents)).cast(pa.string())
     return rows._replace(columns=rows.columns | kept)

@@ -3,7 +3,7 @@
 import contextlib
 import datetime
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from tokenmill.errors import TokenmillError
@@ -15,10 +15,13 @@ from tokenmill_beam.job.shapes import Shape
 from tokenmill_beam.job.values import JobError
 from tokenmill_beam.sources.batch import EDGES, PROMPT, texts_in
 from tokenmill_beam.sources.changes import stamp_fingerprint
-from tokenmill_beam.sources.corpus import FEWEST_TO_JUDGE, Corpus, check_shuffle, plan_corpus
-from tokenmill_beam.sources.documents import document_schema
-from tokenmill_beam.sources.shaping import Chatting, Sampled, prints_date, shaped
-from tokenmill_beam.steps.arrangement import arrange, wrapping_of
+from tokenmill_beam.sources.corpus import Corpus, check_shuffle, plan_corpus
+from tokenmill_beam.sources.documents import our_types
+from tokenmill_beam.sources.shaping import Chatting, prints_date, shaped_corpus
+from tokenmill_beam.sources.source import FEWEST_TO_JUDGE, Source
+from tokenmill_beam.steps.arrangement import Arrangement, arrange, wrapping_of
+from tokenmill_beam.steps.cleaning.evaluation import EvaluationTexts
+from tokenmill_beam.steps.cleaning.filters import Filters, code_digest
 from tokenmill_beam.steps.tokenizer_choice import choose_tokenizer
 from tokenmill_beam.store.identity import Identity
 from tokenmill_beam.store.manifest import read_manifest
@@ -35,6 +38,11 @@ class Plan:
     """A stand-in, if the job learns its own."""
     request: Request
     shape: Shape
+    filters: list[Filters]
+    """By source."""
+    evaluation: EvaluationTexts | None
+    keeps_columns: bool
+    """Whether the rows have a place for kept columns."""
 
     @property
     def warnings(self) -> list[str]:
@@ -45,6 +53,11 @@ class Plan:
         found = [f"layout.{key} is {lengths[key]:,}, and the model's config allows {limit:,} tokens." for key in beyond]
         if self.shape.name == "pair" and not self.tokenizer.template.separates_texts:
             found.append("The tokenizer puts nothing between the texts of a pair. A format string as input.text can.")
+        if not self.job.input.tokens and any(source.max_epochs != 1 for source in self.job.input.each.values()):
+            found.append("max_epochs has no effect without input.tokens, as nothing is repeated by default.")
+        if self.evaluation and (short := self.evaluation.too_short):
+            total = len(self.evaluation.table)
+            found.append(f"{short:,} of {total:,} evaluation texts have under 8 words, and are not looked for.")
         return found
 
     @property
@@ -57,32 +70,50 @@ def prepare(job: Job) -> Plan:
     tokenizer = choose_tokenizer(job.tokenizer, job.layout.prepend_bos, for_words=job.input.shape == "tags")
     if os.path.isfile(output.url):
         raise JobError("output.path", f"must be a folder, and {output.url} is a file")
-    _check_layout(job, tokenizer)
+    keeps_columns = _checked_arrangement(job, tokenizer).layout.keeps_columns
     corpus = plan_corpus(
-        job.input,
+        job.input.each,
         pairs=job.layout.reads_pairs,
         shard_size=job.output.shard_size,
         shares=job.output.splits,
+        conditions=[filters.where for filters in job.filters],
         is_output=output.holds,
     )
-    check_shuffle(job.output.shuffle_seed, corpus)
-    if job.tokenizer.is_learned and TRAIN not in corpus.splits:
-        raise JobError("input.path", f"a vocabulary is counted on train, and the input has only {corpus.splits[0]}")
+    _check_train(job, corpus)
     date = job.tokenizer.chat_date
     if job.input.has_answers and prints_date(tokenizer):
         date = date or _date_of(output)
-    read, shape = shaped(corpus.spec, Sampled.of(corpus), Chatting(tokenizer, job.tokenizer, job.layout, date))
-    corpus = replace(corpus, spec=read)
-    if EDGES in document_schema(read).names:
+    corpus, shape = shaped_corpus(corpus, Chatting(tokenizer, job.tokenizer, job.layout, date, job.cleans))
+    shape = shape._replace(is_mixed=len(corpus.sources) > 1 and job.shuffle_seed is not None)
+    columns = our_types(corpus.specs[0])
+    if EDGES in columns:
         job = job.model_copy(update={"tokenizer": job.tokenizer.model_copy(update={"chat_date": date})})
-    if PROMPT in document_schema(corpus.spec).names:
+    if PROMPT in columns:
         wrapping_of(job.layout, tokenizer)
-    if job.tokenizer.special_text is None and EDGES not in document_schema(corpus.spec).names:
-        _check_special_text(corpus, tokenizer)
+    if job.tokenizer.special_text is None and EDGES not in columns:
+        for source in corpus.sources:
+            _check_special_text(source, tokenizer)
+    evaluation = EvaluationTexts.read(job.clean.exclude) if job.clean.exclude else None
+    filters = [Filters.of(own, job.layout, tokenizer, evaluation) for own in job.filters]
+    described = job.describe(corpus.root)
+    described["clean"] |= {"steps_sha256": code_digest(filters), "exclude_sha256": evaluation and evaluation.sha256}
     spec = None if job.tokenizer.is_learned else tokenizer.spec
-    identity = Identity.of_run(job.describe(corpus.root), stamp_fingerprint(corpus.files), spec)
+    identity = Identity.of_run(described, stamp_fingerprint(corpus.files), spec)
     request = Request(output, identity, corpus.files, corpus.splits, tokenizer.spec.files)
-    return Plan(job, corpus, tokenizer, request, shape)
+    return Plan(job, corpus, tokenizer, request, shape, filters, evaluation, keeps_columns)
+
+
+def _check_train(job: Job, corpus: Corpus) -> None:
+    """Refuse what is done to `train` alone, where there is none."""
+    check_shuffle(job.output.shuffle_seed, corpus)
+    needs = {
+        "a vocabulary is counted on": job.tokenizer.is_learned,
+        "`clean` applies to": job.cleans,
+        "a budget is that of": job.input.has_budget,
+    }
+    needed = [what for what, is_needed in needs.items() if is_needed]
+    if needed and TRAIN not in corpus.splits:
+        raise JobError("input.path", f"{needed[0]} train, and the input has only {corpus.splits[0]}")
 
 
 def _date_of(output: Output) -> datetime.date:
@@ -96,20 +127,23 @@ def _date_of(output: Output) -> datetime.date:
     return datetime.date.fromisoformat(date) if date else datetime.date.today()
 
 
-def _check_layout(job: Job, tokenizer: Tokenizer) -> None:
+def _checked_arrangement(job: Job, tokenizer: Tokenizer) -> Arrangement:
     layout = job.layout
     if job.tokenizer.is_learned and job.tokenizer.kind in COUNTED:
         # Any word may turn out to be in a vocabulary that is yet to be counted.
         layout = layout.model_copy(update={"eos_token": None, "pad_token": None})
     arrangement = arrange(layout, tokenizer, job.output.format, Shape(job.input.shape))
-    arrangement.check_kept(list(job.input.keep), has_label=bool(job.input.label) or job.input.shape == "windows")
+    if arrangement.layout.keeps_columns or not job.has_steps:
+        has_label = bool(job.input.first.label) or job.input.shape == "windows"
+        arrangement.check_kept(job.input.kept_names, has_label, has_sources=bool(job.input.sources))
+    return arrangement
 
 
-def _check_special_text(corpus: Corpus, tokenizer: Tokenizer) -> None:
+def _check_special_text(source: Source, tokenizer: Tokenizer) -> None:
     """Text that already holds its chat template must not be encoded as plain text by default."""
     records = 0
     special = 0
-    for table in corpus.first_records():
+    for table in source.first_records():
         texts = next(texts_in(table))
         records += len(texts)
         special += tokenizer.count_special_text(texts)

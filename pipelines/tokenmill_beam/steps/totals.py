@@ -16,10 +16,12 @@ from tokenmill_beam.sources.digests import RangeRead, final_reads
 from tokenmill_beam.sources.places import placed_rejections
 from tokenmill_beam.sources.tally import Rejection, Tally
 from tokenmill_beam.steps.arrangement import Arrangement
+from tokenmill_beam.steps.selected import Selected
 from tokenmill_beam.store.claim import tokenizer_paths
 from tokenmill_beam.store.identity import DECIDING
 from tokenmill_beam.store.ledger import Ledger
 from tokenmill_beam.store.manifest import FORMAT_VERSION, LEFT_OUT, Inputs, Manifest, Shard, StoredFile, TokenizerFacts
+from tokenmill_beam.store.output import Made
 from tokenmill_beam.store.receipts import Receipt
 
 _STATISTICS = (
@@ -41,6 +43,7 @@ class Totals:
     ledger: Ledger
     rejections: list[Rejection]
     """All of them."""
+    removed_file: Made | None
 
 
 def add_up(
@@ -49,6 +52,7 @@ def add_up(
     corpus: Corpus | None,
     tokenizer: Tokenizer,
     arrangement: Arrangement,
+    selected: Selected,
 ) -> Totals:
     """The receipts are those of the shards and of any survey, in the order of their parts."""
     tally = Tally.total(receipt.tally for receipt in receipts)
@@ -58,9 +62,10 @@ def add_up(
         corpus.splits if corpus else sorted({shard.split for shard in shards}, key=lambda name: (name != TRAIN, name))
     )
     shards.sort(key=lambda shard: splits.index(shard.split))
-    _check_records(tally, shards, rejections)
+    _check_records(tally, shards, rejections, selected)
     if corpus:
         _check_corpus(tally, shards, corpus)
+    train_tokens = sum(shard.tokens for shard in shards if shard.split == TRAIN)
     tasks = _reads_by_task(receipts) if corpus else []
     fingerprint = content_fingerprint(read for reads in tasks for read in reads)
     manifest = Manifest(
@@ -73,37 +78,47 @@ def add_up(
         versions={name: version(name) for name in (*DECIDING, "apache-beam", "numba")},
         documents=tally.documents,
         rejected=tally.rejected,
+        removed=selected.removed,
+        removed_by=selected.removals.by_reason if selected.removals else {},
+        unused=selected.unused,
+        repeats=selected.repeats,
+        sources=selected.source_figures(corpus, receipts, tally, train_tokens) if corpus else {},
         dropped=tally.dropped,
         truncated=tally.truncated,
         rows=sum(shard.rows for shard in shards),
         tokens=sum(shard.tokens for shard in shards),
-        statistics=_statistics(tally),
+        statistics=_statistics(tally, selected),
         files=[StoredFile.of(path, content) for path, content in tokenizer_paths(tokenizer.spec.files).items()],
         shards=shards,
     )
     ledger = Ledger(
         manifest=manifest,
-        shard_size=corpus.spec.shard_size if corpus else None,
+        shard_size=corpus.shard_size if corpus else None,
         files=list(map(KnownFile.portable, corpus.files)) if corpus else [],
         tasks=tasks,
-        tally=replace(tally, progress=0, reads=[], names=Counter(), rejections=rejections[:_REJECTIONS_KEPT]),
+        tally=replace(
+            tally, progress=0, reads=[], names=Counter(), excerpts=[], rejections=rejections[:_REJECTIONS_KEPT]
+        ),
+        removals=selected.removals_with_texts(tally),
     )
-    return Totals(ledger, rejections)
+    return Totals(ledger, rejections, selected.removed_file)
 
 
-def _statistics(tally: Tally) -> dict[str, int]:
+def _statistics(tally: Tally, selected: Selected) -> dict[str, int]:
     figures = {name: getattr(tally, name) for name in _STATISTICS}
     figures["members_passed_over"] = sum(read.passed_over for read in final_reads(tally.reads))
     figures["tokens_lost"] = tally.cut + tally.cut_from_targets
+    figures["short_evaluation_texts"] = selected.removals.short_evaluation_texts if selected.removals else 0
     figures |= {LEFT_OUT + kind.replace(" ", "_"): count for kind, count in tally.left_out.items()}
     return {name: figure for name, figure in sorted(figures.items()) if figure}
 
 
-def _check_records(tally: Tally, shards: Sequence[Shard], rejections: Sequence[Rejection]) -> None:
-    if tally.documents != tally.written + tally.rejected + tally.dropped:
+def _check_records(tally: Tally, shards: Sequence[Shard], rejections: Sequence[Rejection], selected: Selected) -> None:
+    left_out = selected.removed + selected.unused
+    if tally.documents + selected.repeats != tally.written + tally.rejected + tally.dropped + left_out:
         raise DataError(
-            f"records went missing: {tally.documents:,} were read, but {tally.written:,} written, "
-            f"{tally.rejected:,} rejected and {tally.dropped:,} dropped. "
+            f"records went missing: {tally.documents + selected.repeats:,} were read, but {tally.written:,} written, "
+            f"{tally.rejected:,} rejected and {tally.dropped + left_out:,} dropped. "
             "A step of your own should leave records out with Batch.filter."
         )
     if not shards:
@@ -111,6 +126,8 @@ def _check_records(tally: Tally, shards: Sequence[Shard], rejections: Sequence[R
         if tally.untrained:
             fates += f", {tally.untrained:,} of those for having nothing to train on"
         message = f"there are no rows: of {tally.documents:,} records, {fates}."
+        if selected.unused:
+            message += f" input.tokens left no room for any of the {selected.unused:,} others."
         if rejections:
             first = rejections[0]
             message += f"\nThe first rejected: {first.file}, {first.unit} {first.number}: {first.reason}"
@@ -119,13 +136,14 @@ def _check_records(tally: Tally, shards: Sequence[Shard], rejections: Sequence[R
 
 def _check_corpus(tally: Tally, shards: Sequence[Shard], corpus: Corpus) -> None:
     if empty := sorted(set(corpus.splits) - {shard.split for shard in shards}):
-        is_by_share = corpus.spec.shares and empty[0] in (TRAIN, *corpus.spec.shares)
+        is_by_share = corpus.shares and empty[0] in (TRAIN, *corpus.shares)
         advice = "Change the shares in output.splits" if is_by_share else "Leave it out of input.path"
         raise DataError(
             f"the split {empty[0]!r} came out empty, as none of {tally.documents:,} records gave it a row. "
             f"{advice}, and run with --overwrite."
         )
-    if absent := [name for name in corpus.spec.unseen if not tally.filled[name]]:
+    seen = {name for spec in corpus.specs for name in spec.keep if name not in spec.unseen}
+    if absent := [name for spec in corpus.specs for name in spec.unseen if name not in seen and not tally.filled[name]]:
         raise DataError(f"no record has the field {absent[0]!r}. Correct input.keep, and run with --overwrite.")
 
 

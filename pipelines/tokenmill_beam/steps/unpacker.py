@@ -35,23 +35,25 @@ class _StoredBlock(Model):
 class _Header(Model):
     part: PartId
     split: str
+    source: int
     reads: list[RangeRead]
     blocks: list[_StoredBlock]
 
 
-def is_large_stream(task: Task, spec: ReadSpec) -> bool:
+def is_large_stream(task: Task, specs: Sequence[ReadSpec]) -> bool:
+    spec = specs[task.source]
     is_stream = not can_cut(task.ranges[0].file, spec.settings)
     return is_stream and task.limit is None and task.size > 2 * spec.shard_size
 
 
-def unpack(task: Task, spec: ReadSpec, receipts: ReceiptBook) -> Iterator[Receipt]:
-    for part in cut_parts(task, spec):
+def unpack(task: Task, specs: Sequence[ReadSpec], receipts: ReceiptBook) -> Iterator[Receipt]:
+    for part in cut_parts(task, specs[task.source]):
         blocks = list(part.blocks)
         draft = receipts.products.draft(part.id.name)
         with draft.writing() as path:
             _store(part, blocks, path)
         tally = Tally(progress=sum(loaded.progress for loaded in blocks), reads=part.reads)
-        yield receipts.write(Receipt(part=part.id, tally=tally, temporary=receipts.products.publish(draft)))
+        yield receipts.write(Receipt(part=part.id, tally=tally, temporaries=(receipts.products.publish(draft),)))
 
 
 def with_parts_apart(tasks: Sequence[Task], unpacked: Sequence[Receipt], folder: str) -> list[Task]:
@@ -66,9 +68,9 @@ def with_parts_apart(tasks: Sequence[Task], unpacked: Sequence[Receipt], folder:
     ]
 
 
-def parts_of(task: Task, spec: ReadSpec) -> Iterator[Part]:
+def parts_of(task: Task, specs: Sequence[ReadSpec]) -> Iterator[Part]:
     """Like `cut_parts`, for a task that may be an unpacked part."""
-    return iter([_load(task.unpacked)]) if task.unpacked else cut_parts(task, spec)
+    return iter([_load(task.unpacked)]) if task.unpacked else cut_parts(task, specs[task.source])
 
 
 def _store(part: Part, blocks: Sequence[Loaded], path: str) -> None:
@@ -80,7 +82,7 @@ def _store(part: Part, blocks: Sequence[Loaded], path: str) -> None:
         contents.append(_serialized(block.content) if is_table else block.content[: block.size])
         empty = loaded._replace(block=block._replace(content=None))
         stored.append(_StoredBlock(loaded=empty, is_table=is_table, size=len(contents[-1])))
-    header = _Header(part=part.id, split=part.split, reads=part.reads, blocks=stored)
+    header = _Header(part=part.id, split=part.split, source=part.source, reads=part.reads, blocks=stored)
     with pa.output_stream(path, compression="zstd") as stream:
         stream.write(header.model_dump_json().encode() + b"\n")
         for content in contents:
@@ -96,7 +98,7 @@ def _load(url: str) -> Part:
             data = stream.read(stored.size)
             content = pa.ipc.open_stream(data).read_next_batch() if stored.is_table else with_slack(data)
             blocks.append(stored.loaded._replace(block=stored.loaded.block._replace(content=content)))
-    return Part(header.part, blocks, header.reads, header.split)
+    return Part(header.part, blocks, header.reads, header.split, header.source)
 
 
 def _serialized(batch: pa.RecordBatch) -> pa.Buffer:

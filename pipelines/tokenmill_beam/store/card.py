@@ -38,6 +38,12 @@ def write_card(manifest: Manifest, tokenizer: Tokenizer) -> bytes:
         rows = sum(shard.rows for shard in shards)
         tokens = sum(shard.tokens for shard in shards)
         lines.append(f"| {split} | {rows:,} | {tokens:,} | {len(shards):,} |")
+    if manifest.sources:
+        lines += ["", "| Source | Tokens in train | Share | Epochs |", "|---|--:|--:|--:|"]
+        lines += (
+            f"| {name} | {one.tokens:,} | {one.share:.1%} | {one.epochs:.2f} |"
+            for name, one in manifest.sources.items()
+        )
     lines += ["", usage(Subject(manifest, tokenizer))]
     return "\n".join(lines).encode()
 

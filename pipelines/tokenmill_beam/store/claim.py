@@ -16,7 +16,7 @@ from tokenmill_beam.store.finished import was_edited
 from tokenmill_beam.store.integrity import Memo
 from tokenmill_beam.store.ledger import Ledger
 from tokenmill_beam.store.manifest import MANIFEST, Manifest, StoredFile
-from tokenmill_beam.store.output import CARD, TOKENIZER, WORK, Output, is_reserved
+from tokenmill_beam.store.output import CARD, TOKENIZER, WORK, Folder, Made, Output, is_reserved
 from tokenmill_beam.store.receipts import Receipt, ReceiptBook
 from tokenmill_beam.store.situation import Found, Request, look
 from tokenmill_beam.store.state import (
@@ -29,6 +29,8 @@ from tokenmill_beam.store.state import (
     read_state,
 )
 from tokenmill_beam.store.switch import carry_out, clear_work, commit
+
+Files = Mapping[str, bytes | Made]
 
 
 def settle(request: Request, *, overwrite: bool) -> tuple[Found, Decision]:
@@ -81,7 +83,8 @@ class Claim:
         """A finished output is left as it is. The work of an unfinished one goes, unless the decision keeps it."""
         # Without its drafts, a worker of an earlier run can't publish the shard that it is writing.
         storage.remove_all(request.output.root.drafts)
-        state = found.state if decision.keeps_unfinished else _new_state(request, found, decision)
+        resumed = found.state.model_copy(update={"identity": request.identity})
+        state = resumed if decision.keeps_unfinished else _new_state(request, found, decision)
         claim = cls(state.of(request.output))
         counted = found.vocabulary.counted if found.vocabulary else []
         if decision.keeps_unfinished:
@@ -99,17 +102,15 @@ class Claim:
             _remove_earlier_work(request.output, found)
         return claim
 
-    def write(self, files: Mapping[str, bytes]) -> list[StoredFile]:
+    def write(self, files: Files) -> list[StoredFile]:
         """Write files other than shards. Returns their entries for the manifest."""
         state = check_attempt(self.output)
-        entries = [StoredFile.of(name, content) for name, content in files.items()]
+        entries = _entries_of(files)
         hashes = {entry.path: sorted({*state.files.get(entry.path, ()), entry.sha256}) for entry in entries}
         if CARD in files:
             self._refuse_edited_card(state)
         state.model_copy(update={"files": state.files | hashes}).save(self.output)
-        for name, content in files.items():
-            if self.output.target.read(name) != content:
-                self.output.target.write(name, content)
+        _put(files, self.output.target)
         return entries
 
     def write_tokenizer(self, files: Mapping[str, bytes]) -> None:
@@ -137,7 +138,7 @@ class Claim:
         named = {file.path for receipt in receipts for file in receipt.files}
         storage.remove(target.url, (name for name in target.listing() if state.owns_shard(name) and name not in named))
 
-    def finish(self, files: Mapping[str, bytes], ledger: Ledger, interim: Mapping[str, bytes]) -> Manifest:
+    def finish(self, files: Files, ledger: Ledger, interim: Mapping[str, bytes]) -> Manifest:
         """Write the card and the like, and then the ledger and the manifest, which list them.
 
         `interim` are the files that lead readers to the shards while those are staged.
@@ -155,11 +156,11 @@ class Claim:
         root = self.output.root
         storage.in_parallel(lambda path: root.copy_from(self.output.target, path), paths, root.url)
 
-    def restore(self, files: Mapping[str, bytes], manifest: Manifest, ledger: Ledger | None) -> Manifest:
+    def restore(self, files: Files, manifest: Manifest, ledger: Ledger | None) -> Manifest:
         """End a repair with the other files. Another release may word one otherwise, so their hashes go first."""
         check_attempt(self.output)
         root = self.output.root
-        entries = [StoredFile.of(name, content) for name, content in files.items()]
+        entries = _entries_of(files)
         if ledger:
             ledger = ledger.model_copy(update={"manifest": ledger.manifest.with_files(entries)})
             manifest = ledger.write_with_manifest(root)
@@ -167,8 +168,7 @@ class Claim:
             manifest = manifest.with_files(entries)
             if root.read(MANIFEST) != manifest.to_json():
                 root.write(MANIFEST, manifest.to_json())
-        for name, content in files.items():
-            root.write(name, content)
+        _put(files, root)
         clear_work(self.output)
         return manifest
 
@@ -177,6 +177,18 @@ class Claim:
         is_ours = content is None or StoredFile.of(CARD, content).sha256 in state.files.get(CARD, ())
         if not is_ours and was_edited(self.output.target, CARD):
             raise SettingError(f"{self.output.url} {in_the_way([CARD])}")
+
+
+def _entries_of(files: Files) -> list[StoredFile]:
+    return [one.entry if isinstance(one, Made) else StoredFile.of(name, one) for name, one in files.items()]
+
+
+def _put(files: Files, folder: Folder) -> None:
+    for name, content in files.items():
+        if isinstance(content, Made):
+            folder.copy_from(content.folder, name)
+        elif folder.read(name) != content:
+            folder.write(name, content)
 
 
 def tokenizer_paths(files: Mapping[str, bytes]) -> dict[str, bytes]:

@@ -1,6 +1,8 @@
 """What makes two runs the same job, beside their input, so that one may keep the other's work."""
 
+import re
 from importlib.metadata import version
+from itertools import filterfalse
 from typing import Any
 
 from tokenmill.layouts import LAYOUTS
@@ -19,6 +21,8 @@ _LIBRARIES = "the version of " + " or ".join(DECIDING)
 
 # The files behind a path matter, and the path does not. Skipped records are checked part by part.
 _IRRELEVANT = ("input.path", "tokenizer.path", "tokenizer.revision", "tokenizer.chat_template", "input.on_bad_record")
+_IRRELEVANT_IN_A_SOURCE = ("path", "on_bad_record")
+_OF_THE_BUDGET = re.compile(r"input\.(tokens|max_epochs|sources\.[^.]+\.(weight|max_epochs))")
 _AFTER_COUNTING = ("layout.", "output.format", "output.shard_size", "output.shuffle_seed", _LIBRARIES)
 
 
@@ -64,7 +68,13 @@ class Identity(Model):
 
     def would_learn_as(self, earlier: "Identity") -> bool:
         """Whether the same input would give it the earlier job's vocabulary."""
-        return self.learns_tokenizer and all(key.startswith(_AFTER_COUNTING) for key in self.changes_since(earlier))
+        changes = filterfalse(_OF_THE_BUDGET.fullmatch, self.changes_since(earlier))
+        return self.learns_tokenizer and all(key.startswith(_AFTER_COUNTING) for key in changes)
+
+    def differs_in_budget_alone(self, earlier: "Identity") -> bool:
+        """Allowing repeats brings a shuffle with it."""
+        changes = filterfalse(_OF_THE_BUDGET.fullmatch, self.changes_since(earlier))
+        return set(changes) <= {"output.shuffle_seed"}
 
     def _settings(self) -> dict[str, Any]:
         sections = with_defaults(self.job)
@@ -73,6 +83,13 @@ class Identity(Model):
         # As text, since the order of the columns matters.
         settings["input.keep"] = str(settings["input.keep"])
         settings["tokenizer.chat_options"] = str(settings["tokenizer.chat_options"])  # And 0 is not false.
+        sources = settings.pop("input.sources")
+        settings["input.sources"] = list(sources)
+        for name, own in sources.items():
+            kept = {key: value for key, value in own.items() if key not in _IRRELEVANT_IN_A_SOURCE}
+            settings |= {f"input.sources.{name}.{key}": str(value) for key, value in kept.items()}
+        settings["the code of clean.steps"] = settings.pop("clean.steps_sha256", None)
+        settings["the texts of clean.exclude"] = settings.pop("clean.exclude_sha256", None)
         settings[_READS_PAIRS] = LAYOUTS[settings["layout.kind"]].reads_pairs
         settings[_IS_LEARNED] = settings["tokenizer.path"] is None
         return {key: value for key, value in settings.items() if key not in _IRRELEVANT}

@@ -10,6 +10,7 @@ from tokenmill_beam.sources.digests import RangeRead
 from tokenmill_beam.sources.tally import Tally
 from tokenmill_beam.store.manifest import MANIFEST, Manifest, Model, StoredFile
 from tokenmill_beam.store.output import LEDGER, Folder
+from tokenmill_beam.store.removals import Removals
 
 
 class Ledger(Model):
@@ -21,6 +22,7 @@ class Ledger(Model):
     """What each task read. A shard is named after its task and its part, or after its bucket in a shuffle."""
     tally: Tally
     """The sum of all receipts, with only the first rejected records."""
+    removals: Removals | None = None
 
     @property
     def reads(self) -> list[RangeRead]:

@@ -4,7 +4,7 @@ import builtins
 import hashlib
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError
@@ -18,10 +18,10 @@ from tokenmill_beam.job.shapes import FIELD_KEYS, Shape
 FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 
-# No name begins with a dot, so no manifest can point outside its folder.
 LEFT_OUT = "left_out_"
 """In `statistics`, before each kind of thing that a chat template dropped."""
 
+# No name begins with a dot, so no manifest can point outside its folder.
 _NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]*"
 _STAGING = r"\.tokenmill/[0-9a-f]+/staged/"
 RelativePath = Annotated[str, Field(pattern=rf"^({_STAGING})?({_NAME}/)?{_NAME}$")]
@@ -39,8 +39,8 @@ class StoredFile(Model):
     sha256: str
 
     @staticmethod
-    def of(path: str, content: builtins.bytes) -> "StoredFile":
-        return StoredFile(path=path, bytes=len(content), sha256=hashlib.sha256(content).hexdigest())
+    def of(path: str, content: builtins.bytes | memoryview) -> "StoredFile":
+        return StoredFile(path=path, bytes=memoryview(content).nbytes, sha256=hashlib.sha256(content).hexdigest())
 
     def under(self, prefix: str) -> Self:
         return self.model_copy(update={"path": prefix + self.path})
@@ -79,6 +79,20 @@ class TokenizerFacts(Model):
     """For a tokenizer that was learned: how many tokens were counted, were distinct, and are covered."""
 
 
+class SourceFigures(Model):
+    documents: NonNegativeInt
+    rejected: NonNegativeInt
+    removed: NonNegativeInt
+    unused: NonNegativeInt
+    repeats: NonNegativeInt
+    available_tokens: NonNegativeInt
+    """What it had for `train` after cleaning."""
+    tokens: NonNegativeInt
+    """What it has in the rows of `train`."""
+    share: float
+    epochs: float
+
+
 class Manifest(Model):
     format_version: int
     job: dict[str, dict[str, Any]]
@@ -92,6 +106,14 @@ class Manifest(Model):
     versions: dict[str, str]
     documents: NonNegativeInt
     rejected: NonNegativeInt
+    removed: NonNegativeInt = 0
+    """By `clean`."""
+    removed_by: dict[str, int] = Field(default_factory=dict)
+    unused: NonNegativeInt = 0
+    """The records that a budget left out."""
+    repeats: NonNegativeInt = 0
+    """The copies of records beyond their first."""
+    sources: dict[str, SourceFigures] = Field(default_factory=dict)
     dropped: NonNegativeInt
     truncated: NonNegativeInt
     rows: NonNegativeInt
@@ -124,8 +146,13 @@ class Manifest(Model):
         return {name.removeprefix(LEFT_OUT).replace("_", " "): self.statistics[name] for name in found}
 
     @property
+    def first_source(self) -> dict[str, Any]:
+        """The keys of the input. All sources name the same kinds of field."""
+        return next(iter(sources_in(self.job).values()))
+
+    @property
     def shape(self) -> Shape:
-        named = (name for name, keys in FIELD_KEYS.items() if any(map(self.job["input"].get, keys)))
+        named = (name for name, keys in FIELD_KEYS.items() if any(map(self.first_source.get, keys)))
         return Shape(next(named, "text"), bool(self.classes), tuple(self.classes) if self.classes else None)
 
     @property
@@ -171,6 +198,11 @@ class Manifest(Model):
         kind = LAYOUTS.get(self.setting("layout.kind"))
         is_fixed = kind and kind.fills_length and self.setting("layout.pad") and isinstance(length, int)
         return self.tokens / (self.rows * length) if is_fixed and self.rows * length else None
+
+
+def sources_in(job: Mapping[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
+    """The settings of each, from a described job. A single input has an empty name."""
+    return job["input"].get("sources") or {"": job["input"]}
 
 
 def digest(shards: Iterable[Shard]) -> str:

@@ -4,8 +4,10 @@ import hashlib
 import os
 import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from tokenmill import storage
+from tokenmill.errors import DataError
 from tokenmill_beam.job.formats import SHARD_FORMATS
 from tokenmill_beam.store.manifest import MANIFEST, StoredFile
 
@@ -15,6 +17,7 @@ WORK = ".tokenmill"
 CARD = "README.md"
 LEDGER = "ledger.json.gz"
 REJECTED = "rejected.jsonl"
+REMOVED = "removed.parquet"
 REPORT = "report.html"
 TOKENIZER = "tokenizer"
 FOR_PEOPLE = (CARD, REPORT)
@@ -44,11 +47,22 @@ class Folder:
     def read(self, name: str) -> bytes | None:
         return storage.read(f"{self.url}/{name}")
 
+    def fetch(self, name: str) -> bytes:
+        """A file that has to be there."""
+        content = self.read(name)
+        if content is None:
+            raise DataError(f"{self.url}/{name} is missing. Can all workers reach the output? Run again.")
+        return content
+
     def listing(self) -> dict[str, storage.Stamp]:
         return storage.listing(self.url)
 
     def write(self, name: str, content: bytes | memoryview) -> None:
         storage.write(f"{self.url}/{name}", content, self.drafts)
+
+    def store(self, name: str, content: bytes | memoryview) -> StoredFile:
+        self.write(name, content)
+        return StoredFile.of(name, content)
 
     def copy_from(self, other: "Folder", name: str) -> None:
         storage.copy(f"{other.url}/{name}", f"{self.url}/{name}", self.drafts)
@@ -61,6 +75,13 @@ class Folder:
         entry = StoredFile(path=name, bytes=os.path.getsize(draft.path), sha256=storage.sha256(draft.path))
         draft.publish()
         return entry
+
+
+class Made(NamedTuple):
+    """A file that a stage left in the work folder, for the output to have under the same name."""
+
+    folder: Folder
+    entry: StoredFile
 
 
 @dataclass(frozen=True)
@@ -94,8 +115,8 @@ class Output:
 
     @property
     def spools(self) -> Folder:
-        """A local folder for shuffles. For a bucket it is in the user's cache, where the next run finds it."""
-        url = self.in_cache("spools") if storage.scheme(self.url) else f"{self.url}/{WORK}/spools"
+        """Where one machine shuffles for a bucket: in the user's cache, where the next run finds it."""
+        url = self.in_cache("spools")
         return Folder(url, f"{url}/drafts")
 
     def in_cache(self, kind: str) -> str:
@@ -114,7 +135,7 @@ class Output:
 
 def is_reserved(name: str) -> bool:
     """Whether jobs write files of this name."""
-    if name in (MANIFEST, LEDGER, CARD, REPORT, REJECTED):
+    if name in (MANIFEST, LEDGER, CARD, REPORT, REJECTED, REMOVED):
         return True
     return bool(SHARD_NAME.fullmatch(name) or _OTHER_NAMES.fullmatch(name))
 

@@ -1,9 +1,8 @@
 """Receipts: a worker's record that a part is finished. They are what a rerun resumes from."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 from pydantic import Field, ValidationError
 
@@ -15,23 +14,19 @@ from tokenmill_beam.store.integrity import Fault, find_faults
 from tokenmill_beam.store.manifest import Model, Shard, StoredFile
 from tokenmill_beam.store.output import Folder, Output
 
-StageName = Literal["unpacked", "counts", "survey", "spooled", "shards"]
-
 
 class Receipt(Model):
     part: PartId
     tally: Tally
     shards: tuple[Shard, ...] = ()
-    temporary: StoredFile | None = None
+    temporaries: tuple[StoredFile, ...] = ()
     """What a stage before the last wrote for the part."""
     versions: dict[str, str] = Field(default_factory=dict)
     """Of its files, just after they were written."""
 
     @property
     def files(self) -> list[StoredFile]:
-        if self.temporary:
-            return [self.temporary]
-        return [file for shard in self.shards for file in shard.files]
+        return [*self.temporaries, *(file for shard in self.shards for file in shard.files)]
 
 
 @dataclass(frozen=True)
@@ -43,8 +38,8 @@ class ReceiptBook:
     """Where the files lie that the receipts name."""
 
     @classmethod
-    def of(cls, output: Output, stage: StageName) -> "ReceiptBook":
-        if stage == "spooled":
+    def of(cls, output: Output, stage: str, *, on_this_machine: bool = False) -> "ReceiptBook":
+        if on_this_machine and storage.scheme(output.url):
             spools = output.spools / output.attempt
             return cls(spools / stage, spools / "parts")
         return cls(output.work / stage, output.target if stage == "shards" else output.work / "parts")
@@ -55,6 +50,10 @@ class ReceiptBook:
         receipt = receipt.model_copy(update={"versions": versions})
         self.folder.write(_file_name(receipt), receipt.model_dump_json(exclude_defaults=True).encode())
         return receipt
+
+    def write_with(self, part: PartId, tally: Tally, files: Mapping[str, bytes | memoryview]) -> Receipt:
+        stored = tuple(self.products.store(name, content) for name, content in files.items())
+        return self.write(Receipt(part=part, tally=tally, temporaries=stored))
 
     def names(self) -> list[str]:
         return list(self.folder.listing())
@@ -67,8 +66,8 @@ class ReceiptBook:
     def remove(self, receipts: Iterable[Receipt]) -> None:
         storage.remove(self.folder.url, map(_file_name, receipts))
 
-    def standing(self, *, may_reject: bool) -> list[Receipt]:
-        """Those that an earlier run left and whose files are whole. The others are removed."""
+    def standing(self, *, may_reject: Callable[[int], bool]) -> list[Receipt]:
+        """Those that an earlier run left and whose files are whole. The others are removed. `may_reject` is by task."""
         receipts = self.read()
         # A bucket keeps an object whole. A disk may not have, after a power cut.
         faults = self.faults(receipts, trusts_versions=bool(storage.scheme(self.products.url)))
@@ -76,7 +75,7 @@ class ReceiptBook:
 
         def stands(receipt: Receipt) -> bool:
             is_whole = damaged.isdisjoint(file.path for file in receipt.files)
-            return is_whole and (may_reject or not receipt.tally.rejected)
+            return is_whole and (not receipt.tally.rejected or may_reject(receipt.part.task))
 
         self.remove(receipt for receipt in receipts if not stands(receipt))
         return list(filter(stands, receipts))

@@ -16,8 +16,8 @@ from tokenmill_beam.store.decision import Difference, Finished, Situation, Unfin
 from tokenmill_beam.store.finished import Description, find_damage, read_description, was_edited
 from tokenmill_beam.store.identity import Identity
 from tokenmill_beam.store.integrity import Fault, Memo
-from tokenmill_beam.store.manifest import MANIFEST, StoredFile
-from tokenmill_beam.store.output import CARD, LEDGER, SHARD_NAME, TOKENIZER, WORK, Output, is_reserved
+from tokenmill_beam.store.manifest import MANIFEST, StoredFile, sources_in
+from tokenmill_beam.store.output import CARD, LEDGER, REMOVED, SHARD_NAME, TOKENIZER, WORK, Output, is_reserved
 from tokenmill_beam.store.state import ANY_SPLIT, State, changes_to_input, read_state, read_tokenizer, reads_so_far
 
 _CONFIG = "tokenizer_config.json"
@@ -104,7 +104,8 @@ class _Look:
         if identity.inputs is None or earlier.inputs is None:
             return Finished(Difference(is_unknown=True))
         settings = identity.changes_since(earlier)
-        if manifest.rejected and identity.job["input"]["on_bad_record"] == "fail":
+        rejected = {name: source.rejected for name, source in manifest.sources.items()} or {"": manifest.rejected}
+        if any(rejected.get(name) and own["on_bad_record"] == "fail" for name, own in sources_in(identity.job).items()):
             settings.append("input.on_bad_record")
         would_learn_it = identity.would_learn_as(earlier)
         if settings and not would_learn_it:
@@ -171,16 +172,22 @@ class _Look:
         difference = Difference(is_unknown=True)
         learned = self._state.tokenizer_files(attempt) if earlier.learns_tokenizer else None
         if identity.inputs is not None and earlier.inputs is not None:
-            difference = Difference(identity.changes_since(earlier))
+            # So a budget that was refused can be put right without losing the cleaning and the weighing.
+            is_undecided = self._has_receipts("weighed") and not self._has_receipts("mixed", "shards")
+            may_go_on = is_undecided and identity.differs_in_budget_alone(earlier)
+            difference = Difference([] if may_go_on else identity.changes_since(earlier))
             would_learn_it = bool(learned and identity.would_learn_as(earlier) and not self._has_other_roles(learned))
             if would_learn_it or not difference:
                 difference = replace(difference, inputs=changes_to_input(self._state, attempt, self._request.files))
             if learned and would_learn_it and not difference.inputs:
                 self._vocabulary = EarlierVocabulary(learned, reads_so_far(attempt))
         loses_vocabulary = learned is not None and (self._vocabulary is None or self._vocabulary.files != learned)
-        stages = tuple(f"{WORK}/{attempt.attempt}/{stage}/" for stage in ("shards", "survey"))
-        has_receipts = any(name.startswith(stages) for name in self._listing)
+        has_receipts = self._has_receipts("cleaned", "survey", "weighed", "shards")
         return Unfinished(difference, has_receipts or loses_vocabulary, self._state.may_replace)
+
+    def _has_receipts(self, *stages: str) -> bool:
+        folders = tuple(f"{WORK}/{self._state.attempt}/{stage}/" for stage in stages)
+        return any(name.startswith(folders) for name in self._listing)
 
     def _files_in_the_way(self) -> tuple[list[str], list[str]]:
         """Among the files that have one of our names: those that no job wrote, and those that were edited since."""
@@ -201,7 +208,7 @@ class _Look:
                 continue
             if name not in listed and not state.owns(name):
                 strangers.append(name)
-            elif name != LEDGER and not SHARD_NAME.fullmatch(name):
+            elif name not in (LEDGER, REMOVED) and not SHARD_NAME.fullmatch(name):
                 hashes = [listed[name]] if name in listed else state.files.get(name, [])
                 if storage.sha256(f"{self._output.url}/{name}") not in hashes and name not in state.unchecked:
                     altered.append(name)

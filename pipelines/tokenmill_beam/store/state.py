@@ -15,15 +15,15 @@ from tokenmill_beam.sources.changes import KnownFile, changed_files, stamp_finge
 from tokenmill_beam.sources.digests import RangeRead
 from tokenmill_beam.sources.finding.files import InputFile
 from tokenmill_beam.store.identity import Identity
-from tokenmill_beam.store.manifest import Model, RelativePath, StoredFile
+from tokenmill_beam.store.manifest import Model, RelativePath, StoredFile, sources_in
 from tokenmill_beam.store.output import LEDGER, SHARD_NAME, TOKENIZER, WORK, Folder, Output
-from tokenmill_beam.store.receipts import ReceiptBook, StageName
+from tokenmill_beam.store.receipts import ReceiptBook
 
 STATE = f"{WORK}/state.json"
 ANY_SPLIT = "*"
 """A user's own pipeline tells its splits only as it writes them."""
 _INPUTS = "inputs.json"
-_STAGES_THAT_READ: tuple[StageName, ...] = ("unpacked", "counts", "survey", "shards")
+_STAGES_THAT_READ = ("unpacked", "cleaned", "counts", "survey", "weighed", "shards")
 
 
 class Switch(Model):
@@ -145,7 +145,7 @@ def changes_to_input(state: State, output: Output, files: Sequence[InputFile]) -
     if known.files == list(map(KnownFile.of, files)):
         return []
     has_vocabulary = state.identity.learns_tokenizer and state.tokenizer_files(output) is not None
-    reads_all = state.identity.job["input"].get("limit") is None
+    reads_all = all(source.get("limit") is None for source in sources_in(state.identity.job).values())
 
     def was_counted(file: InputFile) -> bool:
         return has_vocabulary and reads_all and file.split == TRAIN

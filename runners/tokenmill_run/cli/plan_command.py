@@ -10,7 +10,7 @@ from tokenmill_beam.steps.plan import Plan
 from tokenmill_beam.store.decision import Action, Decision
 from tokenmill_run.cli.console import say, say_json, table
 from tokenmill_run.cli.rows import REACH, print_rows
-from tokenmill_run.cli.summary import answer_rows, class_rows, lost_rows, passed_over
+from tokenmill_run.cli.summary import answer_rows, class_rows, lost_rows, passed_over, removed_rows, source_rows
 from tokenmill_run.launch import prepared
 
 _WOULD = {
@@ -50,8 +50,10 @@ def _as_json(plan: Plan, found: Estimate, decision: Decision) -> dict[str, Any]:
         "passed_over": plan.corpus.passed_over,
         "engine": found.tokenizer.engine.name,
         "sampled": found.sampled,
-        "exact": found.is_whole,
+        "exact": _is_exact(plan, found),
         **found.totals._asdict(),
+        "removed": found.removed,
+        "sources": {one.name: one._asdict() for one in found.sources if one.name},
         "padding": found.padding,
         "overflow": found.overflow,
         "lengths": found.lengths,
@@ -63,13 +65,17 @@ def _as_json(plan: Plan, found: Estimate, decision: Decision) -> dict[str, Any]:
     }
 
 
+def _is_exact(plan: Plan, found: Estimate) -> bool:
+    return found.is_whole and not plan.job.clean.duplicates and not plan.job.input.has_budget
+
+
 def _figures(plan: Plan, found: Estimate) -> list[tuple[str, str]]:
     corpus = plan.corpus
     totals = found.totals
 
     def shown(figure: int) -> str:
         """An estimate has three digits."""
-        return f"{figure:,}" if found.is_whole else f"about {round(figure, 3 - len(str(figure))):,}"
+        return f"{figure:,}" if _is_exact(plan, found) else f"about {round(figure, 3 - len(str(figure))):,}"
 
     files = counted(len(corpus.files), "file")
     records = shown(totals.documents)
@@ -88,6 +94,8 @@ def _figures(plan: Plan, found: Estimate) -> list[tuple[str, str]]:
         ("Splits", ", ".join(corpus.splits)),
         ("Engine", f"{found.tokenizer.engine.name}, {found.tokenizer.size:,} ids"),
         ("Records", records),
+        *removed_rows(found.removed, shown=shown),
+        *source_rows({one.name: (one.tokens, one.share, one.epochs) for one in found.sources if one.name}, shown),
         ("Rows", f"{shown(totals.rows)} {plan.job.layout.kind}"),
         ("Tokens", shown(totals.tokens)),
         *answer_rows(found.trained, found.left_out),
@@ -109,6 +117,10 @@ def _warnings(plan: Plan, found: Estimate) -> list[str]:
         )
     if job.tokenizer.is_learned and (not found.is_whole or len(plan.corpus.splits) > 1):
         warnings.append("The vocabulary was learned from the sample, so the run's ids will differ.")
-    if job.output.shuffle_seed is not None:
+    if job.clean.duplicates:
+        warnings.append("Only the run can find duplicates, so these figures are from before they are removed.")
+    if found.refusal:
+        warnings.append(f"By these figures, the run will stop before it encodes. {found.refusal}.")
+    if job.shuffle_seed is not None:
         warnings.append("The row below is from before the shuffle.")
     return warnings

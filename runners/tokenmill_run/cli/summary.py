@@ -7,17 +7,26 @@ from tokenmill.tokenizer import Tokenizer
 from tokenmill.tokenizer_files import learned_figures
 from tokenmill.wording import counted, size, some_of, visible
 from tokenmill_beam.job.paths import TRAIN
+from tokenmill_beam.report.differences import Stretch, differences
+from tokenmill_beam.report.selection import likeness_of
+from tokenmill_beam.store.ledger import read_ledger
 from tokenmill_beam.store.manifest import Manifest
-from tokenmill_beam.store.output import CARD, REJECTED
+from tokenmill_beam.store.output import CARD, REJECTED, REMOVED, REPORT, Output
+from tokenmill_beam.store.removals import NEAR_DUPLICATE
 from tokenmill_beam.store.usage.megatron import arguments_line
 from tokenmill_run.cli.console import table
 
 _MOST_SHOWN = 64
+_MOST_CHARS_SHOWN = 100
 
 
 def summarize(path: str, manifest: Manifest, unread: Sequence[str] = ()) -> str:
     figures = manifest.statistics
-    rows = [("Records", _records(manifest)), ("Rows", f"{manifest.rows:,} {manifest.setting('layout.kind')}")]
+    rows = [("Records", _records(manifest)), *removed_rows(manifest.removed_by, f" (see {REMOVED})")]
+    if NEAR_DUPLICATE in manifest.removed_by:
+        rows += _least_alike(path)
+    rows += source_rows({name: (one.tokens, one.share, one.epochs) for name, one in manifest.sources.items()})
+    rows.append(("Rows", f"{manifest.rows:,} {manifest.setting('layout.kind')}"))
     rows += passed_over(unread, figures.get("members_passed_over", 0))
     if pairs := figures.get("pairs"):
         capped = f"{figures.get('capped_queries', 0):,} with a capped query"
@@ -47,6 +56,42 @@ def summarize(path: str, manifest: Manifest, unread: Sequence[str] = ()) -> str:
     if manifest.is_stream_of_ids:
         rows.append(("Megatron", _megatron(path, manifest)))
     return table(rows)
+
+
+def removed_rows(
+    by_reason: Mapping[str, int], note: str = "", shown: Callable[[int], str] = "{:,}".format
+) -> list[tuple[str, str]]:
+    phrases = ", ".join(f"{shown(count)} by {visible(reason)}" for reason, count in by_reason.items())
+    return [("Removed", phrases + note)] if by_reason else []
+
+
+def source_rows(
+    sources: Mapping[str, tuple[int, float, float]], shown: Callable[[int], str] = "{:,}".format
+) -> list[tuple[str, str]]:
+    """From each one's tokens, share and epochs."""
+    return [
+        ("Source", f"{name}: {shown(tokens)} tokens, {share:.1%} of train, {epochs:.2f} epochs")
+        for name, (tokens, share, epochs) in sources.items()
+    ]
+
+
+def _least_alike(path: str) -> list[tuple[str, str]]:
+    """The pair of duplicates that is closest to the threshold, from where they begin to differ."""
+    stored = read_ledger(Output.at(path).root)
+    if stored is None or stored[0].removals is None:
+        return []
+    pair = stored[0].removals.pairs[0]
+    kept, removed = differences(pair.kept.text, pair.removed.text, context=4, most_pieces=16)
+    places = f"{pair.kept.file}, line {pair.kept.line:,} and {pair.removed.file}, line {pair.removed.line:,}"
+    return [
+        ("Least alike", f"{visible(places)}: {likeness_of(pair)}. {REPORT} has more"),
+        ("  kept", _on_one_line(kept)),
+        ("  removed", _on_one_line(removed)),
+    ]
+
+
+def _on_one_line(stretches: Sequence[Stretch]) -> str:
+    return visible(" ".join("".join(one.text for one in stretches).split())[:_MOST_CHARS_SHOWN])
 
 
 def lost_rows(lost: int, kept: int, shown: Callable[[int], str] = "{:,}".format) -> list[tuple[str, str]]:
@@ -86,7 +131,14 @@ def summarize_tokenizer(tokenizer: Tokenizer) -> str:
 
 
 def _records(manifest: Manifest) -> str:
-    fates = {"rejected": manifest.rejected, "dropped": manifest.dropped, "truncated": manifest.truncated}
+    fates = {
+        "rejected": manifest.rejected,
+        "removed": manifest.removed,
+        "unused": manifest.unused,
+        "repeats": manifest.repeats,
+        "dropped": manifest.dropped,
+        "truncated": manifest.truncated,
+    }
     text = f"{manifest.documents:,} read" + "".join(f", {count:,} {fate}" for fate, count in fates.items() if count)
     if untrained := manifest.statistics.get("untrained"):
         text += f" ({untrained:,} of the dropped had nothing to train on)"

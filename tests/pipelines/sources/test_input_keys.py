@@ -171,7 +171,7 @@ def test_a_long_text_that_many_rows_repeat_is_decoded_a_little_at_a_time(mill, s
     path = mill.write(parquet({"a": column}, store_schema=False), "a.parquet")
     corpus = plan_corpus(InputSettings(path=str(path), text="a.body" if shape == "nested" else "a"))
     before = pa.total_allocated_bytes()
-    blocks = iter(TaskReader(corpus.tasks[0], corpus.spec))
+    blocks = iter(TaskReader(corpus.tasks[0], corpus.specs[0]))
     assert next(blocks).block.size < 10 << 20
     assert pa.total_allocated_bytes() - before < 50 << 20
 

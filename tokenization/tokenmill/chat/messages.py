@@ -34,6 +34,18 @@ class Conversation(NamedTuple):
     def answer_indices(self) -> list[int]:
         return [index for index, message in enumerate(self.messages) if message["role"] == ASSISTANT]
 
+    @property
+    def content(self) -> str:
+        """All that is said in it, a line for each thing."""
+        said: list[Any] = []
+        for message in self.messages:
+            reasoning = next(filter(None, map(message.get, _REASONING_KEYS)), None)
+            calls = (call.get("function") for call in message.get("tool_calls") or ())
+            said += filter(None, (reasoning, message.get("content"), *calls))
+        return "\n".join(
+            one if isinstance(one, str) else json.dumps(one, ensure_ascii=False, default=str) for one in said
+        )
+
     def before(self, index: int) -> "Conversation":
         return self._replace(messages=self.messages[:index])
 

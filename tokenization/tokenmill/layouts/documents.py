@@ -71,6 +71,10 @@ class DocumentLayout:
     def keeps_columns(self) -> bool:
         return not self.will_be_joined
 
+    def sizes(self, documents: Encoded, unwanted: Flags | None = None) -> Int64s:
+        plan = self._plan(documents, LayoutCounts(), unwanted)
+        return np.bincount(plan.documents, plan.used, len(documents.lengths)).astype(np.int64)
+
     def start(self) -> Self:
         return self
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tokenmill.kernels.arrays import Ragged, allocate, copy_ranges, list_array, offsets_of, spread
+from tokenmill.kernels.hashing import GOLDEN
 from tokenmill.kernels.jit import Int64s
 from tokenmill.layouts.best_fit import best_fit
 from tokenmill.layouts.documents import DocumentLayout
@@ -28,6 +29,7 @@ class PackedLayout:
     length: int
     pad: int
     packing: Packing
+    is_mixed: bool = False
 
     @property
     def columns(self) -> list[str]:
@@ -40,6 +42,9 @@ class PackedLayout:
     @property
     def keeps_columns(self) -> bool:
         return False
+
+    def sizes(self, documents: Encoded) -> Int64s:
+        return self.wrapping.sizes(documents)
 
     def start(self) -> "_Packer":
         return _Packer(self)
@@ -56,7 +61,16 @@ def build(spec: LayoutSpec) -> PackedLayout:
         eos=spec.appended_id(),
         will_be_joined=True,
     )
-    return PackedLayout(wrapping, length, spec.required_pad_id(), spec.packing)
+    return PackedLayout(wrapping, length, spec.required_pad_id(), spec.packing, spec.is_mixed)
+
+
+def _interleaved(rows: Int64s) -> Int64s:
+    """Rows of many short documents come later than those of a few long ones, and a source may have either kind.
+
+    Steps of the golden ratio put rows from all over into every stretch.
+    """
+    places = np.arange(rows.max(initial=-1) + 1) * GOLDEN
+    return np.argsort(places).take(rows)
 
 
 class _Segments(NamedTuple):
@@ -118,6 +132,8 @@ class _Packer:
         sizes = np.minimum(document_ends - starts, self._length)
         # A row takes the place of its last segment. So rows follow the input, and a document's rest its full rows.
         rows = best_fit(sizes, self._length)
+        if self._layout.is_mixed:
+            rows = _interleaved(rows)
         order = np.argsort(rows, kind="stable")
         return self._rows(held, _Segments(starts[order], sizes[order], rows[order]))
 

@@ -41,6 +41,12 @@ class PairLayout:
     def keeps_columns(self) -> bool:
         return True
 
+    def sizes(self, documents: Encoded) -> Int64s:
+        rows, first, second = self._fit(documents, LayoutCounts())
+        sizes = np.zeros(len(first.sizes), np.int64)
+        sizes[rows] = (first.sizes + second.sizes)[rows] + self.special_count
+        return sizes
+
     def start(self) -> Self:
         return self
 

@@ -42,6 +42,8 @@ class LayoutSpec:
     """Whether the tokenizer's model takes `token_type_ids`."""
     prompt: Prompt | None = None
     """For windows, in place of the template."""
+    is_mixed: bool = False
+    """Whether any stretch of rows has to hold the documents' mixture, while their order is of no account."""
     will_be_joined: bool = False
     """Whether the rows will be joined end to end, as in Megatron's files."""
 
@@ -104,6 +106,9 @@ class Layout(Protocol):
     @property
     def keeps_columns(self) -> bool:
         """Whether each row comes from one document, and can carry that document's columns."""
+
+    def sizes(self, documents: Encoded) -> Int64s:
+        """The tokens that each document will bring into `input_ids`, without any padding."""
 
     def start(self) -> RowMaker:
         """Begin the rows of one shard."""

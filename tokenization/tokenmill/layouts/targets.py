@@ -7,12 +7,13 @@ from typing import Self
 import numpy as np
 
 from tokenmill.errors import RecordError, SettingError
+from tokenmill.kernels.jit import Int64s
 from tokenmill.layouts import documents
 from tokenmill.layouts.documents import DocumentLayout
 from tokenmill.layouts.labels import IGNORED
 from tokenmill.layouts.protocol import LayoutCounts, LayoutSpec
 from tokenmill.layouts.rows import Rows
-from tokenmill.shapes.encoded import Encoded
+from tokenmill.shapes.encoded import Encoded, Flags
 
 
 @dataclass(frozen=True)
@@ -33,19 +34,17 @@ class TargetLayout:
     def keeps_columns(self) -> bool:
         return True
 
+    def sizes(self, documents: Encoded) -> Int64s:
+        return self.inputs.sizes(documents, self._unwanted(self._excess(documents)))
+
     def start(self) -> Self:
         return self
 
     def add(self, documents: Encoded, counts: LayoutCounts) -> Iterator[Rows]:
         targets = documents.targets
         assert targets is not None
-        sizes = targets.lengths + self.targets.special_count
-        excess = np.maximum(sizes - (self.targets.length or sizes), 0)
-        if self.inputs.overflow == "fail" and excess.any():
-            index = int(np.flatnonzero(excess)[0])
-            reason = f"its target takes {sizes[index]:,} tokens, and target_length is {self.targets.length:,}"
-            raise RecordError(index, f"{reason}. Raise that, or set overflow to truncate or drop.")
-        unwanted = excess > 0 if self.inputs.overflow == "drop" else None
+        excess = self._excess(documents)
+        unwanted = self._unwanted(excess)
         input_fits = documents.ids.lengths + self.special_count <= (self.inputs.length or np.inf)
         for rows in self.inputs.add(documents, counts, unwanted):
             assert rows.documents is not None
@@ -56,6 +55,20 @@ class TargetLayout:
 
     def finish(self) -> Iterator[Rows]:
         return iter(())
+
+    def _excess(self, documents: Encoded) -> Int64s:
+        """The ids by which each target is too long."""
+        assert documents.targets is not None
+        sizes = documents.targets.lengths + self.targets.special_count
+        excess: Int64s = np.maximum(sizes - (self.targets.length or sizes), 0)
+        if self.inputs.overflow == "fail" and excess.any():
+            index = int(np.flatnonzero(excess)[0])
+            reason = f"its target takes {sizes[index]:,} tokens, and target_length is {self.targets.length:,}"
+            raise RecordError(index, f"{reason}. Raise that, or set overflow to truncate or drop.")
+        return excess
+
+    def _unwanted(self, excess: Int64s) -> Flags | None:
+        return excess > 0 if self.inputs.overflow == "drop" else None
 
 
 def build(spec: LayoutSpec) -> TargetLayout:

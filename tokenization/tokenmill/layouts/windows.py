@@ -77,15 +77,19 @@ class WindowLayout:
     def keeps_columns(self) -> bool:
         return True
 
+    def sizes(self, documents: Encoded) -> Int64s:
+        query_sizes = self._query_sizes(_queries_of(documents))
+        windows = self._cut(documents.ids.lengths, query_sizes)
+        row_sizes = query_sizes[windows.pair] + windows.token_end - windows.token_start + self._pair_specials
+        return np.bincount(windows.pair, row_sizes, len(query_sizes)).astype(np.int64)
+
     def start(self) -> Self:
         return self
 
     def add(self, documents: Encoded, counts: LayoutCounts) -> Iterator[Rows]:
         """Query i and document i make pair i. Its windows are adjacent, and in order."""
-        queries = documents.queries
-        if queries is None:
-            raise SettingError("windows are cut from pairs of a query and a document, and these are single texts")
-        query_sizes = np.minimum(queries.lengths, self.query_cap - self._single_specials)
+        queries = _queries_of(documents)
+        query_sizes = self._query_sizes(queries)
         if self.prompt:
             queries = self._with_head_ends(queries, query_sizes)
         windows = self._cut(documents.ids.lengths, query_sizes)
@@ -102,6 +106,9 @@ class WindowLayout:
 
     def finish(self) -> Iterator[Rows]:
         return iter(())
+
+    def _query_sizes(self, queries: Ragged) -> Int64s:
+        return np.minimum(queries.lengths, self.query_cap - self._single_specials)
 
     def _cut(self, sizes: Int64s, query_sizes: Int64s) -> _Windows:
         """The last window of a document ends at its end, so it may overlap its neighbour by more."""
@@ -163,6 +170,12 @@ class WindowLayout:
 
     def _works(self, length: int, query_cap: int) -> bool:
         return query_cap >= self._least_cap and length >= self._least_length(query_cap)
+
+
+def _queries_of(documents: Encoded) -> Ragged:
+    if documents.queries is None:
+        raise SettingError("windows are cut from pairs of a query and a document, and these are single texts")
+    return documents.queries
 
 
 def build(spec: LayoutSpec) -> WindowLayout:

@@ -1,20 +1,13 @@
 """A job's `input`: where the records are, and which of their fields are read."""
 
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from tokenmill_beam.job.fields import FormatString, TextField
-from tokenmill_beam.job.formats import INPUT_FORMATS
-from tokenmill_beam.job.paths import InputPaths
-from tokenmill_beam.job.sections import Section
+from tokenmill_beam.job.sections.files import FileSettings
 from tokenmill_beam.job.shapes import FIELD_KEYS, WITH_LABEL, WITH_TEXT, ShapeName
-from tokenmill_beam.job.values import Encoding, JobError, Number, OneOrMore, Text
-
-if TYPE_CHECKING:
-    InputFormat = str
-else:
-    InputFormat = Literal[*INPUT_FORMATS]
+from tokenmill_beam.job.values import Distinct, JobError, Number, OneOrMore, Text
 
 
 def _untyped(value: Any) -> Any:
@@ -38,15 +31,9 @@ def _as_name(value: Any) -> Any:
 ClassName = Annotated[Text, BeforeValidator(_as_name, json_schema_input_type=str | int)]
 
 
-class InputSettings(Section):
-    path: InputPaths
-    """A file, folder, glob or list of them; local, `s3://`, `gs://` or `hf://datasets/...`. Or a map of split to
-    those, such as `{train: train.csv, test: test.csv}`."""
-    format: InputFormat | None = None
-    """By default, the files' extensions decide."""
-    text: TextField = "text"
-    """The field to encode. `meta.body` reaches into objects. Any field may be a format string of several, such as
-    `{format: "{title}: {body}"}`."""
+class InputSettings(FileSettings):
+    """What is read from one source."""
+
     query: TextField = "query"
     """For windows: the field with the query."""
     document: TextField = "document"
@@ -75,40 +62,21 @@ class InputSettings(Section):
     """The same for those that don't."""
     label: Text | None = None
     """The field with each record's class or score."""
-    classes: Annotated[tuple[ClassName, ...], Field(min_length=1), OneOrMore] | None = None
+    classes: Annotated[tuple[ClassName, ...], Field(min_length=1), OneOrMore, Distinct] | None = None
     """The names of the labels or tags, in the order of their numbers. By default the file's own, or else the sorted
     names in all splits."""
     keep: Columns = {}
     """Columns copied to each row: a list, or a map of name to type (`string`, `int64`, `list<float32>`, ...)."""
-    text_unit: Literal["line", "paragraph", "file"] = "line"
-    """What a record is in a text file. Blank lines are not records."""
-    encoding: Encoding = "utf-8"
-    """The encoding of text, CSV, PGN and JSON files."""
-    delimiter: Annotated[str, Field(min_length=1, max_length=1)] | None = None
-    """For CSV and TSV. By default, whichever of comma, semicolon, tab and bar separates the header's names."""
-    quotes: bool | None = None
-    """For CSV and TSV: whether quotation marks enclose values, or are ordinary text. Unset, they enclose values,
-    but a TSV file that reads well both ways is refused."""
-    escape: Literal["double", "backslash"] = "double"
-    """For CSV and TSV: whether a quotation mark within a value is written twice, or after a backslash as by Spark."""
-    columns: Annotated[tuple[Text, ...], Field(min_length=1), OneOrMore] | None = None
-    """For CSV and TSV files without a header: the names of their columns."""
-    records: Text | None = None
-    """For JSON: the key of the list of records in an object around them. By default, its only list of objects."""
     limit: Annotated[Number, Field(ge=1)] | None = None
     """Read only the first so many records of each given split, for a trial."""
     on_bad_record: Literal["fail", "skip"] = "fail"
     """With `skip`, bad records are counted, and listed in `rejected.jsonl`."""
 
-    @field_validator("columns", "classes")
-    @classmethod
-    def _check_columns(cls, names: tuple[str, ...] | None) -> tuple[str, ...] | None:
-        if names and len(set(names)) < len(names):
-            raise ValueError("must have each name once")
-        return names
-
     @model_validator(mode="after")
     def _check(self) -> Self:
+        return self.with_keys_checked()
+
+    def with_keys_checked(self) -> Self:
         for one, other in (("prompt", "completion"), ("words", "tags")):
             if (getattr(self, one) is None) != (getattr(self, other) is None):
                 raise JobError(f"input.{other if getattr(self, one) else one}", "is required: the two go together")
@@ -152,7 +120,3 @@ class InputSettings(Section):
     def _named_by_shape(self) -> dict[ShapeName, list[str]]:
         named = {shape: [key for key in keys if getattr(self, key)] for shape, keys in FIELD_KEYS.items()}
         return {shape: keys for shape, keys in named.items() if keys}
-
-    @property
-    def all_paths(self) -> list[str]:
-        return [path for paths in self.path.values() for path in paths] if isinstance(self.path, dict) else [*self.path]

@@ -26,6 +26,8 @@ class InputFile(NamedTuple):
     """Of an archive. Its URL and its name go on from the archive's."""
     split_of_members: str | None = None
     """What the names within an archive may say, as those of the job's files do. None if they need only agree."""
+    source: int = 0
+    """Its place among the job's."""
 
     @property
     def size(self) -> int:

@@ -8,6 +8,7 @@ from typing import IO, Any, NamedTuple, Protocol, cast
 import pyarrow as pa
 
 from tokenmill.kernels.jit import Int64s
+from tokenmill_beam.job.conditions import Condition
 from tokenmill_beam.job.fields import FormatString, names_in
 from tokenmill_beam.job.formats import INPUT_FORMATS
 from tokenmill_beam.job.sections.input import InputSettings
@@ -62,6 +63,15 @@ class ReadSpec:
     shard_size: int = BLOCK_BYTES
     shares: dict[str, float] = field(default_factory=dict)
     """The held-out splits."""
+    where: dict[str, Condition] = field(default_factory=dict)
+    passed_on: dict[str, pa.DataType] | None = None
+    """The kept columns of documents, if they are not `keep`: without the fields of `where`, or with other sources'."""
+    source: str = ""
+    """Its name, in a job that has sources."""
+
+    @property
+    def kept_columns(self) -> dict[str, pa.DataType]:
+        return self.keep if self.passed_on is None else self.passed_on
 
     @property
     def fields(self) -> dict[str, pa.DataType]:

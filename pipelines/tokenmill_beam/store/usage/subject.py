@@ -48,7 +48,7 @@ class Subject(NamedTuple):
 
     def field(self, key: str) -> object:
         """What the job's `input` has for a key."""
-        return self.manifest.job["input"].get(key)
+        return self.manifest.first_source.get(key)
 
     @property
     def mask_token(self) -> str | None:

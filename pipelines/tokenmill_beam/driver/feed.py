@@ -1,0 +1,58 @@
+"""Where a stage's documents come from, and how many of them a run is after."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from tokenmill_beam.job.paths import TRAIN
+from tokenmill_beam.sources.batch import PartId
+from tokenmill_beam.sources.tasks import Task
+
+if TYPE_CHECKING:
+    from tokenmill_beam.beam.workers import Workers
+
+
+class Feed(NamedTuple):
+    """Where a stage's documents come from."""
+
+    tasks: Sequence[Task]
+    size: int
+    read: Callable[[Any, Sequence[Task], "Workers"], Any]
+    """Adds the reading of some of the tasks to a pipeline."""
+
+    def only(self, scope: "Scope") -> "Feed":
+        tasks = scope.among(self.tasks)
+        return self._replace(tasks=tasks, size=self.size * len(tasks) // max(1, len(self.tasks)))
+
+    def of_train(self, is_train: bool = True) -> "Feed":
+        tasks = [task for task in self.tasks if (task.split == TRAIN) == is_train]
+        return self._replace(tasks=tasks, size=sum(task.size for task in tasks))
+
+
+@dataclass(frozen=True)
+class Scope:
+    """How much of a job is to be made, beside its tokenizer."""
+
+    parts: frozenset[PartId] | None = None
+    """None for all."""
+    rejections: bool = False
+    """Whether every rejected record is to be found, even outside those parts."""
+    removals: bool = False
+    """The same for the removed ones."""
+
+    @property
+    def has_parts(self) -> bool:
+        return self.parts is None or bool(self.parts)
+
+    def among(self, tasks: Sequence[Task]) -> Sequence[Task]:
+        if self.parts is None:
+            return tasks
+        wanted = defaultdict(set)
+        for part in self.parts:
+            wanted[part.task].add(part.part)
+        return [task._replace(only=frozenset(wanted[task.number])) for task in tasks if task.number in wanted]
+
+
+WHOLE_JOB = Scope()
+TOKENIZER_ALONE = Scope(parts=frozenset())

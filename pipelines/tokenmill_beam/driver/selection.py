@@ -1,0 +1,134 @@
+"""The stages that decide how many copies each record gets: cleaning, and meeting a budget."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tokenmill.errors import DataError
+from tokenmill_beam.beam.do_fns import each_part
+from tokenmill_beam.beam.workers import Workers
+from tokenmill_beam.driver.feed import Feed
+from tokenmill_beam.driver.job_run import JobRun
+from tokenmill_beam.sources.batch import Batch
+from tokenmill_beam.sources.places import lines_before
+from tokenmill_beam.sources.tasks import TaskTable
+from tokenmill_beam.steps.budget import Budget
+from tokenmill_beam.steps.cleaning.account import FINDINGS, KEPT, Account
+from tokenmill_beam.steps.cleaning.cleaner import Cleaning, PartCleaner, rewritten_name
+from tokenmill_beam.steps.cleaning.evaluation import StoredEvaluationTexts
+from tokenmill_beam.steps.cleaning.fingerprints import Likeness
+from tokenmill_beam.steps.cleaning.matching import Matching
+from tokenmill_beam.steps.encoder import StoredTokenizer
+from tokenmill_beam.steps.mixer import COPIES_FILE, MIXTURE_FILE, Mixer, Mixture
+from tokenmill_beam.steps.numbering import Numbering
+from tokenmill_beam.steps.selected import Selected
+from tokenmill_beam.steps.selector import PartSelector, Selection
+from tokenmill_beam.store.output import REMOVED, TOKENIZER, Made
+from tokenmill_beam.store.receipts import Receipt
+from tokenmill_beam.store.removals import Removals
+from tokenmill_beam.store.tables import table_bytes
+
+_EVALUATION = "evaluation.arrow"
+
+
+def clean(run: JobRun, documents: Feed) -> tuple[Feed, Selected]:
+    """Judge each record, find the copies among those that pass, and give the documents that stay."""
+    corpus = run.plan.corpus
+    cleaning = _cleaning(run)
+    book = run.receipts("cleaned")
+
+    def judge(batches: Any, workers: Workers) -> Any:
+        return batches | each_part(partial(PartCleaner, cleaning, book, workers.offload), workers)
+
+    cleaned = run.stage("Cleaning", "cleaned", documents, judge)
+    numbering = Numbering.of(cleaned)
+    folder = book.products
+    matching = _match(run, Matching.plan(cleaning.likeness, numbering, folder)) if cleaning.likeness else None
+    names = [spec.source for spec in corpus.specs]
+    account = Account(cleaning, numbering, matching, folder, names, corpus.root, np.array(_first_lines(cleaned)))
+    [settled] = run.perform("Listing removals", "settled", 1, account.settle)
+
+    removals = Removals.model_validate_json(folder.fetch(FINDINGS))
+    _check_some_stay(run, cleaned, removals)
+    rewritten = {
+        place: rewritten_name(receipt.part)
+        for place, receipt in enumerate(cleaned)
+        if any(file.path == rewritten_name(receipt.part) for file in receipt.files)
+    }
+    shown = tuple(record.number for pair in removals.pairs for record in (pair.kept, pair.removed))
+    selection = Selection(numbering, folder, KEPT, False, rewritten, shown, drops_kept=not run.plan.keeps_columns)
+    [listed] = (file for file in settled.files if file.path == REMOVED)
+    return _selecting(documents, "Clean", selection), Selected(removals, Made(folder, listed))
+
+
+def mix(run: JobRun, documents: Feed, weighed: Sequence[Receipt]) -> tuple[Feed, Mixture]:
+    """Give each record of `train` as often as its source's share of the budget asks."""
+    job = run.plan.job
+    tasks = TaskTable.of(run.plan.corpus.tasks)
+    budget = Budget.of(job.input)
+    available = [0] * len(budget.names)
+    for receipt in weighed:
+        available[tasks.source(receipt.part.task)] += receipt.tally.available
+    if refusal := budget.refusal(available):
+        raise refusal
+    numbering = Numbering.of(weighed)
+    folder = run.receipts("weighed").products
+    run.perform("Mixing", "mixed", 1, Mixer(budget, job.shuffle_seed or 0, numbering, tasks, folder).mix)
+    selection = Selection(numbering, folder, COPIES_FILE, repeats=job.shuffle_seed is not None)
+    return _selecting(documents, "Mix", selection), Mixture.model_validate_json(folder.fetch(MIXTURE_FILE))
+
+
+def _cleaning(run: JobRun) -> Cleaning:
+    """What is large goes to the workers through the output's folder."""
+    plan = run.plan
+    output = run.claim.output
+    evaluation = None
+    if plan.evaluation:
+        output.work.write(_EVALUATION, table_bytes(plan.evaluation.table))
+        evaluation = StoredEvaluationTexts(f"{output.work.url}/{_EVALUATION}")
+    tokenizer = StoredTokenizer.of(plan.tokenizer, (output.target / TOKENIZER).url)
+    filters = [replace(own, tokenizer=tokenizer, evaluation=evaluation) for own in plan.filters]
+    settings = plan.job.clean
+    likeness = Likeness(settings.similarity if settings.duplicates == "near" else None)
+    return Cleaning(
+        filters, likeness if settings.duplicates else None, TaskTable.of(plan.corpus.tasks), plan.corpus.shares
+    )
+
+
+def _match(run: JobRun, matching: Matching) -> Matching:
+    steps = ((matching.send_keys, matching.keys), (matching.pair, matching.pairs), (matching.answer, matching.answers))
+    for number, (step, exchange) in enumerate(steps, 1):
+        title = f"Matching, step {number} of 4"
+        run.perform(title, exchange.name, exchange.writers, step)
+        run.finish_exchange(title, exchange.name, exchange)
+    run.perform("Matching, step 4 of 4", "compared", matching.group_count, matching.compare)
+    return matching
+
+
+def _first_lines(receipts: Sequence[Receipt]) -> list[int]:
+    """For each part, the lines of its file before it. One that begins within a file has no other file."""
+    before = lines_before(read for receipt in receipts for read in receipt.tally.reads)
+    firsts = (receipt.tally.reads[0] for receipt in receipts)
+    return [before[read.file, read.start] for read in firsts]
+
+
+def _check_some_stay(run: JobRun, cleaned: Sequence[Receipt], removals: Removals) -> None:
+    tasks = TaskTable.of(run.plan.corpus.tasks)
+    records = sum(receipt.tally.good_records for receipt in cleaned if tasks.is_train(receipt.part.task))
+    if records and records == sum(removals.by_source):
+        reasons = ", ".join(f"{count:,} by {reason}" for reason, count in removals.by_reason.items())
+        raise DataError(
+            f"there are no rows: all {records:,} records of train were removed ({reasons}). "
+            "Loosen `clean`, and run with --overwrite."
+        )
+
+
+def _selecting(documents: Feed, label: str, selection: Selection) -> Feed:
+    def read(begin: Any, tasks: Any, workers: Workers) -> Any:
+        selector = each_part(partial(PartSelector, selection), workers, output=Batch)
+        return documents.read(begin, tasks, workers) | label >> selector
+
+    return documents._replace(read=read)

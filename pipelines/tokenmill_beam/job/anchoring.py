@@ -1,0 +1,56 @@
+"""Making the paths in a job's values absolute. What is no path stays as it is, for the schema to refuse."""
+
+import os
+from typing import Any
+
+from tokenmill.loading.files import is_hub_id
+from tokenmill.tokenizer_files import JINJA
+
+
+def anchor_paths(values: dict[str, Any], folder: str) -> None:
+    for name in ("input", "tokenizer", "output"):
+        if name in values:
+            values[name] = _with_path(values[name], folder, is_tokenizer=name == "tokenizer")
+    tokenizer = _map_at(values, "tokenizer")
+    if str(tokenizer.get("chat_template")).endswith(JINJA):
+        tokenizer["chat_template"] = _anchored(tokenizer["chat_template"], folder)
+    sources = _map_at(_map_at(values, "input"), "sources")
+    for name in sources:
+        sources[name] = _with_path(sources[name], folder)
+        _anchor_cleaning(_map_at(sources[name], "clean"), folder)
+    _anchor_cleaning(_map_at(values, "clean"), folder)
+
+
+def _anchor_cleaning(clean: dict[str, Any], folder: str) -> None:
+    if "steps" in clean:
+        clean["steps"] = _anchored(clean["steps"], folder)
+    if sets := clean.get("exclude"):
+        clean["exclude"] = [_with_path(one, folder) for one in (sets if isinstance(sets, list) else [sets])]
+
+
+def _map_at(values: Any, key: str) -> dict[str, Any]:
+    found = values.get(key) if isinstance(values, dict) else None
+    return found if isinstance(found, dict) else {}
+
+
+def _with_path(section: Any, folder: str, is_tokenizer: bool = False) -> Any:
+    """A map that has a `path`, or the path alone."""
+    if isinstance(section, str | list):
+        section = {"path": section}
+    if isinstance(section, dict) and "path" in section:
+        may_be_hub_id = is_tokenizer and section.get("kind", "pretrained") == "pretrained"
+        section["path"] = _anchored(section["path"], folder, may_be_hub_id)
+    return section
+
+
+def _anchored(path: Any, folder: str, may_be_hub_id: bool = False) -> Any:
+    if isinstance(path, list):
+        return [_anchored(item, folder, may_be_hub_id) for item in path]
+    if isinstance(path, dict):
+        return {split: _anchored(paths, folder, may_be_hub_id) for split, paths in path.items()}
+    if not isinstance(path, str) or "://" in path or not path.strip():
+        return path
+    local = os.path.normpath(os.path.join(folder, os.path.expanduser(path)))
+    if may_be_hub_id and is_hub_id(path) and not os.path.exists(local):
+        return path
+    return local

@@ -1,0 +1,69 @@
+"""The report's sections on what was removed, and on what each source gave."""
+
+from tokenmill.wording import counted, visible
+from tokenmill_beam.report.blocks import Section, ShownPair, SideBySide, Table
+from tokenmill_beam.report.differences import differences
+from tokenmill_beam.store.manifest import Manifest
+from tokenmill_beam.store.output import REMOVED
+from tokenmill_beam.store.removals import DuplicatePair, Removals
+
+_CONTEXT = 10
+_MOST_PIECES = 90
+
+
+def selection_sections(manifest: Manifest, removals: Removals | None) -> list[Section | None]:
+    if removals is None:
+        return [_sources(manifest)]
+    return [_sources(manifest), _reasons(manifest), _pairs(removals), _evaluation(removals)]
+
+
+def likeness_of(pair: DuplicatePair) -> str:
+    return "the same text" if pair.similarity is None else f"similarity {pair.similarity:.2f}"
+
+
+def _sources(manifest: Manifest) -> Section | None:
+    if not manifest.sources:
+        return None
+    rows = [
+        (
+            name,
+            *(f"{count:,}" for count in (one.documents, one.removed, one.unused, one.available_tokens, one.tokens)),
+            f"{one.share:.1%}",
+            f"{one.epochs:.2f}",
+        )
+        for name, one in manifest.sources.items()
+    ]
+    head = ("", "Records", "Removed", "Unused", "Tokens left", "Tokens written", "Share", "Epochs")
+    return Section("Sources", "Tokens are those of train, after cleaning.", Table(rows, head), is_wide=True)
+
+
+def _reasons(manifest: Manifest) -> Section:
+    counts = manifest.removed_by.items()
+    rows = [(visible(reason), f"{count:,}", f"{count / manifest.documents:.2%}") for reason, count in counts]
+    note = f"{counted(manifest.removed, 'record')}, each by the first step that caught it. {REMOVED} lists them."
+    return Section("Removed", note, Table(rows, ("", "Records", "Share")))
+
+
+def _pairs(removals: Removals) -> Section | None:
+    if not removals.pairs:
+        return None
+    shown = []
+    for pair in removals.pairs:
+        places = (
+            f"{verb}: {one.file}, line {one.line:,}" for verb, one in (("Kept", pair.kept), ("Removed", pair.removed))
+        )
+        texts = differences(pair.kept.text, pair.removed.text, _CONTEXT, _MOST_PIECES)
+        shown.append(ShownPair(likeness_of(pair).capitalize(), list(zip(places, texts, strict=True))))
+    note = "The least alike come first. If they should both have stayed, raise clean.similarity."
+    return Section("Duplicates", note, SideBySide(shown), is_wide=True)
+
+
+def _evaluation(removals: Removals) -> Section | None:
+    if not removals.evaluation_hits:
+        return None
+    rows = [
+        (f"{counted(hit.removed, 'record')}: {hit.file}, line {hit.line:,}", hit.text)
+        for hit in removals.evaluation_hits
+    ]
+    note = "Those that removed the most records. One that removes many may be a stock phrase, and no leak."
+    return Section("Evaluation texts", note, Table(rows), is_wide=True)

@@ -1,0 +1,197 @@
+"""The end of cleaning: which records stay, and the list of those that don't."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import BinaryIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from tokenmill.kernels.arrays import arrow, one_array, view
+from tokenmill.kernels.jit import Int64s
+from tokenmill.kernels.spans import strings
+from tokenmill_beam.sources.batch import NUMBER, ORIGIN
+from tokenmill_beam.sources.places import file_names
+from tokenmill_beam.steps.cleaning.cleaner import EVALUATION_TEXT, REASON, Cleaning, verdicts_name
+from tokenmill_beam.steps.cleaning.evaluation import NO_TEXT
+from tokenmill_beam.steps.cleaning.filters import PASSED
+from tokenmill_beam.steps.cleaning.fingerprints import HASHES, SAME_TEXT
+from tokenmill_beam.steps.cleaning.matching import Matching
+from tokenmill_beam.steps.cleaning.originals import Originals, find_originals, on_disk
+from tokenmill_beam.steps.numbering import Numbering
+from tokenmill_beam.steps.selector import Copies
+from tokenmill_beam.store.manifest import StoredFile
+from tokenmill_beam.store.output import REMOVED, Folder
+from tokenmill_beam.store.removals import DUPLICATE, NEAR_DUPLICATE, DuplicatePair, EvaluationHit, Removals, ShownRecord
+from tokenmill_beam.store.tables import table_from
+
+KEPT = "kept"
+FINDINGS = "removals.json"
+
+_SCHEMA = pa.schema(
+    [
+        ("source", pa.string()),
+        ("file", pa.string()),
+        ("line", pa.int64()),
+        ("reason", pa.string()),
+        ("matched_file", pa.string()),
+        ("matched_line", pa.int64()),
+        ("matched_text", pa.string()),
+        ("similarity", pa.float64()),
+    ]
+)
+_ROWS_IN_A_GROUP = 1 << 18
+_LEAST_ALIKE_SHOWN = 4
+_HITS_SHOWN = 10
+_MOST_CHARS_OF_A_HIT = 500
+
+
+@dataclass(frozen=True)
+class Account:
+    cleaning: Cleaning
+    numbering: Numbering
+    matching: Matching | None
+    folder: Folder
+    source_names: list[str]
+    root: str
+    lines_before: Int64s
+    """For each part: those of its file, before its range."""
+
+    def settle(self, _: int = 0) -> list[StoredFile]:
+        """One worker goes through all parts in order. What it has to remember of each record lies on its disk."""
+        kept = self.folder.draft(KEPT)
+        listed = self.folder.draft(REMOVED)
+        with (
+            kept.writing() as kept_path,
+            open(kept_path, "wb") as copies,
+            listed.writing() as listed_path,
+            pq.ParquetWriter(listed_path, _SCHEMA, compression="zstd") as writer,
+        ):
+            removals = _Settling(self, self._originals()).write(copies, writer)
+        findings = self.folder.store(FINDINGS, removals.model_dump_json().encode())
+        return [self.folder.publish(kept), self.folder.publish(listed), findings]
+
+    def _originals(self) -> Originals:
+        if self.matching is None:
+            return Originals(*(on_disk(self.numbering.record_count, dtype) for dtype in (np.uint8, np.int64)))
+        first_part = self.numbering.first_parts[self.cleaning.tasks.first_of_train]
+        return find_originals(self.matching, int(self.numbering.first_records[first_part]))
+
+
+class _Settling:
+    def __init__(self, account: Account, originals: Originals) -> None:
+        self._account = account
+        self._originals = originals
+        evaluation = account.cleaning.filters[0].evaluation
+        self._evaluation = evaluation.load() if evaluation else None
+        # Where each record stands, for those that name it later.
+        self._file_names: list[str] = []
+        self._files = on_disk(account.numbering.record_count, np.int32)
+        self._lines = on_disk(account.numbering.record_count, np.int64)
+        self._by_reason = Counter[str]()
+        self._by_source = [0] * len(account.source_names)
+        self._hits = Counter[int]()
+        self._first_with_score: dict[int, int] = {}
+
+    def write(self, copies: BinaryIO, writer: pq.ParquetWriter) -> Removals:
+        held: list[pa.Table] = []
+        for place in range(self._account.numbering.part_count):
+            stays, removed = self._part(place)
+            copies.write(stays.astype(Copies).tobytes())
+            held += [removed] if len(removed) else []
+            if sum(map(len, held)) >= _ROWS_IN_A_GROUP:
+                writer.write_table(pa.concat_tables(held))
+                held = []
+        if held:
+            writer.write_table(pa.concat_tables(held))
+        return self._removals()
+
+    def _part(self, place: int) -> tuple[NDArray[np.bool_], pa.Table]:
+        account = self._account
+        part = account.numbering.part_at(place)
+        source = account.cleaning.tasks.source(part.task)
+        verdicts = table_from(account.folder.fetch(verdicts_name(part))).combine_chunks()
+        first = account.numbering.records_at(place).start
+        records = slice(first, first + len(verdicts))
+        self._note_places(records, verdicts, int(account.lines_before[place]))
+
+        names = [*account.cleaning.filters[source].reasons, DUPLICATE, NEAR_DUPLICATE]
+        reasons = view(verdicts[REASON], np.int16).copy()
+        scores = self._originals.scores[records]
+        reasons[scores > 0] = names.index(NEAR_DUPLICATE)
+        reasons[scores == SAME_TEXT] = names.index(DUPLICATE)
+        gone = np.flatnonzero(reasons != PASSED)
+        evaluation_texts = view(verdicts[EVALUATION_TEXT], np.int32)[gone]
+
+        self._by_source[source] += len(gone)
+        self._by_reason.update({names[number]: int(count) for number, count in enumerate(np.bincount(reasons[gone]))})
+        self._hits.update(evaluation_texts[evaluation_texts != NO_TEXT].tolist())
+        for score, index in zip(*np.unique(scores, return_index=True), strict=True):
+            self._first_with_score.setdefault(int(score), first + int(index))
+        columns = {
+            "source": pa.repeat(pa.scalar(account.source_names[source] or None, pa.string()), len(gone)),
+            "file": self._names_of(first + gone),
+            "line": arrow(self._lines[first + gone]),
+            "reason": strings(names).take(arrow(reasons[gone])),
+            **self._matches(first + gone, evaluation_texts),
+        }
+        return reasons == PASSED, pa.Table.from_arrays(list(columns.values()), list(columns)).cast(_SCHEMA)
+
+    def _note_places(self, records: slice, verdicts: pa.Table, lines_before: int) -> None:
+        names = file_names(verdicts[ORIGIN], self._account.root).dictionary_encode()
+        self._files[records] = view(names.indices, np.int32) + len(self._file_names)
+        self._file_names += names.dictionary.to_pylist()
+        self._lines[records] = view(verdicts[NUMBER], np.int64) + lines_before
+
+    def _names_of(self, records: Int64s) -> pa.Array:
+        files, places = np.unique(self._files[records], return_inverse=True)
+        return strings(self._file_names[file] for file in files).take(arrow(places))
+
+    def _matches(self, records: Int64s, evaluation_texts: NDArray[np.int32]) -> dict[str, pa.Array]:
+        scores = self._originals.scores[records]
+        # Only the records up to here have places, and a record that is no copy has none of its own to name.
+        originals = np.where(scores > 0, self._originals.records[records], records)
+        copies = pa.array(np.arange(len(records)), mask=scores == 0)
+        columns = {
+            "matched_file": self._names_of(originals).take(copies),
+            "matched_line": arrow(self._lines[originals]).take(copies),
+            "matched_text": pa.nulls(len(records), pa.large_string()),
+            "similarity": arrow(np.minimum(scores, HASHES) / HASHES).take(copies),
+        }
+        if self._evaluation:
+            matched = self._evaluation.table.take(pa.array(evaluation_texts, mask=evaluation_texts == NO_TEXT))
+            for name in ("file", "line", "text"):
+                columns[f"matched_{name}"] = pc.coalesce(columns[f"matched_{name}"], one_array(matched[name]))
+        return columns
+
+    def _removals(self) -> Removals:
+        in_order = (name for filters in self._account.cleaning.filters for name in filters.reasons)
+        reasons = [name for name in (*in_order, DUPLICATE, NEAR_DUPLICATE) if self._by_reason[name]]
+        scores = sorted(self._first_with_score.keys() - {0})
+        shown = sorted({*scores[:_LEAST_ALIKE_SHOWN], *scores[len(scores) // 2 :][:1], *scores[-1:]})
+        most_hit = sorted(self._hits, key=lambda text: (-self._hits[text], text))[:_HITS_SHOWN]
+        return Removals(
+            by_reason={name: self._by_reason[name] for name in reasons},
+            by_source=self._by_source,
+            pairs=list(map(self._pair, shown)),
+            evaluation_hits=list(map(self._hit, most_hit)),
+            short_evaluation_texts=self._evaluation.too_short if self._evaluation else 0,
+        )
+
+    def _pair(self, score: int) -> DuplicatePair:
+        def shown(record: int) -> ShownRecord:
+            return ShownRecord(number=record, file=self._file_names[self._files[record]], line=int(self._lines[record]))
+
+        removed = self._first_with_score[score]
+        similarity = None if score == SAME_TEXT else score / HASHES
+        kept = int(self._originals.records[removed])
+        return DuplicatePair(kept=shown(kept), removed=shown(removed), similarity=similarity)
+
+    def _hit(self, index: int) -> EvaluationHit:
+        assert self._evaluation is not None
+        [row] = self._evaluation.table[index : index + 1].to_pylist()
+        text = row["text"][:_MOST_CHARS_OF_A_HIT]
+        return EvaluationHit(file=row["file"], line=row["line"], text=text, removed=self._hits[index])

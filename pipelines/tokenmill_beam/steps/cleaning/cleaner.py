@@ -1,0 +1,98 @@
+"""The pass over a corpus that judges each record, and keeps what the search for copies needs."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from tokenmill.kernels.arrays import arrow, view
+from tokenmill_beam.sources.batch import INDEX, NUMBER, ORIGIN, Batch, PartId, content_of, numbered, whole_text_of
+from tokenmill_beam.sources.documents import Offload
+from tokenmill_beam.sources.splits import with_splits_anew
+from tokenmill_beam.sources.tally import Tally
+from tokenmill_beam.sources.tasks import TaskTable
+from tokenmill_beam.steps.cleaning.evaluation import NO_TEXT
+from tokenmill_beam.steps.cleaning.filters import PASSED, Filters, Judged
+from tokenmill_beam.steps.cleaning.fingerprints import Likeness, Prints
+from tokenmill_beam.store.receipts import Receipt, ReceiptBook
+from tokenmill_beam.store.tables import table_bytes
+
+REASON = "reason"
+EVALUATION_TEXT = "evaluation_text"
+
+
+def verdicts_name(part: PartId) -> str:
+    """A row for each good record: its place, and what the filters made of it."""
+    return f"{part.name}.verdicts"
+
+
+def prints_name(part: PartId) -> str:
+    """The fingerprint of each good record, end to end."""
+    return f"{part.name}.prints"
+
+
+def rewritten_name(part: PartId) -> str:
+    """The records that passed, if a user's step changed any. So a step sees each record once."""
+    return f"{part.name}.rewritten"
+
+
+@dataclass(frozen=True)
+class Cleaning:
+    filters: Sequence[Filters]
+    """By source."""
+    likeness: Likeness | None
+    """None if copies stay."""
+    tasks: TaskTable
+    shares: Mapping[str, float]
+
+
+class PartCleaner:
+    def __init__(self, cleaning: Cleaning, receipts: ReceiptBook, offload: Offload) -> None:
+        self._cleaning = cleaning
+        self._receipts = receipts
+        self._offload = offload
+        self._tally = Tally()
+        self._verdicts: list[pa.Table] = []
+        self._prints: list[Prints] = []
+        self._passed: list[pa.Table] = []
+        self._is_rewritten = False
+
+    def add(self, batch: Batch) -> list[Receipt]:
+        judged = self._judge(batch)
+        columns = [batch.table[ORIGIN], batch.table[NUMBER], arrow(judged.reasons), arrow(judged.evaluation_texts)]
+        self._verdicts.append(pa.Table.from_arrays(columns, [ORIGIN, NUMBER, REASON, EVALUATION_TEXT]))
+        if likeness := self._cleaning.likeness:
+            prints = np.zeros((len(batch), likeness.cells), np.uint16)
+            passed = judged.passed
+            prints[view(passed[INDEX], np.int64)] = likeness.prints(whole_text_of(passed), content_of(passed))
+            self._prints.append(prints)
+        self._tally.add(batch.tally)
+        self._tally.good_records += len(batch)
+        return [self._write(batch.part)] if batch.is_last else []
+
+    def _judge(self, batch: Batch) -> Judged:
+        tasks = self._cleaning.tasks
+        if not tasks.is_train(batch.part.task):
+            none = np.full(len(batch), NO_TEXT, np.int32)
+            return Judged(numbered(batch.table), np.full(len(batch), PASSED, np.int16), none, is_rewritten=False)
+        filters = self._cleaning.filters[tasks.source(batch.part.task)]
+        judged = filters.judge(batch, self._offload)
+        if filters.steps:
+            self._hold(judged)
+        return judged
+
+    def _hold(self, judged: Judged) -> None:
+        """Texts that a step has made equal must be held out together."""
+        table = with_splits_anew(judged.passed, self._cleaning.shares)
+        in_part = view(table[INDEX], np.int64) + self._tally.good_records
+        self._passed.append(table.drop_columns(INDEX).append_column(INDEX, arrow(in_part)))
+        self._is_rewritten = self._is_rewritten or judged.is_rewritten
+
+    def _write(self, part: PartId) -> Receipt:
+        files = {verdicts_name(part): table_bytes(pa.concat_tables(self._verdicts), compression="lz4")}
+        if self._prints:
+            files[prints_name(part)] = np.concatenate(self._prints).reshape(-1).view(np.uint8).data
+        if self._is_rewritten:
+            files[rewritten_name(part)] = table_bytes(pa.concat_tables(self._passed), compression="lz4")
+        return self._receipts.write_with(part, self._tally, files)

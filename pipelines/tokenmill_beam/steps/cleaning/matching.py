@@ -1,0 +1,204 @@
+"""Finding, for each record, the earlier ones that it is a copy of. No step holds more than a share of the corpus.
+
+Records are taken in groups of consecutive numbers, and four steps pass rows on through exchanges:
+
+1. `send_keys`: each group sends its records' keys to partitions, so that equal keys meet.
+2. `pair`: the records with one key are a bucket. Each is paired with a few earlier ones of its bucket, never with
+   all. The pair goes to the later record's group, and a request for the fingerprint to the earlier one's.
+3. `answer`: each group sends the fingerprints that were asked for.
+4. `compare`: each group scores its pairs, and stores those that are alike.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from tokenmill import storage
+from tokenmill.kernels.arrays import allocate, arrow, list_array, offsets_of, read_only, view
+from tokenmill.kernels.jit import Int32s, Int64s, inlined, kernel
+from tokenmill_beam.steps.cleaning.cleaner import prints_name
+from tokenmill_beam.steps.cleaning.fingerprints import NO_KEY, Likeness, Prints, score
+from tokenmill_beam.steps.exchange import Exchange, rows_of
+from tokenmill_beam.steps.numbering import Numbering
+from tokenmill_beam.store.manifest import StoredFile
+from tokenmill_beam.store.output import Folder
+from tokenmill_beam.store.tables import table_bytes, table_from
+
+_RECORDS_IN_A_GROUP = 1 << 16
+_KEYS_IN_A_PARTITION = 1 << 20
+
+# A record is paired with the first of its bucket, and unless the bucket is crowded, with those just before it.
+_FIRST = 2
+_RECENT = 6
+_CROWDED = 32
+
+
+@dataclass(frozen=True)
+class Matching:
+    """Each step takes the number of a group or a partition, and gives the file that it wrote."""
+
+    likeness: Likeness
+    numbering: Numbering
+    folder: Folder
+    group_size: int
+    keys: Exchange
+    pairs: Exchange
+    """It has a partition for each group's pairs, and then one for the requests to each group."""
+    answers: Exchange
+
+    @classmethod
+    def plan(cls, likeness: Likeness, numbering: Numbering, folder: Folder) -> "Matching":
+        groups = max(1, math.ceil(numbering.record_count / _RECORDS_IN_A_GROUP))
+        partitions = max(1, math.ceil(numbering.record_count * likeness.key_count / _KEYS_IN_A_PARTITION))
+        keys = Exchange.plan("keys", folder, groups, partitions)
+        pairs = Exchange.plan("pairs", folder, partitions, 2 * groups)
+        answers = Exchange.plan("answers", folder, groups, groups)
+        return cls(likeness, numbering, folder, _RECORDS_IN_A_GROUP, keys, pairs, answers)
+
+    @property
+    def group_count(self) -> int:
+        return self.keys.writers
+
+    def send_keys(self, group: int) -> StoredFile:
+        keys = self.likeness.keys(self._prints(group))
+        places = np.flatnonzero(keys != NO_KEY)
+        records = places // keys.shape[1] + group * self.group_size
+        found = keys.reshape(-1)[places]
+        return self.keys.write(
+            group, rows_of(_table(key=arrow(found), record=arrow(records))), found % self.keys.partitions
+        )
+
+    def pair(self, partition: int) -> StoredFile:
+        """A pair or a request is one number: its record in the group that gets it, and then the other's number."""
+        later, earlier = _pairs_in(self.keys.read(partition))
+        later_groups, later_places = np.divmod(later, self.group_size)
+        pairs = later_places * self.numbering.record_count + earlier
+        requests = _distinct(earlier * self.group_count + later_groups)
+        asked_groups = requests // self.group_count // self.group_size
+        table = _table(number=arrow(np.concatenate((pairs, requests))))
+        return self.pairs.write(
+            partition, rows_of(table), np.concatenate((later_groups, self.group_count + asked_groups))
+        )
+
+    def answer(self, group: int) -> StoredFile:
+        requests = _distinct(view(self.pairs.read(self.group_count + group)["number"], np.int64))
+        records, asking_groups = np.divmod(requests, self.group_count)
+        prints = self._prints(group)
+
+        def rows(places: Int64s) -> pa.Table:
+            chosen = records[places]
+            return _table(record=arrow(chosen), print=_print_column(prints[chosen % self.group_size]))
+
+        return self.answers.write(group, rows, asking_groups)
+
+    def compare(self, group: int) -> StoredFile:
+        """Stores a row for each record that is like an earlier one, with those and their scores."""
+        pairs = _distinct(view(self.pairs.read(group)["number"], np.int64))
+        places, earlier = np.divmod(pairs, max(1, self.numbering.record_count))
+        answers = self.answers.read(group)
+        prints = self._prints(group)
+        scores = np.empty(len(pairs), np.int32)
+        rows = np.searchsorted(view(answers["record"], np.int64), earlier)
+        _score(prints, places, self.prints_in(answers), rows, scores)
+        are_alike = scores >= self.likeness.least_score
+        counts = np.bincount(places[are_alike])
+        copies = np.flatnonzero(counts)
+        offsets = offsets_of(counts[copies])
+        table = _table(
+            record=arrow(copies + group * self.group_size),
+            print=_print_column(prints[copies]),
+            earlier=list_array(earlier[are_alike], offsets),
+            scores=list_array(scores[are_alike], offsets),
+        )
+        return self.folder.store(_alike_name(group), table_bytes(table))
+
+    def alike(self, group: int) -> pa.Table:
+        """What `compare` stored."""
+        return table_from(self.folder.fetch(_alike_name(group)))
+
+    def prints_in(self, table: pa.Table) -> Prints:
+        cells = view(table["print"].combine_chunks().flatten(), np.uint16)
+        return read_only(cells.reshape(-1, self.likeness.cells))
+
+    def _prints(self, group: int) -> Prints:
+        row_size = 2 * self.likeness.cells
+        first = group * self.group_size
+        parts = self.numbering.within_parts(range(first, min(first + self.group_size, self.numbering.record_count)))
+        ranges = [(f"{self.folder.url}/{prints_name(part)}", rows.start, rows.stop) for part, rows in parts]
+
+        def read(one: tuple[str, int, int]) -> bytes:
+            url, start, end = one
+            return storage.read_range(url, start * row_size, end * row_size)
+
+        content = b"".join(storage.fetch_each(read, ranges, self.folder.url))
+        return np.frombuffer(content, np.uint16).reshape(-1, self.likeness.cells)
+
+
+def _alike_name(group: int) -> str:
+    return f"alike-{group:06}"
+
+
+def _table(**columns: pa.Array) -> pa.Table:
+    return pa.Table.from_arrays(list(columns.values()), list(columns))
+
+
+def _print_column(prints: Prints) -> pa.Array:
+    return pa.FixedSizeListArray.from_arrays(arrow(prints.reshape(-1)), prints.shape[1])
+
+
+def _distinct(numbers: Int64s) -> Int64s:
+    """Like `np.unique`, whose hash table is many times slower than a sort for these."""
+    ordered = np.sort(numbers)
+    return ordered.compress(np.diff(ordered, prepend=-1) != 0)
+
+
+def _pairs_in(keys: pa.Table) -> tuple[Int64s, Int64s]:
+    """The later and the earlier record of each. The keys come in the order of their records."""
+    encoded = keys["key"].combine_chunks().dictionary_encode()
+    buckets = np.zeros((len(encoded.dictionary), _FIRST + 2), np.int32)
+    pairs = allocate(2 * len(keys) * (_FIRST + _RECENT), np.int32).reshape(-1, 2)
+    count = _pair(read_only(view(encoded.indices, np.int32)), buckets, np.empty(len(keys), np.int32), pairs)
+    records = view(keys["record"], np.int64)
+    return records[pairs[:count, 0]], records[pairs[:count, 1]]
+
+
+# A bucket's row holds its first members, and then these.
+_SIZE = _FIRST
+_LAST = _FIRST + 1
+
+
+@inlined
+def _add_pair(pairs: Int32s, count: int, later: int, earlier: int) -> int:
+    pairs[count, 0] = later
+    pairs[count, 1] = earlier
+    return count + 1
+
+
+@kernel
+def _pair(bucket_of: Int32s, buckets: Int32s, before: Int32s, pairs: Int32s) -> int:
+    """`before` links each member to the one before it in its bucket. Returns the number of pairs."""
+    count = 0
+    for member in range(len(bucket_of)):
+        bucket = bucket_of[member]
+        size = buckets[bucket, _SIZE]
+        for place in range(min(size, _FIRST)):
+            count = _add_pair(pairs, count, member, buckets[bucket, place])
+        recent = buckets[bucket, _LAST]
+        before[member] = recent
+        if size < _CROWDED:
+            for _ in range(min(size - _FIRST, _RECENT)):
+                count = _add_pair(pairs, count, member, recent)
+                recent = before[recent]
+        if size < _FIRST:
+            buckets[bucket, size] = member
+        buckets[bucket, _SIZE] = size + 1
+        buckets[bucket, _LAST] = member
+    return count
+
+
+@kernel
+def _score(prints: Prints, rows: Int64s, other_prints: Prints, other_rows: Int64s, scores: Int32s) -> None:
+    for pair in range(len(scores)):
+        scores[pair] = score(prints, rows[pair], other_prints, other_rows[pair])

@@ -1,0 +1,112 @@
+"""Deciding which copies go. A record goes only for an earlier one that stays, so the records are taken in order."""
+
+import tempfile
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from tokenmill.kernels.arrays import read_only, view
+from tokenmill.kernels.jit import Bytes, Int32s, Int64s, inlined, kernel
+from tokenmill_beam.steps.cleaning.fingerprints import Prints, score
+from tokenmill_beam.steps.cleaning.matching import Matching
+
+
+class Originals(NamedTuple):
+    """For each record of the corpus."""
+
+    scores: Bytes
+    """Against its original, or 0 if it stays."""
+    records: Int64s
+    """Its original. For one that stays, this means nothing."""
+
+
+class _StandIns(NamedTuple):
+    """A record may stay although it is like some that went. It then stands in for those.
+
+    Their later copies were paired with them, and perhaps not with it. Without this, all of those would stay too.
+    """
+
+    places: Int64s
+    """For each record of the corpus: the place of its stand-in in the other two, or 0."""
+    records: Int64s
+    prints: Prints
+
+
+class _Alike(NamedTuple):
+    """Row i is like the records `earlier[offsets[i]:offsets[i + 1]]`, which are in order."""
+
+    records: Int64s
+    prints: Prints
+    offsets: Int32s
+    earlier: Int64s
+    scores: Int32s
+
+
+def find_originals(matching: Matching, first_of_train: int) -> Originals:
+    """The records before `first_of_train` all stay."""
+    count = matching.numbering.record_count
+    originals = Originals(on_disk(count, np.uint8), on_disk(count, np.int64))
+    cells = matching.likeness.cells
+    prints = on_disk((count + 1) * cells, np.uint16).reshape(-1, cells)
+    stand_ins = _StandIns(on_disk(count, np.int64), on_disk(count + 1, np.int64), prints)
+    used = 0
+    for table in map(matching.alike, range(matching.group_count)):
+        earlier = table["earlier"].combine_chunks()
+        alike = _Alike(
+            read_only(view(table["record"], np.int64)),
+            matching.prints_in(table),
+            read_only(view(earlier.offsets, np.int32)),
+            read_only(view(earlier.values, np.int64)),
+            read_only(view(table["scores"].combine_chunks().values, np.int32)),
+        )
+        used = _decide(alike, first_of_train, matching.likeness.least_score, originals, stand_ins, used)
+    return originals
+
+
+def on_disk(count: int, dtype: DTypeLike) -> NDArray[Any]:
+    """Zeros in a temporary file, which takes room only where it is written."""
+    with tempfile.TemporaryFile() as file:
+        return np.asarray(np.memmap(file, dtype, "w+", shape=max(1, count)))[:count]
+
+
+@inlined
+def _best_original(alike: _Alike, row: int, originals: Originals, stand_ins: _StandIns) -> tuple[int, int]:
+    """The likest of the records that stay, and its score."""
+    best = 0
+    best_score = 0
+    for pair in range(alike.offsets[row], alike.offsets[row + 1]):
+        other = alike.earlier[pair]
+        other_score = np.int64(alike.scores[pair])
+        if originals.scores[other]:
+            place = stand_ins.places[other]
+            other = stand_ins.records[place]
+            other_score = np.int64(score(alike.prints, row, stand_ins.prints, place) if place else 0)
+        if other_score > best_score:
+            best = other
+            best_score = int(other_score)
+    return best, best_score
+
+
+@kernel
+def _decide(
+    alike: _Alike, first_of_train: int, least_score: int, originals: Originals, stand_ins: _StandIns, used: int
+) -> int:
+    """Returns how many stand-ins there are now."""
+    for row in range(len(alike.records)):
+        record = alike.records[row]
+        if record < first_of_train:
+            continue
+        original, best_score = _best_original(alike, row, originals, stand_ins)
+        if best_score >= least_score:
+            originals.records[record] = original
+            originals.scores[record] = best_score
+            continue
+        used += 1
+        stand_ins.records[used] = record
+        for cell in range(alike.prints.shape[1]):
+            stand_ins.prints[used, cell] = alike.prints[row, cell]
+        for pair in range(alike.offsets[row], alike.offsets[row + 1]):
+            if not stand_ins.places[alike.earlier[pair]]:
+                stand_ins.places[alike.earlier[pair]] = used
+    return used

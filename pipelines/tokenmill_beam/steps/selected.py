@@ -1,0 +1,81 @@
+"""What cleaning and a budget made of a corpus, and the figures of its sources."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tokenmill.errors import DataError
+from tokenmill_beam.sources.corpus import Corpus
+from tokenmill_beam.sources.tally import Tally
+from tokenmill_beam.steps.mixer import Share
+from tokenmill_beam.store.manifest import SourceFigures
+from tokenmill_beam.store.output import Made
+from tokenmill_beam.store.receipts import Receipt
+from tokenmill_beam.store.removals import Removals, ShownRecord
+
+
+class Selected(NamedTuple):
+    removals: Removals | None = None
+    removed_file: Made | None = None
+    shares: Sequence[Share] = ()
+    """By source, under a budget."""
+
+    @property
+    def removed(self) -> int:
+        return sum(self.removals.by_source) if self.removals else 0
+
+    @property
+    def unused(self) -> int:
+        return sum(share.unused for share in self.shares)
+
+    @property
+    def repeats(self) -> int:
+        return sum(share.repeats for share in self.shares)
+
+    def removals_with_texts(self, tally: Tally) -> Removals | None:
+        if self.removals is None:
+            return None
+        texts = {excerpt.number: excerpt.text for excerpt in tally.excerpts}
+
+        def with_text(record: ShownRecord) -> ShownRecord:
+            return record.model_copy(update={"text": texts.get(record.number, "")})
+
+        pairs = [
+            pair.model_copy(update={"kept": with_text(pair.kept), "removed": with_text(pair.removed)})
+            for pair in self.removals.pairs
+        ]
+        return self.removals.model_copy(update={"pairs": pairs})
+
+    def source_figures(
+        self, corpus: Corpus, receipts: Sequence[Receipt], tally: Tally, train_tokens: int
+    ) -> dict[str, SourceFigures]:
+        """It checks that the sources' tokens are those of the shards, and those that the budget was met with."""
+        names = [spec.source for spec in corpus.specs]
+        written = [tally.source_tokens[name] if name else train_tokens for name in names]
+        shares = self.shares or [Share(available=own, tokens=own, unused=0, repeats=0) for own in written]
+        planned = [share.tokens for share in shares]
+        if written != planned or sum(written) != train_tokens:
+            raise DataError(
+                f"tokens went missing: the sources were to give {planned}, and gave {written} to shards of "
+                f"{train_tokens:,}. Please report this."
+            )
+        read: dict[int, Tally] = defaultdict(Tally)
+        for receipt in (receipt for receipt in receipts if receipt.tally.documents):
+            own = read[corpus.tasks[receipt.part.task].source]
+            own.documents += receipt.tally.documents
+            own.rejected += receipt.tally.rejected
+        return {
+            name: SourceFigures(
+                documents=read[source].documents,
+                rejected=read[source].rejected,
+                removed=self.removals.by_source[source] if self.removals else 0,
+                unused=share.unused,
+                repeats=share.repeats,
+                available_tokens=share.available,
+                tokens=share.tokens,
+                share=round(share.tokens / max(1, train_tokens), 6),
+                epochs=round(share.tokens / max(1, share.available), 6),
+            )
+            for source, (name, share) in enumerate(zip(names, shares, strict=True))
+            if name
+        }
