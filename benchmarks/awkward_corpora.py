@@ -1,6 +1,7 @@
 """Corpora of unusual shapes: awkward_corpora.py SHAPE PATH CORPUS [SIZE]."""
 
 import json
+import random
 import sys
 from pathlib import Path
 
@@ -24,6 +25,31 @@ def one_document(path, files, size):
 def one_character(path, files, size):
     path.mkdir()
     (path / "a.txt").write_text("a" * size)
+
+
+def in_tenths(path, files):
+    path.mkdir()
+    for file in files:
+        tenths = (text[len(text) * n // 10 : len(text) * (n + 1) // 10] for text in texts_of(file) for n in range(10))
+        write_texts(path / file.name, tenths)
+
+
+def one_page(path, files, size, own_words=0):
+    page = " ".join(max(texts_of(files[0]), key=len).split()[:60])
+    rng = random.Random(0)
+    path.mkdir()
+    endings = (" ".join(f"{rng.getrandbits(32):x}" for _ in range(own_words)) for _ in range(size))
+    write_texts(path / "a.jsonl", (f"{page} {ending}" for ending in endings))
+
+
+def one_template(path, files, size):
+    """Any two are alike, but not enough to be copies."""
+    one_page(path, files, size, own_words=20)
+
+
+def write_texts(path, texts):
+    with open(path, "w") as file:
+        file.writelines(json.dumps({"text": text}, ensure_ascii=False) + "\n" for text in texts)
 
 
 def tiny_files(path, files, size):

@@ -18,7 +18,7 @@ GPT2, BERT, XLMR = "openai-community/gpt2", "google-bert/bert-base-uncased", "Fa
 _COMMON = ["datasets==5.2.0", "pyarrow==26.0.1"]
 ENVIRONMENTS = {
     "tokenmill": ["-c", str(HERE.parent / "constraints.txt"), "-e", str(HERE.parent), "py-spy"],
-    "older": [*_COMMON, "tokenizers==0.23.3", "datatrove[processing]==0.10.1", "orjson"],
+    "older": [*_COMMON, "tokenizers==0.23.3", "datatrove[processing]==0.10.1", "orjson", "spacy"],
     "newer": [*_COMMON, "tokenizers==1.0.1", "gigatoken==0.10.0", "tokie==0.1.4", "duckdb"],
 }
 ENVIRON = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}

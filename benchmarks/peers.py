@@ -89,6 +89,26 @@ def datatrove_tokenizer(files, tokenizer, out):
     LocalPipelineExecutor(pipeline, tasks=len(files), workers=CORES, logging_dir=str(out / "logs")).run()
 
 
+def datatrove_minhash(files, tokenizer, out):
+    """Its four stages, with their default settings."""
+    from datatrove.executor import LocalPipelineExecutor
+    from datatrove.pipeline.dedup import minhash
+    from datatrove.pipeline.readers import JsonlReader
+    from datatrove.pipeline.writers import JsonlWriter
+
+    config = minhash.MinhashConfig()
+    reader = JsonlReader(str(files[0].parent))
+    signatures, buckets, removals, kept = (str(out / name) for name in ("signatures", "buckets", "removals", "kept"))
+    stages = [
+        ([reader, minhash.MinhashDedupSignature(signatures, config)], len(files)),
+        ([minhash.MinhashDedupBuckets(signatures, buckets, config=config)], config.num_buckets),
+        ([minhash.MinhashDedupCluster(buckets, removals, config=config)], 1),
+        ([reader, minhash.MinhashDedupFilter(removals), JsonlWriter(kept, compression=None)], len(files)),
+    ]
+    for number, (pipeline, tasks) in enumerate(stages):
+        LocalPipelineExecutor(pipeline, tasks=tasks, workers=CORES, logging_dir=str(out / f"logs-{number}")).run()
+
+
 def duckdb_words(files, tokenizer, out):
     import duckdb
 

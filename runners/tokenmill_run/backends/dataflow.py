@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import importlib
 import logging
+import re
 import shlex
 import tempfile
 import time
@@ -56,7 +57,8 @@ class DataflowRunner:
             raise JobError("runner.options", str(error)) from None
 
     def run(self, stage: Stage) -> None:
-        options = beam_options(self._options | {"job_name": f"{self._name}-{stage.title.lower()}"})
+        name = "-".join([self._name, *re.findall(r"[a-z0-9]+", stage.title.lower())])
+        options = beam_options(self._options | {"job_name": name})
         pipeline = beam.Pipeline(options=options)
         stage.build(pipeline, Machines(stage.pages))
         try:

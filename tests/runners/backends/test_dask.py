@@ -2,6 +2,7 @@ import contextlib
 import gzip
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import distributed
@@ -9,6 +10,7 @@ import psutil
 import pytest
 
 from jobs import COMMAND, clean_run, hashes, jsonl
+from recipes import recipe
 from reference import BERT
 from servers import free_port, running, wait_until
 from texts import documents
@@ -72,6 +74,33 @@ def test_every_kind_of_job_gives_the_local_runner_s_bytes_even_as_a_worker_dies(
         assert not run.done()
         cluster.processes[0].kill()
         run.result()
+    assert hashes(mill.out) == expected
+
+
+def test_a_cleaned_mixture_gives_the_local_runner_s_bytes_after_a_kill_in_each_stage(mill, cluster):
+    job = recipe(mill)
+    expected = clean_run(mill, **job)
+    path = mill.job(**job, runner=cluster.runner)
+    for stage in (
+        "cleaned",
+        "keys",
+        "pairs",
+        "answers",
+        "compared",
+        "settled",
+        "weighed",
+        "mixed",
+        "spooled",
+        "shards",
+    ):
+        process = subprocess.Popen([*COMMAND, "run", path], stderr=subprocess.DEVNULL)
+        while not any(mill.out.glob(f".tokenmill/*/{stage}/*")):
+            assert process.poll() is None, stage
+            time.sleep(0.002)
+        process.kill()
+        process.wait()
+        wait_until(lambda: not any(cluster.processing().values()))
+    mill.run(**job, runner=cluster.runner)
     assert hashes(mill.out) == expected
 
 

@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 import os
+import re
 import subprocess
 import sys
 import traceback
@@ -16,6 +17,7 @@ import pytest
 from packaging.requirements import Requirement
 
 from jobs import clean_run, hashes, jsonl
+from recipes import recipe
 from servers import bucket_hashes, bucket_server, serving
 from texts import documents
 from tokenmill import DataError, SettingError
@@ -165,7 +167,12 @@ def test_the_staged_graphs_give_the_local_runner_s_bytes(mill, bucket, service, 
     service.runner["options"]["sdk_container_image"] = "images.example/worker:1"
     mill.run(**job, output=output | {"path": "gs://bucket/out"}, runner=service.runner)
     assert bucket_hashes(bucket, "bucket/out") == clean_run(mill, **job, output=output)
-    assert [one["name"].rpartition("-")[2] for one in service.jobs] == ["counting", "surveying", "encoding"]
+    assert [one["name"].rpartition("-")[2] for one in service.jobs] == [
+        "counting",
+        "surveying",
+        "shuffling",
+        "encoding",
+    ]
     pool = service.jobs[0]["environment"]["workerPools"][0]
     assert pool["sdkHarnessContainerImages"][0]["containerImage"] == "images.example/worker:1"
     assert pool["autoscalingSettings"]["maxNumWorkers"] == 7
@@ -173,6 +180,19 @@ def test_the_staged_graphs_give_the_local_runner_s_bytes(mill, bucket, service, 
     pins = next(service.worker.folder.glob("tokenmill-*.dist-info/METADATA")).read_text()
     assert f"tokenizers=={metadata.version('tokenizers')}\n" in pins
     assert not (service.worker.folder / "datasets").exists()
+
+
+def test_every_stage_of_a_cleaned_mixture_passes_the_replay(mill, bucket, service, monkeypatch):
+    monkeypatch.setattr("tokenmill_beam.steps.exchange._MOST_SLICES", 2)
+    monkeypatch.setattr("tokenmill_beam.steps.shuffle._LEAST_BYTES_IN_A_PILE", 1)
+    job = recipe(mill, "gs://bucket/recipe")
+    for path in mill.corpus.iterdir():
+        bucket.pipe_file(f"bucket/recipe/{path.name}", path.read_bytes())
+    mill.run(**job | {"output": job["output"] | {"path": "gs://bucket/mixed"}}, runner=service.runner)
+    assert bucket_hashes(bucket, "bucket/mixed") == clean_run(mill, **job)
+    names = [one["name"] for one in service.jobs]
+    assert len(set(names)) == len(names) >= 11
+    assert all(re.fullmatch(r"[a-z][-a-z0-9]*[a-z0-9]", name) for name in names)
 
 
 def test_polling_outlasts_refusals_and_a_failure_comes_with_the_worker_s_message(mill, bucket, service):

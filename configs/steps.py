@@ -1,0 +1,11 @@
+"""A step of the pretraining example: a function from batch to batch."""
+
+import re
+
+from tokenmill_beam import Batch
+
+MENU = re.compile(r"^\w+( \| \w+)+\n", re.MULTILINE)
+
+
+def strip_menus(batch: Batch) -> Batch:
+    return batch.with_texts(MENU.sub("", text) for text in batch.texts.to_pylist())
