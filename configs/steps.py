@@ -8,4 +8,4 @@ MENU = re.compile(r"^\w+( \| \w+)+\n", re.MULTILINE)
 
 
 def strip_menus(batch: Batch) -> Batch:
-    return batch.with_texts(MENU.sub("", text) for text in batch.texts.to_pylist())
+    return batch.map_texts(lambda text: MENU.sub("", text))

@@ -106,8 +106,8 @@ class Mill:
         path.write_text(json.dumps(job | {"tokenizer": tokenizer or str(self.tokenizer)}, default=str, indent=1))
         return path
 
-    def run(self, overwrite=False, **sections):
-        return run_job(self.job(**sections), overwrite=overwrite).manifest
+    def run(self, overwrite=False, append=False, **sections):
+        return run_job(self.job(**sections), overwrite=overwrite, append=append).manifest
 
     def texts(self, split="train"):
         return load_tokenizer(self.tokenizer).decode_batch(self.ids(split))

@@ -87,7 +87,7 @@ def test_a_damaged_file_gives_records_or_one_of_our_errors(tmp_path, rng, name):
             for part in (part for task in corpus.tasks for part in cut_parts(task, corpus.specs[0])):
                 for batch in read_part(part, corpus.specs[0]):
                     batch.table.validate(full=True)
-                    assert len(batch) + len(batch.tally.rejections) == batch.tally.documents
+                    assert len(batch) + sum(len(one.reasons) for one in batch.tally.rejections) == batch.tally.documents
                     outcomes.add(len(batch.tally.rejections) > 0)
     assert False in outcomes
 

@@ -22,6 +22,7 @@ def run_job(
     overrides: Sequence[str] = (),
     *,
     overwrite: bool = False,
+    append: bool = False,
     data: Any = None,
 ) -> Outcome:
     """Do what `tokenmill run` does, for a job's file or its dict. `overrides` are `key=value` strings, as for `--set`.
@@ -32,6 +33,8 @@ def run_job(
     if isinstance(job, Mapping) and data is None:
         job, data = _without_data(job)
     with contextlib.ExitStack() as resources:
+        if data is not None and append:
+            raise SettingError("an append takes in new files, and data in memory has none. Write it to a file")
         if data is not None:
             folder = resources.enter_context(tempfile.TemporaryDirectory())
             overrides = [*overrides, "input.path=~", f"input.path={json.dumps(write_data(data, folder))}"]
@@ -41,7 +44,7 @@ def run_job(
                 "a cluster can't reach data in memory. Write it where the workers can, and give its path"
             )
         plan, get_runner = resources.enter_context(prepared(file))
-        return launch(plan, get_runner, overwrite=overwrite)
+        return launch(plan, get_runner, overwrite=overwrite, append=append)
 
 
 def _without_data(job: Mapping[str, Any]) -> tuple[Mapping[str, Any], Any]:
@@ -53,10 +56,10 @@ def _without_data(job: Mapping[str, Any]) -> tuple[Mapping[str, Any], Any]:
     return job, None
 
 
-def launch(plan: Plan, get_runner: GetRunner, *, overwrite: bool) -> Outcome:
+def launch(plan: Plan, get_runner: GetRunner, *, overwrite: bool, append: bool) -> Outcome:
     if is_dry_run(plan.job):
-        rehearse(plan, get_runner, overwrite=overwrite)
-    return complete_job(plan, get_runner, overwrite=overwrite)
+        rehearse(plan, get_runner, overwrite=overwrite, append=append)
+    return complete_job(plan, get_runner, overwrite=overwrite, append=append)
 
 
 def build_tokenizer(file: JobFile, *, overwrite: bool, owns_process: bool = False) -> tuple[str, Tokenizer]:

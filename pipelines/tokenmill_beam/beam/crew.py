@@ -42,21 +42,23 @@ class Crew:
         self._cutting = 0
         self._working: set[int] = set()
 
-    def as_workers(self) -> "Threads":
-        handle = Shared()
+    def as_workers(self, handle: Shared | None = None) -> "Threads":
+        """With the handle of a graph that another process built, it serves that graph."""
+        handle = handle or Shared()
         handle.acquire(lambda: self)
         return Threads(handle, self._size)
 
-    def assign(self, parts_by_task: Iterator[Iterator[Any]], read: Callable[[Any], Iterator[Any]]) -> None:
-        self._fresh = parts_by_task
-        self._read = read
+    def assign(self, tasks: Sequence[Task], reader: Reader) -> None:
+        self.tasks = tasks
+        self.reader = reader
+        self._fresh = map(reader.cut, tasks)
 
     def batches(self) -> Iterator[Any]:
         """One thread's share of the work: batches, or else receipts."""
         with self._turn:
             self._working.add(threading.get_ident())
         while (part := self._next_part()) is not None:
-            for batch in self._read(part):
+            for batch in self.reader.read(part):
                 yield batch
                 self._advance(batch.tally.progress)
                 if self.failure:
@@ -112,11 +114,11 @@ class Threads:
     count: int
 
     def deal(self, begin: beam.pvalue.PBegin, tasks: Sequence[Task], reader: Reader) -> beam.PCollection:
-        self._crew().assign(map(reader.cut, tasks), reader.read)
+        self._crew().assign(tasks, reader)
         return begin | beam.Create(range(self.count)) | "Read" >> beam.FlatMap(self._share).with_output_types(Batch)
 
     def perform(self, begin: beam.pvalue.PBegin, tasks: Sequence[Task], work: Work) -> beam.PCollection:
-        self._crew().assign((iter([task]) for task in tasks), work)
+        self._crew().assign(tasks, Reader(lambda task: iter([task]), work))
         return begin | beam.Create(range(self.count)) | "Work" >> beam.FlatMap(self._share).with_output_types(Any)
 
     @contextlib.contextmanager

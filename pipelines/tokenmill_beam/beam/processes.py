@@ -7,7 +7,8 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from concurrent.futures import as_completed
 from typing import Any, TypeVar
 
 from tokenmill.errors import DataError
@@ -25,20 +26,26 @@ class Processes:
         self._starting = threading.Lock()
 
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
+        [result] = self.call_each(function, [arguments])
+        return result
+
+    def call_each(self, function: Callable[..., T], calls: Iterable[tuple[Any, ...]]) -> list[T]:
+        """Side by side, with the results as they come. The first failure is raised at once."""
         import loky
 
         with self._starting:
             if self._pool is None:
                 self._pool = loky.ProcessPoolExecutor(self._count, initializer=_serve, initargs=(os.getpid(),))
         try:
-            result: T = self._pool.submit(function, *arguments).result()
+            futures = [self._pool.submit(function, *arguments) for arguments in calls]
+            return [future.result() for future in as_completed(futures)]
         except loky.BrokenProcessPool as error:
             raise DataError("a worker process ended unexpectedly. Is the machine out of memory?") from error
-        return result
 
     def close(self) -> None:
         if self._pool is not None:
             self._pool.shutdown(kill_workers=True)
+            self._pool = None
 
 
 def _serve(parent: int) -> None:

@@ -19,7 +19,7 @@ from tokenmill_beam.report.completion import finish
 from tokenmill_beam.steps.arrangement import Arrangement
 from tokenmill_beam.steps.encoder import StoredTokenizer
 from tokenmill_beam.steps.selected import Selected
-from tokenmill_beam.steps.totals import add_up
+from tokenmill_beam.steps.totals import Making, add_up
 from tokenmill_beam.steps.writer import Destination, PartWriter
 from tokenmill_beam.store.claim import Claim, settle
 from tokenmill_beam.store.identity import Identity
@@ -113,7 +113,7 @@ def _complete(
         return
     claim.check_shards(ordered)
     loaded = tokenizer.load()
-    yield finish(claim, add_up(ordered, job, None, loaded, arrangement, Selected()), loaded)
+    yield finish(claim, add_up(ordered, Making(claim.output, job, None, loaded, arrangement), Selected()), loaded)
 
 
 def _finished_before(output: Output, receipts: list[Receipt]) -> Manifest | None:

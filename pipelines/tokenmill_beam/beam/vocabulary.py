@@ -13,13 +13,11 @@ from tokenmill.errors import SettingError
 from tokenmill.learning import ranking
 from tokenmill.learning.ranking import Top
 from tokenmill_beam.beam.do_fns import each, each_part
-from tokenmill_beam.beam.workers import ANY_MACHINES, Workers
 from tokenmill_beam.job.file import settings
 from tokenmill_beam.job.sections.tokenizer import TokenizerSettings
 from tokenmill_beam.steps.counter import PartCounter
 from tokenmill_beam.steps.tokenizer_choice import recipe_of
 from tokenmill_beam.steps.vocabulary_folder import check_folder, save_learned
-from tokenmill_beam.store.receipts import ReceiptBook
 
 _MOST_PARTITIONS = 1 << 16
 
@@ -29,7 +27,6 @@ class CountTokens(beam.PTransform):
 
     Args:
         partitions: How many tables. One must fit in a worker's memory.
-        receipts: Where a job's progress is recorded.
         **tokenizer_settings: `kind`, `pattern`, `normalize` and the other keys of `tokenizer`.
     """
 
@@ -37,21 +34,19 @@ class CountTokens(beam.PTransform):
         self,
         *,
         partitions: int = 64,
-        receipts: ReceiptBook | None = None,
-        workers: Workers = ANY_MACHINES,
         **tokenizer_settings: Any,
     ) -> None:
         super().__init__()
         if not 1 <= partitions <= _MOST_PARTITIONS:
             raise SettingError(f"partitions must be from 1 to {_MOST_PARTITIONS}, not {partitions}")
         self.recipe = recipe_of(settings(TokenizerSettings, "tokenizer", **({"kind": "words"} | tokenizer_settings)))
-        self.workers = workers
-        self._start = partial(PartCounter, self.recipe, partitions, receipts, workers.offload)
+        self._partition = partial(ranking.partition, count=partitions)
 
     def expand(self, documents: beam.PCollection) -> beam.PCollection:
         return (
             documents
-            | "CountParts" >> each_part(self._start, self.workers, output=tuple[int, pa.Table])
+            | "CountParts" >> each_part(partial(PartCounter, self.recipe))
+            | "Partition" >> each(self._partition, output=tuple[int, pa.Table])
             | "MergePartitions" >> beam.CombinePerKey(_MergeCounts())
             | beam.Values()
         )
@@ -66,7 +61,6 @@ class BuildVocabulary(beam.PTransform):
     def __init__(self, folder: str | os.PathLike[str], counted_by: CountTokens) -> None:
         super().__init__()
         self._recipe = counted_by.recipe
-        self._workers = counted_by.workers
         self._folder = storage.absolute(folder)
 
     def expand(self, counts: beam.PCollection) -> beam.PCollection:
@@ -78,7 +72,7 @@ class BuildVocabulary(beam.PTransform):
             | "TopOfPartition" >> each(lambda table: [(0, ranking.top_of(table, least, most))], output=tuple[int, Top])
             # CombineGlobally would bring a side input, which Dask gets wrong.
             | "MergeTops" >> beam.CombinePerKey(partial(ranking.merge_tops, most=most))
-            | "Save" >> each(lambda merged: [save(merged[1])], self._workers)
+            | "Save" >> each(lambda merged: [save(merged[1])])
         )
 
 

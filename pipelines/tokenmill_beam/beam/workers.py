@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import platform
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -11,6 +12,8 @@ import apache_beam as beam
 from pydantic import TypeAdapter
 
 from tokenmill import storage
+from tokenmill.errors import DataError
+from tokenmill_beam.job.code import code_digest
 from tokenmill_beam.sources.batch import Batch
 from tokenmill_beam.sources.tasks import Task
 from tokenmill_beam.store.output import Folder
@@ -30,7 +33,7 @@ class Reader(NamedTuple):
 
     cut: Callable[[Task], Iterator[Any]]
     """Gives its parts, in order."""
-    read: Callable[[Any], Iterator[Batch]]
+    read: Callable[[Any], Iterator[Any]]
     """Gives a part's batches, on any thread."""
 
 
@@ -56,15 +59,28 @@ class Machines:
 
     pages: Folder | None = None
     """Where a long list of tasks goes, since Dataflow limits a graph's size. It takes a runner that can reshuffle."""
+    code: str | None = None
+    """The digest of the launcher's, which a worker has to share whenever it joins."""
 
     def deal(self, begin: beam.pvalue.PBegin, tasks: Sequence[Task], reader: Reader) -> beam.PCollection:
         def batches(task: Task) -> Iterator[Batch]:
+            self._check_code()
             return chain.from_iterable(map(reader.read, reader.cut(task)))
 
         return self._spread(begin, tasks) | "Read" >> beam.FlatMap(batches).with_output_types(Batch)
 
     def perform(self, begin: beam.pvalue.PBegin, tasks: Sequence[Task], work: Work) -> beam.PCollection:
-        return self._spread(begin, tasks) | "Work" >> beam.FlatMap(lambda task: work(task)).with_output_types(Any)
+        def receipts(task: Task) -> Iterator[Receipt]:
+            self._check_code()
+            return work(task)
+
+        return self._spread(begin, tasks) | "Work" >> beam.FlatMap(receipts).with_output_types(Any)
+
+    def _check_code(self) -> None:
+        if self.code and self.code != code_digest():
+            raise DataError(
+                f"a worker on {platform.node()} has other code of Tokenmill's. Install the same everywhere."
+            )
 
     def _spread(self, begin: beam.pvalue.PBegin, tasks: Sequence[Task]) -> beam.PCollection:
         if self.pages:

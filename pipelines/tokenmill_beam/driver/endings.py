@@ -1,24 +1,39 @@
-"""The two ways in which a job's stages end: in a new output, or in the repair of one."""
+"""The ways in which a job's stages end: in a new output, in a longer one, or in the repair of one."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 
-from tokenmill.errors import SettingError
+from tokenmill.errors import DataError, SettingError
+from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.driver.feed import Scope
 from tokenmill_beam.driver.job_run import JobRun
 from tokenmill_beam.driver.stages import Products, run_stages
-from tokenmill_beam.report.completion import finish, pointers, rejected_lines, report
+from tokenmill_beam.report.completion import finish, pointers, report
 from tokenmill_beam.sources.batch import PartId
 from tokenmill_beam.steps.arrangement import arrange
-from tokenmill_beam.steps.totals import Totals, add_up
+from tokenmill_beam.steps.totals import Earlier, Making, Totals, add_up
 from tokenmill_beam.store.claim import tokenizer_paths
 from tokenmill_beam.store.ledger import Ledger
 from tokenmill_beam.store.manifest import Manifest, Shard
 from tokenmill_beam.store.output import LEDGER, REJECTED, REMOVED, REPORT, SHARD_NAME, Made
 from tokenmill_beam.store.situation import Found
+from tokenmill_beam.store.state import read_tokenizer
 
 
 def make(run: JobRun) -> Manifest:
     totals, products = _make_all(run)
+    return finish(run.claim, totals, products.tokenizer)
+
+
+def append(run: JobRun, found: Found) -> Manifest:
+    """New records are encoded with the output's own tokenizer, even if the job learned it."""
+    assert found.description is not None and found.description.ledger is not None
+    if run.plan.job.tokenizer.is_learned:
+        hashes = {file.path: [file.sha256] for file in found.description.manifest.files}
+        files = read_tokenizer(run.claim.output.root, hashes)
+        if files is None:
+            raise DataError(f"the tokenizer in {run.claim.output.url} changed during the run. Run again.")
+        run.claim.write_tokenizer(files)
+    totals, products = _make_all(run, Earlier(found.description.ledger, found.prefix))
     return finish(run.claim, totals, products.tokenizer)
 
 
@@ -46,14 +61,15 @@ def _repair_parts(
     run: JobRun, manifest: Manifest, ledger: Ledger | None, damaged: set[str], is_input_checked: bool
 ) -> Manifest | None:
     products = run_stages(run, Scope(_parts_of(damaged), rejections=REJECTED in damaged, removals=REMOVED in damaged))
-    run.claim.check_input(run.plan.corpus.files)
+    run.claim.check_input(run.plan.request.files)
     run.claim.check_shards(products.shards)
     remade = [shard for receipt in products.shards for shard in receipt.shards]
     broken = [shard for shard in manifest.shards if _is_damaged(shard, damaged)]
     is_same_tokenizer = products.tokenizer.spec.is_known_by(manifest.tokenizer.sha256)
     if not is_same_tokenizer or not _stand_in(remade, broken, is_input_checked):
         return None
-    return _mend(run, manifest, ledger, damaged, remade, products)
+    lists = {made.entry.path: made for made in (products.rejected, products.selected.removed_file) if made}
+    return _mend(run, manifest, ledger, damaged, remade, products.tokenizer, lists)
 
 
 def _repair_with_new_ledger(
@@ -73,18 +89,18 @@ def _repair_with_new_ledger(
     kept_files = (file for file in manifest.files if file.path != LEDGER)
     kept = remade.with_files(kept_files).model_copy(update={"shards": manifest.shards})
     ledger = totals.ledger.model_copy(update={"manifest": kept})
-    return _mend(run, kept, ledger, damaged, remade.shards, products._replace(rejections=totals.rejections))
+    return _mend(run, kept, ledger, damaged, remade.shards, products.tokenizer, totals.lists)
 
 
-def _make_all(run: JobRun) -> tuple[Totals, Products]:
-    job = run.plan.job
-    products = run_stages(run)
-    run.claim.check_input(run.plan.corpus.files)
+def _make_all(run: JobRun, earlier: Earlier | None = None) -> tuple[Totals, Products]:
+    plan = run.plan
+    products = run_stages(run, Scope(first_task=earlier.ledger.next_task if earlier else 0))
+    run.claim.check_input(plan.request.files)
     run.claim.check_shards(products.shards)
-    arrangement = arrange(job.layout, products.tokenizer, job.output.format, products.shape)
+    arrangement = arrange(plan.job.layout, products.tokenizer, plan.job.output.format, products.shape)
+    making = Making(run.claim.output, plan.description, plan.corpus, products.tokenizer, arrangement)
     receipts = sorted([*products.survey, *products.shards], key=lambda receipt: receipt.part)
-    totals = add_up(receipts, run.plan.description, run.plan.corpus, products.tokenizer, arrangement, products.selected)
-    return totals, products
+    return add_up(receipts, making, products.selected, earlier), products
 
 
 def _parts_of(paths: Collection[str]) -> frozenset[PartId]:
@@ -111,9 +127,9 @@ def _mend(
     ledger: Ledger | None,
     damaged: Collection[str],
     remade: Iterable[Shard],
-    products: Products,
+    tokenizer: Tokenizer,
+    lists: Mapping[str, Made],
 ) -> Manifest:
-    tokenizer = products.tokenizer
     by_path = {shard.path: shard for shard in remade}
     shards = [by_path[shard.path] if _is_damaged(shard, damaged) else shard for shard in manifest.shards]
     intact = {(file.path, file.sha256) for file in manifest.shard_files if file.path not in damaged}
@@ -121,10 +137,7 @@ def _mend(
     if ledger:
         ledger = ledger.model_copy(update={"manifest": ledger.manifest.model_copy(update={"shards": shards})})
     run.claim.restore_shards([file.path for file in manifest.shard_files if (file.path, file.sha256) not in intact])
-    files: dict[str, bytes | Made] = {**tokenizer_paths(tokenizer.spec.files), **pointers(manifest, tokenizer)}
-    files[REJECTED] = rejected_lines(products.rejections)
-    if products.selected.removed_file:
-        files[REMOVED] = products.selected.removed_file
+    files: dict[str, bytes | Made] = {**tokenizer_paths(tokenizer.spec.files), **pointers(manifest, tokenizer), **lists}
     if ledger and REPORT in damaged:
         files[REPORT] = report(ledger, tokenizer, run.claim.output.url)
     return run.claim.restore({name: files[name] for name in files if name in damaged}, manifest, ledger)

@@ -23,10 +23,16 @@ class Feed(NamedTuple):
 
     def only(self, scope: "Scope") -> "Feed":
         tasks = scope.among(self.tasks)
-        return self._replace(tasks=tasks, size=self.size * len(tasks) // max(1, len(self.tasks)))
+        size = sum(task.size for task in tasks) or self.size * len(tasks) // max(1, len(self.tasks))
+        return self._replace(tasks=tasks, size=size)
+
+    def numbered(self, numbers: range) -> "Feed":
+        return self._with([task for task in self.tasks if task.number in numbers])
 
     def of_train(self, is_train: bool = True) -> "Feed":
-        tasks = [task for task in self.tasks if (task.split == TRAIN) == is_train]
+        return self._with([task for task in self.tasks if (task.split == TRAIN) == is_train])
+
+    def _with(self, tasks: Sequence[Task]) -> "Feed":
         return self._replace(tasks=tasks, size=sum(task.size for task in tasks))
 
 
@@ -36,6 +42,8 @@ class Scope:
 
     parts: frozenset[PartId] | None = None
     """None for all."""
+    first_task: int = 0
+    """Those before it are in the output already."""
     rejections: bool = False
     """Whether every rejected record is to be found, even outside those parts."""
     removals: bool = False
@@ -45,9 +53,15 @@ class Scope:
     def has_parts(self) -> bool:
         return self.parts is None or bool(self.parts)
 
+    def reaches(self, numbers: range) -> bool:
+        """Whether it has a part of any task or bucket with such a number."""
+        if self.parts is None:
+            return numbers.stop > self.first_task
+        return any(part.task in numbers for part in self.parts)
+
     def among(self, tasks: Sequence[Task]) -> Sequence[Task]:
         if self.parts is None:
-            return tasks
+            return [task for task in tasks if task.number >= self.first_task]
         wanted = defaultdict(set)
         for part in self.parts:
             wanted[part.task].add(part.part)

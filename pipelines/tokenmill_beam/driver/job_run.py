@@ -37,15 +37,13 @@ class JobRun:
         is_spool = name.startswith(SPOOLED)
         return ReceiptBook.of(self.claim.output, name, on_this_machine=is_spool and self.runner.is_local)
 
-    def waiting(self, name: str, tasks: Sequence[Task]) -> list[Task]:
+    def finished(self, name: str) -> list[Receipt]:
         if name not in self._finished:
             self._finished[name] = self.receipts(name).standing(may_reject=self._may_reject)
-        return unfinished(tasks, self._finished[name])
+        return self._finished[name]
 
-    def forget(self, name: str) -> None:
-        """Have a stage start from nothing."""
-        self.receipts(name).remove(self.receipts(name).read())
-        self._finished[name] = []
+    def waiting(self, name: str, tasks: Sequence[Task]) -> list[Task]:
+        return unfinished(tasks, self.finished(name))
 
     def stage(self, title: str, name: str, feed: Feed, steps: Callable[[Any, "Workers"], Any]) -> list[Receipt]:
         """Send the feed's waiting tasks through the steps. Returns the receipts of all parts, in order."""
@@ -62,7 +60,7 @@ class JobRun:
 
         book = self.receipts(name)
         done = sum(receipt.tally.progress for receipt in earlier)
-        self.runner.run(Stage(title, build, feed.size, done, book, self.claim.output.work / "plan"))
+        self.runner.run(Stage(title, build, len(waiting), feed.size, done, book, self.claim.output.work / "plan"))
         self._finished[name] = book.read()
         # A repair may ask for a part that these libraries don't cut, and finds that out for itself.
         if any(task.only is None for task in self.waiting(name, feed.tasks)):
@@ -80,6 +78,11 @@ class JobRun:
         )
         return self.stage(title, name, feed, lambda receipts, workers: receipts)
 
+    def perform_once(self, title: str, name: str, make: Callable[[], Sequence[StoredFile]]) -> Receipt:
+        """A stage of one task."""
+        [receipt] = self.perform(title, name, 1, lambda number: make())
+        return receipt
+
     def finish_exchange(self, title: str, name: str, exchange: Exchange) -> None:
         """Make any passes that come after that of its writers, the stage `name`."""
         for pass_ in range(1, exchange.passes):
@@ -92,7 +95,7 @@ class JobRun:
 
     def _may_reject(self, task: int) -> bool:
         corpus = self.plan.corpus
-        return corpus.specs[corpus.tasks[task].source].may_reject
+        return corpus.specs[corpus.task_table.source(task)].may_reject
 
 
 def _perform(task: Task, make: Make, receipts: ReceiptBook, progress: int) -> Iterator[Receipt]:

@@ -12,6 +12,7 @@ from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.driver.feed import TOKENIZER_ALONE
 from tokenmill_beam.driver.job_run import JobRun
 from tokenmill_beam.driver.runner import Runner
+from tokenmill_beam.steps.history import with_history
 from tokenmill_beam.steps.plan import Plan
 from tokenmill_beam.store.claim import Claim, leave_complete, permitted, remember, settle
 from tokenmill_beam.store.decision import Action, Decision, decide
@@ -32,11 +33,14 @@ class Outcome(NamedTuple):
     """Whether an earlier run had already done it all."""
 
 
-def complete_job(plan: Plan, get_runner: GetRunner, *, overwrite: bool) -> Outcome:
+def complete_job(plan: Plan, get_runner: GetRunner, *, overwrite: bool, append: bool = False) -> Outcome:
     request = plan.request
     url = request.output.url
     with storage.locked(url):
-        found, decision = settle(request, overwrite=overwrite)
+        found, decision = settle(request, overwrite=overwrite, append=append)
+        if decision.action == Action.REPAIR and found.has_grown:
+            _finish(plan, found, decision, get_runner, overwrite)
+            found, decision = settle(request, overwrite=overwrite, append=append)
         if decision.action == Action.COMPLETE:
             if found.situation.finished and found.situation.finished.doubt:
                 _log.warning("%s %s", url, decision.reason)
@@ -55,7 +59,7 @@ def complete_tokenizer(plan: Plan, get_runner: GetRunner, *, overwrite: bool) ->
             assert found.situation.finished is not None
             if any(fault.path.startswith(f"{TOKENIZER}/") for fault in found.situation.finished.damage):
                 _finish(plan, found, decision, get_runner, overwrite)
-        if decision.action in (Action.COMPLETE, Action.REPAIR):
+        if decision.action in (Action.COMPLETE, Action.REPAIR, Action.APPEND):
             folder = f"{request.output.url}/{TOKENIZER}"
             return folder, load_tokenizer(folder)
         run = _begin(plan, found, decision, get_runner)
@@ -67,14 +71,16 @@ def complete_tokenizer(plan: Plan, get_runner: GetRunner, *, overwrite: bool) ->
         return (run.claim.output.target / TOKENIZER).url, tokenizer
 
 
-def foresee(plan: Plan, *, overwrite: bool) -> Decision:
-    """What a run would do. This touches nothing."""
-    return decide(look(plan.request).situation, overwrite=overwrite)
+def foresee(plan: Plan, *, overwrite: bool, append: bool) -> tuple[Decision, Plan]:
+    """What a run would do, and by which plan. This touches nothing."""
+    found = look(plan.request)
+    decision = decide(found.situation, overwrite=overwrite, append=append)
+    return decision, with_history(plan, found, takes_new_files=True) if decision.action == Action.APPEND else plan
 
 
-def rehearse(plan: Plan, get_runner: GetRunner, *, overwrite: bool) -> None:
+def rehearse(plan: Plan, get_runner: GetRunner, *, overwrite: bool, append: bool = False) -> None:
     """For a runner that stops at the first graph. That is built for a scratch folder, so the output is untouched."""
-    decision = permitted(plan.request, foresee(plan, overwrite=overwrite))
+    decision = permitted(plan.request, foresee(plan, overwrite=overwrite, append=append)[0])
     _log.info("%s %s", plan.request.output.url, decision.reason)
     with tempfile.TemporaryDirectory() as scratch:
         request = replace(plan.request, output=Output(scratch))
@@ -83,11 +89,16 @@ def rehearse(plan: Plan, get_runner: GetRunner, *, overwrite: bool) -> None:
 
 def _finish(plan: Plan, found: Found, decision: Decision, get_runner: GetRunner, overwrite: bool) -> Manifest:
     run = _begin(plan, found, decision, get_runner)
-    from tokenmill_beam.driver.endings import make, repair
+    from tokenmill_beam.driver.endings import append, make, repair
 
-    manifest = repair(run, found, overwrite) if decision.action == Action.REPAIR else make(run)
+    if decision.action == Action.REPAIR:
+        manifest = repair(run, found, overwrite)
+    elif decision.action == Action.APPEND:
+        manifest = append(run, found)
+    else:
+        manifest = make(run)
     url = plan.request.output.url
-    remember(plan.request, manifest, storage.listing(url) if storage.scheme(url) else {})
+    remember(run.plan.request, manifest, storage.listing(url) if storage.scheme(url) else {})
     return manifest
 
 
@@ -97,7 +108,8 @@ def _begin(plan: Plan, found: Found, decision: Decision, get_runner: GetRunner) 
     runner = get_runner()
     if decision.action == Action.REPAIR:
         _log.info("%s %s Only that is made again.", plan.request.output.url, decision.reason)
-        ledger = found.description.ledger if found.description else None
-        if ledger and ledger.shard_size:
-            plan = replace(plan, corpus=replace(plan.corpus, shard_size=ledger.shard_size))
+        plan = with_history(plan, found, takes_new_files=False)
+    elif decision.action == Action.APPEND:
+        _log.info("%s %s", plan.request.output.url, decision.reason)
+        plan = with_history(plan, found, takes_new_files=True)
     return JobRun(plan, Claim.take(plan.request, found, decision), runner)

@@ -16,6 +16,7 @@ class Stage(NamedTuple):
     title: str
     build: Callable[[Any, "Workers"], Any]
     """Adds the stage's transforms to an empty pipeline."""
+    task_count: int
     total: int
     done: int
     """Input bytes: in all, and finished by an earlier run."""

@@ -1,8 +1,11 @@
 """The stages that decide how many copies each record gets: cleaning, and meeting a budget."""
 
+import logging
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -10,11 +13,11 @@ import numpy as np
 from tokenmill.errors import DataError
 from tokenmill_beam.beam.do_fns import each_part
 from tokenmill_beam.beam.workers import Workers
-from tokenmill_beam.driver.feed import Feed
+from tokenmill_beam.driver.feed import Feed, Scope
 from tokenmill_beam.driver.job_run import JobRun
 from tokenmill_beam.sources.batch import Batch
-from tokenmill_beam.sources.places import lines_before
-from tokenmill_beam.sources.tasks import TaskTable
+from tokenmill_beam.sources.places import LineCounter
+from tokenmill_beam.sources.tally import Excerpt
 from tokenmill_beam.steps.budget import Budget
 from tokenmill_beam.steps.cleaning.account import FINDINGS, KEPT, Account
 from tokenmill_beam.steps.cleaning.cleaner import Cleaning, PartCleaner, rewritten_name
@@ -26,15 +29,17 @@ from tokenmill_beam.steps.mixer import COPIES_FILE, MIXTURE_FILE, Mixer, Mixture
 from tokenmill_beam.steps.numbering import Numbering
 from tokenmill_beam.steps.selected import Selected
 from tokenmill_beam.steps.selector import PartSelector, Selection
+from tokenmill_beam.steps.survey import PartSurveyor
 from tokenmill_beam.store.output import REMOVED, TOKENIZER, Made
 from tokenmill_beam.store.receipts import Receipt
 from tokenmill_beam.store.removals import Removals
 from tokenmill_beam.store.tables import table_bytes
 
 _EVALUATION = "evaluation.arrow"
+_log = logging.getLogger("tokenmill")
 
 
-def clean(run: JobRun, documents: Feed) -> tuple[Feed, Selected]:
+def clean(run: JobRun, documents: Feed, scope: Scope) -> tuple[Feed, Selected]:
     """Judge each record, find the copies among those that pass, and give the documents that stay."""
     corpus = run.plan.corpus
     cleaning = _cleaning(run)
@@ -48,8 +53,10 @@ def clean(run: JobRun, documents: Feed) -> tuple[Feed, Selected]:
     folder = book.products
     matching = _match(run, Matching.plan(cleaning.likeness, numbering, folder)) if cleaning.likeness else None
     names = [spec.source for spec in corpus.specs]
-    account = Account(cleaning, numbering, matching, folder, names, corpus.root, np.array(_first_lines(cleaned)))
-    [settled] = run.perform("Listing removals", "settled", 1, account.settle)
+    lines = LineCounter()
+    lines_before = np.array([lines.lines_before(receipt.tally.reads) for receipt in cleaned])
+    account = Account(cleaning, numbering, matching, folder, names, corpus.root, lines_before)
+    settled = run.perform_once("Listing removals", "settled", account.settle)
 
     removals = Removals.model_validate_json(folder.fetch(FINDINGS))
     _check_some_stay(run, cleaned, removals)
@@ -59,15 +66,19 @@ def clean(run: JobRun, documents: Feed) -> tuple[Feed, Selected]:
         if any(file.path == rewritten_name(receipt.part) for file in receipt.files)
     }
     shown = tuple(record.number for pair in removals.pairs for record in (pair.kept, pair.removed))
-    selection = Selection(numbering, folder, KEPT, False, rewritten, shown, drops_kept=not run.plan.keeps_columns)
+    selection = Selection(
+        numbering, folder, KEPT, rewritten=rewritten, shown=shown, drops_kept=not run.plan.keeps_columns
+    )
     [listed] = (file for file in settled.files if file.path == REMOVED)
-    return _selecting(documents, "Clean", selection), Selected(removals, Made(folder, listed))
+    documents = _selecting(documents, "Clean", selection)
+    excerpts = _earlier_excerpts(run, documents, selection, scope)
+    return documents, Selected(removals, Made(folder, listed), excerpts=excerpts)
 
 
 def mix(run: JobRun, documents: Feed, weighed: Sequence[Receipt]) -> tuple[Feed, Mixture]:
     """Give each record of `train` as often as its source's share of the budget asks."""
     job = run.plan.job
-    tasks = TaskTable.of(run.plan.corpus.tasks)
+    tasks = run.plan.corpus.task_table
     budget = Budget.of(job.input)
     available = [0] * len(budget.names)
     for receipt in weighed:
@@ -76,7 +87,7 @@ def mix(run: JobRun, documents: Feed, weighed: Sequence[Receipt]) -> tuple[Feed,
         raise refusal
     numbering = Numbering.of(weighed)
     folder = run.receipts("weighed").products
-    run.perform("Mixing", "mixed", 1, Mixer(budget, job.shuffle_seed or 0, numbering, tasks, folder).mix)
+    run.perform_once("Mixing", "mixed", Mixer(budget, job.shuffle_seed or 0, numbering, tasks, folder).mix)
     selection = Selection(numbering, folder, COPIES_FILE, repeats=job.shuffle_seed is not None)
     return _selecting(documents, "Mix", selection), Mixture.model_validate_json(folder.fetch(MIXTURE_FILE))
 
@@ -93,9 +104,7 @@ def _cleaning(run: JobRun) -> Cleaning:
     filters = [replace(own, tokenizer=tokenizer, evaluation=evaluation) for own in plan.filters]
     settings = plan.job.clean
     likeness = Likeness(settings.similarity if settings.duplicates == "near" else None)
-    return Cleaning(
-        filters, likeness if settings.duplicates else None, TaskTable.of(plan.corpus.tasks), plan.corpus.shares
-    )
+    return Cleaning(filters, likeness if settings.duplicates else None, plan.corpus.task_table, plan.corpus.shares)
 
 
 def _match(run: JobRun, matching: Matching) -> Matching:
@@ -108,16 +117,28 @@ def _match(run: JobRun, matching: Matching) -> Matching:
     return matching
 
 
-def _first_lines(receipts: Sequence[Receipt]) -> list[int]:
-    """For each part, the lines of its file before it. One that begins within a file has no other file."""
-    before = lines_before(read for receipt in receipts for read in receipt.tally.reads)
-    firsts = (receipt.tally.reads[0] for receipt in receipts)
-    return [before[read.file, read.start] for read in firsts]
+def _earlier_excerpts(run: JobRun, documents: Feed, selection: Selection, scope: Scope) -> list[Excerpt]:
+    """The report's pairs get their text as they are encoded, and an append encodes only what is new."""
+    places = (selection.numbering.within_parts(range(record, record + 1)) for record in selection.shown)
+    parts = frozenset(part for part, _ in chain.from_iterable(places) if part.task < scope.first_task)
+    surveyor = partial(PartSurveyor, run.receipts("shown"), finds_classes=False, scale=None)
+    feed = documents.only(Scope(parts))
+    receipts = run.stage(
+        "Reading pairs", "shown", feed, lambda batches, workers: batches | each_part(surveyor, workers)
+    )
+    return [excerpt for receipt in receipts for excerpt in receipt.tally.excerpts]
 
 
 def _check_some_stay(run: JobRun, cleaned: Sequence[Receipt], removals: Removals) -> None:
-    tasks = TaskTable.of(run.plan.corpus.tasks)
-    records = sum(receipt.tally.good_records for receipt in cleaned if tasks.is_train(receipt.part.task))
+    tasks = run.plan.corpus.task_table
+    by_source = Counter[int]()
+    for receipt in cleaned:
+        if tasks.is_train(receipt.part.task):
+            by_source[tasks.source(receipt.part.task)] += receipt.tally.good_records
+    for source, spec in enumerate(run.plan.corpus.specs):
+        if spec.source and by_source[source] == removals.by_source[source] > 0:
+            _log.warning("Every record of the source %s was removed. %s will say why.", spec.source, REMOVED)
+    records = by_source.total()
     if records and records == sum(removals.by_source):
         reasons = ", ".join(f"{count:,} by {reason}" for reason, count in removals.by_reason.items())
         raise DataError(

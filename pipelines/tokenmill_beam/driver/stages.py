@@ -5,13 +5,13 @@ list files -> plan tasks -> [unpack] -> [filter -> match -> select] -> [count ->
 """
 
 import logging
+import sys
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
-from tokenmill.errors import DataError
 from tokenmill.tokenizer import Tokenizer
-from tokenmill.tokenizer_files import learned_figures, read_files
 from tokenmill_beam.beam.do_fns import each_part
 from tokenmill_beam.beam.documents import ReadTasks
 from tokenmill_beam.beam.rows import Encode, LayOut
@@ -22,9 +22,7 @@ from tokenmill_beam.driver.job_run import SPOOLED, JobRun
 from tokenmill_beam.driver.selection import clean, mix
 from tokenmill_beam.job.shapes import Shape
 from tokenmill_beam.sources.classes import with_found_classes
-from tokenmill_beam.sources.places import placed_rejections
-from tokenmill_beam.sources.tally import Rejection, Tally
-from tokenmill_beam.sources.tasks import Task
+from tokenmill_beam.sources.tasks import Instalment, Task
 from tokenmill_beam.steps.arrangement import arrange
 from tokenmill_beam.steps.encoder import StoredTokenizer
 from tokenmill_beam.steps.mixer import Mixture
@@ -34,8 +32,9 @@ from tokenmill_beam.steps.shuffle import Bucket, PartSpooler, Shuffle
 from tokenmill_beam.steps.survey import PartSurveyor, Scale
 from tokenmill_beam.steps.tokenizer_choice import from_files
 from tokenmill_beam.steps.unpacker import is_large_stream, unpack, with_parts_apart
-from tokenmill_beam.store.output import TOKENIZER
-from tokenmill_beam.store.receipts import Receipt
+from tokenmill_beam.store.output import TOKENIZER, Made
+from tokenmill_beam.store.receipts import Receipt, in_full
+from tokenmill_beam.store.rejections import RejectionList
 
 _log = logging.getLogger("tokenmill")
 
@@ -46,9 +45,9 @@ class Products(NamedTuple):
     survey: list[Receipt]
     """Those of the tasks that were shuffled, whose shards don't tell what was read."""
     shards: list[Receipt]
-    rejections: list[Rejection]
-    """If the scope asked for them."""
     selected: Selected
+    rejected: Made | None
+    """If the scope asked for it."""
 
 
 def run_stages(run: JobRun, scope: Scope = WHOLE_JOB) -> Products:
@@ -56,43 +55,50 @@ def run_stages(run: JobRun, scope: Scope = WHOLE_JOB) -> Products:
     shape = run.plan.shape
     tokenizer = _known_tokenizer(run)
     documents = _read(run)
+    instalments = _task_numbers(run.plan.corpus.instalments)
     cleans = job.cleans and (scope.has_parts or scope.removals or tokenizer is None)
     finds_classes = shape.has_classes and shape.classes is None and scope.has_parts
     mixes = job.input.has_budget and scope.has_parts
-    shuffles = job.shuffle_seed is not None and scope.has_parts and bool(documents.of_train().tasks)
-    reads_all = tokenizer is None or cleans or finds_classes or mixes or shuffles or scope.rejections
+    reads_all = tokenizer is None or cleans or finds_classes or mixes or scope.rejections
 
     if not run.runner.is_local:
-        documents = _unpack(run, documents, WHOLE_JOB if reads_all else scope)
+        whole_instalments = Scope(first_task=scope.first_task) if job.shuffle_seed is not None else scope
+        documents = _unpack(run, documents, WHOLE_JOB if reads_all else whole_instalments)
     selected = Selected()
     if cleans:
-        documents, selected = clean(run, documents)
+        documents, selected = clean(run, documents, scope)
     if tokenizer is None:
-        tokenizer = _count(run, documents.of_train())
-    survey: list[Receipt] = []
-    if finds_classes or scope.rejections:
-        survey = _survey(run, documents, tokenizer, weighs=mixes)
-    elif mixes or shuffles:
-        survey = _survey(run, documents.of_train(), tokenizer, weighs=mixes)
-    trained_on = {task.number for task in documents.of_train().tasks}
-    of_train = [receipt for receipt in survey if receipt.part.task in trained_on]
-    if finds_classes:
-        shape = with_found_classes(shape, _names_in(of_train), _names_in(survey))
-    rejections = placed_rejections(Tally.total(one.tally for one in survey)) if scope.rejections else []
+        from tokenmill_beam.driver.counting import count  # Few jobs need all that this imports.
 
-    if mixes or shuffles:
-        # Other given splits stay whole, and keep their order.
-        others = documents.of_train(False)
-        documents = documents.of_train()
-        mixture = None
-        if mixes:
-            documents, mixture = mix(run, documents, of_train)
-            selected = selected._replace(shares=mixture.shares)
-        _encode(run, others, tokenizer, shape, scope)
-        if shuffles:
-            documents = _shuffle(run, documents, of_train, mixture, scope)
-    shards = _encode(run, documents, tokenizer, shape, scope)
-    return Products(tokenizer, shape, of_train if shuffles else [], shards, rejections, selected)
+        tokenizer = count(run, documents.numbered(instalments[0]).of_train())
+    if finds_classes:
+        shape = _with_classes(run, documents, tokenizer)
+    rejected = _list_rejected(run, documents, tokenizer) if scope.rejections else None
+
+    shuffled: list[Receipt] = []
+    for place, numbers in enumerate(instalments):
+        if not scope.reaches(numbers):
+            continue
+        own = documents.numbered(numbers)
+        shuffles = job.shuffle_seed is not None and bool(own.of_train().tasks)
+        if mixes or shuffles:
+            others = own.of_train(False)  # Other given splits stay whole, and keep their order.
+            own = own.of_train()
+            survey = _survey(run, own, tokenizer)
+            mixture = None
+            if mixes:
+                own, mixture = mix(run, own, survey)
+                selected = selected._replace(shares=mixture.shares)
+            _encode(run, others, tokenizer, shape, scope)
+            if shuffles:
+                own = _shuffle(run, own, survey, mixture, place, scope)
+                shuffled += survey
+        _encode(run, own, tokenizer, shape, scope)
+    return Products(tokenizer, shape, shuffled, run.finished("shards"), selected, rejected)
+
+
+def _task_numbers(instalments: Sequence[Instalment]) -> list[range]:
+    return [range(*ends) for ends in pairwise([*(one.first_task for one in instalments), sys.maxsize])]
 
 
 def _known_tokenizer(run: JobRun) -> Tokenizer | None:
@@ -118,7 +124,7 @@ def _read(run: JobRun) -> Feed:
 def _unpack(run: JobRun, documents: Feed, scope: Scope) -> Feed:
     """Cut large streams into parts that any machine can take."""
     specs = run.plan.corpus.specs
-    streams = [Task(task.number, task.ranges) for task in scope.among(documents.tasks) if is_large_stream(task, specs)]
+    streams = [task._replace(only=None) for task in scope.among(documents.tasks) if is_large_stream(task, specs)]
     book = run.receipts("unpacked")
     work = partial(unpack, specs=specs, receipts=book)
     size = sum(task.size for task in streams)
@@ -131,36 +137,10 @@ def _unpack(run: JobRun, documents: Feed, scope: Scope) -> Feed:
     return documents._replace(read=read)
 
 
-def _count(run: JobRun, documents: Feed) -> Tokenizer:
-    """Count the training data's tokens, and learn the tokenizer from the counts."""
-    from tokenmill_beam.beam.vocabulary import BuildVocabulary, CountTokens
-    from tokenmill_beam.steps.counter import partitions_for
-
-    settings = run.plan.job.tokenizer
-    folder = (run.claim.output.work / "learned").url
-    partitions = partitions_for(documents.size)
-
-    def learn(batches: Any, workers: Workers) -> Any:
-        book = run.receipts("counts")
-        count = CountTokens(partitions=partitions, receipts=book, workers=workers, **settings.model_dump())
-        return batches | count | BuildVocabulary(folder, count)
-
-    # Counts live in the pipeline until all are merged, so there is nothing to resume from.
-    run.forget("counts")
-    run.stage("Counting", "counts", documents, learn)
-    names = run.plan.tokenizer.spec.files.keys()
-    files = read_files(folder, names)
-    if files.keys() != names:
-        raise DataError(f"the runner reported success, but {folder} holds no vocabulary. Can all workers reach it?")
-    if not learned_figures(files)["counted_tokens"]:
-        raise DataError("there is nothing to build a vocabulary from: the training data holds no token")
-    run.claim.write_tokenizer(files)
-    return from_files(settings, files)
-
-
-def _survey(run: JobRun, documents: Feed, tokenizer: Tokenizer, weighs: bool) -> list[Receipt]:
+def _survey(run: JobRun, documents: Feed, tokenizer: Tokenizer) -> list[Receipt]:
     """Count each part's records, find the bad ones and the classes, and for a budget weigh each in tokens."""
     job = run.plan.job
+    weighs = job.input.has_budget
     title, name = ("Weighing", "weighed") if weighs else ("Surveying", "survey")
 
     def survey(batches: Any, workers: Workers) -> Any:
@@ -174,19 +154,36 @@ def _survey(run: JobRun, documents: Feed, tokenizer: Tokenizer, weighs: bool) ->
     return [receipt for receipt in run.stage(title, name, documents, survey) if receipt.part.task in numbers]
 
 
+def _with_classes(run: JobRun, documents: Feed, tokenizer: Tokenizer) -> Shape:
+    survey = _survey(run, documents, tokenizer)
+    of_train = [receipt for receipt in survey if run.plan.corpus.task_table.is_train(receipt.part.task)]
+    return with_found_classes(run.plan.shape, _names_in(of_train), _names_in(survey))
+
+
+def _list_rejected(run: JobRun, documents: Feed, tokenizer: Tokenizer) -> Made | None:
+    rejections = RejectionList(run.claim.output)
+    for receipt in in_full(run.claim.output, _survey(run, documents, tokenizer)):
+        rejections.add(receipt.tally)
+    return rejections.finish()
+
+
 def _names_in(survey: Sequence[Receipt]) -> Iterator[str]:
     return (name for receipt in survey for name in receipt.tally.names)
 
 
-def _shuffle(run: JobRun, documents: Feed, survey: Sequence[Receipt], mixture: Mixture | None, scope: Scope) -> Feed:
+def _shuffle(
+    run: JobRun, documents: Feed, survey: Sequence[Receipt], mixture: Mixture | None, instalment: int, scope: Scope
+) -> Feed:
     """Give the documents in shuffled order, by way of storage."""
     numbering = Numbering.of(survey)
     size = sum(receipt.tally.text_size for receipt in survey)
     if mixture:
         numbering = numbering.with_counts(mixture.records)
         size = mixture.text_size
-    book = run.receipts(SPOOLED)
-    shuffle = Shuffle.plan(run.plan.job.shuffle_seed or 0, numbering, size, run.plan.corpus.shard_size, book.products)
+    name = f"{SPOOLED}{instalment or ''}"
+    book = run.receipts(name)
+    shard_size = run.plan.corpus.instalments[instalment].shard_size
+    shuffle = Shuffle.plan(run.plan.job.shuffle_seed or 0, numbering, size, shard_size, book)
     buckets = list(map(Task, shuffle.buckets))
 
     def spool(batches: Any, workers: Workers) -> Any:
@@ -196,12 +193,12 @@ def _shuffle(run: JobRun, documents: Feed, survey: Sequence[Receipt], mixture: M
         return workers.deal(begin, shuffle.piles(waiting), Reader(shuffle.cut, Bucket.batches))
 
     if run.waiting("shards", scope.among(buckets)):
-        run.stage("Shuffling", SPOOLED, documents, spool)
-        run.finish_exchange("Shuffling", SPOOLED, shuffle.exchange)
+        run.stage("Shuffling", name, documents, spool)
+        run.finish_exchange("Shuffling", name, shuffle.exchange)
     return Feed(buckets, size, read)
 
 
-def _encode(run: JobRun, documents: Feed, tokenizer: Tokenizer, shape: Shape, scope: Scope) -> list[Receipt]:
+def _encode(run: JobRun, documents: Feed, tokenizer: Tokenizer, shape: Shape, scope: Scope) -> None:
     """Encode, lay out and write."""
     job = run.plan.job
     output = run.claim.output
@@ -217,7 +214,7 @@ def _encode(run: JobRun, documents: Feed, tokenizer: Tokenizer, shape: Shape, sc
         )
         return batches | Encode(stored, layout, workers=workers) | layout | WriteParts(output, layout, workers)
 
-    return run.stage("Encoding", "shards", documents.only(scope), write)
+    run.stage("Encoding", "shards", documents.only(scope), write)
 
 
 def _stored(run: JobRun, tokenizer: Tokenizer) -> StoredTokenizer:

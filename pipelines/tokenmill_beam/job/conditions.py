@@ -50,14 +50,15 @@ def _condition(value: Any) -> Condition:
     bounds = [bound for bound in (condition.min, condition.max) if bound is not None]
     if not condition.has_numbers_as_bounds and not all(map(_is_date, bounds)):
         raise ValueError("must have numbers as its bounds, or dates such as 2024-01-31")
-    ordered = sorted(bounds, key=float) if condition.has_numbers_as_bounds else sorted(bounds)
+    shortest = min(map(len, bounds))
+    ordered = sorted(bounds, key=float if condition.has_numbers_as_bounds else lambda date: date[:shortest])
     if ordered != bounds:
         raise ValueError("has a min that is above its max")
     return condition
 
 
 def _is_date(text: str) -> bool:
-    return bool(re.fullmatch(r"\d{4}-\d\d(-\d\d)?", text))
+    return bool(re.fullmatch(r"\d{4}(-\d\d){0,2}", text))
 
 
 def _as_written(condition: Condition) -> Any:

@@ -35,6 +35,8 @@ def _reason(problem: Mapping[str, Any], key: Key) -> str:
             return "is required"
         case "literal_error":
             expected = problem["ctx"]["expected"]
+            if str(value).lower() in ("none", "false", "off", "no"):
+                return f"must be {expected}, not {value!r}. For its default, leave it out or write ~"
             choices = expected.split("'")[1::2]  # Every other piece of "'a', 'b' or 'c'".
             return f"must be {expected}, not {value!r}." + suggest(str(value), choices)
         case "model_type":

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -118,6 +119,8 @@ def _as_if_read(value: Any) -> Any:
 
 def _parts_of(name: str) -> Key:
     """A third part is a name within a map, such as a kept field, and may have dots of its own."""
+    if bound := re.fullmatch(r"(.*clean\.where\..+)\.(min|max)", name):
+        return (*_parts_of(bound[1]), bound[2])
     if name.startswith("input.sources."):
         _, _, source, *rest = name.split(".", 3)
         inner = rest[0] if rest else ""

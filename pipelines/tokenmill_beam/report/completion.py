@@ -1,19 +1,16 @@
 """The files that describe an output's shards, and finishing an output with them."""
 
-import json
 import logging
-from collections.abc import Sequence
 
 from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.report.page import write_report
 from tokenmill_beam.report.row_view import view_rows
-from tokenmill_beam.sources.tally import Rejection
 from tokenmill_beam.steps.totals import Totals
 from tokenmill_beam.store.card import write_card
 from tokenmill_beam.store.claim import Claim
 from tokenmill_beam.store.ledger import Ledger
 from tokenmill_beam.store.manifest import Manifest
-from tokenmill_beam.store.output import CARD, REJECTED, REMOVED, REPORT, Made
+from tokenmill_beam.store.output import CARD, REPORT, Made
 from tokenmill_beam.store.shards import shard_format
 
 _ROWS_IN_REPORT = 3
@@ -23,12 +20,14 @@ _log = logging.getLogger("tokenmill")
 
 def finish(claim: Claim, totals: Totals, tokenizer: Tokenizer) -> Manifest:
     manifest = totals.ledger.manifest
-    files: dict[str, bytes | Made] = {REJECTED: rejected_lines(totals.rejections)} if totals.rejections else {}
-    if totals.removed_file:
-        files[REMOVED] = totals.removed_file
-    files[REPORT] = report(totals.ledger, tokenizer, claim.output.target.url)
+    files: dict[str, bytes | Made] = {**totals.lists}
+    output = claim.output
+    # A staged output has only the shards that this run wrote.
+    shards = [shard.under(output.prefix) if shard.path in totals.written else shard for shard in manifest.shards]
+    readable = totals.ledger.model_copy(update={"manifest": manifest.model_copy(update={"shards": shards})})
+    files[REPORT] = report(readable, tokenizer, output.url)
     files |= pointers(manifest, tokenizer)
-    interim = pointers(manifest.under(claim.output.prefix), tokenizer) if claim.output.is_staged else {}
+    interim = pointers(manifest.under(output.prefix), tokenizer) if output.is_staged else {}
     return claim.finish(files, totals.ledger, interim)
 
 
@@ -46,8 +45,3 @@ def report(ledger: Ledger, tokenizer: Tokenizer, folder: str) -> bytes:
     except Exception as error:
         _log.warning("The report could not be made (%r). The shards are whole. Please report this.", error)
         return _NO_REPORT
-
-
-def rejected_lines(rejections: Sequence[Rejection]) -> bytes:
-    lines = (json.dumps({"file": one.file, "line": one.number, "reason": one.reason}) for one in rejections)
-    return "".join(f"{line}\n" for line in lines).encode()

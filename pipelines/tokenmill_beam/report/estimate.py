@@ -130,12 +130,14 @@ def estimate(plan: Plan) -> Estimate:
 
 
 def _strata(plan: Plan) -> Iterator[_Stratum]:
-    """Those of `train` first."""
+    """Those of `train` first. For an append, they are of the new files."""
 
     def key(task: Task) -> tuple[bool, int]:
         return task.split != TRAIN, task.source
 
-    for (is_other, source), group in groupby(sorted(plan.corpus.tasks, key=key), key):
+    first_task = plan.corpus.instalments[-1].first_task
+    new = (task for task in plan.corpus.tasks if task.number >= first_task)
+    for (is_other, source), group in groupby(sorted(new, key=key), key):
         tasks = list(group)
         spec = plan.corpus.specs[source]
         sample = Sample(tasks, spec)

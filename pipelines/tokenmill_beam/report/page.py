@@ -60,7 +60,7 @@ def write_report(ledger: Ledger, tokenizer: Tokenizer, rows: Sequence[RowView]) 
         _left_out(tally),
         _classes(manifest, tally),
         _splits(manifest),
-        _rejected(tally),
+        _rejected(ledger),
         _rows(rows),
         _job(manifest),
     ]
@@ -199,11 +199,12 @@ def _splits(manifest: Manifest) -> Section:
     return Section("Splits", "Tokens are counted without padding.", Table(rows, head))
 
 
-def _rejected(tally: Tally) -> Section | None:
-    if not tally.rejections:
+def _rejected(ledger: Ledger) -> Section | None:
+    if not ledger.first_rejections:
         return None
-    rows = [(f"{one.file}, {one.unit} {one.number}", one.reason) for one in tally.rejections]
-    return Section("Rejected records", f"All {tally.rejected:,} are listed in {REJECTED}.", Table(rows), is_wide=True)
+    rows = [(f"{one.file}, {one.unit} {one.number}", one.reason) for one in ledger.first_rejections]
+    note = f"All {ledger.tally.rejected:,} are listed in {REJECTED}."
+    return Section("Rejected records", note, Table(rows), is_wide=True)
 
 
 def _rows(rows: Sequence[RowView]) -> Section:

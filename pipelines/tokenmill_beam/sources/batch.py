@@ -1,6 +1,6 @@
 """The element that flows through every transform."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -55,9 +55,10 @@ INDEX = f"{OURS}index"
 COPIES = f"{OURS}copies"
 UNMET = f"{OURS}unmet"
 """Which of the conditions of `clean.where` it fails."""
-CONTENT = f"{OURS}content"
-"""What is said in a conversation, without its template."""
-FOR_CLEANING = (UNMET, CONTENT)
+INSTRUCTIONS = f"{OURS}instructions"
+DIALOGUE = f"{OURS}dialogue"
+"""What is said in a conversation, without its template: by the system, and by the others."""
+FOR_CLEANING = (UNMET, INSTRUCTIONS, DIALOGUE)
 DOCUMENT_INDEX = f"{OURS}document_index"
 
 
@@ -96,9 +97,14 @@ class Batch:
 
     @property
     def texts(self) -> pa.Array:
-        """The text of each document. For a conversation, or for words, it is all that they say."""
+        """The text of each document, without any second one. For a conversation or words, it is `contents`."""
         names = self.table.column_names
-        return content_of(self.table) if CONTENT in names or WORDS in names else one_array(self.table[TEXT])
+        return self.contents if DIALOGUE in names or WORDS in names else one_array(self.table[TEXT])
+
+    @property
+    def contents(self) -> pa.Array:
+        """All the texts of each document, with line breaks between them."""
+        return content_of(self.table)
 
     @property
     def kept(self) -> pa.Table:
@@ -116,11 +122,25 @@ class Batch:
 
     def with_texts(self, texts: Iterable[str] | pa.Array) -> "Batch":
         """The same documents with other text."""
-        if not {EDGES, PROMPT, WORDS}.isdisjoint(self.table.column_names):
-            raise SettingError("conversations, completions and tagged words can be filtered, but not rewritten")
+        self._check_rewritable()
         column = texts if isinstance(texts, pa.Array | pa.ChunkedArray) else pa.array(texts, pa.string())
         place = self.table.column_names.index(TEXT)
         return replace(self, table=self.table.set_column(place, TEXT, column.cast(pa.large_string())))
+
+    def map_texts(self, function: Callable[[str], str]) -> "Batch":
+        """The same documents with every one of their texts rewritten: a pair's second, a target or a query too."""
+        self._check_rewritable()
+        table = self.table
+        for place, field in enumerate(self.table.schema):
+            if field.name in TEXTS:
+                old = table[place].to_pylist()
+                new = [list(map(function, one)) if isinstance(one, list) else function(one) for one in old]
+                table = table.set_column(place, field, pa.array(new, field.type))
+        return replace(self, table=table)
+
+    def _check_rewritable(self) -> None:
+        if not {EDGES, PROMPT, WORDS}.isdisjoint(self.table.column_names):
+            raise SettingError("conversations, completions and tagged words can be filtered, but not rewritten")
 
 
 def texts_in(table: pa.Table) -> Iterator[pa.Array]:
@@ -132,18 +152,23 @@ def texts_in(table: pa.Table) -> Iterator[pa.Array]:
 
 
 def whole_text_of(table: pa.Table) -> pa.Array:
-    """All that is encoded of each record, as one text. Words have a space between them, and other texts a zero."""
-    space, zero = strings([" ", "\0"])
-    texts = []
-    for name in (name for name in TEXTS if name in table.column_names):
-        column = one_array(table[name])
-        is_list = pa.types.is_list(column.type)
-        texts.append(pc.binary_join(column, space if name == WORDS else zero) if is_list else column)
-    return texts[0] if len(texts) == 1 else pc.binary_join_element_wise(*texts, zero)
+    """For hashing: all that is encoded of each record, with a zero between its texts."""
+    return joined_texts(table, TEXTS, "\0")
 
 
 def content_of(table: pa.Table) -> pa.Array:
-    return one_array(table[CONTENT]) if CONTENT in table.column_names else whole_text_of(table)
+    """For people and filters: all that each record says."""
+    if DIALOGUE in table.column_names:
+        return pc.utf8_ltrim(joined_texts(table, (INSTRUCTIONS, DIALOGUE), "\n"), "\n")
+    return joined_texts(table, (QUERY, TEXT, TEXT_PAIR, TARGET, WORDS), " " if WORDS in table.column_names else "\n")
+
+
+def joined_texts(table: pa.Table, names: Iterable[str], separator: str) -> pa.Array:
+    """Those of the named columns that the table has, of which there must be one."""
+    [between] = strings([separator])
+    columns = [one_array(table[name]) for name in names if name in table.column_names]
+    texts = [pc.binary_join(column, between) if pa.types.is_list(column.type) else column for column in columns]
+    return texts[0] if len(texts) == 1 else pc.binary_join_element_wise(*texts, between)
 
 
 def text_sizes(table: pa.Table) -> Int64s:

@@ -3,6 +3,7 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from tokenmill import storage
@@ -10,6 +11,9 @@ from tokenmill.storage import Stamp
 from tokenmill_beam.job.paths import TRAIN
 from tokenmill_beam.sources.digests import RangeRead, still_holds
 from tokenmill_beam.sources.finding.files import InputFile, without_shared_folder
+
+NEW = "is new"
+_MOST_PREFIXES = 8
 
 
 class KnownFile(NamedTuple):
@@ -69,7 +73,7 @@ def changed_files(
             changes[file.name] = "may have changed"
     holds = storage.in_parallel(lambda doubt: still_holds(doubt[0].url, doubt[1]), doubtful, files[0].url)
     changes |= {file.name: "changed" for (file, _), is_same in zip(doubtful, holds, strict=True) if not is_same}
-    changes |= {file.name: "is new" for file in now.values()}
+    changes |= {file.name: NEW for file in now.values()}
     return [f"{name} {change}" for name, change in sorted(changes.items())]
 
 
@@ -78,6 +82,15 @@ def named_as_before(known: Sequence[KnownFile], files: Sequence[InputFile]) -> S
     if [file.stamp.size for file in known] != [file.size for file in files]:
         return files
     return [file._replace(name=earlier.name) for file, earlier in zip(files, known, strict=True)]
+
+
+def likely_prefixes(known: Sequence[KnownFile], files: Sequence[InputFile]) -> list[str]:
+    """What may have come before the known files' names. Another path can move the root that they start from."""
+    sizes = {file.name: file.size for file in files}
+    first = known[0].name
+    candidates = [name.removesuffix(first) for name in sizes if name == first or name.endswith(f"/{first}")]
+    fitting = (one for one in candidates if all(sizes.get(one + file.name) == file.stamp.size for file in known))
+    return list(islice(fitting, _MOST_PREFIXES)) or candidates[:1] or [""]
 
 
 def content_fingerprint(reads: Iterable[RangeRead]) -> str:

@@ -1,5 +1,6 @@
 """Applying `clean.where` to the fields of records as they are read."""
 
+import re
 from collections.abc import Mapping
 
 import numpy as np
@@ -46,7 +47,10 @@ def _is_within(texts: pa.Array, condition: Condition) -> pa.Array:
         if bound is None:
             continue
         if condition.has_numbers_as_bounds:
-            within = compare(_numbers(pc.ascii_trim_whitespace(texts), _NUMBER), as_number(bound))
+            written = pc.ascii_trim_whitespace(texts)
+            if re.fullmatch(r"\d{4}", bound):
+                written = pc.replace_substring_regex(written, r"^(\d{4})-\d\d.*", r"\1")  # A date counts as its year.
+            within = compare(_numbers(written, _NUMBER), as_number(bound))
         else:
             is_date = pc.match_substring_regex(texts, r"^\d{4}-\d\d")
             within = pc.and_(is_date, compare(pc.utf8_slice_codeunits(texts, 0, len(bound)), bound))

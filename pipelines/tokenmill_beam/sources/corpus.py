@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import groupby
 
 import pyarrow as pa
 
@@ -18,15 +19,15 @@ from tokenmill_beam.sources.finding.search import FoundFiles, find_files
 from tokenmill_beam.sources.finding.spelling import as_yaml
 from tokenmill_beam.sources.formats import ReadSpec
 from tokenmill_beam.sources.source import Source
-from tokenmill_beam.sources.tasks import Task, default_shard_size, plan_tasks
+from tokenmill_beam.sources.tasks import Instalment, Task, TaskTable, default_shard_size, plan_tasks
 
 
 @dataclass(frozen=True)
 class Corpus:
     sources: list[Source]
     files: list[InputFile]
-    """Those of `train` come last, and within a split they are in the order of their sources."""
-    shard_size: int
+    """By instalment. Those of `train` come last in each, and within a split they are in the order of their sources."""
+    instalments: list[Instalment]
     given_splits: list[str]
     shares: dict[str, float]
     """The held-out splits."""
@@ -34,6 +35,7 @@ class Corpus:
     """What comes before a file's name in its URL."""
     passed_over: list[str]
     """The files beside the data that are not read."""
+    is_shuffled: bool = False
 
     @property
     def splits(self) -> list[str]:
@@ -47,11 +49,34 @@ class Corpus:
     @cached_property
     def specs(self) -> list[ReadSpec]:
         """By source."""
-        return [replace(source.spec, shard_size=self.shard_size, shares=self.shares) for source in self.sources]
+        return [replace(source.spec, shares=self.shares) for source in self.sources]
 
     @cached_property
     def tasks(self) -> list[Task]:
-        return plan_tasks(self.files, [spec.settings for spec in self.specs], self.shard_size)
+        settings = [spec.settings for spec in self.specs]
+        tasks = []
+        for place, files in groupby(self.files, key=lambda file: file.instalment):
+            tasks += plan_tasks(list(files), settings, self.instalments[place], self.is_shuffled)
+        return tasks
+
+    @cached_property
+    def task_table(self) -> TaskTable:
+        return TaskTable.of(self.tasks)
+
+    def place_in_listing(self, file: InputFile) -> tuple[object, ...]:
+        """A key for the order that the files have without instalments. Within one, they have that order already."""
+        return file.split == TRAIN, self.given_splits.index(file.split), file.source, file.url
+
+    def in_instalments(self, files: Sequence[InputFile], instalments: list[Instalment]) -> "Corpus":
+        """With these files. Those of the first instalment decide the fields' types, as they did for its shards."""
+        ordered = sorted(files, key=lambda file: file.instalment)
+        sources = []
+        for place, source in enumerate(self.sources):
+            sources.append(source.typed_by([file for file in ordered if file.source == place and not file.instalment]))
+        present = {file.split for file in files}
+        splits = [split for split in self.given_splits if split in present]
+        corpus = replace(self, sources=sources, files=ordered, instalments=instalments, given_splits=splits)
+        return _with_the_same_columns(corpus) if len(sources) > 1 else corpus
 
     def with_specs(self, specs: Sequence[ReadSpec]) -> "Corpus":
         return replace(self, sources=[replace(one, spec=spec) for one, spec in zip(self.sources, specs, strict=True)])
@@ -79,7 +104,8 @@ def plan_corpus(
     files.sort(key=lambda file: (file.split == TRAIN, splits.index(file.split)))
     unread = {one.root + name for one in found for name in one.passed_over}
     passed_over = sorted(url.removeprefix(root) for url in unread - {file.url for file in files})
-    corpus = Corpus(sources, files, shard_size or default_shard_size(files), splits, shares or {}, root, passed_over)
+    instalment = Instalment(0, shard_size or default_shard_size(files))
+    corpus = Corpus(sources, files, [instalment], splits, shares or {}, root, passed_over)
     return _with_the_same_columns(corpus) if len(sources) > 1 else corpus
 
 

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -12,12 +11,13 @@ from tokenmill.chat.composer import ChatSpec, Composed
 from tokenmill.chat.encoder import Marked
 from tokenmill.chat.messages import ASSISTANT, Conversation, read_completion, read_conversation
 from tokenmill.chat.skeletons import compose_all
-from tokenmill.kernels.spans import Spans, string_array, strings
+from tokenmill.kernels.spans import strings
 from tokenmill_beam.sources.batch import (
     COMPLETION,
-    CONTENT,
+    DIALOGUE,
     EDGES,
     FUNCTIONS,
+    INSTRUCTIONS,
     MESSAGES,
     OPTIONS,
     PROMPT,
@@ -54,7 +54,7 @@ class RenderedChats:
 
     @property
     def types(self) -> dict[str, pa.DataType]:
-        content = {CONTENT: pa.large_string()} if self.with_content else {}
+        content = dict.fromkeys((INSTRUCTIONS, DIALOGUE), pa.large_string()) if self.with_content else {}
         return {TEXT: pa.large_string(), EDGES: pa.list_(pa.int32())} | content
 
     def compose(self, columns: Columns, bad: dict[int, str], tally: Tally, offload: Offload) -> Columns:
@@ -80,9 +80,9 @@ class RenderedChats:
         texts, edges = Marked.of(documents)
         composed = {TEXT: texts, EDGES: edges.to_arrow()}
         if self.with_content:
-            contents = (b"" if index in bad else _content_of(conversations[index]) for index in range(count))
-            spans = Spans.of_bytes(list(contents))
-            composed[CONTENT] = string_array(spans.data, np.append(spans.starts, spans.size))
+            good = [None if index in bad else conversations[index] for index in range(count)]
+            composed[INSTRUCTIONS] = _said(good, as_instructions=True)
+            composed[DIALOGUE] = _said(good, as_instructions=False)
         return composed
 
     def _read(self, record: dict[str, Any]) -> Conversation:
@@ -96,9 +96,10 @@ class RenderedChats:
         return read_completion(prompt, answer, *others)
 
 
-def _content_of(conversation: Conversation) -> bytes:
+def _said(conversations: list[Conversation | None], as_instructions: bool) -> pa.Array:
     """What the template drops has not been checked for lone surrogates."""
-    return conversation.content.encode(errors="replace")
+    texts = (one.said(as_instructions=as_instructions) if one else "" for one in conversations)
+    return strings(text.encode(errors="replace").decode() for text in texts)
 
 
 def _count(composed: Composed, tally: Tally) -> None:

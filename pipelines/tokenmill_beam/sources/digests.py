@@ -19,7 +19,7 @@ Span = tuple[int, int]
 """The first byte of a read, and the byte after its last."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class RangeRead:
     """What has been read of a file, for the records that begin in a range of it."""
 
@@ -96,6 +96,11 @@ def final_reads(reads: Iterable[RangeRead]) -> list[RangeRead]:
         if key not in longest or read.size >= longest[key].size:
             longest[key] = read
     return list(longest.values())
+
+
+def digest_of(reads: Iterable[RangeRead]) -> int:
+    """Of 63 bits."""
+    return xxhash.xxh3_64_intdigest("".join(read.digest for read in reads).encode()) >> 1
 
 
 def still_holds(url: str, reads: Sequence[RangeRead]) -> bool:

@@ -22,7 +22,7 @@ from tokenmill_beam.sources.formats import ReadSpec, Records, format_named, valu
 from tokenmill_beam.sources.formats.reasons import Reason, in_full
 from tokenmill_beam.sources.pairs import find_misaligned
 from tokenmill_beam.sources.places import Origin
-from tokenmill_beam.sources.tally import Rejection, Tally
+from tokenmill_beam.sources.tally import Rejected, Tally
 
 T = TypeVar("T")
 _WRITTEN = f"{OURS}written:"
@@ -68,8 +68,9 @@ def parse_block(loaded: Loaded, spec: ReadSpec, tally: Tally, offload: Offload =
     tally.progress += loaded.progress
     tally.documents += len(records.numbers)
     tally.rejected += len(records.bad)
-    for index, reason in sorted(records.bad.items()):
-        tally.rejections.append(Rejection(file.name, origin.unit, int(records.numbers[index]), str(reason), start))
+    if records.bad:
+        reasons = {int(records.numbers[index]): str(records.bad[index]) for index in sorted(records.bad)}
+        tally.rejections.append(Rejected.of(file.name, origin.unit, start, reasons))
     for name in spec.unseen:
         tally.filled[name] += len(records.numbers) - records.columns[name].null_count
     return document_table(records, origin, spec)

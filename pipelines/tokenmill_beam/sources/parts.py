@@ -1,6 +1,7 @@
 """From a task to its parts, and from a part to batches of documents."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -28,6 +29,7 @@ class Part(NamedTuple):
 
 def cut_parts(task: Task, spec: ReadSpec) -> Iterator[Part]:
     """The parts of a task that are still to do. Only this has to run in order: parts can be read on any core."""
+    spec = replace(spec, shard_size=task.part_size or spec.shard_size)
     if task.limit is None and all(_is_lines(file_range, spec) for file_range in task.ranges):
         reads: list[RangeRead] = []
         yield Part(PartId(task.number), _streamed(task, spec, reads), reads, task.split, task.source)

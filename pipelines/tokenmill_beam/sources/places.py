@@ -1,9 +1,7 @@
 """Saying in which file, and on which line, a record stands."""
 
 import contextlib
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Self
 
 import pyarrow as pa
@@ -12,9 +10,8 @@ from tokenmill import storage
 from tokenmill.errors import DataError, RecordError
 from tokenmill.kernels.spans import strings
 from tokenmill_beam.sources.batch import NUMBER, ORIGIN
-from tokenmill_beam.sources.digests import RangeRead, final_reads
+from tokenmill_beam.sources.digests import RangeRead
 from tokenmill_beam.sources.formats.streams import count_lines
-from tokenmill_beam.sources.tally import Rejection, Tally
 
 
 class Origin(NamedTuple):
@@ -57,20 +54,15 @@ def file_names(origins: pa.ChunkedArray, root: str) -> pa.Array:
     return strings(url.removeprefix(root) for url in urls).take(column.indices)
 
 
-def lines_before(reads: Iterable[RangeRead]) -> dict[tuple[str, int], int]:
-    """By a file's name and the start of a range of it, from the reads of a whole corpus."""
-    found = {}
-    lines_so_far = Counter[str]()
-    for read in final_reads(reads):
-        found[read.file, read.start] = lines_so_far[read.file]
-        lines_so_far[read.file] += read.lines
-    return found
+class LineCounter:
+    """Goes through the parts of a corpus in order. One that begins within a file has no other file."""
 
+    def __init__(self) -> None:
+        self._lines = 0
 
-def placed_rejections(total: Tally) -> list[Rejection]:
-    """Each skipped record of a whole corpus, with its line counted from the start of its file."""
-    before = lines_before(total.reads)
-    return [
-        replace(one, number=one.number + before[one.file, one.start], start=0) if one.start else one
-        for one in total.rejections
-    ]
+    def lines_before(self, reads: Sequence[RangeRead]) -> int:
+        """Those of the next part's file, before the part."""
+        before = self._lines if reads and reads[0].start else 0
+        if reads:
+            self._lines = before + reads[-1].lines
+        return before

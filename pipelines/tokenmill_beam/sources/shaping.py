@@ -69,10 +69,16 @@ def shaped(spec: ReadSpec, sampled: Sampled, chatting: Chatting) -> tuple[ReadSp
     return replace(spec, composing=composing), Shape(name, has_classes, classes)
 
 
-def shaped_corpus(corpus: Corpus, chatting: Chatting) -> tuple[Corpus, Shape]:
-    """All sources must give documents of one kind. Where one has scores as labels, all do."""
+def shaped_corpus(corpus: Corpus, chatting: Chatting, stored: Shape | None = None) -> tuple[Corpus, Shape]:
+    """All sources must give documents of one kind. Where one has scores as labels, all do.
+
+    `stored` is the shape of an output's rows, whose classes or scores any new ones must share.
+    """
     samples = list(map(Sampled.of, corpus.sources))
     has_scores = any(sampled.has_scores for sampled in samples)
+    if stored:
+        has_scores = stored.classes is None
+        corpus = corpus.with_specs([replace(spec, stored_classes=stored.classes) for spec in corpus.specs])
     pairs = zip(corpus.specs, samples, strict=True)
     specs, shapes = zip(
         *(shaped(spec, one._replace(has_scores=has_scores), chatting) for spec, one in pairs), strict=True

@@ -28,13 +28,19 @@ _FORMATS_BY_KEY = {"columns": {"csv", "tsv"}, "records": {"json"}}
 class Source:
     files: list[InputFile]
     spec: ReadSpec
+    settings: InputSettings
+    pairs: bool
 
     @classmethod
     def of(cls, files: list[InputFile], settings: InputSettings, pairs: bool, where: dict[str, Condition]) -> "Source":
         """With `pairs`, the query and the document are read in place of the text."""
         _check_keys(settings, files)
         spec = typed_spec(_train_first(files), settings, pairs, where)
-        return cls([_with_partition(file, spec) for file in files] if spec.partitions else files, spec)
+        return cls([_with_partition(file, spec) for file in files] if spec.partitions else files, spec, settings, pairs)
+
+    def typed_by(self, files: list[InputFile]) -> "Source":
+        spec = typed_spec(_train_first(files), self.settings, self.pairs, self.spec.where)
+        return replace(self, files=files, spec=replace(spec, source=self.spec.source))
 
     def first_records(self) -> Iterator[pa.Table]:
         """The good records among the first thousand or the first megabyte."""

@@ -1,7 +1,10 @@
 """The figures that travel with batches, and end up in receipts."""
 
+import base64
+import json
+import zlib
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Self
 
@@ -10,16 +13,26 @@ from tokenmill_beam.sources.digests import RangeRead
 
 
 @dataclass(frozen=True)
-class Rejection:
-    """A bad record that was skipped."""
+class Rejected:
+    """The bad records of a block, which were skipped."""
 
     file: str
     """Its name within the corpus."""
     unit: str
-    number: int
-    reason: str
-    start: int = 0
-    """The byte of the file from which `number` counts."""
+    start: int
+    """The byte of the file from which their numbers count."""
+    packed: str
+    """Their numbers and reasons, in a few bytes each."""
+
+    @classmethod
+    def of(cls, file: str, unit: str, start: int, reasons: Mapping[int, str]) -> Self:
+        return cls(file, unit, start, base64.b64encode(zlib.compress(json.dumps(reasons).encode(), 1)).decode())
+
+    @property
+    def reasons(self) -> dict[int, str]:
+        """By the records' numbers."""
+        stored = json.loads(zlib.decompress(base64.b64decode(self.packed)))
+        return {int(number): reason for number, reason in stored.items()}
 
 
 @dataclass(frozen=True)
@@ -70,7 +83,7 @@ class Tally(LayoutCounts):
     source_tokens: Counter[str] = field(default_factory=Counter)
     """The tokens in the rows of `train`, by the name of their source."""
     excerpts: list[Excerpt] = field(default_factory=list)
-    rejections: list[Rejection] = field(default_factory=list)
+    rejections: list[Rejected] = field(default_factory=list)
     reads: list[RangeRead] = field(default_factory=list)
 
     @classmethod

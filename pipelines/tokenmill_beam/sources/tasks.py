@@ -30,6 +30,8 @@ class Task(NamedTuple):
     """In place of ranges: the file that holds one of its parts."""
     limit: int | None = None
     """It ends after so many records."""
+    part_size: int | None = None
+    """The bytes after which a part of it ends, in place of `ReadSpec.shard_size`."""
 
     @property
     def split(self) -> str:
@@ -49,26 +51,37 @@ class Task(NamedTuple):
 
 
 class TaskTable(NamedTuple):
-    """What a worker has to know of all of a corpus's tasks, small enough for a graph."""
+    """What a worker has to know of a corpus's tasks, by their numbers. It is small enough for a graph."""
 
     sources: NDArray[np.int16]
-    first_of_train: int
-    """The tasks of other given splits come before it."""
+    in_train: NDArray[np.bool_]
 
     @classmethod
     def of(cls, tasks: Sequence[Task]) -> "TaskTable":
-        return cls(np.array([task.source for task in tasks], np.int16), sum(task.split != TRAIN for task in tasks))
+        count = tasks[-1].number + 1
+        table = cls(np.zeros(count, np.int16), np.zeros(count, np.bool_))
+        for task in tasks:
+            table.sources[task.number] = task.source
+            table.in_train[task.number] = task.split == TRAIN
+        return table
 
     def source(self, task: int) -> int:
         return int(self.sources[task])
 
     def is_train(self, task: int) -> bool:
-        return task >= self.first_of_train
+        return bool(self.in_train[task])
+
+
+class Instalment(NamedTuple):
+    """The files that one run took into an output: the first, or an append."""
+
+    first_task: int
+    shard_size: int
 
 
 def default_shard_size(files: Sequence[InputFile]) -> int:
     """Enough shards to keep a laptop's cores even, and few enough that a cluster's output stays easy to list."""
-    total = sum(map(_unpacked_size, files))
+    total = unpacked_size(files)
     for_a_laptop = min(max(total // 16, 4 * _MB), 64 * _MB)
     for_a_cluster = min(total // 16384, 1024 * _MB)
     size = max(for_a_laptop, for_a_cluster)
@@ -76,20 +89,32 @@ def default_shard_size(files: Sequence[InputFile]) -> int:
     return 1 << (size.bit_length() - 1)
 
 
+def unpacked_size(files: Iterable[InputFile]) -> int:
+    """A guess."""
+    return sum(map(_unpacked_size, files))
+
+
 def _unpacked_size(file: InputFile) -> int:
     is_compressed = file.is_packed or file.format == "parquet"
     return file.size * _USUAL_COMPRESSION if is_compressed else file.size
 
 
-def plan_tasks(files: Sequence[InputFile], by_source: Sequence[InputSettings], shard_size: int) -> list[Task]:
-    groups: list[list[FileRange]] = []
-    for (_, source), own in groupby(files, key=lambda file: (file.split, file.source)):
-        if by_source[source].limit is None:
-            groups += _groups(own, by_source[source], shard_size)
-        else:
-            # Where the first records end is only found by reading them in order.
-            groups.append([FileRange(file, 0, file.size) for file in own])
-    return [Task(number, tuple(one), limit=by_source[one[0].file.source].limit) for number, one in enumerate(groups)]
+def plan_tasks(
+    files: Sequence[InputFile], by_source: Sequence[InputSettings], instalment: Instalment, is_shuffled: bool
+) -> list[Task]:
+    tasks: list[Task] = []
+    for (split, source), group in groupby(files, key=lambda file: (file.split, file.source)):
+        own = list(group)
+        settings = by_source[source]
+        size = instalment.shard_size
+        if is_shuffled and split == TRAIN:
+            # These parts don't become shards, so tiny shards need not make them tiny.
+            size = max(size, min(unpacked_size(own) // 64, 4 * _MB))
+        # Where the first records end is only found by reading them in order.
+        groups = [[FileRange(file, 0, file.size) for file in own]] if settings.limit else _groups(own, settings, size)
+        for ranges in groups:
+            tasks.append(Task(instalment.first_task + len(tasks), tuple(ranges), limit=settings.limit, part_size=size))
+    return tasks
 
 
 def _groups(files: Iterable[InputFile], settings: InputSettings, shard_size: int) -> Iterator[list[FileRange]]:

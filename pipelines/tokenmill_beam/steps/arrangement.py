@@ -37,8 +37,8 @@ class Arrangement:
         if names and not self.layout.keeps_columns:
             raise JobError("input.keep", "packed rows and Megatron's files have no place for a document's columns")
         ours = {*self.layout.columns, *(["label"] if has_label else [])}
-        if has_sources:
-            ours.add(SOURCE.removeprefix(OURS))
+        if has_sources and SOURCE.removeprefix(OURS) in names:
+            raise JobError("input.keep", "'source' can't be kept, as that column has the name of each row's source")
         if LAYOUTS[self.spec.kind].reads_pairs:
             ours.add(DOCUMENT_INDEX.removeprefix(OURS))
         if taken := [name for name in names if name in ours]:

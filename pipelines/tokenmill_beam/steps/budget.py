@@ -28,7 +28,8 @@ class Budget:
         pairs = zip(self.weights, available, strict=True)
         parts = [Fraction(tokens if weight is None else str(weight)) for weight, tokens in pairs]
         shares = [part / (sum(parts) or 1) for part in parts]
-        limits = (tokens / share for tokens, share in zip(available, shares, strict=True) if share)
+        once = [tokens * Fraction(str(min(1.0, most))) for tokens, most in zip(available, self.max_epochs, strict=True)]
+        limits = (tokens / share for tokens, share in zip(once, shares, strict=True) if share)
         total = self.tokens or min(limits, default=0)
         return [math.floor(share * total) for share in shares]
 
@@ -45,11 +46,11 @@ class Budget:
             if target > Fraction(str(most)) * tokens:
                 epochs = math.ceil(100 * target / tokens) / 100
                 phrases.append(
-                    f"{name or 'the input'} has {tokens:,} tokens and would have to give {target:,}, "
+                    f"  {name or 'the input'} has {tokens:,} tokens and would have to give {target:,}, "
                     f"which is {epochs:,} epochs where max_epochs is {most:g}"
                 )
                 affordable.append(math.floor(Fraction(str(most)) * tokens * (self.tokens or 0) / (target + 1)))
         if not phrases:
             return None
-        advice = f"Lower it to {min(affordable):,}, or raise input.max_epochs"
-        return JobError("input.tokens", f"is too many: {'; '.join(phrases)}. {advice}")
+        advice = f"Lower it to {min(affordable):,}, or raise max_epochs, beside it or in the source that sets its own"
+        return JobError("input.tokens", "\n".join(["is too many.", *phrases, advice]))

@@ -1,6 +1,8 @@
 """From batches of documents to the counts of their tokens."""
 
+import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import pyarrow as pa
 
@@ -13,31 +15,29 @@ from tokenmill_beam.sources.documents import Offload, in_place
 from tokenmill_beam.sources.places import naming_records
 from tokenmill_beam.sources.splits import by_split
 from tokenmill_beam.sources.tally import Tally
+from tokenmill_beam.steps.exchange import Exchange, rows_of
+from tokenmill_beam.store.manifest import StoredFile
+from tokenmill_beam.store.output import Folder
 from tokenmill_beam.store.receipts import Receipt, ReceiptBook
+from tokenmill_beam.store.tables import table_bytes, table_from
 
-_BYTES_PER_PARTITION = 256 << 20
-
-
-def partitions_for(corpus_size: int) -> int:
-    return min(max(corpus_size // _BYTES_PER_PARTITION, 8), 1024)
+_BYTES_PER_PARTITION = 16 << 20
+"""Of the corpus. So a partition's tokens fit in memory even if no word comes twice."""
+_TOPS_AT_ONCE = 16
+LEARNED = "learned-"
+"""Before the name of each of the tokenizer's files."""
 
 
 class PartCounter:
-    """Counts one part, and gives its counts as a table for each partition."""
+    """Counts one part, and gives a table of its tokens with their counts."""
 
-    def __init__(
-        self, recipe: Recipe, partitions: int, receipts: ReceiptBook | None = None, offload: Offload = in_place
-    ) -> None:
+    def __init__(self, recipe: Recipe, offload: Offload = in_place) -> None:
         self._recipe = recipe
-        self._partitions = partitions
-        self._receipts = receipts
         self._offload = offload
         self._counter = recipe.counter
         self._counts = Counts()
-        self._tally = Tally()
 
-    def add(self, batch: Batch) -> Iterator[tuple[int, pa.Table]]:
-        self._tally.add(Tally(progress=batch.tally.progress, reads=batch.tally.reads))
+    def add(self, batch: Batch) -> Iterator[pa.Table]:
         for split, table in by_split(batch.table):
             if split == TRAIN:
                 with naming_records(table):
@@ -45,12 +45,54 @@ class PartCounter:
                         self._count(texts)
         if batch.is_last:
             counts = self._counts if self._recipe.holds_gil else self._counter.settle(self._counts)
-            yield from ranking.partition(counts.to_table(), self._partitions)
-            if self._receipts:
-                self._receipts.write(Receipt(part=batch.part, tally=self._tally))
+            yield counts.to_table()
 
     def _count(self, texts: pa.Array) -> None:
         if self._recipe.holds_gil:
             self._counts.add_table(self._offload(texts.nbytes, self._recipe.count, texts))
         else:
             self._counter.count(self._recipe.prepare(texts), self._counts)
+
+
+@dataclass(frozen=True)
+class Counting:
+    """A job's count. Parts send their counts to partitions, each of which adds them up and keeps its best tokens."""
+
+    recipe: Recipe
+    exchange: Exchange
+
+    @classmethod
+    def plan(cls, recipe: Recipe, corpus_size: int, folder: Folder) -> "Counting":
+        return cls(recipe, Exchange.plan("counts", folder, max(2, math.ceil(corpus_size / _BYTES_PER_PARTITION))))
+
+    def rank(self, partition: int) -> StoredFile:
+        top = ranking.top_of(ranking.merge([self.exchange.read(partition)]), *self.recipe.cut_off)
+        table = top.table.replace_schema_metadata({"distinct": str(top.distinct), "total": str(top.total)})
+        return self.exchange.folder.store(f"top-{partition}", table_bytes(table))
+
+    def learn(self) -> list[StoredFile]:
+        tops: list[ranking.Top] = []
+        most = self.recipe.cut_off[1]
+        for partition in range(self.exchange.partitions):
+            table = table_from(self.exchange.folder.fetch(f"top-{partition}"))
+            figures = table.schema.metadata
+            tops.append(ranking.Top(table.replace_schema_metadata(), int(figures[b"distinct"]), int(figures[b"total"])))
+            if len(tops) == _TOPS_AT_ONCE:
+                tops = [ranking.merge_tops(tops, most)]
+        files = self.recipe.learn(ranking.merge_tops(tops, most))
+        return [self.exchange.folder.store(LEARNED + name, content) for name, content in files.items()]
+
+
+class PartCountSender:
+    def __init__(self, counting: Counting, receipts: ReceiptBook, offload: Offload) -> None:
+        self._counter = PartCounter(counting.recipe, offload)
+        self._exchange = counting.exchange
+        self._receipts = receipts
+        self._tally = Tally()
+
+    def add(self, batch: Batch) -> Iterator[Receipt]:
+        self._tally.add(Tally(progress=batch.tally.progress, rejected=batch.tally.rejected, reads=batch.tally.reads))
+        for counts in self._counter.add(batch):
+            partitions = ranking.partition_numbers(counts, self._exchange.partitions)
+            sent = self._exchange.write(batch.part, rows_of(counts), partitions)
+            yield self._receipts.write(Receipt(part=batch.part, tally=self._tally, temporaries=(sent,)))

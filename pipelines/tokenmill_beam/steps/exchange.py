@@ -7,7 +7,7 @@ file of its own. A file begins with where its slices end, and each slice is an A
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count, pairwise
 
 import numpy as np
@@ -17,7 +17,8 @@ from numpy.typing import NDArray
 from tokenmill import storage
 from tokenmill.kernels.arrays import arrow, offsets_of, view
 from tokenmill.kernels.jit import Int64s
-from tokenmill_beam.sources.batch import OURS
+from tokenmill_beam.sources.batch import OURS, PartId
+from tokenmill_beam.steps.numbering import Numbering
 from tokenmill_beam.store.manifest import StoredFile
 from tokenmill_beam.store.output import Folder
 from tokenmill_beam.store.tables import table_from, write_table
@@ -47,14 +48,20 @@ class Exchange:
     """In a file."""
     passes: int
     """The writers make the first."""
+    parts: Numbering | None = None
+    """If the writers are parts, whose files have their names."""
 
     @classmethod
-    def plan(cls, name: str, folder: Folder, writers: int, partitions: int) -> "Exchange":
+    def plan(cls, name: str, folder: Folder, partitions: int, writers: int = 0) -> "Exchange":
         passes = next(number for number in count(1) if _MOST_SLICES**number >= partitions)
         slices = next(number for number in count(1) if number**passes >= partitions)
         return cls(name, folder, writers, partitions, slices, passes)
 
-    def write(self, writer: int, rows: Rows, partitions: Int64s) -> StoredFile:
+    def written_by(self, parts: Numbering) -> "Exchange":
+        """Parts can write before it is known how many they are."""
+        return replace(self, writers=parts.part_count, parts=parts)
+
+    def write(self, writer: int | PartId, rows: Rows, partitions: Int64s) -> StoredFile:
         """Send each row to its partition."""
         return self._write(0, writer, rows, partitions)
 
@@ -81,10 +88,12 @@ class Exchange:
     def _files_per_range(self, pass_: int) -> int:
         return math.ceil(self.writers / int(self.slices**pass_))
 
-    def _file_name(self, pass_: int, number: int) -> str:
-        return f"{self.name}-{pass_}-{number:06}"
+    def _file_name(self, pass_: int, number: int | PartId) -> str:
+        if pass_ == 0 and self.parts and isinstance(number, int):
+            number = self.parts.part_at(number)
+        return f"{self.name}-{pass_}-{number.name if isinstance(number, PartId) else number}"
 
-    def _write(self, pass_: int, number: int, rows: Rows, partitions: Int64s) -> StoredFile:
+    def _write(self, pass_: int, number: int | PartId, rows: Rows, partitions: Int64s) -> StoredFile:
         slice_numbers: NDArray[np.int16] = (partitions // self._span(pass_ + 1) % self.slices).astype(np.int16)
         order = np.argsort(slice_numbers, kind="stable")
         edges = offsets_of(np.bincount(slice_numbers, minlength=self.slices))

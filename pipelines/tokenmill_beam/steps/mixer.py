@@ -75,7 +75,7 @@ class Mixer:
     tasks: TaskTable
     folder: Folder
 
-    def mix(self, _: int = 0) -> list[StoredFile]:
+    def mix(self) -> list[StoredFile]:
         bins = np.zeros((len(self.budget.names), _BINS), np.int64)
         for part in self._parts():
             np.add.at(bins[part.source], part.keys // _KEYS_IN_A_BIN, part.tokens)
@@ -105,12 +105,12 @@ class Mixer:
         cuts = []
         for source, last_bin in enumerate(last_bins):
             wanted = rests[source] - (ends[source, last_bin] - bins[source, last_bin])
-            key, number = _first_left_out(np.hstack(found[source]), wanted) if rests[source] else (0, 0)
+            key, number = _end_of_share(np.hstack(found[source]), wanted) if rests[source] else (0, 0)
             cuts.append(_Cut(int(epochs[source]), key, number))
         return cuts
 
     def _write(self, cuts: Sequence[_Cut], available: Sequence[int]) -> list[StoredFile]:
-        sums = np.zeros((len(cuts), 3), np.int64)
+        tokens, unused, repeats = ([0] * len(cuts) for _ in range(3))
         records = []
         text_size = 0
         draft = self.folder.draft(COPIES_FILE)
@@ -118,19 +118,24 @@ class Mixer:
             for part in self._parts():
                 copies = cuts[part.source].copies(part)
                 file.write(copies.astype(Copies).tobytes())
-                sums[part.source] += (copies @ part.tokens, np.sum(copies == 0), np.maximum(copies - 1, 0).sum())
+                tokens[part.source] += int(copies @ part.tokens)
+                unused[part.source] += int(np.sum(copies == 0))
+                repeats[part.source] += int(np.maximum(copies - 1, 0).sum())
                 records.append(int(copies.sum()))
                 text_size += int(copies @ part.sizes)
         shares = [
-            Share(available=own, tokens=tokens, unused=unused, repeats=repeats)
-            for own, (tokens, unused, repeats) in zip(available, sums.tolist(), strict=True)
+            Share(available=own, tokens=tokens[source], unused=unused[source], repeats=repeats[source])
+            for source, own in enumerate(available)
         ]
         mixture = Mixture(shares=shares, records=records, text_size=text_size)
         return [self.folder.publish(draft), self.folder.store(MIXTURE_FILE, mixture.model_dump_json().encode())]
 
 
-def _first_left_out(records: Int64s, wanted: int) -> tuple[int, int]:
-    """The key and the number at which the records' tokens come nearest to those wanted."""
+def _end_of_share(records: Int64s, wanted: int) -> tuple[int, int]:
+    """The key and the number before which the records' tokens come nearest to those wanted.
+
+    `records` has a row of keys, one of numbers and one of tokens.
+    """
     keys, numbers, tokens = records[:, np.argsort(records[0], kind="stable")]
     ends = tokens.cumsum()
     last = int(np.searchsorted(ends, wanted, side="right"))

@@ -5,14 +5,13 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-import xxhash
 
 from tokenmill.errors import DataError
 from tokenmill.kernels.arrays import offsets_of
 from tokenmill.kernels.jit import Int64s
 from tokenmill.wording import some_of
 from tokenmill_beam.sources.batch import Batch, PartId
-from tokenmill_beam.sources.digests import RangeRead
+from tokenmill_beam.sources.digests import digest_of
 from tokenmill_beam.store.receipts import Receipt
 
 
@@ -32,7 +31,7 @@ class Numbering:
         return cls(
             offsets_of(np.bincount([receipt.part.task for receipt in receipts])),
             offsets_of([receipt.tally.good_records for receipt in receipts]),
-            np.array([_digest(receipt.tally.reads) for receipt in receipts], np.int64),
+            np.array([receipt.input_digest for receipt in receipts], np.int64),
         )
 
     @property
@@ -50,7 +49,7 @@ class Numbering:
         """With its last batch, this checks that the part is still the one that was counted."""
         place = int(self.first_parts[batch.part.task]) + batch.part.part
         is_known = place < self.first_parts[batch.part.task + 1]
-        if not is_known or (batch.is_last and self.digests[place] != _digest(batch.tally.reads)):
+        if not is_known or (batch.is_last and self.digests[place] != digest_of(batch.tally.reads)):
             raise changed_input(batch)
         return place
 
@@ -74,7 +73,3 @@ class Numbering:
 def changed_input(batch: Batch) -> DataError:
     names = some_of(sorted({read.file for read in batch.tally.reads})) or f"part {batch.part.name}"
     return DataError(f"the input changed during the run ({names}). When it is final, run again.")
-
-
-def _digest(reads: Sequence[RangeRead]) -> int:
-    return xxhash.xxh3_64_intdigest("".join(read.digest for read in reads).encode()) >> 1

@@ -3,7 +3,7 @@
 import contextlib
 import datetime
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tokenmill.errors import TokenmillError
@@ -17,11 +17,12 @@ from tokenmill_beam.sources.batch import EDGES, PROMPT, texts_in
 from tokenmill_beam.sources.changes import stamp_fingerprint
 from tokenmill_beam.sources.corpus import Corpus, check_shuffle, plan_corpus
 from tokenmill_beam.sources.documents import our_types
+from tokenmill_beam.sources.evaluation_sets import read_evaluation_sets
 from tokenmill_beam.sources.shaping import Chatting, prints_date, shaped_corpus
 from tokenmill_beam.sources.source import FEWEST_TO_JUDGE, Source
 from tokenmill_beam.steps.arrangement import Arrangement, arrange, wrapping_of
 from tokenmill_beam.steps.cleaning.evaluation import EvaluationTexts
-from tokenmill_beam.steps.cleaning.filters import Filters, code_digest
+from tokenmill_beam.steps.cleaning.filters import Filters, steps_digest
 from tokenmill_beam.steps.tokenizer_choice import choose_tokenizer
 from tokenmill_beam.store.identity import Identity
 from tokenmill_beam.store.manifest import read_manifest
@@ -37,6 +38,7 @@ class Plan:
     tokenizer: Tokenizer
     """A stand-in, if the job learns its own."""
     request: Request
+    chatting: Chatting
     shape: Shape
     filters: list[Filters]
     """By source."""
@@ -53,7 +55,7 @@ class Plan:
         found = [f"layout.{key} is {lengths[key]:,}, and the model's config allows {limit:,} tokens." for key in beyond]
         if self.shape.name == "pair" and not self.tokenizer.template.separates_texts:
             found.append("The tokenizer puts nothing between the texts of a pair. A format string as input.text can.")
-        if not self.job.input.tokens and any(source.max_epochs != 1 for source in self.job.input.each.values()):
+        if not self.job.input.tokens and any(source.max_epochs > 1 for source in self.job.input.each.values()):
             found.append("max_epochs has no effect without input.tokens, as nothing is repeated by default.")
         if self.evaluation and (short := self.evaluation.too_short):
             total = len(self.evaluation.table)
@@ -83,7 +85,8 @@ def prepare(job: Job) -> Plan:
     date = job.tokenizer.chat_date
     if job.input.has_answers and prints_date(tokenizer):
         date = date or _date_of(output)
-    corpus, shape = shaped_corpus(corpus, Chatting(tokenizer, job.tokenizer, job.layout, date, job.cleans))
+    chatting = Chatting(tokenizer, job.tokenizer, job.layout, date, job.cleans)
+    corpus, shape = shaped_corpus(replace(corpus, is_shuffled=job.shuffle_seed is not None), chatting)
     shape = shape._replace(is_mixed=len(corpus.sources) > 1 and job.shuffle_seed is not None)
     columns = our_types(corpus.specs[0])
     if EDGES in columns:
@@ -93,14 +96,14 @@ def prepare(job: Job) -> Plan:
     if job.tokenizer.special_text is None and EDGES not in columns:
         for source in corpus.sources:
             _check_special_text(source, tokenizer)
-    evaluation = EvaluationTexts.read(job.clean.exclude) if job.clean.exclude else None
+    evaluation = EvaluationTexts(read_evaluation_sets(job.clean.exclude)) if job.clean.exclude else None
     filters = [Filters.of(own, job.layout, tokenizer, evaluation) for own in job.filters]
     described = job.describe(corpus.root)
-    described["clean"] |= {"steps_sha256": code_digest(filters), "exclude_sha256": evaluation and evaluation.sha256}
+    described["clean"] |= {"steps_sha256": steps_digest(filters), "exclude_sha256": evaluation and evaluation.sha256}
     spec = None if job.tokenizer.is_learned else tokenizer.spec
     identity = Identity.of_run(described, stamp_fingerprint(corpus.files), spec)
     request = Request(output, identity, corpus.files, corpus.splits, tokenizer.spec.files)
-    return Plan(job, corpus, tokenizer, request, shape, filters, evaluation, keeps_columns)
+    return Plan(job, corpus, tokenizer, request, chatting, shape, filters, evaluation, keeps_columns)
 
 
 def _check_train(job: Job, corpus: Corpus) -> None:

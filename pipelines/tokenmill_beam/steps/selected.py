@@ -1,12 +1,12 @@
 """What cleaning and a budget made of a corpus, and the figures of its sources."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from tokenmill.errors import DataError
 from tokenmill_beam.sources.corpus import Corpus
-from tokenmill_beam.sources.tally import Tally
+from tokenmill_beam.sources.tally import Excerpt, Tally
 from tokenmill_beam.steps.mixer import Share
 from tokenmill_beam.store.manifest import SourceFigures
 from tokenmill_beam.store.output import Made
@@ -19,6 +19,8 @@ class Selected(NamedTuple):
     removed_file: Made | None = None
     shares: Sequence[Share] = ()
     """By source, under a budget."""
+    excerpts: Sequence[Excerpt] = ()
+    """Of shown records in parts that the run does not read again."""
 
     @property
     def removed(self) -> int:
@@ -35,7 +37,7 @@ class Selected(NamedTuple):
     def removals_with_texts(self, tally: Tally) -> Removals | None:
         if self.removals is None:
             return None
-        texts = {excerpt.number: excerpt.text for excerpt in tally.excerpts}
+        texts = {excerpt.number: excerpt.text for excerpt in (*self.excerpts, *tally.excerpts)}
 
         def with_text(record: ShownRecord) -> ShownRecord:
             return record.model_copy(update={"text": texts.get(record.number, "")})
@@ -47,7 +49,12 @@ class Selected(NamedTuple):
         return self.removals.model_copy(update={"pairs": pairs})
 
     def source_figures(
-        self, corpus: Corpus, receipts: Sequence[Receipt], tally: Tally, train_tokens: int
+        self,
+        corpus: Corpus,
+        receipts: Sequence[Receipt],
+        tally: Tally,
+        train_tokens: int,
+        earlier: Mapping[str, SourceFigures],
     ) -> dict[str, SourceFigures]:
         """It checks that the sources' tokens are those of the shards, and those that the budget was met with."""
         names = [spec.source for spec in corpus.specs]
@@ -60,8 +67,10 @@ class Selected(NamedTuple):
                 f"{train_tokens:,}. Please report this."
             )
         read: dict[int, Tally] = defaultdict(Tally)
+        for name, figures in earlier.items():
+            read[names.index(name)] = Tally(documents=figures.documents, rejected=figures.rejected)
         for receipt in (receipt for receipt in receipts if receipt.tally.documents):
-            own = read[corpus.tasks[receipt.part.task].source]
+            own = read[corpus.task_table.source(receipt.part.task)]
             own.documents += receipt.tally.documents
             own.rejected += receipt.tally.rejected
         return {

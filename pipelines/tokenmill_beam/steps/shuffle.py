@@ -28,7 +28,6 @@ from tokenmill_beam.steps.exchange import Exchange
 from tokenmill_beam.steps.numbering import Numbering
 from tokenmill_beam.steps.selector import Copies
 from tokenmill_beam.store.manifest import StoredFile
-from tokenmill_beam.store.output import Folder
 from tokenmill_beam.store.receipts import Receipt, ReceiptBook
 
 _LEAST_BYTES_IN_A_PILE = 1 << 22
@@ -60,11 +59,11 @@ class Shuffle:
     exchange: Exchange
 
     @classmethod
-    def plan(cls, seed: int, numbering: Numbering, size: int, shard_size: int, folder: Folder) -> "Shuffle":
+    def plan(cls, seed: int, numbering: Numbering, size: int, shard_size: int, book: ReceiptBook) -> "Shuffle":
         count = max(1, min(round(size / shard_size), numbering.record_count))
         first = numbering.part_at(0).task
         in_a_pile = max(1, _LEAST_BYTES_IN_A_PILE * count // max(1, size))
-        exchange = Exchange.plan("spool", folder, numbering.part_count, math.ceil(count / in_a_pile))
+        exchange = Exchange.plan(book.stage, book.products, math.ceil(count / in_a_pile)).written_by(numbering)
         return cls(seed, numbering, size, range(first, first + count), in_a_pile, exchange)
 
     def spool(self, place: int, table: pa.Table) -> StoredFile:
@@ -96,9 +95,15 @@ class Shuffle:
         ordered = keys[order]
         sizes = text_sizes(table)
         for place in sorted(pile.only or ()):
-            start, *next_one = np.searchsorted(ordered, self._lowest_keys(range(len(self.buckets))[place : place + 2]))
-            rows = order[start : next_one[0] if next_one else None]
+            rows = order[self._count_before(place, ordered) : self._count_before(place + 1, ordered)]
             yield Bucket(self.buckets[place], table.drop_columns(ORDER), rows, int(sizes[rows].sum()))
+
+    def _count_before(self, place: int, ordered: NDArray[np.uint64]) -> int:
+        """How many of the keys are those of earlier buckets."""
+        if place == len(self.buckets):
+            return len(ordered)
+        [lowest] = self._lowest_keys(range(place, place + 1))
+        return int(np.searchsorted(ordered, lowest))
 
     def _lowest_keys(self, places: range) -> NDArray[np.uint64]:
         return np.array([place * 2**64 // len(self.buckets) for place in places], np.uint64)

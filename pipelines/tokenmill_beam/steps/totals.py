@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from importlib.metadata import version
-from typing import Any
+from typing import Any, NamedTuple
 
 from tokenmill.errors import DataError
 from tokenmill.tokenizer import Tokenizer
@@ -13,16 +13,25 @@ from tokenmill_beam.job.paths import TRAIN
 from tokenmill_beam.sources.changes import KnownFile, content_fingerprint
 from tokenmill_beam.sources.corpus import Corpus
 from tokenmill_beam.sources.digests import RangeRead, final_reads
-from tokenmill_beam.sources.places import placed_rejections
-from tokenmill_beam.sources.tally import Rejection, Tally
+from tokenmill_beam.sources.tally import Tally
 from tokenmill_beam.steps.arrangement import Arrangement
 from tokenmill_beam.steps.selected import Selected
 from tokenmill_beam.store.claim import tokenizer_paths
 from tokenmill_beam.store.identity import DECIDING
 from tokenmill_beam.store.ledger import Ledger
-from tokenmill_beam.store.manifest import FORMAT_VERSION, LEFT_OUT, Inputs, Manifest, Shard, StoredFile, TokenizerFacts
-from tokenmill_beam.store.output import Made
-from tokenmill_beam.store.receipts import Receipt
+from tokenmill_beam.store.manifest import (
+    FORMAT_VERSION,
+    LEFT_OUT,
+    Appended,
+    Inputs,
+    Manifest,
+    Shard,
+    StoredFile,
+    TokenizerFacts,
+)
+from tokenmill_beam.store.output import Made, Output
+from tokenmill_beam.store.receipts import Receipt, in_full
+from tokenmill_beam.store.rejections import Rejection, RejectionList
 
 _STATISTICS = (
     "capped_queries",
@@ -35,43 +44,61 @@ _STATISTICS = (
     "unknown",
     "untrained",
 )
-_REJECTIONS_KEPT = 8
 
 
 @dataclass(frozen=True)
 class Totals:
     ledger: Ledger
-    rejections: list[Rejection]
-    """All of them."""
-    removed_file: Made | None
+    lists: dict[str, Made]
+    """Those of the rejected and the removed records, by name."""
+    written: frozenset[str]
+    """The shards that this run made."""
 
 
-def add_up(
-    receipts: Sequence[Receipt],
-    job: dict[str, dict[str, Any]],
-    corpus: Corpus | None,
-    tokenizer: Tokenizer,
-    arrangement: Arrangement,
-    selected: Selected,
-) -> Totals:
+class Making(NamedTuple):
+    """What an output is made by."""
+
+    output: Output
+    job: dict[str, dict[str, Any]]
+    corpus: Corpus | None
+    tokenizer: Tokenizer
+    arrangement: Arrangement
+
+
+class Earlier(NamedTuple):
+    """The output that is appended to."""
+
+    ledger: Ledger
+    prefix: str
+    """What now comes before the names of its input files."""
+
+
+def add_up(receipts: Sequence[Receipt], making: Making, selected: Selected, earlier: Earlier | None = None) -> Totals:
     """The receipts are those of the shards and of any survey, in the order of their parts."""
-    tally = Tally.total(receipt.tally for receipt in receipts)
-    rejections = placed_rejections(tally)
-    shards = [shard for receipt in receipts for shard in receipt.shards]
-    splits = (
-        corpus.splits if corpus else sorted({shard.split for shard in shards}, key=lambda name: (name != TRAIN, name))
-    )
-    shards.sort(key=lambda shard: splits.index(shard.split))
-    _check_records(tally, shards, rejections, selected)
+    output, job, corpus, tokenizer, arrangement = making
+    before = earlier.ledger.under(earlier.prefix) if earlier else None
+    rejections = RejectionList(output)
+    if before and earlier and before.tally.rejected:
+        rejections.go_on_from(before.first_rejections, earlier.prefix)
+    tally = Tally.total([before.tally] if before else [])
+    for receipt in in_full(output, receipts):
+        rejections.add(receipt.tally)
+        tally.add(replace(receipt.tally, rejections=[], names=Counter()))
+    reads = final_reads([*(before.reads if before else ()), *tally.reads]) if corpus else []
+    written = [shard for receipt in receipts for shard in receipt.shards]
+    shards = _in_order([*(before.manifest.shards if before else ()), *written], corpus)
+    _check_records(tally, shards, rejections.first, selected)
     if corpus:
         _check_corpus(tally, shards, corpus)
     train_tokens = sum(shard.tokens for shard in shards if shard.split == TRAIN)
-    tasks = _reads_by_task(receipts) if corpus else []
-    fingerprint = content_fingerprint(read for reads in tasks for read in reads)
+    sources = before.manifest.sources if before else {}
     manifest = Manifest(
         format_version=FORMAT_VERSION,
         job=job,
-        inputs=Inputs(files=len(corpus.files), bytes=corpus.size, fingerprint=fingerprint) if corpus else None,
+        inputs=Inputs(files=len(corpus.files), bytes=corpus.size, fingerprint=content_fingerprint(reads))
+        if corpus
+        else None,
+        appended=_appended(corpus) if corpus else [],
         tokenizer=_facts(tokenizer, arrangement),
         columns=arrangement.layout.columns,
         classes=list(arrangement.shape.classes) if arrangement.shape.classes else None,
@@ -82,31 +109,48 @@ def add_up(
         removed_by=selected.removals.by_reason if selected.removals else {},
         unused=selected.unused,
         repeats=selected.repeats,
-        sources=selected.source_figures(corpus, receipts, tally, train_tokens) if corpus else {},
+        sources=selected.source_figures(corpus, receipts, tally, train_tokens, sources) if corpus else {},
         dropped=tally.dropped,
         truncated=tally.truncated,
         rows=sum(shard.rows for shard in shards),
         tokens=sum(shard.tokens for shard in shards),
-        statistics=_statistics(tally, selected),
+        statistics=_statistics(tally, reads, selected),
         files=[StoredFile.of(path, content) for path, content in tokenizer_paths(tokenizer.spec.files).items()],
         shards=shards,
     )
     ledger = Ledger(
         manifest=manifest,
-        shard_size=corpus.shard_size if corpus else None,
-        files=list(map(KnownFile.portable, corpus.files)) if corpus else [],
-        tasks=tasks,
-        tally=replace(
-            tally, progress=0, reads=[], names=Counter(), excerpts=[], rejections=rejections[:_REJECTIONS_KEPT]
-        ),
+        shard_size=corpus.instalments[0].shard_size if corpus else None,
+        next_task=max(receipts[-1].part.task, corpus.tasks[-1].number if corpus else 0) + 1,
+        files=[KnownFile.portable(file) for file in sorted(corpus.files, key=corpus.place_in_listing)]
+        if corpus
+        else [],
+        reads=reads,
+        tally=replace(tally, progress=0, reads=[], excerpts=[]),
+        first_rejections=rejections.first,
         removals=selected.removals_with_texts(tally),
     )
-    return Totals(ledger, rejections, selected.removed_file)
+    lists = {made.entry.path: made for made in (rejections.finish(), selected.removed_file) if made}
+    return Totals(ledger, lists, frozenset(shard.path for shard in written))
 
 
-def _statistics(tally: Tally, selected: Selected) -> dict[str, int]:
+def _in_order(shards: Sequence[Shard], corpus: Corpus | None) -> list[Shard]:
+    found = sorted({shard.split for shard in shards}, key=lambda name: (name != TRAIN, name))
+    splits = corpus.splits if corpus else found
+    return sorted(shards, key=lambda shard: splits.index(shard.split))
+
+
+def _appended(corpus: Corpus) -> list[Appended]:
+    names = defaultdict(list)
+    for file in corpus.files:
+        names[file.instalment].append(file.name)
+    later = enumerate(corpus.instalments[1:], 1)
+    return [Appended(first_task=one.first_task, shard_size=one.shard_size, files=names[place]) for place, one in later]
+
+
+def _statistics(tally: Tally, reads: Sequence[RangeRead], selected: Selected) -> dict[str, int]:
     figures = {name: getattr(tally, name) for name in _STATISTICS}
-    figures["members_passed_over"] = sum(read.passed_over for read in final_reads(tally.reads))
+    figures["members_passed_over"] = sum(read.passed_over for read in reads)
     figures["tokens_lost"] = tally.cut + tally.cut_from_targets
     figures["short_evaluation_texts"] = selected.removals.short_evaluation_texts if selected.removals else 0
     figures |= {LEFT_OUT + kind.replace(" ", "_"): count for kind, count in tally.left_out.items()}
@@ -127,7 +171,7 @@ def _check_records(tally: Tally, shards: Sequence[Shard], rejections: Sequence[R
             fates += f", {tally.untrained:,} of those for having nothing to train on"
         message = f"there are no rows: of {tally.documents:,} records, {fates}."
         if selected.unused:
-            message += f" input.tokens left no room for any of the {selected.unused:,} others."
+            message += f" The budget took none of the {selected.unused:,} others."
         if rejections:
             first = rejections[0]
             message += f"\nThe first rejected: {first.file}, {first.unit} {first.number}: {first.reason}"
@@ -145,14 +189,6 @@ def _check_corpus(tally: Tally, shards: Sequence[Shard], corpus: Corpus) -> None
     seen = {name for spec in corpus.specs for name in spec.keep if name not in spec.unseen}
     if absent := [name for spec in corpus.specs for name in spec.unseen if name not in seen and not tally.filled[name]]:
         raise DataError(f"no record has the field {absent[0]!r}. Correct input.keep, and run with --overwrite.")
-
-
-def _reads_by_task(receipts: Sequence[Receipt]) -> list[list[RangeRead]]:
-    reads: dict[int, list[RangeRead]] = defaultdict(list)
-    for receipt in receipts:
-        if receipt.tally.reads:
-            reads[receipt.part.task] += receipt.tally.reads
-    return [final_reads(reads[task]) for task in sorted(reads)]
 
 
 def _facts(tokenizer: Tokenizer, arrangement: Arrangement) -> TokenizerFacts:

@@ -43,7 +43,7 @@ class _Header(Model):
 def is_large_stream(task: Task, specs: Sequence[ReadSpec]) -> bool:
     spec = specs[task.source]
     is_stream = not can_cut(task.ranges[0].file, spec.settings)
-    return is_stream and task.limit is None and task.size > 2 * spec.shard_size
+    return is_stream and task.limit is None and task.size > 2 * (task.part_size or spec.shard_size)
 
 
 def unpack(task: Task, specs: Sequence[ReadSpec], receipts: ReceiptBook) -> Iterator[Receipt]:

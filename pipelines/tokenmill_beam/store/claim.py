@@ -33,13 +33,13 @@ from tokenmill_beam.store.switch import carry_out, clear_work, commit
 Files = Mapping[str, bytes | Made]
 
 
-def settle(request: Request, *, overwrite: bool) -> tuple[Found, Decision]:
+def settle(request: Request, *, overwrite: bool, append: bool = False) -> tuple[Found, Decision]:
     """Look and decide, for a run that holds the folder's lock. A switch was decided earlier, and is finished first."""
     state = read_state(request.output)
     if state.switch:
         carry_out(state.of(request.output), state.switch)
     found = look(request)
-    return found, permitted(request, decide(found.situation, overwrite=overwrite))
+    return found, permitted(request, decide(found.situation, overwrite=overwrite, append=append))
 
 
 def leave_complete(request: Request, found: Found, decision: Decision) -> Manifest:
@@ -205,6 +205,7 @@ def _new_state(request: Request, found: Found, decision: Decision) -> State:
         attempt=uuid.uuid4().hex,
         is_staged=is_staged,
         may_replace=decision.action == Action.REPLACE,
+        is_append=decision.action == Action.APPEND,
         shard_kinds=[(split, f".{extension}") for split in request.splits for extension in extensions],
         files={path: [StoredFile.of(path, content).sha256] for path, content in kept.items()},
     )

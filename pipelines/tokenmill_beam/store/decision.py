@@ -1,10 +1,11 @@
 """What a run does to its output folder. This is a pure function of what `situation.look` found there."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from tokenmill.wording import some_of
+from tokenmill.wording import counted, some_of
+from tokenmill_beam.sources.changes import NEW
 from tokenmill_beam.store.integrity import Fault
 from tokenmill_beam.store.output import FOR_PEOPLE
 
@@ -23,6 +24,15 @@ class Difference:
     def __bool__(self) -> bool:
         return bool(self.settings or self.inputs or self.is_unknown)
 
+    @property
+    def losses(self) -> "Difference":
+        """Without the files that are new."""
+        return replace(self, inputs=[change for change in self.inputs if not change.endswith(NEW)])
+
+    @property
+    def is_growth(self) -> bool:
+        return bool(self) and not self.losses
+
     def __str__(self) -> str:
         inputs = [f"the input files ({some_of(self.inputs)})"] if self.inputs else []
         return ", ".join([*self.settings, *inputs])
@@ -32,9 +42,11 @@ class Difference:
 class Finished:
     difference: Difference
     damage: Sequence[Fault] = ()
-    """Only looked for if there is no difference."""
+    """Only looked for if there is no difference, or none but new files."""
     doubt: str | None = None
     """Why the job might not give this output again, though there is no difference."""
+    cannot_grow: str | None = None
+    """Why nothing may be appended to it."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +55,7 @@ class Unfinished:
     has_work: bool = False
     """Whether starting afresh would throw away anything that took time."""
     may_replace: bool = False
+    is_append: bool = False
 
 
 @dataclass(frozen=True)
@@ -66,6 +79,7 @@ class Action(StrEnum):
     COMPLETE = "complete"
     RESUME = "resume"
     REPAIR = "repair"
+    APPEND = "append"
     REPLACE = "replace"
     REFUSE = "refuse"
 
@@ -78,14 +92,18 @@ class Decision:
     keeps_unfinished: bool = False
 
 
-def decide(situation: Situation, *, overwrite: bool) -> Decision:
-    decision = _for_the_output(situation, overwrite)
+def decide(situation: Situation, *, overwrite: bool, append: bool = False) -> Decision:
+    if overwrite and append:
+        return Decision(Action.REFUSE, "can be appended to or overwritten. Give only one of the two flags.")
+    decision = _for_the_output(situation, overwrite, append)
     if situation.is_switching and decision.action == Action.COMPLETE:
-        return Decision(Action.RESUME, "holds a complete overwrite, whose files are yet to be put in place.", True)
+        return Decision(
+            Action.RESUME, "holds a complete overwrite or append, whose files are yet to be put in place.", True
+        )
     return decision
 
 
-def _for_the_output(situation: Situation, overwrite: bool) -> Decision:
+def _for_the_output(situation: Situation, overwrite: bool, append: bool) -> Decision:
     finished = situation.finished
     if situation.obstacle:
         return Decision(Action.REFUSE, f"has a manifest that is in the way: {situation.obstacle}.\n{_MOVE_IT}")
@@ -94,7 +112,32 @@ def _for_the_output(situation: Situation, overwrite: bool) -> Decision:
         return Decision(Action.REFUSE, f"has {names} in the way, which must be a folder and no link.\n{_MOVE_IT}")
     if finished and not finished.difference and not (finished.doubt and overwrite):
         return _for_the_same_job(finished, situation.unfinished, overwrite)
+    unfinished = situation.unfinished
+    was_appending = unfinished is not None and unfinished.is_append and not unfinished.difference
+    if finished and (append or (was_appending and not overwrite)):
+        return _for_an_append(situation, finished, was_appending)
     return _for_a_new_output(situation, overwrite)
+
+
+def _for_an_append(situation: Situation, finished: Finished, was_appending: bool) -> Decision:
+    advice = "Run with --overwrite to make it anew, or choose another output.path."
+    if finished.cannot_grow:
+        return Decision(Action.REFUSE, f"can't grow: {finished.cannot_grow}.\n{advice}")
+    if losses := finished.difference.losses:
+        return Decision(Action.REFUSE, f"can't grow, as more has changed than new files: {losses}.\n{advice}")
+    if obstacles := [*situation.strangers, *situation.edited]:
+        return Decision(Action.REFUSE, in_the_way(obstacles))
+    unfinished = situation.unfinished
+    if unfinished and unfinished.has_work and unfinished.may_replace:
+        return Decision(Action.REFUSE, "holds an unfinished overwrite.\nFinish that first, with --overwrite.")
+    if finished.damage:
+        return Decision(Action.REPAIR, _damaged(finished))
+    names = [change.removesuffix(NEW).rstrip() for change in finished.difference.inputs]
+    return Decision(Action.APPEND, f"gains {counted(len(names), 'file')}: {some_of(names)}.", was_appending)
+
+
+def _damaged(finished: Finished) -> str:
+    return f"is damaged: {some_of([str(fault) for fault in finished.damage])}."
 
 
 def _for_the_same_job(finished: Finished, unfinished: Unfinished | None, overwrite: bool) -> Decision:
@@ -105,14 +148,15 @@ def _for_the_same_job(finished: Finished, unfinished: Unfinished | None, overwri
         return Decision(Action.COMPLETE, f"is already complete.{doubt}", keeps_unfinished=others is not None)
     if others and not overwrite:
         return _refuse_to_lose("an unfinished overwrite by", others.difference)
-    reason = f"is damaged: {some_of([str(fault) for fault in finished.damage])}."
-    return Decision(Action.REPAIR, reason, keeps_unfinished=unfinished is not None and not unfinished.difference)
+    return Decision(
+        Action.REPAIR, _damaged(finished), keeps_unfinished=unfinished is not None and not unfinished.difference
+    )
 
 
 def _for_a_new_output(situation: Situation, overwrite: bool) -> Decision:
     finished = situation.finished
     unfinished = situation.unfinished
-    is_same = unfinished is not None and not unfinished.difference
+    is_same = unfinished is not None and not unfinished.difference and not unfinished.is_append
     edited = list(situation.edited)
     if is_same and not finished:
         # A job that goes on writes its own tokenizer and the like again.
@@ -123,6 +167,9 @@ def _for_a_new_output(situation: Situation, overwrite: bool) -> Decision:
         return Decision(Action.RESUME, "holds this job's unfinished work.", keeps_unfinished=True)
     if finished and not finished.difference:
         return Decision(Action.REPLACE, f"holds this job's output, but {finished.doubt}.")
+    if finished and finished.difference.is_growth and not finished.cannot_grow and not overwrite:
+        advice = "Run with --append to add them, or with --overwrite to make it all anew."
+        return Decision(Action.REFUSE, f"lacks some of {finished.difference}.\n{advice}")
     if finished:
         return _replace("the output of", finished.difference, overwrite)
     if unfinished and unfinished.has_work:

@@ -1,36 +1,55 @@
 """ledger.json.gz: what a finished output remembers of its making, so that it can be checked and repaired."""
 
-import gzip
-import zlib
+from dataclasses import replace
 
-from pydantic import ValidationError
+from pydantic import Field
 
 from tokenmill_beam.sources.changes import KnownFile
 from tokenmill_beam.sources.digests import RangeRead
 from tokenmill_beam.sources.tally import Tally
+from tokenmill_beam.store.long_lists import packed, unpacked
 from tokenmill_beam.store.manifest import MANIFEST, Manifest, Model, StoredFile
 from tokenmill_beam.store.output import LEDGER, Folder
+from tokenmill_beam.store.rejections import Rejection
 from tokenmill_beam.store.removals import Removals
 
 
-class Ledger(Model):
+class _Input(Model):
+    files: list[KnownFile] = Field(default_factory=list)
+    reads: list[RangeRead] = Field(default_factory=list)
+    """What the tasks read, in their order."""
+
+
+class Ledger(_Input):
     manifest: Manifest
     """A second copy, without the ledger's own entry."""
     shard_size: int | None
-    files: list[KnownFile]
-    tasks: list[list[RangeRead]]
-    """What each task read. A shard is named after its task and its part, or after its bucket in a shuffle."""
+    """Before anything was appended."""
+    next_task: int
+    """The first number that no task or bucket has had. A shard is named after one of those, and its part."""
     tally: Tally
-    """The sum of all receipts, with only the first rejected records."""
+    """The sum of all receipts, without their lists."""
+    first_rejections: list[Rejection] = Field(default_factory=list)
     removals: Removals | None = None
 
-    @property
-    def reads(self) -> list[RangeRead]:
-        return [read for task in self.tasks for read in task]
+    def under(self, prefix: str) -> "Ledger":
+        """With the input's files named from a folder further up."""
+        if not prefix:
+            return self
+        appended = [
+            one.model_copy(update={"files": [prefix + name for name in one.files]}) for one in self.manifest.appended
+        ]
+        renamed = {
+            "manifest": self.manifest.model_copy(update={"appended": appended}),
+            "files": [file._replace(name=prefix + file.name) for file in self.files],
+            "reads": [replace(read, file=prefix + read.file) for read in self.reads],
+            "first_rejections": [replace(one, file=prefix + one.file) for one in self.first_rejections],
+        }
+        return self.model_copy(update=renamed)
 
     def write_with_manifest(self, folder: Folder) -> Manifest:
         """The manifest goes last, and lists the ledger."""
-        content = gzip.compress(self.model_dump_json(exclude_defaults=True).encode(), compresslevel=6, mtime=0)
+        content = packed(self, ("files", "reads"))
         manifest = self.manifest.with_files([StoredFile.of(LEDGER, content)])
         for name, wanted in ((LEDGER, content), (MANIFEST, manifest.to_json())):
             if folder.read(name) != wanted:
@@ -41,8 +60,7 @@ class Ledger(Model):
 def read_ledger(folder: Folder) -> tuple[Ledger, Manifest] | None:
     """The ledger, and the manifest that goes with it. None if it is missing or fails gzip's checksum."""
     content = folder.read(LEDGER) or b""
-    try:
-        ledger = Ledger.model_validate_json(gzip.decompress(content))
-    except (OSError, EOFError, zlib.error, ValidationError):
+    ledger = unpacked(content, Ledger, _Input)
+    if ledger is None:
         return None
     return ledger, ledger.manifest.with_files([StoredFile.of(LEDGER, content)])

@@ -93,11 +93,19 @@ class SourceFigures(Model):
     epochs: float
 
 
+class Appended(Model):
+    first_task: NonNegativeInt
+    """Its shards' numbers begin with this."""
+    shard_size: Annotated[int, Field(gt=0)]
+    files: list[str]
+
+
 class Manifest(Model):
     format_version: int
     job: dict[str, dict[str, Any]]
     inputs: Inputs | None
     """None for the output of a user's own pipeline."""
+    appended: list[Appended] = Field(default_factory=list)
     tokenizer: TokenizerFacts
     columns: list[str]
     """The layout's, without the kept ones."""

@@ -105,6 +105,10 @@ class Output:
         return self.root / WORK / self.attempt
 
     @property
+    def temporaries(self) -> Folder:
+        return self.work / "parts"
+
+    @property
     def prefix(self) -> str:
         """From the root to where the attempt writes its shards and its tokenizer."""
         return f"{WORK}/{self.attempt}/staged/" if self.is_staged else ""

@@ -1,18 +1,23 @@
 """Receipts: a worker's record that a part is finished. They are what a rerun resumes from."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
 
 from pydantic import Field, ValidationError
 
 from tokenmill import storage
+from tokenmill.errors import DataError
 from tokenmill_beam.sources.batch import PartId
+from tokenmill_beam.sources.digests import digest_of
 from tokenmill_beam.sources.tally import Tally
 from tokenmill_beam.sources.tasks import Task
 from tokenmill_beam.store.integrity import Fault, find_faults
 from tokenmill_beam.store.manifest import Model, Shard, StoredFile
 from tokenmill_beam.store.output import Folder, Output
+
+_READ_AT_ONCE = 256
 
 
 class Receipt(Model):
@@ -21,12 +26,20 @@ class Receipt(Model):
     shards: tuple[Shard, ...] = ()
     temporaries: tuple[StoredFile, ...] = ()
     """What a stage before the last wrote for the part."""
+    stage: str = ""
+    input_digest: int = 0
     versions: dict[str, str] = Field(default_factory=dict)
     """Of its files, just after they were written."""
 
     @property
     def files(self) -> list[StoredFile]:
         return [*self.temporaries, *(file for shard in self.shards for file in shard.files)]
+
+    def brief(self) -> "Receipt":
+        """Without what grows with the part's files, ids or bad records, so that a launcher can hold those of all."""
+        reads = self.tally.reads if len(self.tally.reads) == 1 else []
+        tally = replace(self.tally, reads=reads, rejections=[], lengths=Counter(), commonest=Counter())
+        return self.model_copy(update={"tally": tally})
 
 
 @dataclass(frozen=True)
@@ -42,14 +55,19 @@ class ReceiptBook:
         if on_this_machine and storage.scheme(output.url):
             spools = output.spools / output.attempt
             return cls(spools / stage, spools / "parts")
-        return cls(output.work / stage, output.target if stage == "shards" else output.work / "parts")
+        return cls(output.work / stage, output.target if stage == "shards" else output.temporaries)
+
+    @property
+    def stage(self) -> str:
+        return self.folder.url.rpartition("/")[2]
 
     def write(self, receipt: Receipt) -> Receipt:
         stamps = {file.path: storage.stamp(f"{self.products.url}/{file.path}") for file in receipt.files}
         versions = {path: stamp.version for path, stamp in stamps.items() if stamp}
-        receipt = receipt.model_copy(update={"versions": versions})
+        digest = digest_of(receipt.tally.reads)
+        receipt = receipt.model_copy(update={"versions": versions, "stage": self.stage, "input_digest": digest})
         self.folder.write(_file_name(receipt), receipt.model_dump_json(exclude_defaults=True).encode())
-        return receipt
+        return receipt.brief()
 
     def write_with(self, part: PartId, tally: Tally, files: Mapping[str, bytes | memoryview]) -> Receipt:
         stored = tuple(self.products.store(name, content) for name, content in files.items())
@@ -59,9 +77,9 @@ class ReceiptBook:
         return list(self.folder.listing())
 
     def read(self, names: Iterable[str] | None = None) -> list[Receipt]:
-        """In the order of their parts. One that a power cut damaged counts as not written."""
-        receipts = storage.in_parallel(self._read_one, self.names() if names is None else names, self.folder.url)
-        return sorted(filter(None, receipts), key=lambda receipt: receipt.part)
+        """In brief, and in the order of their parts. One that a power cut damaged counts as not written."""
+        found = _read_each((self.folder, name) for name in (self.names() if names is None else names))
+        return sorted((receipt.brief() for receipt in found if receipt), key=lambda receipt: receipt.part)
 
     def remove(self, receipts: Iterable[Receipt]) -> None:
         storage.remove(self.folder.url, map(_file_name, receipts))
@@ -90,11 +108,23 @@ class ReceiptBook:
 
         return find_faults(self.products.url, files, self.products.listing(), is_trusted) if files else []
 
-    def _read_one(self, name: str) -> Receipt | None:
-        try:
-            return Receipt.model_validate_json(self.folder.read(name) or b"")
-        except ValidationError:
-            return None
+
+def in_full(output: Output, receipts: Iterable[Receipt]) -> Iterator[Receipt]:
+    """Read some brief receipts again, a few at a time."""
+    for receipt in _read_each((output.work / one.stage, _file_name(one)) for one in receipts):
+        if receipt is None:
+            raise DataError(f"a receipt in {output.work.url} was lost during the run. Run again.")
+        yield receipt
+
+
+def _read_each(places: Iterator[tuple[Folder, str]]) -> Iterator[Receipt | None]:
+    while some := list(islice(places, _READ_AT_ONCE)):
+        for content in storage.fetch_each(lambda place: place[0].read(place[1]), some, some[0][0].url):
+            try:
+                receipt = Receipt.model_validate_json(content or b"")
+            except ValidationError:
+                receipt = None
+            yield receipt
 
 
 def unfinished(tasks: Sequence[Task], receipts: Iterable[Receipt]) -> list[Task]:

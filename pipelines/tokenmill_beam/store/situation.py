@@ -1,14 +1,14 @@
 """Looking at an output folder on a job's behalf. Nothing here writes."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from tokenmill import storage
 from tokenmill.errors import DataError
 from tokenmill.storage import Stamp
 from tokenmill_beam.job.paths import TRAIN
-from tokenmill_beam.sources.changes import changed_files, named_as_before, stamp_fingerprint
+from tokenmill_beam.sources.changes import changed_files, likely_prefixes, named_as_before, stamp_fingerprint
 from tokenmill_beam.sources.digests import RangeRead
 from tokenmill_beam.sources.finding.files import InputFile
 from tokenmill_beam.store.card import UNFINISHED_CARD
@@ -16,6 +16,7 @@ from tokenmill_beam.store.decision import Difference, Finished, Situation, Unfin
 from tokenmill_beam.store.finished import Description, find_damage, read_description, was_edited
 from tokenmill_beam.store.identity import Identity
 from tokenmill_beam.store.integrity import Fault, Memo
+from tokenmill_beam.store.ledger import Ledger
 from tokenmill_beam.store.manifest import MANIFEST, StoredFile, sources_in
 from tokenmill_beam.store.output import CARD, LEDGER, REMOVED, SHARD_NAME, TOKENIZER, WORK, Output, is_reserved
 from tokenmill_beam.store.state import ANY_SPLIT, State, changes_to_input, read_state, read_tokenizer, reads_so_far
@@ -56,10 +57,19 @@ class Found:
     is_input_checked: bool = False
     """False for a finished output that can't tell whether its input was edited."""
     vocabulary: EarlierVocabulary | None = None
+    prefix: str = ""
+    """What now comes before the names that the finished output has for its input files."""
+
+    @property
+    def has_grown(self) -> bool:
+        """Whether the job has new files, and is otherwise that of the finished output."""
+        return self.situation.finished is not None and self.situation.finished.difference.is_growth
 
 
 def look(request: Request) -> Found:
     state = read_state(request.output)
+    if state.switch and state.is_append:
+        return Found(Situation(Finished(Difference()), is_switching=True), state)
     if state.switch:
         # The staged output is the output now.
         staged = replace(request, output=Output(state.of(request.output).target.url))
@@ -81,6 +91,7 @@ class _Look:
         self._description = description
         self._vocabulary: EarlierVocabulary | None = None
         self._is_input_checked = True
+        self._prefix = ""
         if state.is_in_place and MANIFEST in self._listing:
             self._state = State()  # Its run ended just before it could clear up.
         elif state.is_in_place:
@@ -95,14 +106,22 @@ class _Look:
         folders = (TOKENIZER, *self._request.splits)
         not_folders = [name for name in folders if name in self._listing]
         situation = Situation(finished, unfinished, strangers=strangers, edited=edited, not_folders=not_folders)
-        return Found(situation, self._state, self._listing, self._description, self._is_input_checked, self._vocabulary)
+        return Found(
+            situation,
+            self._state,
+            self._listing,
+            self._description,
+            self._is_input_checked,
+            self._vocabulary,
+            self._prefix,
+        )
 
     def _finished(self, description: Description) -> Finished:
         manifest = description.manifest
         identity = self._request.identity
         earlier = Identity.of_manifest(manifest)
         if identity.inputs is None or earlier.inputs is None:
-            return Finished(Difference(is_unknown=True))
+            return Finished(Difference(is_unknown=True), cannot_grow="it is not known which files a pipeline read")
         settings = identity.changes_since(earlier)
         rejected = {name: source.rejected for name, source in manifest.sources.items()} or {"": manifest.rejected}
         if any(rejected.get(name) and own["on_bad_record"] == "fail" for name, own in sources_in(identity.job).items()):
@@ -122,7 +141,8 @@ class _Look:
             elif learned and self._is_input_checked:
                 self._vocabulary = EarlierVocabulary(learned, description.ledger.reads if description.ledger else [])
         difference = Difference(settings, inputs)
-        return Finished(difference) if difference else Finished(difference, self._damage(description), doubt)
+        damage = [] if difference.losses else self._damage(description)
+        return Finished(difference, damage, None if difference else doubt, _why_it_cannot_grow(description))
 
     def _changes_to_input(self, description: Description) -> list[str]:
         manifest, ledger, _ = description
@@ -140,15 +160,28 @@ class _Look:
             changes = changed_files(
                 ledger.files, ledger.reads, renamed, was_checked=lambda file: file.url in in_place and was_checked(file)
             )
-            if changes and renamed != files:
-                return changed_files(ledger.files, ledger.reads, files) or changes
-            return changes
+            return changes and (self._changes_by_name(ledger, was_checked) or changes)
         if manifest.format_version == 1:
             return [] if fingerprint == stamp_fingerprint(files) else ["their names, sizes or times"]
         if (manifest.inputs.files, manifest.inputs.bytes) != (len(files), sum(file.size for file in files)):
             return ["their number or sizes"]
         self._is_input_checked = all(map(was_checked, files))
         return []
+
+    def _changes_by_name(self, ledger: Ledger, was_checked: Callable[[InputFile], bool]) -> list[str]:
+        """The memo knows that a file is one of the earlier ones. It is trusted if the sizes tell which."""
+        files = self._request.files
+        prefixes = likely_prefixes(ledger.files, files)
+        changes: list[str] = []
+        for prefix in prefixes:
+            moved = ledger.under(prefix)
+            changes = changed_files(
+                moved.files, moved.reads, files, was_checked=was_checked if len(prefixes) == 1 else lambda file: False
+            )
+            self._prefix = prefix
+            if Difference(inputs=changes).is_growth:
+                break
+        return changes
 
     def _was_input_written_to(self) -> bool:
         finished = self._listing[MANIFEST].changed
@@ -183,7 +216,7 @@ class _Look:
                 self._vocabulary = EarlierVocabulary(learned, reads_so_far(attempt))
         loses_vocabulary = learned is not None and (self._vocabulary is None or self._vocabulary.files != learned)
         has_receipts = self._has_receipts("cleaned", "survey", "weighed", "shards")
-        return Unfinished(difference, has_receipts or loses_vocabulary, self._state.may_replace)
+        return Unfinished(difference, has_receipts or loses_vocabulary, self._state.may_replace, self._state.is_append)
 
     def _has_receipts(self, *stages: str) -> bool:
         folders = tuple(f"{WORK}/{self._state.attempt}/{stage}/" for stage in stages)
@@ -213,3 +246,15 @@ class _Look:
                 if storage.sha256(f"{self._output.url}/{name}") not in hashes and name not in state.unchecked:
                     altered.append(name)
         return strangers, [name for name in altered if was_edited(self._output.root, name)]
+
+
+def _why_it_cannot_grow(description: Description) -> str | None:
+    manifest = description.manifest
+    sources = sources_in(manifest.job).values()
+    if manifest.format_version == 1:
+        return "it is of format version 1, which does not list its input files"
+    if manifest.setting("input.tokens") or any(source.get("weight") for source in sources):
+        return "it was made under a budget or weights, which new files would upset"
+    if any(source.get("limit") for source in sources):
+        return "it was made with input.limit"
+    return None if description.ledger else f"its {LEDGER} is damaged. A run without the new files repairs that"

@@ -4,6 +4,7 @@ Before a file is written, the state records its hash or, for a shard, the patter
 does. So a kill at any moment leaves nothing that the next run can't tell for ours.
 """
 
+import operator
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated
 
@@ -15,14 +16,15 @@ from tokenmill_beam.sources.changes import KnownFile, changed_files, stamp_finge
 from tokenmill_beam.sources.digests import RangeRead
 from tokenmill_beam.sources.finding.files import InputFile
 from tokenmill_beam.store.identity import Identity
+from tokenmill_beam.store.long_lists import packed, unpacked
 from tokenmill_beam.store.manifest import Model, RelativePath, StoredFile, sources_in
 from tokenmill_beam.store.output import LEDGER, SHARD_NAME, TOKENIZER, WORK, Folder, Output
-from tokenmill_beam.store.receipts import ReceiptBook
+from tokenmill_beam.store.receipts import ReceiptBook, in_full
 
 STATE = f"{WORK}/state.json"
 ANY_SPLIT = "*"
 """A user's own pipeline tells its splits only as it writes them."""
-_INPUTS = "inputs.json"
+_INPUTS = "inputs.jsonl.gz"
 _STAGES_THAT_READ = ("unpacked", "cleaned", "counts", "survey", "weighed", "shards")
 
 
@@ -43,6 +45,8 @@ class State(Model):
     is_staged: bool = False
     may_replace: bool = False
     """Whether the attempt was begun with leave to overwrite."""
+    is_append: bool = False
+    """Whether it stages only the shards that the output is to gain."""
     shard_kinds: list[tuple[str, str]] = Field(default_factory=list)
     """The split and the extension of the shards that are the attempt's."""
     files: dict[RelativePath, list[str]] = Field(default_factory=dict)
@@ -87,12 +91,12 @@ class State(Model):
 class KnownInputs(Model):
     """The files that an attempt reads. They are apart from the state, which every worker reads for every part."""
 
-    files: list[KnownFile]
+    files: list[KnownFile] = Field(default_factory=list)
     counted: list[RangeRead] = Field(default_factory=list)
     """What an earlier attempt read for a vocabulary that this one has taken over."""
 
     def save(self, output: Output) -> None:
-        output.work.write(_INPUTS, self.model_dump_json().encode())
+        output.work.write(_INPUTS, packed(self, ("files", "counted")))
 
 
 def read_tokenizer(folder: Folder, hashes: Mapping[str, Sequence[str]]) -> dict[str, bytes] | None:
@@ -123,17 +127,17 @@ def check_attempt(output: Output) -> State:
 
 
 def read_inputs(output: Output) -> KnownInputs | None:
-    try:
-        return KnownInputs.model_validate_json(output.work.read(_INPUTS) or b"")
-    except ValidationError:
-        return None
+    return unpacked(output.work.read(_INPUTS), KnownInputs, KnownInputs)
 
 
 def reads_so_far(output: Output) -> list[RangeRead]:
     """All that the attempt's finished work rests on."""
     known = read_inputs(output)
     receipts = (receipt for stage in _STAGES_THAT_READ for receipt in ReceiptBook.of(output, stage).read())
-    return [*(known.counted if known else ()), *(read for receipt in receipts for read in receipt.tally.reads)]
+    return [
+        *(known.counted if known else ()),
+        *(read for receipt in in_full(output, receipts) for read in receipt.tally.reads),
+    ]
 
 
 def changes_to_input(state: State, output: Output, files: Sequence[InputFile]) -> list[str]:
@@ -142,7 +146,7 @@ def changes_to_input(state: State, output: Output, files: Sequence[InputFile]) -
     known = read_inputs(output)
     if known is None:
         return [] if state.identity.inputs == stamp_fingerprint(files) else ["their names, sizes or times"]
-    if known.files == list(map(KnownFile.of, files)):
+    if len(known.files) == len(files) and all(map(operator.eq, known.files, map(KnownFile.of, files))):
         return []
     has_vocabulary = state.identity.learns_tokenizer and state.tokenizer_files(output) is not None
     reads_all = all(source.get("limit") is None for source in sources_in(state.identity.job).values())

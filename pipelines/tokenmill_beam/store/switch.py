@@ -2,6 +2,7 @@
 
 The new shards have the names of the old, and no disk or bucket can swap many files at once. So the manifest and the
 card first send readers to the staged shards. Then the shards are copied into place, and the two follow them there.
+An append needs no such detour, as its shards have new names.
 """
 
 import contextlib
@@ -29,15 +30,18 @@ def commit(output: Output, manifest: Manifest, interim: Mapping[str, bytes]) -> 
     if strangers:
         raise SettingError(f"{output.url} {in_the_way(strangers)} The new output is kept for the next run.")
 
+    state = check_attempt(output)
     pointers = {MANIFEST: manifest.under(output.prefix).to_json(), **interim}
-    for name, content in pointers.items():
-        (output.work / "interim").write(name, content)
+    if not state.is_append:
+        for name, content in pointers.items():
+            (output.work / "interim").write(name, content)
+    staged = output.target.listing()
     switch = Switch(
         pointers=list(pointers),
-        data=[path for path in paths if path not in pointers],
+        data=[path for path in paths if path in staged and path not in pointers],
         stale=sorted(filter(is_reserved, earlier.keys() - set(paths))),
     )
-    check_attempt(output).model_copy(update={"switch": switch}).save(output)
+    state.model_copy(update={"switch": switch}).save(output)
     return switch
 
 

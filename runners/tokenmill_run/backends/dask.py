@@ -11,6 +11,7 @@ from tokenmill.errors import DataError
 from tokenmill.storage import install_hint
 from tokenmill_beam.beam.workers import Machines
 from tokenmill_beam.driver.runner import Stage
+from tokenmill_beam.job.code import code_digest
 from tokenmill_beam.job.schema import Job
 from tokenmill_beam.job.values import JobError
 from tokenmill_run.backends.cluster import SAME_ON_WORKERS, watching
@@ -48,7 +49,7 @@ class DaskRunner:
         options = self._settings.options | {"dask_client_address": self._address, "dask_partition_size": 1}
         pipeline = beam.Pipeline(self._beam_runner(), beam_options(options))
         # On Dask a reshuffle does nothing, so each task has to be an element from the start, and can't be in a page.
-        stage.build(pipeline, Machines(pages=None))
+        stage.build(pipeline, Machines(pages=None, code=code_digest()))
         with watching(stage):
             result = pipeline.run()
             # Closing the client also cancels whatever is left of a failed or interrupted run.
@@ -71,9 +72,14 @@ class DaskRunner:
 
 
 def _check_workers(client: Any) -> None:
-    """Those that are there now. A cluster that scales up later is taken to start more of the same."""
+    """Those that are there now. One that joins later checks its own code, with each task."""
     for package in SAME_ON_WORKERS:
         for worker, theirs in client.run(version, package, on_error="return").items():
             if theirs != version(package):
                 has = f"version {theirs}" if isinstance(theirs, str) else "none"
                 raise DataError(f"the Dask worker {worker} needs {package}=={version(package)}, but has {has}")
+    for worker, theirs in client.run(code_digest, on_error="return").items():
+        if theirs != code_digest():
+            raise DataError(
+                f"the Dask worker {worker} has Tokenmill's version but other code. Install the same everywhere."
+            )

@@ -19,6 +19,7 @@ from tokenmill import storage
 from tokenmill.errors import DataError, DryRun
 from tokenmill_beam.beam.workers import Machines
 from tokenmill_beam.driver.runner import Stage
+from tokenmill_beam.job.code import code_digest
 from tokenmill_beam.job.schema import Job
 from tokenmill_beam.job.values import JobError
 from tokenmill_run.backends.cluster import watching, worker_failure
@@ -60,7 +61,7 @@ class DataflowRunner:
         name = "-".join([self._name, *re.findall(r"[a-z0-9]+", stage.title.lower())])
         options = beam_options(self._options | {"job_name": name})
         pipeline = beam.Pipeline(options=options)
-        stage.build(pipeline, Machines(stage.pages))
+        stage.build(pipeline, Machines(stage.pages, code_digest()))
         try:
             result = pipeline.run()
         except self._already_exists as error:

@@ -8,6 +8,7 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from tokenmill.errors import DataError, DryRun, TokenmillError
 from tokenmill_beam.beam.workers import Machines
 from tokenmill_beam.driver.runner import Stage
+from tokenmill_beam.job.code import code_digest
 from tokenmill_beam.job.schema import Job
 from tokenmill_run.backends.cluster import watching, worker_failure
 from tokenmill_run.backends.options import beam_options
@@ -23,7 +24,7 @@ class OtherRunner:
 
     def run(self, stage: Stage) -> None:
         pipeline = beam.Pipeline(options=beam_options(self._options))
-        stage.build(pipeline, Machines(stage.pages))
+        stage.build(pipeline, Machines(stage.pages, code_digest()))
         with watching(stage):
             try:
                 pipeline.run().wait_until_finish()
@@ -42,5 +43,5 @@ class DryRunner:
         pass
 
     def run(self, stage: Stage) -> None:
-        stage.build(beam.Pipeline(FnApiRunner(), argv=[]), Machines(stage.pages))
+        stage.build(beam.Pipeline(FnApiRunner(), argv=[]), Machines(stage.pages, code_digest()))
         raise DryRun

@@ -1,15 +1,13 @@
 """A wheel of the running code, for Dataflow's workers. It is the same from a checkout and from an installed wheel."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from importlib.metadata import version
 from pathlib import Path
 
-import tokenmill
-import tokenmill_beam
+from tokenmill_beam.job.code import code_files
 from tokenmill_run.backends.cluster import SAME_ON_WORKERS
 
 _ALSO_NEEDED = ("fsspec", "gcsfs", "jinja2", "loky", "ruamel.yaml", "xxhash")
-_SHIPPED_SUFFIXES = (".py", ".json", ".html", ".jinja")
 _WHEEL_FILE = "Wheel-Version: 1.0\nGenerator: tokenmill\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
 
@@ -20,20 +18,11 @@ def build_wheel(folder: Path, more_packages: Iterable[str] = ()) -> Path:
 
     path = folder / f"tokenmill-{version('tokenmill')}-py3-none-any.whl"
     with WheelFile(path, "w") as wheel:
-        for name, file in _shipped_files():
+        for name, file in code_files():
             wheel.writestr(name, file.read_bytes())
         wheel.writestr(f"{wheel.dist_info_path}/METADATA", _metadata(more_packages))
         wheel.writestr(f"{wheel.dist_info_path}/WHEEL", _WHEEL_FILE)
     return path
-
-
-def _shipped_files() -> Iterator[tuple[str, Path]]:
-    """Each file of the packages that workers run, with its name in the wheel."""
-    for package in (tokenmill, tokenmill_beam):
-        root = Path(package.__path__[0])
-        for file in sorted(root.rglob("*")):
-            if file.suffix in _SHIPPED_SUFFIXES:
-                yield file.relative_to(root.parent).as_posix(), file
 
 
 def _metadata(more_packages: Iterable[str]) -> str:

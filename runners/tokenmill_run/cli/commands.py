@@ -26,13 +26,20 @@ app = typer.Typer(
 JobPath = Annotated[str, typer.Argument(metavar="JOB", help="The job's YAML file.")]
 Overrides = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change one setting.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace another job's output, at the end.")]
+Append = Annotated[bool, typer.Option("--append", help="Add the files that are new to the output.")]
 OutPath = Annotated[str, typer.Argument(metavar="OUT", help="A job's output folder.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Debug = Annotated[bool, typer.Option("--debug", help="Show tracebacks and libraries' warnings.")]
 
 
 @app.command()
-def run(job: JobPath, overrides: Overrides = None, overwrite: Overwrite = False, debug: Debug = False) -> None:
+def run(
+    job: JobPath,
+    overrides: Overrides = None,
+    overwrite: Overwrite = False,
+    append: Append = False,
+    debug: Debug = False,
+) -> None:
     """Run a job. The same command again resumes it, or repairs its output."""
     started = time.monotonic()
     with _reporting(debug, "Stopped. Finished shards are kept: run the same command to resume."):
@@ -43,7 +50,7 @@ def run(job: JobPath, overrides: Overrides = None, overwrite: Overwrite = False,
         from tokenmill_run.launch import launch, prepared
 
         with prepared(file, owns_process=True) as (plan, get_runner):
-            path, manifest, was_complete = launch(plan, get_runner, overwrite=overwrite)
+            path, manifest, was_complete = launch(plan, get_runner, overwrite=overwrite, append=append)
         if was_complete:
             say(f"{path} is already complete.")
         else:
@@ -68,6 +75,7 @@ def plan(
     job: JobPath,
     overrides: Overrides = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Plan for a run with this flag.")] = False,
+    append: Annotated[bool, typer.Option("--append", help="Plan for a run with this flag.")] = False,
     as_json: AsJson = False,
     debug: Debug = False,
 ) -> None:
@@ -76,7 +84,7 @@ def plan(
         from tokenmill_beam.job.file import JobFile
         from tokenmill_run.cli.plan_command import show_plan
 
-        show_plan(JobFile(job, overrides or ()), overwrite, as_json)
+        show_plan(JobFile(job, overrides or ()), overwrite, append, as_json)
 
 
 @app.command()

@@ -18,20 +18,22 @@ _WOULD = {
     Action.COMPLETE: "do nothing",
     Action.RESUME: "resume",
     Action.REPAIR: "repair the output",
+    Action.APPEND: "append",
     Action.REPLACE: "replace the output",
     Action.REFUSE: "be refused",
 }
 
 
-def show_plan(file: JobFile, overwrite: bool, as_json: bool) -> None:
+def show_plan(file: JobFile, overwrite: bool, append: bool, as_json: bool) -> None:
     with prepared(file) as (plan, _):
+        decision, plan = foresee(plan, overwrite=overwrite, append=append)
         found = estimate(plan)
-        decision = foresee(plan, overwrite=overwrite)
     if as_json:
         say_json(_as_json(plan, found, decision))
         return
+    noun = "new record" if decision.action == Action.APPEND else "record"
     basis = "all" if found.is_whole else "a sample of"
-    say(f"The job is valid. From {basis} {counted(found.sampled, 'record')}:\n{table(_figures(plan, found))}")
+    say(f"The job is valid. From {basis} {counted(found.sampled, noun)}:\n{table(_figures(plan, found))}")
     say(f"A run would {_WOULD[decision.action]}: {plan.request.output.url} {decision.reason}")
     for warning in _warnings(plan, found):
         say(warning)

@@ -22,7 +22,7 @@ class Killed(BaseException):
     pass
 
 
-def kills(mill, job, overwrite=False):
+def kills(mill, job, **flags):
     """Puts the output back as it is now, runs the job up to its next change, and yields, until a run gets through."""
     start = mill.folder / "start"
     mill.out.mkdir(exist_ok=True)
@@ -49,7 +49,7 @@ def kills(mill, job, overwrite=False):
             patch.setattr(storage, "remove_all", dying(storage.remove_all))
             patch.setattr(storage, "remove", remove_singly)
             try:
-                run_job(job, overwrite=overwrite)
+                run_job(job, **flags)
                 break
             except (Killed, RuntimeError):
                 pass
@@ -67,6 +67,20 @@ def test_a_run_that_replaces_unfinished_work(mill):
     for _ in kills(mill, mill.job(**job), overwrite=True):
         mill.run(**job, overwrite=True)
         assert hashes(mill.out) == expected
+
+
+def test_an_append_which_leaves_the_earlier_rows_or_all_at_every_moment(mill):
+    mill.write([*TEXTS[:20], {}])
+    job = NEW | {"input": {"on_bad_record": "skip"}, "clean": {"min_chars": 9}}
+    mill.run(**job)
+    before = mill.rows()
+    mill.write([*TEXTS[20:], {}], "b.jsonl")
+    shutil.copytree(mill.out, mill.folder / "whole")
+    mill.run(**job | {"output": NEW["output"] | {"path": "whole"}}, append=True)
+    for _ in kills(mill, mill.job(**job), append=True):
+        assert mill.rows() in (before, read_table(mill.folder / "whole").to_pylist())
+        mill.run(**job, append=True)
+        assert hashes(mill.out) == hashes(mill.folder / "whole")
 
 
 def test_a_repair(mill):

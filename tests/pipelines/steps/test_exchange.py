@@ -14,7 +14,7 @@ def test_every_row_reaches_its_partition_in_order_through_any_number_of_passes(t
     for round_ in range(25):
         monkeypatch.setattr(exchange, "_MOST_SLICES", rng.randrange(2, 6))
         folder = Folder(str(tmp_path / str(round_)), str(tmp_path / "drafts"))
-        moving = Exchange.plan("rows", folder, rng.randrange(1, 20), rng.randrange(1, 30))
+        moving = Exchange.plan("rows", folder, rng.randrange(1, 30), writers=rng.randrange(1, 20))
         passes.add(moving.passes)
         expected = [[] for _ in range(moving.partitions)]
         for writer in range(moving.writers):

@@ -114,6 +114,11 @@ def test_a_budget_takes_records_by_a_seeded_hash_and_keeps_their_order(mill):
     assert len(set(taken) & set(mill.texts())) < len(taken) / 2
 
 
+def test_the_default_budget_keeps_to_less_than_one_epoch(mill):
+    manifest = mill.run(input=mixture(max_epochs=0.5))
+    assert max(one.epochs for one in manifest.sources.values()) == pytest.approx(0.5, abs=0.03)
+
+
 def test_a_budget_is_met_among_equal_texts(mill):
     mill.write(["the"] * 1000, "web/a.jsonl")
     [size] = map(len, mill.expected(["the"]))
@@ -244,7 +249,7 @@ def test_the_order_and_the_paths_of_sources_are_part_of_the_job(mill):
         (mixture({"web": 1}), "input.sources.code.weight: must be set for all"),
         (mixture({"web": 0}), "input.sources.web.weight: must be greater than 0"),
         (mixture(tokens="10GB"), "such as 500M or 10B"),
-        (mixture(keep={"source": "string"}), "the layout writes"),
+        (mixture(keep={"source": "string"}), "name of each row's source"),
         ({"path": None, "sources": {"a": {"path": "corpus/web", "wieght": 1}}}, "Did you mean 'weight'"),
         ({"path": None, "sources": {"a": {"path": "corpus/code"}}}, "input.sources.a.text: the input has no field"),
         ({"path": None, "sources": {"a/b": "corpus/web"}}, "can't name a source"),

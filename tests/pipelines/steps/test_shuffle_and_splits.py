@@ -67,7 +67,7 @@ def test_a_pair_s_windows_stay_together_and_a_query_stays_in_one_split(mill):
         assert [pair[:2] for pair in pairs] == [(n, index) for n in mine for index in (0, 1)]
 
 
-@pytest.mark.parametrize("pattern", [".tokenmill/*/parts/spool-*", "train/*"])
+@pytest.mark.parametrize("pattern", [".tokenmill/*/parts/spooled-*", "train/*"])
 def test_a_killed_shuffle_resumes_and_leaves_nothing_behind(mill, pattern):
     mill.write(TEXTS * 2)
     job = {"output": {"shuffle_seed": 1, "shard_size": 4000}, "layout": {"kind": "packed", "length": 64}}
@@ -75,7 +75,7 @@ def test_a_killed_shuffle_resumes_and_leaves_nothing_behind(mill, pattern):
     process = start_and_wait(mill, mill.job(**job), pattern)
     process.send_signal(signal.SIGKILL)
     process.communicate()
-    min(mill.out.glob(".tokenmill/*/parts/spool-*")).write_bytes(b"damaged")
+    min(mill.out.glob(".tokenmill/*/parts/spooled-*")).write_bytes(b"damaged")
     mill.run(**job)
     assert hashes(mill.out) == expected
 

@@ -50,3 +50,31 @@ def test_what_a_run_does(situation, plain, overwriting, reason):
     decisions = [decide(situation, overwrite=overwrite) for overwrite in (False, True)]
     assert [one.action + ("+" if one.keeps_unfinished else "") for one in decisions] == [plain, overwriting]
     assert reason in decisions[0].reason
+
+
+GROWN = Difference(inputs=["b.jsonl is new"])
+APPENDING = Unfinished(SAME, has_work=True, is_append=True)
+# The situation, the action without a flag, with --append and with --overwrite, and a part of the second reason.
+APPEND_TABLE = [
+    (Situation(), "start", "start", "start", "no output yet"),
+    (Situation(WHOLE), "complete", "complete", "complete", "already complete"),
+    (Situation(DAMAGED), "repair", "repair", "repair", "damaged"),
+    (Situation(Finished(GROWN)), "refuse", "append", "replace", "gains 1 file: b.jsonl."),
+    (Situation(Finished(GROWN), APPENDING), "append+", "append+", "replace", "gains"),
+    (Situation(Finished(GROWN), Unfinished(GROWN, True, is_append=True)), "refuse", "append", "replace", "gains"),
+    (Situation(Finished(GROWN), Unfinished(SAME, True, True)), "resume+", "refuse", "resume+", "unfinished overwrite"),
+    (Situation(Finished(GROWN, DAMAGED.damage)), "refuse", "repair", "replace", "damaged"),
+    (Situation(Finished(GROWN, cannot_grow="it is old")), "refuse", "refuse", "replace", "can't grow: it is old"),
+    (Situation(Finished(GROWN), edited=["README.md"]), "refuse", "refuse", "refuse", "in the way"),
+    (Situation(Finished(INPUT)), "refuse", "refuse", "replace", "a.jsonl changed"),
+    (Situation(Finished(SETTING)), "refuse", "refuse", "replace", "layout.length"),
+]
+
+
+@pytest.mark.parametrize("row", APPEND_TABLE)
+def test_appending(row):
+    situation, *actions, reason = row
+    flags = [(False, False), (False, True), (True, False)]
+    decisions = [decide(situation, overwrite=overwrite, append=append) for overwrite, append in flags]
+    assert [one.action + ("+" if one.keeps_unfinished else "") for one in decisions] == actions
+    assert reason in decisions[1].reason

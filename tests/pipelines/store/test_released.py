@@ -81,3 +81,10 @@ def test_a_vocabulary_loads_and_is_kept_by_the_run_that_follows(released, caplog
     run_job(released / "vocabulary.yaml")
     assert "vocabulary from an earlier run is kept" in caplog.text
     assert hashes(folder) == before
+
+
+def test_an_output_says_that_it_can_t_grow(released):
+    name = next(iter(FORMATS))
+    (released / "corpus/new.jsonl").write_text('{"text": "new"}')
+    said = call("run", released / f"{name}.yaml", "--append", "--set", f"input.path={released}/corpus", status=2)
+    assert "can't grow: it is of format version 1" in said

@@ -104,6 +104,15 @@ def test_a_cleaned_mixture_gives_the_local_runner_s_bytes_after_a_kill_in_each_s
     assert hashes(mill.out) == expected
 
 
+def test_a_worker_with_the_same_version_and_other_code_is_refused(mill, cluster, monkeypatch):
+    mill.write(TEXTS)
+    name = "tokenmill_run.backends.dask"
+    monkeypatch.setattr(f"{name}._check_workers", lambda client: None)
+    monkeypatch.setattr(f"{name}.code_digest", lambda: "another")
+    with pytest.raises(DataError, match="has other code"):
+        mill.run(runner=cluster.runner)
+
+
 def test_a_split_that_two_workers_run_at_once_gives_the_same_bytes(mill, cluster, monkeypatch):
     from tokenmill_run.backends.dask import DaskRunner
 

@@ -1,5 +1,6 @@
 """Dataflow as far as it can be tested offline: its options, its API as a fake, and its staged graph replayed."""
 
+import copy
 import gzip
 import io
 import json
@@ -22,6 +23,7 @@ from servers import bucket_hashes, bucket_server, serving
 from texts import documents
 from tokenmill import DataError, SettingError
 from tokenmill.errors import DryRun
+from tokenmill_run.backends.dataflow import DataflowRunner
 
 pytestmark = pytest.mark.servers
 TEXTS = documents(100)
@@ -169,6 +171,8 @@ def test_the_staged_graphs_give_the_local_runner_s_bytes(mill, bucket, service, 
     assert bucket_hashes(bucket, "bucket/out") == clean_run(mill, **job, output=output)
     assert [one["name"].rpartition("-")[2] for one in service.jobs] == [
         "counting",
+        "ranking",
+        "learning",
         "surveying",
         "shuffling",
         "encoding",
@@ -182,9 +186,30 @@ def test_the_staged_graphs_give_the_local_runner_s_bytes(mill, bucket, service, 
     assert not (service.worker.folder / "datasets").exists()
 
 
-def test_every_stage_of_a_cleaned_mixture_passes_the_replay(mill, bucket, service, monkeypatch):
+def after_a_dry_run(runner, stage, run=DataflowRunner.run):
+    dry = copy.copy(runner)
+    dry._options = runner._options | {"dry_run": True, "dataflow_endpoint": False}
+    with pytest.raises(DryRun):
+        run(dry, stage)
+    run(runner, stage)
+
+
+def test_an_append_passes_the_dry_run_and_the_replay(mill, bucket, service, monkeypatch):
+    monkeypatch.setattr(DataflowRunner, "run", after_a_dry_run)
+    job = {"input": {"path": "gs://bucket/growing"}, "clean": {"duplicates": "exact"}, "tokenizer": {"kind": "words"}}
+    bucket.pipe_file("bucket/growing/b.jsonl", jsonl(TEXTS[:60]))
+    for path in ("gs://bucket/grown", "out"):
+        mill.run(**job, output={"path": path})
+    bucket.pipe_file("bucket/growing/a.jsonl", jsonl(TEXTS[40:]))
+    mill.run(**job, output={"path": "gs://bucket/grown"}, runner=service.runner, append=True)
+    assert mill.run(**job, append=True).rows == 100
+    assert bucket_hashes(bucket, "bucket/grown") == hashes(mill.out)
+
+
+def test_every_stage_of_a_cleaned_mixture_passes_the_dry_run_and_the_replay(mill, bucket, service, monkeypatch):
     monkeypatch.setattr("tokenmill_beam.steps.exchange._MOST_SLICES", 2)
     monkeypatch.setattr("tokenmill_beam.steps.shuffle._LEAST_BYTES_IN_A_PILE", 1)
+    monkeypatch.setattr(DataflowRunner, "run", after_a_dry_run)
     job = recipe(mill, "gs://bucket/recipe")
     for path in mill.corpus.iterdir():
         bucket.pipe_file(f"bucket/recipe/{path.name}", path.read_bytes())
@@ -274,7 +299,8 @@ def test_a_cluster_shares_a_stream_through_files_that_hold_no_code(mill, name, m
     stored = [mill.out / name for name in work.keys() - expected.keys()]
     parts = [path for path in stored if path.parent.name == "parts"]
     assert len(parts) > 2
-    assert all(json.loads(path.read_bytes()) for path in stored if path not in parts)
+    others = (pyarrow.input_stream(path).read() for path in stored if path not in parts)
+    assert all(json.loads(line) for content in others for line in content.splitlines())
     assert all(json.loads(pyarrow.input_stream(path, "zstd").read().partition(b"\n")[0]) for path in parts)
 
 

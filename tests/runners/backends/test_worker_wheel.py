@@ -2,7 +2,6 @@ from importlib.metadata import version
 
 from wheel.wheelfile import WheelFile
 
-import tokenmill_beam
 from tokenmill_run.backends.worker_wheel import build_wheel
 
 
@@ -11,7 +10,7 @@ def test_the_wheel_holds_code_and_templates_and_pins_what_they_import(tmp_path, 
     package.mkdir()
     for name in ("code.py", "page.jinja", "code.pyc"):
         (package / name).write_text(name)
-    monkeypatch.setattr(tokenmill_beam, "__path__", [str(package)])
+    monkeypatch.setattr("tokenmill_beam.job.code.__file__", str(package / "job/code.py"))
 
     with WheelFile(build_wheel(tmp_path)) as wheel:
         files = {name: wheel.read(name) for name in wheel.namelist()}  # Each read is checked against RECORD.

@@ -10,6 +10,7 @@ Message = dict[str, Any]
 
 ASSISTANT = "assistant"
 ROLES = ("system", "developer", "user", ASSISTANT, "tool")
+_INSTRUCTING_ROLES = ("system", "developer")
 _OTHER_ROLES = {"human": "user", "gpt": ASSISTANT, "function": "tool", "observation": "tool", "ipython": "tool"}
 _CALLING_ROLE = "function_call"
 _REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
@@ -34,14 +35,14 @@ class Conversation(NamedTuple):
     def answer_indices(self) -> list[int]:
         return [index for index, message in enumerate(self.messages) if message["role"] == ASSISTANT]
 
-    @property
-    def content(self) -> str:
-        """All that is said in it, a line for each thing."""
+    def said(self, *, as_instructions: bool) -> str:
+        """All that the system and the developer say, or else all that the others do, a line for each thing."""
         said: list[Any] = []
         for message in self.messages:
-            reasoning = next(filter(None, map(message.get, _REASONING_KEYS)), None)
-            calls = (call.get("function") for call in message.get("tool_calls") or ())
-            said += filter(None, (reasoning, message.get("content"), *calls))
+            if (message["role"] in _INSTRUCTING_ROLES) == as_instructions:
+                reasoning = next(filter(None, map(message.get, _REASONING_KEYS)), None)
+                calls = (call.get("function") for call in message.get("tool_calls") or ())
+                said += filter(None, (reasoning, message.get("content"), *calls))
         return "\n".join(
             one if isinstance(one, str) else json.dumps(one, ensure_ascii=False, default=str) for one in said
         )

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokenmill.kernels.arrays import arrow, view
+from tokenmill.kernels.jit import Int64s
 from tokenmill.kernels.spans import Spans
 from tokenmill.learning.counts import COUNT, TOKEN, Counts
 
@@ -20,10 +21,14 @@ class Top(NamedTuple):
     total: int
 
 
-def partition(table: pa.Table, count: int) -> Iterator[tuple[int, pa.Table]]:
+def partition_numbers(table: pa.Table, count: int) -> Int64s:
     """A token falls in the same partition on every worker."""
     # The low half of the hash chooses a token's slot in Counts, which would cluster if it chose the partition too.
-    numbers = (Spans.of(table[TOKEN]).hashes() >> 32).astype(np.int64) % count
+    return (Spans.of(table[TOKEN]).hashes() >> 32).astype(np.int64) % count
+
+
+def partition(table: pa.Table, count: int) -> Iterator[tuple[int, pa.Table]]:
+    numbers = partition_numbers(table, count)
     order = np.argsort(numbers.astype(np.uint16), kind="stable")  # At 16 bits, NumPy sorts in linear time.
     ends = np.cumsum(np.bincount(numbers, minlength=count))
     for number, rows in enumerate(np.split(order, ends[:-1])):
@@ -54,4 +59,7 @@ def merge_tops(tops: Iterable[Top], most: int | None) -> Top:
 
 def ranked(table: pa.Table, most: int | None = None) -> pa.Table:
     """By falling count, and ties by rising UTF-8 bytes."""
+    if most is not None and len(table) > most:
+        counts = view(table[COUNT], np.int64)
+        table = table.take(arrow(np.flatnonzero(counts >= np.partition(counts, -most)[-most])))
     return table.take(pc.sort_indices(table, [(COUNT, "descending"), (TOKEN, "ascending")])[:most])

@@ -13,6 +13,9 @@ class RunnerSettings(Section):
     """Where the job runs. Nothing under `runner` changes the rows."""
     workers: Annotated[Number, Field(ge=1, le=4096)] | None = None
     """By default, all cores. On Dataflow, the most machines."""
+    processes: Annotated[Number, Field(ge=1, le=1024)] | None = None
+    """For `local`: among how many processes the workers are shared. By default, one for every four workers where
+    there is a gigabyte or more to do."""
     address: str | None = None
     """For `dask`: the scheduler. Without it, worker processes start on this machine."""
     options: dict[str, Any] = {}
@@ -20,7 +23,7 @@ class RunnerSettings(Section):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        self._only_for("runner", self.kind, {"address": ["dask"]})
+        self._only_for("runner", self.kind, {"address": ["dask"], "processes": ["local"]})
         if "runner" in self.options and self.kind != "local":
             raise JobError("runner.options.runner", "picks a runner, so leave runner.kind out")
         if self.address and "@" in self.address:

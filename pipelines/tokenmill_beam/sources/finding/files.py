@@ -28,6 +28,8 @@ class InputFile(NamedTuple):
     """What the names within an archive may say, as those of the job's files do. None if they need only agree."""
     source: int = 0
     """Its place among the job's."""
+    instalment: int = 0
+    """With which append it came into the output, if any."""
 
     @property
     def size(self) -> int:

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from tokenmill.errors import DataError
 from tokenmill.kernels.arrays import arrow, one_array, view
 from tokenmill.kernels.jit import Int64s
 from tokenmill.kernels.spans import strings
@@ -60,7 +61,7 @@ class Account:
     lines_before: Int64s
     """For each part: those of its file, before its range."""
 
-    def settle(self, _: int = 0) -> list[StoredFile]:
+    def settle(self) -> list[StoredFile]:
         """One worker goes through all parts in order. What it has to remember of each record lies on its disk."""
         kept = self.folder.draft(KEPT)
         listed = self.folder.draft(REMOVED)
@@ -75,10 +76,12 @@ class Account:
         return [self.folder.publish(kept), self.folder.publish(listed), findings]
 
     def _originals(self) -> Originals:
+        numbering = self.numbering
         if self.matching is None:
-            return Originals(*(on_disk(self.numbering.record_count, dtype) for dtype in (np.uint8, np.int64)))
-        first_part = self.numbering.first_parts[self.cleaning.tasks.first_of_train]
-        return find_originals(self.matching, int(self.numbering.first_records[first_part]))
+            return Originals.none(numbering.record_count)
+        places = range(numbering.part_count)
+        others = (place for place in places if not self.cleaning.tasks.is_train(numbering.part_at(place).task))
+        return find_originals(self.matching, list(map(numbering.records_at, others)))
 
 
 class _Settling:
@@ -107,7 +110,19 @@ class _Settling:
                 held = []
         if held:
             writer.write_table(pa.concat_tables(held))
+        self._refuse_leak()
         return self._removals()
+
+    def _refuse_leak(self) -> None:
+        if self._originals.leak.any():
+            new, old = (f"{one.file}, line {one.line}" for one in map(self._shown, self._originals.leak.tolist()))
+            raise DataError(
+                f"{new} is a copy of {old}, which is in a shard of train already, and an append changes no shard. "
+                "Run with --overwrite to take it out of train."
+            )
+
+    def _shown(self, record: int) -> ShownRecord:
+        return ShownRecord(number=record, file=self._file_names[self._files[record]], line=int(self._lines[record]))
 
     def _part(self, place: int) -> tuple[NDArray[np.bool_], pa.Table]:
         account = self._account
@@ -182,13 +197,10 @@ class _Settling:
         )
 
     def _pair(self, score: int) -> DuplicatePair:
-        def shown(record: int) -> ShownRecord:
-            return ShownRecord(number=record, file=self._file_names[self._files[record]], line=int(self._lines[record]))
-
         removed = self._first_with_score[score]
         similarity = None if score == SAME_TEXT else score / HASHES
         kept = int(self._originals.records[removed])
-        return DuplicatePair(kept=shown(kept), removed=shown(removed), similarity=similarity)
+        return DuplicatePair(kept=self._shown(kept), removed=self._shown(removed), similarity=similarity)
 
     def _hit(self, index: int) -> EvaluationHit:
         assert self._evaluation is not None

@@ -1,13 +1,13 @@
 """The pass over a corpus that judges each record, and keeps what the search for copies needs."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
 from tokenmill.kernels.arrays import arrow, view
-from tokenmill_beam.sources.batch import INDEX, NUMBER, ORIGIN, Batch, PartId, content_of, numbered, whole_text_of
+from tokenmill_beam.sources.batch import INDEX, NUMBER, ORIGIN, Batch, PartId, numbered
 from tokenmill_beam.sources.documents import Offload
 from tokenmill_beam.sources.splits import with_splits_anew
 from tokenmill_beam.sources.tally import Tally
@@ -64,12 +64,23 @@ class PartCleaner:
         self._verdicts.append(pa.Table.from_arrays(columns, [ORIGIN, NUMBER, REASON, EVALUATION_TEXT]))
         if likeness := self._cleaning.likeness:
             prints = np.zeros((len(batch), likeness.cells), np.uint16)
-            passed = judged.passed
-            prints[view(passed[INDEX], np.int64)] = likeness.prints(whole_text_of(passed), content_of(passed))
+            for table in self._compared(batch, judged):
+                prints[view(table[INDEX], np.int64)] = likeness.prints(table)
             self._prints.append(prints)
         self._tally.add(batch.tally)
         self._tally.good_records += len(batch)
         return [self._write(batch.part)] if batch.is_last else []
+
+    def _compared(self, batch: Batch, judged: Judged) -> Iterator[pa.Table]:
+        """Other splits stay as they are, but their copies in `train` are rewritten, so they are compared as those."""
+        yield judged.passed
+        tasks = self._cleaning.tasks
+        if not tasks.is_train(batch.part.task):
+            table = judged.passed
+            for step in self._cleaning.filters[tasks.source(batch.part.task)].steps:
+                if len(table):
+                    table = self._offload(table.nbytes, step.apply, replace(batch, table=table, tally=Tally()))
+            yield table
 
     def _judge(self, batch: Batch) -> Judged:
         tasks = self._cleaning.tasks

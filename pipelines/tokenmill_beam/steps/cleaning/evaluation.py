@@ -2,7 +2,6 @@
 
 import functools
 import hashlib
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -15,13 +14,6 @@ from tokenmill.kernels.arrays import spread
 from tokenmill.kernels.hashing import GOLDEN
 from tokenmill.kernels.jit import Bytes, Int32s, Int64s, inlined, kernel
 from tokenmill.kernels.machine import get, shift_down, times
-from tokenmill_beam.job.sections.files import FileSettings
-from tokenmill_beam.job.sections.input import InputSettings
-from tokenmill_beam.job.values import JobError, keys_within
-from tokenmill_beam.sources.batch import NUMBER, ORIGIN, TEXT
-from tokenmill_beam.sources.corpus import plan_corpus
-from tokenmill_beam.sources.parts import cut_parts, read_part
-from tokenmill_beam.sources.places import file_names
 from tokenmill_beam.steps.cleaning.words import Words, extended, hash_of_run, words_of
 from tokenmill_beam.store.tables import table_from
 
@@ -29,8 +21,6 @@ SHORTEST_RUN = 8
 LONGEST_RUN = 13
 NO_TEXT = -1
 
-_MOST_MEGABYTES = 100
-_WHOLE_FILES = 1 << 40
 _SIEVE_BITS_PER_RUN = 32
 
 
@@ -51,22 +41,6 @@ class _Runs(NamedTuple):
 class EvaluationTexts:
     table: pa.Table
     """With the columns text, file and line."""
-
-    @classmethod
-    def read(cls, sets: Sequence[FileSettings]) -> Self:
-        tables: list[pa.Table] = []
-        size = 0
-        for index, settings in enumerate(sets):
-            with keys_within(f"clean.exclude.{index}"):
-                corpus = plan_corpus(InputSettings(**dict(settings)), shard_size=_WHOLE_FILES)
-            parts = (part for task in corpus.tasks for part in cut_parts(task, corpus.specs[0]))
-            for batch in (batch for part in parts for batch in read_part(part, corpus.specs[0])):
-                columns = [batch.table[TEXT], file_names(batch.table[ORIGIN], corpus.root), batch.table[NUMBER]]
-                tables.append(pa.Table.from_arrays(columns, ["text", "file", "line"]))
-                size += batch.table[TEXT].nbytes
-                if size > _MOST_MEGABYTES * 10**6:
-                    raise JobError("clean.exclude", f"may hold {_MOST_MEGABYTES} MB of text, as each worker keeps it")
-        return cls(pa.concat_tables(tables).combine_chunks())
 
     @property
     def sha256(self) -> str:

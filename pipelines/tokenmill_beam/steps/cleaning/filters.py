@@ -38,7 +38,8 @@ from tokenmill_beam.steps.encoder import StoredTokenizer, encode_batch
 
 EXCLUDE = "exclude"
 PASSED = -1
-_BOUNDS = ("min_chars", "max_chars", "min_tokens", "max_tokens")
+_CHAR_BOUNDS = ("min_chars", "max_chars")
+_TOKEN_BOUNDS = ("min_tokens", "max_tokens")
 
 
 class Judged(NamedTuple):
@@ -75,7 +76,7 @@ class Filters:
     def reasons(self) -> list[str]:
         """In the order in which they are applied."""
         conditions = [f"where.{name}" for name in self.settings.where]
-        return [*conditions, *(step.name for step in self.steps), *_BOUNDS, EXCLUDE]
+        return [*conditions, *(step.name for step in self.steps), *_CHAR_BOUNDS, *_TOKEN_BOUNDS, EXCLUDE]
 
     def judge(self, batch: Batch, offload: Offload = in_place) -> Judged:
         judging = _Judging(batch, self.reasons)
@@ -85,21 +86,17 @@ class Filters:
             if len(judging.table):
                 judging.take(offload(judging.table.nbytes, step.apply, judging.batch), step.name)
         if self.settings.bounds_chars:
-            self._bound(judging, "chars", view(pc.utf8_length(content_of(judging.table)), np.int64))
+            lengths = view(pc.utf8_length(content_of(judging.table)), np.int64)
+            judging.keep_within(lengths, self.settings.min_chars, self.settings.max_chars, _CHAR_BOUNDS)
         if self.settings.bounds_tokens:
-            self._bound(judging, "tokens", self._token_counts(judging, offload))
+            lengths = self._token_counts(judging, offload)
+            judging.keep_within(lengths, self.settings.min_tokens, self.settings.max_tokens, _TOKEN_BOUNDS)
         matched = np.full(len(batch), NO_TEXT, np.int32)
         if self.evaluation:
             found = self.evaluation.load().find(content_of(judging.table))
             matched[judging.indices] = found
             judging.keep(found == NO_TEXT, EXCLUDE)
         return Judged(judging.table, judging.reasons, matched, judging.is_rewritten)
-
-    def _bound(self, judging: "_Judging", unit: str, lengths: Int64s) -> None:
-        least = getattr(self.settings, f"min_{unit}") or 0
-        most = getattr(self.settings, f"max_{unit}") or np.inf
-        judging.keep(lengths >= least, f"min_{unit}")
-        judging.keep(lengths[lengths >= least] <= most, f"max_{unit}")
 
     def _token_counts(self, judging: "_Judging", offload: Offload) -> Int64s:
         """A record of several pairs has a row for each."""
@@ -141,6 +138,11 @@ class _Judging:
             self.reasons[self.indices[~stays]] = self._names.index(reason)
             self.table = self.table.take(arrow(np.flatnonzero(stays)))
 
+    def keep_within(self, lengths: Int64s, least: int | None, most: int | None, reasons: tuple[str, str]) -> None:
+        long_enough = lengths >= (least or 0)
+        self.keep(long_enough, reasons[0])
+        self.keep(lengths[long_enough] <= (most or np.inf), reasons[1])
+
     def take(self, result: pa.Table, reason: str) -> None:
         """Go on with what a user's step made of the table."""
         self.keep(np.isin(self.indices, view(result[INDEX], np.int64)), reason)
@@ -148,6 +150,6 @@ class _Judging:
         self.table = result
 
 
-def code_digest(filters: Sequence[Filters]) -> str | None:
+def steps_digest(filters: Sequence[Filters]) -> str | None:
     hashes = [hashlib.sha256(step.code).digest() for one in filters for step in one.steps]
     return hashlib.sha256(b"".join(hashes)).hexdigest() if hashes else None

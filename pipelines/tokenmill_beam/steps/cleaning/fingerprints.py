@@ -11,10 +11,22 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from tokenmill.kernels.arrays import allocate
 from tokenmill.kernels.hashing import GOLDEN, MIX_1, MIX_2, mix
 from tokenmill.kernels.jit import Int64s, inlined, kernel
 from tokenmill.kernels.machine import get, load_word, low_bits, shift_down, times
 from tokenmill.kernels.spans import Spans
+from tokenmill_beam.sources.batch import (
+    DIALOGUE,
+    INSTRUCTIONS,
+    QUERY,
+    TARGET,
+    TEXT,
+    TEXT_PAIR,
+    WORDS,
+    joined_texts,
+    whole_text_of,
+)
 from tokenmill_beam.steps.cleaning.words import Words, hash_of_run, words_of
 
 Prints = NDArray[np.uint16]
@@ -25,6 +37,8 @@ SAME_TEXT = HASHES + 1
 """The score of two fingerprints is this, or else how many of their signatures' cells agree."""
 NO_KEY = 0
 
+_FIXED = (INSTRUCTIONS, QUERY, TEXT_PAIR, TARGET)
+"""Near copies have the same words in these. Else one long system prompt or passage would make all records alike."""
 _HASH_CELLS = 8
 _WORDS_IN_A_RUN = 5
 _FOUND_AT_THE_THRESHOLD = 0.9
@@ -50,12 +64,18 @@ class Likeness:
     def key_count(self) -> int:
         return 1 + (self.cells - _HASH_CELLS) // self._band_size
 
-    def prints(self, wholes: pa.Array, contents: pa.Array) -> Prints:
-        """The same text is told by `wholes`, and a similar one by `contents`."""
-        prints = np.zeros((len(wholes), self.cells), np.uint16)
-        _hash_twice(Spans.of(wholes), prints.view(np.int64))
-        if self.similarity is not None:
-            _sign(words_of(contents), _FACTORS, np.empty(HASHES, np.uint32), prints)
+    def prints(self, documents: pa.Table) -> Prints:
+        prints = np.zeros((len(documents), self.cells), np.uint16)
+        _hash_twice(Spans.of(whole_text_of(documents)), prints.view(np.int64))
+        if self.similarity is None:
+            return prints
+        names = documents.column_names
+        compared = joined_texts(documents, [DIALOGUE] if DIALOGUE in names else [TEXT, WORDS], " ")
+        if set(_FIXED).isdisjoint(names):
+            fixed = Words(allocate(0, np.int64), np.zeros(len(documents) + 1, np.int64))
+        else:
+            fixed = words_of(joined_texts(documents, _FIXED, " "))
+        _sign(words_of(compared), fixed, _FACTORS, np.empty(HASHES, np.uint32), prints)
         return prints
 
     def keys(self, prints: Prints) -> Int64s:
@@ -122,7 +142,7 @@ def _hash_twice(spans: Spans, hashes: Int64s) -> None:
 
 
 @kernel
-def _sign(words: Words, factors: UInt32s, least: UInt32s, prints: Prints) -> None:
+def _sign(words: Words, fixed: Words, factors: UInt32s, least: UInt32s, prints: Prints) -> None:
     """Each function takes both halves of a run's hash, so that two runs are mistaken only if all 64 bits agree."""
     for text in range(len(prints)):
         first = words.offsets[text]
@@ -131,8 +151,9 @@ def _sign(words: Words, factors: UInt32s, least: UInt32s, prints: Prints) -> Non
             continue
         for function in range(HASHES):
             least[function] = 0xFFFFFFFF
+        salt = mix(hash_of_run(fixed.hashes, fixed.offsets[text], fixed.offsets[text + 1] - fixed.offsets[text]))
         for start in range(first, first + run_count):
-            run = mix(hash_of_run(words.hashes, start, _WORDS_IN_A_RUN))
+            run = mix(hash_of_run(words.hashes, start, _WORDS_IN_A_RUN) ^ salt)
             low = np.uint32(run)
             high = np.uint32(run >> 32)
             for function in range(HASHES):

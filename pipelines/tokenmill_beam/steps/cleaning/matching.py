@@ -52,9 +52,9 @@ class Matching:
     def plan(cls, likeness: Likeness, numbering: Numbering, folder: Folder) -> "Matching":
         groups = max(1, math.ceil(numbering.record_count / _RECORDS_IN_A_GROUP))
         partitions = max(1, math.ceil(numbering.record_count * likeness.key_count / _KEYS_IN_A_PARTITION))
-        keys = Exchange.plan("keys", folder, groups, partitions)
-        pairs = Exchange.plan("pairs", folder, partitions, 2 * groups)
-        answers = Exchange.plan("answers", folder, groups, groups)
+        keys = Exchange.plan("keys", folder, partitions, writers=groups)
+        pairs = Exchange.plan("pairs", folder, 2 * groups, writers=partitions)
+        answers = Exchange.plan("answers", folder, groups, writers=groups)
         return cls(likeness, numbering, folder, _RECORDS_IN_A_GROUP, keys, pairs, answers)
 
     @property
@@ -71,12 +71,16 @@ class Matching:
         )
 
     def pair(self, partition: int) -> StoredFile:
-        """A pair or a request is one number: its record in the group that gets it, and then the other's number."""
+        """A pair is sent as one number: the later record's place in its group, and then the earlier record.
+
+        So is a request: the earlier record, and then the group that asks for it.
+        """
         later, earlier = _pairs_in(self.keys.read(partition))
         later_groups, later_places = np.divmod(later, self.group_size)
         pairs = later_places * self.numbering.record_count + earlier
         requests = _distinct(earlier * self.group_count + later_groups)
-        asked_groups = requests // self.group_count // self.group_size
+        asked_records = requests // self.group_count
+        asked_groups = asked_records // self.group_size
         table = _table(number=arrow(np.concatenate((pairs, requests))))
         return self.pairs.write(
             partition, rows_of(table), np.concatenate((later_groups, self.group_count + asked_groups))

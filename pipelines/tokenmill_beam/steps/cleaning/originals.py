@@ -1,6 +1,7 @@
 """Deciding which copies go. A record goes only for an earlier one that stays, so the records are taken in order."""
 
 import tempfile
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,13 @@ class Originals(NamedTuple):
     """Against its original, or 0 if it stays."""
     records: Int64s
     """Its original. For one that stays, this means nothing."""
+    is_protected: NDArray[np.bool_]
+    leak: Int64s
+    """A protected record that is like one of `train` which stays, and that one. Only an append can bring this about."""
+
+    @classmethod
+    def none(cls, count: int) -> "Originals":
+        return cls(on_disk(count, np.uint8), on_disk(count, np.int64), on_disk(count, np.bool_), np.zeros(2, np.int64))
 
 
 class _StandIns(NamedTuple):
@@ -43,14 +51,16 @@ class _Alike(NamedTuple):
     scores: Int32s
 
 
-def find_originals(matching: Matching, first_of_train: int) -> Originals:
-    """The records before `first_of_train` all stay."""
+def find_originals(matching: Matching, protected: Sequence[range]) -> Originals:
+    """The protected records are those of other splits than `train`. They stay, whatever their originals."""
     count = matching.numbering.record_count
-    originals = Originals(on_disk(count, np.uint8), on_disk(count, np.int64))
+    originals = Originals.none(count)
     cells = matching.likeness.cells
     prints = on_disk((count + 1) * cells, np.uint16).reshape(-1, cells)
     stand_ins = _StandIns(on_disk(count, np.int64), on_disk(count + 1, np.int64), prints)
     used = 0
+    for records in protected:
+        originals.is_protected[records.start : records.stop] = True
     for table in map(matching.alike, range(matching.group_count)):
         earlier = table["earlier"].combine_chunks()
         alike = _Alike(
@@ -60,7 +70,7 @@ def find_originals(matching: Matching, first_of_train: int) -> Originals:
             read_only(view(earlier.values, np.int64)),
             read_only(view(table["scores"].combine_chunks().values, np.int32)),
         )
-        used = _decide(alike, first_of_train, matching.likeness.least_score, originals, stand_ins, used)
+        used = _decide(alike, matching.likeness.least_score, originals, stand_ins, used)
     return originals
 
 
@@ -89,15 +99,16 @@ def _best_original(alike: _Alike, row: int, originals: Originals, stand_ins: _St
 
 
 @kernel
-def _decide(
-    alike: _Alike, first_of_train: int, least_score: int, originals: Originals, stand_ins: _StandIns, used: int
-) -> int:
+def _decide(alike: _Alike, least_score: int, originals: Originals, stand_ins: _StandIns, used: int) -> int:
     """Returns how many stand-ins there are now."""
     for row in range(len(alike.records)):
         record = alike.records[row]
-        if record < first_of_train:
-            continue
         original, best_score = _best_original(alike, row, originals, stand_ins)
+        if originals.is_protected[record]:
+            if best_score >= least_score and not originals.is_protected[original]:
+                originals.leak[0] = record
+                originals.leak[1] = original
+            continue
         if best_score >= least_score:
             originals.records[record] = original
             originals.scores[record] = best_score

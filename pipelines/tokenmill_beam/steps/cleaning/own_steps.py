@@ -48,14 +48,15 @@ class OwnStep:
         function = self._loaded()
         try:
             result = function(batch)
-        except Exception as error:
-            raise DataError(f"the step {self.name} failed: {self._described(error)}") from error
+        except (Exception, SystemExit) as error:
+            hint = "\nA step sees the fields that input.keep names." if isinstance(error, KeyError) else ""
+            raise DataError(f"the step {self.name} failed: {self._described(error)}{hint}") from error
         if not isinstance(result, Batch):
             raise DataError(f"the step {self.name} must return a batch, and gave {type(result).__name__}")
         if not _is_among(result.table, batch.table):
             raise DataError(
                 f"the step {self.name} changed the batch's columns, or added, reordered or nulled records. "
-                "It may only use Batch.filter and Batch.with_texts."
+                "It may only use filter, map_texts and with_texts."
             )
         return result.table
 

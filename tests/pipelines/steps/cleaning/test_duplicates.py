@@ -200,6 +200,19 @@ def test_conversations_are_compared_without_their_template(mill):
     assert removed_lines(mill) == {3: 1, 6: 4}
 
 
+def test_a_long_shared_part_does_not_make_records_copies(mill):
+    shared, *others = real_texts(4, length=400)
+    questions = [text[:80] for text in others] + [others[0][:80].upper()]
+    mill.write([{"query": question, "document": shared} for question in questions])
+    mill.run(tokenizer=BERT, layout={"kind": "windows", "length": 128}, clean=NEAR)
+    assert removed_lines(mill) == {4: 1}
+    mill.tokenizer = with_template(mill.tokenizer, mill.folder / "chat", source_of("smollm2"))
+    chats = [[say("system", shared), say("user", question), say("assistant", "Yes")] for question in questions]
+    mill.write([{"messages": chat} for chat in chats])
+    mill.run(input={"messages": "messages"}, clean=NEAR, overwrite=True)
+    assert removed_lines(mill) == {4: 1}
+
+
 def test_a_vocabulary_is_counted_on_what_stays(mill):
     mill.write(["rare word", "common", "common too", *["noise"] * 9])
     manifest = mill.run(tokenizer={"kind": "words"}, clean={"duplicates": "exact"})

@@ -4,7 +4,7 @@ import random
 import pyarrow as pa
 import pytest
 
-from jobs import call, parquet
+from jobs import call, jsonl, parquet
 from likeness import made_up, runs, words
 from texts import documents
 from tokenmill import DataError, SettingError
@@ -90,6 +90,8 @@ def test_conditions(mill, name):
         ({"ok": True, "id": "007"}, "a"),
         ({"id": 7}, "bc"),
         ({"day": {"min": "2024-02", "max": "2024-03-28"}}, "bc"),
+        ({"day": {"min": 2024, "max": 2024}, "language": "no"}, "b"),
+        ({"day": {"min": "2024-03-01", "max": "2024-03"}}, "c"),
     ]
     for where, stay in cases:
         mill.run(clean={"where": where}, overwrite=True)
@@ -158,6 +160,45 @@ def test_texts_that_a_step_makes_equal_are_held_out_together(mill):
     mill.write([*texts, *map(str.upper, texts)])
     mill.run(clean={"steps": "steps.py:lower"}, output={"splits": {"test": 0.5}})
     assert set(mill.texts()).isdisjoint(mill.texts("test"))
+
+
+def test_train_loses_what_another_split_holds_even_if_a_step_rewrites_it(mill):
+    mill.write(["Held Out", "Other"], "train.jsonl")
+    mill.write(["Held Out"], "test.jsonl")
+    mill.run(clean={"steps": "steps.py:lower", "duplicates": "exact"})
+    assert (mill.texts(), mill.texts("test")) == (["other"], ["Held Out"])
+
+
+def test_a_step_reaches_every_text_of_a_record(mill):
+    (mill.folder / "steps.py").write_text(
+        "def scrub(batch):\n"
+        "    batch = batch.filter('bad' not in text for text in batch.contents.to_pylist())\n"
+        "    return batch.map_texts(lambda text: text.replace('secret', 'x'))"
+    )
+    mill.write([{"text": "a secret", "target": "secret b"}, {"text": "fine", "target": "bad"}])
+    mill.run(input={"target": "target"}, clean={"steps": "steps.py:scrub"})
+    assert [[row["input_ids"], row["labels"]] for row in mill.rows()] == [mill.expected(["a x", "x b"])]
+
+
+@pytest.mark.parametrize("name", ["set.jsonl", "set.parquet"])
+def test_an_evaluation_set_s_field_may_hold_lists_conversations_and_nulls(mill, name):
+    texts = [" ".join(made_up(random.Random(seed), 9)) for seed in range(4)]
+    columns = {"choices": [None, ["no", texts[0]]], "chat": [[{"role": "user", "content": texts[1]}], None]}
+    columns["question"] = [None, texts[2]]
+    records = [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
+    (mill.folder / name).write_bytes(parquet(columns) if name.endswith("parquet") else jsonl(records))
+    mill.write(texts)
+    mill.run(clean={"exclude": [{"path": name, "text": field} for field in columns]})
+    assert [(row["matched_line"], row["matched_text"]) for row in mill.removed()] == [
+        (2, texts[0]),
+        (1, texts[1]),
+        (2, texts[2]),
+    ]
+
+
+def test_a_bound_can_be_set_from_the_command_line(mill):
+    mill.write([{"text": "a", "meta": {"score": score}} for score in (1, 5)])
+    assert "1 by where.meta.score" in call("run", mill.job(), "--set", "clean.where.meta.score.min=3")
 
 
 def test_an_edit_to_a_step_or_an_evaluation_set_makes_another_job(mill):

@@ -1,10 +1,12 @@
 import random
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from likeness import edited, jaccard, made_up, real_texts, words
 from tokenmill.kernels.spans import strings
+from tokenmill_beam.sources.batch import TEXT
 from tokenmill_beam.steps.cleaning.fingerprints import HASHES, Likeness
 from tokenmill_beam.steps.cleaning.words import words_of
 
@@ -13,7 +15,7 @@ BITS = [*"aA zZ09_-.'\n\0éÉßẞﬁİΣςσЖж٣½水火。、あカーกา
 
 
 def prints(texts):
-    return Likeness(0.8).prints(strings(texts), strings(texts))
+    return Likeness(0.8).prints(pa.table({TEXT: strings(texts)}))
 
 
 def test_two_words_have_one_hash_just_if_they_are_the_same_word():
@@ -45,6 +47,6 @@ def test_texts_of_one_run_share_no_key():
 
 def test_the_hash_tells_texts_that_differ_in_one_byte_or_in_length():
     texts = list({"a" * size + end for size in range(20) for end in ("", "\0", "\0\0", "b")})
-    hashes = Likeness(None).prints(strings(texts * 2), strings([])).view(np.int64)
+    hashes = Likeness(None).prints(pa.table({TEXT: strings(texts * 2)})).view(np.int64)
     assert (hashes[: len(texts)] == hashes[len(texts) :]).all()
     assert len(np.unique(hashes)) == 2 * len(texts)

@@ -1,0 +1,27 @@
+"""The files of the code that workers run."""
+
+import functools
+import hashlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import tokenmill
+
+_SUFFIXES = (".py", ".json", ".html", ".jinja")
+
+
+def code_files() -> Iterator[tuple[str, Path]]:
+    """Each with its name in a wheel."""
+    for root in (Path(tokenmill.__file__).parent, Path(__file__).parents[1]):
+        for file in sorted(root.rglob("*")):
+            if file.suffix in _SUFFIXES:
+                yield file.relative_to(root.parent).as_posix(), file
+
+
+@functools.cache
+def code_digest() -> str:
+    """Two checkouts may have one version number."""
+    digest = hashlib.sha256()
+    for name, file in code_files():
+        digest.update(name.encode() + hashlib.sha256(file.read_bytes()).digest())
+    return digest.hexdigest()[:12]

@@ -1,0 +1,38 @@
+"""A job's plan for an output that has been made before, whose shards keep their places."""
+
+from dataclasses import replace
+
+from tokenmill_beam.sources.changes import named_as_before
+from tokenmill_beam.sources.shaping import shaped_corpus
+from tokenmill_beam.sources.tasks import Instalment, default_shard_size
+from tokenmill_beam.steps.plan import Plan
+from tokenmill_beam.store.situation import Found
+
+
+def with_history(plan: Plan, found: Found, takes_new_files: bool) -> Plan:
+    """Each input file goes into the instalment that it came with. Any new ones make another, or are left out."""
+    assert found.description is not None
+    manifest, ledger, _ = found.description
+    files = plan.corpus.files
+    later = {name: place for place, one in enumerate(manifest.appended, 1) for name in one.files}
+    if ledger and found.has_grown:
+        places = {found.prefix + file.name: later.get(file.name, 0) for file in ledger.files}
+        new = len(manifest.appended) + 1
+        files = [file._replace(instalment=places.get(file.name, new)) for file in files]
+        files = [file for file in files if takes_new_files or file.instalment != new]
+    elif later:
+        before = named_as_before(ledger.files, files) if ledger else files
+        files = [file._replace(instalment=later.get(old.name, 0)) for file, old in zip(files, before, strict=True)]
+
+    def size_for(place: int) -> int:
+        return plan.job.output.shard_size or default_shard_size([file for file in files if file.instalment == place])
+
+    instalments = [Instalment(0, ledger.shard_size if ledger and ledger.shard_size else size_for(0))]
+    instalments += (Instalment(one.first_task, one.shard_size) for one in manifest.appended)
+    if ledger and takes_new_files:
+        instalments.append(Instalment(ledger.next_task, size_for(len(instalments))))
+    if len(instalments) == 1 and not found.has_grown:
+        return replace(plan, corpus=replace(plan.corpus, instalments=instalments))
+    corpus, shape = shaped_corpus(plan.corpus.in_instalments(files, instalments), plan.chatting, manifest.shape)
+    shape = shape._replace(is_mixed=plan.shape.is_mixed)
+    return replace(plan, corpus=corpus, shape=shape, request=replace(plan.request, files=files, splits=corpus.splits))

@@ -1,0 +1,59 @@
+"""rejected.jsonl, written from receipts as they come."""
+
+import json
+from dataclasses import dataclass
+
+from tokenmill import storage
+from tokenmill_beam.sources.places import LineCounter
+from tokenmill_beam.sources.tally import Tally
+from tokenmill_beam.store.output import REJECTED, Made, Output
+
+_FIRST_KEPT = 8
+
+
+@dataclass(frozen=True)
+class Rejection:
+    file: str
+    unit: str
+    number: int
+    reason: str
+
+
+class RejectionList:
+    def __init__(self, output: Output) -> None:
+        self._output = output
+        self._draft = output.temporaries.draft(REJECTED)
+        self._lines = LineCounter()
+        self._is_empty = True
+        self.first: list[Rejection] = []
+
+    def go_on_from(self, first: list[Rejection], prefix: str) -> None:
+        """Begin with the output's own list. `prefix` now comes before the names of its files."""
+        self.first = first[:]
+        self._is_empty = False
+        with (
+            storage.open_file(f"{self._output.url}/{REJECTED}") as old,
+            self._draft.writing() as path,
+            open(path, "a") as file,
+        ):
+            entries = map(json.loads, old)
+            file.writelines(_line(prefix + entry["file"], entry["line"], entry["reason"]) for entry in entries)
+
+    def add(self, tally: Tally) -> None:
+        """Takes that of each part in turn."""
+        lines_before = self._lines.lines_before(tally.reads)
+        for block in tally.rejections:
+            first_line = lines_before if block.start else 0
+            placed = [(first_line + number, reason) for number, reason in block.reasons.items()]
+            self.first += (Rejection(block.file, block.unit, *one) for one in placed[: _FIRST_KEPT - len(self.first)])
+            with self._draft.writing() as path, open(path, "a") as file:
+                file.writelines(_line(block.file, *one) for one in placed)
+            self._is_empty = False
+
+    def finish(self) -> Made | None:
+        folder = self._output.temporaries
+        return None if self._is_empty else Made(folder, folder.publish(self._draft))
+
+
+def _line(file: str, line: int, reason: str) -> str:
+    return json.dumps({"file": file, "line": line, "reason": reason}) + "\n"

@@ -1,0 +1,52 @@
+"""The local runner in several processes."""
+
+import contextlib
+import subprocess
+
+import psutil
+import pytest
+
+from jobs import COMMAND, clean_run, hashes
+from recipes import recipe
+from servers import wait_until
+from texts import documents
+from tokenmill import DataError
+from tokenmill_run.backends import local
+
+pytestmark = pytest.mark.slow
+TWO = {"workers": 4, "processes": 2}
+
+
+def test_every_stage_gives_the_bytes_of_one_thread(mill):
+    job = recipe(mill) | {"tokenizer": {"kind": "bpe", "max_size": 300}}
+    del job["clean"]["min_tokens"]
+    mill.run(**job, runner=TWO)
+    assert hashes(mill.out) == clean_run(mill, **job)
+
+
+def test_many_workers_take_processes_by_default_and_a_bad_record_is_named(mill, monkeypatch):
+    mill.write([*documents(200), {}])
+    monkeypatch.setattr(local, "_WORTH_PROCESSES", 1000)
+    monkeypatch.setattr(local, "_run_here", None)
+    with pytest.raises(DataError, match=r"a\.jsonl, line 201: it has no field 'text'"):
+        mill.run(output={"shard_size": 5000}, runner={"workers": 5})
+
+
+def test_no_port_is_opened_and_no_process_outlives_a_kill(mill):
+    mill.write(documents(6000))
+    job = {"output": {"shard_size": 8000}}
+    process = psutil.Popen([*COMMAND, "run", mill.job(**job, runner=TWO)], stderr=subprocess.DEVNULL)
+    wait_until(lambda: len(list(mill.out.glob("train/*"))) > 3 or process.poll() is not None)
+    children = process.children(recursive=True)
+    assert len(children) >= 2
+    assert not [link for member in (process, *children) for link in member.net_connections()]
+    process.kill()
+
+    def is_alive(child):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return child.status() != psutil.STATUS_ZOMBIE
+
+    wait_until(lambda: not any(map(is_alive, children)), seconds=10)
+    assert not (mill.out / "manifest.json").exists()
+    mill.run(**job)
+    assert hashes(mill.out) == clean_run(mill, **job)
