@@ -1,68 +1,105 @@
-"""Plan 100,000 simulated files of 10 TB in all, and build the Dataflow graph: planning.py TOKENIZER SCRATCH.
+"""Launch a job of a million simulated files and 100,000 shards, without its workers: planning.py TOKENIZER SCRATCH.
 
-The bucket is a stand-in whose listing costs nothing, so a real one adds 100 pages of 1,000 objects.
+The bucket is a stand-in whose listing costs nothing, so a real one adds 1,000 pages of 1,000 objects. The Dataflow
+graph is built, and then each task gets a tiny shard and the receipt of a full one.
 """
 
-import contextlib
 import io
 import json
 import os
 import random
+import resource
 import sys
+import time
+from collections import Counter
 
 import fsspec
+import pyarrow as pa
+import pyarrow.parquet as pq
 
-FILES, TOTAL = 100_000, 10**13
+from tokenmill import storage
+
+FILES, TOTAL, SHARD_SIZE = 10**6, 10**13, 105 * 10**6
 SAMPLE = b'{"text": "A line of text."}\n' * 50
 
 
 class SimulatedBucket(fsspec.AbstractFileSystem):
     protocol = "gs"
 
-    def __init__(self, **options):
-        super().__init__(**options)
-        rng = random.Random(0)
-        names = (f"bucket/corpus/{index // 1000:03}/part-{rng.getrandbits(64):016x}.jsonl" for index in range(FILES))
-        self._files = {
-            name: {"type": "file", "size": rng.randrange(1, 2 * TOTAL // FILES), "generation": rng.getrandbits(50)}
-            for name in names
-        }
-
     def info(self, path, **options):
-        return self._files.get(path, {"type": "directory"})
+        if not path.endswith(".jsonl"):
+            return {"type": "directory"}
+        number = int(path.removesuffix(".jsonl").rpartition("-")[2], 16)
+        return {"type": "file", "size": 1 + number % (2 * TOTAL // FILES), "generation": number >> 14}
 
     def find(self, path, **options):
-        return self._files
+        rng = random.Random(0)
+        names = (f"bucket/corpus/{index // 1000:03}/part-{rng.getrandbits(64):016x}.jsonl" for index in range(FILES))
+        return {name: self.info(name) for name in names}
 
     def open(self, path, *arguments, **options):
         return io.BytesIO(SAMPLE)
 
 
+def write_receipts(tasks, book):
+    from tokenmill_beam.sources.batch import PartId
+    from tokenmill_beam.sources.digests import RangeRead
+    from tokenmill_beam.sources.tally import Tally
+    from tokenmill_beam.store.manifest import Shard
+    from tokenmill_beam.store.receipts import Receipt
+
+    content = io.BytesIO()
+    pq.write_table(pa.table({"input_ids": pa.array([[1]], pa.list_(pa.int32()))}), content)
+    histograms = {
+        "lengths": Counter(dict.fromkeys(range(60), 1000)),
+        "commonest": Counter(dict.fromkeys(range(150), 1000)),
+    }
+    for task in tasks:
+        part = PartId(task.number)
+        stored = book.products.store(f"train/data-{part.name}.parquet", content.getvalue())
+        reads = [
+            RangeRead(file.name, start, end, 9000, ((0, 512), (start, end)), f"{random.getrandbits(128):032x}")
+            for file, start, end in task.ranges
+        ]
+        tally = Tally(documents=1, written=1, encoded=1, reads=reads, **histograms)
+        book.write(Receipt(part=part, tally=tally, shards=(Shard(**dict(stored), split="train", rows=1, tokens=1),)))
+
+
 def main(tokenizer, scratch):
     os.environ |= {"NO_GCE_CHECK": "true", "GCE_METADATA_HOST": "127.0.0.1:9", "GCE_METADATA_IP": "127.0.0.1:9"}
-    fsspec.register_implementation("gs", SimulatedBucket, clobber=True)
+    storage._file_system_class = lambda protocol: SimulatedBucket
     import apache_beam as beam
 
-    from tokenmill.errors import DryRun
     from tokenmill_beam.beam.workers import Machines
     from tokenmill_beam.driver.outcome import complete_job
     from tokenmill_beam.job.schema import Job
     from tokenmill_beam.steps.plan import prepare
 
-    plan = prepare(Job(input={"path": "gs://bucket/corpus"}, tokenizer=tokenizer, output={"path": scratch}))
-    figures = {"terabytes": plan.corpus.size / 1e12, "tasks": len(plan.corpus.tasks)}
+    figures = {}
+    times = [time.perf_counter()]
 
-    class Measuring:
+    def note(name):
+        times.append(time.perf_counter())
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+        figures[name] = f"{times[-1] - times[-2]:.0f} s, {peak:.2f} GB so far"
+
+    class Simulated:
         is_local = False
 
         def run(self, stage):
             pipeline = beam.Pipeline("apache_beam.runners.portability.fn_api_runner.FnApiRunner", argv=[])
             stage.build(pipeline, Machines(stage.pages))
-            figures["graph_megabytes"] = pipeline.to_runner_api().ByteSize() / 1e6
-            raise DryRun
+            figures["graph"] = f"{pipeline.to_runner_api().ByteSize() / 1e3:.0f} kB"
+            note("planning")
+            write_receipts(plan.corpus.tasks, stage.receipts)
+            times.append(time.perf_counter())
 
-    with contextlib.suppress(DryRun):
-        complete_job(plan, Measuring, overwrite=True)
+    output = {"path": scratch, "shard_size": SHARD_SIZE}
+    plan = prepare(Job(input={"path": "gs://bucket/corpus"}, tokenizer=tokenizer, output=output))
+    figures["shards"] = len(complete_job(plan, Simulated, overwrite=True).manifest.shards)
+    note("finishing")
+    assert complete_job(plan, Simulated, overwrite=False).was_complete
+    note("finding it complete")
     print(json.dumps(figures))
 
 

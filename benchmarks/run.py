@@ -2,6 +2,7 @@
 
 import argparse
 import itertools
+import shutil
 import statistics
 import subprocess
 import tempfile
@@ -340,13 +341,12 @@ def fill(bench):
 
 
 def planning(bench):
-    command = bench.script("tokenmill", "planning.py", bench.tokenizer(GPT2), bench.out)
-    [timing] = bench.race("Planning 100,000 simulated files", {"tokenmill": command})
-    figures = bench.answer(command)
-    print(f"  {figures['terabytes']:.1f} TB in {figures['tasks']:,} tasks")
-    goal("seconds", timing.seconds, most=30)
-    goal("GB", timing.gigabytes, most=1)
-    goal("MB of graph", figures["graph_megabytes"], most=10)
+    shutil.rmtree(bench.out, ignore_errors=True)
+    print("\nThe launcher, with a million simulated files")
+    for what, figure in bench.answer(
+        bench.script("tokenmill", "planning.py", bench.tokenizer(GPT2), bench.out)
+    ).items():
+        print(f"  {what}: {figure}")
 
 
 def warm_up(bench):

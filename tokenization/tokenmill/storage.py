@@ -122,9 +122,13 @@ def read_range(url: str, start: int, end: int) -> bytes:
     if scheme(url):
         system, path = locate(url)
         return cast(bytes, system.cat_file(path, start=start, end=end))
-    with open(url, "rb") as file:
-        file.seek(start)
-        return file.read(end - start)
+    descriptor = os.open(url, os.O_RDONLY)  # A file object would take longer than the read, for a tiny file.
+    try:
+        content = os.pread(descriptor, end - start, start)
+    finally:
+        os.close(descriptor)
+    is_cut_short = 0 < len(content) < end - start  # One call gives at most 2 GiB.
+    return content + read_range(url, start + len(content), end) if is_cut_short else content
 
 
 def sha256(url: str) -> str:

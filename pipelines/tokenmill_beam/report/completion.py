@@ -5,6 +5,7 @@ import logging
 from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.report.page import write_report
 from tokenmill_beam.report.row_view import view_rows
+from tokenmill_beam.steps.figures import LENGTH_EDGES
 from tokenmill_beam.steps.totals import Totals
 from tokenmill_beam.store.card import write_card
 from tokenmill_beam.store.claim import Claim
@@ -14,6 +15,8 @@ from tokenmill_beam.store.output import CARD, REPORT, Made
 from tokenmill_beam.store.shards import shard_format
 
 _ROWS_IN_REPORT = 3
+_LONGEST_ROW_READ = 1 << 23
+"""A row can only be read whole, which takes several times its size."""
 _NO_REPORT = b"<!doctype html><title>Tokenmill report</title><p>It could not be made. Remove it, and run the job again."
 _log = logging.getLogger("tokenmill")
 
@@ -40,7 +43,10 @@ def pointers(manifest: Manifest, tokenizer: Tokenizer) -> dict[str, bytes]:
 def report(ledger: Ledger, tokenizer: Tokenizer, folder: str) -> bytes:
     """The shards have taken hours, and no failure here may keep them from being used."""
     try:
-        rows = view_rows(folder, ledger.manifest, tokenizer, 0, _ROWS_IN_REPORT)
+        is_readable = LENGTH_EDGES[max(ledger.tally.lengths)] < _LONGEST_ROW_READ or ledger.manifest.setting(
+            "layout.length"
+        )
+        rows = view_rows(folder, ledger.manifest, tokenizer, 0, _ROWS_IN_REPORT if is_readable else 0)
         return write_report(ledger, tokenizer, rows)
     except Exception as error:
         _log.warning("The report could not be made (%r). The shards are whole. Please report this.", error)

@@ -207,7 +207,9 @@ def _rejected(ledger: Ledger) -> Section | None:
     return Section("Rejected records", note, Table(rows), is_wide=True)
 
 
-def _rows(rows: Sequence[RowView]) -> Section:
+def _rows(rows: Sequence[RowView]) -> Section | None:
+    if not rows:
+        return None
     shown = []
     for row in rows:
         cells = [cell._replace(text=visible(cell.text)[:80]) for cell in row.cells(_REACH)]

@@ -21,6 +21,10 @@ class Loaded(NamedTuple):
     most: int | None = None
     """How many of its records are within `input.limit`, if not all."""
 
+    @property
+    def size(self) -> int:
+        return self.block.size
+
 
 class TaskReader:
     """Gives the blocks of a task, and at any time what it has read for them."""

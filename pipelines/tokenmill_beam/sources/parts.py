@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from tokenmill.kernels.arrays import discard
 from tokenmill_beam.job.paths import TRAIN
 from tokenmill_beam.sources.batch import Batch, PartId
 from tokenmill_beam.sources.blocks import Loaded, TaskReader
 from tokenmill_beam.sources.digests import RangeRead
 from tokenmill_beam.sources.documents import Offload, document_schema, in_place, parse_block
 from tokenmill_beam.sources.formats import BLOCK_BYTES, FileRange, ReadSpec, can_cut, format_named
+from tokenmill_beam.sources.small_files import SmallFiles, has_small_files, read_small_files
 from tokenmill_beam.sources.splits import with_splits
 from tokenmill_beam.sources.tally import Tally
 from tokenmill_beam.sources.tasks import Task
@@ -19,7 +21,7 @@ from tokenmill_beam.sources.tasks import Task
 
 class Part(NamedTuple):
     id: PartId
-    blocks: Iterable[Loaded]
+    blocks: Iterable[Loaded | SmallFiles]
     reads: list[RangeRead]
     """All that its task had read when it ended. The list is complete once the blocks have been taken."""
     split: str = TRAIN
@@ -30,8 +32,11 @@ class Part(NamedTuple):
 def cut_parts(task: Task, spec: ReadSpec) -> Iterator[Part]:
     """The parts of a task that are still to do. Only this has to run in order: parts can be read on any core."""
     spec = replace(spec, shard_size=task.part_size or spec.shard_size)
+    reads: list[RangeRead] = []
+    if has_small_files(task, spec):
+        yield Part(PartId(task.number), read_small_files(task, spec, reads), reads, task.split, task.source)
+        return
     if task.limit is None and all(_is_lines(file_range, spec) for file_range in task.ranges):
-        reads: list[RangeRead] = []
         yield Part(PartId(task.number), _streamed(task, spec, reads), reads, task.split, task.source)
         return
     for part in _held_parts(task, spec):
@@ -48,8 +53,12 @@ def read_part(part: Part, spec: ReadSpec, offload: Offload = in_place) -> Iterat
     tally = Tally()
     size = 0
     for loaded in part.blocks:
-        tables.append(parse_block(loaded, spec, tally, offload))
-        size += loaded.block.size
+        if isinstance(loaded, SmallFiles):
+            tables += loaded.parse(spec, tally, offload)
+        else:
+            tables.append(parse_block(loaded, spec, tally, offload))
+            discard(loaded.block.content)  # The readers still refer to it while its batch is encoded.
+        size += loaded.size
         if size >= BLOCK_BYTES // 2:
             yield Batch(part.id, index, False, joined(tables, spec, part.split), tally)
             index += 1

@@ -39,7 +39,7 @@ from tokenmill_beam.sources.pairs import one_row_a_pair
 from tokenmill_beam.sources.places import naming_records
 from tokenmill_beam.sources.tally import Tally
 from tokenmill_beam.steps.arrangement import prompt_of, wrapping_of
-from tokenmill_beam.steps.figures import count_commonest
+from tokenmill_beam.steps.figures import count_commonest, count_of
 from tokenmill_beam.steps.spot_check import Checked, spot_check
 
 _IDS_OF = {TEXT: IDS, QUERY: QUERY_IDS, TEXT_PAIR: PAIR_IDS, TARGET: TARGET_IDS}
@@ -176,7 +176,7 @@ class _Encoding:
             self.tally.checked_bytes += spot_check(encoder, texts, ids, self._seed)
         self.tally.encoded += len(ids.values)
         if self._tokenizer.unk_id is not None:
-            self.tally.unknown += int(np.count_nonzero(ids.values == self._tokenizer.unk_id))
+            self.tally.unknown += count_of(self._tokenizer.unk_id, ids)
         count_commonest(ids, self.tally)
 
 

@@ -10,6 +10,7 @@ LENGTH_EDGES: Int64s = np.unique(np.round(2 ** (np.arange(4 * 31) / 4)).astype(n
 """The longest length in each bin. There are four bins to a doubling, so every power of two closes one."""
 
 _SAMPLED_IDS = 1 << 14
+_IDS_AT_ONCE = 1 << 20
 _COMMONEST = 64
 
 
@@ -27,3 +28,8 @@ def count_commonest(ids: Ragged, tally: Tally) -> None:
     found, times = np.unique(ids.values[::step], return_counts=True)
     best = np.argsort(-times, kind="stable")[:_COMMONEST]
     tally.commonest.update(dict(zip(found[best].tolist(), (times[best] * step).tolist(), strict=True)))
+
+
+def count_of(id_: int, ids: Ragged) -> int:
+    pieces = (ids.values[start : start + _IDS_AT_ONCE] for start in range(0, len(ids.values), _IDS_AT_ONCE))
+    return sum(int(np.count_nonzero(piece == id_)) for piece in pieces)

@@ -20,6 +20,7 @@ from tokenmill.kernels.spans import Spans, strings
 
 _PASSAGES = 4
 _PASSAGE_BYTES = 1024
+_COUNTED_AT_ONCE = 1 << 20
 _EDGE_IDS = 8
 """At a cut, a passage may have this many other ids than its document."""
 
@@ -87,13 +88,15 @@ def _agree(tokenizer: Checked, passage: _Passage, ours: Int32s, theirs: list[int
         first = _count_ids(tokenizer, passage.before)
     else:
         first = len(ours) - _count_ids(tokenizer, passage.after) - len(theirs)
-    nearby = ours[max(0, first - _EDGE_IDS) : max(0, first + len(theirs) + _EDGE_IDS)]
+    cuts = 1 + min(len(passage.before), len(passage.after)) // _COUNTED_AT_ONCE
+    nearby = ours[max(0, first - cuts * _EDGE_IDS) : max(0, first + len(theirs) + cuts * _EDGE_IDS)]
     inner = np.array(theirs[_EDGE_IDS:-_EDGE_IDS], np.int32)
     return inner.tobytes() in nearby.tobytes()
 
 
 def _count_ids(tokenizer: Checked, content: Bytes) -> int:
-    return len(tokenizer.engine.encode(strings([_decoded(content)])).values)
+    pieces = (content[start : start + _COUNTED_AT_ONCE] for start in range(0, len(content), _COUNTED_AT_ONCE))
+    return sum(len(tokenizer.engine.encode(strings([_decoded(piece)])).values) for piece in pieces)
 
 
 def _decoded(content: Bytes) -> str:

@@ -48,7 +48,7 @@ def is_large_stream(task: Task, specs: Sequence[ReadSpec]) -> bool:
 
 def unpack(task: Task, specs: Sequence[ReadSpec], receipts: ReceiptBook) -> Iterator[Receipt]:
     for part in cut_parts(task, specs[task.source]):
-        blocks = list(part.blocks)
+        blocks = cast(list[Loaded], list(part.blocks))  # A large stream is no small file.
         draft = receipts.products.draft(part.id.name)
         with draft.writing() as path:
             _store(part, blocks, path)

@@ -124,7 +124,7 @@ class Claim:
         now = []
         for file in files:
             stamp = file.stamp if storage.scheme(file.url) else storage.stamp(file.url)
-            now.append(file._replace(stamp=stamp or file.stamp))
+            now.append(file if stamp in (None, file.stamp) else file._replace(stamp=stamp))
         if changes := changes_to_input(check_attempt(self.output), self.output, now):
             raise DataError(f"the input changed during the run ({some_of(changes)}). When it is final, run again.")
 

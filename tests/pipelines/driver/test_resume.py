@@ -70,3 +70,19 @@ def test_a_worker_that_was_superseded_and_still_writes_is_found_out(mill, monkey
             mill.run(**job)
     mill.run(**job)
     assert hashes(mill.out) == expected
+
+
+def test_an_interrupted_count_goes_on_and_any_number_of_partitions_gives_one_vocabulary(mill, monkeypatch, caplog):
+    texts = documents(300)
+    mill.write([*texts, {}])
+    job = {"tokenizer": {"kind": "words", "max_size": 150}, "output": {"shard_size": 5000}}
+    skipping = {"input": {"on_bad_record": "skip"}}
+    expected = clean_run(mill, **job, **skipping)
+    monkeypatch.setattr("tokenmill_beam.steps.counter._BYTES_PER_PARTITION", 2000)
+    monkeypatch.setattr("tokenmill_beam.steps.exchange._MOST_SLICES", 5)
+    with pytest.raises(DataError):
+        mill.run(**job, runner={"workers": 1})
+    caplog.set_level("INFO", "tokenmill")
+    mill.run(**job, **skipping)
+    assert "Counting: resuming after" in caplog.text
+    assert hashes(mill.out) == expected

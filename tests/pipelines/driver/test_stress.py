@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from families import family
 from jobs import clean_run, cli, hashes
 from texts import documents
 from tokenmill import DataError
@@ -74,3 +75,16 @@ def test_an_input_that_changes_during_the_run_stops_it(mill, monkeypatch):
     with pytest.raises(DataError, match=r"a\.jsonl changed during the run"):
         mill.run(output=SMALL, input={"on_bad_record": "skip"})
     assert not (mill.out / "manifest.json").exists()
+
+
+def test_a_huge_document_gives_the_ids_of_its_paragraphs(mill, monkeypatch):
+    """It takes every way that is only for huge ones, with the limits lowered."""
+    for name in ("kernels.arrays.HUGE", "kernels.spans._BYTES_IN_A_PIECE"):
+        monkeypatch.setattr(f"tokenmill.{name}", 100_000)
+    monkeypatch.setattr("tokenmill_beam.sources.formats.json.lines._LARGEST_LOOKED_AT", 1000)
+    mill.tokenizer = family("qwen2")
+    paragraph = 'Cafe\u0301 "mill" \\ 水車\n'
+    mill.write([{"text": paragraph * 200_000, "n": 1}, {"text": "after", "n": 2}])
+    mill.run(input={"keep": ["n"]}, output={"shard_size": 1 << 16})
+    once, after = mill.expected([paragraph, "after"])
+    assert mill.rows() == [{"input_ids": once * 200_000, "n": 1}, {"input_ids": after, "n": 2}]

@@ -54,8 +54,8 @@ def trace_nfc(text: str) -> Traced:
 def nfc_spans(spans: Spans) -> Spans:
     suspect = np.zeros(len(spans.starts), np.uint8)
     _quick_check(_combining_classes(), spans, suspect)
-    indices = np.flatnonzero(suspect)
-    return spans.rewritten(indices, (nfc(spans.text(index)) for index in indices.tolist()))
+    # Nothing composes with what comes before a character of ASCII, and no NFC is over three times as long.
+    return spans.rewritten_in_pieces(np.flatnonzero(suspect), nfc, growth=3)
 
 
 def _unstable_runs(text: str) -> list[tuple[int, int]]:

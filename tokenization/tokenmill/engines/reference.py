@@ -32,7 +32,7 @@ class Reference:
         self._definition = definition
         # New names, which no text produces.
         hidden = () if parse_special else definition.control_pieces
-        self._hidden = {piece: f"\0 \ufdd0{definition.ids[piece]}\ufdd1 \0" for piece in hidden}
+        self._hidden = {piece: f"\0 \ufdd0{definition.id_of(piece)}\ufdd1 \0" for piece in hidden}
         self._options: dict[str, Any] = {"add_special_tokens": False}
         try:
             library: Any = tokenizers.Tokenizer.from_str(_prepare(definition, self._hidden))

@@ -1,6 +1,7 @@
 """Texts as kernels see them: ranges of one UTF-8 buffer."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -18,6 +19,9 @@ SLACK = 2 * WINDOW
 
 TEXT = -1
 """The id of a span that is not an added token."""
+
+_BYTES_IN_A_PIECE = 1 << 20
+_ASCII = re.compile(rb"[\0-\x7f]")
 
 
 class Spans(NamedTuple):
@@ -84,6 +88,30 @@ class Spans(NamedTuple):
         ends[indices] = new.ends + used
         return self._replace(data=read_only(data), starts=starts, ends=ends)
 
+    def rewritten_in_pieces(self, indices: Int64s, rewrite: Callable[[str], str], growth: int) -> Self:
+        """Like `rewritten`, without ever holding a huge text as a Python string.
+
+        `rewrite` must allow a cut before any character of ASCII, and make a text at most `growth` times as long.
+        """
+        if not len(indices):
+            return self
+        data = allocate(growth * self.size + SLACK, np.uint8)
+        lengths = self.ends - self.starts
+        starts = np.empty_like(lengths)
+        others = np.delete(np.arange(len(lengths)), indices)
+        places = offsets_of(lengths[others])
+        starts[others] = places[:-1]
+        copy_ranges(data, places[:-1], self.data, self.starts[others], lengths[others])
+        at = int(places[-1])
+        for index in indices.tolist():
+            starts[index] = at
+            for piece in _pieces(self.data[self.starts[index] : self.ends[index]]):
+                new = np.frombuffer(rewrite(piece).encode(), np.uint8)
+                data[at : at + len(new)] = new
+                at += len(new)
+            lengths[index] = at - starts[index]
+        return self._replace(data=read_only(data[: at + SLACK]), starts=starts, ends=starts + lengths)
+
     def lacking(self, byte: int) -> NDArray[np.bool_]:
         """Which spans begin with another byte."""
         return np.where(self.ends > self.starts, self.data[self.starts] != byte, False)
@@ -102,6 +130,15 @@ class Spans(NamedTuple):
         hashes = np.empty(len(self.starts), np.int64)
         _hash_spans(self, hashes)
         return hashes.view(np.uint64)
+
+
+def _pieces(text: Bytes) -> Iterator[str]:
+    start = 0
+    while start < len(text):
+        cut = _ASCII.search(text.data, start + _BYTES_IN_A_PIECE)
+        end = cut.start() if cut else len(text)
+        yield text[start:end].tobytes().decode()
+        start = end
 
 
 def refuse_nulls(texts: pa.Array | pa.ChunkedArray) -> None:

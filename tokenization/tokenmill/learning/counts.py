@@ -24,6 +24,8 @@ _AHEAD = 64
 """So many strings are hashed before any is looked up, so that the memory reads overlap."""
 _GROWTH = 4
 _START, _END, _OWNER = range(3)
+_SPAN, _TAKEN, _SCANNED = range(3)
+_CHUNKS_AT_ONCE = 1 << 16
 
 
 class _Table(NamedTuple):
@@ -50,6 +52,13 @@ class Counts:
         while done < len(spans.starts):
             self._grow(int(spans.ends[done] - spans.starts[done]))
             done = _add(self._table, spans, weights, done)
+
+    def add_chunks(self, cutter: tuple[Any, ...], spans: Spans) -> None:
+        """Far fewer distinct chunks than chunks need the exact scanner, so chunks are what is counted first."""
+        starts, ends = allocate(2 * _CHUNKS_AT_ONCE, np.int64).reshape(2, -1)
+        cursor = np.zeros(len((_SPAN, _TAKEN, _SCANNED)), np.int64)
+        while count := _cut_some(cutter, spans, cursor, np.empty(MAX_CUTS, np.int64), starts, ends):
+            self.add(_text_spans(spans.data, starts[:count], ends[:count]))
 
     def add_table(self, table: pa.Table) -> None:
         self.add(Spans.of(table[TOKEN]), view(table[COUNT], np.int64))
@@ -96,13 +105,6 @@ def _text_spans(data: Bytes, starts: Int64s, ends: Int64s) -> Spans:
     return Spans(data, starts, ends, np.empty(0, np.int32), np.zeros(1, np.int64))
 
 
-def chunks_of(cutter: tuple[Any, ...], spans: Spans) -> Spans:
-    """Far fewer distinct chunks than chunks need the exact scanner, so chunks are what is counted first."""
-    starts, ends = allocate(2 * (spans.size + 1), np.int64).reshape(2, -1)
-    count = _cut_all(cutter, spans, np.empty(MAX_CUTS, np.int64), starts, ends)
-    return _text_spans(spans.data, starts[:count], ends[:count])
-
-
 def _new_table(strings: int, size: int) -> _Table:
     return _Table(
         slots=np.zeros(2 * strings, np.int64),
@@ -115,20 +117,28 @@ def _new_table(strings: int, size: int) -> _Table:
 
 
 @kernel
-def _cut_all(cutter: tuple[Any, ...], spans: Spans, cuts: Int64s, starts: Int64s, ends: Int64s) -> int:
+def _cut_some(cutter: tuple[Any, ...], spans: Spans, cursor: Int64s, cuts: Int64s, starts: Int64s, ends: Int64s) -> int:
+    """Returns the number of chunks. `cursor` has the span, and how far into it chunks are taken and text is scanned."""
     total = 0
-    for span in range(len(spans.starts)):
-        if spans.ids[span] != TEXT:
-            continue
-        start = spans.starts[span]
-        scanned = start
-        while start < spans.ends[span]:
-            count, scanned = cut(cutter, spans.data, spans.starts[span], scanned, spans.ends[span], cuts)
+    while cursor[_SPAN] < len(spans.starts):
+        span = cursor[_SPAN]
+        first = spans.starts[span]
+        start = first + cursor[_TAKEN]
+        scanned = first + cursor[_SCANNED]
+        while spans.ids[span] == TEXT and start < spans.ends[span]:
+            if total + MAX_CUTS > len(starts):
+                cursor[_TAKEN] = start - first
+                cursor[_SCANNED] = scanned - first
+                return total
+            count, scanned = cut(cutter, spans.data, first, scanned, spans.ends[span], cuts)
             for index in range(count):
                 put(starts, total + index, start)
                 start = get(cuts, index)
                 put(ends, total + index, start)
             total += count
+        cursor[_SPAN] += 1
+        cursor[_TAKEN] = 0
+        cursor[_SCANNED] = 0
     return total
 
 

@@ -7,7 +7,7 @@ from tokenmill.engines.splitting.cutting import build_cutter
 from tokenmill.engines.splitting.scanning import WORK_WORDS, Splitter, build_splitter, split
 from tokenmill.kernels.jit import Int64s, kernel
 from tokenmill.kernels.spans import Spans
-from tokenmill.learning.counts import Counts, chunks_of, note_part
+from tokenmill.learning.counts import Counts, note_part
 
 
 class PieceCounter:
@@ -19,7 +19,7 @@ class PieceCounter:
         self._splitter = build_splitter(chain)
 
     def count(self, spans: Spans, counts: Counts) -> None:
-        counts.add(chunks_of(self._cutter, spans))
+        counts.add_chunks(self._cutter, spans)
 
     def settle(self, counts: Counts) -> Counts:
         return counts.taken_apart(self._find_pieces)

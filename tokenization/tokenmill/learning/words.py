@@ -15,7 +15,7 @@ from tokenmill.kernels.jit import Bytes, Int32s, Int64s, implementing, inlined, 
 from tokenmill.kernels.spans import Spans
 from tokenmill.kernels.trie import NONE, build_trie, look_up
 from tokenmill.kernels.utf8 import read_char, skip_run
-from tokenmill.learning.counts import Counts, chunks_of, note_part
+from tokenmill.learning.counts import Counts, note_part
 from tokenmill.learning.splitters import UNKNOWN, Piece
 
 PATTERN = r"[\p{L}\p{M}\p{N}'’-]+|\S"
@@ -40,7 +40,7 @@ class WordSplitter:
         self._cutter = Cutter(chunks.AT_PUNCTUATION, class_table({chunks.LETTER: word, chunks.SYMBOL: ~word & ~space}))
 
     def count(self, spans: Spans, counts: Counts) -> None:
-        counts.add(chunks_of(self._cutter, spans))
+        counts.add_chunks(self._cutter, spans)
 
     def settle(self, counts: Counts) -> Counts:
         return counts.taken_apart(partial(_split, self._classes))

@@ -24,6 +24,7 @@ _UNREADABLE = {
     bytes(8): "zeros at its start, so it is corrupt or was not written in full",
     b"SQLite format 3\0": "an SQLite database. Export its rows first",
 }
+_MAGICS = (*_COMPRESSIONS, *_UNREADABLE, b"BZh", b"PK", b"PAR1", b"\xff", b"\xfe")
 
 
 def compression_of(opening: bytes) -> str | None:
@@ -60,3 +61,9 @@ def columnar_format(opening: bytes) -> str | None:
 
 def why_unreadable(opening: bytes) -> str | None:
     return next((what for magic, what in _UNREADABLE.items() if opening.startswith(magic)), None)
+
+
+def is_plain_text(opening: bytes) -> bool:
+    """A quick test, which nothing of the kinds above passes, and nor does UTF-16. Some text fails it too."""
+    is_marked = opening.startswith(_MAGICS) or opening[1:4] == _SKIPPABLE_ZSTD
+    return not is_marked and b"\0" not in opening[:OPENING_BYTES]

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 from tokenmill import storage
 from tokenmill.storage import Stamp
 from tokenmill_beam.job.paths import TRAIN
-from tokenmill_beam.sources.finding.names import suffixes
+from tokenmill_beam.sources.finding.names import is_packed
 
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
@@ -38,8 +38,7 @@ class InputFile(NamedTuple):
     @property
     def is_packed(self) -> bool:
         """Whether its data can only be read as a stream, from the start."""
-        found = suffixes(self.url)
-        return self.is_member or found.is_compressed or found.is_archive
+        return self.is_member or is_packed(self.url)
 
     def folder_values(self) -> dict[str, str | None]:
         """What the folders above it say, if they are named as Hive and Spark name them: `lang=en`."""

@@ -1,5 +1,6 @@
 """What a file's name says of it."""
 
+import functools
 import re
 from typing import NamedTuple
 
@@ -47,7 +48,26 @@ class Suffixes(NamedTuple):
 
 
 def suffixes(url: str) -> Suffixes:
-    stem = url
+    ending = _ending(url)
+    stem, format_, is_compressed, is_archive = _suffixes_of(ending)
+    return Suffixes(url.removesuffix(ending) + stem, format_, is_compressed, is_archive)
+
+
+def is_packed(url: str) -> bool:
+    found = _suffixes_of(_ending(url))
+    return found.is_compressed or found.is_archive
+
+
+def _ending(url: str) -> str:
+    """From the first dot of its name."""
+    dot = url.find(".", url.rfind("/") + 1)
+    return url[dot:] if dot >= 0 else ""
+
+
+@functools.lru_cache(maxsize=1024)
+def _suffixes_of(ending: str) -> Suffixes:
+    """A million files have a few endings between them."""
+    stem = ending
     wrappers = set()
     while (extension := _extension(stem)) in _COMPRESSED or extension in _ARCHIVES:
         wrappers.add(extension)
@@ -59,7 +79,7 @@ def suffixes(url: str) -> Suffixes:
 
 
 def format_of(url: str) -> str | None:
-    found = suffixes(url)
+    found = _suffixes_of(_ending(url))
     return found.format or (ARCHIVE if found.is_archive else None)
 
 

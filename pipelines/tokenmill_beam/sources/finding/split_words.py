@@ -1,5 +1,6 @@
 """The words by which a file, a folder or a split says what it is for."""
 
+import functools
 import re
 
 from tokenmill_beam.job.paths import TRAIN
@@ -14,6 +15,7 @@ _SPLITS = {
     **dict.fromkeys(("test", "testing", "devtest", "testb", *EVALUATION_WORDS), TEST),
 }
 _WORD = re.compile(r"(?i:h[eo]ld[-_ ]?out)(?![a-z])|[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_ONE_DIGIT = str.maketrans("123456789", "0" * 9)
 _COMPOUND = re.compile(rf"(?:news)?({'|'.join(_SPLITS)})(?:sets?|data|split)?")
 
 
@@ -28,4 +30,10 @@ def split_words_in(name: str) -> list[str]:
 
 
 def splits_named_in(name: str) -> set[str]:
-    return {_SPLITS[word] for word in split_words_in(name)}
+    return set(_splits_named_in(name.translate(_ONE_DIGIT)))
+
+
+@functools.lru_cache(maxsize=1024)
+def _splits_named_in(name: str) -> frozenset[str]:
+    """Most files of a corpus have one name but for its digits."""
+    return frozenset(_SPLITS[word] for word in split_words_in(name))

@@ -128,6 +128,8 @@ class Block(NamedTuple):
     """The bytes of the file that it stands for, where the reader's position would not tell."""
     unit: str | None = None
     """In place of the format's UNIT."""
+    files: Any = None
+    """If it joins whole files: an array with the start, the end and the first line of each."""
 
 
 class Records(NamedTuple):

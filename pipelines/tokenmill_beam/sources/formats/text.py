@@ -58,6 +58,8 @@ def parse(block: Block, spec: ReadSpec) -> Records:
     is_blank = len(records.lines) == 0
     if unit == "paragraph" and not is_blank:
         records = _paragraphs(records)
+    elif unit == "file" and block.files is not None:
+        records = _Extents(*block.files.T)
     elif unit == "file" and not is_blank:
         records = _Extents(starts=np.array([0]), ends=np.array([block.size]), lines=np.array([0]))
     bad: dict[int, str] = {}

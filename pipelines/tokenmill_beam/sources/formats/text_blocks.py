@@ -55,18 +55,31 @@ def _read_whole_lines(stream: Stream, wanted: int) -> Bytes:
     data = allocate(wanted + _LINE_ROOM + SLACK, np.uint8)
     size = stream.readinto(data[:wanted].data)
     ends_within_a_line = size > 0 and data[size - 1] != ord("\n")
-    rest = np.frombuffer(stream.readline(MAX_LINE) if ends_within_a_line else b"", np.uint8)
-    if len(rest) > _LINE_ROOM:
-        beginning = data[:size].tobytes().rpartition(b"\n")[2]
-        if len(beginning) + len(rest) > MAX_LINE:
-            raise BrokenFile(f"{TOO_LARGE}. Does the file have line breaks?")
-        return np.concatenate((data[:size], rest, np.zeros(SLACK, np.uint8)))
+    rest = np.frombuffer(stream.readline(_LINE_ROOM) if ends_within_a_line else b"", np.uint8)
+    if len(rest) == _LINE_ROOM and rest[-1] != ord("\n"):
+        data[size : size + _LINE_ROOM] = rest
+        return _with_end_of_long_line(data[: size + _LINE_ROOM], stream)
     end = size + len(rest)
     data[size:end] = rest
     if end < len(data) // 4:
         return with_slack(data[:end])  # The copy frees the room, as thousands of small files can be held at once.
     data[end : end + SLACK] = 0
     return data[: end + SLACK]
+
+
+def _with_end_of_long_line(beginning: Bytes, stream: Stream) -> Bytes:
+    """It is read in pieces, into room for the longest line. Room that is never written takes no memory."""
+    line_start = beginning.tobytes().rfind(b"\n") + 1
+    data = allocate(line_start + MAX_LINE + SLACK, np.uint8)
+    size = len(beginning)
+    data[:size] = beginning
+    while data[size - 1] != ord("\n") and (piece := stream.readline(_LINE_ROOM)):
+        if size + len(piece) > line_start + MAX_LINE:
+            raise BrokenFile(f"{TOO_LARGE}. Does the file have line breaks?")
+        data[size : size + len(piece)] = np.frombuffer(piece, np.uint8)
+        size += len(piece)
+    data[size : size + SLACK] = 0
+    return data[: size + SLACK]
 
 
 def multiline_blocks(file: IO[bytes], spec: ReadSpec, last_start: Callable[[bytes], int]) -> Iterator[Block]:
@@ -86,7 +99,7 @@ def multiline_blocks(file: IO[bytes], spec: ReadSpec, last_start: Callable[[byte
         cut = last_start(held)
         if cut > 0:
             yield Block(with_slack(memoryview(held)[:cut]), cut, first)
-            first += held.count(b"\n", 0, cut)
+            first += held.count(b"\n", 0, cut) + held.count(b"\r", 0, cut)
             held = held[cut:]
         if len(held) > MAX_RECORD:
             raise BrokenFile(TOO_LARGE)

@@ -116,7 +116,7 @@ class Unmarking:
             return spans
         found = np.flatnonzero(np.searchsorted(places, spans.starts) < np.searchsorted(places, spans.ends))
         found = found[spans.ids[found] == TEXT]
-        return spans.rewritten(found, (spans.text(index).replace(MARKER, " ") for index in found.tolist()))
+        return spans.rewritten_in_pieces(found, lambda text: text.replace(MARKER, " "), growth=1)
 
     def trace(self, text: str) -> Traced:
         return Traced(text.replace(MARKER, " "), each_alone(range(len(text))))

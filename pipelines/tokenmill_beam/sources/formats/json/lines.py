@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import json
+import re
 from collections import defaultdict, deque
 from collections.abc import Iterable
 from typing import IO, Any
@@ -26,6 +27,10 @@ UNIT = "line"
 HOLDS_GIL = False
 
 read = line_blocks
+
+_LARGEST_LOOKED_AT = 16 << 20
+_STRING = re.compile(rb'("(?:\\u[0-9a-fA-F]{4}|\\.|[^"\\\n][\x80-\xbf]*+){0,1000}+)((?:[^"\\\n]++|\\.)*+)"?')
+"""Its first thousand characters, and the others."""
 
 
 def can_cut(settings: InputSettings) -> bool:
@@ -65,13 +70,26 @@ def fields_of_blocks(blocks: Iterable[Block]) -> dict[str, Any]:
 
 def _first_objects(blocks: Iterable[Block]) -> list[dict[str, Any]]:
     """The objects on the first lines of the first block that is not blank."""
-    texts = (bytes_of(block).strip() for block in blocks)
+    texts = (_for_a_look(block).strip() for block in blocks)
     first_text = next((text for text in texts if text), b"")
     records = []
     for line in first_text.split(b"\n", SAMPLE_RECORDS)[:SAMPLE_RECORDS]:
         with contextlib.suppress(ValueError, RecursionError):
             records.append(json.loads(line))
     return [record for record in records if isinstance(record, dict)]
+
+
+def _for_a_look(block: Block) -> bytes:
+    """Of a huge record, only the start of each string. As Python's, it would take many times its size."""
+    if block.size < _LARGEST_LOOKED_AT:
+        return bytes_of(block)
+    text = block.content[: block.size].data
+    kept = []
+    done = 0
+    for string in _STRING.finditer(text):
+        kept.append(text[done : string.end(1)])
+        done = string.end(2)
+    return b"".join([*kept, text[done:]])
 
 
 @functools.cache

@@ -1,7 +1,9 @@
 """zstd, set up for Parquet pages of ids."""
 
+import io
+import tempfile
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
 from zstandard import STRATEGY_FAST, ZstdCompressionParameters, ZstdCompressor
@@ -19,7 +21,8 @@ _LEVEL_FOR_SMALL_PAGES = 6
 
 
 class Compressed(NamedTuple):
-    content: bytes
+    content: IO[bytes]
+    size: int
     plain_size: int
 
 
@@ -30,15 +33,19 @@ def compress(pieces: Iterable[Bytes], settings: ZstdCompressionParameters) -> Co
         compressor = ZstdCompressor(_LEVEL_FOR_SMALL_PAGES)
     else:
         compressor = ZstdCompressor(compression_params=settings)
-    return Compressed(compressor.compress(plain.data), len(plain))
+    content = compressor.compress(plain.data)
+    return Compressed(io.BytesIO(content), len(content), len(plain))
 
 
 def compress_in_pieces(pieces: Iterable[Bytes], settings: ZstdCompressionParameters) -> Compressed:
-    """The same for a very long row: slower, but without a second copy of it."""
+    """The same for a very long row: slower, but without a second copy of it in memory."""
     stream = ZstdCompressor(compression_params=settings).compressobj()
-    parts = []
+    content = tempfile.TemporaryFile()  # noqa: SIM115 (Whoever writes the page closes it.)
     plain_size = 0
     for piece in pieces:
-        parts.append(stream.compress(piece.data))
+        content.write(stream.compress(piece.data))
         plain_size += len(piece)
-    return Compressed(b"".join([*parts, stream.flush()]), plain_size)
+    content.write(stream.flush())
+    size = content.tell()
+    content.seek(0)
+    return Compressed(content, size, plain_size)

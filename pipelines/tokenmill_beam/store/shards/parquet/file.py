@@ -5,6 +5,7 @@ other column, in memory, and we splice its work into the file.
 """
 
 import io
+import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from typing import IO, NamedTuple
 
@@ -30,6 +31,7 @@ from tokenmill_beam.store.shards.parquet import pages
 _MAGIC = b"PAR1"
 _LENGTH_BYTES = 4
 
+_COPIED_AT_ONCE = 1 << 22
 _ID_BYTES = 4
 _READ_BYTES = 1 << 20
 _MOST_ROWS_READ = 1 << 12
@@ -77,7 +79,8 @@ class _Writer:
         start = self._file.tell()
         for page in chunk.pages:
             self._file.write(page.header)
-            self._file.write(page.body)
+            with page.body.content as body:
+                shutil.copyfileobj(body, self._file, _COPIED_AT_ONCE)
         metadata = {
             ColumnMetaData.TYPE: Field(I32, Type.INT32),
             ColumnMetaData.ENCODINGS: list_field(I32, chunk.encodings),

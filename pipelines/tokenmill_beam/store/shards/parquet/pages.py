@@ -41,14 +41,14 @@ class Plan(NamedTuple):
 
 class Page(NamedTuple):
     header: bytes
-    body: bytes
+    body: Compressed
     plain_size: int
     """With the header, before compression."""
     levels: int
 
     @property
     def size(self) -> int:
-        return len(self.header) + len(self.body)
+        return len(self.header) + self.body.size
 
 
 class Chunk(NamedTuple):
@@ -144,7 +144,7 @@ def _data_body(rows: _Rows, dictionary: Dictionary | None) -> Compressed:
 def _page(header: Struct, body: Compressed, levels: int) -> Page:
     sizes = {
         PageHeader.UNCOMPRESSED_PAGE_SIZE: Field(I32, body.plain_size),
-        PageHeader.COMPRESSED_PAGE_SIZE: Field(I32, len(body.content)),
+        PageHeader.COMPRESSED_PAGE_SIZE: Field(I32, body.size),
     }
     encoded = thrift.encode(header | sizes)
-    return Page(encoded, body.content, len(encoded) + body.plain_size, levels)
+    return Page(encoded, body, len(encoded) + body.plain_size, levels)
