@@ -47,6 +47,24 @@ def one_template(path, files, size):
     one_page(path, files, size, own_words=20)
 
 
+def first_bytes(path, files, size):
+    """In short records, so that tiny shards are not empty."""
+    text = "".join(text for file in files[:4] for text in texts_of(file)).encode()[:size].decode(errors="ignore")
+    path.mkdir()
+    write_texts(path / "a.jsonl", (text[start : start + 150] for start in range(0, len(text), 150)))
+
+
+def bad_records(path, files, size):
+    path.mkdir()
+    (path / "a.jsonl").write_text('{"text": "good"}\n' + '{"text": null, "why": "a bad record"}\n' * size)
+
+
+def distinct_words(path, files, size):
+    path.mkdir()
+    lines = (" ".join(f"w{number:x}" for number in range(start, start + 100)) for start in range(0, size, 100))
+    write_texts(path / "a.jsonl", lines)
+
+
 def write_texts(path, texts):
     with open(path, "w") as file:
         file.writelines(json.dumps({"text": text}, ensure_ascii=False) + "\n" for text in texts)

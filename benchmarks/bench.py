@@ -40,6 +40,10 @@ class Bench:
     def out(self):
         return self.work / "out"
 
+    @property
+    def ten_lines(self):
+        return self.work / "ten-lines.jsonl"
+
     def python(self, environment):
         if environment == "tests":
             subprocess.run(["sh", HERE.parent / "scripts/setup"], check=True)

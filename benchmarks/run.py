@@ -105,7 +105,7 @@ def code(bench):
         "floor: read, and write the same ids": bench.script("tokenmill", "floor.py", corpus, ids, bench.out),
         "tokenmill, one worker": bench.job(corpus, runner={"workers": 1}),
         "tokenmill, one .zst file": bench.job(stream),
-        "tokenmill, ten lines": bench.job(bench.work / "ten-lines.jsonl"),
+        "tokenmill, ten lines": bench.job(bench.ten_lines),
         "tokenmill --help": [bench.job(corpus)[0], "--help"],
         "tokenmill, four copies": bench.job(bench.copies("code", 4)),
     }
@@ -177,7 +177,7 @@ def profile(bench):
 def compiling(bench):
     print("\nFirst run with no compiled kernels, ten lines")
     for name, tokenizer in (("GPT-2", GPT2), ("XLM-R", XLMR), ("trained BPE", {"kind": "bpe"})):
-        command = bench.job(bench.work / "ten-lines.jsonl", tokenizer)
+        command = bench.job(bench.ten_lines, tokenizer)
         with tempfile.TemporaryDirectory() as empty:
             cold = bench.once(["env", f"NUMBA_CACHE_DIR={empty}", *command])
         goal(f"seconds to compile for {name}", cold.seconds - bench.once(command).seconds, most=20)
@@ -185,36 +185,55 @@ def compiling(bench):
 
 def growth(bench):
     """Each case runs at two sizes, ten times apart."""
+    prose = bench.corpus("prose")
 
-    def corpus(shape, size):
-        path = bench.work / f"{shape}-{size}"
-        if not path.exists():
-            subprocess.run(
-                bench.script("tokenmill", "awkward_corpora.py", shape, path, bench.corpus("prose"), str(size)),
-                check=True,
-            )
-        return path
+    def sized(title, shape, sizes, *arguments, **sections):
+        for size in sizes:
+            timing = bench.once(bench.job(bench.derived(f"{shape}-{size}", shape, prose, size), *arguments, **sections))
+            print(f"  {title}, {size:,}: {timing.seconds:.1f} s, {timing.gigabytes:.2f} GB", flush=True)
 
-    engines = {"BPE": GPT2, "WordPiece": BERT, "Unigram": XLMR, "trained BPE": {"kind": "bpe"}}
-    engines |= {kind: {"kind": kind} for kind in ("words", "chars", "chess")} | {
-        "regex": {"kind": "regex", "pattern": r"\w+"}
-    }
-    cases = {
-        "one document of 10 and 100 MB": [bench.job(corpus("one_document", size)) for size in (10**7, 10**8)],
-        "one document of 25 and 250 MB": [bench.job(corpus("one_document", size)) for size in (25 * 10**6, 25 * 10**7)],
-        "10,000 and 100,000 tiny files": [bench.job(corpus("tiny_files", size)) for size in (10**4, 10**5)],
-        "the prose corpus once and ten times": [bench.job(bench.copies("prose", count)) for count in (1, 10)],
-    }
-    for name, engine in engines.items():
-        bench.once(bench.job(bench.work / "ten-lines.jsonl", engine))
-        cases[f"1 and 10 MB of one character, {name}"] = [
-            bench.job(corpus("one_character", size), engine) for size in (10**6, 10**7)
-        ]
     print("\nGrowth, with start-up included")
-    for name, commands in cases.items():
-        small, large = map(bench.once, commands)
-        seconds = f"{small.seconds:.1f} and {large.seconds:.1f} s"
-        print(f"  {name}: {seconds}, {small.gigabytes:.2f} and {large.gigabytes:.2f} GB", flush=True)
+    engines = {"GPT-2": GPT2, "BERT": BERT, "XLM-R": XLMR}
+    engines |= {name: bench.family(name) for name in ("llama3", "qwen2", "mistral")}
+    engines |= {kind: {"kind": kind} for kind in ("bpe", "words", "chars")}
+    for name, engine in engines.items():
+        bench.once(bench.job(bench.ten_lines, engine))
+        sized(f"{name}, bytes in one document", "one_document", (10**7, 10**8), engine)
+        sized(f"{name}, bytes of one character", "one_character", (10**6, 10**7), engine)
+    sized("tiny files", "tiny_files", (10**4, 10**5))
+    sized("bad records", "bad_records", (2 * 10**5, 2 * 10**6), input={"on_bad_record": "skip"})
+    vocabulary = {"kind": "words", "max_size": 50_000}
+    sized("distinct words", "distinct_words", (4 * 10**6, 4 * 10**7), vocabulary, "vocab", output={"shard_size": "4MB"})
+
+
+def shards(bench):
+    corpus = bench.derived("first-16MB", "first_bytes", bench.corpus("prose"), 16 * 10**6)
+    commands = {}
+    for count, seed in itertools.product((100, 10_000), (None, 1)):
+        output = {"shard_size": 16 * 10**6 // count, "shuffle_seed": seed}
+        commands[f"{count:,} shards{', shuffled' if seed else ''}"] = bench.job(corpus, output=output)
+    few, few_shuffled, many, many_shuffled = (one.seconds for one in bench.race("16 MB of prose", commands, commands))
+    print(f"  The shuffle adds {few_shuffled - few:.1f} s to 100 shards, and {many_shuffled - many:.1f} s to 10,000")
+
+
+def cores(bench):
+    corpus = bench.copies("code", 4)
+    commands = {
+        "ten lines": bench.job(bench.ten_lines),
+        "one worker": bench.job(corpus, runner={"workers": 1}),
+        "two threads": bench.job(corpus, runner={"workers": 2}),
+        "two processes": bench.job(corpus, runner={"workers": 2, "processes": 2}),
+    }
+    start, one, threads, processes = (
+        timing.seconds for timing in bench.race("Four copies of the code corpus", commands)
+    )
+    print(f"  Past start-up, two threads give {(one - start) / (threads - start):.2f} times one worker")
+    print(f"  and two processes {(one - start) / (processes - 2 * start):.2f}, past their own start-up too")
+    shutil.rmtree(bench.out)
+    serial, total = bench.answer(bench.script("tokenmill", "serial_share.py", commands["two processes"][-1]))
+    share = serial / total
+    print(f"  {serial:.2f} of {total:.1f} core-seconds are the launcher's, past start-up: {share:.2%}")
+    print(f"  That allows {1 / (share + (1 - share) / 64):.0f} times on 64 cores")
 
 
 def prose(bench):
@@ -351,7 +370,7 @@ def planning(bench):
 
 def warm_up(bench):
     """Compile the kernels, so that no timed run does."""
-    small = bench.work / "ten-lines.jsonl"
+    small = bench.ten_lines
     small.write_text('{"text": "A short line of text."}\n' * 10)
     for tokenizer in (GPT2, BERT, XLMR, {"kind": "words"}, {"kind": "bpe"}):
         bench.once(bench.job(small, tokenizer))
@@ -362,7 +381,7 @@ def warm_up(bench):
 
 SECTIONS = (
     *(exactness, bpe, loading, code, profile, prose, chat, supervised),
-    *(vocabularies, rerankers, training, cleaning, fill, planning, compiling, growth),
+    *(vocabularies, rerankers, training, cleaning, fill, shards, cores, planning, compiling, growth),
 )
 
 if __name__ == "__main__":

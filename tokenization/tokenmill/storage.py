@@ -14,6 +14,7 @@ import uuid
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 from pathlib import Path
 from typing import IO, Any, NamedTuple, TypeVar, cast
 
@@ -24,6 +25,7 @@ R = TypeVar("R")
 
 _EXTRAS = {"s3": "s3", "gs": "gcp"}
 _READ_AHEAD = 8 << 20
+_FUTURES_AT_ONCE = 4096
 _REQUESTS_AT_ONCE = 32
 _VERSION_KEYS = ("ETag", "generation", "blob_id", "mtime")
 
@@ -88,7 +90,12 @@ def in_parallel(action: Callable[[T], R], items: Iterable[T], url: str) -> list[
     """Map over files at `url`, with as many threads as keep a bucket's connections, or this machine's cores, busy."""
     pool = ThreadPoolExecutor(_REQUESTS_AT_ONCE if scheme(url) else os.cpu_count())
     try:
-        return list(pool.map(action, items))
+        items = iter(items)
+        results: list[R] = []
+        # A future takes two kilobytes, so those of a million files are not made at once.
+        while some := list(islice(items, _FUTURES_AT_ONCE)):
+            results += pool.map(action, some)
+        return results
     finally:
         pool.shutdown(cancel_futures=True)
 

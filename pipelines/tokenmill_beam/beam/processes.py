@@ -3,6 +3,7 @@
 They are loky's, since `multiprocessing` would import the user's script again.
 """
 
+import logging
 import os
 import signal
 import threading
@@ -51,6 +52,7 @@ class Processes:
 def _serve(parent: int) -> None:
     """Ctrl-C is the parent's to handle, and no process may outlive a parent that was killed."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    logging.disable(logging.WARNING)  # Importing Beam warns of connectors that no job uses.
     threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
 
 

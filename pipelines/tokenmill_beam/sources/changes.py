@@ -3,7 +3,7 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from itertools import islice
+from itertools import islice, zip_longest
 from typing import NamedTuple
 
 from tokenmill import storage
@@ -38,7 +38,7 @@ class KnownFile(NamedTuple):
 
 
 def changed_files(
-    known: Sequence[KnownFile],
+    known: Iterable[KnownFile],
     reads: Iterable[RangeRead],
     files: Sequence[InputFile],
     *,
@@ -50,12 +50,9 @@ def changed_files(
     `was_read` tells the files on which the earlier work rests even if there is no read of them.
     """
     now = {file.name: file for file in files}
-    ranges: dict[str, dict[int, list[RangeRead]]] = defaultdict(lambda: defaultdict(list))
-    for read in reads:
-        ranges[read.file][read.start].append(read)
 
     changes = {}
-    doubtful: list[tuple[InputFile, list[RangeRead]]] = []
+    doubtful: dict[str, InputFile] = {}
     for earlier in known:
         file = now.pop(earlier.name, None)
         if file is None:
@@ -66,29 +63,35 @@ def changed_files(
             changes[file.name] = "was in another source"
         elif (file.size, file.format, file.partition) != (earlier.stamp.size, earlier.format, earlier.partition):
             changes[file.name] = "changed"
-        elif (file.stamp == earlier.stamp and file.stamp.version) or was_checked(file):
-            continue
-        elif earlier.name in ranges:
-            doubtful += [(file, reads_of_range) for reads_of_range in ranges[earlier.name].values()]
-        elif was_read(file):
-            changes[file.name] = "may have changed"
-    holds = storage.in_parallel(lambda doubt: still_holds(doubt[0].url, doubt[1]), doubtful, files[0].url)
-    changes |= {file.name: "changed" for (file, _), is_same in zip(doubtful, holds, strict=True) if not is_same}
+        elif not (file.stamp == earlier.stamp and file.stamp.version) and not was_checked(file):
+            doubtful[file.name] = file
+
+    ranges: dict[tuple[str, int], list[RangeRead]] = defaultdict(list)
+    for read in reads if doubtful else ():
+        if read.file in doubtful:
+            ranges[read.file, read.start].append(read)
+    unread = doubtful.keys() - {name for name, _ in ranges}
+    changes |= {name: "may have changed" for name in unread if was_read(doubtful[name])}
+    holds = storage.in_parallel(lambda key: still_holds(doubtful[key[0]].url, ranges[key]), ranges, files[0].url)
+    changes |= {name: "changed" for (name, _), is_same in zip(ranges, holds, strict=True) if not is_same}
     changes |= {file.name: NEW for file in now.values()}
     return [f"{name} {change}" for name, change in sorted(changes.items())]
 
 
-def named_as_before(known: Sequence[KnownFile], files: Sequence[InputFile]) -> Sequence[InputFile]:
+def named_as_before(known: Iterable[KnownFile], files: Sequence[InputFile]) -> Sequence[InputFile]:
     """Files that were renamed, or are reached from another folder, give the same rows while they keep their order."""
-    if [file.stamp.size for file in known] != [file.size for file in files]:
-        return files
-    return [file._replace(name=earlier.name) for file, earlier in zip(files, known, strict=True)]
+    renamed = []
+    for file, earlier in zip_longest(files, known):
+        if file is None or earlier is None or file.size != earlier.stamp.size:
+            return files
+        renamed.append(file if file.name == earlier.name else file._replace(name=earlier.name))
+    return renamed
 
 
-def likely_prefixes(known: Sequence[KnownFile], files: Sequence[InputFile]) -> list[str]:
+def likely_prefixes(known: Iterable[KnownFile], files: Sequence[InputFile]) -> list[str]:
     """What may have come before the known files' names. Another path can move the root that they start from."""
     sizes = {file.name: file.size for file in files}
-    first = known[0].name
+    first = next(iter(known)).name
     candidates = [name.removesuffix(first) for name in sizes if name == first or name.endswith(f"/{first}")]
     fitting = (one for one in candidates if all(sizes.get(one + file.name) == file.stamp.size for file in known))
     return list(islice(fitting, _MOST_PREFIXES)) or candidates[:1] or [""]
@@ -96,7 +99,10 @@ def likely_prefixes(known: Sequence[KnownFile], files: Sequence[InputFile]) -> l
 
 def content_fingerprint(reads: Iterable[RangeRead]) -> str:
     """For the final reads of a whole corpus."""
-    return hashlib.sha256("".join(read.digest for read in reads).encode()).hexdigest()
+    digest = hashlib.sha256()
+    for read in reads:
+        digest.update(read.digest.encode())
+    return digest.hexdigest()
 
 
 def stamp_fingerprint(files: Sequence[InputFile]) -> str:

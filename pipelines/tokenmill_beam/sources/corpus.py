@@ -63,9 +63,13 @@ class Corpus:
     def task_table(self) -> TaskTable:
         return TaskTable.of(self.tasks)
 
-    def place_in_listing(self, file: InputFile) -> tuple[object, ...]:
-        """A key for the order that the files have without instalments. Within one, they have that order already."""
-        return file.split == TRAIN, self.given_splits.index(file.split), file.source, file.url
+    def as_listed(self) -> list[InputFile]:
+        """The files in the order that they have without instalments."""
+
+        def place(file: InputFile) -> tuple[object, ...]:
+            return file.split == TRAIN, self.given_splits.index(file.split), file.source, file.url
+
+        return sorted(self.files, key=place) if len(self.instalments) > 1 else self.files
 
     def in_instalments(self, files: Sequence[InputFile], instalments: list[Instalment]) -> "Corpus":
         """With these files. Those of the first instalment decide the fields' types, as they did for its shards."""

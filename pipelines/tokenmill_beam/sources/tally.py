@@ -43,7 +43,7 @@ class Excerpt:
     text: str
 
 
-@dataclass
+@dataclass(slots=True)
 class Tally(LayoutCounts):
     """Figures that merge by adding."""
 

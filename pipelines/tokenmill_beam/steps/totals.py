@@ -1,9 +1,10 @@
 """From the receipts of all parts to an output's ledger, with a check that nothing was lost."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from importlib.metadata import version
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from tokenmill.errors import DataError
@@ -19,6 +20,7 @@ from tokenmill_beam.steps.selected import Selected
 from tokenmill_beam.store.claim import tokenizer_paths
 from tokenmill_beam.store.identity import DECIDING
 from tokenmill_beam.store.ledger import Ledger
+from tokenmill_beam.store.long_lists import LongList
 from tokenmill_beam.store.manifest import (
     FORMAT_VERSION,
     LEFT_OUT,
@@ -81,10 +83,19 @@ def add_up(receipts: Sequence[Receipt], making: Making, selected: Selected, earl
     if before and earlier and before.tally.rejected:
         rejections.go_on_from(before.first_rejections, earlier.prefix)
     tally = Tally.total([before.tally] if before else [])
-    for receipt in in_full(output, receipts):
-        rejections.add(receipt.tally)
-        tally.add(replace(receipt.tally, rejections=[], names=Counter()))
-    reads = final_reads([*(before.reads if before else ()), *tally.reads]) if corpus else []
+
+    def counted_reads() -> Iterator[RangeRead]:
+        """It adds the receipts up on the way, as they are too large to hold."""
+        yield from before.reads if before else ()
+        for _, of_task in groupby(in_full(output, receipts), key=lambda receipt: receipt.part.task):
+            own = []
+            for receipt in of_task:
+                rejections.add(receipt.tally)
+                tally.add(replace(receipt.tally, reads=[], rejections=[], names=Counter()))
+                own += receipt.tally.reads
+            yield from final_reads(own)
+
+    reads = LongList.of(RangeRead, counted_reads())
     written = [shard for receipt in receipts for shard in receipt.shards]
     shards = _in_order([*(before.manifest.shards if before else ()), *written], corpus)
     _check_records(tally, shards, rejections.first, selected)
@@ -122,11 +133,9 @@ def add_up(receipts: Sequence[Receipt], making: Making, selected: Selected, earl
         manifest=manifest,
         shard_size=corpus.instalments[0].shard_size if corpus else None,
         next_task=max(receipts[-1].part.task, corpus.tasks[-1].number if corpus else 0) + 1,
-        files=[KnownFile.portable(file) for file in sorted(corpus.files, key=corpus.place_in_listing)]
-        if corpus
-        else [],
+        files=LongList.of(KnownFile, map(KnownFile.portable, corpus.as_listed() if corpus else ())),
         reads=reads,
-        tally=replace(tally, progress=0, reads=[], excerpts=[]),
+        tally=replace(tally, progress=0, excerpts=[]),
         first_rejections=rejections.first,
         removals=selected.removals_with_texts(tally),
     )
@@ -148,7 +157,7 @@ def _appended(corpus: Corpus) -> list[Appended]:
     return [Appended(first_task=one.first_task, shard_size=one.shard_size, files=names[place]) for place, one in later]
 
 
-def _statistics(tally: Tally, reads: Sequence[RangeRead], selected: Selected) -> dict[str, int]:
+def _statistics(tally: Tally, reads: Iterable[RangeRead], selected: Selected) -> dict[str, int]:
     figures = {name: getattr(tally, name) for name in _STATISTICS}
     figures["members_passed_over"] = sum(read.passed_over for read in reads)
     figures["tokens_lost"] = tally.cut + tally.cut_from_targets

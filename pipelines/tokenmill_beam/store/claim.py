@@ -1,7 +1,7 @@
 """Acting on a decision: taking the folder for a job, and writing the files beside its shards."""
 
 import uuid
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from tokenmill import storage
@@ -9,12 +9,14 @@ from tokenmill.errors import DataError, SettingError
 from tokenmill.wording import some_of
 from tokenmill_beam.job.formats import SHARD_FORMATS
 from tokenmill_beam.sources.changes import KnownFile
+from tokenmill_beam.sources.digests import RangeRead
 from tokenmill_beam.sources.finding.files import InputFile
 from tokenmill_beam.store.card import UNFINISHED_CARD
 from tokenmill_beam.store.decision import Action, Decision, decide, in_the_way
 from tokenmill_beam.store.finished import was_edited
 from tokenmill_beam.store.integrity import Memo
 from tokenmill_beam.store.ledger import Ledger
+from tokenmill_beam.store.long_lists import LongList
 from tokenmill_beam.store.manifest import MANIFEST, Manifest, StoredFile
 from tokenmill_beam.store.output import CARD, TOKENIZER, WORK, Folder, Made, Output, is_reserved
 from tokenmill_beam.store.receipts import Receipt, ReceiptBook
@@ -86,13 +88,15 @@ class Claim:
         resumed = found.state.model_copy(update={"identity": request.identity})
         state = resumed if decision.keeps_unfinished else _new_state(request, found, decision)
         claim = cls(state.of(request.output))
-        counted = found.vocabulary.counted if found.vocabulary else []
+        counted: Iterable[RangeRead] = found.vocabulary.counted if found.vocabulary else []
         if decision.keeps_unfinished:
             known = read_inputs(claim.output)
             counted = known.counted if known else []
         else:
             _remove_unfinished_files(request.output, found, kept=state.files)
-        KnownInputs(files=list(map(KnownFile.of, request.files)), counted=counted).save(claim.output)
+        KnownInputs(LongList.of(KnownFile, map(KnownFile.of, request.files)), LongList.of(RangeRead, counted)).save(
+            claim.output
+        )
         state.save(request.output)
         if not state.is_staged:
             claim.write({CARD: UNFINISHED_CARD})

@@ -2,25 +2,22 @@
 
 from dataclasses import replace
 
-from pydantic import Field
+from pydantic import Field, InstanceOf, ValidationError
 
 from tokenmill_beam.sources.changes import KnownFile
 from tokenmill_beam.sources.digests import RangeRead
 from tokenmill_beam.sources.tally import Tally
-from tokenmill_beam.store.long_lists import packed, unpacked
+from tokenmill_beam.store.long_lists import LongList, packed, unpacked
 from tokenmill_beam.store.manifest import MANIFEST, Manifest, Model, StoredFile
 from tokenmill_beam.store.output import LEDGER, Folder
 from tokenmill_beam.store.rejections import Rejection
 from tokenmill_beam.store.removals import Removals
 
 
-class _Input(Model):
-    files: list[KnownFile] = Field(default_factory=list)
-    reads: list[RangeRead] = Field(default_factory=list)
+class Ledger(Model):
+    files: InstanceOf[LongList[KnownFile]] = Field(LongList(KnownFile), exclude=True)
+    reads: InstanceOf[LongList[RangeRead]] = Field(LongList(RangeRead), exclude=True)
     """What the tasks read, in their order."""
-
-
-class Ledger(_Input):
     manifest: Manifest
     """A second copy, without the ledger's own entry."""
     shard_size: int | None
@@ -41,15 +38,17 @@ class Ledger(_Input):
         ]
         renamed = {
             "manifest": self.manifest.model_copy(update={"appended": appended}),
-            "files": [file._replace(name=prefix + file.name) for file in self.files],
-            "reads": [replace(read, file=prefix + read.file) for read in self.reads],
+            "files": LongList.of(KnownFile, (file._replace(name=prefix + file.name) for file in self.files)),
+            "reads": LongList.of(RangeRead, (replace(read, file=prefix + read.file) for read in self.reads)),
             "first_rejections": [replace(one, file=prefix + one.file) for one in self.first_rejections],
         }
         return self.model_copy(update=renamed)
 
     def write_with_manifest(self, folder: Folder) -> Manifest:
         """The manifest goes last, and lists the ledger."""
-        content = packed(self, ("files", "reads"))
+        content = packed(
+            self.model_dump_json(exclude_defaults=True).encode(), {"files": self.files, "reads": self.reads}
+        )
         manifest = self.manifest.with_files([StoredFile.of(LEDGER, content)])
         for name, wanted in ((LEDGER, content), (MANIFEST, manifest.to_json())):
             if folder.read(name) != wanted:
@@ -60,7 +59,13 @@ class Ledger(_Input):
 def read_ledger(folder: Folder) -> tuple[Ledger, Manifest] | None:
     """The ledger, and the manifest that goes with it. None if it is missing or fails gzip's checksum."""
     content = folder.read(LEDGER) or b""
-    ledger = unpacked(content, Ledger, _Input)
-    if ledger is None:
+    head, pieces = unpacked(content)
+    lists: dict[str, object] = {
+        "files": LongList(KnownFile, pieces["files"]),
+        "reads": LongList(RangeRead, pieces["reads"]),
+    }
+    try:
+        ledger = Ledger.model_validate_json(head).model_copy(update=lists)
+    except ValidationError:
         return None
     return ledger, ledger.manifest.with_files([StoredFile.of(LEDGER, content)])

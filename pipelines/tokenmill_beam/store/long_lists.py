@@ -1,43 +1,73 @@
-"""Models with lists of millions, as gzipped JSON Lines: first the model, and then its lists in pieces.
+"""Lists with an item for each of millions of files. As objects they would take gigabytes, so they stay compressed."""
 
-Parsing one JSON text takes many times its size in memory.
-"""
-
+import functools
 import gzip
 import io
 import zlib
-from collections.abc import Sequence
-from typing import TypeVar
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, Generic, TypeVar, cast
 
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
-from tokenmill_beam.store.manifest import Model
+from tokenmill.errors import DataError
 
-M = TypeVar("M", bound=Model)
-_ITEMS_IN_A_LINE = 10_000
+T = TypeVar("T")
+_ITEMS_IN_A_PIECE = 10_000
 
 
-def packed(model: Model, lists: Sequence[str]) -> bytes:
-    """`lists` are the fields that are long lists. They need a default."""
+@dataclass(frozen=True)
+class LongList(Generic[T]):
+    kind: Any
+    """The type of its items."""
+    pieces: tuple[bytes, ...] = ()
+    """Each is a JSON array, compressed."""
+
+    @classmethod
+    def of(cls, kind: type[T], items: Iterable[T]) -> "LongList[T]":
+        items = iter(items)
+        pieces = []
+        while some := list(islice(items, _ITEMS_IN_A_PIECE)):
+            pieces.append(zlib.compress(_adapter(cast(Any, kind)).dump_json(some, exclude_defaults=True), 1))
+        return cls(kind, tuple(pieces))
+
+    def __iter__(self) -> Iterator[T]:
+        for piece in self.pieces:
+            try:
+                yield from _adapter(self.kind).validate_json(zlib.decompress(piece))
+            except ValidationError:
+                raise DataError(
+                    "a list of input files in the output has been edited. Remove the file that holds it"
+                ) from None
+
+
+def packed(head: bytes, lists: Mapping[str, LongList[Any]]) -> bytes:
+    """Gzipped JSON Lines: the head, and then each piece of a list as `{"name":[...]}`."""
     content = io.BytesIO()
     with gzip.GzipFile(fileobj=content, mode="wb", compresslevel=3, mtime=0) as file:
-        file.write(model.model_dump_json(exclude=set(lists), exclude_defaults=True).encode())
-        for name in lists:
-            items = getattr(model, name)
-            for start in range(0, len(items), _ITEMS_IN_A_LINE):
-                piece = model.model_copy(update={name: items[start : start + _ITEMS_IN_A_LINE]})
-                file.write(b"\n" + piece.model_dump_json(include={name}, exclude_defaults=True).encode())
+        file.write(head + b"\n")
+        for name, items in lists.items():
+            for piece in items.pieces:
+                file.write(b'{"%s":%s}\n' % (name.encode(), zlib.decompress(piece)))
     return content.getvalue()
 
 
-def unpacked(content: bytes | None, model: type[M], lists: type[Model]) -> M | None:
-    """`lists` is the base of `model` that has the long lists. None if the content is missing or damaged."""
+def unpacked(content: bytes | None) -> tuple[bytes, dict[str, tuple[bytes, ...]]]:
+    """The head, and the pieces of each list. The head is empty if the content is missing or damaged."""
+    pieces: dict[str, tuple[bytes, ...]] = defaultdict(tuple)
     try:
         with gzip.GzipFile(fileobj=io.BytesIO(content or b"")) as file:
-            whole = model.model_validate_json(file.readline())
-            for piece in map(lists.model_validate_json, file):
-                for name in piece.model_fields_set:
-                    getattr(whole, name).extend(getattr(piece, name))
-    except (OSError, EOFError, zlib.error, ValidationError):
-        return None
-    return whole
+            head = file.readline()
+            for line in file:
+                name, _, items = line.removeprefix(b'{"').removesuffix(b"}\n").partition(b'":')
+                pieces[name.decode(errors="replace")] += (zlib.compress(items, 1),)
+    except (OSError, EOFError, zlib.error):
+        return b"", pieces
+    return head, pieces
+
+
+@functools.cache
+def _adapter(kind: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(list[kind])

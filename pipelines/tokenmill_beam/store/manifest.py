@@ -2,6 +2,7 @@
 
 import builtins
 import hashlib
+import io
 import json
 import re
 from collections.abc import Iterable, Mapping
@@ -133,7 +134,10 @@ class Manifest(Model):
 
     def to_json(self) -> bytes:
         shards = [shard.model_dump(exclude_none=True) for shard in self.shards]
-        return (json.dumps(self.model_dump() | {"shards": shards}, indent=1) + "\n").encode()
+        # Joining the encoder's pieces at once would take ten times the text's size.
+        text = io.StringIO()
+        json.dump(self.model_dump(exclude={"shards"}) | {"shards": shards}, text, indent=1)
+        return f"{text.getvalue()}\n".encode()
 
     @property
     def shard_files(self) -> list[StoredFile]:

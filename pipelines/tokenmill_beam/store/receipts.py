@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
+from typing import Any
 
 from pydantic import Field, ValidationError
 
@@ -18,6 +19,8 @@ from tokenmill_beam.store.manifest import Model, Shard, StoredFile
 from tokenmill_beam.store.output import Folder, Output
 
 _READ_AT_ONCE = 256
+_LEFT_OUT_IN_BRIEF = ("classes", "commonest", "filled", "left_out", "lengths", "source_tokens", "windows")
+_NOTHING: Any = Counter()
 
 
 class Receipt(Model):
@@ -38,7 +41,8 @@ class Receipt(Model):
     def brief(self) -> "Receipt":
         """Without what grows with the part's files, ids or bad records, so that a launcher can hold those of all."""
         reads = self.tally.reads if len(self.tally.reads) == 1 else []
-        tally = replace(self.tally, reads=reads, rejections=[], lengths=Counter(), commonest=Counter())
+        counters = dict.fromkeys(_LEFT_OUT_IN_BRIEF, _NOTHING)
+        tally = replace(self.tally, reads=reads, rejections=[], names=self.tally.names or _NOTHING, **counters)
         return self.model_copy(update={"tally": tally})
 
 

@@ -17,6 +17,7 @@ from tokenmill_beam.store.finished import Description, find_damage, read_descrip
 from tokenmill_beam.store.identity import Identity
 from tokenmill_beam.store.integrity import Fault, Memo
 from tokenmill_beam.store.ledger import Ledger
+from tokenmill_beam.store.long_lists import LongList
 from tokenmill_beam.store.manifest import MANIFEST, StoredFile, sources_in
 from tokenmill_beam.store.output import CARD, LEDGER, REMOVED, SHARD_NAME, TOKENIZER, WORK, Output, is_reserved
 from tokenmill_beam.store.state import ANY_SPLIT, State, changes_to_input, read_state, read_tokenizer, reads_so_far
@@ -42,7 +43,7 @@ class EarlierVocabulary:
     """One that an earlier run learned, and that the job would learn again."""
 
     files: dict[str, bytes]
-    counted: list[RangeRead]
+    counted: LongList[RangeRead]
 
 
 @dataclass(frozen=True)
@@ -139,7 +140,9 @@ class _Look:
             if learned and self._has_other_roles(learned):
                 doubt = "this release gives its special tokens other roles"
             elif learned and self._is_input_checked:
-                self._vocabulary = EarlierVocabulary(learned, description.ledger.reads if description.ledger else [])
+                self._vocabulary = EarlierVocabulary(
+                    learned, description.ledger.reads if description.ledger else LongList(RangeRead)
+                )
         difference = Difference(settings, inputs)
         damage = [] if difference.losses else self._damage(description)
         return Finished(difference, damage, None if difference else doubt, _why_it_cannot_grow(description))
@@ -156,9 +159,12 @@ class _Look:
         if ledger:
             renamed = named_as_before(ledger.files, files)
             # The memo knows that a file was part of this input, but not in which place.
-            in_place = {file.url for file, before in zip(files, renamed, strict=True) if file.name == before.name}
+            moved = {file.url for file, before in zip(files, renamed, strict=True) if file.name != before.name}
             changes = changed_files(
-                ledger.files, ledger.reads, renamed, was_checked=lambda file: file.url in in_place and was_checked(file)
+                ledger.files,
+                ledger.reads,
+                renamed,
+                was_checked=lambda file: file.url not in moved and was_checked(file),
             )
             return changes and (self._changes_by_name(ledger, was_checked) or changes)
         if manifest.format_version == 1:
@@ -213,7 +219,7 @@ class _Look:
             if would_learn_it or not difference:
                 difference = replace(difference, inputs=changes_to_input(self._state, attempt, self._request.files))
             if learned and would_learn_it and not difference.inputs:
-                self._vocabulary = EarlierVocabulary(learned, reads_so_far(attempt))
+                self._vocabulary = EarlierVocabulary(learned, LongList.of(RangeRead, reads_so_far(attempt)))
         loses_vocabulary = learned is not None and (self._vocabulary is None or self._vocabulary.files != learned)
         has_receipts = self._has_receipts("cleaned", "survey", "weighed", "shards")
         return Unfinished(difference, has_receipts or loses_vocabulary, self._state.may_replace, self._state.is_append)

@@ -5,8 +5,9 @@ does. So a kill at any moment leaves nothing that the next run can't tell for ou
 """
 
 import operator
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Annotated
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import starmap, zip_longest
+from typing import Annotated, NamedTuple
 
 from pydantic import Field, ValidationError
 
@@ -16,7 +17,7 @@ from tokenmill_beam.sources.changes import KnownFile, changed_files, stamp_finge
 from tokenmill_beam.sources.digests import RangeRead
 from tokenmill_beam.sources.finding.files import InputFile
 from tokenmill_beam.store.identity import Identity
-from tokenmill_beam.store.long_lists import packed, unpacked
+from tokenmill_beam.store.long_lists import LongList, packed, unpacked
 from tokenmill_beam.store.manifest import Model, RelativePath, StoredFile, sources_in
 from tokenmill_beam.store.output import LEDGER, SHARD_NAME, TOKENIZER, WORK, Folder, Output
 from tokenmill_beam.store.receipts import ReceiptBook, in_full
@@ -88,15 +89,15 @@ class State(Model):
         return read_tokenizer(self.of(output).target, self.files)
 
 
-class KnownInputs(Model):
+class KnownInputs(NamedTuple):
     """The files that an attempt reads. They are apart from the state, which every worker reads for every part."""
 
-    files: list[KnownFile] = Field(default_factory=list)
-    counted: list[RangeRead] = Field(default_factory=list)
+    files: LongList[KnownFile]
+    counted: LongList[RangeRead]
     """What an earlier attempt read for a vocabulary that this one has taken over."""
 
     def save(self, output: Output) -> None:
-        output.work.write(_INPUTS, packed(self, ("files", "counted")))
+        output.work.write(_INPUTS, packed(b"{}", self._asdict()))
 
 
 def read_tokenizer(folder: Folder, hashes: Mapping[str, Sequence[str]]) -> dict[str, bytes] | None:
@@ -127,17 +128,16 @@ def check_attempt(output: Output) -> State:
 
 
 def read_inputs(output: Output) -> KnownInputs | None:
-    return unpacked(output.work.read(_INPUTS), KnownInputs, KnownInputs)
+    head, pieces = unpacked(output.work.read(_INPUTS))
+    return KnownInputs(LongList(KnownFile, pieces["files"]), LongList(RangeRead, pieces["counted"])) if head else None
 
 
-def reads_so_far(output: Output) -> list[RangeRead]:
+def reads_so_far(output: Output) -> Iterator[RangeRead]:
     """All that the attempt's finished work rests on."""
     known = read_inputs(output)
     receipts = (receipt for stage in _STAGES_THAT_READ for receipt in ReceiptBook.of(output, stage).read())
-    return [
-        *(known.counted if known else ()),
-        *(read for receipt in in_full(output, receipts) for read in receipt.tally.reads),
-    ]
+    yield from known.counted if known else ()
+    yield from (read for receipt in in_full(output, receipts) for read in receipt.tally.reads)
 
 
 def changes_to_input(state: State, output: Output, files: Sequence[InputFile]) -> list[str]:
@@ -146,7 +146,7 @@ def changes_to_input(state: State, output: Output, files: Sequence[InputFile]) -
     known = read_inputs(output)
     if known is None:
         return [] if state.identity.inputs == stamp_fingerprint(files) else ["their names, sizes or times"]
-    if len(known.files) == len(files) and all(map(operator.eq, known.files, map(KnownFile.of, files))):
+    if all(starmap(operator.eq, zip_longest(known.files, map(KnownFile.of, files)))):
         return []
     has_vocabulary = state.identity.learns_tokenizer and state.tokenizer_files(output) is not None
     reads_all = all(source.get("limit") is None for source in sources_in(state.identity.job).values())

@@ -10,6 +10,7 @@ from reference import BERT
 from texts import documents
 from tokenmill import DataError, SettingError
 
+pytestmark = pytest.mark.slow
 FIRST, SECOND, THIRD = (documents(60, seed) for seed in range(3))
 SMALL = {"shard_size": 5000}
 JOBS = {

@@ -11,6 +11,7 @@ from tokenmill_beam.store.card import UNFINISHED_CARD
 from tokenmill_beam.store.shards import arrow
 from tokenmill_run import run_job
 
+pytestmark = pytest.mark.slow
 TEXTS = documents(120)
 SMALL = {"shard_size": 6000}
 JOBS = {

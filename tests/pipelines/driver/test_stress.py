@@ -15,6 +15,7 @@ from texts import documents
 from tokenmill import DataError
 from tokenmill_beam.sources import parts
 
+pytestmark = pytest.mark.slow
 TEXTS = documents(100)
 SMALL = {"shard_size": 4000}
 OPENINGS = {"a.jsonl": b'{"text": "', "a.json": b'[{"text": "', "a.csv": b"text\n", "a.txt": b"", "a.pgn": b"{"}

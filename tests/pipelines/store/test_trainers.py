@@ -17,7 +17,7 @@ from tokenmill import load_tokenizer
 from tokenmill_beam.store.card import write_card
 from tokenmill_run import run_job
 
-pytestmark = pytest.mark.torch
+pytestmark = [pytest.mark.torch, pytest.mark.slow]
 TEXTS = documents(24, longest=12)
 PACKED = {"kind": "packed", "length": 64, "packing": "best_fit"}
 PADDED = {"kind": "padded", "length": 64, "labels": True}

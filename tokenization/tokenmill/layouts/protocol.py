@@ -66,7 +66,7 @@ class LayoutSpec:
         return None if self.template.suffix[-1:] == (self.eos_id,) else self.eos_id
 
 
-@dataclass
+@dataclass(slots=True)
 class LayoutCounts:
     """What became of documents and their ids. Rows must hold the ids that came in, plus `added`, minus `cut`."""
 

@@ -12,6 +12,7 @@ from texts import documents
 from tokenmill_beam.steps import exchange
 from tokenmill_beam.steps.cleaning import matching
 
+pytestmark = pytest.mark.slow
 NEAR = {"duplicates": "near"}
 
 
