@@ -203,7 +203,7 @@ def growth(bench):
     sized("tiny files", "tiny_files", (10**4, 10**5))
     sized("bad records", "bad_records", (2 * 10**5, 2 * 10**6), input={"on_bad_record": "skip"})
     vocabulary = {"kind": "words", "max_size": 50_000}
-    sized("distinct words", "distinct_words", (4 * 10**6, 4 * 10**7), vocabulary, "vocab", output={"shard_size": "4MB"})
+    sized("distinct words", "distinct_words", (10**7, 10**8), vocabulary, "vocab", output={"shard_size": "4MB"})
 
 
 def shards(bench):

@@ -21,7 +21,7 @@ from tokenmill_beam.store.output import Folder
 from tokenmill_beam.store.receipts import Receipt, ReceiptBook
 from tokenmill_beam.store.tables import table_bytes, table_from
 
-_BYTES_PER_PARTITION = 16 << 20
+_BYTES_PER_PARTITION = 8 << 20
 """Of the corpus. So a partition's tokens fit in memory even if no word comes twice."""
 _TOPS_AT_ONCE = 16
 LEARNED = "learned-"
