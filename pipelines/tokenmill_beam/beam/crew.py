@@ -45,7 +45,8 @@ class Crew:
     def as_workers(self, handle: Shared | None = None) -> "Threads":
         """With the handle of a graph that another process built, it serves that graph."""
         handle = handle or Shared()
-        handle.acquire(lambda: self)
+        self._post = handle.acquire(_Post)  # A handle keeps only the latest thing that any has given out.
+        self._post.crew = self
         return Threads(handle, self._size)
 
     def assign(self, tasks: Sequence[Task], reader: Reader) -> None:
@@ -106,6 +107,12 @@ class Crew:
         raise Stopped
 
 
+class _Post:
+    """Where a graph finds its crew. A process may run one graph several times, each with another."""
+
+    crew: Crew
+
+
 @dataclass(frozen=True)
 class Threads:
     """A crew as a graph's workers. Beam pickles every step even for threads, so this holds a handle to the crew."""
@@ -140,9 +147,9 @@ class Threads:
             yield from self._crew().batches()
 
     def _crew(self) -> Crew:
-        crew: Crew = self.handle.acquire(_gone)
+        crew: Crew = self.handle.acquire(_gone).crew
         return crew
 
 
-def _gone() -> Crew:
+def _gone() -> _Post:
     raise Stopped

@@ -10,7 +10,10 @@ from tokenmill_beam.store.situation import Found
 
 
 def with_history(plan: Plan, found: Found, takes_new_files: bool) -> Plan:
-    """Each input file goes into the instalment that it came with. Any new ones make another, or are left out."""
+    """Each input file goes into the instalment that it came with. Any new ones make another, or are left out.
+
+    Without new files, all have the names that the output knows them by.
+    """
     assert found.description is not None
     manifest, ledger, _ = found.description
     files = plan.corpus.files
@@ -19,10 +22,13 @@ def with_history(plan: Plan, found: Found, takes_new_files: bool) -> Plan:
         places = {found.prefix + file.name: later.get(file.name, 0) for file in ledger.files}
         new = len(manifest.appended) + 1
         files = [file._replace(instalment=places.get(file.name, new)) for file in files]
-        files = [file for file in files if takes_new_files or file.instalment != new]
-    elif later:
+        if not takes_new_files:
+            files = [
+                file._replace(name=file.name.removeprefix(found.prefix)) for file in files if file.instalment != new
+            ]
+    else:
         before = named_as_before(ledger.files, files) if ledger else files
-        files = [file._replace(instalment=later.get(old.name, 0)) for file, old in zip(files, before, strict=True)]
+        files = [file._replace(instalment=later[file.name]) if file.name in later else file for file in before]
 
     def size_for(place: int) -> int:
         return plan.job.output.shard_size or default_shard_size([file for file in files if file.instalment == place])
@@ -32,7 +38,8 @@ def with_history(plan: Plan, found: Found, takes_new_files: bool) -> Plan:
     if ledger and takes_new_files:
         instalments.append(Instalment(ledger.next_task, size_for(len(instalments))))
     if len(instalments) == 1 and not found.has_grown:
-        return replace(plan, corpus=replace(plan.corpus, instalments=instalments))
+        corpus = replace(plan.corpus, files=files, instalments=instalments)
+        return replace(plan, corpus=corpus, request=replace(plan.request, files=files))
     corpus, shape = shaped_corpus(plan.corpus.in_instalments(files, instalments), plan.chatting, manifest.shape)
     shape = shape._replace(is_mixed=plan.shape.is_mixed)
     return replace(plan, corpus=corpus, shape=shape, request=replace(plan.request, files=files, splits=corpus.splits))

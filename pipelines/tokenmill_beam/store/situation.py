@@ -11,6 +11,7 @@ from tokenmill_beam.job.paths import TRAIN
 from tokenmill_beam.sources.changes import changed_files, likely_prefixes, named_as_before, stamp_fingerprint
 from tokenmill_beam.sources.digests import RangeRead
 from tokenmill_beam.sources.finding.files import InputFile
+from tokenmill_beam.sources.finding.names import is_packed
 from tokenmill_beam.store.card import UNFINISHED_CARD
 from tokenmill_beam.store.decision import Difference, Finished, Situation, Unfinished
 from tokenmill_beam.store.finished import Description, find_damage, read_description, was_edited
@@ -127,6 +128,8 @@ class _Look:
         rejected = {name: source.rejected for name, source in manifest.sources.items()} or {"": manifest.rejected}
         if any(rejected.get(name) and own["on_bad_record"] == "fail" for name, own in sources_in(identity.job).items()):
             settings.append("input.on_bad_record")
+        if "input.format" in settings and description.ledger and not _has_archives(description.ledger):
+            settings.remove("input.format")  # Each file's own format is compared.
         would_learn_it = identity.would_learn_as(earlier)
         if settings and not would_learn_it:
             return Finished(Difference(settings))
@@ -139,7 +142,7 @@ class _Look:
             learned = read_tokenizer(self._output.root, {file.path: [file.sha256] for file in manifest.files})
             if learned and self._has_other_roles(learned):
                 doubt = "this release gives its special tokens other roles"
-            elif learned and self._is_input_checked:
+            elif learned and self._is_input_checked and not (manifest.appended and settings):
                 self._vocabulary = EarlierVocabulary(
                     learned, description.ledger.reads if description.ledger else LongList(RangeRead)
                 )
@@ -209,7 +212,10 @@ class _Look:
         identity = self._request.identity
         attempt = self._state.of(self._output)
         difference = Difference(is_unknown=True)
-        learned = self._state.tokenizer_files(attempt) if earlier.learns_tokenizer else None
+        # An append, and the repair of what was appended to, hold a vocabulary of only some of their files.
+        was_appended_to = self._description is not None and bool(self._description.manifest.appended)
+        is_of_all_files = self._state.may_replace or not (self._state.is_append or was_appended_to)
+        learned = self._state.tokenizer_files(attempt) if earlier.learns_tokenizer and is_of_all_files else None
         if identity.inputs is not None and earlier.inputs is not None:
             # So a budget that was refused can be put right without losing the cleaning and the weighing.
             is_undecided = self._has_receipts("weighed") and not self._has_receipts("mixed", "shards")
@@ -252,6 +258,11 @@ class _Look:
                 if storage.sha256(f"{self._output.url}/{name}") not in hashes and name not in state.unchecked:
                     altered.append(name)
         return strangers, [name for name in altered if was_edited(self._output.root, name)]
+
+
+def _has_archives(ledger: Ledger) -> bool:
+    """Or compressed files, which may be archives too."""
+    return any(is_packed(file.name) for file in ledger.files)
 
 
 def _why_it_cannot_grow(description: Description) -> str | None:

@@ -22,5 +22,7 @@ def tune_process() -> None:
     gc.set_threshold(100_000, 20, 20)
     # Arrow's allocator would hand memory back between batches, only to fault it in again.
     os.environ.setdefault("MIMALLOC_PURGE_DELAY", "10000")
+    # The process that clears up after loky's would warn of each thing that it clears up.
+    os.environ.setdefault("PYTHONWARNINGS", "ignore:resource_tracker")
     # NumPy would start a spinning thread for each core, for linear algebra that we never do.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

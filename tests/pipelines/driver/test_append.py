@@ -120,6 +120,29 @@ def test_another_path_may_bring_the_new_files_and_the_lists_follow(mill):
     assert hashes(mill.out) == whole
 
 
+def test_a_list_that_is_repaired_on_the_way_names_its_files_once(mill):
+    mill.write([{}, "old"], "one/a.jsonl")
+    mill.run(input={"path": "corpus/one", "on_bad_record": "skip"})
+    (mill.out / "rejected.jsonl").unlink()
+    mill.write(["newer"], "two/b.jsonl")
+    mill.run(input={"on_bad_record": "skip", "format": "jsonl"}, append=True)
+    assert [one["file"] for one in mill.rejected()] == ["one/a.jsonl"]
+
+
+def test_an_overwrite_learns_from_all_files_after_an_append_or_a_failed_one(mill):
+    job = {"tokenizer": {"kind": "words"}}
+    mill.write(["mill race"])
+    mill.run(**job)
+    mill.write(["pond"], "b.jsonl")
+    mill.run(**job, append=True)
+    assert mill.run(**job, output={"format": "arrow"}, overwrite=True).tokenizer.learned["counted_tokens"] == 3
+    mill.write(["weir", {}], "c.jsonl")
+    with pytest.raises(DataError):
+        mill.run(**job, output={"format": "arrow"}, append=True)
+    manifest = mill.run(**job, input={"on_bad_record": "skip"}, output={"format": "arrow"}, overwrite=True)
+    assert manifest.tokenizer.learned["counted_tokens"] == 4
+
+
 def test_a_damaged_output_is_repaired_and_then_grows(mill):
     mill.write(FIRST, "b.jsonl")
     (mill.out / mill.run(output=SMALL).shards[1].path).unlink()

@@ -6,11 +6,12 @@ import subprocess
 import psutil
 import pytest
 
-from jobs import COMMAND, clean_run, hashes
+from jobs import COMMAND, clean_run, cli, hashes
 from recipes import recipe
 from servers import wait_until
 from texts import documents
 from tokenmill import DataError
+from tokenmill_beam.beam.processes import Processes
 from tokenmill_run.backends import local
 
 pytestmark = pytest.mark.slow
@@ -30,6 +31,20 @@ def test_many_workers_take_processes_by_default_and_a_bad_record_is_named(mill, 
     monkeypatch.setattr(local, "_run_here", None)
     with pytest.raises(DataError, match=r"a\.jsonl, line 201: it has no field 'text'"):
         mill.run(output={"shard_size": 5000}, runner={"workers": 5})
+
+
+def test_one_process_may_take_two_shares(mill, monkeypatch):
+    texts = documents(200)
+    mill.write(texts)
+    monkeypatch.setattr(local, "Processes", lambda count: Processes(1))
+    mill.run(output={"shard_size": 5000}, runner=TWO)
+    assert mill.texts() == texts
+
+
+def test_the_command_prints_only_its_own_lines(mill):
+    mill.write(documents(200))
+    said = cli("run", mill.job(output={"shard_size": 5000}, runner=TWO)).stderr.splitlines()
+    assert {line.partition(" ")[0] for line in said} - {"Compiling"} == {"Encoding:"}
 
 
 def test_no_port_is_opened_and_no_process_outlives_a_kill(mill):
