@@ -40,7 +40,7 @@ def test_the_bytes_are_the_local_run_s_when_one_worker_is_cut_off_and_another_ki
         network.environment |= {
             "AWS_ENDPOINT_URL": f"http://{storage.address}:9000",
             "NUMBA_CACHE_DIR": cache_folder(),  # It only spares each worker the compiling.
-            "DASK_DISTRIBUTED__SCHEDULER__WORKER_TTL": "5s",
+            "DASK_DISTRIBUTED__SCHEDULER__WORKER_TTL": "15s",
             "DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT": "5s",
             "DASK_DISTRIBUTED__COMM__TIMEOUTS__TCP": "11s",
         }

@@ -16,7 +16,7 @@ from tokenmill.engines.splitting.chain import read_chain
 from tokenmill.engines.splitting.cutting import build_cutter
 from tokenmill.engines.splitting.scanning import build_splitter, pieces
 from tokenmill.kernels.spans import Spans, strings
-from tokenmill.learning.counts import chunks_of
+from tokenmill.learning.counts import Counts
 
 pytestmark = pytest.mark.kernels
 
@@ -50,8 +50,11 @@ def our_pieces(splitter, text):
 
 
 def chunks(cutter, text):
-    found = chunks_of(cutter, Spans.of_text(text))
-    return [found.text(index) for index in range(len(found.starts))]
+    found = []
+    counts = Counts()
+    counts.add = lambda spans: found.extend(map(spans.text, range(len(spans.starts))))
+    counts.add_chunks(cutter, Spans.of_text(text))
+    return found
 
 
 def assert_agrees(pre_tokenizer, vocabulary, texts):

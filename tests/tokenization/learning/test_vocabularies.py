@@ -268,3 +268,10 @@ def test_trained_bpe_compresses_as_well_as_the_library_s_and_does_not_depend_on_
     theirs.train_from_iterator(TEXTS, 450, 2, False, ["[PAD]", "[EOS]"])
     unseen = " ".join(documents(300, seed=1))
     assert len(ours.encode(unseen)) <= 1.005 * len(theirs.encode(unseen).ids)
+
+
+@pytest.mark.kernels
+def test_a_text_of_more_chunks_than_are_cut_at_once_is_counted_whole():
+    texts = [" ".join(f"w{number % 997}" for number in range(count)) for count in (200_000, 5, 70_000)]
+    vocabulary = CountedTokenizer("words").fit(texts).vocabulary
+    assert dict(zip(vocabulary.tokens[4:], vocabulary.counts[4:], strict=True)) == Counter(" ".join(texts).split())
