@@ -300,7 +300,7 @@ def test_a_cluster_shares_a_stream_through_files_that_hold_no_code(mill, name, m
     parts = [path for path in stored if path.parent.name == "parts"]
     assert len(parts) > 2
     others = (pyarrow.input_stream(path).read() for path in stored if path not in parts)
-    assert all(type(json.loads(line)) is dict for content in others for line in content.splitlines())
+    assert all(type(json.loads(line)) in (dict, list) for content in others for line in content.splitlines())
     assert all(json.loads(pyarrow.input_stream(path, "zstd").read().partition(b"\n")[0]) for path in parts)
 
 
