@@ -52,7 +52,9 @@ class Processes:
 def _serve(parent: int) -> None:
     """Ctrl-C is the parent's to handle, and no process may outlive a parent that was killed."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    logging.disable(logging.WARNING)  # Importing Beam warns of connectors that no job uses.
+    # Importing Beam warns of connectors that no job uses.
+    logging.captureWarnings(True)
+    logging.disable(logging.WARNING)
     threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
 
 
