@@ -24,7 +24,7 @@ from tokenmill_beam.steps.writer import Destination, PartWriter
 from tokenmill_beam.store.claim import Claim, settle
 from tokenmill_beam.store.identity import Identity
 from tokenmill_beam.store.manifest import Manifest, read_manifest
-from tokenmill_beam.store.output import TOKENIZER, Output
+from tokenmill_beam.store.output import Output
 from tokenmill_beam.store.receipts import Receipt
 from tokenmill_beam.store.situation import Request
 from tokenmill_beam.store.state import read_state
@@ -63,7 +63,7 @@ class WriteShards(beam.PTransform):
         layout = self._layout
         job = self._describe()
         claim = self._claim(job)
-        tokenizer = StoredTokenizer.of(layout.tokenizer, (claim.output.target / TOKENIZER).url)
+        tokenizer = StoredTokenizer.of(layout.tokenizer, claim.output)
         complete = partial(_complete, claim=claim, job=job, tokenizer=tokenizer, arrangement=layout.arrangement)
         return (
             rows

@@ -30,7 +30,7 @@ from tokenmill_beam.steps.numbering import Numbering
 from tokenmill_beam.steps.selected import Selected
 from tokenmill_beam.steps.selector import PartSelector, Selection
 from tokenmill_beam.steps.survey import PartSurveyor
-from tokenmill_beam.store.output import REMOVED, TOKENIZER, Made
+from tokenmill_beam.store.output import REMOVED, Made
 from tokenmill_beam.store.receipts import Receipt
 from tokenmill_beam.store.removals import Removals
 from tokenmill_beam.store.tables import table_bytes
@@ -100,7 +100,7 @@ def _cleaning(run: JobRun) -> Cleaning:
     if plan.evaluation:
         output.work.write(_EVALUATION, table_bytes(plan.evaluation.table))
         evaluation = StoredEvaluationTexts(f"{output.work.url}/{_EVALUATION}")
-    tokenizer = StoredTokenizer.of(plan.tokenizer, (output.target / TOKENIZER).url)
+    tokenizer = StoredTokenizer.of(plan.tokenizer, output)
     filters = [replace(own, tokenizer=tokenizer, evaluation=evaluation) for own in plan.filters]
     settings = plan.job.clean
     likeness = Likeness(settings.similarity if settings.duplicates == "near" else None)

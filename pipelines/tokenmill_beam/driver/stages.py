@@ -32,7 +32,7 @@ from tokenmill_beam.steps.shuffle import Bucket, PartSpooler, Shuffle
 from tokenmill_beam.steps.survey import PartSurveyor, Scale
 from tokenmill_beam.steps.tokenizer_choice import from_files
 from tokenmill_beam.steps.unpacker import is_large_stream, unpack, with_parts_apart
-from tokenmill_beam.store.output import TOKENIZER, Made
+from tokenmill_beam.store.output import Made
 from tokenmill_beam.store.receipts import Receipt, in_full
 from tokenmill_beam.store.rejections import RejectionList
 
@@ -145,7 +145,8 @@ def _survey(run: JobRun, documents: Feed, tokenizer: Tokenizer) -> list[Receipt]
 
     def survey(batches: Any, workers: Workers) -> Any:
         arrangement = arrange(job.layout, tokenizer, job.output.format, run.plan.shape)
-        scale = Scale(_stored(run, tokenizer), job.layout, arrangement, workers.offload) if weighs else None
+        stored = StoredTokenizer.of(tokenizer, run.claim.output)
+        scale = Scale(stored, job.layout, arrangement, workers.offload) if weighs else None
         return batches | each_part(
             partial(PartSurveyor, run.receipts(name), run.plan.shape.has_classes, scale), workers
         )
@@ -202,7 +203,7 @@ def _encode(run: JobRun, documents: Feed, tokenizer: Tokenizer, shape: Shape, sc
     """Encode, lay out and write."""
     job = run.plan.job
     output = run.claim.output
-    stored = _stored(run, tokenizer)
+    stored = StoredTokenizer.of(tokenizer, output)
 
     def write(batches: Any, workers: Workers) -> Any:
         layout = LayOut(
@@ -215,7 +216,3 @@ def _encode(run: JobRun, documents: Feed, tokenizer: Tokenizer, shape: Shape, sc
         return batches | Encode(stored, layout, workers=workers) | layout | WriteParts(output, layout, workers)
 
     run.stage("Encoding", "shards", documents.only(scope), write)
-
-
-def _stored(run: JobRun, tokenizer: Tokenizer) -> StoredTokenizer:
-    return StoredTokenizer.of(tokenizer, (run.claim.output.target / TOKENIZER).url)

@@ -27,7 +27,8 @@ class Budget:
         """The tokens that each source is to give, from those that it has. Without weights, they decide its share."""
         pairs = zip(self.weights, available, strict=True)
         parts = [Fraction(tokens if weight is None else str(weight)) for weight, tokens in pairs]
-        shares = [part / (sum(parts) or 1) for part in parts]
+        whole = sum(parts) or 1
+        shares = [part / whole for part in parts]
         once = [tokens * Fraction(str(min(1.0, most))) for tokens, most in zip(available, self.max_epochs, strict=True)]
         limits = (tokens / share for tokens, share in zip(once, shares, strict=True) if share)
         total = self.tokens or min(limits, default=0)

@@ -41,6 +41,7 @@ from tokenmill_beam.sources.tally import Tally
 from tokenmill_beam.steps.arrangement import prompt_of, wrapping_of
 from tokenmill_beam.steps.figures import count_commonest, count_of
 from tokenmill_beam.steps.spot_check import Checked, spot_check
+from tokenmill_beam.store.output import TOKENIZER, Output
 
 _IDS_OF = {TEXT: IDS, QUERY: QUERY_IDS, TEXT_PAIR: PAIR_IDS, TARGET: TARGET_IDS}
 _CHECKED_EVERY = 8
@@ -57,9 +58,9 @@ class StoredTokenizer:
     key: str
 
     @classmethod
-    def of(cls, tokenizer: Tokenizer, folder: str) -> "StoredTokenizer":
+    def of(cls, tokenizer: Tokenizer, output: Output) -> "StoredTokenizer":
         spec = tokenizer.spec
-        return cls(folder, tuple(spec.files), replace(spec, files={}), spec.key)
+        return cls((output.target / TOKENIZER).url, tuple(spec.files), replace(spec, files={}), spec.key)
 
     def load(self) -> Tokenizer:
         if built := already_built(self.key):

@@ -103,12 +103,13 @@ def add_up(receipts: Sequence[Receipt], making: Making, selected: Selected, earl
         _check_corpus(tally, shards, corpus)
     train_tokens = sum(shard.tokens for shard in shards if shard.split == TRAIN)
     sources = before.manifest.sources if before else {}
+    inputs = None
+    if corpus:
+        inputs = Inputs(files=len(corpus.files), bytes=corpus.size, fingerprint=content_fingerprint(reads))
     manifest = Manifest(
         format_version=FORMAT_VERSION,
         job=job,
-        inputs=Inputs(files=len(corpus.files), bytes=corpus.size, fingerprint=content_fingerprint(reads))
-        if corpus
-        else None,
+        inputs=inputs,
         appended=_appended(corpus) if corpus else [],
         tokenizer=_facts(tokenizer, arrangement),
         columns=arrangement.layout.columns,

@@ -69,10 +69,8 @@ class LocalRunner:
         pipeline = beam.Pipeline(FnApiRunner(), beam_options(options))
         stage.build(pipeline, workers)
         graph = pipeline.to_runner_api(default_environment=EmbeddedPythonEnvironment.default())
-        calls = [
-            (graph.SerializeToString(), options, workers.handle, share, crew.reader)
-            for share in _shares(crew.tasks, count)
-        ]
+        serialized = graph.SerializeToString()
+        calls = [(serialized, options, workers.handle, share, crew.reader) for share in _shares(crew.tasks, count)]
         try:
             with watching(stage):
                 self._processes.call_each(_run_share, calls)
