@@ -74,6 +74,7 @@ def main(tokenizer, scratch):
     from tokenmill_beam.driver.outcome import complete_job
     from tokenmill_beam.job.schema import Job
     from tokenmill_beam.steps.plan import prepare
+    from tokenmill_beam.steps.tokenizer_choice import tokenizer_of
 
     figures = {}
     times = [time.perf_counter()]
@@ -95,7 +96,8 @@ def main(tokenizer, scratch):
             times.append(time.perf_counter())
 
     output = {"path": scratch, "shard_size": SHARD_SIZE}
-    plan = prepare(Job(input={"path": "gs://bucket/corpus"}, tokenizer=tokenizer, output=output))
+    job = Job(input={"path": "gs://bucket/corpus"}, tokenizer=tokenizer, output=output)
+    plan = prepare(job, tokenizer_of(job))
     figures["shards"] = len(complete_job(plan, Simulated, overwrite=True).manifest.shards)
     note("finishing")
     assert complete_job(plan, Simulated, overwrite=False).was_complete

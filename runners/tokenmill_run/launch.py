@@ -13,6 +13,7 @@ from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.driver.outcome import GetRunner, Outcome, complete_job, complete_tokenizer, rehearse
 from tokenmill_beam.job.file import JobFile
 from tokenmill_beam.steps.plan import Plan, prepare
+from tokenmill_beam.steps.tokenizer_choice import tokenizer_of
 from tokenmill_run.backends import is_dry_run, open_runner
 from tokenmill_run.in_memory import is_data, write_data
 
@@ -71,13 +72,16 @@ def build_tokenizer(file: JobFile, *, overwrite: bool, owns_process: bool = Fals
 
 
 @contextlib.contextmanager
-def prepared(file: JobFile, owns_process: bool = False) -> Iterator[tuple[Plan, GetRunner]]:
+def prepared(
+    file: JobFile, owns_process: bool = False, tokenizer: Tokenizer | None = None
+) -> Iterator[tuple[Plan, GetRunner]]:
     """A checked job, and a function that gives its runner.
 
-    `owns_process` allows short cuts that a library must not take in its caller's process.
+    `owns_process` allows short cuts that a library must not take in its caller's process. `tokenizer` is the job's,
+    if that has been loaded.
     """
     with file.naming_lines(), contextlib.ExitStack() as resources:
         get_runner = functools.cache(lambda: open_runner(file.job, resources, owns_process))
         if file.job.runner.kind != "local":
             get_runner()  # A cluster's settings are checked before anything is read or written.
-        yield prepare(file.job), get_runner
+        yield prepare(file.job, tokenizer or tokenizer_of(file.job)), get_runner

@@ -104,9 +104,7 @@ class Tokenizer:
         token = self.id_to_token(id_)
         if token is None:
             return f"<{id_}?>"
-        # These spell a space, a line feed and a tab.
-        is_byte_level = all(self.token_to_id(spelled) is not None for spelled in "ĠĊĉ")
-        is_spelled = is_byte_level and id_ not in self._added_ids
+        is_spelled = self._is_byte_level and id_ not in self._added_ids
         return bytes_of(token).decode(errors="backslashreplace") if is_spelled else token
 
     def encode(self, text: str, pair: str | None = None, *, add_special_tokens: bool = True) -> list[int]:
@@ -284,6 +282,10 @@ class Tokenizer:
     @functools.cached_property
     def _ids(self) -> dict[str, int]:
         return {token: id_ for id_, token in enumerate(self._tokens) if token is not None}
+
+    @functools.cached_property
+    def _is_byte_level(self) -> bool:
+        return all(spelled in self._tokens for spelled in "ĠĊĉ")  # They spell a space, a line feed and a tab.
 
     @functools.cached_property
     def _special(self) -> Matcher:

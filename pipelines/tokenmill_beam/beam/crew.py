@@ -122,11 +122,11 @@ class Threads:
 
     def deal(self, begin: beam.pvalue.PBegin, tasks: Sequence[Task], reader: Reader) -> beam.PCollection:
         self._crew().assign(tasks, reader)
-        return begin | beam.Create(range(self.count)) | "Read" >> beam.FlatMap(self._share).with_output_types(Batch)
+        return self._one_for_each(begin) | "Read" >> beam.FlatMap(self._share).with_output_types(Batch)
 
     def perform(self, begin: beam.pvalue.PBegin, tasks: Sequence[Task], work: Work) -> beam.PCollection:
         self._crew().assign(tasks, Reader(lambda task: iter([task]), work))
-        return begin | beam.Create(range(self.count)) | "Work" >> beam.FlatMap(self._share).with_output_types(Any)
+        return self._one_for_each(begin) | "Work" >> beam.FlatMap(self._share).with_output_types(Any)
 
     @contextlib.contextmanager
     def guard(self) -> Iterator[None]:
@@ -142,7 +142,12 @@ class Threads:
             return self._crew().processes.call(function, *arguments)
         return function(*arguments)
 
-    def _share(self, thread: int) -> Iterator[Any]:
+    def _one_for_each(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
+        """The runner deals out groups in turn. `Create` would reshuffle, which takes twice as long to set up."""
+        keyed = beam.Create([(thread, thread) for thread in range(self.count)], reshuffle=False)
+        return begin | keyed | beam.GroupByKey()
+
+    def _share(self, thread: object) -> Iterator[Any]:
         with self.guard():
             yield from self._crew().batches()
 

@@ -125,7 +125,7 @@ def _coverage(manifest: Manifest, tokenizer: Tokenizer) -> Section | None:
     counts = Vocabulary.from_parquet(tokenizer.spec.files[TABLE]).counts[len(RESERVED) :]
     covered = np.cumsum(counts) / learned["counted_tokens"]
     decades = math.log10(max(len(covered), 2))
-    ranks = np.unique(np.geomspace(1, len(covered), 120).round().astype(int))
+    ranks = np.array(sorted({round(rank) for rank in np.geomspace(1, len(covered), 120)}))
     points = [(math.log10(rank) / decades, covered[rank - 1]) for rank in ranks]
     ticks = {power / decades: _short(10**power) for power in range(int(decades) + 1)}
     note = (

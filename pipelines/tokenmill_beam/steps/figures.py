@@ -6,7 +6,7 @@ from tokenmill.kernels.arrays import Ragged
 from tokenmill.kernels.jit import Int64s
 from tokenmill_beam.sources.tally import Tally
 
-LENGTH_EDGES: Int64s = np.unique(np.round(2 ** (np.arange(4 * 31) / 4)).astype(np.int64))
+LENGTH_EDGES: Int64s = np.array(sorted({round(2 ** (step / 4)) for step in range(4 * 31)}))
 """The longest length in each bin. There are four bins to a doubling, so every power of two closes one."""
 
 _SAMPLED_IDS = 1 << 14

@@ -23,7 +23,6 @@ from tokenmill_beam.sources.source import FEWEST_TO_JUDGE, Source
 from tokenmill_beam.steps.arrangement import Arrangement, arrange, wrapping_of
 from tokenmill_beam.steps.cleaning.evaluation import EvaluationTexts
 from tokenmill_beam.steps.cleaning.filters import Filters, steps_digest
-from tokenmill_beam.steps.tokenizer_choice import choose_tokenizer
 from tokenmill_beam.store.identity import Identity
 from tokenmill_beam.store.manifest import read_manifest
 from tokenmill_beam.store.output import Output
@@ -67,9 +66,8 @@ class Plan:
         return self.request.identity.job
 
 
-def prepare(job: Job) -> Plan:
+def prepare(job: Job, tokenizer: Tokenizer) -> Plan:
     output = Output.at(job.output.path)
-    tokenizer = choose_tokenizer(job.tokenizer, job.layout.prepend_bos, for_words=job.input.shape == "tags")
     if os.path.isfile(output.url):
         raise JobError("output.path", f"must be a folder, and {output.url} is a file")
     keeps_columns = _checked_arrangement(job, tokenizer).layout.keeps_columns

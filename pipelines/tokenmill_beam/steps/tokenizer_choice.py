@@ -8,12 +8,17 @@ from tokenmill.loading import files, loader
 from tokenmill.spec import TokenizerSpec
 from tokenmill.tokenizer import Tokenizer
 from tokenmill.tokenizer_files import RECIPE, explaining
+from tokenmill_beam.job.schema import Job
 from tokenmill_beam.job.sections.tokenizer import TokenizerSettings
 from tokenmill_beam.job.values import JobError
 
 # A job with a pretrained tokenizer is spared the import of chess and of learning.
 if TYPE_CHECKING:
     from tokenmill.learning.recipe import Recipe
+
+
+def tokenizer_of(job: Job) -> Tokenizer:
+    return choose_tokenizer(job.tokenizer, job.layout.prepend_bos, for_words=job.input.shape == "tags")
 
 
 def choose_tokenizer(

@@ -104,7 +104,7 @@ class _BuiltPipeline(NamedTuple):
     graph: bytes
 
     def visit(self, visitor: object) -> None:
-        """The runner looks for groupings, and there are none."""
+        """The runner would settle the types of groupings here, and ours states its own."""
 
     def to_runner_api(self, default_environment: object) -> Any:
         return beam_runner_api_pb2.Pipeline.FromString(self.graph)

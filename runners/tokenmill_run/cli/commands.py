@@ -46,10 +46,13 @@ def run(
         from tokenmill_beam.job.file import JobFile
 
         file = JobFile(job, overrides or ())
+        from tokenmill_run.cli.head_start import warming_tokenizer
+
+        tokenizer = warming_tokenizer(file)
         from tokenmill_run.cli.summary import summarize
         from tokenmill_run.launch import launch, prepared
 
-        with prepared(file, owns_process=True) as (plan, get_runner):
+        with prepared(file, owns_process=True, tokenizer=tokenizer) as (plan, get_runner):
             path, manifest, was_complete = launch(plan, get_runner, overwrite=overwrite, append=append)
         if was_complete:
             say(f"{path} is already complete.")

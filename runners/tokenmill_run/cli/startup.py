@@ -19,7 +19,7 @@ def tune_process() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A terminal's encoding may lack a corpus's characters.
     # Imports make many objects and little garbage, and no batch is ever part of a cycle.
-    gc.set_threshold(100_000, 20, 20)
+    gc.set_threshold(1_000_000, 20, 20)
     # Arrow's allocator would hand memory back between batches, only to fault it in again.
     os.environ.setdefault("MIMALLOC_PURGE_DELAY", "10000")
     # The process that clears up after loky's would warn of each thing that it clears up.

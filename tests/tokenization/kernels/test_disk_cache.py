@@ -3,21 +3,22 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
-import numba
 import pytest
 
 from tokenmill.kernels.jit import kernel
+from tokenmill.kernels.native import helper
 
 
 def double(number):
-    return 2 * number
+    return int(2 * number)
 
 
 def run(argument=21):
     """The result from a kernel that nothing has called yet, and whether that came from the cache."""
-    fresh = kernel(double)
-    return fresh(argument), bool(fresh.stats.cache_hits)
+    with mock.patch("tokenmill.kernels.jit.compile_kernel", wraps=helper.compile_kernel) as compiler:
+        return kernel(double)(argument), not compiler.called
 
 
 def files_in(folder):
@@ -26,20 +27,20 @@ def files_in(folder):
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
-    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "cache"))
     return tmp_path / "cache"
 
 
 def test_each_variant_is_compiled_once_and_has_its_own_file(folder):
-    assert [run(21), run(0.25)] == [(42, False), (0.5, False)]
-    assert [run(0.25), run(21)] == [(0.5, True), (42, True)]
+    assert [run(21), run(1.5)] == [(42, False), (3, False)]
+    assert [run(1.5), run(21)] == [(3, True), (42, True)]
     assert len(files_in(folder)) == 2
 
 
 DAMAGE = {
     "emptied": lambda content: b"",
     "halved": lambda content: content[: len(content) // 2],
-    "zeroed in part": lambda content: content[:1000] + bytes(1000) + content[2000:],
+    "zeroed in part": lambda content: content[:16] + bytes(400) + content[416:],
     "lengthened": lambda content: content + b"\0",
 }
 
@@ -53,12 +54,12 @@ def test_a_damaged_file_is_compiled_again_and_replaced(folder, damage):
 
 
 def test_one_variant_s_code_does_not_pass_for_another_s(folder):
-    run(0.25)
+    run(1.5)
     [for_floats] = files_in(folder)
     run(21)
     [for_integers] = set(files_in(folder)) - {for_floats}
     for_floats.write_bytes(for_integers.read_bytes())
-    assert run(0.25) == (0.5, False)
+    assert run(1.5) == (3, False)
 
 
 def test_kernels_run_where_the_folder_cannot_be_made(folder):
@@ -77,8 +78,14 @@ def test_a_full_disk_leaves_nothing_behind(folder, monkeypatch):
     assert files_in(folder) == []
 
 
-def test_another_process_finds_the_kernel(folder):
+def test_another_process_runs_the_kernel_without_numba(folder):
     run()
-    program = f"import sys; sys.path.append({str(Path(__file__).parent)!r}); import {__name__} as t; print(t.run())"
+    program = f"""
+import sys
+sys.modules["numba"] = None
+sys.path.append({str(Path(__file__).parent)!r})
+import {__name__} as test
+print(test.run())
+"""
     environment = os.environ | {"NUMBA_CACHE_DIR": str(folder)}
     assert subprocess.check_output([sys.executable, "-c", program], env=environment, text=True) == "(42, True)\n"

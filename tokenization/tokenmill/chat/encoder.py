@@ -14,7 +14,7 @@ from tokenmill.engines.compiled import CompiledEngine
 from tokenmill.engines.definition import Definition
 from tokenmill.engines.sentencepiece.rewrites import MARKER
 from tokenmill.engines.sentencepiece.spelling import byte_piece
-from tokenmill.kernels.arrays import Ragged, allocate, offsets_of, read_only
+from tokenmill.kernels.arrays import Ragged, allocate, offsets_of
 from tokenmill.kernels.hashing import same_bytes
 from tokenmill.kernels.jit import Bytes, Int32s, inlined, kernel
 from tokenmill.kernels.machine import get, put
@@ -86,10 +86,10 @@ class MarkedEncoder:
         spans = Spans.of(marked.texts)
         trained: Flags = allocate(len(ids.values), np.bool_)
         is_spelled_out = np.empty(len(spans.starts), np.uint8)
-        edges = Ragged(read_only(marked.edges.values), marked.edges.offsets)
-        _flag(self._spellings, spans, edges, ids, trained.view(np.uint8), is_spelled_out)
+        _flag(self._spellings, spans, marked.edges, ids, trained.view(np.uint8), is_spelled_out)
         for index in np.flatnonzero(is_spelled_out == 0).tolist():
-            trained[ids.offsets[index] : ids.offsets[index + 1]] = self._by_offsets(spans.text(index), edges.row(index))
+            flags = self._by_offsets(spans.text(index), marked.edges.row(index))
+            trained[ids.offsets[index] : ids.offsets[index + 1]] = flags
         return Encoded(Ragged(self._real_ids.take(ids.values), ids.offsets), trained)
 
     def _settled(self, marked: Marked) -> Marked:

@@ -16,7 +16,7 @@ import numpy as np
 from tokenmill.kernels.arrays import Ragged, allocate
 from tokenmill.kernels.chunks import MAX_CUTS, cut
 from tokenmill.kernels.hashing import GOLDEN, MIX_1, hash_bytes, same_bytes
-from tokenmill.kernels.jit import Bytes, Int32s, Int64s, inlined, kernel, subroutine
+from tokenmill.kernels.jit import Bytes, Int32s, Int64s, generic, inlined, kernel, subroutine
 from tokenmill.kernels.machine import copy_16_bytes, get, load_word, prefetch, put, shift_down, times
 from tokenmill.kernels.spans import SLACK, TEXT, Spans
 
@@ -123,6 +123,7 @@ class CachedEncoder(threading.local):
                 room *= 2
 
 
+@generic
 def encode_chunk(model: Any, data: Bytes, start: int, end: int, out: Int32s, at: int, scratch: Scratch) -> int:
     """Write a chunk's ids to `out[at:]` and return where they end.
 

@@ -8,7 +8,7 @@ chunk apart. So a rule may miss a boundary at a small cost in speed, but must ne
 
 from typing import Any, NamedTuple
 
-from tokenmill.kernels.jit import Bytes, Int64s, implementing, inlined
+from tokenmill.kernels.jit import Bytes, Int64s, generic, implementing, inlined
 from tokenmill.kernels.machine import WINDOW, between, count_bits, get, low_bits, lowest_bit, put, shift_down
 from tokenmill.kernels.utf8 import FIRST_LEAD, FIRST_TRAILING, read_char
 
@@ -64,6 +64,7 @@ def cut(cutter: Any, data: Bytes, start: int, at: int, end: int, cuts: Int64s) -
     return count, at
 
 
+@generic
 def boundaries(cutter: Any, data: Bytes, at: int, end: int) -> int:
     """A mask whose bit i says that a chunk may begin at `at + i`, which must be before `end`.
 

@@ -1,71 +1,133 @@
-"""How kernels are compiled.
+"""How kernels are declared.
 
 Kernels neither allocate nor count references: Numba's reference counts are atomic, and threads that share a
 table would fight over them. Callers pass in every buffer, and check sizes first, as kernels check no bounds.
+A kernel takes numbers, arrays and tuples of those, and returns nothing, a whole number, a bool or a tuple of them.
 """
 
-import contextlib
+import functools
+import logging
+import threading
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-import numba
 import numpy as np
-from numba.extending import overload
 from numpy.typing import NDArray
 
-from tokenmill.kernels.disk_cache import DiskCache
+from tokenmill.kernels.native.arguments import Kind, flatten
+from tokenmill.kernels.native.disk_cache import Slot
+from tokenmill.kernels.native.helper import compile_kernel
+from tokenmill.kernels.native.program import MachineCode, Program
 
 Bytes = NDArray[np.uint8]
 Int32s = NDArray[np.int32]
 Int64s = NDArray[np.int64]
 F = TypeVar("F", bound=Callable[..., Any])
 
-OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
-
 
 def kernel(function: F) -> F:
     """Compile a function that Python calls. It runs without the GIL, and is cached on disk for each set of types."""
-    dispatcher = numba.njit(function, nogil=True, **OPTIONS)
-    # What a closure captures is compiled in, and the cache would not see it change. Nor can it without a source file.
-    if function.__closure__ is None:
-        with contextlib.suppress(OSError):
-            dispatcher._cache = DiskCache(function)
-    return cast(F, dispatcher)
+    return cast(F, Kernel(function))
 
 
 def inlined(function: F) -> F:
     """Make a function callable from kernels, at no cost per call."""
-    return _for_kernels(function, forceinline=True)
+    return cast(F, _Callee(function, is_inlined=True))
 
 
 def subroutine(function: F) -> F:
     """Make a function callable from kernels, for code too large or too rare to copy into each caller."""
-    return _for_kernels(function, forceinline=False)
+    return cast(F, _Callee(function, is_inlined=False))
 
 
-def implementing(generic: Callable[..., Any], first_type: type) -> Callable[[F], F]:
-    """Make the decorated function what kernels get when they call `generic` with a first argument of this type.
+def generic(declaration: F) -> F:
+    """Declare an inlined function that each type of first argument implements for itself."""
+    return cast(F, _Generic(declaration, is_inlined=True))
 
-    The type is a named tuple. Numba tells those apart by their names, so each needs a name of its own.
+
+def implementing(declared: Callable[..., Any], first_type: type) -> Callable[[F], F]:
+    """Make the decorated function what kernels get when they call a generic one with this named tuple first.
+
+    Numba tells named tuples apart by their names, so each needs a name of its own.
     """
 
     def register(function: F) -> F:
-        def choose(first: Any, *others: Any) -> F | None:
-            return function if first.instance_class is first_type else None
-
-        overload(generic, jit_options={"forceinline": True, **OPTIONS}, strict=False)(choose)
+        cast(_Generic, declared).implementations[first_type] = function
         return function
 
     return register
 
 
-def _for_kernels(function: F, forceinline: bool) -> F:
-    dispatcher = numba.njit(function, forceinline=forceinline, no_cpython_wrapper=True, **OPTIONS)
-    get_call_template = dispatcher.get_call_template
+def operation(emit: Callable[..., Any]) -> Callable[..., int]:
+    """Make a function that writes LLVM's instructions callable from kernels, which leave out its first argument."""
+    return cast(Callable[..., int], _Operation(emit))
 
-    def without_constants(types: Any, keywords: Any) -> Any:
-        """Numba would compile the function anew for each constant that it is called with, which adds seconds."""
-        return get_call_template(tuple(map(numba.types.unliteral, types)), keywords)
 
-    dispatcher.get_call_template = without_constants
-    return cast(F, dispatcher)
+class Kernel:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        self._programs: dict[tuple[Kind, ...], Program] = {}
+        self._loading = threading.Lock()
+
+    def __call__(self, *arguments: Any) -> Any:
+        words: list[Any] = []
+        kinds = flatten(arguments, words)
+        program = self._programs.get(kinds) or self._load(kinds)
+        return program.run(words)
+
+    def _load(self, kinds: tuple[Kind, ...]) -> Program:
+        with self._loading:
+            if kinds not in self._programs:
+                self._programs[kinds] = Program(self._machine_code(kinds))
+        return self._programs[kinds]
+
+    def _machine_code(self, kinds: tuple[Kind, ...]) -> MachineCode:
+        slot = Slot(self.function, kinds)
+        if code := slot.read():
+            return code
+        _explain_the_pause()
+        code = compile_kernel(self.function, kinds)
+        slot.write(code)
+        return code
+
+
+class _Callee:
+    """Numba asks any object that it meets in a kernel for `_numba_type_`."""
+
+    def __init__(self, function: Callable[..., Any], is_inlined: bool) -> None:
+        self._function = function
+        self._is_inlined = is_inlined
+
+    @functools.cached_property
+    def _numba_type_(self) -> Any:
+        from tokenmill.kernels.native.calls import type_of_function
+
+        return type_of_function(self._choose, self._function, self._is_inlined)
+
+    def _choose(self, argument_types: tuple[Any, ...]) -> Callable[..., Any]:
+        return self._function
+
+
+class _Generic(_Callee):
+    @functools.cached_property
+    def implementations(self) -> dict[type, Callable[..., Any]]:
+        return {}
+
+    def _choose(self, argument_types: tuple[Any, ...]) -> Callable[..., Any]:
+        return self.implementations[argument_types[0].instance_class]
+
+
+class _Operation:
+    def __init__(self, emit: Callable[..., Any]) -> None:
+        self._emit = emit
+
+    @functools.cached_property
+    def _numba_type_(self) -> Any:
+        from tokenmill.kernels.native.calls import type_of_operation
+
+        return type_of_operation(self._emit)
+
+
+@functools.cache  # Once in a process is enough.
+def _explain_the_pause() -> None:
+    logging.getLogger("tokenmill").info("Compiling kernels for this machine. Later runs skip this.")

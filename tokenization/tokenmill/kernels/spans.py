@@ -9,7 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tokenmill.errors import RecordError
-from tokenmill.kernels.arrays import allocate, copy_ranges, offsets_of, one_array, read_only
+from tokenmill.kernels.arrays import allocate, copy_ranges, offsets_of, one_array
 from tokenmill.kernels.hashing import hash_bytes
 from tokenmill.kernels.jit import Bytes, Int32s, Int64s, kernel
 from tokenmill.kernels.machine import WINDOW
@@ -66,7 +66,7 @@ class Spans(NamedTuple):
     def whole(cls, data: Bytes, offsets: Int64s) -> Self:
         """Documents of one span each, from data that has its slack."""
         ids = np.full(len(offsets) - 1, TEXT, np.int32)
-        return cls(read_only(data), offsets[:-1], offsets[1:], ids, np.arange(len(offsets)))
+        return cls(data, offsets[:-1], offsets[1:], ids, np.arange(len(offsets)))
 
     @property
     def size(self) -> int:
@@ -86,7 +86,7 @@ class Spans(NamedTuple):
         starts[indices] = new.starts + used
         ends = self.ends.copy()
         ends[indices] = new.ends + used
-        return self._replace(data=read_only(data), starts=starts, ends=ends)
+        return self._replace(data=data, starts=starts, ends=ends)
 
     def rewritten_in_pieces(self, indices: Int64s, rewrite: Callable[[str], str], growth: int) -> Self:
         """Like `rewritten`, without ever holding a huge text as a Python string.
@@ -110,7 +110,7 @@ class Spans(NamedTuple):
                 data[at : at + len(new)] = new
                 at += len(new)
             lengths[index] = at - starts[index]
-        return self._replace(data=read_only(data[: at + SLACK]), starts=starts, ends=starts + lengths)
+        return self._replace(data=data[: at + SLACK], starts=starts, ends=starts + lengths)
 
     def lacking(self, byte: int) -> NDArray[np.bool_]:
         """Which spans begin with another byte."""
@@ -124,7 +124,7 @@ class Spans(NamedTuple):
         data = allocate(offsets[-1] + SLACK, np.uint8)
         data[offsets[:-1]] = byte
         copy_ranges(data, offsets[:-1] + added, self.data, self.starts, lengths)
-        return self._replace(data=read_only(data), starts=offsets[:-1], ends=offsets[1:])
+        return self._replace(data=data, starts=offsets[:-1], ends=offsets[1:])
 
     def hashes(self) -> np.typing.NDArray[np.uint64]:
         hashes = np.empty(len(self.starts), np.int64)

@@ -12,6 +12,7 @@ import numpy as np
 
 from tokenmill import storage
 from tokenmill.kernels import checked_files
+from tokenmill.kernels.own_code import package_files
 
 T = TypeVar("T")
 
@@ -53,8 +54,4 @@ def _forget_the_oldest(folder: Path) -> None:
 @functools.cache
 def _code_digest() -> str:
     """Other code makes other tables, and another NumPy pickles them otherwise."""
-    package = Path(__file__).parents[1]
-    digest = hashlib.sha256(np.__version__.encode())
-    for path in sorted([*package.rglob("*.py"), *package.rglob("*.json")]):
-        digest.update(path.read_bytes())
-    return digest.hexdigest()
+    return hashlib.sha256(b"".join([np.__version__.encode(), *package_files().values()])).hexdigest()

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tokenmill.kernels.arrays import allocate, read_only
+from tokenmill.kernels.arrays import allocate
 from tokenmill.kernels.jit import Int32s, kernel
 from tokenmill.shapes.encoded import Flags
 
@@ -17,7 +17,7 @@ def labels_of(ids: Int32s, trained: Flags | None) -> Int32s:
     if len(trained) != len(ids):
         raise ValueError(f"there are {len(trained)} flags for {len(ids)} ids")
     labels = allocate(len(ids), np.int32)
-    _select(labels, read_only(ids), read_only(trained))
+    _select(labels, ids, trained)
     return labels
 
 

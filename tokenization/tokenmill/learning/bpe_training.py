@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokenmill.errors import DataError
-from tokenmill.kernels.arrays import read_only, view
+from tokenmill.kernels.arrays import view
 from tokenmill.kernels.hashing import mix
 from tokenmill.kernels.jit import Bytes, Int32s, Int64s, inlined, kernel, subroutine
 from tokenmill.kernels.machine import get
@@ -56,7 +56,7 @@ class _State(NamedTuple):
 def train_merges(pieces: pa.Table, most: int, least_count: int) -> list[tuple[int, int]]:
     """Up to `most` merges of pairs seen `least_count` times. Ids below 256 are bytes, and merge i makes id 256 + i."""
     spans = Spans.of(pieces[TOKEN])
-    weights = read_only(view(pieces[COUNT], np.int64))
+    weights = view(pieces[COUNT], np.int64)
     if spans.size > MAX_BYTES:
         raise DataError(f"the corpus has over {MAX_BYTES // 10**6} MB of distinct pieces. Train on a part of it.")
     merges = np.empty(most, np.int64)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tokenmill.kernels.arrays import allocate, arrow, read_only, view
+from tokenmill.kernels.arrays import allocate, arrow, view
 from tokenmill.kernels.chunks import MAX_CUTS, cut
 from tokenmill.kernels.hashing import hash_bytes, same_bytes
 from tokenmill.kernels.jit import Bytes, Int64s, inlined, kernel
@@ -47,7 +47,7 @@ class Counts:
 
     def add(self, spans: Spans, weights: Int64s | None = None) -> None:
         """Count each span once, or as often as its weight says."""
-        weights = read_only(np.empty(0, np.int64) if weights is None else weights)
+        weights = np.empty(0, np.int64) if weights is None else weights
         done = _add(self._table, spans, weights, 0)
         while done < len(spans.starts):
             self._grow(int(spans.ends[done] - spans.starts[done]))
@@ -88,7 +88,7 @@ class Counts:
         strings = max(len(self._table.counts), _GROWTH * len(counts))
         power_of_two = 1 << (strings - 1).bit_length()
         self._table = _new_table(power_of_two, _GROWTH * held.size + next_length)
-        _add(self._table, held, read_only(counts), 0)
+        _add(self._table, held, counts, 0)
 
 
 @inlined

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tokenmill.errors import SettingError
-from tokenmill.kernels.arrays import Ragged, allocate, copy_ranges, offsets_of, read_only
+from tokenmill.kernels.arrays import Ragged, allocate, copy_ranges, offsets_of
 from tokenmill.kernels.jit import Int64s, kernel
 from tokenmill.shapes.encoded import Encoded
 from tokenmill.shapes.template import Template
@@ -28,7 +28,7 @@ class Wrapping(NamedTuple):
 def with_loss_on_completions(prompts: Ragged, wholes: Ragged, wrapping: Wrapping) -> Encoded:
     """As in TRL, the prompt is the ids that it shares with the whole, so a token across the seam is trained on."""
     shared = np.empty(len(wholes.starts), np.int64)
-    _count_shared(_fixed(prompts), _fixed(wholes), shared)
+    _count_shared(prompts, wholes, shared)
     prefix, suffix = wrapping
     before = np.where(_has_at(wholes, wholes.starts, prefix[:1]), 0, len(prefix))
     after = np.where(_has_at(wholes, wholes.offsets[1:] - 1, suffix[-1:]), 0, len(suffix))
@@ -46,10 +46,6 @@ def _has_at(rows: Ragged, places: Int64s, ids: tuple[int, ...]) -> np.typing.NDA
     found = rows.lengths > 0
     found[found] = np.isin(rows.values[places[found]], ids)
     return found
-
-
-def _fixed(rows: Ragged) -> Ragged:
-    return Ragged(read_only(rows.values), rows.offsets)
 
 
 @kernel

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.kernels.arrays import Ragged, read_only
+from tokenmill.kernels.arrays import Ragged
 from tokenmill.kernels.jit import Int32s, Int64s, kernel
 
 Flags = NDArray[np.bool_]
@@ -36,7 +36,7 @@ class Encoded(NamedTuple):
         """For each document, how many of its ids come before the first that is trained on."""
         counts = np.zeros(len(self.ids.starts), np.int64)
         if self.trained is not None:
-            _count_untrained(read_only(self.trained), self.ids.offsets, counts)
+            _count_untrained(self.trained, self.ids.offsets, counts)
         return counts
 
     def trimmed(self) -> "Encoded":

@@ -44,7 +44,7 @@ Source = Annotated[SourceSettings, BeforeValidator(path_alone, json_schema_input
 
 
 class CorpusSettings(InputSettings):
-    path: InputPaths = Field((), description=InputSettings.model_fields["path"].description)
+    path: InputPaths = ()
     sources: Annotated[dict[str, Source], Field(max_length=_MOST_SOURCES)] = {}
     """In place of `path`: inputs by name, each a path or a map with [keys of its own](#a-source). The keys beside
     `sources` apply to all. Without weights, each is used once, whole."""

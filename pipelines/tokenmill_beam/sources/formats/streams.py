@@ -6,7 +6,6 @@ from typing import IO, Any, TypeAlias, cast
 
 import pyarrow as pa
 
-from tokenmill.kernels.arrays import read_only
 from tokenmill.kernels.jit import Bytes, kernel
 from tokenmill.kernels.machine import WINDOW, between, count_bits
 from tokenmill.kernels.spans import with_slack
@@ -51,13 +50,13 @@ def count_lines(file: IO[bytes], end: int) -> int:
     count = 0
     for start in range(0, end, _COUNTED_AT_ONCE):
         text = file.read(min(_COUNTED_AT_ONCE, end - start))
-        count += count_line_breaks(read_only(with_slack(text)), len(text))
+        count += count_line_breaks(with_slack(text), len(text))
     return count
 
 
 @kernel
 def count_line_breaks(data: Bytes, size: int) -> int:
-    """`data` is read-only, and has slack after its first `size` bytes."""
+    """`data` has slack after its first `size` bytes."""
     count = 0
     for at in range(0, size, WINDOW):
         breaks = between(data, at, _NEWLINE, _NEWLINE)

@@ -7,7 +7,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tokenmill.kernels.arrays import allocate, copy_ranges, offsets_of, read_only
+from tokenmill.kernels.arrays import allocate, copy_ranges, offsets_of
 from tokenmill.kernels.jit import Bytes, Int64s, inlined, kernel
 from tokenmill.kernels.machine import between, get, lowest_bit
 from tokenmill.kernels.spans import SLACK, string_array, with_slack
@@ -53,7 +53,7 @@ def parse(block: Block, spec: ReadSpec) -> Records:
     if others := set(spec.required) - {spec.body}:
         raise BrokenFile(f"a text file has no field {min(others)!r}")
     unit = spec.settings.text_unit
-    data = read_only(block.content if unit == "line" else _with_plain_line_ends(block))
+    data = block.content if unit == "line" else _with_plain_line_ends(block)
     records = _filled_lines(data, block)
     is_blank = len(records.lines) == 0
     if unit == "paragraph" and not is_blank:

@@ -5,14 +5,15 @@ from typing import IO
 
 import numpy as np
 
-from tokenmill.kernels.arrays import allocate, read_only
+from tokenmill.kernels.arrays import HUGE, allocate
 from tokenmill.kernels.jit import Bytes
 from tokenmill.kernels.spans import SLACK, with_slack
-from tokenmill_beam.sources.formats import MAX_RECORD, Block, BrokenFile, FileRange, ReadSpec
+from tokenmill_beam.sources.formats import BLOCK_BYTES, MAX_RECORD, Block, BrokenFile, FileRange, ReadSpec
 from tokenmill_beam.sources.formats.streams import MAX_LINE, TOO_LARGE, Stream, buffered, count_line_breaks, utf8_stream
 
 _LINE_ROOM = 1 << 18
 """Spare bytes in a block's array, so that finishing its last line seldom needs a copy of the block."""
+_ROOM_THAT_DOUBLES = 32 << 20
 
 
 def bytes_of(block: Block) -> bytes:
@@ -41,7 +42,7 @@ def stream_blocks(stream: Stream, block_size: int, end: int | None = None) -> It
         wanted = block_size if end is None else min(block_size, end - stream.tell())
         if wanted <= 0:
             return
-        content = read_only(_read_whole_lines(stream, wanted))
+        content = _read_whole_lines(stream, wanted)
         size = len(content) - SLACK
         if not size:
             return
@@ -54,32 +55,28 @@ def _read_whole_lines(stream: Stream, wanted: int) -> Bytes:
     """Up to `wanted` bytes, then the rest of the line in which they end, then slack."""
     data = allocate(wanted + _LINE_ROOM + SLACK, np.uint8)
     size = stream.readinto(data[:wanted].data)
-    ends_within_a_line = size > 0 and data[size - 1] != ord("\n")
-    rest = np.frombuffer(stream.readline(_LINE_ROOM) if ends_within_a_line else b"", np.uint8)
-    if len(rest) == _LINE_ROOM and rest[-1] != ord("\n"):
-        data[size : size + _LINE_ROOM] = rest
-        return _with_end_of_long_line(data[: size + _LINE_ROOM], stream)
-    end = size + len(rest)
-    data[size:end] = rest
-    if end < len(data) // 4:
-        return with_slack(data[:end])  # The copy frees the room, as thousands of small files can be held at once.
-    data[end : end + SLACK] = 0
-    return data[: end + SLACK]
-
-
-def _with_end_of_long_line(beginning: Bytes, stream: Stream) -> Bytes:
-    """It is read in pieces, into room for the longest line. Room that is never written takes no memory."""
-    line_start = beginning.tobytes().rfind(b"\n") + 1
-    data = allocate(line_start + MAX_LINE + SLACK, np.uint8)
-    size = len(beginning)
-    data[:size] = beginning
-    while data[size - 1] != ord("\n") and (piece := stream.readline(_LINE_ROOM)):
-        if size + len(piece) > line_start + MAX_LINE:
-            raise BrokenFile(f"{TOO_LARGE}. Does the file have line breaks?")
-        data[size : size + len(piece)] = np.frombuffer(piece, np.uint8)
-        size += len(piece)
+    while size and data[size - 1] != ord("\n") and (ahead := stream.peek()):
+        more = ahead.find(b"\n") + 1 or len(ahead)  # `readline` would look at one byte at a time.
+        if size + more + SLACK > len(data):
+            data = _with_more_room(data[:size], more)
+        size += stream.readinto(data[size : size + more].data)
+    if size < len(data) // 4 and len(data) < HUGE:
+        return with_slack(data[:size])  # The copy frees the room, as thousands of small files can be held at once.
     data[size : size + SLACK] = 0
     return data[: size + SLACK]
+
+
+def _with_more_room(beginning: Bytes, more: int) -> Bytes:
+    """For a line that goes on. Past a few megabytes, that is room for the longest, which takes no memory until used."""
+    room = 2 * (len(beginning) + more)
+    if room > _ROOM_THAT_DOUBLES:
+        last_break = beginning[:BLOCK_BYTES].tobytes().rfind(b"\n")
+        room = last_break + 1 + MAX_LINE
+    if len(beginning) + more > room:
+        raise BrokenFile(f"{TOO_LARGE}. Does the file have line breaks?")
+    data = allocate(room + SLACK, np.uint8)
+    data[: len(beginning)] = beginning
+    return data
 
 
 def multiline_blocks(file: IO[bytes], spec: ReadSpec, last_start: Callable[[bytes], int]) -> Iterator[Block]:

@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokenmill import storage
-from tokenmill.kernels.arrays import allocate, arrow, list_array, offsets_of, read_only, view
+from tokenmill.kernels.arrays import allocate, arrow, list_array, offsets_of, view
 from tokenmill.kernels.jit import Int32s, Int64s, inlined, kernel
 from tokenmill_beam.steps.cleaning.cleaner import prints_name
 from tokenmill_beam.steps.cleaning.fingerprints import NO_KEY, Likeness, Prints, score
@@ -124,7 +124,7 @@ class Matching:
 
     def prints_in(self, table: pa.Table) -> Prints:
         cells = view(table["print"].combine_chunks().flatten(), np.uint16)
-        return read_only(cells.reshape(-1, self.likeness.cells))
+        return cells.reshape(-1, self.likeness.cells)
 
     def _prints(self, group: int) -> Prints:
         row_size = 2 * self.likeness.cells
@@ -163,7 +163,7 @@ def _pairs_in(keys: pa.Table) -> tuple[Int64s, Int64s]:
     encoded = keys["key"].combine_chunks().dictionary_encode()
     buckets = np.zeros((len(encoded.dictionary), _FIRST + 2), np.int32)
     pairs = allocate(2 * len(keys) * (_FIRST + _RECENT), np.int32).reshape(-1, 2)
-    count = _pair(read_only(view(encoded.indices, np.int32)), buckets, np.empty(len(keys), np.int32), pairs)
+    count = _pair(view(encoded.indices, np.int32), buckets, np.empty(len(keys), np.int32), pairs)
     records = view(keys["record"], np.int64)
     return records[pairs[:count, 0]], records[pairs[:count, 1]]
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from tokenmill.kernels.arrays import read_only, view
+from tokenmill.kernels.arrays import view
 from tokenmill.kernels.jit import Bytes, Int32s, Int64s, inlined, kernel
 from tokenmill_beam.steps.cleaning.fingerprints import Prints, score
 from tokenmill_beam.steps.cleaning.matching import Matching
@@ -64,11 +64,11 @@ def find_originals(matching: Matching, protected: Sequence[range]) -> Originals:
     for table in map(matching.alike, range(matching.group_count)):
         earlier = table["earlier"].combine_chunks()
         alike = _Alike(
-            read_only(view(table["record"], np.int64)),
+            view(table["record"], np.int64),
             matching.prints_in(table),
-            read_only(view(earlier.offsets, np.int32)),
-            read_only(view(earlier.values, np.int64)),
-            read_only(view(table["scores"].combine_chunks().values, np.int32)),
+            view(earlier.offsets, np.int32),
+            view(earlier.values, np.int64),
+            view(table["scores"].combine_chunks().values, np.int32),
         )
         used = _decide(alike, matching.likeness.least_score, originals, stand_ins, used)
     return originals

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import regex
 
-from tokenmill.kernels.arrays import allocate, read_only
+from tokenmill.kernels.arrays import allocate
 from tokenmill.kernels.hashing import GOLDEN, mix
 from tokenmill.kernels.jit import Int32s, Int64s, inlined, kernel
 from tokenmill.kernels.machine import get, put, times
@@ -80,7 +80,7 @@ def _tables() -> tuple[Int32s, Int32s]:
         else:
             table[point] = _FIRST_EXPANSION - len(expansions)
             expansions.append(list(map(ord, folded.ljust(_MOST_FOLDED, "\0"))))
-    return read_only(table), read_only(np.array(expansions, np.int32))
+    return table, np.array(expansions, np.int32)
 
 
 def _runs(pattern: str, characters: str) -> Iterator[slice]:

@@ -13,7 +13,6 @@ from tokenmill.engines.alignment import Range, Traced
 from tokenmill.engines.offsets import chars_of_bytes
 from tokenmill.engines.sentencepiece.graphemes import RETURN, grapheme_classes, grapheme_end
 from tokenmill.errors import SettingError
-from tokenmill.kernels.arrays import read_only
 from tokenmill.kernels.jit import Bytes, Int64s, inlined, kernel, subroutine
 from tokenmill.kernels.machine import get, put
 from tokenmill.kernels.spans import Spans
@@ -56,7 +55,7 @@ class Precompiled(NamedTuple):
         longest = max(len(text.encode()) for text in replacements.decode().split("\0"))
         return cls(
             units=np.frombuffer(body[:size], "<u4").copy(),
-            replacements=read_only(np.frombuffer(replacements, np.uint8)),
+            replacements=np.frombuffer(replacements, np.uint8),
             graphemes=grapheme_classes(),
             longest=max(longest, _LEAST_ROOM),
         )

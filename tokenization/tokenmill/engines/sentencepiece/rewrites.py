@@ -11,7 +11,7 @@ from tokenmill.engines.alignment import Traced, each_alone
 from tokenmill.engines.nfc import nfc_spans, trace_nfc
 from tokenmill.engines.sentencepiece.precompiled import NO_ROOM, Precompiled, normalize
 from tokenmill.engines.unicode import Members
-from tokenmill.kernels.arrays import allocate, read_only
+from tokenmill.kernels.arrays import allocate
 from tokenmill.kernels.jit import Bytes, Int64s, kernel
 from tokenmill.kernels.machine import get, put
 from tokenmill.kernels.spans import SLACK, TEXT, Spans
@@ -123,7 +123,7 @@ class Unmarking:
 
 
 def _in_new_data(spans: Spans, data: Bytes, offsets: Int64s) -> Spans:
-    return spans._replace(data=read_only(data), starts=offsets[:-1], ends=offsets[1:])
+    return spans._replace(data=data, starts=offsets[:-1], ends=offsets[1:])
 
 
 @kernel

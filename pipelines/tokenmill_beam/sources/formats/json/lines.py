@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tokenmill.kernels.arrays import arrow, read_only
+from tokenmill.kernels.arrays import arrow
 from tokenmill.kernels.jit import Bytes, Int32s
 from tokenmill.kernels.spans import string_array
 from tokenmill.kernels.trie import build_trie
@@ -40,7 +40,7 @@ def can_cut(settings: InputSettings) -> bool:
 def parse(block: Block, spec: ReadSpec) -> Records:
     fields = spec.fields
     scan = scanner.empty_scan(len(fields), block.size, most_records=block.lines + 1)
-    count = scanner.scan_lines(read_only(block.content), block.size, _names(tuple(fields)), scan)
+    count = scanner.scan_lines(block.content, block.size, _names(tuple(fields)), scan)
     bad = {index: _reason(block, scan, index, count) for index in _indices(scan.verdicts[:count] != scanner.FINE)}
     scan.kinds[:, list(bad)] = scanner.MISSING
     columns = {}

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tokenmill.kernels.arrays import read_only, view
+from tokenmill.kernels.arrays import view
 from tokenmill.kernels.jit import Bytes, Int64s
 from tokenmill_beam.sources.formats.columns import thrift
 from tokenmill_beam.sources.formats.columns.parquet_numbers import (
@@ -87,7 +87,7 @@ def plan(column: pa.ListArray) -> Plan:
     """It follows from the values alone, so the same rows always give the same bytes."""
     offsets = view(column.offsets, np.int32).astype(np.int64)
     dtype = np.int8 if column.type.value_type == pa.int8() else np.int32
-    values = read_only(view(column.values, dtype))
+    values = view(column.values, dtype)
     return Plan(offsets, values, dictionary_of(values[offsets[0] : offsets[-1]]))
 
 

@@ -1,0 +1,40 @@
+"""What a local run's first batch would wait for, done on the cores that are idle while the rest is imported."""
+
+import contextlib
+import threading
+from collections.abc import Callable
+from functools import partial
+
+from tokenmill.kernels.native.helper import compiling_in_helper, expect_helper
+from tokenmill.kernels.spans import strings
+from tokenmill.tokenizer import Tokenizer
+from tokenmill_beam.job.file import JobFile
+from tokenmill_beam.steps.tokenizer_choice import tokenizer_of
+
+
+def warming_tokenizer(file: JobFile) -> Tokenizer | None:
+    """A local job's pretrained tokenizer, whose kernel and whose reference for the spot check go on loading."""
+    if file.job.runner.kind != "local" or file.job.tokenizer.kind != "pretrained":
+        return None
+    expect_helper()
+    with file.naming_lines():
+        tokenizer = tokenizer_of(file.job)
+    if tokenizer.reference:
+        _in_background(partial(tokenizer.reference, []))
+    _in_background(partial(_load_kernel, tokenizer))
+    return tokenizer
+
+
+def _load_kernel(tokenizer: Tokenizer) -> None:
+    with compiling_in_helper():
+        tokenizer.engine.encode(strings(["a"]))
+
+
+def _in_background(work: Callable[[], object]) -> None:
+    threading.Thread(target=_quietly, args=[work]).start()
+
+
+def _quietly(work: Callable[[], object]) -> None:
+    """Whatever fails here is tried again by the first batch, which reports it."""
+    with contextlib.suppress(Exception):
+        work()
