@@ -1,8 +1,11 @@
 import json
 import os
+import random
 from importlib.metadata import version
 
 import pytest
+
+from fuzzing import SEED
 
 # Cloud clients would otherwise look for a metadata server. Nothing listens on port 9.
 os.environ.update(
@@ -58,3 +61,8 @@ def mill(tmp_path, tiny):
     from jobs import Mill
 
     return Mill(tmp_path, tiny)
+
+
+@pytest.fixture
+def rng():
+    return random.Random(SEED)

@@ -1,16 +1,15 @@
-"""Seeded fuzzing of our own parsers and kernels. FUZZ_ROUNDS=100 makes a long run, and FUZZ_SEED another one."""
+"""Seeded fuzzing of our own parsers and kernels."""
 
 import base64
 import contextlib
 import copy
 import json
-import os
-import random
 
 import numpy as np
 import pyarrow as pa
 import pytest
 
+from fuzzing import ROUNDS, mutated
 from reference import BERT, T5, definition
 from texts import PROSE, awkward
 from tokenmill import CountedTokenizer, SettingError, TokenmillError, chess_tokenizer, load_tokenizer
@@ -24,20 +23,6 @@ from tokenmill_beam.sources.formats.json import lines as json_lines
 from tokenmill_beam.sources.parts import cut_parts, read_part
 
 pytestmark = pytest.mark.kernels
-ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 1))
-
-
-@pytest.fixture
-def rng():
-    return random.Random(os.environ.get("FUZZ_SEED", "0"))
-
-
-def mutated(rng, data, marks=b'"\\{}[],:;\n\r \t0-e.u\x00\xff\xc3\xf0'):
-    data = bytearray(data)
-    for _ in range(rng.randrange(4)):
-        at = rng.randrange(len(data) + 1)
-        data[at : at + rng.randrange(3)] = rng.choice([b"", bytes([rng.choice(marks)]), data[at // 2 : at // 2 + 5]])
-    return bytes(data)
 
 
 def test_the_json_scanner_agrees_with_the_standard_library(rng):

@@ -9,7 +9,7 @@ chunk apart. So a rule may miss a boundary at a small cost in speed, but must ne
 from typing import Any, NamedTuple
 
 from tokenmill.kernels.jit import Bytes, Int64s, generic, implementing, inlined
-from tokenmill.kernels.machine import WINDOW, between, count_bits, get, low_bits, lowest_bit, put, shift_down
+from tokenmill.kernels.machine import WINDOW, between, count_bits, equal_to, get, low_bits, lowest_bit, put, shift_down
 from tokenmill.kernels.utf8 import FIRST_LEAD, FIRST_TRAILING, read_char
 
 # The rules.
@@ -83,10 +83,10 @@ def _by_rule(cutter: Cutter, data: Bytes, at: int, end: int) -> int:
     inside = -1 if end - at >= WINDOW else low_bits(end - at)
     letter = (between(data, at, _UPPER_A, _UPPER_Z) | between(data, at, _LOWER_A, _LOWER_Z)) & inside
     digit = between(data, at, _ZERO, _NINE) & inside
-    space = _equal_to(data, at, _SPACE) & inside
-    blank = space | (_equal_to(data, at, _TAB) & inside)
-    newline = (_equal_to(data, at, _LINE_FEED) | _equal_to(data, at, _RETURN)) & inside
-    quote = _equal_to(data, at, _QUOTE)
+    space = equal_to(data, at, _SPACE) & inside
+    blank = space | (equal_to(data, at, _TAB) & inside)
+    newline = (equal_to(data, at, _LINE_FEED) | equal_to(data, at, _RETURN)) & inside
+    quote = equal_to(data, at, _QUOTE)
     symbol = between(data, at, _FIRST_VISIBLE, _LAST_VISIBLE) & ~letter & ~digit & inside
     leads = between(data, at, FIRST_LEAD, 0xFF) & inside
     while leads:
@@ -104,13 +104,8 @@ def _by_rule(cutter: Cutter, data: Bytes, at: int, end: int) -> int:
     around_words = ((solid << 1) & white) | (blank & shift_down(solid, 1))
     if rule == AT_PUNCTUATION:
         # Quotes and hyphens are inside words for some engines.
-        alone = symbol & ~quote & ~_equal_to(data, at, _HYPHEN)
+        alone = symbol & ~quote & ~equal_to(data, at, _HYPHEN)
         around_symbols = ((solid << 1) & alone) | ((alone << 1) & solid)
         within_a_character = between(data, at, FIRST_TRAILING, FIRST_LEAD - 1)
         return around_words | (around_symbols & ~within_a_character)
     return around_words if rule == AT_SPACES else 0
-
-
-@inlined
-def _equal_to(data: Bytes, at: int, byte: int) -> int:
-    return between(data, at, byte, byte)

@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypeAlias
 
 from llvmlite import ir
 
-from tokenmill.kernels.jit import operation
+from tokenmill.kernels.jit import Bytes, inlined, operation
 
 WINDOW = 64
 """Bytes that `between` looks at in one step: one for each bit of its result."""
@@ -98,6 +98,11 @@ def between(builder: Builder, data: Array, index: Word, low: Word, high: Word) -
     above_low = builder.sub(_load(builder, data, index, vector), in_every_lane(low))
     extent = in_every_lane(builder.sub(high, low))
     return builder.bitcast(builder.icmp_unsigned("<=", above_low, extent), _WORD)
+
+
+@inlined
+def equal_to(data: Bytes, index: int, byte: int) -> int:
+    return between(data, index, byte, byte)
 
 
 @operation

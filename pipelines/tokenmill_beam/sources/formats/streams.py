@@ -4,11 +4,12 @@ import codecs
 import io
 from typing import IO, Any, TypeAlias, cast
 
+import numpy as np
 import pyarrow as pa
 
 from tokenmill.kernels.jit import Bytes, kernel
-from tokenmill.kernels.machine import WINDOW, between, count_bits
-from tokenmill.kernels.spans import with_slack
+from tokenmill.kernels.machine import WINDOW, count_bits, equal_to
+from tokenmill.kernels.spans import string_array, with_slack
 from tokenmill_beam.sources.formats import MAX_RECORD, BrokenFile
 
 TOO_LARGE = f"a record is larger than the limit of {MAX_RECORD >> 20} MiB"
@@ -45,6 +46,14 @@ def _looks_like_utf16(opening: bytes) -> bool:
     return first_unit in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) or b"\0" in first_unit
 
 
+def check_utf8(content: Bytes) -> None:
+    """Arrow checks faster than Python, whose error says what is wrong."""
+    try:
+        string_array(content, np.array([0, len(content)])).validate(full=True)
+    except pa.ArrowInvalid:
+        str(content.data, "utf-8")
+
+
 def count_lines(file: IO[bytes], end: int) -> int:
     """The line breaks in the first `end` bytes."""
     count = 0
@@ -59,7 +68,7 @@ def count_line_breaks(data: Bytes, size: int) -> int:
     """`data` has slack after its first `size` bytes."""
     count = 0
     for at in range(0, size, WINDOW):
-        breaks = between(data, at, _NEWLINE, _NEWLINE)
+        breaks = equal_to(data, at, _NEWLINE)
         if size - at < WINDOW:
             past_the_end = -1 << (size - at)  # A bit for each byte of the window that is slack.
             breaks &= ~past_the_end

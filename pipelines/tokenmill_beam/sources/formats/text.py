@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from tokenmill.kernels.arrays import allocate, copy_ranges, offsets_of
 from tokenmill.kernels.jit import Bytes, Int64s, inlined, kernel
-from tokenmill.kernels.machine import between, get, lowest_bit
+from tokenmill.kernels.machine import equal_to, get, lowest_bit
 from tokenmill.kernels.spans import SLACK, string_array, with_slack
 from tokenmill_beam.job.sections.input import InputSettings
 from tokenmill_beam.sources.formats import Block, BrokenFile, FileRange, ReadSpec, Records, values
@@ -130,7 +130,7 @@ def _find_lines(data: Bytes, size: int, found: Int64s) -> int:
 def _line_end(data: Bytes, at: int, size: int) -> int:
     """Each step goes to the first line break in a window, or past the window if it has none."""
     while at < size and get(data, at) != _NEWLINE and get(data, at) != _RETURN:
-        breaks = between(data, at, _NEWLINE, _NEWLINE) | between(data, at, _RETURN, _RETURN)
+        breaks = equal_to(data, at, _NEWLINE) | equal_to(data, at, _RETURN)
         at += lowest_bit(breaks)
     return min(at, size)
 

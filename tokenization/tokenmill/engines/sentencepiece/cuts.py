@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from tokenmill.kernels.chunks import boundaries
 from tokenmill.kernels.jit import Bytes, Int64s, implementing, inlined
-from tokenmill.kernels.machine import WINDOW, between, get, low_bits
+from tokenmill.kernels.machine import WINDOW, between, equal_to, get, low_bits
 
 KINDS = 7
 SPACE, _LINE_FEED, _DIGIT, _LETTER, _SYMBOL, _WIDE, _CONTROL = range(KINDS)
@@ -48,8 +48,8 @@ def kinds_of(points: Int64s) -> Int64s:
 
 @implementing(boundaries, KindCutter)
 def _between_kinds(cutter: KindCutter, data: Bytes, at: int, end: int) -> int:
-    space = between(data, at, _BLANK, _BLANK)
-    line_feed = between(data, at, _NEWLINE, _NEWLINE)
+    space = equal_to(data, at, _BLANK)
+    line_feed = equal_to(data, at, _NEWLINE)
     digit = between(data, at, _ZERO, _NINE)
     letter = between(data, at, _UPPER_A, _UPPER_Z) | between(data, at, _LOWER_A, _LOWER_Z)
     visible = between(data, at, _FIRST_VISIBLE, _LAST_VISIBLE)

@@ -15,7 +15,7 @@ from tokenmill.engines.splitting.proofs import safe_cuts
 from tokenmill.engines.unicode import Members
 from tokenmill.kernels.chunks import boundaries
 from tokenmill.kernels.jit import Bytes, Int64s, implementing, inlined
-from tokenmill.kernels.machine import WINDOW, adjacent, between, get, low_bits, lowest_bit, shift_down
+from tokenmill.kernels.machine import WINDOW, adjacent, between, equal_to, get, low_bits, lowest_bit, shift_down
 from tokenmill.kernels.utf8 import FIRST_LEAD, FIRST_TRAILING, read_char
 
 # The kinds are named after their members in ASCII. Any character that behaves as a letter or a symbol does joins
@@ -132,11 +132,11 @@ def _where_proved(cutter: ProvedCutter, data: Bytes, at: int, end: int) -> int:
     inside = -1 if end - at >= WINDOW else low_bits(end - at)
     letter = between(data, at, _UPPER_A, _UPPER_Z) | between(data, at, _LOWER_A, _LOWER_Z)
     digit = between(data, at, _ZERO, _NINE)
-    quote = between(data, at, _APOSTROPHE, _APOSTROPHE)
-    slash = between(data, at, _SOLIDUS, _SOLIDUS)
-    space = between(data, at, _SPACE, _SPACE)
-    blank = space | between(data, at, _TAB, _TAB)
-    newline = between(data, at, _LINE_FEED, _LINE_FEED) | between(data, at, _RETURN, _RETURN)
+    quote = equal_to(data, at, _APOSTROPHE)
+    slash = equal_to(data, at, _SOLIDUS)
+    space = equal_to(data, at, _SPACE)
+    blank = space | equal_to(data, at, _TAB)
+    newline = equal_to(data, at, _LINE_FEED) | equal_to(data, at, _RETURN)
     ascii_symbol = between(data, at, _FIRST_VISIBLE, _LAST_VISIBLE) & ~letter & ~digit
     symbol = ascii_symbol & ~quote & ~slash
     other = 0

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from tokenmill_beam.job.sections.input import InputSettings
 from tokenmill_beam.sources.formats import BrokenFile
 from tokenmill_beam.sources.formats.csv.header import Header
 
@@ -11,9 +12,13 @@ QUOTES_HINT = "If quotation marks are ordinary text in this file, set input.quot
 _NEEDLESSLY_QUOTED = re.compile(r'(?:^|\t)"([^"\t\r\n]+)"(?=[\t\r\n]|$)')
 
 
-def refusing_needless_quotes(lines: Iterator[str], header: Header) -> Iterator[str]:
+def are_quotes_unsure(header: Header, settings: InputSettings) -> bool:
+    return settings.quotes is None and header.dialect["delimiter"] == "\t"
+
+
+def refusing_needless_quotes(lines: Iterator[str], header: Header, first_line: int) -> Iterator[str]:
     """A writer that quotes every text also quotes its header. Excel, which writes one, quotes a text with a comma."""
-    for number, line in enumerate(lines, header.line + 1):
+    for number, line in enumerate(lines, first_line):
         if '"' in line and not header.is_quoted:
             quoted = _NEEDLESSLY_QUOTED.findall(line)
             if any(not header.line or "," not in value for value in quoted):

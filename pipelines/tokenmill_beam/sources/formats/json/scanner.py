@@ -4,15 +4,16 @@ Fields are found by walking a trie of their dotted names, one key at a time. Str
 other values as they are written.
 """
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
 
 from tokenmill.kernels.arrays import allocate
 from tokenmill.kernels.jit import Bytes, Int32s, Int64s, inlined, kernel, subroutine
-from tokenmill.kernels.machine import WINDOW, between, copy_window, get, lowest_bit, put
+from tokenmill.kernels.machine import WINDOW, between, copy_window, equal_to, get, lowest_bit, put
 from tokenmill.kernels.spans import SLACK
-from tokenmill.kernels.trie import NONE, ROOT, step, value_at, walk
+from tokenmill.kernels.trie import NONE, ROOT, build_trie, step, value_at, walk
 from tokenmill.kernels.utf8 import write_char
 
 MAX_DEPTH = 200
@@ -111,6 +112,19 @@ def empty_scan(fields: int, size: int, most_records: int) -> Scan:
         starts=np.empty(most_records, np.int64),
         stack=np.empty((MAX_DEPTH, len((_OPENING, _NODE, _FIELD))), np.int64),
     )
+
+
+def count_valid(data: Bytes, size: int, lines: int) -> int:
+    """How many lines, of which none is blank, come before the first that is not JSON."""
+    scan = empty_scan(0, size, lines + 1)
+    scan_lines(data, size, _no_names(), scan)
+    broken = np.flatnonzero(scan.verdicts[:lines] != FINE)
+    return int(broken[0]) if len(broken) else lines
+
+
+@functools.cache
+def _no_names() -> Int32s:
+    return build_trie({})
 
 
 @kernel
@@ -290,8 +304,8 @@ def copy_string(data: Bytes, at: int, out: Bytes, to: int) -> tuple[int, int, in
 @inlined
 def _count_plain_bytes(data: Bytes, at: int) -> int:
     """How many bytes of the window at `at` come before its first quote, backslash or control character."""
-    quotes = between(data, at, _QUOTE, _QUOTE)
-    backslashes = between(data, at, _BACKSLASH, _BACKSLASH)
+    quotes = equal_to(data, at, _QUOTE)
+    backslashes = equal_to(data, at, _BACKSLASH)
     controls = between(data, at, 0, _LAST_CONTROL)
     return lowest_bit(quotes | backslashes | controls)
 

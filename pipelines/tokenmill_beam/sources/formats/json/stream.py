@@ -1,38 +1,50 @@
 """Going through a JSON text of any size, in bounded memory."""
 
+import io
 import json
 import re
 from collections import deque
 from collections.abc import Iterator
 from typing import IO
 
+from tokenmill.kernels.spans import with_slack
 from tokenmill_beam.sources.formats import MAX_RECORD, BrokenFile
+from tokenmill_beam.sources.formats.json.elements import Lines, take_objects
 from tokenmill_beam.sources.formats.streams import TOO_LARGE
 
 _BLANK = re.compile(r"[ \t\r\n]*")
 _LIST_OF_OBJECTS = re.compile(r"\[[ \t\r\n]*\{")
-_LEAST_READ = 1 << 20
+_LEAST_READ = 1 << 21
 _LOOK_AHEAD = 1 << 10
 _LONGEST_TOKEN = 16
 """An error within so many characters of the end may only mean that a word or an escape has not been read in full."""
 
 
 class JsonStream:
-    """Each call takes what comes next, and gives values as their text."""
+    """Each call takes what comes next, and gives values as they are written.
 
-    def __init__(self, stream: IO[str]) -> None:
-        self._stream = stream
+    UTF-8 is held as Latin-1, so that a place in the text is the same to Python and to a kernel.
+    """
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream = io.TextIOWrapper(stream, "latin-1")
+        self._may_scan = False
         self._text = ""  # The part of the stream that is held.
         self._line = 1  # The line on which that part begins.
         self._at = 0  # How much of it has been taken.
         # Only the end of each value matters, so numbers are not converted.
         self._decoder = json.JSONDecoder(parse_int=str, parse_float=str)
 
-    def elements(self) -> Iterator[str]:
-        """Of the array that comes next."""
+    def elements(self) -> Iterator[Lines]:
+        """Of the array that comes next. A kernel takes all that it can, and Python the one that it stops at."""
         self._expect("[", "a list")
-        while not self._take("]"):
-            yield self.value()
+        while True:
+            # A try costs as much as all that is held, so there is one for each read.
+            if self.next_char() == "{" and self._may_scan:
+                yield from self._take_objects()
+            if self._take("]"):
+                return
+            yield Lines.of(self.value())
             if not self._take(",") and self.next_char() != "]":
                 raise self.broken("a comma or a closing bracket should come")
 
@@ -42,7 +54,7 @@ class JsonStream:
         while not self._take("}"):
             if self.next_char() != '"':
                 raise self.broken("a key should come")
-            key = json.loads(self.value())
+            key = json.loads(self.value().decode())
             self._expect(":", "a colon")
             yield key
             if not self._take(",") and self.next_char() != "}":
@@ -64,16 +76,25 @@ class JsonStream:
     def broken(self, reason: str) -> BrokenFile:
         return self._broken(reason, self._at)
 
+    def _take_objects(self) -> Iterator[Lines]:
+        data = with_slack(self._text.encode("latin-1"))
+        self._may_scan = False
+        while True:
+            lines, self._at = take_objects(data, self._at)
+            if not len(lines.ends):
+                return
+            yield lines
+
     def _expect(self, char: str, what: str) -> None:
         if not self._take(char):
             raise self.broken(f"{what} should come")
 
-    def value(self) -> str:
+    def value(self) -> bytes:
         self._skip_blanks()
         end = self._value_end()
         value = self._text[self._at : end]
         self._at = end
-        return value
+        return value.encode("latin-1")
 
     def _value_end(self) -> int:
         """Read on until the whole of the next value is held."""
@@ -122,6 +143,7 @@ class JsonStream:
         self._line += self._text.count("\n", 0, self._at)
         self._text = self._text[self._at :] + more
         self._at = 0
+        self._may_scan = True
         return True
 
     def _broken(self, reason: str, at: int, is_at_end: bool = False) -> BrokenFile:

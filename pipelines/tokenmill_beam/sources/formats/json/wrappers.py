@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from tokenmill_beam.sources.formats import BrokenFile, ReadSpec
+from tokenmill_beam.sources.formats.json.elements import Lines
 from tokenmill_beam.sources.formats.json.stream import JsonStream
 
 # By columns, which is the default; by index; and split.
@@ -22,7 +23,7 @@ _NO_WRAPPER = (
 def is_wrapper(opening: bytes, spec: ReadSpec, is_whole: bool) -> bool:
     """A file's first object is a wrapper if it is the only one, lacks the job's fields and has a list of objects."""
     text = opening.decode(errors="ignore")
-    values = JsonStream(io.StringIO(text))
+    values = JsonStream(io.BytesIO(text.encode()))
     if values.next_char() != "{":
         return False
     if spec.settings.records is not None:
@@ -44,7 +45,7 @@ def is_wrapper(opening: bytes, spec: ReadSpec, is_whole: bool) -> bool:
     return has_list
 
 
-def wrapped_records(values: JsonStream, spec: ReadSpec) -> Iterator[str]:
+def wrapped_records(values: JsonStream, spec: ReadSpec) -> Iterator[Lines]:
     if spec.settings.records is None:
         yield from _only_list(values, spec)
         if values.next_char():
@@ -53,7 +54,7 @@ def wrapped_records(values: JsonStream, spec: ReadSpec) -> Iterator[str]:
         yield from _named_list(values, spec.settings.records)
 
 
-def _only_list(values: JsonStream, spec: ReadSpec) -> Iterator[str]:
+def _only_list(values: JsonStream, spec: ReadSpec) -> Iterator[Lines]:
     taken = None
     for key in values.object_keys():
         if _is_a_field(key, spec):
@@ -67,7 +68,7 @@ def _only_list(values: JsonStream, spec: ReadSpec) -> Iterator[str]:
             raise BrokenFile(f"both {taken!r} and {key!r} are lists of objects. Set input.records to the one to read")
 
 
-def _named_list(values: JsonStream, path: str) -> Iterator[str]:
+def _named_list(values: JsonStream, path: str) -> Iterator[Lines]:
     """A dotted path reaches into objects."""
     keys = []
     is_found = False
