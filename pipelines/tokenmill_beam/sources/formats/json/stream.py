@@ -1,5 +1,6 @@
 """Going through a JSON text of any size, in bounded memory."""
 
+import codecs
 import io
 import json
 import re
@@ -147,6 +148,8 @@ class JsonStream:
         return True
 
     def _broken(self, reason: str, at: int, is_at_end: bool = False) -> BrokenFile:
+        # The fault may be that of another encoding, which this reports.
+        codecs.getincrementaldecoder("utf-8")().decode(self._text[self._at :].encode("latin-1"))
         line = self._line + self._text.count("\n", 0, at)
         message = f"it is not valid JSON on line {line} ({reason})"
         if is_at_end or at >= len(self._text):
