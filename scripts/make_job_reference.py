@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tokenmill_beam.job.json_schema import alternatives, json_schema
-from tokenmill_beam.job.keys import SECTIONS
+from tokenmill_beam.job.reading.keys import SECTIONS
 from tokenmill_beam.job.sections.corpus import SourceSettings
 from tokenmill_beam.job.sections.input import InputSettings
 

@@ -17,10 +17,10 @@ from tokenmill.kernels.arrays import offsets_of
 from tokenmill.kernels.spans import string_array, with_slack
 from tokenmill_beam.job.file import JobFile
 from tokenmill_beam.job.sections.input import InputSettings
-from tokenmill_beam.sources.corpus import plan_corpus
 from tokenmill_beam.sources.formats import Block, ReadSpec
 from tokenmill_beam.sources.formats.json import lines as json_lines
-from tokenmill_beam.sources.parts import cut_parts, read_part
+from tokenmill_beam.sources.planning.corpus import plan_corpus
+from tokenmill_beam.sources.reading.parts import cut_parts, read_part
 
 pytestmark = pytest.mark.kernels
 

@@ -2,6 +2,7 @@
 
 import pickle
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import apache_beam as beam
@@ -35,6 +36,16 @@ def each(function: Callable[[Any], Iterable[Any]], workers: Workers = ANY_MACHIN
 def each_part(start: Callable[[], PartStep], workers: Workers = ANY_MACHINES, output: Any = Any) -> beam.ParDo:
     """Feed the batches of each part, in order, to a step of its own."""
     return beam.ParDo(_EachPart(start, workers)).with_output_types(output)
+
+
+def per_part(step: Callable[..., PartStep], *arguments: Any, offloads: bool = False) -> Callable[[Any, Workers], Any]:
+    """A stage's steps, where one takes all batches. If it `offloads`, its last argument is the workers' way to."""
+
+    def apply(batches: Any, workers: Workers) -> Any:
+        last = [workers.offload] if offloads else []
+        return batches | each_part(partial(step, *arguments, *last), workers)
+
+    return apply
 
 
 class _Each(beam.DoFn):

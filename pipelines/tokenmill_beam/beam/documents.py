@@ -19,11 +19,11 @@ from tokenmill_beam.job.sections.output import OutputSettings
 from tokenmill_beam.job.sections.tokenizer import TokenizerSettings
 from tokenmill_beam.job.shapes import Shape
 from tokenmill_beam.sources.batch import COMPLETION, PROMPT, Batch
-from tokenmill_beam.sources.corpus import plan_corpus
 from tokenmill_beam.sources.formats import ReadSpec, values
-from tokenmill_beam.sources.parts import read_part
-from tokenmill_beam.sources.roles import stated_spec
-from tokenmill_beam.sources.shaping import Chatting, Sampled, shaped
+from tokenmill_beam.sources.planning.corpus import plan_corpus
+from tokenmill_beam.sources.planning.roles import stated_spec
+from tokenmill_beam.sources.reading.parts import read_part
+from tokenmill_beam.sources.shapes.shaping import Chatting, Sampled, shaped
 from tokenmill_beam.sources.tasks import Task
 from tokenmill_beam.steps import records
 from tokenmill_beam.steps.unpacker import parts_of

@@ -14,9 +14,9 @@ from tokenmill_beam.job.sections.layout import LayoutSettings
 from tokenmill_beam.job.sections.output import OutputFormat
 from tokenmill_beam.job.shapes import TEXT_SHAPE, Shape
 from tokenmill_beam.sources.batch import Batch
-from tokenmill_beam.steps.arrangement import arrange
-from tokenmill_beam.steps.arranger import PartArranger
-from tokenmill_beam.steps.encoder import StoredTokenizer, encode_batch
+from tokenmill_beam.steps.encoding.arrangement import arrange
+from tokenmill_beam.steps.encoding.arranger import PartArranger
+from tokenmill_beam.steps.encoding.encoder import StoredTokenizer, encode_batch
 
 
 class Encode(beam.PTransform):

@@ -16,19 +16,19 @@ from tokenmill_beam.job.file import settings
 from tokenmill_beam.job.sections.output import OutputSettings
 from tokenmill_beam.job.shapes import FIELD_KEYS, IN_ONE_ROW, Shape
 from tokenmill_beam.report.completion import finish
-from tokenmill_beam.steps.arrangement import Arrangement
-from tokenmill_beam.steps.encoder import StoredTokenizer
-from tokenmill_beam.steps.selected import Selected
+from tokenmill_beam.steps.encoding.arrangement import Arrangement
+from tokenmill_beam.steps.encoding.encoder import StoredTokenizer
+from tokenmill_beam.steps.encoding.writer import Destination, PartWriter
+from tokenmill_beam.steps.mixing.selected import Selected
 from tokenmill_beam.steps.totals import Making, add_up
-from tokenmill_beam.steps.writer import Destination, PartWriter
-from tokenmill_beam.store.claim import Claim, settle
-from tokenmill_beam.store.identity import Identity
+from tokenmill_beam.store.lifecycle.claim import Claim, settle
+from tokenmill_beam.store.lifecycle.identity import Identity
+from tokenmill_beam.store.lifecycle.situation import Request
+from tokenmill_beam.store.lifecycle.state import read_state
+from tokenmill_beam.store.lifecycle.switch import carry_out
 from tokenmill_beam.store.manifest import Manifest, read_manifest
 from tokenmill_beam.store.output import Output
 from tokenmill_beam.store.receipts import Receipt
-from tokenmill_beam.store.situation import Request
-from tokenmill_beam.store.state import read_state
-from tokenmill_beam.store.switch import carry_out
 
 
 class WriteParts(beam.PTransform):

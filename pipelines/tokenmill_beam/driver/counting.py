@@ -1,20 +1,17 @@
 """The stages that count the training data's tokens, and learn a tokenizer from the counts."""
 
 from dataclasses import replace
-from functools import partial
-from typing import Any
 
 from tokenmill.errors import DataError
 from tokenmill.tokenizer import Tokenizer
 from tokenmill.tokenizer_files import learned_figures
-from tokenmill_beam.beam.do_fns import each_part
-from tokenmill_beam.beam.workers import Workers
+from tokenmill_beam.beam.do_fns import per_part
 from tokenmill_beam.driver.feed import Feed
 from tokenmill_beam.driver.job_run import JobRun
 from tokenmill_beam.sources.tasks import unpacked_size
-from tokenmill_beam.steps.counter import LEARNED, Counting, PartCountSender
 from tokenmill_beam.steps.numbering import Numbering
 from tokenmill_beam.steps.tokenizer_choice import from_files, recipe_of
+from tokenmill_beam.steps.vocabulary.counter import LEARNED, Counting, PartCountSender
 
 
 def count(run: JobRun, documents: Feed) -> Tokenizer:
@@ -22,9 +19,7 @@ def count(run: JobRun, documents: Feed) -> Tokenizer:
     book = run.receipts("counts")
     counting = Counting.plan(recipe_of(settings), unpacked_size(run.plan.corpus.files), book.products)
 
-    def send(batches: Any, workers: Workers) -> Any:
-        return batches | each_part(partial(PartCountSender, counting, book, workers.offload), workers)
-
+    send = per_part(PartCountSender, counting, book, offloads=True)
     parts = Numbering.of(run.stage("Counting", "counts", documents, send))
     counting = replace(counting, exchange=counting.exchange.written_by(parts))
     run.finish_exchange("Counting", "counts", counting.exchange)

@@ -9,14 +9,14 @@ from tokenmill_beam.driver.job_run import JobRun
 from tokenmill_beam.driver.stages import Products, run_stages
 from tokenmill_beam.report.completion import finish, pointers, report
 from tokenmill_beam.sources.batch import PartId
-from tokenmill_beam.steps.arrangement import arrange
+from tokenmill_beam.steps.encoding.arrangement import arrange
 from tokenmill_beam.steps.totals import Earlier, Making, Totals, add_up
-from tokenmill_beam.store.claim import tokenizer_paths
 from tokenmill_beam.store.ledger import Ledger
+from tokenmill_beam.store.lifecycle.claim import tokenizer_paths
+from tokenmill_beam.store.lifecycle.situation import Found
+from tokenmill_beam.store.lifecycle.state import read_tokenizer
 from tokenmill_beam.store.manifest import Manifest, Shard
 from tokenmill_beam.store.output import LEDGER, REJECTED, REMOVED, REPORT, SHARD_NAME, Made
-from tokenmill_beam.store.situation import Found
-from tokenmill_beam.store.state import read_tokenizer
 
 
 def make(run: JobRun) -> Manifest:

@@ -13,7 +13,7 @@ from tokenmill_beam.sources.tally import Tally
 from tokenmill_beam.sources.tasks import Task
 from tokenmill_beam.steps.exchange import Exchange
 from tokenmill_beam.steps.plan import Plan
-from tokenmill_beam.store.claim import Claim
+from tokenmill_beam.store.lifecycle.claim import Claim
 from tokenmill_beam.store.manifest import StoredFile
 from tokenmill_beam.store.receipts import Receipt, ReceiptBook, unfinished
 

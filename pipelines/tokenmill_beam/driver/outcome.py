@@ -14,11 +14,11 @@ from tokenmill_beam.driver.job_run import JobRun
 from tokenmill_beam.driver.runner import Runner
 from tokenmill_beam.steps.history import with_history
 from tokenmill_beam.steps.plan import Plan
-from tokenmill_beam.store.claim import Claim, leave_complete, permitted, remember, settle
-from tokenmill_beam.store.decision import Action, Decision, decide
+from tokenmill_beam.store.lifecycle.claim import Claim, leave_complete, permitted, remember, settle
+from tokenmill_beam.store.lifecycle.decision import Action, Decision, decide
+from tokenmill_beam.store.lifecycle.situation import Found, look
 from tokenmill_beam.store.manifest import Manifest
 from tokenmill_beam.store.output import TOKENIZER, Output
-from tokenmill_beam.store.situation import Found, look
 
 _log = logging.getLogger("tokenmill")
 

@@ -11,25 +11,25 @@ from typing import Any
 import numpy as np
 
 from tokenmill.errors import DataError
-from tokenmill_beam.beam.do_fns import each_part
+from tokenmill_beam.beam.do_fns import each_part, per_part
 from tokenmill_beam.beam.workers import Workers
 from tokenmill_beam.driver.feed import Feed, Scope
 from tokenmill_beam.driver.job_run import JobRun
 from tokenmill_beam.sources.batch import Batch
-from tokenmill_beam.sources.places import LineCounter
+from tokenmill_beam.sources.reading.places import LineCounter
 from tokenmill_beam.sources.tally import Excerpt
-from tokenmill_beam.steps.budget import Budget
 from tokenmill_beam.steps.cleaning.account import FINDINGS, KEPT, Account
 from tokenmill_beam.steps.cleaning.cleaner import Cleaning, PartCleaner, rewritten_name
 from tokenmill_beam.steps.cleaning.evaluation import StoredEvaluationTexts
 from tokenmill_beam.steps.cleaning.fingerprints import Likeness
 from tokenmill_beam.steps.cleaning.matching import Matching
-from tokenmill_beam.steps.encoder import StoredTokenizer
-from tokenmill_beam.steps.mixer import COPIES_FILE, MIXTURE_FILE, Mixer, Mixture
+from tokenmill_beam.steps.encoding.encoder import StoredTokenizer
+from tokenmill_beam.steps.mixing.budget import Budget
+from tokenmill_beam.steps.mixing.mixer import COPIES_FILE, MIXTURE_FILE, Mixer, Mixture
+from tokenmill_beam.steps.mixing.selected import Selected
+from tokenmill_beam.steps.mixing.survey import PartSurveyor
 from tokenmill_beam.steps.numbering import Numbering
-from tokenmill_beam.steps.selected import Selected
 from tokenmill_beam.steps.selector import PartSelector, Selection
-from tokenmill_beam.steps.survey import PartSurveyor
 from tokenmill_beam.store.output import REMOVED, Made
 from tokenmill_beam.store.receipts import Receipt
 from tokenmill_beam.store.removals import Removals
@@ -44,10 +44,7 @@ def clean(run: JobRun, documents: Feed, scope: Scope) -> tuple[Feed, Selected]:
     corpus = run.plan.corpus
     cleaning = _cleaning(run)
     book = run.receipts("cleaned")
-
-    def judge(batches: Any, workers: Workers) -> Any:
-        return batches | each_part(partial(PartCleaner, cleaning, book, workers.offload), workers)
-
+    judge = per_part(PartCleaner, cleaning, book, offloads=True)
     cleaned = run.stage("Cleaning", "cleaned", documents, judge)
     numbering = Numbering.of(cleaned)
     folder = book.products
@@ -121,11 +118,8 @@ def _earlier_excerpts(run: JobRun, documents: Feed, selection: Selection, scope:
     """The report's pairs get their text as they are encoded, and an append encodes only what is new."""
     places = (selection.numbering.within_parts(range(record, record + 1)) for record in selection.shown)
     parts = frozenset(part for part, _ in chain.from_iterable(places) if part.task < scope.first_task)
-    surveyor = partial(PartSurveyor, run.receipts("shown"), finds_classes=False, scale=None)
-    feed = documents.only(Scope(parts))
-    receipts = run.stage(
-        "Reading pairs", "shown", feed, lambda batches, workers: batches | each_part(surveyor, workers)
-    )
+    survey = per_part(PartSurveyor, run.receipts("shown"))
+    receipts = run.stage("Reading pairs", "shown", documents.only(Scope(parts)), survey)
     return [excerpt for receipt in receipts for excerpt in receipt.tally.excerpts]
 
 

@@ -12,7 +12,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from tokenmill.tokenizer import Tokenizer
-from tokenmill_beam.beam.do_fns import each_part
+from tokenmill_beam.beam.do_fns import per_part
 from tokenmill_beam.beam.documents import ReadTasks
 from tokenmill_beam.beam.rows import Encode, LayOut
 from tokenmill_beam.beam.shards import WriteParts
@@ -21,15 +21,15 @@ from tokenmill_beam.driver.feed import WHOLE_JOB, Feed, Scope
 from tokenmill_beam.driver.job_run import SPOOLED, JobRun
 from tokenmill_beam.driver.selection import clean, mix
 from tokenmill_beam.job.shapes import Shape
-from tokenmill_beam.sources.classes import with_found_classes
+from tokenmill_beam.sources.shapes.classes import with_found_classes
 from tokenmill_beam.sources.tasks import Instalment, Task
-from tokenmill_beam.steps.arrangement import arrange
-from tokenmill_beam.steps.encoder import StoredTokenizer
-from tokenmill_beam.steps.mixer import Mixture
+from tokenmill_beam.steps.encoding.arrangement import arrange
+from tokenmill_beam.steps.encoding.encoder import StoredTokenizer
+from tokenmill_beam.steps.mixing.mixer import Mixture
+from tokenmill_beam.steps.mixing.selected import Selected
+from tokenmill_beam.steps.mixing.shuffle import Bucket, PartSpooler, Shuffle
+from tokenmill_beam.steps.mixing.survey import PartSurveyor, Scale
 from tokenmill_beam.steps.numbering import Numbering
-from tokenmill_beam.steps.selected import Selected
-from tokenmill_beam.steps.shuffle import Bucket, PartSpooler, Shuffle
-from tokenmill_beam.steps.survey import PartSurveyor, Scale
 from tokenmill_beam.steps.tokenizer_choice import from_files
 from tokenmill_beam.steps.unpacker import is_large_stream, unpack, with_parts_apart
 from tokenmill_beam.store.output import Made
@@ -50,43 +50,58 @@ class Products(NamedTuple):
     """If the scope asked for it."""
 
 
-def run_stages(run: JobRun, scope: Scope = WHOLE_JOB) -> Products:
-    job = run.plan.job
-    shape = run.plan.shape
-    tokenizer = _known_tokenizer(run)
-    documents = _read(run)
-    instalments = _task_numbers(run.plan.corpus.instalments)
-    cleans = job.cleans and (scope.has_parts or scope.removals or tokenizer is None)
-    finds_classes = shape.has_classes and shape.classes is None and scope.has_parts
-    mixes = job.input.has_budget and scope.has_parts
-    reads_all = tokenizer is None or cleans or finds_classes or mixes or scope.rejections
+class _Needs(NamedTuple):
+    """Which of the stages in brackets a run has."""
 
+    counts: bool
+    cleans: bool
+    finds_classes: bool
+    mixes: bool
+    lists_rejected: bool
+
+    @classmethod
+    def of(cls, run: JobRun, scope: Scope, counts: bool) -> "_Needs":
+        job = run.plan.job
+        shape = run.plan.shape
+        return cls(
+            counts=counts,
+            cleans=job.cleans and (scope.has_parts or scope.removals or counts),
+            finds_classes=shape.has_classes and shape.classes is None and scope.has_parts,
+            mixes=job.input.has_budget and scope.has_parts,
+            lists_rejected=scope.rejections,
+        )
+
+
+def run_stages(run: JobRun, scope: Scope = WHOLE_JOB) -> Products:
+    tokenizer = _known_tokenizer(run)
+    needs = _Needs.of(run, scope, counts=tokenizer is None)
+    instalments = _task_numbers(run.plan.corpus.instalments)
+
+    documents = _read(run)
     if not run.runner.is_local:
-        whole_instalments = Scope(first_task=scope.first_task) if job.shuffle_seed is not None else scope
-        documents = _unpack(run, documents, WHOLE_JOB if reads_all else whole_instalments)
+        documents = _unpack(run, documents, _to_be_read(run, scope, needs))
     selected = Selected()
-    if cleans:
+    if needs.cleans:
         documents, selected = clean(run, documents, scope)
     if tokenizer is None:
         from tokenmill_beam.driver.counting import count  # Few jobs need all that this imports.
 
         tokenizer = count(run, documents.numbered(instalments[0]).of_train())
-    if finds_classes:
-        shape = _with_classes(run, documents, tokenizer)
-    rejected = _list_rejected(run, documents, tokenizer) if scope.rejections else None
+    shape = _with_classes(run, documents, tokenizer) if needs.finds_classes else run.plan.shape
+    rejected = _list_rejected(run, documents, tokenizer) if needs.lists_rejected else None
 
     shuffled: list[Receipt] = []
     for place, numbers in enumerate(instalments):
         if not scope.reaches(numbers):
             continue
         own = documents.numbered(numbers)
-        shuffles = job.shuffle_seed is not None and bool(own.of_train().tasks)
-        if mixes or shuffles:
+        shuffles = run.plan.job.shuffle_seed is not None and bool(own.of_train().tasks)
+        if needs.mixes or shuffles:
             others = own.of_train(False)  # Other given splits stay whole, and keep their order.
             own = own.of_train()
             survey = _survey(run, own, tokenizer)
             mixture = None
-            if mixes:
+            if needs.mixes:
                 own, mixture = mix(run, own, survey)
                 selected = selected._replace(shares=mixture.shares)
             _encode(run, others, tokenizer, shape, scope)
@@ -95,6 +110,13 @@ def run_stages(run: JobRun, scope: Scope = WHOLE_JOB) -> Products:
                 shuffled += survey
         _encode(run, own, tokenizer, shape, scope)
     return Products(tokenizer, shape, shuffled, run.finished("shards"), selected, rejected)
+
+
+def _to_be_read(run: JobRun, scope: Scope, needs: _Needs) -> Scope:
+    """Each of those stages reads all input, and a shuffle all of its instalment."""
+    if any(needs):
+        return WHOLE_JOB
+    return scope if run.plan.job.shuffle_seed is None else Scope(first_task=scope.first_task)
 
 
 def _task_numbers(instalments: Sequence[Instalment]) -> list[range]:
@@ -140,17 +162,12 @@ def _unpack(run: JobRun, documents: Feed, scope: Scope) -> Feed:
 def _survey(run: JobRun, documents: Feed, tokenizer: Tokenizer) -> list[Receipt]:
     """Count each part's records, find the bad ones and the classes, and for a budget weigh each in tokens."""
     job = run.plan.job
-    weighs = job.input.has_budget
-    title, name = ("Weighing", "weighed") if weighs else ("Surveying", "survey")
-
-    def survey(batches: Any, workers: Workers) -> Any:
+    scale = None
+    if job.input.has_budget:
         arrangement = arrange(job.layout, tokenizer, job.output.format, run.plan.shape)
-        stored = StoredTokenizer.of(tokenizer, run.claim.output)
-        scale = Scale(stored, job.layout, arrangement, workers.offload) if weighs else None
-        return batches | each_part(
-            partial(PartSurveyor, run.receipts(name), run.plan.shape.has_classes, scale), workers
-        )
-
+        scale = Scale(StoredTokenizer.of(tokenizer, run.claim.output), job.layout, arrangement)
+    title, name = ("Weighing", "weighed") if scale else ("Surveying", "survey")
+    survey = per_part(PartSurveyor, run.receipts(name), run.plan.shape.has_classes, scale, offloads=True)
     numbers = {task.number for task in documents.tasks}
     return [receipt for receipt in run.stage(title, name, documents, survey) if receipt.part.task in numbers]
 
@@ -187,14 +204,11 @@ def _shuffle(
     shuffle = Shuffle.plan(run.plan.job.shuffle_seed or 0, numbering, size, shard_size, book)
     buckets = list(map(Task, shuffle.buckets))
 
-    def spool(batches: Any, workers: Workers) -> Any:
-        return batches | each_part(partial(PartSpooler, shuffle, book), workers)
-
     def read(begin: Any, waiting: Sequence[Task], workers: Workers) -> Any:
         return workers.deal(begin, shuffle.piles(waiting), Reader(shuffle.cut, Bucket.batches))
 
     if run.waiting("shards", scope.among(buckets)):
-        run.stage("Shuffling", name, documents, spool)
+        run.stage("Shuffling", name, documents, per_part(PartSpooler, shuffle, book))
         run.finish_exchange("Shuffling", name, shuffle.exchange)
     return Feed(buckets, size, read)
 

@@ -5,11 +5,11 @@ import logging
 from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.report.page import write_report
 from tokenmill_beam.report.row_view import view_rows
-from tokenmill_beam.steps.figures import LENGTH_EDGES
+from tokenmill_beam.steps.encoding.figures import LENGTH_EDGES
 from tokenmill_beam.steps.totals import Totals
 from tokenmill_beam.store.card import write_card
-from tokenmill_beam.store.claim import Claim
 from tokenmill_beam.store.ledger import Ledger
+from tokenmill_beam.store.lifecycle.claim import Claim
 from tokenmill_beam.store.manifest import Manifest
 from tokenmill_beam.store.output import CARD, REPORT, Made
 from tokenmill_beam.store.shards import shard_format

@@ -20,14 +20,14 @@ from tokenmill_beam.report.row_view import RowView
 from tokenmill_beam.report.sample import Sample
 from tokenmill_beam.report.trial import Figures, Trial
 from tokenmill_beam.sources.batch import Batch, PartId, texts_in
-from tokenmill_beam.sources.classes import names_in_batch, with_found_classes
-from tokenmill_beam.sources.parts import Part, read_part
-from tokenmill_beam.sources.places import naming_records
+from tokenmill_beam.sources.reading.parts import Part, read_part
+from tokenmill_beam.sources.reading.places import naming_records
+from tokenmill_beam.sources.shapes.classes import names_in_batch, with_found_classes
 from tokenmill_beam.sources.tally import Tally
 from tokenmill_beam.sources.tasks import Task
-from tokenmill_beam.steps.arrangement import Arrangement, arrange
-from tokenmill_beam.steps.budget import Budget
 from tokenmill_beam.steps.cleaning.filters import PASSED
+from tokenmill_beam.steps.encoding.arrangement import Arrangement, arrange
+from tokenmill_beam.steps.mixing.budget import Budget
 from tokenmill_beam.steps.plan import Plan
 from tokenmill_beam.steps.selector import after_cleaning
 from tokenmill_beam.steps.tokenizer_choice import from_files, recipe_of

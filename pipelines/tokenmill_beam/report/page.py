@@ -23,7 +23,7 @@ from tokenmill_beam.report.blocks import (
 from tokenmill_beam.report.row_view import RowView
 from tokenmill_beam.report.selection import selection_sections
 from tokenmill_beam.sources.tally import Tally
-from tokenmill_beam.steps.figures import LENGTH_EDGES
+from tokenmill_beam.steps.encoding.figures import LENGTH_EDGES
 from tokenmill_beam.store.ledger import Ledger
 from tokenmill_beam.store.manifest import Manifest
 from tokenmill_beam.store.output import REJECTED

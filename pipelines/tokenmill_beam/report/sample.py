@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby, pairwise
 
-from tokenmill_beam.sources.blocks import Loaded, TaskReader
 from tokenmill_beam.sources.finding.names import ARCHIVE
 from tokenmill_beam.sources.formats import FileRange, ReadSpec, format_named
+from tokenmill_beam.sources.reading.blocks import Loaded, TaskReader
 from tokenmill_beam.sources.tasks import Task
 
 _PLACES = 16

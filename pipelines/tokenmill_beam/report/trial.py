@@ -15,9 +15,9 @@ from tokenmill_beam.job.schema import Job
 from tokenmill_beam.report.row_view import RowView
 from tokenmill_beam.sources.batch import Batch
 from tokenmill_beam.sources.tally import Tally
-from tokenmill_beam.steps.arrangement import Arrangement
-from tokenmill_beam.steps.arranger import PartArranger, documents_in, tokens_in
-from tokenmill_beam.steps.encoder import encode_batch
+from tokenmill_beam.steps.encoding.arrangement import Arrangement
+from tokenmill_beam.steps.encoding.arranger import PartArranger, documents_in, tokens_in
+from tokenmill_beam.steps.encoding.encoder import encode_batch
 from tokenmill_beam.store.shards import Writer, shard_format
 
 

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from tokenmill_beam.sources.changes import named_as_before
-from tokenmill_beam.sources.shaping import shaped_corpus
+from tokenmill_beam.sources.planning.changes import named_as_before
+from tokenmill_beam.sources.shapes.shaping import shaped_corpus
 from tokenmill_beam.sources.tasks import Instalment, default_shard_size
 from tokenmill_beam.steps.plan import Plan
-from tokenmill_beam.store.situation import Found
+from tokenmill_beam.store.lifecycle.situation import Found
 
 
 def with_history(plan: Plan, found: Found, takes_new_files: bool) -> Plan:

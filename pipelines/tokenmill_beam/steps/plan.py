@@ -14,20 +14,20 @@ from tokenmill_beam.job.sections.tokenizer import COUNTED
 from tokenmill_beam.job.shapes import Shape
 from tokenmill_beam.job.values import JobError
 from tokenmill_beam.sources.batch import EDGES, PROMPT, texts_in
-from tokenmill_beam.sources.changes import stamp_fingerprint
-from tokenmill_beam.sources.corpus import Corpus, check_shuffle, plan_corpus
-from tokenmill_beam.sources.documents import our_types
-from tokenmill_beam.sources.evaluation_sets import read_evaluation_sets
-from tokenmill_beam.sources.shaping import Chatting, prints_date, shaped_corpus
-from tokenmill_beam.sources.source import FEWEST_TO_JUDGE, Source
-from tokenmill_beam.steps.arrangement import Arrangement, arrange, wrapping_of
+from tokenmill_beam.sources.planning.changes import stamp_fingerprint
+from tokenmill_beam.sources.planning.corpus import Corpus, check_shuffle, plan_corpus
+from tokenmill_beam.sources.planning.evaluation_sets import read_evaluation_sets
+from tokenmill_beam.sources.planning.source import FEWEST_TO_JUDGE, Source
+from tokenmill_beam.sources.reading.documents import our_types
+from tokenmill_beam.sources.shapes.shaping import Chatting, prints_date, shaped_corpus
 from tokenmill_beam.steps.cleaning.evaluation import EvaluationTexts
 from tokenmill_beam.steps.cleaning.filters import Filters, steps_digest
-from tokenmill_beam.store.identity import Identity
+from tokenmill_beam.steps.encoding.arrangement import Arrangement, arrange, wrapping_of
+from tokenmill_beam.store.lifecycle.identity import Identity
+from tokenmill_beam.store.lifecycle.situation import Request
+from tokenmill_beam.store.lifecycle.state import read_state
 from tokenmill_beam.store.manifest import read_manifest
 from tokenmill_beam.store.output import Output
-from tokenmill_beam.store.situation import Request
-from tokenmill_beam.store.state import read_state
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,11 @@ import numpy as np
 
 from tokenmill.errors import DataError
 from tokenmill_beam.sources.batch import Batch, PartId
-from tokenmill_beam.sources.documents import compose, document_table, find_bad
 from tokenmill_beam.sources.formats import BLOCK_BYTES, ReadSpec, Records, values
 from tokenmill_beam.sources.formats.reasons import in_full
-from tokenmill_beam.sources.parts import joined
-from tokenmill_beam.sources.places import Origin
+from tokenmill_beam.sources.reading.documents import compose, document_table, find_bad
+from tokenmill_beam.sources.reading.parts import joined
+from tokenmill_beam.sources.reading.places import Origin
 from tokenmill_beam.sources.tally import Tally
 
 

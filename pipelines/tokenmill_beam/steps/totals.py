@@ -11,15 +11,15 @@ from tokenmill.errors import DataError
 from tokenmill.tokenizer import Tokenizer
 from tokenmill.tokenizer_files import learned_figures
 from tokenmill_beam.job.paths import TRAIN
-from tokenmill_beam.sources.changes import KnownFile, content_fingerprint
-from tokenmill_beam.sources.corpus import Corpus
 from tokenmill_beam.sources.digests import RangeRead, final_reads
+from tokenmill_beam.sources.planning.changes import KnownFile, content_fingerprint
+from tokenmill_beam.sources.planning.corpus import Corpus
 from tokenmill_beam.sources.tally import Tally
-from tokenmill_beam.steps.arrangement import Arrangement
-from tokenmill_beam.steps.selected import Selected
-from tokenmill_beam.store.claim import tokenizer_paths
-from tokenmill_beam.store.identity import DECIDING
+from tokenmill_beam.steps.encoding.arrangement import Arrangement
+from tokenmill_beam.steps.mixing.selected import Selected
 from tokenmill_beam.store.ledger import Ledger
+from tokenmill_beam.store.lifecycle.claim import tokenizer_paths
+from tokenmill_beam.store.lifecycle.identity import DECIDING
 from tokenmill_beam.store.long_lists import LongList
 from tokenmill_beam.store.manifest import (
     FORMAT_VERSION,
@@ -82,20 +82,7 @@ def add_up(receipts: Sequence[Receipt], making: Making, selected: Selected, earl
     rejections = RejectionList(output)
     if before and earlier and before.tally.rejected:
         rejections.go_on_from(before.first_rejections, earlier.prefix)
-    tally = Tally.total([before.tally] if before else [])
-
-    def counted_reads() -> Iterator[RangeRead]:
-        """It adds the receipts up on the way, as they are too large to hold."""
-        yield from before.reads if before else ()
-        for _, of_task in groupby(in_full(output, receipts), key=lambda receipt: receipt.part.task):
-            own = []
-            for receipt in of_task:
-                rejections.add(receipt.tally)
-                tally.add(replace(receipt.tally, reads=[], rejections=[], names=Counter()))
-                own += receipt.tally.reads
-            yield from final_reads(own)
-
-    reads = LongList.of(RangeRead, counted_reads())
+    tally, reads, members_passed_over = _sums(in_full(output, receipts), before, rejections)
     written = [shard for receipt in receipts for shard in receipt.shards]
     shards = _in_order([*(before.manifest.shards if before else ()), *written], corpus)
     _check_records(tally, shards, rejections.first, selected)
@@ -126,7 +113,7 @@ def add_up(receipts: Sequence[Receipt], making: Making, selected: Selected, earl
         truncated=tally.truncated,
         rows=sum(shard.rows for shard in shards),
         tokens=sum(shard.tokens for shard in shards),
-        statistics=_statistics(tally, reads, selected),
+        statistics=_statistics(tally, members_passed_over, selected),
         files=[StoredFile.of(path, content) for path, content in tokenizer_paths(tokenizer.spec.files).items()],
         shards=shards,
     )
@@ -144,6 +131,32 @@ def add_up(receipts: Sequence[Receipt], making: Making, selected: Selected, earl
     return Totals(ledger, lists, frozenset(shard.path for shard in written))
 
 
+def _sums(
+    receipts: Iterable[Receipt], before: Ledger | None, rejections: RejectionList
+) -> tuple[Tally, LongList[RangeRead], int]:
+    """The tally, all reads, and the archives' members that those passed over. It is one pass, as receipts are large."""
+    tally = Tally.total([before.tally] if before else [])
+    passed_over = 0
+
+    def reads() -> Iterator[RangeRead]:
+        yield from before.reads if before else ()
+        for _, of_task in groupby(receipts, key=lambda receipt: receipt.part.task):
+            own = []
+            for receipt in of_task:
+                rejections.add(receipt.tally)
+                tally.add(replace(receipt.tally, reads=[], rejections=[], names=Counter()))
+                own += receipt.tally.reads
+            yield from final_reads(own)
+
+    def counted(read: RangeRead) -> RangeRead:
+        nonlocal passed_over
+        passed_over += read.passed_over
+        return read
+
+    packed = LongList.of(RangeRead, map(counted, reads()))
+    return tally, packed, passed_over
+
+
 def _in_order(shards: Sequence[Shard], corpus: Corpus | None) -> list[Shard]:
     found = sorted({shard.split for shard in shards}, key=lambda name: (name != TRAIN, name))
     splits = corpus.splits if corpus else found
@@ -158,9 +171,9 @@ def _appended(corpus: Corpus) -> list[Appended]:
     return [Appended(first_task=one.first_task, shard_size=one.shard_size, files=names[place]) for place, one in later]
 
 
-def _statistics(tally: Tally, reads: Iterable[RangeRead], selected: Selected) -> dict[str, int]:
+def _statistics(tally: Tally, members_passed_over: int, selected: Selected) -> dict[str, int]:
     figures = {name: getattr(tally, name) for name in _STATISTICS}
-    figures["members_passed_over"] = sum(read.passed_over for read in reads)
+    figures["members_passed_over"] = members_passed_over
     figures["tokens_lost"] = tally.cut + tally.cut_from_targets
     figures["short_evaluation_texts"] = selected.removals.short_evaluation_texts if selected.removals else 0
     figures |= {LEFT_OUT + kind.replace(" ", "_"): count for kind, count in tally.left_out.items()}

@@ -15,10 +15,10 @@ import pyarrow as pa
 from tokenmill import storage
 from tokenmill.kernels.spans import with_slack
 from tokenmill_beam.sources.batch import PartId
-from tokenmill_beam.sources.blocks import Loaded
 from tokenmill_beam.sources.digests import RangeRead
 from tokenmill_beam.sources.formats import ReadSpec, can_cut
-from tokenmill_beam.sources.parts import Part, cut_parts
+from tokenmill_beam.sources.reading.blocks import Loaded
+from tokenmill_beam.sources.reading.parts import Part, cut_parts
 from tokenmill_beam.sources.tally import Tally
 from tokenmill_beam.sources.tasks import Task
 from tokenmill_beam.store.manifest import Model

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from pydantic import Field, InstanceOf, ValidationError
 
-from tokenmill_beam.sources.changes import KnownFile
 from tokenmill_beam.sources.digests import RangeRead
+from tokenmill_beam.sources.planning.changes import KnownFile
 from tokenmill_beam.sources.tally import Tally
 from tokenmill_beam.store.long_lists import LongList, packed, unpacked
 from tokenmill_beam.store.manifest import MANIFEST, Manifest, Model, StoredFile

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 
 from tokenmill import storage
-from tokenmill_beam.sources.places import LineCounter
+from tokenmill_beam.sources.reading.places import LineCounter
 from tokenmill_beam.sources.tally import Tally
 from tokenmill_beam.store.output import REJECTED, Made, Output
 

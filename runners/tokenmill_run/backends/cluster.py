@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from tokenmill.errors import DataError
 from tokenmill_beam.driver.runner import Stage
-from tokenmill_beam.store.identity import DECIDING
+from tokenmill_beam.store.lifecycle.identity import DECIDING
 from tokenmill_run.backends.progress import every, showing
 
 SAME_ON_WORKERS = (*DECIDING, "apache-beam", "numba", "numpy", "pydantic", "zstandard")

@@ -5,9 +5,9 @@ from tokenmill.loading.loader import load_tokenizer
 from tokenmill.wording import counted, visible
 from tokenmill_beam.report.row_view import view_rows
 from tokenmill_beam.report.verification import verify
+from tokenmill_beam.store.lifecycle.state import STATE
 from tokenmill_beam.store.manifest import MANIFEST, Manifest, read_manifest
 from tokenmill_beam.store.output import LEDGER, TOKENIZER, Output
-from tokenmill_beam.store.state import STATE
 from tokenmill_run.cli.console import say, say_json
 from tokenmill_run.cli.rows import REACH, print_rows
 from tokenmill_run.cli.summary import summarize

@@ -7,7 +7,7 @@ from tokenmill_beam.driver.outcome import foresee
 from tokenmill_beam.job.file import JobFile
 from tokenmill_beam.report.estimate import Estimate, estimate
 from tokenmill_beam.steps.plan import Plan
-from tokenmill_beam.store.decision import Action, Decision
+from tokenmill_beam.store.lifecycle.decision import Action, Decision
 from tokenmill_run.cli.console import say, say_json, table
 from tokenmill_run.cli.rows import REACH, print_rows
 from tokenmill_run.cli.summary import answer_rows, class_rows, lost_rows, passed_over, removed_rows, source_rows

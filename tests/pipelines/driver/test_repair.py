@@ -59,7 +59,7 @@ def test_a_repair_reads_only_what_the_damaged_shard_came_from(mill):
     assert (found["action"], found["reason"]) == ("repair", f"{mill.out} is damaged: {shards[-1].path} is missing.")
     with pytest.MonkeyPatch.context() as patch:
         made = []
-        patch.setattr("tokenmill_beam.steps.writer.check_attempt", made.append)
+        patch.setattr("tokenmill_beam.steps.encoding.writer.check_attempt", made.append)
         run_job(job)
     assert len(made) == 1 < len(shards)
     assert call("verify", mill.out, "--json")["ok"]

@@ -78,7 +78,7 @@ def test_an_interrupted_count_goes_on_and_any_number_of_partitions_gives_one_voc
     job = {"tokenizer": {"kind": "words", "max_size": 150}, "output": {"shard_size": 5000}}
     skipping = {"input": {"on_bad_record": "skip"}}
     expected = clean_run(mill, **job, **skipping)
-    monkeypatch.setattr("tokenmill_beam.steps.counter._BYTES_PER_PARTITION", 2000)
+    monkeypatch.setattr("tokenmill_beam.steps.vocabulary.counter._BYTES_PER_PARTITION", 2000)
     monkeypatch.setattr("tokenmill_beam.steps.exchange._MOST_SLICES", 5)
     with pytest.raises(DataError):
         mill.run(**job, runner={"workers": 1})

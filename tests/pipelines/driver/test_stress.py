@@ -13,7 +13,7 @@ from families import family
 from jobs import clean_run, cli, hashes
 from texts import documents
 from tokenmill import DataError
-from tokenmill_beam.sources import parts
+from tokenmill_beam.sources.reading import parts
 
 pytestmark = pytest.mark.slow
 TEXTS = documents(100)

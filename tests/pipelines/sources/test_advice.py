@@ -5,11 +5,11 @@ import re
 import pytest
 
 from tokenmill import SettingError
+from tokenmill_beam.job.reading.yaml_values import read_yaml
 from tokenmill_beam.job.sections.input import InputSettings
-from tokenmill_beam.job.yaml_values import read_yaml
-from tokenmill_beam.sources.corpus import check_shuffle, plan_corpus
 from tokenmill_beam.sources.finding.given_splits import split_in
 from tokenmill_beam.sources.finding.search import find_files
+from tokenmill_beam.sources.planning.corpus import check_shuffle, plan_corpus
 
 
 def write(mill, names):

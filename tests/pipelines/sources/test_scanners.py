@@ -11,10 +11,10 @@ from fuzzing import ROUNDS, mutated
 from texts import awkward
 from tokenmill import TokenmillError
 from tokenmill_beam.job.sections.input import InputSettings
-from tokenmill_beam.sources.corpus import plan_corpus
 from tokenmill_beam.sources.formats.csv import scanner as csv_scanner
 from tokenmill_beam.sources.formats.json.stream import JsonStream
-from tokenmill_beam.sources.parts import cut_parts, read_part
+from tokenmill_beam.sources.planning.corpus import plan_corpus
+from tokenmill_beam.sources.reading.parts import cut_parts, read_part
 
 pytestmark = pytest.mark.kernels
 

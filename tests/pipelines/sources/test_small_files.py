@@ -6,7 +6,7 @@ import pytest
 
 from jobs import call, edit_unseen, jsonl
 from tokenmill import DataError
-from tokenmill_beam.sources import small_files
+from tokenmill_beam.sources.reading import small_files
 
 TEXT_BITS = [b"word", b" ", b"\n", b"\n\n", b"\r\n", b"\r", "é".encode(), b"\t"]
 

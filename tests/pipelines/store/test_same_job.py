@@ -12,8 +12,9 @@ from jobs import call, clean_run, edit_unseen, hashes, jsonl, times, written_sin
 from texts import documents
 from tokenmill import DataError, SettingError
 from tokenmill.learning.recipe import Recipe
-from tokenmill_beam.sources import changes, parts
-from tokenmill_beam.steps.shuffle import Shuffle
+from tokenmill_beam.sources.planning import changes
+from tokenmill_beam.sources.reading import parts
+from tokenmill_beam.steps.mixing.shuffle import Shuffle
 from tokenmill_run import run_job
 
 TEXTS = [f"number {n:03} {text}" for n, text in enumerate(documents(100))]

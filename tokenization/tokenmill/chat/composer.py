@@ -8,12 +8,12 @@ from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from tokenmill.chat import Refused
-from tokenmill.chat.losses import losses_of
 from tokenmill.chat.markup import ALIAS, Markup, all_text, unused_chars
 from tokenmill.chat.messages import Conversation
-from tokenmill.chat.splices import Splices
-from tokenmill.chat.template import ChatTemplate
-from tokenmill.chat.turns import Turn, TurnFinder, is_caller_with_text
+from tokenmill.chat.rendering.losses import losses_of
+from tokenmill.chat.rendering.splices import Splices
+from tokenmill.chat.rendering.template import ChatTemplate
+from tokenmill.chat.rendering.turns import Turn, TurnFinder, is_caller_with_text
 
 TrainOn = Literal["assistant", "last", "all"]
 

@@ -18,7 +18,7 @@ from tokenmill.chat import Refused
 from tokenmill.chat.composer import ChatSpec, Composed, compose_each, composer_for
 from tokenmill.chat.markup import ALIAS
 from tokenmill.chat.messages import Conversation
-from tokenmill.chat.splices import Fragments
+from tokenmill.chat.rendering.splices import Fragments
 from tokenmill.engines.added import AddedToken, Matcher
 from tokenmill.errors import DataError
 from tokenmill.kernels.spans import TEXT, Spans

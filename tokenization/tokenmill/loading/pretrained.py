@@ -16,7 +16,7 @@ from tokenmill.tokenizer_files import DEFINITION
 _COMPILED = [
     ("byte-level BPE", "bpe.engine", "ByteLevelBpe"),
     ("BPE", "sentencepiece.bpe", "SentencePieceBpe"),
-    ("WordPiece", "wordpiece", "WordPiece"),
+    ("WordPiece", "wordpiece.engine", "WordPiece"),
     ("Unigram", "sentencepiece.unigram_by_word", "Unigram"),
     ("Unigram", "sentencepiece.unigram", "MarkedUnigram"),
 ]

@@ -15,7 +15,7 @@ from tokenmill.kernels.arrays import arrow, one_array, view
 from tokenmill.kernels.jit import Int64s
 from tokenmill.kernels.spans import strings
 from tokenmill_beam.sources.batch import NUMBER, ORIGIN
-from tokenmill_beam.sources.places import file_names
+from tokenmill_beam.sources.reading.places import file_names
 from tokenmill_beam.steps.cleaning.cleaner import EVALUATION_TEXT, REASON, Cleaning, verdicts_name
 from tokenmill_beam.steps.cleaning.evaluation import NO_TEXT
 from tokenmill_beam.steps.cleaning.filters import PASSED

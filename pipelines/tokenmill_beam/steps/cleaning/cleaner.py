@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from tokenmill.kernels.arrays import arrow, view
 from tokenmill_beam.sources.batch import INDEX, NUMBER, ORIGIN, Batch, PartId, numbered
-from tokenmill_beam.sources.documents import Offload
-from tokenmill_beam.sources.splits import with_splits_anew
+from tokenmill_beam.sources.reading.documents import Offload
+from tokenmill_beam.sources.reading.splits import with_splits_anew
 from tokenmill_beam.sources.tally import Tally
 from tokenmill_beam.sources.tasks import TaskTable
 from tokenmill_beam.steps.cleaning.evaluation import NO_TEXT

@@ -29,12 +29,12 @@ from tokenmill_beam.sources.batch import (
     id_counts,
     numbered,
 )
-from tokenmill_beam.sources.conditions import ALL_MET
-from tokenmill_beam.sources.documents import Offload, in_place
+from tokenmill_beam.sources.reading.conditions import ALL_MET
+from tokenmill_beam.sources.reading.documents import Offload, in_place
 from tokenmill_beam.sources.tally import Tally
 from tokenmill_beam.steps.cleaning.evaluation import NO_TEXT, EvaluationTexts, StoredEvaluationTexts
 from tokenmill_beam.steps.cleaning.own_steps import OwnStep
-from tokenmill_beam.steps.encoder import StoredTokenizer, encode_batch
+from tokenmill_beam.steps.encoding.encoder import StoredTokenizer, encode_batch
 
 EXCLUDE = "exclude"
 PASSED = -1

@@ -1,45 +1,24 @@
 """Merging one piece's bytes into tokens."""
 
-from typing import NamedTuple
-
-import numpy as np
-
+from tokenmill.engines.bpe.table import ABSENT, NO_RANK, NO_TOKEN, Merges, rank_of
 from tokenmill.kernels.cache import Scratch
-from tokenmill.kernels.hashing import GOLDEN
-from tokenmill.kernels.jit import Bytes, Int32s, Int64s, inlined, kernel, subroutine
+from tokenmill.kernels.jit import Bytes, Int32s, Int64s, inlined, subroutine
 from tokenmill.kernels.machine import (
     get,
     highest_bit,
     least_of_16,
     least_of_64,
-    least_unsigned,
     low_bits,
     lowest_bit,
     put,
-    shift_down,
-    times,
 )
-from tokenmill.kernels.spans import Spans
-
-ABSENT = -1
-
-# A pair is its left id above its right id. An entry of the table is a pair above its rank.
-_BITS = 21
-MOST_IDS = (1 << _BITS) - 1
-"""Two ids and a rank share a word, so there may be no more ids or merges than this."""
-_NO_RANK = MOST_IDS
-_NO_TOKEN = MOST_IDS
-_SEEDS = 256
-_BUCKET_SHIFT = 40
-"""A pair's bucket comes from this far up in its hash."""
-_BYTE_PAIRS = 1 << 16
 
 # A piece of up to _LONGEST_SCANNED bytes is merged by scanning numbers that hold a rank above a place. Its tokens
-# have the places from 1 on, with _NO_TOKEN on either side, and each place has a bit in a word, below the sign.
+# have the places from 1 on, with NO_TOKEN on either side, and each place has a bit in a word, below the sign.
 _PLACE_BITS = 6
 _PLACE = (1 << _PLACE_BITS) - 1
 _LONGEST_SCANNED = 61
-_NOT_WAITING = _NO_RANK << _PLACE_BITS
+_NOT_WAITING = NO_RANK << _PLACE_BITS
 _FEW_LANES = 16
 _MANY_LANES = 64
 # Where its two arrays lie in the scratch, with room to run over. Place 1 of the first is aligned for vectors.
@@ -51,106 +30,6 @@ _POSITION_BITS = 32
 _POSITION = (1 << _POSITION_BITS) - 1
 HEAP_WORDS = 3
 """The scratch that it takes for each byte: one link, and two entries of the heap."""
-
-_LEFT, _RIGHT, _RESULT = range(3)
-
-
-class Merges(NamedTuple):
-    byte_ids: Int32s
-    """The id of each byte, or ABSENT for one that the vocabulary lacks and the reference drops."""
-    table: Int64s
-    """A perfect hash table of left id, right id and rank. A pair has only one slot, so no branch is needed."""
-    seeds: Bytes
-    """Pairs fall into small buckets. For each, this is a number that sends all its pairs to slots of their own."""
-    shift: int
-    """How far down to shift a hash for it to be a slot."""
-    results: Int32s
-    """By rank: the id that it makes."""
-    byte_ranks: Int32s
-    """For each two bytes: their rank, which saves hashing on the first round."""
-    joinable: Bytes
-    """For each two bytes: whether any merge joins a token that ends in the first to one that begins with the second."""
-
-
-def build_merges(byte_ids: Int32s, merges: Int64s, first_bytes: Int64s, last_bytes: Int64s) -> Merges:
-    """`merges` has a row of left, right and result for each rank. The other arrays are indexed by id."""
-    joinable = np.zeros(_BYTE_PAIRS, np.uint8)
-    joinable[(last_bytes[merges[:, _LEFT]] << 8) | first_bytes[merges[:, _RIGHT]]] = 1
-    # Of a pair that is listed twice, the later rank counts.
-    listed = (merges[:, _LEFT] << _BITS) | merges[:, _RIGHT]
-    pairs, from_end = np.unique(listed[::-1], return_index=True)
-    entries = (pairs << _BITS) | (len(listed) - 1 - from_end)
-    # Seeds are quick to find while the table is under two thirds full.
-    bits = max(len(entries) * 3 // 2, 4).bit_length()
-    while True:
-        built = Merges(
-            byte_ids=byte_ids,
-            table=np.full(1 << bits, ABSENT, np.int64),
-            seeds=np.zeros(1 << (bits - 2), np.uint8),
-            shift=64 - bits,
-            results=merges[:, _RESULT].astype(np.int32),
-            byte_ranks=np.empty(_BYTE_PAIRS, np.int32),
-            joinable=joinable,
-        )
-        buckets = ((pairs * GOLDEN) >> _BUCKET_SHIFT) & (len(built.seeds) - 1)
-        sizes = np.bincount(buckets)[buckets]
-        largest_first = np.argsort(buckets - sizes * len(built.seeds))
-        if _fill(built, entries[largest_first], sizes[largest_first]):
-            return built
-        bits += 1
-
-
-@kernel
-def _fill(built: Merges, entries: Int64s, sizes: Int64s) -> bool:
-    """Fill in the table, the seeds and the ranks of bytes. Returns whether the table had room.
-
-    Entries come a bucket at a time, each with its bucket's size.
-    """
-    first = 0
-    while first < len(entries):
-        if not _place_bucket(built, entries[first : first + sizes[first]]):
-            return False
-        first += sizes[first]
-    for two_bytes in range(_BYTE_PAIRS):
-        left = get(built.byte_ids, two_bytes >> 8)
-        right = get(built.byte_ids, two_bytes & 0xFF)
-        built.byte_ranks[two_bytes] = _NO_RANK if min(left, right) == ABSENT else _rank_of(built, left, right)
-    return True
-
-
-@inlined
-def _place_bucket(built: Merges, entries: Int64s) -> bool:
-    """Try seeds until one gives each entry a free slot. Returns whether any did."""
-    for seed in range(_SEEDS):
-        built.seeds[_bucket(built, entries[0] >> _BITS)] = seed
-        placed = 0
-        while placed < len(entries) and built.table[_slot(built, entries[placed] >> _BITS)] == ABSENT:
-            built.table[_slot(built, entries[placed] >> _BITS)] = entries[placed]
-            placed += 1
-        if placed == len(entries):
-            return True
-        for index in range(placed):
-            built.table[_slot(built, entries[index] >> _BITS)] = ABSENT
-    return False
-
-
-@inlined
-def _bucket(merges: Merges, pair: int) -> int:
-    return (times(pair, GOLDEN) >> _BUCKET_SHIFT) & (len(merges.seeds) - 1)
-
-
-@inlined
-def _slot(merges: Merges, pair: int) -> int:
-    seed = get(merges.seeds, _bucket(merges, pair))
-    return shift_down(times(times(pair, GOLDEN) ^ seed, GOLDEN), merges.shift)
-
-
-@inlined
-def _rank_of(merges: Merges, left: int, right: int) -> int:
-    """The rank of a pair's merge, or _NO_RANK. It has no branch, as the processor could predict none."""
-    pair = (left << _BITS) | right
-    # The pair's own entry leaves just its rank. Any other leaves high bits set, and so is no less than _NO_RANK.
-    return least_unsigned(get(merges.table, _slot(merges, pair)) ^ (pair << _BITS), _NO_RANK)
 
 
 @inlined
@@ -196,57 +75,13 @@ def merge_ids(merges: Merges, ids: Int32s, at: int, size: int, scratch: Scratch)
         work = scratch.small_numbers
         put(work, _TOKENS + 1, get(ids, at))
         for place in range(1, size):
-            rank = _rank_of(merges, get(ids, at + place - 1), get(ids, at + place))
+            rank = rank_of(merges, get(ids, at + place - 1), get(ids, at + place))
             put(work, _WAITING + place, (rank << _PLACE_BITS) | place)
             put(work, _TOKENS + place + 1, get(ids, at + place))
         return at + _merge_by_scanning(merges, ids, at, size, work)
     if HEAP_WORDS * size > len(scratch.numbers):
         return -HEAP_WORDS * size
     return at + _merge_by_heap(merges, ids[at : at + size], scratch.numbers[:size], scratch.numbers[size:])
-
-
-def final_ranks(merges: Merges, tokens: Spans) -> Int32s:
-    """For each token, the rank of the merge that completes it when its bytes are merged alone. Else it is ABSENT.
-
-    Among other text, a token's bytes merge in the same order as alone, so no other merge ever makes that token.
-    """
-    found = np.full(len(tokens.starts), ABSENT, np.int32)
-    longest = int((tokens.ends - tokens.starts).max(initial=0))
-    _find_final_ranks(merges, tokens, np.empty(longest, np.int64), np.empty(longest, np.int64), found)
-    return found
-
-
-@kernel
-def _find_final_ranks(merges: Merges, tokens: Spans, ids: Int64s, ranks: Int64s, found: Int32s) -> None:
-    """Quadratic in a token's length. `ranks[i]` is that of the pair that ends with `ids[i]`."""
-    for token in range(len(found)):
-        size = tokens.ends[token] - tokens.starts[token]
-        for place in range(size):
-            ids[place] = merges.byte_ids[tokens.data[tokens.starts[token] + place]]
-            ranks[place] = _rank_before(merges, ids, place)
-        while size > 1:
-            best = 1
-            for place in range(2, size):
-                if ranks[place] < ranks[best]:
-                    best = place
-            if ranks[best] == _NO_RANK:
-                break
-            size -= 1
-            if size == 1:
-                found[token] = ranks[best]
-            ids[best - 1] = merges.results[ranks[best]]
-            for place in range(best, size):
-                ids[place] = ids[place + 1]
-                ranks[place] = ranks[place + 1]
-            for place in range(best - 1, min(best + 1, size)):
-                ranks[place] = _rank_before(merges, ids, place)
-
-
-@subroutine
-def _rank_before(merges: Merges, ids: Int64s, place: int) -> int:
-    if place == 0 or min(ids[place - 1], ids[place]) == ABSENT:
-        return _NO_RANK
-    return _rank_of(merges, ids[place - 1], ids[place])
 
 
 @inlined
@@ -256,8 +91,8 @@ def _merge_by_scanning(merges: Merges, out: Int32s, at: int, size: int, work: In
     Tokens stay in their places, and a mask says which are left. Each waits with the rank of its pair with the next,
     above its place, so that the least number says what to merge and where.
     """
-    put(work, _TOKENS, _NO_TOKEN)
-    put(work, _TOKENS + size + 1, _NO_TOKEN)
+    put(work, _TOKENS, NO_TOKEN)
+    put(work, _TOKENS + size + 1, NO_TOKEN)
     for lane in range(_FEW_LANES):
         put(work, _WAITING + size + lane, _NOT_WAITING)
     if size > _FEW_LANES:
@@ -278,8 +113,8 @@ def _merge_by_scanning(merges: Merges, out: Int32s, at: int, size: int, work: In
         put(work, _WAITING + place, _NOT_WAITING)
         put(work, _WAITING + gone, _NOT_WAITING)
         best = _least_waiting(work, size)
-        on_left = (_rank_of(merges, get(work, _TOKENS + left), made) << _PLACE_BITS) | left
-        on_right = (_rank_of(merges, made, get(work, _TOKENS + right)) << _PLACE_BITS) | place
+        on_left = (rank_of(merges, get(work, _TOKENS + left), made) << _PLACE_BITS) | left
+        on_right = (rank_of(merges, made, get(work, _TOKENS + right)) << _PLACE_BITS) | place
         put(work, _WAITING + left, on_left)
         put(work, _WAITING + place, on_right)
         put(work, _TOKENS + place, made)
@@ -319,7 +154,7 @@ def _merge_by_heap(merges: Merges, ids: Int32s, links: Int64s, heap: Int64s) -> 
         right = links[left] + 1
         if ids[left] == ABSENT or right >= count:
             continue
-        if _rank_of(merges, get(ids, left), get(ids, right)) != rank:
+        if rank_of(merges, get(ids, left), get(ids, right)) != rank:
             continue
         last = links[right]
         ids[left] = merges.results[rank]
@@ -341,8 +176,8 @@ def _merge_by_heap(merges: Merges, ids: Int32s, links: Int64s, heap: Int64s) -> 
 @inlined
 def _offer(merges: Merges, ids: Int32s, left: int, right: int, heap: Int64s, size: int) -> int:
     """Push the pair of the tokens at two positions, if it has a merge. Returns the heap's new size."""
-    rank = _rank_of(merges, get(ids, left), get(ids, right))
-    if rank == _NO_RANK:
+    rank = rank_of(merges, get(ids, left), get(ids, right))
+    if rank == NO_RANK:
         return size
     entry = (rank << _POSITION_BITS) | left
     place = size

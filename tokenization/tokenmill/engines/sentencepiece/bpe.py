@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tokenmill.engines import Unsupported
-from tokenmill.engines.bpe.merging import ABSENT, MOST_IDS, Merges, build_merges, merge_ids
+from tokenmill.engines.bpe.merging import merge_ids
+from tokenmill.engines.bpe.table import ABSENT, MOST_IDS, Merges, build_merges
 from tokenmill.engines.definition import Definition
 from tokenmill.engines.sentencepiece import cuts
 from tokenmill.engines.sentencepiece.cuts import KindCutter, kinds_of, no_pairs

@@ -18,7 +18,7 @@ from tokenmill.kernels.spans import string_array
 from tokenmill.kernels.trie import build_trie
 from tokenmill_beam.job.sections.input import InputSettings
 from tokenmill_beam.sources.formats import SAMPLE_RECORDS, Block, BrokenFile, FileRange, ReadSpec, Records, values
-from tokenmill_beam.sources.formats.json import scanner
+from tokenmill_beam.sources.formats.json import scalars, scanner
 from tokenmill_beam.sources.formats.json.lists import parse_lists
 from tokenmill_beam.sources.formats.streams import NOT_UTF8
 from tokenmill_beam.sources.formats.text_blocks import bytes_of, line_blocks
@@ -42,7 +42,7 @@ def parse(block: Block, spec: ReadSpec) -> Records:
     scan = scanner.empty_scan(len(fields), block.size, most_records=block.lines + 1)
     count = scanner.scan_lines(block.content, block.size, _names(tuple(fields)), scan)
     bad = {index: _reason(block, scan, index, count) for index in _indices(scan.verdicts[:count] != scanner.FINE)}
-    scan.kinds[:, list(bad)] = scanner.MISSING
+    scan.kinds[:, list(bad)] = scalars.MISSING
     columns = {}
     for field, (name, type_) in enumerate(fields.items()):
         unchecked = string_array(scan.values[field], scan.offsets[field, : count + 1])
@@ -145,27 +145,27 @@ def _column(
     name: str, written: pa.Array, kinds: Bytes, type_: pa.DataType, spec: ReadSpec, bad: dict[int, str]
 ) -> pa.Array:
     """A field in its type. Columns of only strings or only numbers are cast whole, and others go through Python."""
-    if values.is_text(type_) and (kinds == scanner.STRING).all():
+    if values.is_text(type_) and (kinds == scalars.STRING).all():
         return written.cast(type_)
     is_numeric = pa.types.is_integer(type_) or type_ == pa.float64()
-    if is_numeric and (kinds == scanner.NUMBER).all():
+    if is_numeric and (kinds == scalars.NUMBER).all():
         with contextlib.suppress(pa.ArrowInvalid):
             return written.cast(type_)
     is_flat = values.is_list(type_) and type_.value_type in (pa.large_string(), pa.int64())
     if (
         is_flat
         and not written.null_count
-        and (kinds == scanner.LIST).all()
+        and (kinds == scalars.LIST).all()
         and (lists := parse_lists(written, type_)) is not None
     ):
         return lists
-    for index in _indices(kinds == scanner.BAD_STRING):
+    for index in _indices(kinds == scalars.BAD_STRING):
         bad.setdefault(index, f"{name!r} holds a lone surrogate, which is not valid Unicode")
     if name in spec.required:
-        for index in _indices(kinds == scanner.MISSING):
+        for index in _indices(kinds == scalars.MISSING):
             bad.setdefault(index, f"it has no field {name!r}")
     if name in spec.loose:
-        is_absent = np.isin(kinds, (scanner.MISSING, scanner.NULL))
+        is_absent = np.isin(kinds, (scalars.MISSING, scalars.NULL))
         return pc.if_else(arrow(is_absent.view(np.uint8)).cast(pa.bool_()), pa.nulls(1, type_)[0], written)
     found = _python_values(written, kinds, as_written=spec.states_text(name))
     return values.from_python(name, found, type_, bad)
@@ -174,9 +174,9 @@ def _column(
 def _python_values(written: pa.Array, kinds: Bytes, as_written: bool) -> list[Any]:
     found: list[Any] = []
     for text, kind in zip(written.to_pylist(), kinds.tolist(), strict=True):
-        if text is None or kind in (scanner.MISSING, scanner.BAD_STRING):
+        if text is None or kind in (scalars.MISSING, scalars.BAD_STRING):
             found.append(None)
-        elif kind == scanner.STRING or (as_written and (kind == scanner.NUMBER or text in ("true", "false"))):
+        elif kind == scalars.STRING or (as_written and (kind == scalars.NUMBER or text in ("true", "false"))):
             found.append(text)
         else:
             found.append(_loaded(text))

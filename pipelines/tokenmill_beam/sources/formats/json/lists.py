@@ -7,7 +7,7 @@ from tokenmill.kernels.arrays import allocate, arrow
 from tokenmill.kernels.jit import Bytes, Int64s, kernel
 from tokenmill.kernels.machine import get, put
 from tokenmill.kernels.spans import SLACK, Spans, string_array
-from tokenmill_beam.sources.formats.json.scanner import NUMBER, STRING, copy_string, scalar_end, skip_blanks
+from tokenmill_beam.sources.formats.json.scalars import NUMBER, STRING, copy_string, scalar_end, skip_blanks
 
 _QUOTE, _CLOSING = b'"]'
 _MIXED = -1

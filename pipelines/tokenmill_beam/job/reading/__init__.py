@@ -1,0 +1,1 @@
+"""The parts of reading a job file: its YAML, its paths, and what to say of a mistake."""

@@ -1,0 +1,62 @@
+"""Pydantic's complaints about a job, in the words of a job file."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import ValidationError
+
+from tokenmill.errors import suggest
+from tokenmill_beam.job.reading.keys import DOTTED_KEYS, SECTIONS, Key, model_at
+from tokenmill_beam.job.values import JobError
+
+
+def explain(error: ValidationError, within: Key = ()) -> list[JobError]:
+    """`within` is the key of the part of the job that was validated."""
+    problems = error.errors()
+    # A misspelt key also makes the right one missing, and a wrong item makes its list too short.
+    causes = [problem for problem in problems if problem["type"] not in ("missing", "too_short")]
+    return [_explain_one(problem, within) for problem in causes or problems]
+
+
+def _explain_one(problem: Mapping[str, Any], within: Key) -> JobError:
+    cause = problem.get("ctx", {}).get("error")
+    if isinstance(cause, JobError):
+        return cause
+    key = (*within, *map(str, problem["loc"]))
+    return JobError(".".join(key), _reason(problem, key))
+
+
+def _reason(problem: Mapping[str, Any], key: Key) -> str:
+    value = problem["input"]
+    match problem["type"]:
+        case "extra_forbidden":
+            return "unknown key." + _hint_for_unknown(key)
+        case "missing":
+            return "is required"
+        case "literal_error":
+            expected = problem["ctx"]["expected"]
+            if str(value).lower() in ("none", "false", "off", "no"):
+                return f"must be {expected}, not {value!r}. For its default, leave it out or write ~"
+            choices = expected.split("'")[1::2]  # Every other piece of "'a', 'b' or 'c'".
+            return f"must be {expected}, not {value!r}." + suggest(str(value), choices)
+        case "model_type":
+            first_key = next(iter(model_at(key).model_fields))
+            return f"must be a map, such as {{{first_key}: ...}}"
+        case "bool_parsing":
+            return f"must be true or false, not {value!r}"
+        case "value_error":
+            return str(problem["ctx"]["error"])
+    reason: str = problem["msg"].replace("Input should", "must").replace("Tuple", "it")
+    may_be_secret = key[0] == "runner"
+    if isinstance(value, str | int | float) and not may_be_secret:
+        reason += f", not {value!r}"
+    return reason
+
+
+def _hint_for_unknown(key: Key) -> str:
+    name = key[-1]
+    in_other_sections = [known for known in DOTTED_KEYS if known.endswith(f".{name}")]
+    if in_other_sections:
+        return f" Did you mean {' or '.join(in_other_sections)}?"
+    siblings = list(model_at(key[:-1]).model_fields if len(key) > 1 else SECTIONS)
+    return suggest(name, siblings) or f" The keys here are {', '.join(siblings)}."

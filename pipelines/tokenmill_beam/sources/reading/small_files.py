@@ -1,0 +1,127 @@
+"""Reading many small files of lines as one block. One by one, each would take half a millisecond."""
+
+import codecs
+import io
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from tokenmill import storage
+from tokenmill.errors import DataError
+from tokenmill.kernels.arrays import arrow, offsets_of, view
+from tokenmill.kernels.spans import strings, with_slack
+from tokenmill_beam.sources.batch import NUMBER, ORIGIN
+from tokenmill_beam.sources.containers import signatures
+from tokenmill_beam.sources.containers.contents import naming
+from tokenmill_beam.sources.digests import RangeRead
+from tokenmill_beam.sources.finding.files import InputFile
+from tokenmill_beam.sources.formats import Block, FileRange, ReadSpec, format_named
+from tokenmill_beam.sources.reading.blocks import Loaded, TaskReader
+from tokenmill_beam.sources.reading.documents import Offload, parse_block
+from tokenmill_beam.sources.reading.places import Origin
+from tokenmill_beam.sources.tally import Tally
+from tokenmill_beam.sources.tasks import Task
+
+_FORMATS = ("jsonl", "text")
+_FEWEST_FILES = 16
+_LARGEST_FILE = 1 << 16
+_FILES_IN_A_BLOCK = 256
+_BETWEEN = b"\n\n"
+"""It ends a line and a paragraph."""
+
+
+class SmallFiles(NamedTuple):
+    """Of one format, and with the same values from their folders' names."""
+
+    files: list[InputFile]
+    contents: list[bytes]
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.contents))
+
+    def parse(self, spec: ReadSpec, tally: Tally, offload: Offload) -> list[pa.Table]:
+        """If any record is bad, each file is parsed alone, so that it is named as it always is."""
+        strict = replace(spec, settings=spec.settings.model_copy(update={"on_bad_record": "fail"}))
+        own = Tally()
+        try:
+            table = self._parse_joined(strict, own, offload)
+        except DataError:
+            return [parse_block(loaded, spec, tally, offload) for loaded in self._one_by_one(spec)]
+        tally.add(own)
+        return [table]
+
+    def _parse_joined(self, spec: ReadSpec, tally: Tally, offload: Offload) -> pa.Table:
+        first = self.files[0]
+        contents = self.contents
+        if first.format == "text":
+            contents = [content.replace(b"\r\n", b"\n").replace(b"\r", b"\n") for content in contents]
+        sizes = np.array(list(map(len, contents)))
+        starts = offsets_of(sizes + len(_BETWEEN))
+        lines = offsets_of([content.count(b"\n") + len(_BETWEEN) for content in contents])
+        files = np.stack((starts[:-1], starts[:-1] + sizes, lines[:-1]), axis=1)
+        block = Block(with_slack(_BETWEEN.join([*contents, b""])), int(starts[-1]), 1, int(lines[-1]), files=files)
+        table = parse_block(Loaded(FileRange(first, 0, first.size), block, self.size), spec, tally, offload)
+
+        numbers = view(table[NUMBER], np.int64)
+        owners = np.searchsorted(lines, numbers) - 1
+        names = strings(str(Origin("line", 0, file.url)) for file in self.files)
+        origins = pa.DictionaryArray.from_arrays(arrow(owners.astype(np.int32)), names)
+        table = table.set_column(table.column_names.index(ORIGIN), ORIGIN, origins)
+        return table.set_column(table.column_names.index(NUMBER), NUMBER, arrow(numbers - lines[owners]))
+
+    def _one_by_one(self, spec: ReadSpec) -> Iterator[Loaded]:
+        for file, content in zip(self.files, self.contents, strict=True):
+            whole = FileRange(file, 0, file.size)
+            with naming(file.url):
+                blocks = list(format_named(file.format).read(io.BytesIO(content), whole, spec))
+            yield from (Loaded(whole, block, file.size // len(blocks)) for block in blocks)
+
+
+def has_small_files(task: Task, spec: ReadSpec) -> bool:
+    """Such a task has one part, as none of its files is compressed."""
+    if len(task.ranges) < _FEWEST_FILES or task.limit is not None or spec.settings.encoding != "utf-8":
+        return False
+    return all(one.file.format in _FORMATS and not one.file.is_packed for one in task.ranges)
+
+
+def read_small_files(task: Task, spec: ReadSpec, reads: list[RangeRead]) -> Iterator[SmallFiles | Loaded]:
+    """Any file that is large, or is not plainly what it seems, is left to the usual reader."""
+    for start in range(0, len(task.ranges), _FILES_IN_A_BLOCK):
+        files = [one.file for one in task.ranges[start : start + _FILES_IN_A_BLOCK]]
+        contents = storage.fetch_each(_plain_content, files, files[0].url)
+        runs = groupby(zip(files, contents, strict=True), lambda one: (one[0].format, one[0].partition, not one[1]))
+        for (_, _, are_left), run in runs:
+            own_files, own_contents = map(list, zip(*run, strict=True))
+            if are_left:
+                yield from _as_usual(own_files, spec, reads)
+            else:
+                reads += map(_read_of, own_files, own_contents)
+                yield SmallFiles(own_files, own_contents)
+
+
+def _as_usual(files: Sequence[InputFile], spec: ReadSpec, reads: list[RangeRead]) -> Iterator[Loaded]:
+    reader = TaskReader(Task(0, tuple(FileRange(file, 0, file.size) for file in files)), spec)
+    yield from reader
+    reads += reader.reads()
+
+
+def _plain_content(file: InputFile) -> bytes:
+    """Empty for a file that is left to the usual reader."""
+    if file.size > _LARGEST_FILE:
+        return b""
+    try:
+        content = storage.read_range(file.url, 0, file.size)
+    except OSError:
+        return b""
+    is_plain = not content.startswith(codecs.BOM_UTF8) and signatures.is_plain_text(content) and content.strip()
+    return content if is_plain and not file.has_changed() else b""
+
+
+def _read_of(file: InputFile, content: bytes) -> RangeRead:
+    return RangeRead(file.name, 0, file.size, 0, ((0, file.size),), xxhash.xxh3_128_hexdigest(content))

@@ -1,0 +1,1 @@
+"""Composing records that are more than one text: conversations, completions, labels and tags."""

@@ -1,0 +1,1 @@
+"""From documents to shards: encode, check, lay out and write."""

@@ -1,0 +1,90 @@
+"""What cleaning and a budget made of a corpus, and the figures of its sources."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from tokenmill.errors import DataError
+from tokenmill_beam.sources.planning.corpus import Corpus
+from tokenmill_beam.sources.tally import Excerpt, Tally
+from tokenmill_beam.steps.mixing.mixer import Share
+from tokenmill_beam.store.manifest import SourceFigures
+from tokenmill_beam.store.output import Made
+from tokenmill_beam.store.receipts import Receipt
+from tokenmill_beam.store.removals import Removals, ShownRecord
+
+
+class Selected(NamedTuple):
+    removals: Removals | None = None
+    removed_file: Made | None = None
+    shares: Sequence[Share] = ()
+    """By source, under a budget."""
+    excerpts: Sequence[Excerpt] = ()
+    """Of shown records in parts that the run does not read again."""
+
+    @property
+    def removed(self) -> int:
+        return sum(self.removals.by_source) if self.removals else 0
+
+    @property
+    def unused(self) -> int:
+        return sum(share.unused for share in self.shares)
+
+    @property
+    def repeats(self) -> int:
+        return sum(share.repeats for share in self.shares)
+
+    def removals_with_texts(self, tally: Tally) -> Removals | None:
+        if self.removals is None:
+            return None
+        texts = {excerpt.number: excerpt.text for excerpt in (*self.excerpts, *tally.excerpts)}
+
+        def with_text(record: ShownRecord) -> ShownRecord:
+            return record.model_copy(update={"text": texts.get(record.number, "")})
+
+        pairs = [
+            pair.model_copy(update={"kept": with_text(pair.kept), "removed": with_text(pair.removed)})
+            for pair in self.removals.pairs
+        ]
+        return self.removals.model_copy(update={"pairs": pairs})
+
+    def source_figures(
+        self,
+        corpus: Corpus,
+        receipts: Sequence[Receipt],
+        tally: Tally,
+        train_tokens: int,
+        earlier: Mapping[str, SourceFigures],
+    ) -> dict[str, SourceFigures]:
+        """It checks that the sources' tokens are those of the shards, and those that the budget was met with."""
+        names = [spec.source for spec in corpus.specs]
+        written = [tally.source_tokens[name] if name else train_tokens for name in names]
+        shares = self.shares or [Share(available=own, tokens=own, unused=0, repeats=0) for own in written]
+        planned = [share.tokens for share in shares]
+        if written != planned or sum(written) != train_tokens:
+            raise DataError(
+                f"tokens went missing: the sources were to give {planned}, and gave {written} to shards of "
+                f"{train_tokens:,}. Please report this."
+            )
+        read: dict[int, Tally] = defaultdict(Tally)
+        for name, figures in earlier.items():
+            read[names.index(name)] = Tally(documents=figures.documents, rejected=figures.rejected)
+        for receipt in (receipt for receipt in receipts if receipt.tally.documents):
+            own = read[corpus.task_table.source(receipt.part.task)]
+            own.documents += receipt.tally.documents
+            own.rejected += receipt.tally.rejected
+        return {
+            name: SourceFigures(
+                documents=read[source].documents,
+                rejected=read[source].rejected,
+                removed=self.removals.by_source[source] if self.removals else 0,
+                unused=share.unused,
+                repeats=share.repeats,
+                available_tokens=share.available,
+                tokens=share.tokens,
+                share=round(share.tokens / max(1, train_tokens), 6),
+                epochs=round(share.tokens / max(1, share.available), 6),
+            )
+            for source, (name, share) in enumerate(zip(names, shares, strict=True))
+            if name
+        }

@@ -1,0 +1,1 @@
+"""Counting tokens, and storing the tokenizer that is learned from them."""

@@ -1,0 +1,200 @@
+"""What a run does to its output folder. This is a pure function of what `situation.look` found there."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from enum import StrEnum
+
+from tokenmill.wording import counted, some_of
+from tokenmill_beam.sources.planning.changes import NEW
+from tokenmill_beam.store.integrity import Fault
+from tokenmill_beam.store.output import FOR_PEOPLE
+
+_MOVE_IT = "Move it, or choose another output.path."
+
+
+@dataclass(frozen=True)
+class Difference:
+    """Between an earlier job and this one. It is false if they are the same."""
+
+    settings: Sequence[str] = ()
+    inputs: Sequence[str] = ()
+    is_unknown: bool = False
+    """One of them is a user's own pipeline."""
+
+    def __bool__(self) -> bool:
+        return bool(self.settings or self.inputs or self.is_unknown)
+
+    @property
+    def losses(self) -> "Difference":
+        """Without the files that are new."""
+        return replace(self, inputs=[change for change in self.inputs if not change.endswith(NEW)])
+
+    @property
+    def is_growth(self) -> bool:
+        return bool(self) and not self.losses
+
+    def __str__(self) -> str:
+        inputs = [f"the input files ({some_of(self.inputs)})"] if self.inputs else []
+        return ", ".join([*self.settings, *inputs])
+
+
+@dataclass(frozen=True)
+class Finished:
+    difference: Difference
+    damage: Sequence[Fault] = ()
+    """Only looked for if there is no difference, or none but new files."""
+    doubt: str | None = None
+    """Why the job might not give this output again, though there is no difference."""
+    cannot_grow: str | None = None
+    """Why nothing may be appended to it."""
+
+
+@dataclass(frozen=True)
+class Unfinished:
+    difference: Difference
+    has_work: bool = False
+    """Whether starting afresh would throw away anything that took time."""
+    may_replace: bool = False
+    is_append: bool = False
+
+
+@dataclass(frozen=True)
+class Situation:
+    finished: Finished | None = None
+    unfinished: Unfinished | None = None
+    is_switching: bool = False
+    """An overwrite is complete, but its files are not all in place. The rest describes that output."""
+    strangers: Sequence[str] = ()
+    """Files that have one of our names, and that no job wrote."""
+    edited: Sequence[str] = ()
+    """Files beside the shards that a job wrote, and that are no longer as it did."""
+    not_folders: Sequence[str] = ()
+    """Files and links that stand where we need a folder."""
+    obstacle: str | None = None
+    """Why the folder's manifest can't be used."""
+
+
+class Action(StrEnum):
+    START = "start"
+    COMPLETE = "complete"
+    RESUME = "resume"
+    REPAIR = "repair"
+    APPEND = "append"
+    REPLACE = "replace"
+    REFUSE = "refuse"
+
+
+@dataclass(frozen=True)
+class Decision:
+    action: Action
+    reason: str
+    """A sentence about the folder, without its subject."""
+    keeps_unfinished: bool = False
+
+
+def decide(situation: Situation, *, overwrite: bool, append: bool = False) -> Decision:
+    if overwrite and append:
+        return Decision(Action.REFUSE, "can be appended to or overwritten. Give only one of the two flags.")
+    decision = _for_the_output(situation, overwrite, append)
+    if situation.is_switching and decision.action == Action.COMPLETE:
+        return Decision(
+            Action.RESUME, "holds a complete overwrite or append, whose files are yet to be put in place.", True
+        )
+    return decision
+
+
+def _for_the_output(situation: Situation, overwrite: bool, append: bool) -> Decision:
+    finished = situation.finished
+    if situation.obstacle:
+        return Decision(Action.REFUSE, f"has a manifest that is in the way: {situation.obstacle}.\n{_MOVE_IT}")
+    if situation.not_folders:
+        names = some_of(situation.not_folders)
+        return Decision(Action.REFUSE, f"has {names} in the way, which must be a folder and no link.\n{_MOVE_IT}")
+    if finished and not finished.difference and not (finished.doubt and overwrite):
+        return _for_the_same_job(finished, situation.unfinished, overwrite)
+    unfinished = situation.unfinished
+    was_appending = unfinished is not None and unfinished.is_append and not unfinished.difference
+    if finished and (append or (was_appending and not overwrite)):
+        return _for_an_append(situation, finished, was_appending)
+    return _for_a_new_output(situation, overwrite)
+
+
+def _for_an_append(situation: Situation, finished: Finished, was_appending: bool) -> Decision:
+    advice = "Run with --overwrite to make it anew, or choose another output.path."
+    if finished.cannot_grow:
+        return Decision(Action.REFUSE, f"can't grow: {finished.cannot_grow}.\n{advice}")
+    if losses := finished.difference.losses:
+        return Decision(Action.REFUSE, f"can't grow, as more has changed than new files: {losses}.\n{advice}")
+    if obstacles := [*situation.strangers, *situation.edited]:
+        return Decision(Action.REFUSE, in_the_way(obstacles))
+    unfinished = situation.unfinished
+    if unfinished and unfinished.has_work and unfinished.may_replace:
+        return Decision(Action.REFUSE, "holds an unfinished overwrite.\nFinish that first, with --overwrite.")
+    if finished.damage:
+        return Decision(Action.REPAIR, _damaged(finished))
+    names = [change.removesuffix(NEW).rstrip() for change in finished.difference.inputs]
+    return Decision(Action.APPEND, f"gains {counted(len(names), 'file')}: {some_of(names)}.", was_appending)
+
+
+def _damaged(finished: Finished) -> str:
+    return f"is damaged: {some_of([str(fault) for fault in finished.damage])}."
+
+
+def _for_the_same_job(finished: Finished, unfinished: Unfinished | None, overwrite: bool) -> Decision:
+    # Work on other input, under this job's settings, is what a failed overwrite leaves once its input is put right.
+    others = unfinished if unfinished and unfinished.has_work and unfinished.difference.settings else None
+    if not finished.damage:
+        doubt = f" But {finished.doubt}: --overwrite makes it again." if finished.doubt else ""
+        return Decision(Action.COMPLETE, f"is already complete.{doubt}", keeps_unfinished=others is not None)
+    if others and not overwrite:
+        return _refuse_to_lose("an unfinished overwrite by", others.difference)
+    return Decision(
+        Action.REPAIR, _damaged(finished), keeps_unfinished=unfinished is not None and not unfinished.difference
+    )
+
+
+def _for_a_new_output(situation: Situation, overwrite: bool) -> Decision:
+    finished = situation.finished
+    unfinished = situation.unfinished
+    is_same = unfinished is not None and not unfinished.difference and not unfinished.is_append
+    edited = list(situation.edited)
+    if is_same and not finished:
+        # A job that goes on writes its own tokenizer and the like again.
+        edited = [name for name in edited if name in FOR_PEOPLE]
+    if obstacles := [*situation.strangers, *edited]:
+        return Decision(Action.REFUSE, in_the_way(obstacles))
+    if unfinished and is_same and (overwrite or unfinished.may_replace or not finished):
+        return Decision(Action.RESUME, "holds this job's unfinished work.", keeps_unfinished=True)
+    if finished and not finished.difference:
+        return Decision(Action.REPLACE, f"holds this job's output, but {finished.doubt}.")
+    if finished and finished.difference.is_growth and not finished.cannot_grow and not overwrite:
+        advice = "Run with --append to add them, or with --overwrite to make it all anew."
+        return Decision(Action.REFUSE, f"lacks some of {finished.difference}.\n{advice}")
+    if finished:
+        return _replace("the output of", finished.difference, overwrite)
+    if unfinished and unfinished.has_work:
+        return _replace("the unfinished output of", unfinished.difference, overwrite)
+    return Decision(Action.START, "holds no output yet.")
+
+
+def _replace(what: str, difference: Difference, overwrite: bool) -> Decision:
+    if overwrite:
+        return Decision(Action.REPLACE, _describe(what, difference))
+    return _refuse_to_lose(what, difference)
+
+
+def _refuse_to_lose(what: str, difference: Difference) -> Decision:
+    advice = "Run with --overwrite to replace it, or choose another output.path."
+    if difference.is_unknown:
+        advice = "Replace it with overwrite=True (for a job, --overwrite), or choose another path."
+    return Decision(Action.REFUSE, f"{_describe(what, difference)}\n{advice}")
+
+
+def _describe(what: str, difference: Difference) -> str:
+    if difference.is_unknown:
+        return f"holds {what} an earlier run. What a pipeline reads is unknown, so it may or may not be the same."
+    return f"holds {what} another job. What differs: {difference}."
+
+
+def in_the_way(names: Sequence[str]) -> str:
+    return f"has {some_of(names)} in the way, which is not as Tokenmill wrote it and won't be replaced.\n{_MOVE_IT}"
