@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 HERE = Path(__file__).resolve().parent
+PROGRAMS = HERE / "programs"
 CORPORA = ("prose", "multilingual", "code")
 GPT2, BERT, XLMR = "openai-community/gpt2", "google-bert/bert-base-uncased", "FacebookAI/xlm-roberta-base"
 
@@ -19,7 +20,7 @@ _COMMON = ["datasets==5.2.0", "pyarrow==26.0.1"]
 ENVIRONMENTS = {
     "tokenmill": ["-c", str(HERE.parent / "constraints.txt"), "-e", str(HERE.parent), "py-spy"],
     "older": [*_COMMON, "tokenizers==0.23.3", "datatrove[processing]==0.10.1", "orjson", "spacy"],
-    "newer": [*_COMMON, "tokenizers==1.0.1", "gigatoken==0.10.0", "tokie==0.1.4", "duckdb"],
+    "newer": [*_COMMON, "tokenizers==1.0.1", "gigatoken==0.10.0", "tokie==0.1.4", "duckdb", "rensa==0.5.0", "xxhash"],
 }
 ENVIRON = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
 ENVIRON["HF_HUB_DISABLE_TELEMETRY"] = "1"
@@ -58,7 +59,7 @@ class Bench:
 
     def corpus(self, name):
         if not (self.work / name).exists():
-            subprocess.run([sys.executable, HERE / "make_corpus.py", self.work, name], check=True)
+            subprocess.run([sys.executable, PROGRAMS / "make_corpus.py", self.work, name], check=True)
         return self.work / name
 
     def linked(self, name, files):
@@ -74,7 +75,7 @@ class Bench:
         """A corpus that `awkward_corpora.py` makes from another."""
         path = self.work / name
         if not path.exists():
-            sizes = [str(size)] if size else []
+            sizes = [] if size is None else [str(size)]
             subprocess.run(self.script("tokenmill", "awkward_corpora.py", shape, path, corpus, *sizes), check=True)
         return path
 
@@ -105,12 +106,11 @@ class Bench:
         return [self.python("tokenmill").with_name("tokenmill"), command, path]
 
     def script(self, environment, name, *arguments):
-        return [self.python(environment), HERE / name, *arguments]
+        return [self.python(environment), PROGRAMS / name, *arguments]
 
     def peer(self, environment, name, corpus, tokenizer=GPT2):
-        return self.script(
-            environment, "peers.py", name, corpus, self.tokenizer(tokenizer) / "tokenizer.json", self.out
-        )
+        folder = self.tokenizer(tokenizer) if isinstance(tokenizer, str) else tokenizer
+        return self.script(environment, "peers.py", name, corpus, folder / "tokenizer.json", self.out)
 
     def answer(self, command):
         """What a command prints as JSON on its last line."""
@@ -131,8 +131,14 @@ class Bench:
         return Timing(seconds, usage.ru_maxrss * 1024 / 1e9)
 
     def race(self, title, commands, once=(), against=None):
-        """Run the commands in turn for several rounds, or one for those in `once`, and give each one's median."""
+        """Run the commands in turn for several rounds, or one for those in `once`, and give each one's median.
+
+        Each is shown as times the one that `against` names, or else the first.
+        """
         print(f"\n{title}", flush=True)
+        against = against or next(iter(commands))
+        for command in commands.values():
+            self._warm_up(command)
         runs = {name: [] for name in commands}
         for round_ in range(self.rounds):
             for name, command in commands.items():
@@ -142,13 +148,12 @@ class Bench:
         for (name, timings), median in zip(runs.items(), medians, strict=True):
             spread = f"{min(timings).seconds:.1f} to {max(timings).seconds:.1f}"
             line = f"  {name:<42} {median.seconds:7.2f} s ({spread})  {median.gigabytes:.2f} GB"
-            if against and name != against:
+            if name != against:
                 line += f"  {median.seconds / medians[list(runs).index(against)].seconds:.3g} times"
             print(line, flush=True)
         return medians
 
-
-def goal(what, value, *, most=None, least=None):
-    met = value <= most if least is None else value >= least
-    target = f"at most {most}" if least is None else f"at least {least}"
-    print(f"  {'met   ' if met else 'MISSED'} {what}: {value:.3g} ({target})", flush=True)
+    def _warm_up(self, command):
+        """Our job on its first records, so that no timed run compiles a kernel or builds a tokenizer's tables."""
+        if Path(command[0]).name == "tokenmill" and len(command) == 3:
+            self.once([*command, "--set", "input.limit=2000"], check=False)

@@ -14,7 +14,7 @@ import tokenmill
 from peers import WORDS, texts_of
 from tokenmill.kernels.spans import strings
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
+sys.path.append(str(Path(__file__).parents[2] / "tests"))
 import families
 import reference
 

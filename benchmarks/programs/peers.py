@@ -43,6 +43,89 @@ def gigatoken_files(files, tokenizer, out):
             written.result()
 
 
+def _rows_by_gigatoken(files, tokenizer):
+    """The ids of each file, as an Arrow array."""
+    import gigatoken
+    import pyarrow as pa
+
+    engine = gigatoken.Tokenizer(tokenizer)
+    for file in files:
+        rows = engine.encode_files(gigatoken.JsonlFileSource([file], field="text")).layout
+        yield pa.LargeListArray.from_arrays(rows.offsets.data, rows.content.data.view("int32"))
+
+
+def _write_chosen(choices, out):
+    """Each is an array of rows, and the indices of those that make a shard."""
+
+    def write(number, rows, indices):
+        chosen = rows.take(indices)
+        write_ids(out / f"{number}.parquet", chosen.values, chosen.offsets.to_numpy())
+
+    with ThreadPoolExecutor(CORES) as writers:
+        for written in [writers.submit(write, number, *choice) for number, choice in enumerate(choices)]:
+            written.result()
+
+
+def gigatoken_exact(files, tokenizer, out):
+    """It keeps the first record with each hash of ids, and holds all hashes in memory."""
+    import numpy as np
+    import xxhash
+
+    seen = set()
+
+    def firsts(rows):
+        documents = np.split(rows.values.to_numpy(), rows.offsets.to_numpy()[1:-1])
+        for index, digest in enumerate(map(xxhash.xxh3_128_digest, documents)):
+            if digest not in seen:
+                seen.add(digest)
+                yield index
+
+    _write_chosen(((rows, list(firsts(rows))) for rows in _rows_by_gigatoken(files, tokenizer)), out)
+
+
+def gigatoken_rensa(files, tokenizer, out):
+    """MinHash over runs of five ids. It drops whatever shares a band with an earlier record, without comparing them."""
+    import numpy as np
+    import rensa
+
+    index = rensa.RMinHashLSH(0.8, 128, 8)
+
+    def choices():
+        done = 0
+        for rows in _rows_by_gigatoken(files, tokenizer):
+            ids = rows.values.to_numpy().view(np.uint32)
+            runs = ids.astype(np.uint64)
+            for step in range(1, 5):
+                runs *= np.uint64(0x9E3779B97F4A7C15)
+                runs[:-step] += ids[step:]
+            offsets = rows.offsets.to_numpy().astype(np.uint64)
+            digests = rensa.RMinHash.digest_matrix_from_flat_token_hashes(runs, offsets, 128, 0)
+            are_copies = np.array(index.insert_matrix_and_query_duplicate_flags(digests, done))
+            done += len(rows)
+            yield rows, np.flatnonzero(~are_copies)
+
+    _write_chosen(choices(), out)
+
+
+def gigatoken_mixture(files, tokenizer, out):
+    """Equal tokens from three sources, shuffled. It holds all ids in memory."""
+    import numpy as np
+    import pyarrow as pa
+
+    rng = np.random.default_rng(0)
+    by_file = list(_rows_by_gigatoken(files, tokenizer))
+    source_of = np.repeat(np.arange(len(files)) % 3, list(map(len, by_file)))
+    rows = pa.concat_arrays(by_file)
+    lengths = np.diff(rows.offsets.to_numpy())
+    share = np.bincount(source_of, lengths).min()
+    chosen = []
+    for source in range(3):
+        order = rng.permutation(np.flatnonzero(source_of == source))
+        chosen.append(order[np.cumsum(lengths[order]) <= share])
+    shuffled = rng.permutation(np.concatenate(chosen))
+    _write_chosen(((rows, indices) for indices in np.array_split(shuffled, len(files))), out)
+
+
 def tokenizers_threads(files, tokenizer, out):
     import numpy as np
     import tokenizers

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from peers import texts_of
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
+sys.path.append(str(Path(__file__).parents[2] / "tests"))
 from conversations import say, source_of, with_template
 from families import family
 

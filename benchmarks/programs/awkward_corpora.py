@@ -1,5 +1,6 @@
 """Corpora of unusual shapes: awkward_corpora.py SHAPE PATH CORPUS [SIZE]."""
 
+import csv
 import json
 import random
 import sys
@@ -14,6 +15,33 @@ def one_stream(path, files):
     with pa.output_stream(path, compression="zstd") as stream:
         for file in files:
             stream.write(file.read_bytes())
+
+
+def as_jsonl(path, files, in_lines):
+    path.mkdir()
+    with open(path / "a.jsonl", "w") as file:
+        file.writelines(json.dumps(record, ensure_ascii=False) + "\n" for record in records_of(files, in_lines))
+
+
+def as_json(path, files, in_lines):
+    path.mkdir()
+    (path / "a.json").write_text(json.dumps(records_of(files, in_lines), indent=1, ensure_ascii=False))
+
+
+def as_csv(path, files, in_lines):
+    path.mkdir()
+    with open(path / "a.csv", "w", newline="") as file:
+        writer = csv.DictWriter(file, ["id", "text"])
+        writer.writeheader()
+        writer.writerows(records_of(files, in_lines))
+
+
+def records_of(files, in_lines):
+    """A record for each document, or for each of its lines."""
+    texts = (text for file in files for text in texts_of(file))
+    if in_lines:
+        texts = (line for text in texts for line in text.split("\n") if line.strip())
+    return [{"id": str(number), "text": text} for number, text in enumerate(texts)]
 
 
 def one_document(path, files, size):
