@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
+from families import LLAMA3_RANKS
 from jobs import ROOT
 from tokenmill_beam.job.file import JobFile
 from tokenmill_run import run_job
@@ -32,6 +33,7 @@ def run_command(words, monkeypatch):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_a_page_runs_and_its_links_lead_somewhere(page, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "configs", tmp_path / "configs")
+    (tmp_path / "configs/Llama3.1-8B").symlink_to(LLAMA3_RANKS.parent)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("tokenmill_run.cli.commands.set_up_logging", lambda debug: None)
     monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "cache")

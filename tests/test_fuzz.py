@@ -22,7 +22,7 @@ from tokenmill_beam.sources.formats.json import lines as json_lines
 from tokenmill_beam.sources.planning.corpus import plan_corpus
 from tokenmill_beam.sources.reading.parts import cut_parts, read_part
 
-pytestmark = pytest.mark.kernels
+pytestmark = [pytest.mark.fuzz, pytest.mark.kernels]
 
 
 def test_the_json_scanner_agrees_with_the_standard_library(rng):

@@ -12,6 +12,7 @@ from typing import Any
 
 _OPTIONAL = (
     "apache_beam.io.gcp.bigquery",
+    "apitools",
     "boto3",
     "bson",
     "google.api_core",

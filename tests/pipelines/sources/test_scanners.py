@@ -16,7 +16,7 @@ from tokenmill_beam.sources.formats.json.stream import JsonStream
 from tokenmill_beam.sources.planning.corpus import plan_corpus
 from tokenmill_beam.sources.reading.parts import cut_parts, read_part
 
-pytestmark = pytest.mark.kernels
+pytestmark = [pytest.mark.fuzz, pytest.mark.kernels]
 
 
 def outcome(path, shard_size, **settings):

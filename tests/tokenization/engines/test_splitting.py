@@ -1,11 +1,11 @@
 import json
-import os
 import random
 from itertools import accumulate
 
 import pytest
 from tokenizers import Regex, Tokenizer, models, pre_tokenizers, trainers
 
+from fuzzing import ROUNDS, SEED
 from split_patterns import EXAONE_MOE, PUBLISHED, chain, dense, random_chain
 from texts import ALL_CHARS, PROSE, awkward
 from tokenmill.engines import Unsupported
@@ -20,9 +20,7 @@ from tokenmill.learning.counts import Counts
 
 pytestmark = pytest.mark.kernels
 
-# For a longer search, ask for more chains, or for others.
-FIRST_SEED = int(os.environ.get("TOKENMILL_FIRST_CHAIN", "0"))
-CHAINS = int(os.environ.get("TOKENMILL_CHAINS", "60"))
+CHAINS = 60 * ROUNDS
 
 
 @pytest.fixture(scope="module")
@@ -78,10 +76,11 @@ def assert_agrees(pre_tokenizer, vocabulary, texts):
         assert [(token.start, token.end) for token in engine.locate(text)] == encoding.offsets
 
 
+@pytest.mark.fuzz
 def test_random_chains_agree_with_the_reference(unbounded):
     agreed = 0
-    for seed in range(FIRST_SEED, FIRST_SEED + CHAINS):
-        rng = random.Random(seed)
+    for number in range(CHAINS):
+        rng = random.Random(f"{SEED} {number}")
         try:
             assert_agrees(random_chain(rng), unbounded, dense(rng, 60))
         except Unsupported:
