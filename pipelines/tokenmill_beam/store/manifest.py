@@ -31,7 +31,7 @@ RelativePath = Annotated[str, Field(pattern=rf"^({_STAGING})?({_NAME}/)?{_NAME}$
 class Model(BaseModel):
     """Anything that is stored as JSON."""
 
-    model_config = ConfigDict(frozen=True, defer_build=True)
+    model_config = ConfigDict(frozen=True)
 
 
 class StoredFile(Model):
