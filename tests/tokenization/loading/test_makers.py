@@ -173,6 +173,17 @@ def test_llama_3_s_rank_file():
     assert_same_ids(ours, texts, list(map(theirs.encode_ordinary, texts)))
 
 
+def test_a_rank_file_s_special_tokens_begin_and_end_the_documents(mill):
+    mill.write(["Hello world"])
+    tokenizer = {
+        "path": families.LLAMA3_RANKS,
+        "pattern": families.llama3_pattern(),
+        "special_tokens": ["<|begin_of_text|>", "<|end_of_text|>"],
+    }
+    mill.run(tokenizer=tokenizer, layout={"prepend_bos": True, "append_eos": True})
+    assert mill.ids() == [[128000, 9906, 1917, 128001]]
+
+
 def test_a_pattern_means_what_it_does_to_tiktoken(tmp_path):
     lines = families.LLAMA3_RANKS.read_text().splitlines()[:3000]
     del lines[2000]

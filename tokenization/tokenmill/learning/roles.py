@@ -1,4 +1,4 @@
-"""The roles that the special tokens of a learned tokenizer take, by their names."""
+"""The roles that special tokens take by their names, where no config states any."""
 
 import re
 from collections.abc import Sequence

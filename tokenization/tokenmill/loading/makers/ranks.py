@@ -9,6 +9,7 @@ from tokenmill.engines.added import AddedToken
 from tokenmill.engines.byte_level import ALPHABET, byte_level_bpe
 from tokenmill.engines.definition import check_ids
 from tokenmill.errors import SettingError
+from tokenmill.learning.roles import roles_of
 from tokenmill.loading.makers.merges import merges_for
 from tokenmill.loading.reserved import WIDEST_GAP, reserved_tokens
 
@@ -27,7 +28,7 @@ _ENDS_OF_TEXT = {"^": r"\A", "$": r"\z"}
 
 
 def from_rank_file(content: bytes, pattern: str | None, special_tokens: Sequence[str]) -> Converted:
-    """The special tokens take the ids that the ranks leave free, in order."""
+    """The special tokens take the ids that the ranks leave free, in order, and roles by their names."""
     if pattern is None:
         raise SettingError("a tiktoken rank file has no split pattern. Give the model's own as `pattern`", "pattern")
     lines = (line.split() for line in content.decode("utf-8-sig").splitlines() if line.strip())
@@ -41,7 +42,7 @@ def from_rank_file(content: bytes, pattern: str | None, special_tokens: Sequence
     special = reserved_tokens(gaps) | dict(zip(free, special_tokens, strict=False))
     if len(set(special.values()) - ids.keys()) < len(special):
         raise SettingError("each special token must be new, and be listed once", "special_tokens")
-    return _definition(ids, special, _for_the_library(pattern)), {}
+    return _definition(ids, special, _for_the_library(pattern)), roles_of(special_tokens)
 
 
 def from_tekken(content: bytes) -> Converted:
