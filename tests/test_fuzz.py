@@ -40,6 +40,7 @@ def test_the_json_scanner_agrees_with_the_standard_library(rng):
         for _ in range(5000 * ROUNDS)
     ]
     lines = [line for original in lines if (line := mutated(rng, original).replace(b"\n", b"")).strip(b" \t\r")]
+    lines = [line for line in lines if b"}\r{" not in line]  # That refuses the whole file.
     content = b"\n".join(lines) + b"\n"
     reading = ReadSpec(InputSettings(path="a"), {"text": pa.large_string()})
     columns, _, bad = json_lines.parse(Block(with_slack(content), len(content), 1, len(lines)), reading)
@@ -144,3 +145,12 @@ def test_a_malformed_tokenizer_is_refused_or_gives_ids_in_range(tmp_path, tiny, 
         except TokenmillError:
             refused += 1
     assert refused
+
+
+def test_a_panic_of_the_library_is_one_of_our_errors(tmp_path, tiny):
+    content = small_definition("unigram", tiny)
+    trie = np.array([8, 0xFFFFF000, 0], "<u4").tobytes()  # Its root points far outside it.
+    content["normalizer"] = {"type": "Precompiled", "precompiled_charsmap": base64.b64encode(trie).decode()}
+    (tmp_path / "tokenizer.json").write_text(json.dumps(content))
+    with pytest.raises(TokenmillError, match="can't encode the text: index out of bounds"):
+        load_tokenizer(tmp_path, engine="reference").encode(PROSE)

@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,7 @@ class Reference:
         hidden = () if parse_special else definition.control_pieces
         self._hidden = {piece: f"\0 \ufdd0{definition.id_of(piece)}\ufdd1 \0" for piece in hidden}
         self._options: dict[str, Any] = {"add_special_tokens": False}
-        try:
+        with _failing_as(SettingError, f"{self._version} can't load it"):
             library: Any = tokenizers.Tokenizer.from_str(_prepare(definition, self._hidden))
             self._is_version_1 = hasattr(library, "compile")
             if self._is_version_1:
@@ -44,18 +45,12 @@ class Reference:
                 library.no_padding()
                 library.no_truncation()
                 library.encode_special_tokens = not parse_special
-        except (KeyboardInterrupt, SystemExit):
-            raise
-        except BaseException as error:  # The library raises bare Exceptions, and its panics are not even those.
-            raise SettingError(f"{self._version} can't load it: {error}") from error
         self._library = library
 
     def encode(self, texts: pa.Array) -> Ragged:
         encode_batch = self._library.encode_batch if self._is_version_1 else self._library.encode_batch_fast
-        try:
+        with self._encoding():
             encodings = encode_batch(texts.to_pylist(), **self._options)
-        except Exception as error:
-            raise DataError(f"{self._version} can't encode the text: {error}") from error
         if self._is_version_1:
             return Ragged.of_arrays([np.from_dlpack(row.ids_dlpack) for row in encodings])
         return Ragged.of_arrays([np.array(row.ids, np.int32) for row in encodings])
@@ -70,8 +65,22 @@ class Reference:
         if self._is_version_1:
             ids = self.encode(strings([text])).values.tolist()
             return _Speller(self._definition).locate(text, ids)
-        found = self._library.encode(text, **self._options)
+        with self._encoding():
+            found = self._library.encode(text, **self._options)
         return [Located(id_, *place) for id_, place in zip(found.ids, found.offsets, strict=True)]
+
+    def _encoding(self) -> AbstractContextManager[None]:
+        return _failing_as(DataError, f"{self._version} can't encode the text")
+
+
+@contextmanager
+def _failing_as(kind: type[Exception], what: str) -> Iterator[None]:
+    try:
+        yield
+    except (KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException as error:  # The library raises bare Exceptions, and its panics are not even those.
+        raise kind(f"{what}: {error}") from error
 
 
 class _Speller:
