@@ -29,6 +29,45 @@ def test_a_file_without_a_header_needs_its_columns_named(mill):
     assert (mill.texts(), [row["id"] for row in mill.rows()]) == (["zq, z", "q", "qq"], ["0", "1", "2"])
 
 
+@pytest.mark.parametrize("delimiter", [",", ";", "\t"])
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["text", "Rate us\n(1-5), please"],
+        ["Rate us\r\n(1-5)", "text", "z"],
+        ["text", *(f'Question\n"{number}"' for number in range(50))],
+    ],
+    ids=["last", "first", "many"],
+)
+def test_a_header_s_names_may_have_line_breaks(mill, names, delimiter):
+    table = pd.DataFrame(dict.fromkeys(names, 1) | {"text": ["a", "b"]})
+    mill.write(table.to_csv(sep=delimiter, index=False).encode(), "a.csv")
+    mill.run()
+    assert mill.texts() == ["a", "b"]
+
+
+@pytest.mark.parametrize("content", [b'text,"size\na,1\nb,2\n', b'text\t"size\na\t5"\nb\t2\n'])
+def test_a_header_that_would_swallow_rows_is_refused(mill, content):
+    mill.write(content, "a.csv")
+    with pytest.raises(DataError, match=r"line 1.*input\.quotes: false"):
+        mill.run()
+
+
+@pytest.mark.parametrize("header", ["text", "text,n", '"text","n"'])
+def test_files_that_were_joined_with_their_byte_order_marks_give_their_rows(mill, header):
+    rest = ",1" * header.count(",")
+    mill.write(b"".join(f"{header}\r\n{text}{rest}\r\n".encode("utf-8-sig") for text in "abc"), "a.csv")
+    mill.run()
+    assert mill.texts() == ["a", "b", "c"]
+
+
+def test_a_number_may_lie_across_two_reads_of_a_json_file(mill, monkeypatch):
+    monkeypatch.setattr("tokenmill_beam.sources.formats.json.stream._LEAST_READ", 1)
+    mill.write(json.dumps({"data": RECORDS[:2], "scores": [0.5, -1.25e-30, 1e100] * 200}).encode(), "a.json")
+    mill.run()
+    assert mill.texts() == TEXTS[:2]
+
+
 def test_spark_s_csv_names_the_backslash_and_is_then_read(mill):
     mill.write(b'id,text\n1,a\n2,C:\\dir\n3,"say \\"z\\", \\\\\nq"\n4,b\n', "a.csv")
     with pytest.raises(DataError, match=r"line 4.*input\.escape: backslash\.?$"):

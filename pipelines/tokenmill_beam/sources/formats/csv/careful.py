@@ -7,14 +7,9 @@ from typing import NamedTuple
 from tokenmill_beam.job.sections.input import InputSettings
 from tokenmill_beam.sources.formats import MAX_RECORD, BrokenFile
 from tokenmill_beam.sources.formats.csv.escapes import BACKSLASH_HINT, Watched, with_doubled_quotes
-from tokenmill_beam.sources.formats.csv.header import Header, is_blank
+from tokenmill_beam.sources.formats.csv.header import QUOTES_HINT, Header, is_blank
 from tokenmill_beam.sources.formats.csv.held import HeldText
-from tokenmill_beam.sources.formats.csv.quotes import (
-    QUOTES_HINT,
-    are_quotes_unsure,
-    refuse_swallowed_rows,
-    refusing_needless_quotes,
-)
+from tokenmill_beam.sources.formats.csv.quotes import are_quotes_unsure, refuse_swallowed_rows, refusing_needless_quotes
 from tokenmill_beam.sources.formats.streams import TOO_LARGE
 
 _COUNT_HINT = "Check the quotes, and input.delimiter"
@@ -63,7 +58,7 @@ def _rows(header: Header, lines: Iterator[str], text: HeldText, settings: InputS
             return
         if is_blank(cells):
             continue
-        if cells == header.names and least_cells > 1:
+        if (cells == header.names and least_cells > 1) or _is_header_after_mark(cells, header):
             continue  # Files that were joined repeat their header.
         if len(cells) >= least_cells and is_blank(cells[len(header.names) :]):
             yield Row(line, cells)
@@ -71,6 +66,12 @@ def _rows(header: Header, lines: Iterator[str], text: HeldText, settings: InputS
             reason = f"it has {len(cells)} fields and {names_from} {len(header.names)}"
             hint = BACKSLASH_HINT if may_need_escape and watched.has_escaped_quote else _COUNT_HINT
             yield Row(line, cells, f"{reason}. {hint}")
+
+
+def _is_header_after_mark(cells: list[str], header: Header) -> bool:
+    """After a byte-order mark, the reader takes the first name's quotation marks for text."""
+    first = cells[0]
+    return first.startswith("\ufeff") and [first[1:].strip('"'), *cells[1:]] == header.names
 
 
 def _unreadable_row(error: csv.Error, line: int, last_line: int, hint: str) -> Row:

@@ -1,15 +1,18 @@
 """Finding the header of a CSV or TSV file, and the dialect that it is written in."""
 
 import csv
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from tokenmill_beam.sources.formats import BrokenFile, ReadSpec
+from tokenmill_beam.sources.formats import MAX_RECORD, BrokenFile, ReadSpec
 
 _END_OF_FILE = "\x1a"
 """Ctrl-Z, with which programs for DOS end a file."""
 DELIMITERS = ",;\t|"
+_HEADER_LINES = 30
+"""A header begins within so many."""
 _MOST_HEADER_CHARS = 1 << 16
+QUOTES_HINT = "If quotation marks are ordinary text in this file, set input.quotes: false"
 NO_HEADER_HINT = "If the file has no header, name its columns in input.columns"
 
 
@@ -19,6 +22,12 @@ class Header(NamedTuple):
     dialect: dict[str, Any]
     """Keywords for `csv.reader`."""
     is_quoted: bool = False
+    breaks: int = 0
+    """The line breaks within its names."""
+
+    @property
+    def last_line(self) -> int:
+        return self.line + self.breaks
 
     def place(self, wanted: str) -> int | None:
         """A name matches in any letter case and with any spaces around it, unless another matches exactly."""
@@ -30,22 +39,38 @@ class Header(NamedTuple):
         return places[0] if places else None
 
 
-def find_header(lines: Sequence[str], usual_delimiter: str, spec: ReadSpec) -> Header | None:
-    """The first line that names the text's column, with whichever delimiter makes it so. Above it may be a title.
+def opening_of(lines: Iterable[str]) -> list[str]:
+    """Those on which a header may begin, and any over which a quoted name could then run on."""
+    opening = []
+    quotes = 0
+    size = 0
+    for line in lines:
+        opening.append(line)
+        quotes += line.count('"')
+        size += len(line)
+        if len(opening) >= _HEADER_LINES and (quotes % 2 == 0 or size > _MOST_HEADER_CHARS):
+            break
+    return opening
 
-    If no line does, this is the line with the most cells, so that an error can list the columns.
+
+def find_header(lines: Sequence[str], usual_delimiter: str, spec: ReadSpec) -> Header | None:
+    """The first row that names the text's column, with whichever delimiter makes it so. Above it may be a title.
+
+    If no row does, this is the one with the most cells, so that an error can list the columns.
     """
     quoting = csv.QUOTE_NONE if spec.settings.quotes is False else csv.QUOTE_MINIMAL
     delimiters = spec.settings.delimiter or (usual_delimiter + DELIMITERS)
     dialects = [{"delimiter": delimiter, "quoting": quoting} for delimiter in delimiters]
     if spec.settings.columns:
-        return _given_header(lines, list(spec.settings.columns), dialects)
+        return _given_header(lines[:_HEADER_LINES], list(spec.settings.columns), dialects)
     all_guesses = []
-    for number, line in enumerate(lines, 1):
-        guesses = [Header(number, _cells(line, dialect | {"skipinitialspace": True}), dialect) for dialect in dialects]
+    for number, line in enumerate(lines[:_HEADER_LINES], 1):
+        guesses = [_row_as_header(lines, number, dialect) for dialect in dialects]
         fitting = [guess for guess in guesses if _names_the_texts(guess, spec)]
         if fitting:
             header = max(fitting, key=lambda guess: len(guess.names))
+            if header.last_line > len(lines):
+                raise BrokenFile(f"a quotation mark in the header on line {number} is never closed. {QUOTES_HINT}")
             _check_title(header, lines[: number - 1])
             dialect = header.dialect | {"skipinitialspace": _is_spaced(header, lines)}
             return header._replace(dialect=dialect, is_quoted='"' in line)
@@ -58,6 +83,14 @@ def find_header(lines: Sequence[str], usual_delimiter: str, spec: ReadSpec) -> H
 
 def is_blank(cells: Sequence[str]) -> bool:
     return not any(cell.strip() not in ("", _END_OF_FILE) for cell in cells)
+
+
+def _row_as_header(lines: Sequence[str], number: int, dialect: dict[str, Any]) -> Header:
+    """If a quoted name is never closed, it ends after the last of the lines."""
+    csv.field_size_limit(MAX_RECORD)
+    following = (line[:_MOST_HEADER_CHARS] for line in (*lines[number - 1 :], ""))
+    reader = csv.reader(following, **dialect, skipinitialspace=True)
+    return Header(number, next(reader), dialect, breaks=reader.line_num - 1)
 
 
 def _given_header(lines: Sequence[str], names: list[str], dialects: Sequence[dict[str, Any]]) -> Header:
@@ -103,9 +136,9 @@ def _is_spaced(header: Header, lines: Sequence[str]) -> bool:
     """Spaces after the delimiter are layout if the header has them, and the first row too where it has no quotes."""
     delimiter = header.dialect["delimiter"]
     gaps = len(header.names) - 1
-    if gaps < 1 or lines[header.line - 1].count(f"{delimiter} ") < gaps:
+    if gaps < 1 or "".join(lines[header.line - 1 : header.last_line]).count(f"{delimiter} ") < gaps:
         return False
-    first_row = next((line for line in lines[header.line :] if line.strip()), "")
+    first_row = next((line for line in lines[header.last_line :] if line.strip()), "")
     _, _, after_first_cell = first_row.partition(delimiter)
     return after_first_cell.startswith((" ", '"'))
 

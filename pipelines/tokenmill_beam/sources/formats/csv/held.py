@@ -40,14 +40,12 @@ class HeldText:
             self.take(end, lines=1)
             yield line
 
-    def first_lines(self, count: int) -> list[str]:
+    def lines_ahead(self) -> Iterator[str]:
         """Without taking them."""
-        lines: list[str] = []
         start = 0
-        while len(lines) < count and (end := self._line_end(start)) > start:
-            lines.append(str(self.data[start:end].data, "utf-8"))
+        while (end := self._line_end(start)) > start:
+            yield str(self.data[start:end].data, "utf-8")
             start = end
-        return lines
 
     def take(self, size: int, lines: int) -> None:
         self.data = self.data[size:]

@@ -5,9 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from tokenmill_beam.job.sections.input import InputSettings
 from tokenmill_beam.sources.formats import BrokenFile
-from tokenmill_beam.sources.formats.csv.header import Header
-
-QUOTES_HINT = "If quotation marks are ordinary text in this file, set input.quotes: false"
+from tokenmill_beam.sources.formats.csv.header import QUOTES_HINT, Header
 
 _NEEDLESSLY_QUOTED = re.compile(r'(?:^|\t)"([^"\t\r\n]+)"(?=[\t\r\n]|$)')
 

@@ -17,15 +17,14 @@ from tokenmill_beam.sources.formats import Block, BrokenFile, FileRange, ReadSpe
 from tokenmill_beam.sources.formats.csv import scanner
 from tokenmill_beam.sources.formats.csv.careful import careful_rows
 from tokenmill_beam.sources.formats.csv.escapes import with_doubled_quotes
-from tokenmill_beam.sources.formats.csv.header import DELIMITERS, NO_HEADER_HINT, Header, find_header
+from tokenmill_beam.sources.formats.csv.header import DELIMITERS, NO_HEADER_HINT, Header, find_header, opening_of
 from tokenmill_beam.sources.formats.csv.held import HeldText
-from tokenmill_beam.sources.formats.csv.quotes import are_quotes_unsure
+from tokenmill_beam.sources.formats.csv.quotes import are_quotes_unsure, refuse_swallowed_rows
 from tokenmill_beam.sources.formats.streams import utf8_stream
 
 UNIT = "line"
 HOLDS_GIL = False
 
-_HEADER_LINES = 30
 _CAREFUL_ROWS = 200
 """So many follow an unusual row, as changing readers takes longer than a row does."""
 _LONGEST_SCANNED = 32 << 20
@@ -41,7 +40,9 @@ def read(file: IO[bytes], file_range: FileRange, spec: ReadSpec) -> Iterator[Blo
     header = _header(text, file_range, spec)
     if header is None:
         return
-    deque(islice(text, header.line), maxlen=0)
+    if are_quotes_unsure(header, spec.settings):
+        refuse_swallowed_rows(header.names, header.line)
+    deque(islice(text, header.last_line), maxlen=0)
     reader = _Reader(text, header, spec)
     while block := reader.next_block():
         yield block
@@ -68,10 +69,10 @@ def peek(file: IO[bytes], file_range: FileRange, spec: ReadSpec) -> dict[str, An
 
 def _header(text: HeldText, file_range: FileRange, spec: ReadSpec) -> Header | None:
     """None for a blank file."""
-    opening = text.first_lines(_HEADER_LINES)
+    lines = text.lines_ahead()
     if spec.settings.escape == "backslash":
-        opening = list(with_doubled_quotes(opening, spec.settings.delimiter or DELIMITERS, is_spaced=True))
-    return find_header(opening, "\t" if file_range.file.format == "tsv" else ",", spec)
+        lines = with_doubled_quotes(lines, spec.settings.delimiter or DELIMITERS, is_spaced=True)
+    return find_header(opening_of(lines), "\t" if file_range.file.format == "tsv" else ",", spec)
 
 
 class _Reader:

@@ -25,6 +25,7 @@ FULL, UNFINISHED, UNUSUAL = 0, -1, -2
 _OPENS, _IS_TEXT, _IS_UNUSUAL = range(3)
 
 _QUOTE, _SPACE, _LINE_FEED, _RETURN = b'" \n\r'
+_BYTE_ORDER_MARK = 0xFEFF
 _MOST_CELLS = 1 << 18
 # Outside these, from the first to the last, no character is white space.
 _LAST_ASCII_SPACE, _DELETE, _LAST_LATIN_SPACE, _FIRST_OTHER_SPACE, _LAST_OTHER_SPACE = 0x20, 0x7F, 0xA0, 0x1680, 0x3000
@@ -170,6 +171,8 @@ def _may_be_blank(values: Bytes, at: int, end: int) -> bool:
 
 @inlined
 def _may_be_header(dialect: Dialect, values: Bytes, start: int, end: int) -> bool:
+    if end > start and read_char(values, start)[0] == _BYTE_ORDER_MARK:
+        return True
     length = len(dialect.first_name) - SLACK
     return end - start == length and same_bytes(values, start, dialect.first_name, 0, length)
 

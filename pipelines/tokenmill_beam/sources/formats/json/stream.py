@@ -109,8 +109,8 @@ class JsonStream:
                 raise self._broken(error.msg.removesuffix(" at"), error.pos, is_cut_short) from None
             except RecursionError:
                 raise self._broken("it nests too deeply", self._at) from None
-            # A number that ends with the held text may have more digits.
-            if end < len(self._text) or not self._read_more():
+            # A number near the end of the held text may go on, even after a point or an exponent's sign.
+            if end < len(self._text) - _LONGEST_TOKEN or not self._read_more():
                 return end
 
     def _skip_blanks(self) -> None:
