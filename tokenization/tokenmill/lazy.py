@@ -1,4 +1,4 @@
-"""Public names that are imported on first use, which spares `tokenmill --help` the wait for Numba and Beam."""
+"""Public names that are imported on first use, which spares `tokenmill --help` the wait for Arrow and Beam."""
 
 import importlib
 from collections.abc import Callable

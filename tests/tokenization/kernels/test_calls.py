@@ -69,5 +69,5 @@ def test_a_stray_index_is_an_error_where_bounds_are_checked():
 def test_the_helper_process_compiles_for_the_thread_that_asks(tmp_path, monkeypatch):
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr("tokenmill.kernels.native.compiler.compile_here", None)
-    with helper.compiling_in_helper():
+    with helper.Helper().serving_this_thread():
         assert fetch(np.array([5, 7], np.int16), 1) == 7

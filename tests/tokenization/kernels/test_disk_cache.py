@@ -7,6 +7,7 @@ from unittest import mock
 
 import pytest
 
+from tokenmill import SettingError
 from tokenmill.kernels.jit import kernel
 from tokenmill.kernels.native import helper
 
@@ -89,3 +90,24 @@ print(test.run())
 """
     environment = os.environ | {"NUMBA_CACHE_DIR": str(folder)}
     assert subprocess.check_output([sys.executable, "-c", program], env=environment, text=True) == "(42, True)\n"
+
+
+def test_a_constant_from_any_module_of_the_package_is_compiled_anew(folder, tmp_path):
+    (tmp_path / "package/other").mkdir(parents=True)
+    (tmp_path / "package/__init__.py").write_text("""
+from package.other.constants import ANSWER
+from tokenmill.kernels.jit import kernel
+@kernel
+def answer():
+    return ANSWER
+""")
+    for answer in ("41", "42"):
+        (tmp_path / "package/other/constants.py").write_text(f"ANSWER = {answer}")
+        command = [sys.executable, "-B", "-c", "import package; print(package.answer())"]
+        assert subprocess.check_output(command, cwd=tmp_path, text=True).strip() == answer
+
+
+def test_numba_s_switch_is_named_where_it_stops_a_compilation(folder, monkeypatch):
+    monkeypatch.setattr("numba.config.DISABLE_JIT", True)
+    with pytest.raises(SettingError, match="NUMBA_DISABLE_JIT"):
+        run()

@@ -1,5 +1,9 @@
-"""The files of this machine's cache. Each begins with a checksum, and appears whole or not at all."""
+"""The files of this machine's cache. Each begins with a checksum, and appears whole or not at all.
 
+One that is damaged, or that can't be written, costs the time to make it again and nothing else.
+"""
+
+import contextlib
 import os
 import uuid
 from pathlib import Path
@@ -16,10 +20,22 @@ def read(path: Path) -> memoryview | None:
     except OSError:
         return None
     payload = content[_CHECKSUM_BYTES:]
-    return payload if content[:_CHECKSUM_BYTES] == _checksum(path, payload) else None
+    if content[:_CHECKSUM_BYTES] != _checksum(path, payload):
+        return None
+    with contextlib.suppress(OSError):
+        os.utime(path)
+    return payload
 
 
-def write(path: Path, payload: bytes) -> None:
+def write(path: Path, payload: bytes, most_bytes: int | None = None) -> None:
+    """The files that were used longest ago go, once their folder holds more than `most_bytes`."""
+    with contextlib.suppress(OSError):
+        _write_whole(path, payload)
+        if most_bytes is not None:
+            _forget_the_oldest(path.parent, most_bytes)
+
+
+def _write_whole(path: Path, payload: bytes) -> None:
     """Any number of processes may write the same file at once."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f"{uuid.uuid4().hex}.draft")
@@ -28,6 +44,15 @@ def write(path: Path, payload: bytes) -> None:
         os.replace(draft, path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _forget_the_oldest(folder: Path, most_bytes: int) -> None:
+    files = [(path, path.stat()) for path in folder.iterdir()]
+    total = 0
+    for path, status in sorted(files, key=lambda file: -file[1].st_mtime):
+        total += status.st_size
+        if total > most_bytes:
+            path.unlink()
 
 
 def _checksum(path: Path, payload: bytes | memoryview) -> bytes:

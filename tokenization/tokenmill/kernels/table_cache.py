@@ -1,7 +1,5 @@
 """What is slow to derive from a tokenizer's files, kept in this machine's cache under a hash of their content."""
 
-import contextlib
-import functools
 import hashlib
 import pickle
 from collections.abc import Callable
@@ -12,7 +10,7 @@ import numpy as np
 
 from tokenmill import storage
 from tokenmill.kernels import checked_files
-from tokenmill.kernels.own_code import package_files
+from tokenmill.kernels.own_code import digest_of
 
 T = TypeVar("T")
 
@@ -29,29 +27,11 @@ class TableCache:
         """What `make` gives, which must follow from the content and the name alone."""
         if self._key is None:
             return make()
-        identity = hashlib.sha256(f"{_code_digest()} {self._key} {name}".encode()).hexdigest()
-        path = Path(storage.cache_folder(), "tables", identity)
+        # Other code makes other tables, and another NumPy pickles them otherwise.
+        identity = f"{digest_of('tokenmill')} {np.__version__} {self._key} {name}"
+        path = Path(storage.cache_folder(), "tables", hashlib.sha256(identity.encode()).hexdigest())
         if payload := checked_files.read(path):
-            with contextlib.suppress(OSError):
-                path.touch()
             return cast(T, pickle.loads(payload))
         made = make()
-        with contextlib.suppress(OSError):
-            checked_files.write(path, pickle.dumps(made, protocol=5))
-            _forget_the_oldest(path.parent)
+        checked_files.write(path, pickle.dumps(made, protocol=5), _MOST_BYTES)
         return made
-
-
-def _forget_the_oldest(folder: Path) -> None:
-    files = [(path, path.stat()) for path in folder.iterdir()]
-    total = 0
-    for path, status in sorted(files, key=lambda file: -file[1].st_mtime):
-        total += status.st_size
-        if total > _MOST_BYTES:
-            path.unlink()
-
-
-@functools.cache
-def _code_digest() -> str:
-    """Other code makes other tables, and another NumPy pickles them otherwise."""
-    return hashlib.sha256(b"".join([np.__version__.encode(), *package_files().values()])).hexdigest()

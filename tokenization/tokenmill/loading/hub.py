@@ -72,8 +72,7 @@ def _download_with_companions(name: str, main: str, revision: str | None) -> str
     files = storage.in_parallel(download_if_there, (*_WANTED, *(OLDER if main in OLDER else ())), "hf://")
     if CHAT_TEMPLATE in files:
         files += storage.in_parallel(download_if_there, _more_templates(name, folder.name), "hf://")
-    with contextlib.suppress(OSError):
-        checked_files.write(_list_of(folder), json.dumps(files).encode())
+    checked_files.write(_list_of(folder), json.dumps(files).encode())
     return str(folder)
 
 

@@ -11,6 +11,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.np.arrayobj import populate_array
 
+from tokenmill.errors import SettingError
 from tokenmill.kernels.native.arguments import ArrayKind, Kind, is_array
 from tokenmill.kernels.native.calls import Unoptimized, translate
 from tokenmill.kernels.native.program import ENTRY, MachineCode
@@ -29,6 +30,8 @@ def load_numba() -> Any:
 
 
 def compile_here(function: Callable[..., Any], kinds: tuple[Kind, ...]) -> MachineCode:
+    if numba.config.DISABLE_JIT:
+        raise SettingError("Tokenmill's kernels have to be compiled, so unset NUMBA_DISABLE_JIT")
     with global_compiler_lock:
         context = load_numba()
         translated = translate(function, tuple(map(_numba_type, kinds)), is_inlined=False)

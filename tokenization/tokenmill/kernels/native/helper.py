@@ -1,10 +1,11 @@
 """A second process that compiles, as Numba takes only one kernel at a time."""
 
 import contextlib
-import functools
 import gc
 import importlib
+import os
 import pickle
+import select
 import subprocess
 import sys
 import threading
@@ -15,45 +16,68 @@ from tokenmill.kernels.native.arguments import Kind
 from tokenmill.kernels.native.program import MachineCode
 
 _PROGRAM = f"import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); import {__name__}; {__name__}.serve()"
-_expected = threading.Event()
-_served_threads: set[int] = set()
 
 
-def expect_helper() -> None:
-    """Have it start when this process first compiles anything. Its imports are then done by the time it is needed."""
-    _expected.set()
+class Helper:
+    """Compiles for one thread, once.
+
+    Its process starts when any thread first compiles, so that its imports are done by the time it is needed.
+    """
+
+    def __init__(self) -> None:
+        self.served_thread: int | None = None
+        self._process: Any = None
+        self._lock = threading.Lock()
+        _open_helpers.append(self)
+
+    @contextlib.contextmanager
+    def serving_this_thread(self) -> Iterator[None]:
+        self.served_thread = threading.get_ident()
+        try:
+            yield
+        finally:
+            self._close()
+
+    def start(self) -> None:
+        with self._lock:
+            if self._process is None and self in _open_helpers:
+                pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+                self._process = subprocess.Popen([sys.executable, "-P", "-c", _PROGRAM], **pipes)
+                self._send(sys.path)
+
+    def compile(self, function: Callable[..., Any], kinds: tuple[Kind, ...]) -> MachineCode:
+        self._send((function.__module__, function.__name__, kinds))
+        code: MachineCode = pickle.load(self._process.stdout)
+        return code
+
+    def _send(self, message: object) -> None:
+        pickle.dump(message, self._process.stdin)
+        self._process.stdin.flush()
+
+    def _close(self) -> None:
+        with self._lock:
+            _open_helpers.remove(self)
+        if self._process:
+            self._process.kill()
+            self._process.communicate()
 
 
-@contextlib.contextmanager
-def compiling_in_helper() -> Iterator[None]:
-    """For the kernels that this thread calls. The helper serves one thread, once, and ends with this block."""
-    _served_threads.add(threading.get_ident())
-    try:
-        yield
-    finally:
-        _served_threads.clear()
-        _expected.clear()
-        if _helper.cache_info().currsize:
-            _helper().kill()
-            _helper().communicate()
-            _helper.cache_clear()
+_open_helpers: list[Helper] = []
 
 
 def compile_kernel(function: Callable[..., Any], kinds: tuple[Kind, ...]) -> MachineCode:
-    if threading.get_ident() in _served_threads:
-        _send(_helper(), (function.__module__, function.__name__, kinds))
-        code: MachineCode = pickle.load(_helper().stdout)
-        return code
-    if _expected.is_set():
-        _expected.clear()
-        _helper()
+    for helper in tuple(_open_helpers):
+        helper.start()
+        if helper.served_thread == threading.get_ident():
+            return helper.compile(function, kinds)
     from tokenmill.kernels.native.compiler import compile_here
 
     return compile_here(function, kinds)
 
 
 def serve() -> None:
-    """The helper's life. It ends in an EOFError if its parent does."""
+    """The life of the helper's process."""
+    threading.Thread(target=_end_with_parent, daemon=True).start()
     gc.disable()  # It lives for seconds, and would spend a tenth of them collecting.
     from tokenmill.kernels.native.compiler import compile_here, load_numba
 
@@ -65,14 +89,8 @@ def serve() -> None:
         sys.stdout.buffer.flush()
 
 
-@functools.cache
-def _helper() -> Any:
-    command = [sys.executable, "-P", "-c", _PROGRAM]
-    process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
-    _send(process, sys.path)
-    return process
-
-
-def _send(process: Any, message: object) -> None:
-    pickle.dump(message, process.stdin)
-    process.stdin.flush()
+def _end_with_parent() -> None:
+    requests = select.poll()
+    requests.register(sys.stdin, select.POLLHUP)
+    requests.poll()
+    os._exit(0)
