@@ -7,12 +7,12 @@ from pathlib import Path
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 ROW = re.compile(r"\| (?P<job>[^|]+) \| (?P<ours>[\d.]+) s[^|]*\| (?P<peer>[^|]+) \| (?P<theirs>[\d.]+) s")
 
-WIDTH = 760
+WIDTH = 820
 MARGIN = 16
 TOP = 52
 ROW_HEIGHT = 42
 BAR_HEIGHT = 14
-BARS_LEFT = 270
+BARS_LEFT = 290
 LONGEST_BAR = 300
 OURS = "#1f6feb"
 THEIRS = "#afb8c1"

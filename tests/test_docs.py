@@ -29,6 +29,11 @@ def run_command(words, monkeypatch):
         runpy.run_path(str(ROOT / words[1]), run_name="__main__")
 
 
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
 @pytest.mark.torch
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_a_page_runs_and_its_links_lead_somewhere(page, tmp_path, monkeypatch):
@@ -48,5 +53,15 @@ def test_a_page_runs_and_its_links_lead_somewhere(page, tmp_path, monkeypatch):
         elif language == "sh":
             for command in filter(str.strip, re.split("\n|&&", block)):
                 run_command(shlex.split(command, comments=True), monkeypatch)
-    for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
-        assert (page.parent / link).exists(), link
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors_of(target), f"{path}#{anchor}"
+
+
+def test_the_chart_shows_every_row_of_its_table():
+    script = runpy.run_path(str(ROOT / "benchmarks/chart.py"))
+    page = (ROOT / "docs/benchmarks.md").read_text()
+    rows = script["rows_in"](page)
+    assert len(rows) == len(re.findall(r" GB \| [\d.]+ \|\n", page.partition("## Start-up")[0]))
+    assert script["chart"](rows) == (ROOT / "docs/benchmarks.svg").read_text()

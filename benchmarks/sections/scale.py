@@ -37,8 +37,7 @@ def shards(bench):
     for count, seed in itertools.product((100, 10_000), (None, 1)):
         output = {"shard_size": 16 * 10**6 // count, "shuffle_seed": seed}
         commands[f"{count:,} shards{', shuffled' if seed else ''}"] = bench.job(corpus, output=output)
-    few, few_shuffled, many, many_shuffled = (one.seconds for one in bench.race("16 MB of prose", commands, commands))
-    print(f"  The shuffle adds {few_shuffled - few:.1f} s to 100 shards, and {many_shuffled - many:.1f} s to 10,000")
+    bench.race("16 MB of prose", commands, once=commands)
 
 
 def cores(bench):

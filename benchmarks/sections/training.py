@@ -40,7 +40,7 @@ def supervised(bench):
 def packing(bench):
     code = bench.corpus("code")
     llama = bench.family("llama3")
-    packed = {"kind": "packed", "length": 2048}
+    packed = {"kind": "packed", "length": 2048, "eos_token": "<|end_of_text|>"}
     commands = {
         "plain": bench.job(code, llama),
         "packed, concat": bench.job(code, llama, layout=packed),
