@@ -46,14 +46,35 @@ def test_a_header_s_names_may_have_line_breaks(mill, names, delimiter):
     assert mill.texts() == ["a", "b"]
 
 
-@pytest.mark.parametrize("content", [b'text,"size\na,1\nb,2\n', b'text\t"size\na\t5"\nb\t2\n'])
+@pytest.mark.parametrize(
+    "content",
+    [
+        b'text,"size\na,1\nb,2\n',
+        b'text,"note\na,1\nc,"x"\nd,4\n',
+        b'text,"size\na,1\nb,2\nc,5"\nd,4\n',
+        b'text\t"size\na\t5"\nb\t2\n',
+    ],
+)
 def test_a_header_that_would_swallow_rows_is_refused(mill, content):
     mill.write(content, "a.csv")
     with pytest.raises(DataError, match=r"line 1.*input\.quotes: false"):
         mill.run()
 
 
-@pytest.mark.parametrize("header", ["text", "text,n", '"text","n"'])
+@pytest.mark.parametrize("title", ['"My export', "# columns: id, text", "Columns: id, text, and no more"])
+def test_a_title_is_not_taken_for_the_header(mill, title):
+    mill.write(f'{title}\nid,text\n1,a\n"2",text\n3,b\n'.encode(), "a.csv")
+    mill.run()
+    assert mill.texts() == ["a", "text", "b"]
+
+
+def test_a_first_row_may_hold_the_column_s_name(mill):
+    mill.write(b"text,type\nhello,text\n", "a.csv")
+    mill.run()
+    assert mill.texts() == ["hello"]
+
+
+@pytest.mark.parametrize("header", ["text", "text,n", "text, n", '"text","n"'])
 def test_files_that_were_joined_with_their_byte_order_marks_give_their_rows(mill, header):
     rest = ",1" * header.count(",")
     mill.write(b"".join(f"{header}\r\n{text}{rest}\r\n".encode("utf-8-sig") for text in "abc"), "a.csv")

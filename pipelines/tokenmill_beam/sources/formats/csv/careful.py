@@ -58,7 +58,7 @@ def _rows(header: Header, lines: Iterator[str], text: HeldText, settings: InputS
             return
         if is_blank(cells):
             continue
-        if (cells == header.names and least_cells > 1) or _is_header_after_mark(cells, header):
+        if _repeats(header, cells, is_one_column=least_cells == 1):
             continue  # Files that were joined repeat their header.
         if len(cells) >= least_cells and is_blank(cells[len(header.names) :]):
             yield Row(line, cells)
@@ -68,10 +68,14 @@ def _rows(header: Header, lines: Iterator[str], text: HeldText, settings: InputS
             yield Row(line, cells, f"{reason}. {hint}")
 
 
-def _is_header_after_mark(cells: list[str], header: Header) -> bool:
-    """After a byte-order mark, the reader takes the first name's quotation marks for text."""
+def _repeats(header: Header, cells: list[str], is_one_column: bool) -> bool:
+    """With one column, only a byte-order mark tells the header from a text that happens to be its name."""
     first = cells[0]
-    return first.startswith("\ufeff") and [first[1:].strip('"'), *cells[1:]] == header.names
+    if first.startswith("\ufeff"):
+        first = first[1:].strip('"')  # After the mark, the reader took these for text.
+    elif is_one_column:
+        return False
+    return first == header.names[0] and list(map(str.strip, cells[1:])) == list(map(str.strip, header.names[1:]))
 
 
 def _unreadable_row(error: csv.Error, line: int, last_line: int, hint: str) -> Row:

@@ -1,6 +1,8 @@
 """Finding the header of a CSV or TSV file, and the dialect that it is written in."""
 
+import contextlib
 import csv
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -24,6 +26,7 @@ class Header(NamedTuple):
     is_quoted: bool = False
     breaks: int = 0
     """The line breaks within its names."""
+    has_stray_quote: bool = False
 
     @property
     def last_line(self) -> int:
@@ -67,10 +70,10 @@ def find_header(lines: Sequence[str], usual_delimiter: str, spec: ReadSpec) -> H
     for number, line in enumerate(lines[:_HEADER_LINES], 1):
         guesses = [_row_as_header(lines, number, dialect) for dialect in dialects]
         fitting = [guess for guess in guesses if _names_the_texts(guess, spec)]
-        if fitting:
-            header = max(fitting, key=lambda guess: len(guess.names))
-            if header.last_line > len(lines):
-                raise BrokenFile(f"a quotation mark in the header on line {number} is never closed. {QUOTES_HINT}")
+        header = max(fitting, key=lambda guess: len(guess.names), default=None)
+        if header and not _lists_the_next_row(header, lines, spec):
+            if header.has_stray_quote:
+                raise BrokenFile(f"a quotation mark in the header on line {number} is not closed. {QUOTES_HINT}")
             _check_title(header, lines[: number - 1])
             dialect = header.dialect | {"skipinitialspace": _is_spaced(header, lines)}
             return header._replace(dialect=dialect, is_quoted='"' in line)
@@ -86,11 +89,37 @@ def is_blank(cells: Sequence[str]) -> bool:
 
 
 def _row_as_header(lines: Sequence[str], number: int, dialect: dict[str, Any]) -> Header:
-    """If a quoted name is never closed, it ends after the last of the lines."""
+    """It takes several lines only if its quoted names are closed properly, and hold nothing like rows."""
     csv.field_size_limit(MAX_RECORD)
+    spaced: dict[str, Any] = dialect | {"skipinitialspace": True}
     following = (line[:_MOST_HEADER_CHARS] for line in (*lines[number - 1 :], ""))
-    reader = csv.reader(following, **dialect, skipinitialspace=True)
-    return Header(number, next(reader), dialect, breaks=reader.line_num - 1)
+    reader = csv.reader(following, strict=True, **spaced)
+    with contextlib.suppress(csv.Error):
+        names = next(reader)
+        if not any(_holds_rows(name, dialect["delimiter"], len(names)) for name in names):
+            return Header(number, names, dialect, breaks=reader.line_num - 1)
+    return Header(number, _cells(lines[number - 1], spaced), dialect, has_stray_quote=reader.line_num > 1)
+
+
+def _holds_rows(name: str, delimiter: str, width: int) -> bool:
+    """One such line may be chance."""
+    later_lines = name.splitlines()[1:]
+    return width > 1 and sum(line.count(delimiter) == width - 1 for line in later_lines) > 1
+
+
+def _lists_the_next_row(header: Header, lines: Sequence[str], spec: ReadSpec) -> bool:
+    """Then it is a title or a comment, such as `# columns: id, text`, and the header follows."""
+    numbers = range(header.last_line + 1, len(lines) + 1)
+    number = next((number for number in numbers if lines[number - 1].strip()), None)
+    if number is None:
+        return False
+    following = _row_as_header(lines, number, header.dialect)
+    names = {_plain(name) for name in following.names if name}
+    return len(names) > 1 and names.issuperset(map(_plain, spec.required)) and _words(names) < _words(header.names)
+
+
+def _words(names: Iterable[str]) -> set[str]:
+    return set(re.findall(r"\w+", " ".join(names).casefold()))
 
 
 def _given_header(lines: Sequence[str], names: list[str], dialects: Sequence[dict[str, Any]]) -> Header:
