@@ -95,7 +95,7 @@ _PLACES = {
     "checksums": "sha256 (",
     "imports": "<frozen importlib",
     "the spot check": "spot_check.py",
-    "loading its reference": "head_start.py",
+    "loading the tokenizer and its reference": "head_start.py",
     "the report's figures": "figures.py",
 }
 

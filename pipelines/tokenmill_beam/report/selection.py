@@ -33,7 +33,7 @@ def _sources(manifest: Manifest) -> Section | None:
         )
         for name, one in manifest.sources.items()
     ]
-    head = ("", "Records", "Removed", "Unused", "Tokens left", "Tokens written", "Share", "Epochs")
+    head = ("", "Records", "Removed", "Unused", "Tokens available", "Tokens written", "Share", "Epochs")
     return Section("Sources", "Tokens are those of train, after cleaning.", Table(rows, head), is_wide=True)
 
 

@@ -25,4 +25,6 @@ def _files_of(package: str) -> Iterator[str]:
         return
     for folder, subfolders, names in os.walk(module.__path__[0]):
         subfolders[:] = set(subfolders) - {"__pycache__"}
-        yield from (f"{folder}/{name}" for name in names if name.endswith((".py", ".json")))
+        for name in names:
+            if name.endswith((".py", ".json")) and not name.startswith("."):
+                yield f"{folder}/{name}"

@@ -189,9 +189,12 @@ class Recipe:
 
     def _exported(self, parts: dict[str, Any]) -> dict[str, bytes]:
         config = {"tokenizer_class": "PreTrainedTokenizerFast", "split_special_tokens": self.special_text == "literal"}
+        roles = roles_of(self.special_tokens)
+        if not roles and len(self.special_tokens) == 1:
+            roles = {"eos_token": self.special_tokens[0]}
         return {
             DEFINITION: _json({"version": "1.0", "added_tokens": [token._asdict() for token in self.added], **parts}),
-            "tokenizer_config.json": _json(config | roles_of(self.special_tokens)),
+            "tokenizer_config.json": _json(config | roles),
         }
 
 

@@ -16,14 +16,12 @@ _NAMES = {
 
 
 def roles_of(tokens: Sequence[str]) -> dict[str, str]:
-    """The entries of a tokenizer_config.json, such as `eos_token`. A lone token with no such name is the end token."""
+    """The entries of a tokenizer_config.json, such as `eos_token`."""
     roles = {}
     for role, patterns in _NAMES.items():
         candidates = [token for pattern in patterns for token in tokens if re.fullmatch(pattern, _name(token))]
         if candidates:
             roles[f"{role}_token"] = candidates[0]
-    if not roles and len(tokens) == 1:
-        roles["eos_token"] = tokens[0]
     return roles
 
 

@@ -38,7 +38,7 @@ def load_tokenizer(
         prepend_bos: Whether that template begins with the begin token. By default the files say.
         engine: "reference" runs `tokenizers` even where a compiled engine would give the same ids.
         pattern: For a tiktoken rank file, its model's split pattern.
-        special_tokens: For a tiktoken rank file, the tokens that take the ids after the ranks.
+        special_tokens: For a tiktoken rank file, the tokens that take the ids that the ranks leave free, in order.
         chat_template: The name of one of the tokenizer's chat templates, or a `.jinja` file, to use as its only one.
         for_words: Whether it is to get texts word by word. A byte-level one then puts a space before each.
     """

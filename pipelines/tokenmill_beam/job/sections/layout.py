@@ -28,7 +28,7 @@ class LayoutSettings(Section):
     length: Annotated[Number, Field(ge=1, le=MAX_LENGTH)] | None = None
     """Ids in a row. Required, except that ragged rows have no limit without it."""
     overflow: Literal["fail", "truncate", "drop", "split"] | None = None
-    """What happens to a document that is too long. By default `fail`; for packed rows, `split`."""
+    """What happens to a document that is too long. By default `fail`; for packed plain text, `split`."""
     prepend_bos: bool | None = None
     """Begin each document with the begin token. By default, the tokenizer's files say."""
     append_eos: bool | None = None

@@ -57,7 +57,7 @@ class TokenizerSettings(Section):
     """How often a token must be seen. By default 1; for `bpe`, 2."""
     special_tokens: Annotated[tuple[Text, ...], Field(min_length=1), OneOrMore] | None = None
     """For `bpe`: tokens that take the first ids. By default `<|endoftext|>`. For a tiktoken rank file: tokens
-    that take the ids after the ranks."""
+    that take the ids that the ranks leave free, in the maker's order and with none skipped."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
