@@ -7,15 +7,14 @@ import logging
 import os
 import signal
 import threading
-import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import as_completed
 from typing import Any, TypeVar
 
 from tokenmill.errors import DataError
+from tokenmill.lifetime import end_with
 
 T = TypeVar("T")
-_SECONDS_BETWEEN_LOOKS = 0.2
 
 
 class Processes:
@@ -50,15 +49,9 @@ class Processes:
 
 
 def _serve(parent: int) -> None:
-    """Ctrl-C is the parent's to handle, and no process may outlive a parent that was killed."""
+    """Ctrl-C is the parent's to handle."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     # Importing Beam warns of connectors that no job uses.
     logging.captureWarnings(True)
     logging.disable(logging.WARNING)
-    threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
-
-
-def _end_with(parent: int) -> None:
-    while os.getppid() == parent:
-        time.sleep(_SECONDS_BETWEEN_LOOKS)
-    os._exit(1)
+    end_with(parent)

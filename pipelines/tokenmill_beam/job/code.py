@@ -6,16 +6,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import tokenmill
-
-_SUFFIXES = (".py", ".json", ".html", ".jinja")
+from tokenmill.kernels.own_code import files_under
 
 
 def code_files() -> Iterator[tuple[str, Path]]:
     """Each with its name in a wheel."""
     for root in (Path(tokenmill.__file__).parent, Path(__file__).parents[1]):
-        for file in sorted(root.rglob("*")):
-            if file.suffix in _SUFFIXES:
-                yield file.relative_to(root.parent).as_posix(), file
+        for file in map(Path, files_under(str(root))):
+            yield file.relative_to(root.parent).as_posix(), file
 
 
 @functools.cache

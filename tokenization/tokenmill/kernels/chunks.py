@@ -9,7 +9,17 @@ chunk apart. So a rule may miss a boundary at a small cost in speed, but must ne
 from typing import Any, NamedTuple
 
 from tokenmill.kernels.jit import Bytes, Int64s, generic, implementing, inlined
-from tokenmill.kernels.machine import WINDOW, between, count_bits, equal_to, get, low_bits, lowest_bit, put, shift_down
+from tokenmill.kernels.machine import (
+    before_end,
+    between,
+    count_bits,
+    equal_to,
+    get,
+    low_bits,
+    lowest_bit,
+    put,
+    shift_down,
+)
 from tokenmill.kernels.utf8 import FIRST_LEAD, FIRST_TRAILING, read_char
 
 # The rules.
@@ -80,7 +90,7 @@ def _by_rule(cutter: Cutter, data: Bytes, at: int, end: int) -> int:
     `x << 1` marks the bytes that follow one of x, and
     `shift_down(x, 1)` those that come before one. So `(letter << 1) & digit` is each digit after a letter.
     """
-    inside = -1 if end - at >= WINDOW else low_bits(end - at)
+    inside = before_end(at, end)
     letter = (between(data, at, _UPPER_A, _UPPER_Z) | between(data, at, _LOWER_A, _LOWER_Z)) & inside
     digit = between(data, at, _ZERO, _NINE) & inside
     space = equal_to(data, at, _SPACE) & inside

@@ -42,7 +42,7 @@ def subroutine(function: F) -> F:
 
 def generic(declaration: F) -> F:
     """Declare an inlined function that each type of first argument implements for itself."""
-    return cast(F, _Generic(declaration, is_inlined=True))
+    return cast(F, _Generic(declaration))
 
 
 def implementing(declared: Callable[..., Any], first_type: type) -> Callable[[F], F]:
@@ -109,9 +109,9 @@ class _Callee:
 
 
 class _Generic(_Callee):
-    @functools.cached_property
-    def implementations(self) -> dict[type, Callable[..., Any]]:
-        return {}
+    def __init__(self, declaration: Callable[..., Any]) -> None:
+        super().__init__(declaration, is_inlined=True)
+        self.implementations: dict[type, Callable[..., Any]] = {}
 
     def _choose(self, argument_types: tuple[Any, ...]) -> Callable[..., Any]:
         return self.implementations[argument_types[0].instance_class]

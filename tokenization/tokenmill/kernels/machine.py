@@ -176,6 +176,12 @@ def low_bits(builder: Builder, count: Word) -> Word:
     return builder.not_(builder.shl(_WORD(-1), count))
 
 
+@inlined
+def before_end(at: int, end: int) -> int:
+    """A mask of the bytes of the window at `at` that come before `end`."""
+    return -1 if end - at >= WINDOW else low_bits(end - at)
+
+
 @operation
 def shift_down(builder: Builder, value: Word, bits: Word) -> Word:
     """`value >> bits`, filling with zeros whatever the sign."""

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokenmill.kernels.jit import Bytes, kernel
-from tokenmill.kernels.machine import WINDOW, count_bits, equal_to
+from tokenmill.kernels.machine import WINDOW, before_end, count_bits, equal_to
 from tokenmill.kernels.spans import string_array, with_slack
 from tokenmill_beam.sources.formats import MAX_RECORD, BrokenFile
 
@@ -68,9 +68,6 @@ def count_line_breaks(data: Bytes, size: int) -> int:
     """`data` has slack after its first `size` bytes."""
     count = 0
     for at in range(0, size, WINDOW):
-        breaks = equal_to(data, at, _NEWLINE)
-        if size - at < WINDOW:
-            past_the_end = -1 << (size - at)  # A bit for each byte of the window that is slack.
-            breaks &= ~past_the_end
+        breaks = equal_to(data, at, _NEWLINE) & before_end(at, size)
         count += count_bits(breaks)
     return count

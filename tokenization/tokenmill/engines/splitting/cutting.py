@@ -15,7 +15,15 @@ from tokenmill.engines.splitting.proofs import safe_cuts
 from tokenmill.engines.unicode import Members
 from tokenmill.kernels.chunks import boundaries
 from tokenmill.kernels.jit import Bytes, Int64s, implementing, inlined
-from tokenmill.kernels.machine import WINDOW, adjacent, between, equal_to, get, low_bits, lowest_bit, shift_down
+from tokenmill.kernels.machine import (
+    adjacent,
+    before_end,
+    between,
+    equal_to,
+    get,
+    lowest_bit,
+    shift_down,
+)
 from tokenmill.kernels.utf8 import FIRST_LEAD, FIRST_TRAILING, read_char
 
 # The kinds are named after their members in ASCII. Any character that behaves as a letter or a symbol does joins
@@ -129,7 +137,7 @@ def _whatever_follows(safe: Members) -> Members:
 @implementing(boundaries, ProvedCutter)
 def _where_proved(cutter: ProvedCutter, data: Bytes, at: int, end: int) -> int:
     """Each kind is a mask of the window's bytes. `x << 1` marks those after one of x, `shift_down(x, 1)` before."""
-    inside = -1 if end - at >= WINDOW else low_bits(end - at)
+    inside = before_end(at, end)
     letter = between(data, at, _UPPER_A, _UPPER_Z) | between(data, at, _LOWER_A, _LOWER_Z)
     digit = between(data, at, _ZERO, _NINE)
     quote = equal_to(data, at, _APOSTROPHE)

@@ -5,7 +5,6 @@ import gc
 import importlib
 import os
 import pickle
-import select
 import subprocess
 import sys
 import threading
@@ -14,8 +13,14 @@ from typing import Any
 
 from tokenmill.kernels.native.arguments import Kind
 from tokenmill.kernels.native.program import MachineCode
+from tokenmill.lifetime import end_with
 
-_PROGRAM = f"import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); import {__name__}; {__name__}.serve()"
+_PROGRAM = f"""
+import pickle, sys
+parent, sys.path[:] = pickle.load(sys.stdin.buffer)
+import {__name__}
+{__name__}.serve(parent)
+"""
 
 
 class Helper:
@@ -43,7 +48,7 @@ class Helper:
             if self._process is None and self in _open_helpers:
                 pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
                 self._process = subprocess.Popen([sys.executable, "-P", "-c", _PROGRAM], **pipes)
-                self._send(sys.path)
+                self._send((os.getpid(), sys.path))
 
     def compile(self, function: Callable[..., Any], kinds: tuple[Kind, ...]) -> MachineCode:
         self._send((function.__module__, function.__name__, kinds))
@@ -75,9 +80,9 @@ def compile_kernel(function: Callable[..., Any], kinds: tuple[Kind, ...]) -> Mac
     return compile_here(function, kinds)
 
 
-def serve() -> None:
+def serve(parent: int) -> None:
     """The life of the helper's process."""
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    end_with(parent)
     gc.disable()  # It lives for seconds, and would spend a tenth of them collecting.
     from tokenmill.kernels.native.compiler import compile_here, load_numba
 
@@ -87,10 +92,3 @@ def serve() -> None:
         kernel = getattr(importlib.import_module(module), name)
         pickle.dump(compile_here(kernel.function, kinds), sys.stdout.buffer)
         sys.stdout.buffer.flush()
-
-
-def _end_with_parent() -> None:
-    requests = select.poll()
-    requests.register(sys.stdin, select.POLLHUP)
-    requests.poll()
-    os._exit(0)

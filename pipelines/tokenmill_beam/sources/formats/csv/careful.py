@@ -75,7 +75,9 @@ def _repeats(header: Header, cells: list[str], is_one_column: bool) -> bool:
         first = first[1:].strip('"')  # After the mark, the reader took these for text.
     elif is_one_column:
         return False
-    return first == header.names[0] and list(map(str.strip, cells[1:])) == list(map(str.strip, header.names[1:]))
+    if first != header.names[0]:
+        return False
+    return [cell.strip() for cell in cells[1:]] == [name.strip() for name in header.names[1:]]
 
 
 def _unreadable_row(error: csv.Error, line: int, last_line: int, hint: str) -> Row:

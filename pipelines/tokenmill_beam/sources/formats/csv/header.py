@@ -109,13 +109,19 @@ def _holds_rows(name: str, delimiter: str, width: int) -> bool:
 
 def _lists_the_next_row(header: Header, lines: Sequence[str], spec: ReadSpec) -> bool:
     """Then it is a title or a comment, such as `# columns: id, text`, and the header follows."""
-    numbers = range(header.last_line + 1, len(lines) + 1)
-    number = next((number for number in numbers if lines[number - 1].strip()), None)
-    if number is None:
+    number, _ = _next_filled_line(lines, after=header.last_line)
+    if not number:
         return False
     following = _row_as_header(lines, number, header.dialect)
     names = {_plain(name) for name in following.names if name}
-    return len(names) > 1 and names.issuperset(map(_plain, spec.required)) and _words(names) < _words(header.names)
+    could_be_header = len(names) > 1 and names.issuperset(map(_plain, spec.required))
+    return could_be_header and _words(names) < _words(header.names)
+
+
+def _next_filled_line(lines: Sequence[str], after: int) -> tuple[int, str]:
+    """With its number, which is 0 if there is none."""
+    numbered = enumerate(lines[after:], after + 1)
+    return next(((number, line) for number, line in numbered if line.strip()), (0, ""))
 
 
 def _words(names: Iterable[str]) -> set[str]:
@@ -124,7 +130,7 @@ def _words(names: Iterable[str]) -> set[str]:
 
 def _given_header(lines: Sequence[str], names: list[str], dialects: Sequence[dict[str, Any]]) -> Header:
     """The usual delimiter, if it divides the rows. Otherwise the first that gives as many cells as there are names."""
-    number, first_row = next(((number, line) for number, line in enumerate(lines, 1) if line.strip()), (0, ""))
+    number, first_row = _next_filled_line(lines, after=0)
     fitting = [dialect for dialect in dialects if len(_cells(first_row, dialect)) == len(names)]
     # Any mark that a row lacks would give it one cell.
     may_switch = len(names) > 1 and not _divides(lines[number - 1 :], dialects[0])
@@ -167,7 +173,7 @@ def _is_spaced(header: Header, lines: Sequence[str]) -> bool:
     gaps = len(header.names) - 1
     if gaps < 1 or "".join(lines[header.line - 1 : header.last_line]).count(f"{delimiter} ") < gaps:
         return False
-    first_row = next((line for line in lines[header.last_line :] if line.strip()), "")
+    _, first_row = _next_filled_line(lines, after=header.last_line)
     _, _, after_first_cell = first_row.partition(delimiter)
     return after_first_cell.startswith((" ", '"'))
 

@@ -12,7 +12,17 @@ import pyarrow as pa
 from tokenmill.kernels.arrays import allocate
 from tokenmill.kernels.hashing import same_bytes
 from tokenmill.kernels.jit import Bytes, Int64s, inlined, kernel
-from tokenmill.kernels.machine import WINDOW, between, copy_window, count_bits, equal_to, get, low_bits, lowest_bit, put
+from tokenmill.kernels.machine import (
+    WINDOW,
+    before_end,
+    between,
+    copy_window,
+    count_bits,
+    equal_to,
+    get,
+    lowest_bit,
+    put,
+)
 from tokenmill.kernels.spans import SLACK, string_array, with_slack
 from tokenmill.kernels.utf8 import FIRST_LEAD, FIRST_TRAILING, read_char
 from tokenmill_beam.sources.formats.csv.header import Header
@@ -27,8 +37,10 @@ _OPENS, _IS_TEXT, _IS_UNUSUAL = range(3)
 _QUOTE, _SPACE, _LINE_FEED, _RETURN = b'" \n\r'
 _BYTE_ORDER_MARK = 0xFEFF
 _MOST_CELLS = 1 << 18
-# Outside these, from the first to the last, no character is white space.
-_LAST_ASCII_SPACE, _DELETE, _LAST_LATIN_SPACE, _FIRST_OTHER_SPACE, _LAST_OTHER_SPACE = 0x20, 0x7F, 0xA0, 0x1680, 0x3000
+# All white space lies in three ranges: up to the first of these, and between each of the two pairs.
+_LAST_ASCII_SPACE = 0x20
+_DELETE, _LAST_LATIN_SPACE = 0x7F, 0xA0
+_FIRST_OTHER_SPACE, _LAST_OTHER_SPACE = 0x1680, 0x3000
 
 
 class Dialect(NamedTuple):
@@ -182,7 +194,7 @@ def _count_breaks_and_trailing(data: Bytes, start: int, end: int) -> tuple[int, 
     """The line breaks of any kind, and the bytes that are not a character's first."""
     breaks = trailing = 0
     for at in range(start, end, WINDOW):
-        inside = -1 if end - at >= WINDOW else low_bits(end - at)
+        inside = before_end(at, end)
         lone_returns = equal_to(data, at, _RETURN) & ~equal_to(data, at + 1, _LINE_FEED)
         breaks += count_bits((equal_to(data, at, _LINE_FEED) | lone_returns) & inside)
         trailing += count_bits(between(data, at, FIRST_TRAILING, FIRST_LEAD - 1) & inside)
