@@ -61,7 +61,7 @@ KINDS = {
     "ends on user": [ASK, ANSWER, AGAIN],
     "repeats": [say("user", "yes"), say("assistant", "yes"), say("user", "yes"), say("assistant", "yes")],
     "margins": [say("user", " How high?\n"), say("assistant", "\nTwo metres. \n"), AGAIN, say("assistant", " Half. ")],
-    "empty answer": [ASK, say("assistant", ""), AGAIN, LATER],
+    "empty question": [say("user", ""), ANSWER, AGAIN, LATER],
     "other scripts": [
         say("user", "川の高さは?"),
         say("assistant", "Два метра 🌊"),
@@ -115,3 +115,15 @@ def with_template(base, folder, source):
     (folder / "tokenizer_config.json").write_text(json.dumps(config))
     (folder / "chat_template.jinja").write_text(source)
     return folder
+
+
+def answers(tokenizer, row):
+    """The text of each stretch that is trained on."""
+    marks = "".join("-" if label == -100 else "+" for label in row["labels"])
+    starts = [at for at in range(len(marks)) if marks[at] == "+" and marks[at - 1 : at] != "+"]
+    stretches = (row["labels"][start : (marks + "-").index("-", start)] for start in starts)
+    return [tokenizer.decode(ids, skip_special_tokens=False) for ids in stretches]
+
+
+def trained(tokenizer, messages, **options):
+    return answers(tokenizer, tokenizer.encode_chat(messages, **options))

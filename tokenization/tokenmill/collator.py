@@ -15,6 +15,7 @@ Row = Mapping[str, Any]
 Batch = dict[str, Any]
 Packing = Literal["flatten", "stack", "unpack"]
 
+_BOUNDS = "cu_seq_lens_q"
 _PER_TOKEN = ("attention_mask", "token_type_ids", "position_ids")
 
 
@@ -47,7 +48,8 @@ class Collator:
             batch = self._pad([segment for row in rows for segment in self._segments(row)])
         else:
             batch = self._join(rows)
-        return {name: torch.from_numpy(one) if isinstance(one, np.ndarray) else one for name, one in batch.items()}
+        tensors = {name: torch.from_numpy(one) if isinstance(one, np.ndarray) else one for name, one in batch.items()}
+        return _FlatBatch(tensors) if _BOUNDS in tensors else tensors
 
     def _pad(self, rows: Sequence[Row]) -> Batch:
         ids = [row["input_ids"] for row in rows]
@@ -109,6 +111,21 @@ class Collator:
         end = bounds[-2] if self._ends_in_padding(row, bounds) else bounds[-1]
         flags: NDArray[np.bool_] = np.arange(bounds[-1]) < end
         return flags
+
+
+class _FlatBatch(dict[str, Any]):
+    """A batch of one row, which keeps its boundaries when it is sliced and made anew.
+
+    For a streamed dataset, accelerate cuts every tensor to the batch's size, and so the bounds to their first.
+    """
+
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        bounds = self.get(_BOUNDS)
+        if hasattr(bounds, "new_tensor") and len(self[_BOUNDS]) == 1:
+            lengths = self["seq_idx"][0].bincount()
+            restored = self[_BOUNDS].new_tensor([0, *lengths.cumsum(0).tolist()])
+            self.update(cu_seq_lens_q=restored, cu_seq_lens_k=restored)
 
 
 def _is_packed(row: Row) -> bool:

@@ -21,6 +21,8 @@ class TokenizerSpec:
     engine: Literal["auto", "reference"] = "auto"
     found_sha256: str | None = None
     """The hash of the files before loading rewrote them, if that left the ids alone. Outputs of format 1 hold it."""
+    loaded_sha256: str | None = None
+    """Their hash before their roles were changed. Outputs of format 2 hold it."""
 
     def __post_init__(self) -> None:
         if self.special_text not in ("literal", "parse"):
@@ -33,11 +35,15 @@ class TokenizerSpec:
         return sha256_of(self.files)
 
     def is_known_by(self, sha256: str) -> bool:
-        return sha256 in (self.sha256, self.found_sha256)
+        return sha256 in (self.sha256, *self.earlier_sha256s)
+
+    @property
+    def earlier_sha256s(self) -> list[str]:
+        return [one for one in (self.found_sha256, self.loaded_sha256) if one]
 
     @property
     def key(self) -> str:
-        return f"{self.sha256} {self.found_sha256} {self.special_text} {self.add_special_tokens} {self.engine}"
+        return f"{self.sha256} {self.earlier_sha256s} {self.special_text} {self.add_special_tokens} {self.engine}"
 
 
 def sha256_of(files: Mapping[str, bytes]) -> str:
@@ -61,6 +67,8 @@ class ModelFacts(NamedTuple):
     takes_type_ids: bool = False
     length: int | None = None
     """The most ids that it takes."""
+    languages: tuple[int, int | None] | None = None
+    """For a model that translates: the language's code in the template, and the one for targets if a file names it."""
 
 
 NO_FACTS = ModelFacts()

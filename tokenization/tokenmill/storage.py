@@ -18,6 +18,7 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, Any, NamedTuple, TypeVar, cast
 
+from tokenmill.commits import at_commit
 from tokenmill.errors import DataError, SettingError
 
 T = TypeVar("T")
@@ -61,7 +62,7 @@ def locate(url: str) -> tuple[Any, str]:
     try:
         # A cached listing would hide the files that other workers write.
         options = {"use_listings_cache": False} if protocol in _EXTRAS else {}
-        return _file_system_class(protocol)(**options), url.partition("://")[2].rstrip("/")
+        return _file_system_class(protocol)(**options), at_commit(url).partition("://")[2].rstrip("/")
     except ImportError as error:
         raise SettingError(f"{protocol}:// paths need an extra. {install_hint(_EXTRAS[protocol])}") from error
 
@@ -144,8 +145,22 @@ def sha256(url: str) -> str:
 
 
 def is_folder(url: str) -> bool:
+    """fsspec's `isdir` would answer any error with no, so a no is checked."""
     system, path = locate(url)
-    return bool(system.isdir(path))
+    try:
+        return bool(system.isdir(path) or system.info(path)["type"] == "directory")
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+
+
+def commit_of(url: str) -> str:
+    """The commit at which a repository on the Hub, or a revision of one, stands now."""
+    from huggingface_hub import HfApi
+
+    system, path = locate(url)
+    found = system.resolve_path(path)
+    hub = HfApi(endpoint=system.endpoint, token=system.token)
+    return str(hub.repo_info(found.repo_id, repo_type=found.repo_type, revision=found.revision).sha)
 
 
 def stamp(url: str) -> Stamp | None:
@@ -181,7 +196,12 @@ def listing(folder: str) -> dict[str, Stamp]:
 
 def _local_files(folder: str) -> Iterator[str]:
     """A link to a folder is not followed, and counts as a file."""
-    for parent, subfolders, names in os.walk(folder):
+
+    def fail(error: OSError) -> None:
+        if not isinstance(error, FileNotFoundError | NotADirectoryError):
+            raise error
+
+    for parent, subfolders, names in os.walk(folder, onerror=fail):
         yield from (os.path.join(parent, name) for name in names)
         yield from filter(os.path.islink, (os.path.join(parent, name) for name in subfolders))
 

@@ -3,6 +3,7 @@
 import datetime
 import functools
 import os
+import re
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -12,12 +13,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
-from tokenmill.chat.messages import read_completion, read_conversation
+from tokenmill.chat.reading.messages import read_completion, read_conversation
 from tokenmill.chat.settings import Chat
 from tokenmill.engines import Engine, SecondOpinion
 from tokenmill.engines.added import AddedToken, Matcher
 from tokenmill.engines.byte_level import bytes_of
-from tokenmill.errors import SettingError
+from tokenmill.errors import DataError, SettingError
 from tokenmill.kernels.arrays import Ragged
 from tokenmill.kernels.spans import Spans, refuse_nulls, strings
 from tokenmill.layouts.documents import DocumentLayout
@@ -34,6 +35,12 @@ from tokenmill.tokenizer_files import COMPANIONS, DEFINITION, FOLDED_IN
 
 if TYPE_CHECKING:
     from tokenmill.chat.composer import ChatSpec, TrainOn
+_FIRST_SENTINEL = "<extra_id_0>"
+_MASKS = ("[MASK]", "<mask>")
+_OPENERS = ("[CLS]", "<s>")
+_BYTE_PIECE = re.compile(r"<0x[0-9A-F]{2}>")
+
+Family = Literal["causal", "masked", "encoder_decoder"]
 Build = Callable[["TokenizerSpec"], "Tokenizer"]
 
 
@@ -81,7 +88,7 @@ class Tokenizer:
         self.template = template if spec.add_special_tokens else Template()
         self.pad_id, self.unk_id, self.bos_id, self.eos_id, self.missing_roles = roles
         self._added_ids = frozenset(token.id for token in added)
-        self.takes_type_ids, self.model_length = facts
+        self.takes_type_ids, self.model_length, self.languages = facts
         self.special_ids = frozenset(token.id for token in added if token.special)
 
     @property
@@ -92,6 +99,21 @@ class Tokenizer:
     def size(self) -> int:
         """The largest id plus one."""
         return len(self._tokens)
+
+    @property
+    def family(self) -> Family:
+        """The kind of model that it was made for, going by its special tokens.
+
+        Some causal models have a mask token too, but not together with BERT's or RoBERTa's first token.
+        """
+        if self._special_among(_FIRST_SENTINEL):
+            return "encoder_decoder"
+        is_like_bert = DEFINITION in self.spec.files and self.mask_token and self._special_among(*_OPENERS)
+        return "masked" if is_like_bert else "causal"
+
+    @property
+    def mask_token(self) -> str | None:
+        return self._special_among(*_MASKS)
 
     def token_to_id(self, token: str) -> int | None:
         return self._ids.get(token)
@@ -106,6 +128,13 @@ class Tokenizer:
             return f"<{id_}?>"
         is_spelled = self._is_byte_level and id_ not in self._added_ids
         return bytes_of(token).decode(errors="backslashreplace") if is_spelled else token
+
+    def spelled_size(self, id_: int) -> int:
+        """The bytes of text that a token stands for, once that is normalized."""
+        token = self._tokens[id_] or ""
+        if self._is_byte_level and id_ not in self._added_ids:
+            return len(token)
+        return 1 if _BYTE_PIECE.fullmatch(token) else len((token.removeprefix("##") or token).encode())
 
     def encode(self, text: str, pair: str | None = None, *, add_special_tokens: bool = True) -> list[int]:
         """The ids of a text, or of a pair of texts, in the tokenizer's template."""
@@ -153,10 +182,11 @@ class Tokenizer:
         tools: Sequence[Mapping[str, Any]] | str | None = None,
         train_on: "TrainOn" = "assistant",
         date: datetime.date | None = None,
+        on_lost_reasoning: Literal["fail", "drop"] = "fail",
         **options: Any,
     ) -> dict[str, list[int]]:
         """A conversation's `input_ids` and `labels`. `options` are variables for the chat template."""
-        spec = self.chat_spec(options, date, train_on)
+        spec = self.chat_spec(options, date, train_on, on_lost_reasoning)
         return _labelled(self.chat.encode(spec, read_conversation(messages, tools)))
 
     def encode_completion(
@@ -166,15 +196,19 @@ class Tokenizer:
         *,
         tools: Sequence[Mapping[str, Any]] | str | None = None,
         date: datetime.date | None = None,
+        on_lost_reasoning: Literal["fail", "drop"] = "fail",
         **options: Any,
     ) -> dict[str, list[int]]:
         """`input_ids`, and `labels` on the completion. The two are texts, or lists of messages."""
         if not isinstance(prompt, str) or not isinstance(completion, str):
-            spec = self.chat_spec(options, date, "assistant")
+            spec = self.chat_spec(options, date, "assistant", on_lost_reasoning)
             return _labelled(self.chat.encode(spec, read_completion(prompt, completion, tools)))
+        if not completion:
+            raise DataError("the completion is empty")
         prompts = self.engine.encode(strings([prompt]))
         wholes = self.engine.encode(strings([prompt + completion]))
-        return _labelled(with_loss_on_completions(prompts, wholes, Wrapping.of(self.template, self.eos_id)))
+        wrapping = Wrapping.of(self.template, self.eos_id)
+        return _labelled(with_loss_on_completions(prompts, wholes, wrapping, self.spelled_size))
 
     @property
     def has_chat_template(self) -> bool:
@@ -186,13 +220,19 @@ class Tokenizer:
             raise SettingError("only a pretrained tokenizer can have a chat template", "kind")
         return self._chat
 
-    def chat_spec(self, options: Mapping[str, Any], date: datetime.date | None, train_on: "TrainOn") -> "ChatSpec":
+    def chat_spec(
+        self,
+        options: Mapping[str, Any],
+        date: datetime.date | None,
+        train_on: "TrainOn",
+        on_lost_reasoning: str = "fail",
+    ) -> "ChatSpec":
         return self.chat.spec(
             options=options,
             date=date,
             train_on=train_on,
             parses_special_text=self.spec.special_text == "parse",
-            takes_shortcuts=self.spec.engine == "auto",
+            on_lost_reasoning=on_lost_reasoning,
         )
 
     def tokenize(self, text: str) -> list[Token]:
@@ -259,6 +299,10 @@ class Tokenizer:
         Path(folder).mkdir(parents=True, exist_ok=True)
         for name, content in self.spec.files.items():
             Path(folder, name).write_bytes(content)
+
+    def _special_among(self, *names: str) -> str | None:
+        special = {token.content for token in self.added_tokens if token.special}
+        return next((name for name in names if name in special), None)
 
     def _encode_pairs(
         self, pairs: Encoded, template: Template, length: int | None, overflow: Overflow, pad_side: PadSide

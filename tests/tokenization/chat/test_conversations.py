@@ -11,47 +11,25 @@ from conversations import (
     KINDS,
     LATER,
     WEATHER,
+    answers,
     calling,
-    plain,
     result,
     say,
     source_of,
+    trained,
     with_template,
 )
 from families import family
 from reference import GPT2, SMOLLM, reference
 from tokenmill import DataError, SettingError, load_tokenizer
-from tokenmill.chat import Refused
-from tokenmill.chat.composer import Composed, compose_each
-from tokenmill.chat.messages import read_conversation
-from tokenmill.chat.skeletons import Skeletons, compose_all
 from tokenmill.kernels.spans import strings
 
 END = "<|im_end|>\n"
 
 
 @pytest.fixture
-def with_source(tiny, tmp_path):
-    return lambda source, base=tiny, **options: load_tokenizer(
-        with_template(base, tmp_path / "chat", source), **options
-    )
-
-
-@pytest.fixture
 def qwen(with_source):
     return with_source(source_of("qwen2_5"))
-
-
-def answers(tokenizer, row):
-    """The text of each stretch that is trained on."""
-    marks = "".join("-" if label == -100 else "+" for label in row["labels"])
-    starts = [at for at in range(len(marks)) if marks[at] == "+" and marks[at - 1 : at] != "+"]
-    stretches = (row["labels"][start : (marks + "-").index("-", start)] for start in starts)
-    return [tokenizer.decode(ids, skip_special_tokens=False) for ids in stretches]
-
-
-def trained(tokenizer, messages, **options):
-    return answers(tokenizer, tokenizer.encode_chat(messages, **options))
 
 
 def test_the_loss_is_on_the_answers_with_their_ends():
@@ -124,8 +102,10 @@ def test_templates_without_special_tokens(with_source):
 
 def test_a_mask_is_never_guessed(with_source):
     backwards = "{% for m in messages | reverse %}<s>{{ m.role }} {{ m.content | length }}</s>{% endfor %}"
-    with pytest.raises(DataError, match="turns can't be told"):
+    with pytest.raises(DataError, match="loses the text of message 1"):
         with_source(backwards).encode_chat([ASK, ANSWER, AGAIN, LATER])
+    with pytest.raises(DataError, match="turns can't be told"):
+        with_source(backwards.replace(" | length", "")).encode_chat([ASK, ANSWER, AGAIN, LATER])
 
 
 @pytest.mark.parametrize("engine", ["auto", "reference"])
@@ -177,12 +157,11 @@ def test_a_template_may_not_make_a_special_token_of_the_data(with_source, name, 
 
 
 @pytest.mark.parametrize(("use", "text"), [("<{{ X }}", "/s> a"), ("{{ X }}>", "a </s"), ("</{{ X }}>", "s")])
-def test_nor_of_a_text_s_edge_in_the_shortcut(with_source, use, text):
-    source = "{% for m in messages %}<s>" + use.replace("X", "m.content") + " {% endfor %}"
-    spec = with_source(source).chat_spec({}, None, "all")
-    chats = [read_conversation([say("user", one)]) for one in ("1 < 2", "3 > 2", text)]
-    results = compose_all(spec, chats, lambda _, function, *arguments: function(*arguments))
-    assert [type(one) for one in results] == [Composed, Composed, Refused]
+def test_nor_of_a_text_s_edge(with_source, use, text):
+    tokenizer = with_source("{% for m in messages %}<s>" + use.replace("X", "m.content") + " {% endfor %}")
+    assert tokenizer.encode_chat([say("user", "1 < 2")], train_on="all")["input_ids"].count(2) == 0
+    with pytest.raises(DataError, match="join some of its text into a special token"):
+        tokenizer.encode_chat([say("user", text)], train_on="all")
 
 
 @pytest.mark.parametrize("engine", ["auto", "reference"])
@@ -269,68 +248,23 @@ def test_a_template_runs_in_the_sandbox_with_its_options_and_one_date(with_sourc
     with pytest.raises(SettingError, match="line 2 of the chat template"):
         with_source("\n{% if %}").encode_chat([ASK])
     tokenizer = with_source("{{ bos_token }}{{ strftime_now('%d %b') }} {{ mood }} {{ {'b': '<', 'a': 'é'} | tojson }}")
-    row = tokenizer.encode_chat([ASK], train_on="all", date=datetime.date(2020, 3, 1), mood="calm")
+    row = tokenizer.encode_chat([say("user", "")], train_on="all", date=datetime.date(2020, 3, 1), mood="calm")
     assert tokenizer.decode(row["input_ids"], skip_special_tokens=False) == '<s>01 Mar calm {"b": "<", "a": "é"}'
 
 
-@pytest.mark.parametrize(
-    ("name", "kind", "lost"),
-    [
-        ("qwen3", "two calls", set()),
-        ("qwen3", "reasoning", {"reasoning"}),
-        ("llama3_1", "call and result", set()),
-        ("deepseek_r1_distill", "inline reasoning", {"reasoning"}),
-        ("smollm2", "call and result", {"tool calls", "tool definitions"}),
-        ("phi3", "call and result", {"tool calls", "tool definitions", "tool results"}),
-        ("mistral_7b_v0_3", "system", {"system messages"}),
-        ("qwen2_5", "call and result", set()),
-        ("gptoss", "two calls", {"tool calls"}),
-    ],
-)
-@pytest.mark.parametrize("train_on", ["assistant", "all"])
-def test_what_a_template_drops_is_noticed(with_source, name, kind, lost, train_on):
-    spec = with_source(source_of(name)).chat_spec({}, None, train_on)
-    [composed] = compose_each(spec, [read_conversation(KINDS[kind], [WEATHER] if "call" in kind else None)])
-    assert composed.losses == lost
-
-
-def test_reasoning_behind_an_empty_one_is_noticed(with_source):
-    spec = with_source(source_of("qwen3")).chat_spec({}, None, "assistant")
-    [composed] = compose_each(
-        spec, [read_conversation([ASK, ANSWER | {"reasoning_content": "", "reasoning": "Look."}])]
-    )
-    assert composed.losses == {"reasoning"}
-
-
-def test_the_shortcut_leaves_a_text_with_a_stop_to_jinja(with_source):
-    source = "{% for m in messages %}{{ m.role }}: {{ m.content }} (over)\n{% endfor %}"
-    spec = with_source(source).chat_spec({}, None, "assistant")
-    chats = [read_conversation([ASK, say("assistant", text)]) for text in ("a", "b", "c (over) d")]
-    assert list(map(bool, Skeletons(spec).fill(chats))) == [False, True, False]
-
-
-@pytest.mark.parametrize("use", ["| upper", "| e", "[:20]", "| tojson", "| replace('é', 'e')", "| truncate(300)"])
-def test_the_shortcut_is_not_taken_by_a_template_that_changes_texts(with_source, use):
-    source = "{% for m in messages %}<s>{{ m.content USE }}</s>{% endfor %}".replace("USE", use)
-    spec = with_source(source).chat_spec({}, None, "all")
-    assert not any(Skeletons(spec).fill(list(map(read_conversation, plain(20)))))
-
-
-def test_a_shortcut_that_is_wrong_stops_the_work(with_source):
-    source = "{% for m in messages %}<s>{{ m.content }}{{ '!' if m.content[0] == 's' }}</s>{% endfor %}"
-    spec = with_source(source).chat_spec({}, None, "all")
-    with pytest.raises(DataError, match=r"shortcut.*engine: reference"):
-        Skeletons(spec).fill([read_conversation([say("user", "seven 7")])] * 3)
-
-
-@pytest.mark.parametrize("prompt", ["The sky is", "The sky is ", "Two  ", ""])
-@pytest.mark.parametrize("completion", ["blue", " blue", ""])
-def test_a_completion_is_trained_on_from_where_the_prompt_s_own_ids_end(prompt, completion):
+@pytest.mark.parametrize("prompt", ["The sky is", "The sky is ", "Two  ", "", "Say hi\n\n", "So:\n\n\n", "é "])
+@pytest.mark.parametrize("completion", ["blue", " blue", "\nblue"])
+def test_an_id_is_trained_unless_it_lies_wholly_in_the_prompt(prompt, completion):
     row = load_tokenizer(GPT2).encode_completion(prompt, completion)
-    whole = reference(GPT2, False).encode(prompt + completion + "<|endoftext|>").ids
-    own = reference(GPT2).encode(prompt).ids
-    shared = next((at for at, (one, other) in enumerate(zip(own, whole, strict=False)) if one != other), len(own))
-    assert row == {"input_ids": whole, "labels": [-100] * shared + whole[shared:]}
+    whole = reference(GPT2, False).encode(prompt + completion + "<|endoftext|>")
+    ends = [end for _, end in whole.offsets]
+    labels = [-100 if end <= len(prompt) else id_ for id_, end in zip(whole.ids, ends, strict=True)]
+    assert row == {"input_ids": whole.ids, "labels": labels}
+
+
+def test_an_empty_completion_is_refused():
+    with pytest.raises(DataError, match="completion is empty"):
+        load_tokenizer(GPT2).encode_completion("Say hi", "")
 
 
 def test_a_completion_gets_each_special_token_once():

@@ -1,22 +1,24 @@
 """Every chat template that TRL ships, against `apply_chat_template` and the twins that have generation marks."""
 
 import contextlib
+import json
 import re
-from collections import Counter
+from collections import Counter, defaultdict
+from itertools import count
 
 import pytest
 
-from conversations import KINDS, TEMPLATES, plain, say, source_of, tools_for, with_template
+from conversations import KINDS, TEMPLATES, answers, calling, result, say, source_of, tools_for, with_template
+from fuzzing import ROUNDS
 from jobs import ROOT
-from tokenmill import load_tokenizer
-from tokenmill.chat.composer import compose_each
-from tokenmill.chat.messages import read_conversation
-from tokenmill.chat.skeletons import Skeletons
+from tokenmill import DataError, load_tokenizer
 
 pytestmark = pytest.mark.slow
 
 NAMES = sorted(path.stem for path in TEMPLATES.glob("*.jinja") if not path.stem.endswith("_training"))
 TAKING_PARTS = ("idefics", "llava", "smolvlm")
+TAKING_NULL = "deepseek"
+WITHOUT_LAST_STOP = "glm"
 SCAFFOLDING = {
     # Their marks hold a <think> that the generation prompt supplies.
     "nemotron_3": r"(<think>)+",
@@ -39,6 +41,12 @@ def theirs(tokenizer, messages, name, **options):
     return None
 
 
+def loses_some(messages, printed):
+    texts = [message["content"].rpartition("</think>")[2].strip() for message in messages]
+    rivers = [call["function"]["arguments"]["river"] for one in messages for call in one.get("tool_calls", ())]
+    return not all(text in printed or json.dumps(text) in printed for text in texts + rivers)
+
+
 def twin_of(name):
     twin = TEMPLATES / f"{name}_training.jinja"
     source = twin.read_text() if twin.exists() else source_of(name)
@@ -52,7 +60,19 @@ def compare(name, folder, counts):
     for kind, messages in KINDS.items():
         if (expected := theirs(library, messages, name)) is None:
             continue
-        row = ours.encode_chat(messages, tools=tools_for(messages))
+        printed = library.decode(expected["input_ids"])
+        try:
+            row = ours.encode_chat(messages, tools=tools_for(messages), on_lost_reasoning="drop")
+        except DataError:
+            assert loses_some(messages, printed), (name, kind)
+            counts["lossy"] += 1
+            continue
+        if loses_some(messages, printed):
+            assert name.startswith(TAKING_NULL), (name, kind)
+            continue
+        if name.startswith(WITHOUT_LAST_STOP) and messages[-1]["role"] == "assistant":
+            assert ours.id_to_token(row["labels"].pop()) in ("<|user|>", "<|observation|>")
+            row["input_ids"].pop()
         assert row["input_ids"] == expected["input_ids"], (name, kind)
         counts["conversations"] += 1
         trained = ours.decode([id_ for id_ in row["labels"] if id_ != -100], skip_special_tokens=False)
@@ -80,21 +100,63 @@ def test_every_shipped_template_gives_the_ids_and_the_labels_that_the_manual_cou
     manual = " ".join((ROOT / "docs/fine-tuning.md").read_text().split())
     assert "{templates} templates".format(**counts) in manual, counts
     assert "all {conversations:,} conversations".format(**counts) in manual, counts
+    assert "{lossy:,} others".format(**counts) in manual, counts
     assert "identical in {same:,} and differ in {scaffolding:,}".format(**counts) in manual, counts
 
 
-@pytest.mark.parametrize("part", range(2))
-def test_every_shipped_template_gives_the_same_through_the_shortcut(tiny, tmp_path, part):
-    odd = ["", " ", "a\n", "\n a", "<think>a</think>b", "<tool_response>a</tool_response>", "/no_think", "user", "</s>"]
-    openings = ["<think>a", "</think>a", "assistant a"]
-    chats = plain(16, longest=5) + [[say("user", "a"), say("assistant", text)] for text in odd * 2 + openings]
-    chats += [[say("system", text), say("user", text), say("assistant", "b")] for text in odd * 2]
-    conversations = list(map(read_conversation, chats))
-    shortened = 0
-    for name in NAMES[part::2]:
-        spec = load_tokenizer(with_template(tiny, tmp_path / name, source_of(name))).chat_spec({}, None, "assistant")
-        filled = Skeletons(spec).fill(conversations)
-        taken = [one for one, done in zip(conversations, filled, strict=True) if done]
-        assert compose_each(spec, taken) == list(filter(None, filled)), name
-        shortened += len(taken) >= 10
-    assert shortened > 0.9 * len(NAMES) / 2
+def generated(rng):
+    """A conversation whose words tell who wrote them: u, s and t for the others, and a, r and c for the assistant."""
+    numbers = count()
+    said = defaultdict(list)
+
+    def text(who):
+        if said[who] and rng.random() < 0.25:
+            return rng.choice(said[who])
+        words = " ".join(f"Q{who}{next(numbers)}Q" for _ in range(rng.randint(1, 3)))
+        said[who].append(rng.choice(["{}", "{}", " {}\n", '"{}" é\n\n<b>', "{} </s>"]).format(words))
+        return said[who][-1]
+
+    def answer(**more):
+        form = rng.choice(["plain", "plain", "field", "inline", "empty field", "parts"])
+        content = "" if more and rng.random() < 0.7 else text("a")
+        if form == "inline":
+            content = f"<think>\n{text('r')}\n</think>\n\n{content}"
+        if form == "parts":
+            content = [{"type": "text", "text": part} for part in ("", content)]
+        reasoning = {"field": {"reasoning_content": text("r")}, "empty field": {"reasoning_content": ""}}
+        return say("assistant", content, **reasoning.get(form, {}), **more)
+
+    messages = [say("system", text("s"))] if rng.random() < 0.3 else []
+    for _ in range(rng.randint(1, 3)):
+        messages.append(say("user", "" if rng.random() < 0.1 else text("u")))
+        if rng.random() < 0.3:
+            rivers = [f"Qc{next(numbers)}Q"] * rng.randint(1, 2)
+            messages.append(answer(tool_calls=calling(*rivers)["tool_calls"]))
+            messages += (result(rng.choice(["", text("t"), text("t")]), index) for index in range(len(rivers)))
+        messages.append(answer())
+    return messages[: -1 if rng.random() < 0.2 and len(messages) > 3 else None]
+
+
+def words_by(writers, text):
+    return Counter(re.findall(rf"Q[{writers}]\d+Q", text))
+
+
+@pytest.mark.parametrize("part", range(4))
+def test_every_shipped_template_trains_all_of_the_assistant_s_words_and_no_others(tiny, tmp_path, rng, part):
+    chats = [generated(rng) for _ in range(40 * ROUNDS)]
+    for name in sorted(path.stem for path in TEMPLATES.glob("*.jinja"))[part::4]:
+        tokenizer = load_tokenizer(with_template(tiny, tmp_path / name, source_of(name)))
+        accepted = 0
+        for chat in chats:
+            try:
+                row = tokenizer.encode_chat(chat, tools=tools_for(chat), on_lost_reasoning="drop")
+            except DataError as error:
+                assert re.search("template (loses|refuses it)", str(error)), (name, chat)
+                continue
+            accepted += 1
+            given, whole = json.dumps(chat), tokenizer.decode(row["input_ids"])
+            spans = answers(tokenizer, row)
+            assert not words_by("ustac", given) - words_by("ustac", whole), (name, chat)
+            assert words_by("ustacr", "".join(spans)) == words_by("acr", whole), (name, chat)
+            assert re.search(r"[>\]〉]\s*$", spans[-1]), (name, chat)
+        assert accepted > len(chats) / 5, name

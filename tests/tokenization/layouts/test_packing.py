@@ -4,7 +4,7 @@ from itertools import accumulate, chain, pairwise
 
 import pytest
 
-from reference import ROBERTA
+from reference import BERT, ROBERTA, T5, reference_ids
 from texts import documents
 from tokenmill import DataError, SettingError
 from tokenmill.kernels.arrays import Ragged
@@ -84,10 +84,41 @@ def test_packing_cuts_the_wrapped_document_unless_overflow_says_otherwise(mill):
     mill.write(["a b c d e", "a"])
     layout = {"kind": "packed", "length": 4}
     mill.run(tokenizer=ROBERTA, layout=layout)
-    assert mill.ids() == [[0, 102, 741, 740], [385, 364, 2, 0], [102, 2, 1, 1]]
+    assert mill.ids() == [[0, 102, 741, 2], [0, 740, 385, 2], [0, 364, 2, 1], [0, 102, 2, 1]]
     mill.run(tokenizer=ROBERTA, layout=layout | {"overflow": "truncate"}, overwrite=True)
     assert mill.ids() == [[0, 102, 741, 2], [0, 102, 2, 1]]
     with pytest.raises(DataError, match="line 1: it takes 7 tokens"):
         mill.run(tokenizer=ROBERTA, layout=layout | {"overflow": "fail"}, overwrite=True)
     with pytest.raises(SettingError, match=r"input\.keep: a packed row mixes documents"):
         mill.run(layout=layout, input={"keep": ["text"]})
+
+
+@pytest.mark.parametrize("packing", ["concat", "best_fit"])
+@pytest.mark.parametrize(("name", "opening", "closing"), [(BERT, [101], [102]), (T5, [], [1])])
+def test_an_encoder_gets_each_piece_of_a_document_in_its_template(mill, packing, name, opening, closing):
+    texts = documents(300, longest=90)
+    mill.write(texts)
+    sources = {"path": None, "sources": {"only": "corpus"}}
+    layout = {"kind": "packed", "length": 32, "packing": packing}
+    manifest = mill.run(input=sources, tokenizer=name, layout=layout, output={"shard_size": 20_000})
+    segments = [
+        row["input_ids"][end - size : end]
+        for row in mill.rows()
+        for size, end in zip(row["seq_lengths"], accumulate(row["seq_lengths"]), strict=True)
+        if row["input_ids"][end - 1] != 0
+    ]
+    assert all(one[: len(opening)] == opening and one[-1:] == closing for one in segments)
+    found = [id_ for one in segments for id_ in one[len(opening) : -1]]
+    expected = list(chain(*reference_ids(name, texts, add_special_tokens=False)))
+    assert found == expected if packing == "concat" else sorted(found) == sorted(expected)
+    assert manifest.tokens == sum(map(len, segments))
+    assert manifest.fill > 0.95
+
+
+@pytest.mark.parametrize("layout", [{"append_eos": True}, {"kind": "packed", "length": 64}], ids=["ragged", "packed"])
+def test_a_text_that_spells_its_begin_or_end_token_gets_it_once(mill, layout):
+    mill.write(["<s>a</s>", "<s>b", "c</s>", "d"])
+    tokenizer = {"path": str(mill.tokenizer), "special_text": "parse"}
+    manifest = mill.run(tokenizer=tokenizer, layout=layout | {"prepend_bos": True})
+    expected = [id_ for ids in mill.expected(list("abcd")) for id_ in (1, *ids, 2)]
+    assert list(chain(*mill.ids()))[: manifest.tokens] == expected

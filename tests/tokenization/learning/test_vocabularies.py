@@ -106,7 +106,8 @@ def test_auto_tokenizer_gives_the_job_s_ids(mill, kind):
     mill.write(texts)
     manifest = mill.run(tokenizer={"kind": kind, "max_size": 400})
     theirs = AutoTokenizer.from_pretrained(mill.out / "tokenizer")
-    assert theirs(texts)["input_ids"] == mill.ids() == reference_ids(mill.out / "tokenizer", texts)
+    as_text = {"split_special_tokens": True} if kind == "bpe" else {}
+    assert theirs(texts, **as_text)["input_ids"] == mill.ids() == reference_ids(mill.out / "tokenizer", texts)
     assert theirs.eos_token_id == manifest.tokenizer.eos_id == (0 if kind == "bpe" else 3)
 
 

@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import re
 import shutil
 import unicodedata
 
@@ -226,3 +227,30 @@ def test_objects_of_other_libraries(name):
     assert_same_ids(ours, ORDINARY, theirs(ORDINARY)["input_ids"])
     with pytest.raises(TypeError, match="not int"):
         load_tokenizer(5)
+
+
+def test_a_rank_file_s_special_tokens_are_given_by_id_or_checked():
+    options = {"pattern": families.llama3_pattern()}
+    names = ["<|begin_of_text|>", "<|end_of_text|>", "<|eot_id|>"]
+    ids = dict(zip(names, (128000, 128001, 128009), strict=True))
+    with pytest.raises(SettingError, match=re.escape(json.dumps(ids))):
+        load_tokenizer(families.LLAMA3_RANKS, special_tokens=names, **options)
+    ours = load_tokenizer(families.LLAMA3_RANKS, special_tokens=ids, special_text="parse", **options)
+    assert ours.encode("".join(names)) == ours.reference(["".join(names)])[0] == list(ids.values())
+    with pytest.raises(SettingError, match="have a free id"):
+        load_tokenizer(families.LLAMA3_RANKS, special_tokens={"<|a|>": 5}, **options)
+
+
+def test_a_job_takes_a_map_of_special_tokens(mill):
+    mill.write(["a"])
+    special = {"<|end_of_text|>": "128001"}
+    tokenizer = {"path": str(families.LLAMA3_RANKS), "pattern": families.llama3_pattern(), "special_tokens": special}
+    mill.run(tokenizer=tokenizer, layout={"append_eos": True})
+    assert mill.ids() == [[64, 128001]]
+
+
+@pytest.mark.parametrize("name", ["tekken.json", "tokenizer.model"])
+def test_a_tokenizer_json_loads_under_a_maker_s_name(tiny, tmp_path, name):
+    (tmp_path / name).write_bytes((tiny / "tokenizer.json").read_bytes())
+    for path in (tmp_path, tmp_path / name):
+        assert load_tokenizer(path).encode("the mill") == load_tokenizer(tiny).encode("the mill")

@@ -8,8 +8,10 @@ class Refused(DataError):
 
     Attributes:
         reason: The same without any value from the record, so that it may be stored and passed on.
+        setting: The keyword that settles it, where the fault lies with the settings and not with the record.
     """
 
-    def __init__(self, reason: str, in_full: str | None = None) -> None:
+    def __init__(self, reason: str, in_full: str | None = None, setting: str | None = None) -> None:
         super().__init__(in_full or reason)
         self.reason = reason
+        self.setting = setting

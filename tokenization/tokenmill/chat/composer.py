@@ -1,21 +1,27 @@
-"""From a conversation to its text, in pieces that are trained on or not. Jinja does all of the work here."""
+"""From a conversation to its text, in pieces that are trained on or not."""
 
 import datetime
 import functools
 import json
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from tokenmill.chat import Refused
+from tokenmill.chat.conversation import ASSISTANT, Conversation
 from tokenmill.chat.markup import ALIAS, Markup, all_text, unused_chars
-from tokenmill.chat.messages import Conversation
-from tokenmill.chat.rendering.losses import losses_of
+from tokenmill.chat.rendering.audit import Audit
+from tokenmill.chat.rendering.endings import Endings
 from tokenmill.chat.rendering.splices import Splices
+from tokenmill.chat.rendering.tags import UNCLEAR, Span, with_tags
 from tokenmill.chat.rendering.template import ChatTemplate
-from tokenmill.chat.rendering.turns import Turn, TurnFinder, is_caller_with_text
+from tokenmill.chat.rendering.turns import Scene, TurnFinder, is_caller_with_text
+from tokenmill.chat.units import Units
 
 TrainOn = Literal["assistant", "last", "all"]
+Turns = dict[int, list[Span]]
+"""The spans of some answers, by their indices."""
 
 
 @dataclass(frozen=True)
@@ -32,90 +38,139 @@ class ChatSpec:
     added_tokens: frozenset[str]
     """With the special ones."""
     parses_special_text: bool
-    takes_shortcuts: bool
+    may_lose_reasoning: bool
+    appended: str = ""
+    """The token that follows a last answer, for a template that has none to stop with."""
 
 
 class Composed(NamedTuple):
     pieces: list[bytes]
     """The text, with aliases for the template's special tokens. Every second piece is trained on."""
-    losses: frozenset[str] = frozenset()
-    has_special_text: bool = False
+    left_out: frozenset[str]
+    unread_keys: frozenset[str]
+    """Those of the record that neither we nor the template read."""
+    has_special_text: bool
 
 
 class Composer:
-    def __init__(self, source: str, spec: ChatSpec) -> None:
+    def __init__(self, spec: ChatSpec, has_tools: bool) -> None:
         self._spec = spec
-        self._template = ChatTemplate(source, json.loads(spec.variables), spec.date)
-        self.finder = TurnFinder(self._template, spec.added_tokens)
+        variables = json.loads(spec.variables)
+        source = spec.template_for_tools if has_tools else spec.template
+        self._template = ChatTemplate(source, variables, spec.date, has_tools)
+        units = Units(spec.added_tokens)
+        self.endings = Endings(self._template, units, variables.get("eos_token"))
         self.constants = self._template.constants
-        stops = self.finder.endings.stops
-        meaningful = [text for text in self.constants.sought if not any(stop in text for stop in stops)]
+        self._finder = TurnFinder(self._template, units, self.endings)
+        meaningful = [text for text in self.constants.sought if not any(stop in text for stop in self.endings.stops)]
         self._markup = Markup(spec.special_tokens, meaningful)
         self._splices = Splices(self._template, spec.special_tokens)
 
     def compose(self, conversation: Conversation) -> Composed:
-        try:
-            data = all_text(conversation)
-            data.encode()
-        except UnicodeEncodeError:
-            raise Refused("it holds a lone surrogate, which is not valid Unicode") from None
-        except RecursionError:
-            raise Refused("it nests too deeply") from None
-        if ALIAS in data:
-            raise Refused("it holds the noncharacters U+FDD0 U+FDEF, which mark a template's own tokens")
+        data = _checked_text(conversation)
         unused = unused_chars(data)
         breaker = next(unused)
         sign = next(unused)
         has_special_text = self._markup.is_in(data)
+        as_read = conversation = self._template.fitted(conversation)
         if has_special_text and not self._spec.parses_special_text:
             conversation = self._markup.broken(conversation, breaker)
+
         text = self._template.render(conversation)
         if not self._spec.parses_special_text:
             self._splices.check(conversation, text)
-        trained = self._trained(conversation, text, sign)
-        edges = [0, *(edge for turn in trained for edge in turn), len(text)]
+        text += self.endings.unprinted_stop(conversation)
+        audit = Audit(self._template, self.endings, conversation, text, data, sign)
+        left_out = audit.left_out(self._spec.may_lose_reasoning)
+
+        trained = [Span(0, len(text))]
+        if self._spec.train_on != "all":
+            turns = self._checked_turns(conversation, text, sign, audit)
+            trained = _without_untrained_parts(turns, as_read, text, breaker)
+        if self._spec.appended and conversation.messages[-1]["role"] == ASSISTANT:
+            end = len(text)
+            text += self._spec.appended
+            trained += [Span(end, len(text))] if trained and not text[trained[-1].end : end].strip() else []
+        edges = [0, *(edge for span in trained for edge in span), len(text)]
         pieces = [self._markup.aliased(text[start:end], breaker).encode() for start, end in pairwise(edges)]
-        return Composed(pieces, losses_of(self._template, conversation, text), has_special_text)
+        return Composed(pieces, left_out, self._unread_keys(conversation), has_special_text)
 
-    def prompt(self, conversation: Conversation) -> str:
-        """The render with the generation prompt."""
-        return self._template.render(conversation, opens_turn=True)
+    def _checked_turns(self, conversation: Conversation, text: str, sign: str, audit: Audit) -> Turns:
+        """The spans of the answers to train on, from the first way of finding them that passes the audit."""
+        last = conversation.answer_indices[-1:]
+        wanted = [index for index in conversation.trainable_indices if self._spec.train_on != "last" or index in last]
+        scene = self._finder.scene(with_tags(conversation, sign), text, sign)
+        fault = UNCLEAR
+        for found in self._candidates(conversation, text, sign, scene, audit):
+            turns = {index: found[index] for index in wanted}
+            if not (fault := audit.fault_in(turns, scene.whole.enclosed if scene else None) or ""):
+                return turns
+        raise Refused(fault)
 
-    def _trained(self, conversation: Conversation, text: str, sign: str) -> list[Turn]:
-        """The stretches to train on."""
-        if self._spec.train_on == "all":
-            return [Turn(0, len(text))]
-        wanted = self._wanted(conversation)
-        by_message = None
-        if self._template.has_marks and conversation.prompt_size is None:
-            blocks = self.finder.marked(conversation, text, sign)
-            if wanted == conversation.answer_indices:
-                return blocks
-            by_message = _one_each(conversation, blocks)
-        by_message = by_message or self.finder.find(conversation, text, sign)
-        trained = sorted(turn for index in wanted for turn in by_message[index])
-        if wanted and wanted[-1] == len(conversation.messages) - 1 and conversation.prompt_size is not None:
-            trained[-1] = Turn(trained[-1].start, len(text))  # As in TRL, a completion runs to the very end.
-        return trained
+    def _candidates(
+        self, conversation: Conversation, text: str, sign: str, scene: Scene | None, audit: Audit
+    ) -> Iterator[Turns]:
+        """The template's own `generation` blocks come first, if there is plainly one for each answer."""
+        indices = conversation.answer_indices
+        # A caller's text may be printed in the next answer's block.
+        if self._template.has_marks and not any(map(is_caller_with_text, conversation.messages)):
+            blocks = self._finder.marked(conversation, text, sign)
+            if len(blocks) == len(indices):
+                yield {index: [block] for index, block in zip(indices, blocks, strict=True)}
+        if scene:
+            yield self._finder.find(scene, audit.later_stops)
+        else:
+            yield {index: [self._finder.by_prefixes(conversation, index, text)] for index in indices}
 
-    def _wanted(self, conversation: Conversation) -> list[int]:
-        """The indices of the messages to train on."""
-        indices = conversation.answer_indices[-1:] if self._spec.train_on == "last" else conversation.answer_indices
-        first = conversation.prompt_size or 0
-        return [index for index in indices if index >= first and index not in conversation.untrained]
+    def _unread_keys(self, conversation: Conversation) -> frozenset[str]:
+        options = (conversation.options or {}).keys() - self.constants.variables
+        return (conversation.other_keys - self.constants.names) | options
 
 
-def _one_each(conversation: Conversation, blocks: list[Turn]) -> dict[int, list[Turn]] | None:
-    """A template's blocks by message, if that is plain. A caller's text may be printed in the next one's block."""
-    indices = conversation.answer_indices
-    if len(blocks) != len(indices) or any(map(is_caller_with_text, conversation.messages)):
-        return None
-    return {index: [block] for index, block in zip(indices, blocks, strict=True)}
+def _checked_text(conversation: Conversation) -> str:
+    try:
+        data = all_text([conversation.messages, conversation.tools, conversation.options])
+        data.encode()
+    except UnicodeEncodeError:
+        raise Refused("it holds a lone surrogate, which is not valid Unicode") from None
+    except RecursionError:
+        raise Refused("it nests too deeply") from None
+    if ALIAS in data:
+        raise Refused("it holds the noncharacters U+FDD0 U+FDEF, which mark a template's own tokens")
+    return data
+
+
+def _without_untrained_parts(turns: Turns, conversation: Conversation, text: str, breaker: str) -> list[Span]:
+    """All spans in order, less the parts of answers that the record keeps out of the loss."""
+    spans = sorted(span for own in turns.values() for span in own)
+    for index, start, end in conversation.untrained_parts:
+        if index in turns:
+            places = _places_of(conversation.messages[index]["content"], turns[index], text, breaker)
+            spans = [rest for span in spans for rest in _around(span, Span(places[start], places[end]))]
+    return spans
+
+
+def _places_of(content: str, spans: Sequence[Span], text: str, breaker: str) -> list[int]:
+    """Where each character of an answer stands in the text, and then where the answer ends. It may be trimmed."""
+    places = [place for span in spans for place in range(*span) if text[place] != breaker]
+    printed = "".join(text[place] for place in places)
+    places.append(spans[-1].end)
+    for shown in (content, content.lstrip(), content.rstrip(), content.strip()):
+        if printed.count(shown) == 1:
+            first = printed.index(shown)
+            trimmed = content.index(shown)
+            return [places[first + min(max(at - trimmed, 0), len(shown))] for at in range(len(content) + 1)]
+    raise Refused("the parts of an answer that are not to be trained on can't be found in what the template prints")
+
+
+def _around(span: Span, hole: Span) -> list[Span]:
+    rests = (Span(span.start, min(span.end, hole.start)), Span(max(span.start, hole.end), span.end))
+    return [rest for rest in rests if rest.start < rest.end]
 
 
 @functools.lru_cache(maxsize=8)
-def composer_for(spec: ChatSpec, has_tools: bool = False) -> Composer:
-    return Composer(spec.template_for_tools if has_tools else spec.template, spec)
+def composer_for(spec: ChatSpec, has_tools: bool) -> Composer:
+    return Composer(spec, has_tools)
 
 
 def compose_each(spec: ChatSpec, conversations: list[Conversation]) -> list[Composed | Refused]:
@@ -124,5 +179,5 @@ def compose_each(spec: ChatSpec, conversations: list[Conversation]) -> list[Comp
         try:
             results.append(composer_for(spec, bool(conversation.tools)).compose(conversation))
         except Refused as refusal:
-            results.append(Refused(refusal.reason, str(refusal)))  # A copy keeps no frames alive.
+            results.append(Refused(refusal.reason, str(refusal), refusal.setting))  # A copy keeps no frames alive.
     return results

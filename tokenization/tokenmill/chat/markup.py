@@ -4,12 +4,13 @@ Before rendering, special-token text in the data is broken up by a character tha
 afterwards is the template's, and is replaced by an alias. The engine knows the aliases, and leaves the rest as text.
 """
 
+import json
 import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
 from tokenmill.chat import Refused
-from tokenmill.chat.messages import ASSISTANT, Conversation
+from tokenmill.chat.conversation import ASSISTANT, Conversation
 from tokenmill.chat.units import any_of
 
 ALIAS = "\ufdd0\ufdef"
@@ -50,7 +51,11 @@ class Markup:
         return conversation._replace(messages=messages, tools=tools, options=options)
 
     def aliased(self, text: str, breaker: str) -> str:
-        return self._special.sub(rf"{ALIAS}\g<0>", text).replace(breaker, "")
+        """The text with an alias for each special token, and without the breaker, which a template may have escaped."""
+        text = self._special.sub(rf"{ALIAS}\g<0>", text)
+        for spelled in (breaker, ascii(breaker)[1:-1], json.dumps(breaker)[1:-1]):
+            text = text.replace(spelled, "")
+        return text
 
     def _broken(self, value: Any, pattern: re.Pattern[str], breaker: str) -> Any:
         def break_up(found: re.Match[str]) -> str:

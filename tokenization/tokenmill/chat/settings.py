@@ -6,10 +6,11 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from tokenmill.chat.messages import Conversation
+from tokenmill.chat import Refused
+from tokenmill.chat.conversation import Conversation
 from tokenmill.engines import Engine
 from tokenmill.engines.definition import Definition
-from tokenmill.errors import SettingError
+from tokenmill.errors import SettingError, suggest
 from tokenmill.shapes.encoded import Encoded
 
 # Plain text is spared the import of Jinja.
@@ -50,12 +51,14 @@ class Chat:
         date: datetime.date | None,
         train_on: "TrainOn",
         parses_special_text: bool,
-        takes_shortcuts: bool,
+        on_lost_reasoning: str,
     ) -> "ChatSpec":
-        from tokenmill.chat.composer import ChatSpec, composer_for
+        from tokenmill.chat.composer import ChatSpec
 
         if train_on not in ("assistant", "last", "all"):
             raise SettingError(f"train_on must be 'assistant', 'last' or 'all', not {train_on!r}")
+        if on_lost_reasoning not in ("fail", "drop"):
+            raise SettingError(f"on_lost_reasoning must be 'fail' or 'drop', not {on_lost_reasoning!r}")
         if taken := [key for key in _OURS if key in options]:
             raise SettingError(f"{taken[0]} is not an option of the template", "chat_options")
         template = self._default_template()
@@ -68,9 +71,9 @@ class Chat:
             special_tokens=frozenset(token.content for token in self._definition.added if token.special),
             added_tokens=frozenset(token.content for token in self._definition.added),
             parses_special_text=parses_special_text,
-            takes_shortcuts=takes_shortcuts,
+            may_lose_reasoning=on_lost_reasoning == "drop",
         )
-        composer_for(spec)  # A mistake in the template shows now.
+        _check(spec, options)
         return spec
 
     def with_aliases(self, markup: str) -> str:
@@ -84,7 +87,14 @@ class Chat:
         from tokenmill.chat.composer import composer_for
         from tokenmill.chat.encoder import Marked
 
-        composed = composer_for(spec, bool(conversation.tools)).compose(conversation)
+        try:
+            composed = composer_for(spec, bool(conversation.tools)).compose(conversation)
+        except Refused as refusal:
+            if refusal.setting is None:
+                raise
+            raise SettingError(
+                f'{refusal}. To train without it, pass {refusal.setting}="drop"', refusal.setting
+            ) from None
         return self.encoder.encode(Marked.of([composed.pieces]))
 
     @property
@@ -102,3 +112,20 @@ class Chat:
         if DEFAULT not in self.templates:
             raise SettingError(f"name one of the tokenizer's templates: {', '.join(self.templates)}", "chat_template")
         return self.templates[DEFAULT]
+
+
+def _check(spec: "ChatSpec", options: Mapping[str, Any]) -> None:
+    """Refuse a mistake in the template, an option that it would ignore, and a stop that the tokenizer lacks."""
+    from tokenmill.chat.composer import composer_for
+
+    composers = [composer_for(spec, has_tools) for has_tools in (False, True)]
+    variables = {name for composer in composers for name in composer.constants.variables}
+    if unread := [key for key in options if key not in variables]:
+        hint = suggest(unread[0], sorted(variables))
+        raise SettingError(f"the chat template has no option {unread[0]!r}.{hint}", "chat_options")
+    if missing := next(filter(None, (composer.endings.missing_markup for composer in composers)), None):
+        raise SettingError(
+            "the tokenizer has no token for what the chat template ends an answer with, so it would be spelled in "
+            f"pieces. Add its markup with add_tokens: {json.dumps(missing, ensure_ascii=False)}",
+            "add_tokens",
+        )

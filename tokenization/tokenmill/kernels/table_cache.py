@@ -2,6 +2,7 @@
 
 import hashlib
 import pickle
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar, cast
@@ -27,8 +28,8 @@ class TableCache:
         """What `make` gives, which must follow from the content and the name alone."""
         if self._key is None:
             return make()
-        # Other code makes other tables, and another NumPy pickles them otherwise.
-        identity = f"{digest_of('tokenmill')} {np.__version__} {self._key} {name}"
+        # Other code makes other tables, and another NumPy or Python pickles them otherwise or knows other characters.
+        identity = f"{digest_of('tokenmill')} {np.__version__} {sys.version_info[:2]} {self._key} {name}"
         path = Path(storage.cache_folder(), "tables", hashlib.sha256(identity.encode()).hexdigest())
         if payload := checked_files.read(path):
             return cast(T, pickle.loads(payload))

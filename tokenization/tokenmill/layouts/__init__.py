@@ -27,7 +27,7 @@ LAYOUTS = {
     "ragged": LayoutKind("documents", (*_KEYS, "target_length"), _APART, fills_length=False),
     "padded": LayoutKind("documents", (*_KEYS, "target_length", "pad_side"), _APART),
     "packed": LayoutKind("packing", (*_KEYS, "packing"), _JOINED, joins_documents=True),
-    "windows": LayoutKind("windows", ("query_cap", "overlap", "pad", "template"), {}, reads_pairs=True),
+    "windows": LayoutKind("windows", ("overflow", "query_cap", "overlap", "pad", "template"), {}, reads_pairs=True),
 }
 
 BY_SHAPE = {"pair": "pairs", "target": "targets"}

@@ -1,18 +1,18 @@
 """The packed layout: documents joined into rows of exactly one length."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from tokenmill.kernels.arrays import Ragged, allocate, copy_ranges, list_array, offsets_of, spread
 from tokenmill.kernels.hashing import GOLDEN
-from tokenmill.kernels.jit import Int64s
+from tokenmill.kernels.jit import Int64s, kernel
 from tokenmill.layouts.best_fit import best_fit
 from tokenmill.layouts.documents import DocumentLayout
 from tokenmill.layouts.labels import labels_of
-from tokenmill.layouts.protocol import LayoutCounts, LayoutSpec, Packing
+from tokenmill.layouts.protocol import LayoutCounts, LayoutSpec, Packing, check_room
 from tokenmill.layouts.rows import Rows, fixed_column, in_steps
 from tokenmill.shapes.encoded import Encoded, Flags
 
@@ -30,6 +30,7 @@ class PackedLayout:
     pad: int
     packing: Packing
     is_mixed: bool = False
+    encloses_pieces: bool = False
 
     @property
     def columns(self) -> list[str]:
@@ -47,21 +48,23 @@ class PackedLayout:
         return self.wrapping.sizes(documents)
 
     def start(self) -> "_Packer":
-        return _Packer(self)
+        return _EnclosingPacker(self) if self.encloses_pieces and self.packing == "concat" else _Packer(self)
 
 
 def build(spec: LayoutSpec) -> PackedLayout:
     length = spec.required_length()
+    encloses_pieces = spec.encloses_pieces and bool(spec.template.suffix)
+    is_split_later = spec.overflow == "split" and not (encloses_pieces and spec.packing == "best_fit")
+    check_room(length if encloses_pieces else None, len(spec.template.single))
     wrapping = DocumentLayout(
         prefix=spec.template.prefix,
         suffix=spec.template.suffix,
-        # Packing does the splitting itself, and doesn't repeat the template.
-        length=None if spec.overflow == "split" else length,
+        length=None if is_split_later else length,
         overflow=spec.overflow,
         eos=spec.appended_id(),
         will_be_joined=True,
     )
-    return PackedLayout(wrapping, length, spec.required_pad_id(), spec.packing, spec.is_mixed)
+    return PackedLayout(wrapping, length, spec.required_pad_id(), spec.packing, spec.is_mixed, encloses_pieces)
 
 
 def _interleaved(rows: Int64s) -> Int64s:
@@ -185,3 +188,57 @@ class _Packer:
         # A segment's first id would be predicted from the end of another document.
         trained[text_starts] = False
         return trained
+
+
+class _EnclosingPacker(_Packer):
+    """Cuts documents wherever a row ends, and puts each piece in the template. It holds the pieces of an open row."""
+
+    def __init__(self, layout: PackedLayout) -> None:
+        super().__init__(layout)
+        wrapping = layout.wrapping
+        self._enclosing = DocumentLayout(wrapping.prefix, wrapping.suffix)
+        room = wrapping.length and wrapping.length - self._enclosing.special_count
+        self._fitting = replace(wrapping, prefix=(), suffix=(), length=room)
+
+    def add(self, documents: Encoded, counts: LayoutCounts) -> Iterator[Rows]:
+        if self._fitting.overflow == "fail":
+            self._layout.wrapping.sizes(documents)  # Its refusal counts the template too.
+        texts = self._fitting.wrap(documents, counts).trimmed().ids
+        special = self._enclosing.special_count
+        waiting = np.concatenate([np.empty(0, np.int64), *(held.ids.lengths for held in self._held)])
+        most = 2 * len(texts.starts) + len(texts.values) // (self._length - special) + 1
+        sizes, rows = np.empty((2, most), np.int64)
+        count = _cut_at_row_ends(texts.lengths, self._length, special, int(waiting.sum()), sizes, rows)
+        counts.added += special * count
+        counts.added_to_pieces += special * (count - len(texts.starts))
+        pieces = Encoded(Ragged(texts.values, offsets_of(sizes[:count])))
+        self._held.append(self._enclosing.wrap(pieces, LayoutCounts()))
+        held = self._take_held()
+        rows = np.concatenate((np.zeros_like(waiting), rows[:count]))
+        closed = int(np.searchsorted(rows, rows.max(initial=0)))
+        self._held.append(Encoded(held.ids.take(np.arange(closed, len(rows)))))
+        return self._rows(held, _Segments(held.ids.starts[:closed], held.ids.lengths[:closed], rows[:closed]))
+
+    def finish(self) -> Iterator[Rows]:
+        if not self._held:
+            return iter(())
+        held = self._take_held()
+        return self._rows(held, _Segments(held.ids.starts, held.ids.lengths, np.zeros_like(held.ids.starts)))
+
+
+@kernel
+def _cut_at_row_ends(lengths: Int64s, length: int, special: int, used: int, sizes: Int64s, rows: Int64s) -> int:
+    """The size and the row of each piece, where the first row holds `used` ids already. Returns their number."""
+    count = row = 0
+    for document in range(len(lengths)):
+        left = lengths[document]
+        while left:
+            if used + special >= length:
+                row += 1
+                used = 0
+            sizes[count] = min(left, length - used - special)
+            rows[count] = row
+            used += sizes[count] + special
+            left -= sizes[count]
+            count += 1
+    return count

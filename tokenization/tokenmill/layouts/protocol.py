@@ -46,6 +46,10 @@ class LayoutSpec:
     """Whether any stretch of rows has to hold the documents' mixture, while their order is of no account."""
     will_be_joined: bool = False
     """Whether the rows will be joined end to end, as in Megatron's files."""
+    target_template: Template | None = None
+    """For targets, where it is another."""
+    encloses_pieces: bool = False
+    """Whether the model takes no text without its template, so that each piece of a packed document needs it."""
 
     def required_length(self) -> int:
         if self.length is None:
@@ -77,6 +81,8 @@ class LayoutCounts:
     """Those of the dropped ones that had nothing to train on."""
     added: int = 0
     """Special tokens, and ids that are in more than one row."""
+    added_to_pieces: int = 0
+    """Those of the added ones that go around the pieces which a row's end cuts off. `Layout.sizes` can't know them."""
     cut: int = 0
     """Ids that are in no row, because their document was truncated or dropped."""
     cut_from_targets: int = 0

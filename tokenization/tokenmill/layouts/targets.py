@@ -75,7 +75,9 @@ def build(spec: LayoutSpec) -> TargetLayout:
     inputs = documents.build(spec)
     length = spec.target_length or spec.length
     pad = None if inputs.pad is None else IGNORED
+    template = spec.target_template or spec.template
     try:
-        return TargetLayout(inputs, replace(inputs, length=length, overflow="truncate", pad=pad, pad_side="right"))
+        targets = replace(inputs, prefix=template.prefix, suffix=template.suffix)
+        return TargetLayout(inputs, replace(targets, length=length, overflow="truncate", pad=pad, pad_side="right"))
     except SettingError as error:
         raise SettingError(str(error), "target_length") from None

@@ -7,10 +7,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from tokenmill.errors import SettingError
+from tokenmill.errors import RecordError, SettingError
 from tokenmill.kernels.arrays import Ragged, arrow, copy_ranges, spread
 from tokenmill.kernels.jit import Int64s
-from tokenmill.layouts.protocol import LayoutCounts, LayoutSpec
+from tokenmill.layouts.protocol import LayoutCounts, LayoutSpec, Overflow
 from tokenmill.layouts.rows import Rows, in_steps
 from tokenmill.layouts.slots import Padding, Text, fill_slots
 from tokenmill.shapes.encoded import Encoded
@@ -44,6 +44,8 @@ class WindowLayout:
     """None for rows that are not padded."""
     prompt: Prompt | None = None
     """A causal reranker's. The queries are then its heads."""
+    overflow: Overflow = "split"
+    """What becomes of a document that takes several windows."""
 
     def __post_init__(self) -> None:
         self._check_template()
@@ -96,7 +98,10 @@ class WindowLayout:
         self._count(windows, queries, query_sizes, counts)
         records = np.ones(len(query_sizes), np.bool_) if documents.opens_record is None else documents.opens_record
         counts.written += int(records.sum())
-        counts.truncated += int((query_sizes < queries.lengths)[records].sum())
+        lost = documents.ids.lengths - windows.token_end[windows.window == windows.window_count - 1]
+        counts.cut += int(lost.sum())
+        owners = np.cumsum(records)[(query_sizes < queries.lengths) | (lost > 0)]
+        counts.truncated += int(np.count_nonzero(np.diff(owners, prepend=0)))
         for step in in_steps(len(windows.pair), self.length):
             some = windows.select(step)
             query = Text(queries.values, queries.starts[some.pair], query_sizes[some.pair])
@@ -116,6 +121,15 @@ class WindowLayout:
         strides = budgets - np.minimum(self.overlap, budgets // 4)
         last_starts = np.maximum(sizes - budgets, 0)
         window_counts = 1 + (last_starts + strides - 1) // strides
+        if self.overflow == "fail" and last_starts.any():
+            index = int(np.flatnonzero(last_starts)[0])
+            raise RecordError(
+                index,
+                f"its document takes {window_counts[index]:,} windows, and its label may not hold for each. "
+                "Set layout.overflow to truncate for the first window alone, or to split for all with that label.",
+            )
+        if self.overflow == "truncate":
+            window_counts[:] = 1
         pairs, numbers = spread(window_counts)
         starts = np.minimum(numbers * strides[pairs], last_starts[pairs])
         ends = np.minimum(starts + budgets[pairs], sizes[pairs])
@@ -182,4 +196,4 @@ def build(spec: LayoutSpec) -> WindowLayout:
     length = spec.required_length()
     pad = spec.required_pad_id() if spec.pad else None
     template = spec.prompt.template if spec.prompt else spec.template
-    return WindowLayout(template, length, spec.query_cap or length // 2, spec.overlap, pad, spec.prompt)
+    return WindowLayout(template, length, spec.query_cap or length // 2, spec.overlap, pad, spec.prompt, spec.overflow)

@@ -188,7 +188,9 @@ class Recipe:
         return {RECIPE: _json({"kind": "bpe", "figures": figures})} | self._exported(byte_level_bpe(ids, merges))
 
     def _exported(self, parts: dict[str, Any]) -> dict[str, bytes]:
-        config = {"tokenizer_class": "PreTrainedTokenizerFast", "split_special_tokens": self.special_text == "literal"}
+        config: dict[str, object] = {"tokenizer_class": "PreTrainedTokenizerFast"}
+        if self.kind != "bpe":  # A BPE may get a chat template, whose markup this would spell in pieces.
+            config["split_special_tokens"] = self.special_text == "literal"
         roles = roles_of(self.special_tokens)
         if not roles and len(self.special_tokens) == 1:
             roles = {"eos_token": self.special_tokens[0]}

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from tokenmill.errors import SettingError
@@ -10,7 +10,8 @@ from tokenmill.loading import files, makers
 from tokenmill.loading.classes import family_of
 from tokenmill.loading.configs import Configs
 from tokenmill.loading.objects import files_of
-from tokenmill.loading.settling import settle, with_chat_template, with_prefix_space
+from tokenmill.loading.roles import with_roles
+from tokenmill.loading.settling import settle, with_added_tokens, with_chat_template, with_options, with_prefix_space
 from tokenmill.spec import SpecialText, TokenizerSpec
 from tokenmill.tokenizer import Build, Tokenizer, already_built, build_once
 from tokenmill.tokenizer_files import RECIPE, explaining
@@ -25,7 +26,10 @@ def load_tokenizer(
     prepend_bos: bool | None = None,
     engine: Literal["auto", "reference"] = "auto",
     pattern: str | None = None,
-    special_tokens: Sequence[str] = (),
+    special_tokens: Sequence[str] | Mapping[str, int] = (),
+    add_tokens: Sequence[str] = (),
+    src_lang: str | None = None,
+    tgt_lang: str | None = None,
     chat_template: str | os.PathLike[str] | None = None,
     for_words: bool = False,
 ) -> Tokenizer:
@@ -38,7 +42,9 @@ def load_tokenizer(
         prepend_bos: Whether that template begins with the begin token. By default the files say.
         engine: "reference" runs `tokenizers` even where a compiled engine would give the same ids.
         pattern: For a tiktoken rank file, its model's split pattern.
-        special_tokens: For a tiktoken rank file, the tokens that take the ids that the ranks leave free, in order.
+        special_tokens: For a tiktoken rank file, each token's id. A list takes the ids that the ranks leave free.
+        add_tokens: New special tokens, which take the next ids.
+        src_lang, tgt_lang: For NLLB and mBART, the codes of texts and of targets. By default the files say.
         chat_template: The name of one of the tokenizer's chat templates, or a `.jinja` file, to use as its only one.
         for_words: Whether it is to get texts word by word. A byte-level one then puts a space before each.
     """
@@ -55,10 +61,18 @@ def load_tokenizer(
             found = with_chat_template(found, os.path.expanduser(chat_template))
         if for_words and RECIPE not in found:
             found = with_prefix_space(found)
-        found, found_sha256 = (
-            (found, None) if RECIPE in found else settle(found, family, prepend_bos, special_text == "parse")
-        )
-        return shared(TokenizerSpec(found, special_text, add_special_tokens, engine, found_sha256))
+        if add_tokens:
+            found = with_added_tokens(found, [add_tokens] if isinstance(add_tokens, str) else add_tokens)
+        languages = {key: code for key, code in (("src_lang", src_lang), ("tgt_lang", tgt_lang)) if code}
+        if languages:
+            found = with_options(found, **languages)
+        found_sha256 = None
+        if add_tokens or RECIPE not in found:
+            found, found_sha256 = settle(found, family, prepend_bos, special_text == "parse")
+        tokenizer = shared(with_roles(TokenizerSpec(found, special_text, add_special_tokens, engine, found_sha256), {}))
+        if languages and tokenizer.languages is None:
+            raise SettingError("its template has no language code, as those of NLLB and mBART do", min(languages))
+        return tokenizer
 
 
 def shared(spec: TokenizerSpec) -> Tokenizer:

@@ -7,6 +7,7 @@ from tokenmill.engines.added import AddedToken
 from tokenmill.engines.definition import MAX_ID, Definition, Json, flatten
 from tokenmill.errors import SettingError
 from tokenmill.loading.configs import Configs
+from tokenmill.loading.languages import with_source_language
 from tokenmill.loading.reserved import WIDEST_GAP, reserved_tokens
 from tokenmill.shapes.template import FIRST, Slot, Template
 
@@ -34,12 +35,12 @@ def pipeline_changes(definition: Definition, configs: Configs) -> Json:
     return {key: value for key, value in edited.items() if value != definition.json.get(key)}
 
 
-def template_changes(definition: Definition, configs: Configs, prepend_bos: bool | None) -> Json:
+def template_changes(definition: Definition, configs: Configs, family: str, prepend_bos: bool | None) -> Json:
     """`prepend_bos` overrules the configs."""
     steps = definition.steps("post_processor")
     options = {} if any(step["type"] in _FIXED_TEMPLATES for step in steps) else configs.options
     begins = options.get("add_bos_token") if prepend_bos is None else prepend_bos
-    template = definition.template
+    template = with_source_language(definition, configs, family)
     if isinstance(begins, bool):
         template = template.with_first(_needed("bos", begins, definition, configs), begins)
     if isinstance(ends := options.get("add_eos_token"), bool):

@@ -9,6 +9,7 @@ from tokenmill.engines.compiled import CompiledEngine
 from tokenmill.engines.definition import Definition, definition_of
 from tokenmill.engines.reference import Reference
 from tokenmill.loading.configs import Configs
+from tokenmill.loading.languages import languages_of
 from tokenmill.spec import TokenizerSpec
 from tokenmill.tokenizer import Tokenizer
 from tokenmill.tokenizer_files import DEFINITION
@@ -38,7 +39,7 @@ def build(spec: TokenizerSpec) -> Tokenizer:
         build,
         second_opinion=engine if isinstance(engine, CompiledEngine) else None,
         chat=Chat(configs.chat_templates, configs.named, definition, literal_engine),
-        facts=configs.facts,
+        facts=configs.facts._replace(languages=languages_of(definition, configs)),
     )
 
 

@@ -6,6 +6,7 @@ since `transformers` 5 would rebuild the pipeline from the name, and not from th
 
 import codecs
 import json
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from tokenmill import storage
@@ -22,6 +23,7 @@ from tokenmill.tokenizer_files import (
     JINJA,
     MODEL_CONFIG,
     MORE_TEMPLATES,
+    RECIPE,
     TOKEN_MAP,
     Files,
 )
@@ -41,7 +43,7 @@ def settle(found: Files, family: str, prepend_bos: bool | None, parse_special: b
     configs = Configs(found)
     original = definition_of(found[DEFINITION].removeprefix(codecs.BOM_UTF8))
     definition = _changed(original, overrides.pipeline_changes(original, configs))
-    definition = _changed(definition, overrides.template_changes(definition, configs, prepend_bos))
+    definition = _changed(definition, overrides.template_changes(definition, configs, family, prepend_bos))
     config = classes.taken_for_granted(family, definition) | _config(definition, configs)
     files = {DEFINITION: definition.content}
     templates = configs.chat_templates
@@ -51,11 +53,11 @@ def settle(found: Files, family: str, prepend_bos: bool | None, parse_special: b
         files[CHAT_TEMPLATE] = found[CHAT_TEMPLATE].removeprefix(codecs.BOM_UTF8)
     elif templates:
         config["chat_template"] = templates["default"]
-    files[CONFIG] = _as_json(config)
+    files[CONFIG] = as_json(config)
     if TOKEN_MAP in found:
-        files[TOKEN_MAP] = _as_json({key: config[key] for key in configs.named | _usual_roles(definition, configs)})
+        files[TOKEN_MAP] = as_json({key: config[key] for key in configs.named | _usual_roles(definition, configs)})
     if MODEL_CONFIG in found:
-        files[MODEL_CONFIG] = _as_json(_without(configs.model, *_CHOOSING_CODE))
+        files[MODEL_CONFIG] = as_json(_without(configs.model, *_CHOOSING_CODE))
     before, after = (_deciding_ids(version, configs, parse_special) for version in (original, definition))
     if before != after or configs.is_overruled:
         return Settled(files, None)
@@ -83,7 +85,22 @@ def with_prefix_space(files: Files) -> Files:
     steps = definition_of(files[DEFINITION]).steps("pre_tokenizer")
     if [step["type"] for step in steps] != ["ByteLevel"]:
         return files
-    return {**files, CONFIG: _as_json(json.loads(files.get(CONFIG, "{}")) | {"add_prefix_space": True})}
+    return with_options(files, add_prefix_space=True)
+
+
+def with_added_tokens(files: Files, tokens: Sequence[str]) -> Files:
+    """Special tokens that a config lists without ids take the next ones."""
+    if DEFINITION not in files or json.loads(files.get(RECIPE, "{}")).get("kind", "bpe") != "bpe":
+        raise SettingError("tokens can't be added to a vocabulary of words, characters or moves", "add_tokens")
+    if not all(token.strip() for token in tokens):
+        raise SettingError("a token can't be blank", "add_tokens")
+    listed = list(dict.fromkeys([*Configs(files).listed(), *tokens]))
+    return with_options(files, additional_special_tokens=listed)
+
+
+def with_options(files: Files, **options: object) -> Files:
+    """The files with more in the tokenizer's config."""
+    return {**files, CONFIG: as_json(json.loads(files.get(CONFIG, "{}")) | options)}
 
 
 def _changed(definition: Definition, changes: Json) -> Definition:
@@ -133,5 +150,5 @@ def _without(options: Json, *keys: str) -> Json:
     return {key: value for key, value in options.items() if key not in keys}
 
 
-def _as_json(options: Json) -> bytes:
+def as_json(options: Json) -> bytes:
     return (json.dumps(options, indent=2, sort_keys=True) + "\n").encode()

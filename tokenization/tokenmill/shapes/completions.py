@@ -1,5 +1,8 @@
 """A prompt and its completion as one row, with the loss on the completion."""
 
+import functools
+from collections.abc import Callable
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -7,6 +10,7 @@ import numpy as np
 from tokenmill.errors import SettingError
 from tokenmill.kernels.arrays import Ragged, allocate, copy_ranges, offsets_of
 from tokenmill.kernels.jit import Int64s, kernel
+from tokenmill.shapes.edges import begins_with, ends_with
 from tokenmill.shapes.encoded import Encoded
 from tokenmill.shapes.template import Template
 
@@ -25,13 +29,14 @@ class Wrapping(NamedTuple):
         return cls(template.prefix, template.suffix if eos_id in template.suffix else (eos_id, *template.suffix))
 
 
-def with_loss_on_completions(prompts: Ragged, wholes: Ragged, wrapping: Wrapping) -> Encoded:
-    """As in TRL, the prompt is the ids that it shares with the whole, so a token across the seam is trained on."""
-    shared = np.empty(len(wholes.starts), np.int64)
-    _count_shared(prompts, wholes, shared)
+def with_loss_on_completions(
+    prompts: Ragged, wholes: Ragged, wrapping: Wrapping, size_of: Callable[[int], int]
+) -> Encoded:
+    """The wholes in their special tokens. Only an id that lies wholly in the prompt is untrained."""
+    shared = _ids_within(prompts, wholes, size_of)
     prefix, suffix = wrapping
-    before = np.where(_has_at(wholes, wholes.starts, prefix[:1]), 0, len(prefix))
-    after = np.where(_has_at(wholes, wholes.offsets[1:] - 1, suffix[-1:]), 0, len(suffix))
+    before = np.where(begins_with(wholes, prefix), 0, len(prefix))
+    after = np.where(ends_with(wholes, suffix), 0, len(suffix))
     offsets = offsets_of(before + wholes.lengths + after)
     ids = allocate(offsets[-1], np.int32)
     copy_ranges(ids, offsets[:-1], np.array(prefix, np.int32), 0, before)
@@ -42,10 +47,17 @@ def with_loss_on_completions(prompts: Ragged, wholes: Ragged, wrapping: Wrapping
     return Encoded(Ragged(ids, offsets), trained)
 
 
-def _has_at(rows: Ragged, places: Int64s, ids: tuple[int, ...]) -> np.typing.NDArray[np.bool_]:
-    found = rows.lengths > 0
-    found[found] = np.isin(rows.values[places[found]], ids)
-    return found
+def _ids_within(prompts: Ragged, wholes: Ragged, size_of: Callable[[int], int]) -> Int64s:
+    """How many of each whole's ids lie in its prompt, whose end may be cut otherwise there than alone."""
+    counts = np.empty(len(wholes.starts), np.int64)
+    _count_shared(prompts, wholes, counts)
+    size_of = functools.cache(size_of)
+    for row in np.flatnonzero(counts < prompts.lengths).tolist():
+        rest = sum(map(size_of, prompts.row(row)[counts[row] :].tolist()))
+        # The last id holds some of the completion, and no id has less than a byte.
+        following = wholes.row(row)[counts[row] : -1][:rest].tolist()
+        counts[row] += sum(end <= rest for end in accumulate(map(size_of, following)))
+    return counts
 
 
 @kernel

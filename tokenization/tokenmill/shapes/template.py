@@ -79,6 +79,14 @@ class Template:
         pair = self.pair if id_ in self.prefix else tuple(slot for slot in self.pair if slot.id != id_)
         return type(self)(self.single[: len(self.prefix) + 1] + after, pair)
 
+    def with_id(self, old: int, new: int) -> Self:
+        """With one token in the place of another."""
+
+        def replaced(slots: tuple[Slot, ...]) -> tuple[Slot, ...]:
+            return tuple(slot._replace(id=new) if slot.id == old else slot for slot in slots)
+
+        return type(self)(replaced(self.single), replaced(self.pair))
+
     def apply(self, first: list[int], second: list[int] | None = None) -> list[int]:
         texts = {FIRST: first, SECOND: second or []}
         ids: list[int] = []

@@ -13,10 +13,9 @@ class Constants(NamedTuple):
     sought: frozenset[str]
     """Those that it searches a text for."""
     all_texts: frozenset[str]
-    """Any of these may be compared with a whole text."""
     names: frozenset[str]
     """The words among them, and the attributes that it reads. Any of these may be a key that it looks up."""
-    largest_number: int
+    variables: frozenset[str]
 
     @classmethod
     def of(cls, tree: nodes.Template) -> "Constants":
@@ -32,7 +31,7 @@ class Constants(NamedTuple):
             sought=frozenset(value for value in sought if isinstance(value, str) and value),
             all_texts=frozenset(value for value in values if isinstance(value, str)),
             names=frozenset(name for name in values + attributes if isinstance(name, str) and name.isidentifier()),
-            largest_number=max((value for value in values if type(value) is int), default=0),
+            variables=frozenset(node.name for node in tree.find_all(nodes.Name) if node.ctx == "load"),
         )
 
 

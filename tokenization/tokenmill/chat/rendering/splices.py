@@ -10,7 +10,7 @@ from collections.abc import Collection
 from typing import Any
 
 from tokenmill.chat import Refused
-from tokenmill.chat.messages import Conversation
+from tokenmill.chat.conversation import Conversation
 from tokenmill.chat.rendering.template import ChatTemplate
 from tokenmill.chat.units import any_of
 
@@ -33,23 +33,6 @@ class Splices:
         probe = _Disguise(tokens, self._sought, self._names).of_conversation(conversation)
         if probe != conversation and tokens - Counter(self._special.findall(self._template.render(probe))):
             raise Refused("the chat template would join some of its text into a special token")
-
-
-class Fragments:
-    """The parts of some tokens, which a text could complete."""
-
-    def __init__(self, tokens: Collection[str]) -> None:
-        self._heads = tuple({token[:size] for token in tokens for size in range(1, len(token))})
-        self._tails = tuple({token[size:] for token in tokens for size in range(1, len(token))})
-        self._middles = "\0".join(token[1:-1] for token in tokens)
-
-    def touch(self, fixed: list[str]) -> bool:
-        """Whether a token could lie across the edge of a text, with one text between each two of these."""
-        return (
-            any(part.endswith(self._heads) for part in fixed[:-1])
-            or any(part.startswith(self._tails) for part in fixed[1:])
-            or any(part in self._middles for part in fixed[1:-1])
-        )
 
 
 class _Disguise:

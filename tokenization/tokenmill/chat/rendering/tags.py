@@ -3,10 +3,17 @@
 A tag is `<` or `>` and a message's index, between two of a sign that the conversation does not hold.
 """
 
+from typing import NamedTuple
+
 from tokenmill.chat import Refused
-from tokenmill.chat.messages import ASSISTANT, Conversation, Message
+from tokenmill.chat.conversation import ASSISTANT, Conversation, Message
 
 UNCLEAR = "the assistant's turns can't be told from the rest of what the chat template prints"
+
+
+class Span(NamedTuple):
+    start: int
+    end: int
 
 
 class Untagged:
@@ -17,13 +24,17 @@ class Untagged:
         self.text = "".join(parts[::2])
         self.openings: list[int] = []
         self.closings: list[tuple[str, int]] = []
+        self.enclosed: list[Span] = []
+        opened: dict[str, int] = {}
         place = 0
         for before, tag in zip(parts[::2], parts[1::2], strict=False):
             place += len(before)
             if tag.startswith("<"):
                 self.openings.append(place)
+                opened[tag[1:]] = place
             else:
                 self.closings.append((tag, place))
+                self.enclosed.append(Span(opened.pop(tag[1:], place), place))
 
     def prints(self, index: int) -> bool:
         return any(tag == f">{index}" for tag, _ in self.closings)

@@ -1,127 +1,113 @@
-"""A chat template, run in Jinja's sandbox with the settings and the functions that `transformers` gives it."""
+"""A chat template, and the form in which it takes messages."""
 
+import contextlib
 import datetime
 import functools
-import json
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, NoReturn
+from typing import Any
 
 import jinja2
-from jinja2 import nodes
-from jinja2.ext import Extension, loopcontrols
-from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from tokenmill.chat import Refused
-from tokenmill.chat.messages import Conversation, Message
+from tokenmill.chat.conversation import Conversation, Message
+from tokenmill.chat.reading.calls import with_results_in_order
 from tokenmill.chat.rendering.constants import Constants
+from tokenmill.chat.rendering.probes import CALL, CALL_ID, QUESTION, RESULT, RULES, TOOL
+from tokenmill.chat.rendering.sandbox import MARKS, Sandbox, to_json
 from tokenmill.errors import SettingError
 
-_MARKS = "tokenmill_marks"
-_PROBE = "probe"
 _LONGEST_REASON = 200
 _REFUSES = "the chat template refuses it"
 
-
-class _Generation(Extension):
-    """A `generation` block prints its text between the two strings in the variable _MARKS."""
-
-    tags: ClassVar[set[str]] = {"generation"}  # type: ignore[misc]
-
-    def parse(self, parser: Any) -> nodes.Node:
-        line = next(parser.stream).lineno
-        body = parser.parse_statements(["name:endgeneration"], drop_needle=True)
-        return nodes.CallBlock(self.call_method("_enclose", [nodes.Name(_MARKS, "load")]), [], [], body).set_lineno(
-            line
-        )
-
-    def _enclose(self, marks: tuple[str, str], caller: Callable[[], str]) -> str:
-        return marks[0] + caller() + marks[1]
-
-
-class _Sandbox(ImmutableSandboxedEnvironment):
-    def getattr(self, owner: Any, name: str) -> Any:
-        """For a dict's key, the sandbox would come to the same after a failed look for an attribute."""
-        if type(owner) is dict and name in owner and not hasattr(dict, name):
-            return owner[name]
-        return super().getattr(owner, name)
-
-
-def _to_json(
-    value: Any, ensure_ascii: bool = False, indent: Any = None, separators: Any = None, sort_keys: bool = False
-) -> str:
-    """Jinja's own filter escapes HTML and sorts keys."""
-    return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
-
-
-def _raise(message: str) -> NoReturn:
-    raise jinja2.TemplateError(message)
+Adapter = Callable[[Message], Message]
 
 
 class ChatTemplate:
-    def __init__(self, source: str, variables: Mapping[str, Any], date: datetime.date) -> None:
-        sandbox = _Sandbox(trim_blocks=True, lstrip_blocks=True, extensions=[_Generation, loopcontrols])
-        sandbox.filters["tojson"] = _to_json
-        now = datetime.datetime.combine(date, datetime.time())
-        sandbox.globals |= {"raise_exception": _raise, "strftime_now": lambda format_: now.strftime(format_)}
+    def __init__(self, source: str, variables: Mapping[str, Any], date: datetime.date, has_tools: bool) -> None:
+        """`has_tools` says whether it is for conversations with tools, which its probes then have too."""
+        sandbox = Sandbox(date)
         try:
-            tree = sandbox.parse(source)
-            self._template = sandbox.from_string(source)
+            self.constants = Constants.of(sandbox.parse(source))
+            self._render = sandbox.limited(source)
         except jinja2.TemplateSyntaxError as error:
             raise SettingError(f"line {error.lineno} of the chat template: {error.message}", "chat_template") from None
+        self.source = source
+        self.has_marks = MARKS in self.constants.variables
         self._variables = variables
-        self.constants = Constants.of(tree)
-        self.has_marks = any(node.name == _MARKS for node in tree.find_all(nodes.Name))
+        self._probed_tools = [TOOL] if has_tools else None
+        self._adapters: list[Adapter] = []
+        self._find_adapters()
+
+    def fitted(self, conversation: Conversation) -> Conversation:
+        """The conversation with the roles that this template knows, and its results where they can't be mistaken."""
+        roles = {message["role"] for message in conversation.messages}
+        known = self.constants.all_texts
+        if "developer" in roles and "developer" not in known and "system" in known:
+            conversation = conversation._replace(messages=list(map(_as_system, conversation.messages)))
+        return with_results_in_order(conversation) if "tool" in roles and not self._prints_ids else conversation
 
     def render(self, conversation: Conversation, opens_turn: bool = False, marks: tuple[str, str] = ("", "")) -> str:
         """`opens_turn` asks for the generation prompt. `marks` go around each `generation` block."""
         messages = conversation.messages
-        if self._needs_parts:
-            messages = list(map(_with_parts, messages))
+        for adapt in self._adapters:
+            messages = list(map(adapt, messages))
         variables = {"tools": conversation.tools, "documents": None, **self._variables, **(conversation.options or {})}
-        variables |= {"add_generation_prompt": opens_turn, _MARKS: marks}
+        variables |= {"messages": messages, "add_generation_prompt": opens_turn, MARKS: marks}
         try:
-            return self._run(messages, variables)
-        except Refused as refusal:
-            if not any("tool_calls" in message for message in messages):
-                raise
-            try:
-                return self._run(list(map(_with_arguments_as_text, messages)), variables)
-            except Refused:
-                raise refusal from None
-
-    def _run(self, messages: list[Message], variables: Mapping[str, Any]) -> str:
-        try:
-            return self._template.render(variables, messages=messages)
+            return self._render(variables)
+        except SettingError:
+            raise
         except Exception as error:  # A template is a program, and can fail in any way.
             raise self._refusal(str(error)) from None
+
+    def probe(self, *messages: Message, opens_turn: bool = False) -> str:
+        """What it prints for some messages, after a system message if it insists. It is empty if it refuses them."""
+        for opening in ([], [RULES]):
+            with contextlib.suppress(Refused):
+                return self.render(Conversation([*opening, *messages], tools=self._probed_tools), opens_turn)
+        return ""
 
     def _refusal(self, complaint: str) -> Refused:
         """A complaint may quote the record, unless it stands in the template word for word."""
         in_full = f"{_REFUSES}: {' '.join(complaint.split())[:_LONGEST_REASON].rstrip('.')}"
         return Refused(in_full if complaint in self.constants.all_texts else _REFUSES, in_full)
 
+    def _find_adapters(self) -> None:
+        """Some templates for models that see images print only parts. DeepSeek V3's print a call in one form only."""
+        self._adapt("QUESTION", [QUESTION], [_with_parts])
+        both: list[Adapter] = [_with_arguments_as_text, _with_null_content]
+        self._adapt("FUNCTION", [QUESTION, CALL], both[:1], both[1:], both)
+
+    def _adapt(self, wanted: str, messages: list[Message], *choices: list[Adapter]) -> None:
+        """Add the first choice with which the template prints a text, unless it does so already."""
+        before = self._adapters
+        for adapters in ([], *choices):
+            self._adapters = [*before, *adapters]
+            if wanted in self.probe(*messages):
+                return
+        self._adapters = before
+
     @functools.cached_property
-    def _needs_parts(self) -> bool:
-        """Some templates for models that see images print only content that is a list."""
+    def _prints_ids(self) -> bool:
+        """Whether a call and its result both show their id."""
+        return self.probe(QUESTION, CALL, RESULT).count(CALL_ID) > 1
 
-        def prints(message: Message) -> bool:
-            try:
-                return _PROBE in self._run([message], {**self._variables, _MARKS: ("", "")})
-            except Refused:
-                return False
 
-        message = {"role": "user", "content": _PROBE}
-        return not prints(message) and prints(_with_parts(message))
+def _as_system(message: Message) -> Message:
+    return message | {"role": "system"} if message["role"] == "developer" else message
 
 
 def _with_parts(message: Message) -> Message:
     return message | {"content": [{"type": "text", "text": message["content"]}]}
 
 
+def _with_null_content(message: Message) -> Message:
+    return message | {"content": None} if "tool_calls" in message and not message["content"] else message
+
+
 def _with_arguments_as_text(message: Message) -> Message:
-    """DeepSeek V3's templates take no other form."""
     calls = [
-        call | {"function": call["function"] | {"arguments": _to_json(call["function"]["arguments"])}}
+        call | {"function": call["function"] | {"arguments": to_json(call["function"]["arguments"])}}
         for call in message.get("tool_calls", ())
     ]
     return message | {"tool_calls": calls} if calls else message

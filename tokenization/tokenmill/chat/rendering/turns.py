@@ -2,29 +2,21 @@
 
 Many templates print an earlier turn otherwise once a later one follows, so the lengths of shorter renders don't tell.
 Instead the other speakers' texts get tags, and the assistant's text is what lies between them: from the end of what
-a generation prompt would have printed there, to the last stop before the next speaker.
+a generation prompt would have printed there, to its stop before the next speaker.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from tokenmill.chat import Refused
-from tokenmill.chat.messages import ASSISTANT, Conversation, Message
+from tokenmill.chat.conversation import ASSISTANT, Conversation, Message
 from tokenmill.chat.rendering.endings import Endings
-from tokenmill.chat.rendering.tags import UNCLEAR, Untagged, tagged, with_tags
+from tokenmill.chat.rendering.tags import UNCLEAR, Span, Untagged, tagged
 from tokenmill.chat.rendering.template import ChatTemplate
 from tokenmill.chat.units import Units
 
-_MOST_LEADS = 256
-_EARLY_MESSAGES = 3
-"""A template may treat its first few messages in ways of their own."""
 
-
-class Turn(NamedTuple):
-    start: int
-    end: int
-
-
-class _Scene(NamedTuple):
+class Scene(NamedTuple):
     """A conversation with tags, and its render."""
 
     conversation: Conversation
@@ -39,31 +31,24 @@ class _Lead(NamedTuple):
     text: str
 
 
-class _Setting(NamedTuple):
-    """What decides the lead after a user's message."""
-
-    first_roles: tuple[str, ...]
-    has_tools: bool
-    options: str
-    margin: str
-    switches: frozenset[tuple[str, str]]
-    """Each text that the template seeks, such as `/no_think`, with the role that has said it."""
-
-
 class TurnFinder:
-    def __init__(self, template: ChatTemplate, added_tokens: frozenset[str]) -> None:
+    def __init__(self, template: ChatTemplate, units: Units, endings: Endings) -> None:
         self._template = template
-        self.units = Units(added_tokens)
-        self.endings = Endings(template, self.units)
-        self._stop = self.endings.stop
-        self._leads: dict[_Setting, str] = {}
+        self._units = units
+        self._endings = endings
+        self._stop = endings.stop
 
-    def find(self, conversation: Conversation, text: str, sign: str) -> dict[int, list[Turn]]:
-        """The stretches of each of the assistant's messages. `text` is the plain render, and holds no `sign`."""
-        indices = conversation.answer_indices
-        scene = self._scene(with_tags(conversation, sign), text, sign)
-        if scene is None:
-            return {index: [self._by_prefixes(conversation, index, text)] for index in indices}
+    def scene(self, conversation: Conversation, text: str, sign: str) -> Scene | None:
+        """The render of a conversation that has tags. None if they change its `text`."""
+        try:
+            whole = Untagged(self._rendered(conversation), sign)
+        except Refused:
+            return None
+        return Scene(conversation, whole, sign) if whole.text == text else None
+
+    def find(self, scene: Scene, later_stops: Callable[[int], int]) -> dict[int, list[Span]]:
+        """The spans of each of the assistant's messages. `later_stops` tells how many after one are not its own."""
+        indices = scene.conversation.answer_indices
         deferred = {index: turn for index in indices if (turn := self._deferred(scene, index))}
         resumed = {turn.start: turn.end for turn in deferred.values()}
         starts = [self._start(scene, index) for index in indices]
@@ -71,54 +56,54 @@ class TurnFinder:
         if starts != sorted(set(starts)):
             raise Refused(UNCLEAR)
         turns = {}
-        for index, start, following in zip(indices, starts, [*starts[1:], len(text)], strict=False):
+        for index, start, following in zip(indices, starts, [*starts[1:], len(scene.whole.text)], strict=False):
             limit = min([following, *(place for place in scene.whole.openings if place >= start)])
-            turns[index] = [Turn(start, self._end(scene, index, start, limit))]
+            turns[index] = [Span(start, self._end(scene, index, Span(start, limit), later_stops(index)))]
         for index, turn in deferred.items():
             turns[index].append(turn)
         return turns
 
-    def marked(self, conversation: Conversation, text: str, sign: str) -> list[Turn]:
+    def marked(self, conversation: Conversation, text: str, sign: str) -> list[Span]:
         """The template's own `generation` blocks, with any stop and line break that it has left out."""
-        whole = Untagged(self._template.render(conversation, marks=(f"{sign}<{sign}", f"{sign}>{sign}")), sign)
+        whole = Untagged(self._rendered(conversation, marks=(f"{sign}<{sign}", f"{sign}>{sign}")), sign)
         if whole.text != text or len(whole.openings) != len(whole.closings):
             raise Refused(UNCLEAR)
         turns = []
         for start, (_, end) in zip(whole.openings, whole.closings, strict=True):
             inside = [stop for stop in self._stop.finditer(text, start, end + 1) if stop.start() < end]
             stop = inside[-1] if inside else self._stop.match(text, end)
-            turns.append(Turn(min(self._after_header(text, start), end), max(stop.end(), end) if stop else end))
+            turns.append(
+                Span(
+                    min(self._after_header(self._endings.header, text, start), end),
+                    max(stop.end(), end) if stop else end,
+                )
+            )
         return turns
 
-    def _scene(self, conversation: Conversation, text: str, sign: str) -> _Scene | None:
-        """None if the tags change what the template prints."""
-        try:
-            whole = Untagged(self._template.render(conversation), sign)
-        except Refused:
-            return None
-        return _Scene(conversation, whole, sign) if whole.text == text else None
+    def _rendered(self, conversation: Conversation, marks: tuple[str, str] = ("", "")) -> str:
+        return self._template.render(conversation, marks=marks) + self._endings.unprinted_stop(conversation)
 
-    def _after_header(self, text: str, start: int) -> int:
-        """A block may hold some of the generation prompt, which the model is given and never writes."""
-        header = self.endings.header.lstrip()
+    def _after_header(self, header: str, text: str, start: int) -> int:
+        """Move a start that lies within a header to its end, as the model is given that and never writes it."""
+        header = header.lstrip()
         if not header:
             return start
-        first = self.units.of(header)[0]
+        first = self._units.of(header)[0]
         place = text.rfind(first, 0, start + len(first))
-        return start if place < 0 else max(start, self.units.shared_end(header, text, place))
+        return start if place < 0 else max(start, self._units.shared_end(header, text, place))
 
-    def _start(self, scene: _Scene, index: int) -> int:
+    def _start(self, scene: Scene, index: int) -> int:
         before = scene.conversation.before(index)
-        match before.messages[-1]["role"] if index else None:
-            case None:
-                lead = None
-            case "user":
-                lead = self._lead_after_user(scene, before)
-            case "tool" if scene.whole.prints(index - 1):
-                lead = self._lead(_without_callers_text(before), scene.sign)
-            case _:
-                lead = self._lead(before, scene.sign)
-        return self._after(lead, scene.whole) if lead else self._start_of_greeting(scene, index)
+        if index and before.messages[-1]["role"] == "tool" and scene.whole.prints(index - 1):
+            before = _without_callers_text(before)
+        lead = self._lead(before, scene.sign) if index else None
+        if lead is None:
+            return self._start_of_greeting(scene, index)
+        start = self._after(lead, scene.whole)
+        if scene.whole.text.endswith(lead.text, 0, start):
+            return start
+        # Before its header, the generation prompt may have text that only ever ends a conversation.
+        return self._after_header(self._endings.stored_header, scene.whole.text, start)
 
     def _lead(self, before: Conversation, sign: str) -> _Lead | None:
         """None if the template prints none of the texts so far."""
@@ -128,52 +113,29 @@ class TurnFinder:
         tag, place = prompt.closings[-1]
         return _Lead(tag, prompt.text[place:])
 
-    def _lead_after_user(self, scene: _Scene, before: Conversation) -> _Lead | None:
-        """It is usually the same as last time, which spares a render."""
-        tag = f">{len(before.messages) - 1}"
-        setting = self._setting(before, scene.sign)
-        known = self._leads.get(setting)
-        if known and scene.whole.text.startswith(known, scene.whole.closing(tag)):
-            return _Lead(tag, known)
-        lead = self._lead(before, scene.sign)
-        if lead and lead.tag == tag and len(self._leads) < _MOST_LEADS:
-            self._leads[setting] = lead.text
-        return lead
-
-    def _setting(self, before: Conversation, sign: str) -> _Setting:
-        others = [message for message in before.messages if message["role"] != ASSISTANT]
-        sought = self._template.constants.sought
-        return _Setting(
-            first_roles=tuple(message["role"] for message in before.messages[:_EARLY_MESSAGES]),
-            has_tools=bool(before.tools),
-            options=repr(before.options),
-            margin=others[-1]["content"].rpartition(sign)[2],
-            switches=frozenset((one["role"], text) for one in others for text in sought if text in one["content"]),
-        )
-
     def _after(self, lead: _Lead, whole: Untagged) -> int:
         """Where the render parts from a lead. The lead may end an answer with another stop, as it is the last there."""
         anchor = whole.closing(lead.tag)
-        end = self.units.shared_end(lead.text, whole.text, anchor)
+        end = self._units.shared_end(lead.text, whole.text, anchor)
         own = self._stop.match(lead.text, end - anchor)
         printed = self._stop.match(whole.text, end)
         if own and printed:
-            return self.units.shared_end(lead.text[own.end() :], whole.text, printed.end())
+            return self._units.shared_end(lead.text[own.end() :], whole.text, printed.end())
         return end
 
-    def _start_of_greeting(self, scene: _Scene, index: int) -> int:
+    def _start_of_greeting(self, scene: Scene, index: int) -> int:
         """No text comes before it, so a stand-in shows what the template prints up to there."""
         stand_in = {"role": ASSISTANT, "content": f"{scene.sign}>{index}{scene.sign}ANSWER"}
         probe = Untagged(self._template.render(scene.conversation.with_message(index, stand_in)), scene.sign)
         opening = probe.text[: probe.end_of(index)]
-        header = self.endings.stored_header.strip()
+        header = self._endings.stored_header.strip()
         has_header = bool(header) and header in opening
         place = opening.rindex(header) if has_header else len(opening)
         if not scene.whole.text.startswith(opening[:place] + (header if has_header else "")):
             raise Refused(UNCLEAR)
-        return self.units.shared_end(self.endings.header.lstrip(), scene.whole.text, place) if has_header else place
+        return self._units.shared_end(self._endings.header.lstrip(), scene.whole.text, place) if has_header else place
 
-    def _deferred(self, scene: _Scene, index: int) -> Turn | None:
+    def _deferred(self, scene: Scene, index: int) -> Span | None:
         """Gemma 4 prints a caller's text after the results."""
         messages = scene.conversation.messages
         if not is_caller_with_text(messages[index]):
@@ -191,13 +153,14 @@ class TurnFinder:
         if end <= start:
             return None
         stops = list(self._stop.finditer(scene.whole.text, start, end))
-        return Turn(start, stops[-1].end() if stops else end)
+        return Span(start, stops[-1].end() if stops else end)
 
-    def _end(self, scene: _Scene, index: int, start: int, limit: int) -> int:
+    def _end(self, scene: Scene, index: int, within: Span, later_stops: int) -> int:
         text = scene.whole.text
+        start, limit = within
         stops = list(self._stop.finditer(text, start, limit))
-        if stops:
-            return stops[-1].end()
+        if len(stops) > later_stops:
+            return stops[-1 - later_stops].end()
         if limit == len(text):
             return limit
         # Nothing ends the turn but the next speaker's name.
@@ -206,16 +169,16 @@ class TurnFinder:
             raise Refused(UNCLEAR)
         return end + 1 if end < limit and text.startswith("\n", end) else end
 
-    def _end_of_text(self, scene: _Scene, index: int) -> int:
+    def _end_of_text(self, scene: Scene, index: int) -> int:
         if scene.whole.prints(index):
             return scene.whole.end_of(index)
         answer = tagged(scene.conversation.messages[index], index, scene.sign)
-        probe = self._scene(scene.conversation.with_message(index, answer), scene.whole.text, scene.sign)
+        probe = self.scene(scene.conversation.with_message(index, answer), scene.whole.text, scene.sign)
         if probe is None:
             raise Refused(UNCLEAR)
         return probe.whole.end_of(index)
 
-    def _by_prefixes(self, conversation: Conversation, index: int, text: str) -> Turn:
+    def by_prefixes(self, conversation: Conversation, index: int, text: str) -> Span:
         """For a template that looks at the texts that would get tags. Shorter renders must then begin the whole."""
         before = conversation.before(index)
         through = self._template.render(conversation.before(index + 1))
@@ -224,7 +187,9 @@ class TurnFinder:
         settled = closed if prompt.startswith(closed) else prompt
         if not text.startswith(through) or not through.startswith(settled):
             raise Refused(UNCLEAR)
-        return Turn(self.units.shared_end(prompt[len(settled) :], text, len(settled)), len(through))
+        stop = None if self._endings.closes_turns else self._stop.match(text, len(through))
+        end = stop.end() if stop else len(through)
+        return Span(self._units.shared_end(prompt[len(settled) :], text, len(settled)), end)
 
 
 def is_caller_with_text(message: Message) -> bool:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 from tokenmill.engines.definition import definition_of
@@ -12,10 +12,11 @@ from tokenmill.loading.configs import Configs
 from tokenmill.tokenizer_files import CONFIG, DEFINITION, MAKERS, OLDER, RECIPE, Files
 
 _RANK_LINE = re.compile(rb"(\xef\xbb\xbf)?[A-Za-z0-9+/=]+ \d+\s")
+_JSON_OBJECT = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"')
 _TEKKEN_KEY = b'"default_num_special_tokens"'
 
 
-def convert(files: Files, pattern: str | None, special_tokens: Sequence[str]) -> Files:
+def convert(files: Files, pattern: str | None, special_tokens: Sequence[str] | Mapping[str, int]) -> Files:
     """The files, with a tokenizer.json among them. Makers give the same names to different formats."""
     name = next((name for name in (DEFINITION, *MAKERS) if name in files), "")
     content = files.get(name, b"")
@@ -23,9 +24,13 @@ def convert(files: Files, pattern: str | None, special_tokens: Sequence[str]) ->
     for key, is_given in (("pattern", pattern), ("special_tokens", special_tokens)):
         if is_given and not is_rank_file:
             raise SettingError(f"{key} is for a tiktoken rank file, and this tokenizer has its own", key)
-    is_tekken = content.lstrip(b"\xef\xbb\xbf \r\n\t").startswith(b"{") and _TEKKEN_KEY in content
+    is_json = bool(_JSON_OBJECT.match(content))
+    is_tekken = is_json and _TEKKEN_KEY in content
     if RECIPE in files or (name == DEFINITION and not is_tekken):
         return files
+    others = {other: files[other] for other in files.keys() - {*MAKERS, *OLDER}}
+    if is_json and not is_tekken:
+        return others | {DEFINITION: content}
     from tokenmill.loading.makers import older_files, ranks, sentencepiece, sentencepiece_configs
 
     if not name:
@@ -34,7 +39,7 @@ def convert(files: Files, pattern: str | None, special_tokens: Sequence[str]) ->
     cached = TableCache(content).get
     if is_rank_file:
         make = partial(ranks.from_rank_file, content, pattern, special_tokens)
-        definition, roles = cached(f"converted {(pattern, list(special_tokens))}", make)
+        definition, roles = cached(f"converted {(pattern, special_tokens)}", make)
     elif is_tekken:
         definition, roles = cached("converted", partial(ranks.from_tekken, content))
     else:
@@ -42,5 +47,4 @@ def convert(files: Files, pattern: str | None, special_tokens: Sequence[str]) ->
         changes = sentencepiece_configs.changes_of(configs)
         definition, roles = cached(f"converted {changes}", partial(sentencepiece.from_model, content, changes))
         config = sentencepiece_configs.config_for(definition_of(definition), configs)
-    others = {other: files[other] for other in files.keys() - {*MAKERS, *OLDER}}
     return others | {DEFINITION: definition, CONFIG: json.dumps(roles | config).encode()}

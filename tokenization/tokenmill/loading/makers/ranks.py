@@ -4,6 +4,7 @@ import base64
 import json
 import re
 from collections.abc import Mapping, Sequence
+from itertools import count
 
 from tokenmill.engines.added import AddedToken
 from tokenmill.engines.byte_level import ALPHABET, byte_level_bpe
@@ -23,12 +24,35 @@ _EARLY_TEKKEN = (
 )
 """The special tokens of a file that lists none."""
 _TEKKEN_ROLES = {"unk_token": "<unk>", "bos_token": "<s>", "eos_token": "</s>", "pad_token": "<pad>"}
+
+
+def _numbered(first: int, **places: int) -> dict[str, int]:
+    return {f"<|{name}|>": first + place for name, place in places.items()}
+
+
+_KNOWN_MODELS = {
+    100_256: ("cl100k", _numbered(100_257, endoftext=0, fim_prefix=1, fim_middle=2, fim_suffix=3, endofprompt=19)),
+    199_998: ("o200k", _numbered(199_999, endoftext=0, endofprompt=19)),
+    151_643: ("Qwen", _numbered(151_643, endoftext=0, im_start=1, im_end=2)),
+    128_000: (
+        "Llama 3",
+        _numbered(128_000, begin_of_text=0, end_of_text=1, finetune_right_pad_id=4, start_header_id=6)
+        | _numbered(128_000, end_header_id=7, eom_id=8, eot_id=9, python_tag=10),
+    ),
+    200_000: (
+        "Llama 4",
+        _numbered(200_000, begin_of_text=0, end_of_text=1, fim_prefix=2, fim_middle=3, fim_suffix=4, header_start=5)
+        | _numbered(200_000, header_end=6, eom=7, eot=8, step=9, python_start=16, python_end=17, finetune_right_pad=18),
+    ),
+}
+"""By the number of its ranks: a model, and the ids of its best-known special tokens."""
+
 _PATTERN_PART = re.compile(r"\\[pPx]\{.*?\}|\\.|\[\^?\]?(?:\\.|[^\]])*\]|\{\d+(?:,\d*)?\}\+\|?|.", re.DOTALL)
 _ENDS_OF_TEXT = {"^": r"\A", "$": r"\z"}
 
 
-def from_rank_file(content: bytes, pattern: str | None, special_tokens: Sequence[str]) -> Converted:
-    """The special tokens take the ids that the ranks leave free, in order, and roles by their names."""
+def from_rank_file(content: bytes, pattern: str | None, special_tokens: Sequence[str] | Mapping[str, int]) -> Converted:
+    """Special tokens take roles by their names. Those of a list take the ids that the ranks leave free, in order."""
     if pattern is None:
         raise SettingError("a tiktoken rank file has no split pattern. Give the model's own as `pattern`", "pattern")
     lines = (line.split() for line in content.decode("utf-8-sig").splitlines() if line.strip())
@@ -37,12 +61,29 @@ def from_rank_file(content: bytes, pattern: str | None, special_tokens: Sequence
     size = max(ids.values()) + 1
     if size > len(ids) + WIDEST_GAP:
         raise SettingError(f"its {len(ids):,} ranks run up to {size - 1:,}")
-    gaps = sorted(set(range(size)) - set(ids.values()))
-    free = [*gaps, *range(size, size + len(special_tokens))]
-    special = reserved_tokens(gaps) | dict(zip(free, special_tokens, strict=False))
-    if len(set(special.values()) - ids.keys()) < len(special):
-        raise SettingError("each special token must be new, and be listed once", "special_tokens")
-    return _definition(ids, special, _for_the_library(pattern)), roles_of(special_tokens)
+    taken = set(ids.values())
+    if isinstance(special_tokens, Mapping):
+        given = {id_: token for token, id_ in special_tokens.items()}
+    else:
+        given = dict(zip((id_ for id_ in count() if id_ not in taken), special_tokens, strict=False))
+        _check_known(given, len(ids))
+    is_free = all(0 <= id_ < size + WIDEST_GAP and id_ not in taken for id_ in given)
+    special = reserved_tokens(set(range(max(size, *given, 0))) - taken) | given if is_free else {}
+    if not is_free or len(given) < len(special_tokens) or len(set(special.values()) - ids.keys()) < len(special):
+        raise SettingError("each special token must be new, be listed once, and have a free id", "special_tokens")
+    return _definition(ids, special, _for_the_library(pattern)), roles_of(list(special_tokens))
+
+
+def _check_known(listed: Mapping[int, str], rank_count: int) -> None:
+    """Refuse a list that would give a known model's token another id than its maker does."""
+    model, known = _KNOWN_MODELS.get(rank_count, ("", {}))
+    if any(known.get(token, id_) != id_ for id_, token in listed.items()):
+        right = {token: known[token] for token in listed.values() if token in known}
+        raise SettingError(
+            f"in this order, its special tokens would not have the ids that {model} gives them. "
+            f"Write each with its id: {json.dumps(right)}",
+            "special_tokens",
+        )
 
 
 def from_tekken(content: bytes) -> Converted:

@@ -1,0 +1,1 @@
+"""From the forms in which data sets hold conversations to a `Conversation`."""

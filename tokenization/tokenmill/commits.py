@@ -1,0 +1,31 @@
+"""Addresses on the Hub that are pinned to one commit.
+
+A pinned address has `@@COMMIT` after the repository and any revision that the user gave, so the user's can be had back.
+"""
+
+import re
+
+_REPOSITORY = r"hf://(?!buckets/)(?:datasets/|spaces/)?[^/@]+/[^/@]+"
+_REVISION = r"@(?:refs/convert/[\w-]+|refs/pr/\d+|[^/@]+)"
+_GIVEN = re.compile(rf"{_REPOSITORY}(?:{_REVISION})?")
+_PINNED = re.compile(rf"(?P<repository>{_REPOSITORY})(?P<revision>{_REVISION})?@@(?P<commit>[0-9a-f]{{40}})(?=/|$)")
+
+
+def repository_of(url: str) -> str | None:
+    """The start of an address on the Hub, up to the end of any revision."""
+    found = _GIVEN.match(url)
+    return found[0] if found else None
+
+
+def pinned(url: str, commit: str) -> str:
+    return _GIVEN.sub(rf"\g<0>@@{commit}", url, count=1)
+
+
+def as_given(url: str) -> str:
+    """A pinned address as it was before."""
+    return _PINNED.sub(r"\g<repository>\g<revision>", url, count=1) if url.startswith("hf://") else url
+
+
+def at_commit(url: str) -> str:
+    """A pinned address as the Hub's client takes it."""
+    return _PINNED.sub(r"\g<repository>@\g<commit>", url, count=1)
