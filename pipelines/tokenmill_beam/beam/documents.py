@@ -1,7 +1,7 @@
 """The Beam transforms that give batches of documents."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -22,8 +22,8 @@ from tokenmill_beam.sources.batch import COMPLETION, PROMPT, Batch
 from tokenmill_beam.sources.formats import ReadSpec, values
 from tokenmill_beam.sources.planning.corpus import plan_corpus
 from tokenmill_beam.sources.planning.roles import stated_spec
-from tokenmill_beam.sources.reading.parts import read_part
-from tokenmill_beam.sources.shapes.shaping import Chatting, Sampled, shaped
+from tokenmill_beam.sources.reading.parts import Part, read_part
+from tokenmill_beam.sources.shapes.shaping import Chatting, Labelling, Sampled, shaped
 from tokenmill_beam.sources.tasks import Task
 from tokenmill_beam.steps import records
 from tokenmill_beam.steps.unpacker import parts_of
@@ -35,12 +35,17 @@ Paths = Path | Sequence[Path]
 class ReadTasks(beam.PTransform):
     """Nothing in, the batches of some tasks out."""
 
-    def __init__(self, tasks: Sequence[Task], specs: Sequence[ReadSpec], workers: Workers = ANY_MACHINES) -> None:
+    def __init__(
+        self, tasks: Sequence[Task], specs: Sequence[ReadSpec], workers: Workers = ANY_MACHINES, first_new: int = 0
+    ) -> None:
+        """Tasks before `first_new` are in the output already, and are only read to be compared with."""
         super().__init__()
+
+        def read(part: Part) -> Iterator[Batch]:
+            return read_part(part, replace(specs[part.source], skips_all_bad=part.id.task < first_new), workers.offload)
+
         self._tasks = tasks
-        self._reader = Reader(
-            partial(parts_of, specs=specs), lambda part: read_part(part, specs[part.source], workers.offload)
-        )
+        self._reader = Reader(partial(parts_of, specs=specs), read)
         self._workers = workers
 
     def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
@@ -52,7 +57,7 @@ class ReadDocuments(ReadTasks):
 
     Args:
         pairs: Read a query and a document from each record, for `CutWindows`.
-        shard_size, splits: As under a job's `output`.
+        shard_size, splits, split_by: As under a job's `output`.
         tokenizer, chat_options, train_on: For conversations, which are rendered as they are read.
         **input_settings: `text`, `keep`, `format`, `on_bad_record` and the other keys of `input`.
 
@@ -67,6 +72,7 @@ class ReadDocuments(ReadTasks):
         pairs: bool = False,
         shard_size: int | str | None = None,
         splits: Mapping[str, float] | None = None,
+        split_by: str | None = None,
         tokenizer: Tokenizer | None = None,
         chat_options: Mapping[str, Any] | None = None,
         train_on: str | None = None,
@@ -75,8 +81,10 @@ class ReadDocuments(ReadTasks):
         paths = {split: _listed(one) for split, one in path.items()} if isinstance(path, Mapping) else _listed(path)
         input_ = settings(InputSettings, "input", path=paths, **input_settings)
         output = settings(OutputSettings, "output", path="unused", shard_size=shard_size, splits=splits or {})
-        corpus = plan_corpus(input_, pairs=pairs, shard_size=output.shard_size, shares=output.splits)
-        spec, self.shape = _shaped(corpus.specs[0], Sampled.of(corpus.sources[0]), tokenizer, chat_options, train_on)
+        corpus = plan_corpus(input_, pairs=pairs, shard_size=output.shard_size, shares=output.splits, split_by=split_by)
+        sampled = Sampled.of(corpus.sources[0])
+        labelling = Labelling.of(corpus.specs, [sampled])
+        spec, self.shape = _shaped(corpus.specs[0], sampled.plain, labelling, tokenizer, chat_options, train_on)
         super().__init__(corpus.tasks, [spec])
 
 
@@ -118,9 +126,10 @@ class FromRecords(beam.PTransform):
         shares = settings(OutputSettings, "output", path="unused", splits=splits or {}).splits
         kept = {name: values.type_named(type_) for name, type_ in (keep or {}).items()}
         spec = replace(stated_spec(input_, pairs, has_messages=tokenizer is not None), keep=kept, shares=shares)
-        sampled = Sampled(has_scores=True, plain=frozenset() if tokenizer else frozenset({PROMPT, COMPLETION}))
+        plain = frozenset() if tokenizer else frozenset({PROMPT, COMPLETION})
+        labelling = Labelling(has_scores=not input_.classes, classes=input_.classes)
         self._shards = shards
-        self._spec, self.shape = _shaped(spec, sampled, tokenizer, chat_options, train_on)
+        self._spec, self.shape = _shaped(spec, plain, labelling, tokenizer, chat_options, train_on)
 
     def expand(self, elements: beam.PCollection) -> beam.PCollection:
         shards = self._shards
@@ -134,14 +143,15 @@ class FromRecords(beam.PTransform):
 
 def _shaped(
     spec: ReadSpec,
-    sampled: Sampled,
+    plain: frozenset[str],
+    labelling: Labelling,
     tokenizer: Tokenizer | None,
     options: Mapping[str, Any] | None,
     train_on: str | None,
 ) -> tuple[ReadSpec, Shape]:
     for_chats = settings(TokenizerSettings, "tokenizer", path="unused", chat_options=options or {})
-    layout = settings(LayoutSettings, "layout", train_on=train_on)
-    spec, shape = shaped(spec, sampled, Chatting(tokenizer, for_chats, layout, date=None))
+    layout = settings(LayoutSettings, "layout", train_on=train_on, append_eos=False)
+    spec, shape = shaped(spec, plain, labelling, Chatting(tokenizer, for_chats, layout, date=None))
     if shape.has_classes and shape.classes is None:
         raise SettingError("a pipeline can't look through its labels first, so give their names as `classes=`")
     return spec, shape

@@ -17,6 +17,7 @@ from tokenmill_beam.sources.batch import Batch
 from tokenmill_beam.steps.encoding.arrangement import arrange
 from tokenmill_beam.steps.encoding.arranger import PartArranger
 from tokenmill_beam.steps.encoding.encoder import StoredTokenizer, encode_batch
+from tokenmill_beam.steps.tokenizer_choice import as_stored
 
 
 class Encode(beam.PTransform):
@@ -59,7 +60,6 @@ class LayOut(beam.PTransform):
         **layout_settings: Any,
     ) -> None:
         super().__init__()
-        self.tokenizer = tokenizer
         self.output_format = output_format
         self.settings = settings(LayoutSettings, "layout", **layout_settings)
         if shape.name == "answers":
@@ -67,6 +67,7 @@ class LayOut(beam.PTransform):
         check_combination(self.settings, output_format, [])
         check_layout_for(shape.name, False, self.settings, output_format)
         self.arrangement = arrange(self.settings, tokenizer, output_format, shape)
+        self.tokenizer = as_stored(tokenizer, self.settings, shape.stop)
         self._workers = workers
 
     def expand(self, encoded: beam.PCollection) -> beam.PCollection:

@@ -88,7 +88,7 @@ class WriteShards(beam.PTransform):
         spec = self._layout.tokenizer.spec
         request = Request(Output.at(self._settings.path), Identity.of_run(job, None, spec))
         with locked(request.output.url):
-            claim = Claim.take(request, *settle(request, overwrite=self._overwrite))
+            claim = Claim.take(request, *settle(request, overwrite=self._overwrite), self._overwrite)
             claim.write_tokenizer(spec.files)
         return claim
 

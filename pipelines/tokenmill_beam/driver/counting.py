@@ -10,7 +10,7 @@ from tokenmill_beam.driver.feed import Feed
 from tokenmill_beam.driver.job_run import JobRun
 from tokenmill_beam.sources.tasks import unpacked_size
 from tokenmill_beam.steps.numbering import Numbering
-from tokenmill_beam.steps.tokenizer_choice import from_files, recipe_of
+from tokenmill_beam.steps.tokenizer_choice import as_stored, from_files, recipe_of
 from tokenmill_beam.steps.vocabulary.counter import LEARNED, Counting, PartCountSender
 
 
@@ -29,5 +29,6 @@ def count(run: JobRun, documents: Feed) -> Tokenizer:
     files = {file.path.removeprefix(LEARNED): book.products.fetch(file.path) for file in learned.files}
     if not learned_figures(files)["counted_tokens"]:
         raise DataError("there is nothing to build a vocabulary from: the training data holds no token")
-    run.claim.write_tokenizer(files)
-    return from_files(settings, files)
+    tokenizer = as_stored(from_files(settings, files), run.plan.job.layout)
+    run.claim.write_tokenizer(tokenizer.spec.files)
+    return tokenizer

@@ -4,18 +4,20 @@ from collections.abc import Collection, Iterable, Mapping
 
 from tokenmill.errors import DataError, SettingError
 from tokenmill.tokenizer import Tokenizer
+from tokenmill.tokenizer_files import CONFIG
 from tokenmill_beam.driver.feed import Scope
 from tokenmill_beam.driver.job_run import JobRun
 from tokenmill_beam.driver.stages import Products, run_stages
 from tokenmill_beam.report.completion import finish, pointers, report
 from tokenmill_beam.sources.batch import PartId
+from tokenmill_beam.steps.cleaning.account import Settled
 from tokenmill_beam.steps.encoding.arrangement import arrange
 from tokenmill_beam.steps.totals import Earlier, Making, Totals, add_up
 from tokenmill_beam.store.ledger import Ledger
 from tokenmill_beam.store.lifecycle.claim import tokenizer_paths
 from tokenmill_beam.store.lifecycle.situation import Found
 from tokenmill_beam.store.lifecycle.state import read_tokenizer
-from tokenmill_beam.store.manifest import Manifest, Shard
+from tokenmill_beam.store.manifest import Manifest, Shard, StoredFile
 from tokenmill_beam.store.output import LEDGER, REJECTED, REMOVED, REPORT, SHARD_NAME, Made
 
 
@@ -37,8 +39,8 @@ def append(run: JobRun, found: Found) -> Manifest:
     return finish(run.claim, totals, products.tokenizer)
 
 
-def repair(run: JobRun, found: Found, overwrite: bool) -> Manifest:
-    """Make the damaged files again. No whole file changes, unless they come out otherwise and `overwrite` is set."""
+def repair(run: JobRun, found: Found) -> Manifest:
+    """Make the damaged files again. No whole file changes."""
     assert found.description is not None and found.situation.finished is not None
     manifest, ledger, _ = found.description
     damaged = {fault.path for fault in found.situation.finished.damage}
@@ -46,15 +48,13 @@ def repair(run: JobRun, found: Found, overwrite: bool) -> Manifest:
         mended = _repair_parts(run, manifest, ledger, damaged, found.is_input_checked)
     else:
         mended = _repair_with_new_ledger(run, manifest, damaged, found.is_input_checked)
-    if mended:
-        return mended
-    if not overwrite:
+    if mended is None:
         raise SettingError(
             f"{run.claim.output.url} can't be repaired, as the job now gives other rows or another tokenizer than it "
             "did. The input files or the libraries must have changed. Nothing was touched.\n"
             "Run with --overwrite to replace it, or choose another output.path."
         )
-    return make(run)
+    return mended
 
 
 def _repair_parts(
@@ -65,7 +65,7 @@ def _repair_parts(
     run.claim.check_shards(products.shards)
     remade = [shard for receipt in products.shards for shard in receipt.shards]
     broken = [shard for shard in manifest.shards if _is_damaged(shard, damaged)]
-    is_same_tokenizer = products.tokenizer.spec.is_known_by(manifest.tokenizer.sha256)
+    is_same_tokenizer = _is_same_tokenizer(run, products.tokenizer, manifest)
     if not is_same_tokenizer or not _stand_in(remade, broken, is_input_checked):
         return None
     lists = {made.entry.path: made for made in (products.rejected, products.selected.removed_file) if made}
@@ -78,10 +78,10 @@ def _repair_with_new_ledger(
     """Only the whole job gives the figures that a ledger or a report holds."""
     totals, products = _make_all(run)
     remade = totals.ledger.manifest
-    has_same_input = is_input_checked or remade.inputs == manifest.inputs
+    has_same_input = is_input_checked or _fingerprint(remade) == _fingerprint(manifest)
     is_same = (
         (remade.rows, remade.rejected) == (manifest.rows, manifest.rejected)
-        and products.tokenizer.spec.is_known_by(manifest.tokenizer.sha256)
+        and _is_same_tokenizer(run, products.tokenizer, manifest)
         and _stand_in(remade.shards, manifest.shards, has_same_input)
     )
     if not is_same:
@@ -94,13 +94,32 @@ def _repair_with_new_ledger(
 
 def _make_all(run: JobRun, earlier: Earlier | None = None) -> tuple[Totals, Products]:
     plan = run.plan
-    products = run_stages(run, Scope(first_task=earlier.ledger.next_task if earlier else 0))
+    products = run_stages(run, _after(earlier, run) if earlier else Scope())
     run.claim.check_input(plan.request.files)
     run.claim.check_shards(products.shards)
     arrangement = arrange(plan.job.layout, products.tokenizer, plan.job.output.format, products.shape)
     making = Making(run.claim.output, plan.description, plan.corpus, products.tokenizer, arrangement)
     receipts = sorted([*products.survey, *products.shards], key=lambda receipt: receipt.part)
     return add_up(receipts, making, products.selected, earlier), products
+
+
+def _after(earlier: Earlier, run: JobRun) -> Scope:
+    ledger, prefix = earlier
+    listed = f"{run.claim.output.url}/{REMOVED}"
+    settled = Settled(ledger.next_task, ledger.removals, listed, prefix) if ledger.removals else None
+    return Scope(first_task=ledger.next_task, settled=settled)
+
+
+def _fingerprint(manifest: Manifest) -> str | None:
+    return manifest.inputs.fingerprint if manifest.inputs else None
+
+
+def _is_same_tokenizer(run: JobRun, tokenizer: Tokenizer, manifest: Manifest) -> bool:
+    """Another release may word the config of a learned one otherwise."""
+    if not run.plan.job.tokenizer.is_learned:
+        return tokenizer.spec.is_known_by(manifest.tokenizer.sha256)
+    files = tokenizer_paths({name: content for name, content in tokenizer.spec.files.items() if name != CONFIG})
+    return all(StoredFile.of(path, content) in manifest.files for path, content in files.items())
 
 
 def _parts_of(paths: Collection[str]) -> frozenset[PartId]:

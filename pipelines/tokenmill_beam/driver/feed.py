@@ -11,6 +11,7 @@ from tokenmill_beam.sources.tasks import Task
 
 if TYPE_CHECKING:
     from tokenmill_beam.beam.workers import Workers
+    from tokenmill_beam.steps.cleaning.account import Settled
 
 
 class Feed(NamedTuple):
@@ -44,6 +45,8 @@ class Scope:
     """None for all."""
     first_task: int = 0
     """Those before it are in the output already."""
+    settled: "Settled | None" = None
+    """What cleaning made of their records."""
     rejections: bool = False
     """Whether every rejected record is to be found, even outside those parts."""
     removals: bool = False

@@ -12,13 +12,15 @@ from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.driver.feed import TOKENIZER_ALONE
 from tokenmill_beam.driver.job_run import JobRun
 from tokenmill_beam.driver.runner import Runner
-from tokenmill_beam.steps.history import with_history
+from tokenmill_beam.report.ambiguities import check_sample
+from tokenmill_beam.steps.history import as_begun, with_history
 from tokenmill_beam.steps.plan import Plan
 from tokenmill_beam.store.lifecycle.claim import Claim, leave_complete, permitted, remember, settle
 from tokenmill_beam.store.lifecycle.decision import Action, Decision, decide
 from tokenmill_beam.store.lifecycle.situation import Found, look
-from tokenmill_beam.store.manifest import Manifest
+from tokenmill_beam.store.manifest import MANIFEST, Manifest
 from tokenmill_beam.store.output import TOKENIZER, Output
+from tokenmill_beam.store.removals import private_report
 
 _log = logging.getLogger("tokenmill")
 
@@ -32,13 +34,19 @@ class Outcome(NamedTuple):
     was_complete: bool
     """Whether an earlier run had already done it all."""
 
+    @property
+    def private_report(self) -> str | None:
+        """The path of the report that quotes what was removed, if there is one on this machine."""
+        return private_report(Output(self.path), self.manifest)
+
 
 def complete_job(plan: Plan, get_runner: GetRunner, *, overwrite: bool, append: bool = False) -> Outcome:
     request = plan.request
     url = request.output.url
+    _check_sample(plan, overwrite)
     with storage.locked(url):
         found, decision = settle(request, overwrite=overwrite, append=append)
-        if decision.action == Action.REPAIR and found.has_grown:
+        if (decision.action == Action.REPAIR and found.has_grown) or _is_finished_first(found, decision):
             _finish(plan, found, decision, get_runner, overwrite)
             found, decision = settle(request, overwrite=overwrite, append=append)
         if decision.action == Action.COMPLETE:
@@ -53,6 +61,7 @@ def complete_job(plan: Plan, get_runner: GetRunner, *, overwrite: bool, append: 
 def complete_tokenizer(plan: Plan, get_runner: GetRunner, *, overwrite: bool) -> tuple[str, Tokenizer]:
     """Do the job as far as its tokenizer. Returns the tokenizer's folder too."""
     request = plan.request
+    _check_sample(plan, overwrite)
     with storage.locked(request.output.url):
         found, decision = settle(request, overwrite=overwrite)
         if decision.action == Action.REPAIR:
@@ -62,7 +71,7 @@ def complete_tokenizer(plan: Plan, get_runner: GetRunner, *, overwrite: bool) ->
         if decision.action in (Action.COMPLETE, Action.REPAIR, Action.APPEND):
             folder = f"{request.output.url}/{TOKENIZER}"
             return folder, load_tokenizer(folder)
-        run = _begin(plan, found, decision, get_runner)
+        run = _begin(plan, found, decision, get_runner, overwrite)
         from tokenmill_beam.driver.stages import run_stages
 
         tokenizer = run_stages(run, TOKENIZER_ALONE).tokenizer
@@ -73,6 +82,7 @@ def complete_tokenizer(plan: Plan, get_runner: GetRunner, *, overwrite: bool) ->
 
 def foresee(plan: Plan, *, overwrite: bool, append: bool) -> tuple[Decision, Plan]:
     """What a run would do, and by which plan. This touches nothing."""
+    _check_sample(plan, overwrite)
     found = look(plan.request)
     decision = decide(found.situation, overwrite=overwrite, append=append)
     return decision, with_history(plan, found, takes_new_files=True) if decision.action == Action.APPEND else plan
@@ -87,12 +97,23 @@ def rehearse(plan: Plan, get_runner: GetRunner, *, overwrite: bool, append: bool
         complete_job(replace(plan, request=request), get_runner, overwrite=False)
 
 
+def _check_sample(plan: Plan, overwrite: bool) -> None:
+    """What a finished output has settled is not asked again."""
+    if overwrite or storage.stamp(f"{plan.request.output.url}/{MANIFEST}") is None:
+        check_sample(plan)
+
+
+def _is_finished_first(found: Found, decision: Decision) -> bool:
+    """Whether an unfinished first run goes on without the files that have come since."""
+    return decision.action == Action.RESUME and bool(found.begun_with)
+
+
 def _finish(plan: Plan, found: Found, decision: Decision, get_runner: GetRunner, overwrite: bool) -> Manifest:
-    run = _begin(plan, found, decision, get_runner)
+    run = _begin(plan, found, decision, get_runner, overwrite)
     from tokenmill_beam.driver.endings import append, make, repair
 
     if decision.action == Action.REPAIR:
-        manifest = repair(run, found, overwrite)
+        manifest = repair(run, found)
     elif decision.action == Action.APPEND:
         manifest = append(run, found)
     else:
@@ -102,7 +123,7 @@ def _finish(plan: Plan, found: Found, decision: Decision, get_runner: GetRunner,
     return manifest
 
 
-def _begin(plan: Plan, found: Found, decision: Decision, get_runner: GetRunner) -> JobRun:
+def _begin(plan: Plan, found: Found, decision: Decision, get_runner: GetRunner, overwrite: bool) -> JobRun:
     for warning in plan.warnings:
         _log.warning("%s", warning)
     runner = get_runner()
@@ -112,4 +133,7 @@ def _begin(plan: Plan, found: Found, decision: Decision, get_runner: GetRunner) 
     elif decision.action == Action.APPEND:
         _log.info("%s %s", plan.request.output.url, decision.reason)
         plan = with_history(plan, found, takes_new_files=True)
-    return JobRun(plan, Claim.take(plan.request, found, decision), runner)
+    elif _is_finished_first(found, decision):
+        _log.info("%s %s", plan.request.output.url, decision.reason)
+        plan = as_begun(plan, found)
+    return JobRun(plan, Claim.take(plan.request, found, decision, overwrite), runner)

@@ -14,16 +14,21 @@ from tokenmill.errors import DataError
 from tokenmill_beam.beam.do_fns import each_part, per_part
 from tokenmill_beam.beam.workers import Workers
 from tokenmill_beam.driver.feed import Feed, Scope
-from tokenmill_beam.driver.job_run import JobRun
+from tokenmill_beam.driver.job_run import JobRun, Make
+from tokenmill_beam.job.paths import TRAIN
 from tokenmill_beam.sources.batch import Batch
+from tokenmill_beam.sources.identity import is_its_own_key, similar_texts_in
+from tokenmill_beam.sources.reading.documents import document_schema
 from tokenmill_beam.sources.reading.places import LineCounter
 from tokenmill_beam.sources.tally import Excerpt
-from tokenmill_beam.steps.cleaning.account import FINDINGS, KEPT, Account
+from tokenmill_beam.steps.cleaning.account import EXAMPLES, FINDINGS, KEPT, Account
 from tokenmill_beam.steps.cleaning.cleaner import Cleaning, PartCleaner, rewritten_name
-from tokenmill_beam.steps.cleaning.evaluation import StoredEvaluationTexts
+from tokenmill_beam.steps.cleaning.evaluation import texts_at
 from tokenmill_beam.steps.cleaning.fingerprints import Likeness
+from tokenmill_beam.steps.cleaning.held_out import HeldOut
 from tokenmill_beam.steps.cleaning.matching import Matching
 from tokenmill_beam.steps.encoding.encoder import StoredTokenizer
+from tokenmill_beam.steps.exchange import Exchange
 from tokenmill_beam.steps.mixing.budget import Budget
 from tokenmill_beam.steps.mixing.mixer import COPIES_FILE, MIXTURE_FILE, Mixer, Mixture
 from tokenmill_beam.steps.mixing.selected import Selected
@@ -32,10 +37,9 @@ from tokenmill_beam.steps.numbering import Numbering
 from tokenmill_beam.steps.selector import PartSelector, Selection
 from tokenmill_beam.store.output import REMOVED, Made
 from tokenmill_beam.store.receipts import Receipt
-from tokenmill_beam.store.removals import Removals
-from tokenmill_beam.store.tables import table_bytes
+from tokenmill_beam.store.removals import Examples, Removals
 
-_EVALUATION = "evaluation.arrow"
+_MOST_CHARS_OF_A_HIT = 500
 _log = logging.getLogger("tokenmill")
 
 
@@ -48,28 +52,29 @@ def clean(run: JobRun, documents: Feed, scope: Scope) -> tuple[Feed, Selected]:
     cleaned = run.stage("Cleaning", "cleaned", documents, judge)
     numbering = Numbering.of(cleaned)
     folder = book.products
-    matching = _match(run, Matching.plan(cleaning.likeness, numbering, folder)) if cleaning.likeness else None
+    matching = None
+    if cleaning.likeness:
+        matching = _match(run, Matching.plan(cleaning.likeness, numbering, folder, _held_out(run, numbering)))
     names = [spec.source for spec in corpus.specs]
     lines = LineCounter()
     lines_before = np.array([lines.lines_before(receipt.tally.reads) for receipt in cleaned])
-    account = Account(cleaning, numbering, matching, folder, names, corpus.root, lines_before)
+    account = Account(cleaning, numbering, matching, folder, names, corpus.root, lines_before, scope.settled)
     settled = run.perform_once("Listing removals", "settled", account.settle)
 
     removals = Removals.model_validate_json(folder.fetch(FINDINGS))
     _check_some_stay(run, cleaned, removals)
+    examples = _with_evaluation_texts(run, Examples.model_validate_json(folder.fetch(EXAMPLES)))
     rewritten = {
         place: rewritten_name(receipt.part)
         for place, receipt in enumerate(cleaned)
         if any(file.path == rewritten_name(receipt.part) for file in receipt.files)
     }
-    shown = tuple(record.number for pair in removals.pairs for record in (pair.kept, pair.removed))
-    selection = Selection(
-        numbering, folder, KEPT, rewritten=rewritten, shown=shown, drops_kept=not run.plan.keeps_columns
-    )
+    shown = tuple(record.number for pair in examples.pairs for record in (pair.kept, pair.removed))
+    selection = Selection(numbering, folder, KEPT, rewritten=rewritten, shown=shown, drops_kept=not corpus.writes_kept)
     [listed] = (file for file in settled.files if file.path == REMOVED)
     documents = _selecting(documents, "Clean", selection)
     excerpts = _earlier_excerpts(run, documents, selection, scope)
-    return documents, Selected(removals, Made(folder, listed), excerpts=excerpts)
+    return documents, Selected(removals, Made(folder, listed), examples, excerpts=excerpts)
 
 
 def mix(run: JobRun, documents: Feed, weighed: Sequence[Receipt]) -> tuple[Feed, Mixture]:
@@ -93,19 +98,42 @@ def _cleaning(run: JobRun) -> Cleaning:
     """What is large goes to the workers through the output's folder."""
     plan = run.plan
     output = run.claim.output
-    evaluation = None
-    if plan.evaluation:
-        output.work.write(_EVALUATION, table_bytes(plan.evaluation.table))
-        evaluation = StoredEvaluationTexts(f"{output.work.url}/{_EVALUATION}")
+    evaluation = plan.evaluation.stored(output.work) if plan.evaluation else None
     tokenizer = StoredTokenizer.of(plan.tokenizer, output)
     filters = [replace(own, tokenizer=tokenizer, evaluation=evaluation) for own in plan.filters]
     settings = plan.job.clean
-    likeness = Likeness(settings.similarity if settings.duplicates == "near" else None)
+    columns = document_schema(plan.corpus.specs[0]).names
+    likeness = Likeness(
+        settings.similarity if settings.duplicates == "near" else None,
+        signatures=similar_texts_in(columns),
+        has_split_keys=plan.corpus.given_splits != [TRAIN] and not is_its_own_key(columns),
+    )
     return Cleaning(filters, likeness if settings.duplicates else None, plan.corpus.task_table, plan.corpus.shares)
 
 
+def _held_out(run: JobRun, numbering: Numbering) -> HeldOut:
+    corpus = run.plan.corpus
+    places = range(numbering.part_count)
+    others = (place for place in places if not corpus.task_table.is_train(numbering.part_at(place).task))
+    ends = [*(numbering.records_before(one.first_task) for one in corpus.instalments[1:]), numbering.record_count]
+    return HeldOut(list(map(numbering.records_at, others)), ends, spares_common_keys=not run.plan.job.output.split_by)
+
+
+def _with_evaluation_texts(run: JobRun, examples: Examples) -> Examples:
+    texts = texts_at(run.plan.job.clean.exclude, (hit.number for hit in examples.evaluation_hits))
+    hits = [
+        hit.model_copy(update={"text": texts.get(hit.number, "")[:_MOST_CHARS_OF_A_HIT]})
+        for hit in examples.evaluation_hits
+    ]
+    return examples.model_copy(update={"evaluation_hits": hits})
+
+
 def _match(run: JobRun, matching: Matching) -> Matching:
-    steps = ((matching.send_keys, matching.keys), (matching.pair, matching.pairs), (matching.answer, matching.answers))
+    steps: Sequence[tuple[Make, Exchange]] = (
+        (matching.send_keys, matching.keys),
+        (matching.pair, matching.pairs),
+        (matching.answer, matching.answers),
+    )
     for number, (step, exchange) in enumerate(steps, 1):
         title = f"Matching, step {number} of 4"
         run.perform(title, exchange.name, exchange.writers, step)

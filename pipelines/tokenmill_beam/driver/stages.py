@@ -21,7 +21,7 @@ from tokenmill_beam.driver.feed import WHOLE_JOB, Feed, Scope
 from tokenmill_beam.driver.job_run import SPOOLED, JobRun
 from tokenmill_beam.driver.selection import clean, mix
 from tokenmill_beam.job.shapes import Shape
-from tokenmill_beam.sources.shapes.classes import with_found_classes
+from tokenmill_beam.sources.shapes.labels import with_found_classes
 from tokenmill_beam.sources.tasks import Instalment, Task
 from tokenmill_beam.steps.encoding.arrangement import arrange
 from tokenmill_beam.steps.encoding.encoder import StoredTokenizer
@@ -77,7 +77,7 @@ def run_stages(run: JobRun, scope: Scope = WHOLE_JOB) -> Products:
     needs = _Needs.of(run, scope, counts=tokenizer is None)
     instalments = _task_numbers(run.plan.corpus.instalments)
 
-    documents = _read(run)
+    documents = _read(run, scope)
     if not run.runner.is_local:
         documents = _unpack(run, documents, _to_be_read(run, scope, needs))
     selected = Selected()
@@ -136,11 +136,13 @@ def _known_tokenizer(run: JobRun) -> Tokenizer | None:
     return from_files(settings, files)
 
 
-def _read(run: JobRun) -> Feed:
+def _read(run: JobRun, scope: Scope) -> Feed:
     corpus = run.plan.corpus
-    return Feed(
-        corpus.tasks, corpus.size, lambda begin, tasks, workers: begin | ReadTasks(tasks, corpus.specs, workers)
-    )
+
+    def read(begin: Any, tasks: Sequence[Task], workers: Workers) -> Any:
+        return begin | ReadTasks(tasks, corpus.specs, workers, first_new=scope.first_task)
+
+    return Feed(corpus.tasks, corpus.size, read)
 
 
 def _unpack(run: JobRun, documents: Feed, scope: Scope) -> Feed:

@@ -11,10 +11,14 @@ from tokenmill_beam.job.values import Bracketed
 EXAMPLE = '{format: "{title}\\n\\n{text}"}'
 
 
+_OPTIONAL = "?"
+
+
 class Piece(NamedTuple):
     literal: str
     field: str | None
     """The field that follows the literal text."""
+    is_optional: bool = False
 
 
 class FormatString(BaseModel):
@@ -32,17 +36,26 @@ def _pieces(text: str) -> tuple[Piece, ...]:
         parsed = list(string.Formatter().parse(text))
     except ValueError:
         raise ValueError("has a brace without its partner. Write {{ and }} for the braces themselves") from None
-    if any(name == "" or spec or conversion for _, name, spec, conversion in parsed):
+    if any(name in ("", _OPTIONAL) or spec or conversion for _, name, spec, conversion in parsed):
         raise ValueError("must have only a field's name within braces. Write {{ and }} for the braces themselves")
     if not any(name for _, name, _, _ in parsed):
         raise ValueError(f"must name a field, as in {EXAMPLE}")
-    return tuple(Piece(literal, name) for literal, name, _, _ in parsed)
+    return tuple(
+        Piece(literal, name and name.removesuffix(_OPTIONAL), bool(name and name.endswith(_OPTIONAL)))
+        for literal, name, _, _ in parsed
+    )
 
 
 def names_in(field: str | FormatString) -> list[str]:
     if isinstance(field, str):
         return [field]
     return [piece.field for piece in field.pieces if piece.field]
+
+
+def optional_names_in(field: str | FormatString) -> list[str]:
+    return (
+        [] if isinstance(field, str) else [piece.field for piece in field.pieces if piece.field and piece.is_optional]
+    )
 
 
 def _field(value: Any) -> str | FormatString:

@@ -10,7 +10,7 @@ from tokenmill_beam.job.combinations import check_combination, check_shape
 from tokenmill_beam.job.paths import from_root
 from tokenmill_beam.job.sections import Section
 from tokenmill_beam.job.sections.clean import CleanSettings, FilterSettings
-from tokenmill_beam.job.sections.corpus import CorpusSettings, keys_of_source
+from tokenmill_beam.job.sections.corpus import CorpusSettings, SourceSettings, keys_of_source
 from tokenmill_beam.job.sections.layout import LayoutSettings
 from tokenmill_beam.job.sections.output import OutputSettings
 from tokenmill_beam.job.sections.runner import RunnerSettings
@@ -36,6 +36,8 @@ class Job(Section):
             with keys_of_source(name):
                 check_shape(source, self.layout, self.output.format)
         self._check_filters()
+        if self.output.split_by and not (self.output.splits or self.clean.duplicates):
+            raise JobError("output.split_by", "only applies with output.splits or clean.duplicates")
         if self.input.has_answers:
             vars(self)["layout"] = self.layout.for_answers(self.output.format)  # Nothing has seen the frozen job yet.
         else:
@@ -44,17 +46,27 @@ class Job(Section):
         return self
 
     @property
+    def filter_passes(self) -> list[tuple[FilterSettings, FilterSettings]]:
+        """For each source: its own filters, and then the job's."""
+        return [self.clean.after(source.clean or FilterSettings()) for source in self.input.each.values()]
+
+    @property
     def filters(self) -> list[FilterSettings]:
-        """Each source's."""
-        shared = FilterSettings.model_construct(
-            **{key: getattr(self.clean, key) for key in FilterSettings.model_fields}
-        )
-        own = (source.clean or FilterSettings() for source in self.input.each.values())
-        return [shared.model_copy(update={key: getattr(one, key) for key in one.model_fields_set}) for one in own]
+        """For each source: all that its two passes ask."""
+        return [
+            shared.model_copy(update={"where": own.where | shared.where, "steps": own.steps + shared.steps})
+            for own, shared in self.filter_passes
+        ]
 
     @property
     def cleans(self) -> bool:
-        return bool(self.clean.duplicates or self.clean.exclude) or any(one.has_filters for one in self.filters)
+        return self.has_steps or self.removes_by_rules
+
+    @property
+    def removes_by_rules(self) -> bool:
+        """Whether it cleans with more than steps, which may be there only to rewrite."""
+        rules = (one.where or one.bounds_chars or one.bounds_tokens for one in self.filters)
+        return bool(self.clean.duplicates or self.clean.exclude) or any(rules)
 
     @property
     def has_steps(self) -> bool:
@@ -116,4 +128,7 @@ def with_defaults(described: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[
         "output": output,
     }
     defaults = {name: section.model_dump(mode="json", warnings=False) for name, section in sections.items()}
-    return {name: defaults.get(name, {}) | dict(described.get(name, {})) for name in (*defaults, *described)}
+    whole = {name: defaults.get(name, {}) | dict(described.get(name, {})) for name in (*defaults, *described)}
+    of_a_source = SourceSettings.model_construct(path=()).model_dump(mode="json", warnings=False)
+    whole["input"]["sources"] = {name: of_a_source | own for name, own in whole["input"]["sources"].items()}
+    return whole

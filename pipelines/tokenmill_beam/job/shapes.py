@@ -19,6 +19,10 @@ IN_ONE_ROW: tuple[ShapeName, ...] = ("pair", "target", "tags")
 """Each record of these is one ragged or padded row."""
 
 
+LabelKind = Literal["any", "text", "class"]
+"""What is known of labels before all have been seen: nothing, that files store them as text, or the job's word."""
+
+
 class Shape(NamedTuple):
     """What a layout has to know about the documents that it will get."""
 
@@ -31,6 +35,12 @@ class Shape(NamedTuple):
     """Whether labels that were read as classes have turned out to be scores."""
     is_mixed: bool = False
     """Whether they are of several sources, shuffled together."""
+    has_label: bool = False
+    label_kind: LabelKind = "any"
+    stop: str | None = None
+    """For conversations: the token that ends the answers, unless that is the tokenizer's end token."""
+    gets_end_token: bool = False
+    """For conversations: whether that follows the last answer, since the template has no token to stop with."""
 
 
 TEXT_SHAPE = Shape()

@@ -5,13 +5,15 @@ import logging
 from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.report.page import write_report
 from tokenmill_beam.report.row_view import view_rows
+from tokenmill_beam.report.selection import write_private_report
 from tokenmill_beam.steps.encoding.figures import LENGTH_EDGES
 from tokenmill_beam.steps.totals import Totals
 from tokenmill_beam.store.card import write_card
 from tokenmill_beam.store.ledger import Ledger
 from tokenmill_beam.store.lifecycle.claim import Claim
 from tokenmill_beam.store.manifest import Manifest
-from tokenmill_beam.store.output import CARD, REPORT, Made
+from tokenmill_beam.store.output import CARD, REPORT, Made, Output
+from tokenmill_beam.store.removals import Examples
 from tokenmill_beam.store.shards import shard_format
 
 _ROWS_IN_REPORT = 3
@@ -30,8 +32,17 @@ def finish(claim: Claim, totals: Totals, tokenizer: Tokenizer) -> Manifest:
     readable = totals.ledger.model_copy(update={"manifest": manifest.model_copy(update={"shards": shards})})
     files[REPORT] = report(readable, tokenizer, output.url)
     files |= pointers(manifest, tokenizer)
+    _keep_examples(totals.examples, output, manifest)
     interim = pointers(manifest.under(output.prefix), tokenizer) if output.is_staged else {}
     return claim.finish(files, totals.ledger, interim)
+
+
+def _keep_examples(examples: Examples, output: Output, manifest: Manifest) -> None:
+    try:
+        if examples.pairs or examples.evaluation_hits:
+            examples.save(output, manifest, write_private_report(manifest, examples))
+    except OSError as error:
+        _log.warning("The private report could not be written (%s). The output is whole.", error)
 
 
 def pointers(manifest: Manifest, tokenizer: Tokenizer) -> dict[str, bytes]:

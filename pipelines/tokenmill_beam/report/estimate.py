@@ -22,7 +22,8 @@ from tokenmill_beam.report.trial import Figures, Trial
 from tokenmill_beam.sources.batch import Batch, PartId, texts_in
 from tokenmill_beam.sources.reading.parts import Part, read_part
 from tokenmill_beam.sources.reading.places import naming_records
-from tokenmill_beam.sources.shapes.classes import names_in_batch, with_found_classes
+from tokenmill_beam.sources.shapes.classes import names_in_batch
+from tokenmill_beam.sources.shapes.labels import with_found_classes
 from tokenmill_beam.sources.tally import Tally
 from tokenmill_beam.sources.tasks import Task
 from tokenmill_beam.steps.cleaning.filters import PASSED
@@ -67,6 +68,9 @@ class Estimate:
     """For records with an answer: the share of the tokens that the loss covers."""
     left_out: dict[str, int]
     """In how many of the sample's records the chat template drops each kind of thing."""
+    unread_keys: list[str]
+    has_several_windows: bool
+    """Whether any document takes more than one."""
     first_row: RowView | None
 
 
@@ -88,7 +92,7 @@ def estimate(plan: Plan) -> Estimate:
     strata = list(_strata(plan))
     batches = [batch for stratum in strata for batch in stratum.batches]
     tokenizer = _learned(job, batches) if job.tokenizer.is_learned else plan.tokenizer
-    arrangement = _arrange(job, tokenizer, _with_sampled_classes(plan.shape, batches))
+    arrangement = _arrange(job, tokenizer, _with_sampled_classes(plan.shape, strata))
     trials = [Trial(stratum.batches, job, tokenizer, arrangement) for stratum in strata]
     tally = Tally.total(trial.tally for trial in trials)
     if not tally.documents:
@@ -125,6 +129,8 @@ def estimate(plan: Plan) -> Estimate:
         classes=arrangement.shape.classes,
         trained=tally.trained / tokens if tally.trained else None,
         left_out=dict(sorted(tally.left_out.items())),
+        unread_keys=sorted(tally.unread_keys),
+        has_several_windows=max(tally.windows, default=1) > 1,
         first_row=next((trial.first_row for trial in trials if trial.first_row), None),
     )
 
@@ -145,11 +151,11 @@ def _strata(plan: Plan) -> Iterator[_Stratum]:
         batches = []
         for batch in read_part(Part(PartId(0), sample, [], tasks[0].split), spec):
             table = batch.table
-            if plan.job.cleans and not is_other:
-                judged = plan.filters[source].judge(batch)
+            if plan.job.cleans:
+                judged = plan.filters[source].judge(batch, is_train=not is_other)
                 removed.update(plan.filters[source].reasons[reason] for reason in judged.reasons if reason != PASSED)
                 table = judged.passed
-            batches.append(replace(batch, table=after_cleaning(table, drops_kept=not plan.keeps_columns)))
+            batches.append(replace(batch, table=after_cleaning(table, drops_kept=not plan.corpus.writes_kept)))
         scale = 1 if sample.is_whole else sum(task.size for task in tasks) / max(1, sample.stored_bytes)
         if limit := spec.settings.limit:
             scale = min(scale, limit * len(tasks) / max(1, sum(batch.tally.documents for batch in batches)))
@@ -159,15 +165,20 @@ def _strata(plan: Plan) -> Iterator[_Stratum]:
 def _arrange(job: Job, tokenizer: Tokenizer, shape: Shape) -> Arrangement:
     """The share of documents that don't fit is one of the answers, so here it is no reason to stop."""
     layout = job.layout
-    if (layout.length or layout.target_length) and layout.resolved(job.output.format).overflow == "fail":
+    if layout.reads_pairs:
+        layout = layout.model_copy(update={"overflow": "truncate" if layout.overflow == "truncate" else "split"})
+    elif (layout.length or layout.target_length) and layout.resolved(job.output.format).overflow == "fail":
         layout = layout.model_copy(update={"overflow": "truncate"})
     return arrange(layout, tokenizer, job.output.format, shape)
 
 
-def _with_sampled_classes(shape: Shape, batches: Sequence[Batch]) -> Shape:
+def _with_sampled_classes(shape: Shape, strata: Sequence[_Stratum]) -> Shape:
     if not shape.has_classes or shape.classes:
         return shape
-    return with_found_classes(shape, (name for batch in batches for name in names_in_batch(batch.table)))
+    names: dict[bool, set[str]] = {True: set(), False: set()}
+    for stratum in strata:
+        names[stratum.is_train].update(name for batch in stratum.batches for name in names_in_batch(batch.table))
+    return with_found_classes(shape, names[True], names[False])
 
 
 def _percentiles(lengths: Int64s) -> dict[int, int]:

@@ -56,7 +56,7 @@ def write_report(ledger: Ledger, tokenizer: Tokenizer, rows: Sequence[RowView]) 
         _coverage(manifest, tokenizer),
         _commonest(tally, tokenizer),
         _records(manifest, tally),
-        *selection_sections(manifest, ledger.removals),
+        *selection_sections(manifest),
         _left_out(tally),
         _classes(manifest, tally),
         _splits(manifest),

@@ -139,7 +139,8 @@ def _views_from(folder: str, manifest: Manifest, tokenizer: Tokenizer, first: in
 
 def _may_be_padded(manifest: Manifest, shard: Shard, index: int) -> bool:
     has_padding = shard.tokens < shard.rows * (manifest.setting("layout.length") or 0)
-    is_full = manifest.setting("layout.packing") == "concat" and index < shard.rows - 1
+    # Format version 1 lists no lookalikes, and its `concat` padded only a shard's last row.
+    is_full = manifest.format_version == 1 and manifest.setting("layout.packing") == "concat" and index < shard.rows - 1
     return has_padding and not is_full and index not in (shard.lookalikes or ())
 
 

@@ -1,24 +1,31 @@
 """The report's sections on what was removed, and on what each source gave."""
 
 from tokenmill.wording import counted, visible
-from tokenmill_beam.report.blocks import Section, ShownPair, SideBySide, Table
+from tokenmill_beam.report.blocks import Section, ShownPair, SideBySide, Table, render
 from tokenmill_beam.report.differences import differences
 from tokenmill_beam.store.manifest import Manifest
 from tokenmill_beam.store.output import REMOVED
-from tokenmill_beam.store.removals import DuplicatePair, Removals
+from tokenmill_beam.store.removals import HELD_OUT, DuplicatePair, Examples
 
 _CONTEXT = 10
 _MOST_PIECES = 90
 
 
-def selection_sections(manifest: Manifest, removals: Removals | None) -> list[Section | None]:
-    if removals is None:
-        return [_sources(manifest)]
-    return [_sources(manifest), _reasons(manifest), _pairs(removals), _evaluation(removals)]
+def selection_sections(manifest: Manifest) -> list[Section | None]:
+    return [_sources(manifest), _reasons(manifest) if manifest.removed else None]
+
+
+def write_private_report(manifest: Manifest, examples: Examples) -> bytes:
+    """The page with the examples of what was removed."""
+    subtitle = "Private: this page quotes removed records and evaluation texts, which the output does not hold."
+    sections = (_reasons(manifest), _pairs(examples), _evaluation(examples))
+    return render(subtitle, {}, [section for section in sections if section]).encode()
 
 
 def likeness_of(pair: DuplicatePair) -> str:
-    return "the same text" if pair.similarity is None else f"similarity {pair.similarity:.2f}"
+    if pair.similarity is None:
+        return "the split key of a held-out record" if pair.reason == HELD_OUT else "the same text"
+    return f"similarity {pair.similarity:.2f}"
 
 
 def _sources(manifest: Manifest) -> Section | None:
@@ -44,11 +51,11 @@ def _reasons(manifest: Manifest) -> Section:
     return Section("Removed", note, Table(rows, ("", "Records", "Share")))
 
 
-def _pairs(removals: Removals) -> Section | None:
-    if not removals.pairs:
+def _pairs(examples: Examples) -> Section | None:
+    if not examples.pairs:
         return None
     shown = []
-    for pair in removals.pairs:
+    for pair in examples.pairs:
         places = (
             f"{verb}: {one.file}, line {one.line:,}" for verb, one in (("Kept", pair.kept), ("Removed", pair.removed))
         )
@@ -58,12 +65,12 @@ def _pairs(removals: Removals) -> Section | None:
     return Section("Duplicates", note, SideBySide(shown), is_wide=True)
 
 
-def _evaluation(removals: Removals) -> Section | None:
-    if not removals.evaluation_hits:
+def _evaluation(examples: Examples) -> Section | None:
+    if not examples.evaluation_hits:
         return None
     rows = [
         (f"{counted(hit.removed, 'record')}: {hit.file}, line {hit.line:,}", hit.text)
-        for hit in removals.evaluation_hits
+        for hit in examples.evaluation_hits
     ]
     note = "Those that removed the most records. One that removes many may be a stock phrase, and no leak."
     return Section("Evaluation texts", note, Table(rows), is_wide=True)

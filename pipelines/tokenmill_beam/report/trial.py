@@ -44,7 +44,7 @@ class Trial:
         self.first_row: RowView | None = None
 
         encoded = [encode_batch(batch, tokenizer, job.layout) for batch in batches]
-        lengths = np.concatenate([documents_in(batch.table, arrangement.shape).lengths for batch in encoded])
+        lengths = np.concatenate([documents_in(batch.table, arrangement).lengths for batch in encoded])
         self.lengths = lengths + arrangement.layout.special_count
         with tempfile.TemporaryDirectory() as folder:
             paths = [

@@ -2,22 +2,25 @@
 
 from collections.abc import Iterable
 
+from tokenmill.tokenizer_files import DEFINITION
 from tokenmill_beam.job.formats import SHARD_FORMATS
-from tokenmill_beam.store.finished import Description, find_damage, read_description
+from tokenmill_beam.store.finished import Description, find_changes, read_description
 from tokenmill_beam.store.integrity import Fault, Memo
 from tokenmill_beam.store.manifest import MANIFEST, Manifest
-from tokenmill_beam.store.output import WORK, Output
+from tokenmill_beam.store.output import TOKENIZER, WORK, Output
 
+EDITED = "edited"
 _DATA = tuple(f".{extension}" for format_ in SHARD_FORMATS.values() for extension in format_.extensions)
 
 
 def verify(output: Output, manifest: Manifest) -> list[Fault]:
-    """Reads every byte. The card and the report are for people, who may edit them."""
+    """Reads every byte. People may edit the card, the report and the configs, but not what decides ids."""
     # While an overwrite moves its files into place, the manifest lists their staged copies.
     folder = output.root / manifest.prefix.removesuffix("/") if manifest.prefix else output.root
     description = read_description(folder) or Description(manifest.in_place(), None, [])
     listing = folder.listing()
-    faults = find_damage(folder, description, listing)
+    faults, edited = find_changes(folder, description, listing)
+    faults += [Fault(path, EDITED) for path in edited if path == f"{TOKENIZER}/{DEFINITION}"]
     if faults:
         Memo(output).forget()  # Whatever it says of these files, the next run must look for itself.
     faults += [Fault(path, "extra") for path in _extras(description.manifest, listing)]

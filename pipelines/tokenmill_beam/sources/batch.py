@@ -13,6 +13,7 @@ from tokenmill.kernels.arrays import Ragged, arrow, one_array, view
 from tokenmill.kernels.jit import Int64s
 from tokenmill.kernels.spans import strings
 from tokenmill_beam.job.paths import TRAIN
+from tokenmill_beam.sources.kept_copies import with_copies_rewritten
 from tokenmill_beam.sources.tally import Tally
 
 OURS = "tokenmill:"
@@ -25,6 +26,7 @@ TOOLS = f"{OURS}tools"
 FUNCTIONS = f"{OURS}functions"
 SYSTEM = f"{OURS}system"
 OPTIONS = f"{OURS}options"
+LOSS_MASK = f"{OURS}loss_mask"
 PROMPT = f"{OURS}prompt"
 COMPLETION = f"{OURS}completion"
 EDGES = f"{OURS}edges"
@@ -58,7 +60,17 @@ UNMET = f"{OURS}unmet"
 INSTRUCTIONS = f"{OURS}instructions"
 DIALOGUE = f"{OURS}dialogue"
 """What is said in a conversation, without its template: by the system, and by the others."""
-FOR_CLEANING = (UNMET, INSTRUCTIONS, DIALOGUE)
+ANSWERS = f"{OURS}answers"
+LAST_ANSWER = f"{OURS}last_answer"
+"""What is said in a completion or in the answers that are trained on, and in the last of those."""
+FORM = f"{OURS}form"
+MEANING = f"{OURS}meaning"
+"""A conversation as JSON that is the same however it was stored: without what is said, and whole."""
+SPLIT_KEY = f"{OURS}split_key"
+"""The value of the field that `output.split_by` names."""
+OPENING = f"{OURS}opening"
+"""A conversation's first user message."""
+FOR_CLEANING = (UNMET, INSTRUCTIONS, DIALOGUE, ANSWERS, LAST_ANSWER, FORM, MEANING, SPLIT_KEY, OPENING)
 DOCUMENT_INDEX = f"{OURS}document_index"
 
 
@@ -91,6 +103,8 @@ class Batch:
     """For rows: the split that they all belong to."""
     lookalikes: tuple[int, ...] = ()
     """For packed rows: those whose last segment only looks like padding."""
+    keeps_all: bool = False
+    """For documents of a split that is rewritten, but loses no record: `filter` then does nothing."""
 
     def __len__(self) -> int:
         return len(self.table)
@@ -113,6 +127,8 @@ class Batch:
 
     def filter(self, keep: Iterable[Any] | pa.Array) -> "Batch":
         """The documents for which `keep` is true. The others are counted as dropped."""
+        if self.keeps_all:
+            return self
         mask = keep if isinstance(keep, pa.Array | pa.ChunkedArray) else pa.array(np.fromiter(keep, bool))
         table = self.table.filter(mask)
         left_out = Tally(
@@ -125,7 +141,8 @@ class Batch:
         self._check_rewritable()
         column = texts if isinstance(texts, pa.Array | pa.ChunkedArray) else pa.array(texts, pa.string())
         place = self.table.column_names.index(TEXT)
-        return replace(self, table=self.table.set_column(place, TEXT, column.cast(pa.large_string())))
+        table = self.table.set_column(place, TEXT, column.cast(pa.large_string()))
+        return replace(self, table=with_copies_rewritten(self.table, table))
 
     def map_texts(self, function: Callable[[str], str]) -> "Batch":
         """The same documents with every one of their texts rewritten: a pair's second, a target or a query too."""
@@ -136,7 +153,7 @@ class Batch:
                 old = table[place].to_pylist()
                 new = [list(map(function, one)) if isinstance(one, list) else function(one) for one in old]
                 table = table.set_column(place, field, pa.array(new, field.type))
-        return replace(self, table=table)
+        return replace(self, table=with_copies_rewritten(self.table, table, function))
 
     def _check_rewritable(self) -> None:
         if not {EDGES, PROMPT, WORDS}.isdisjoint(self.table.column_names):
@@ -167,7 +184,12 @@ def joined_texts(table: pa.Table, names: Iterable[str], separator: str) -> pa.Ar
     """Those of the named columns that the table has, of which there must be one."""
     [between] = strings([separator])
     columns = [one_array(table[name]) for name in names if name in table.column_names]
-    texts = [pc.binary_join(column, between) if pa.types.is_list(column.type) else column for column in columns]
+    texts = [
+        pc.binary_join(column.cast(pa.list_(between.type)), between)
+        if pa.types.is_list(column.type)
+        else column.cast(between.type)
+        for column in columns
+    ]
     return texts[0] if len(texts) == 1 else pc.binary_join_element_wise(*texts, between)
 
 

@@ -56,9 +56,12 @@ class Tally(LayoutCounts):
     filtered_ids: int = 0
     """Those of them that a user's step left out."""
     padding: int = 0
+    added_to_train_pieces: int = 0
     unknown: int = 0
     special_text: int = 0
     too_long: int = 0
+    unbounded_scores: int = 0
+    """Those outside 0 to 1, which can't be probabilities."""
     checked_bytes: int = 0
     """Text that also went through the reference."""
     text_size: int = 0
@@ -70,6 +73,10 @@ class Tally(LayoutCounts):
     """For records with an answer: the ids in the rows that the loss covers."""
     left_out: Counter[str] = field(default_factory=Counter)
     """For each kind of thing that a chat template drops: the records in which it did."""
+    unread_keys: Counter[str] = field(default_factory=Counter)
+    """The keys of messages that neither we nor the template read."""
+    held_out: Counter[str] = field(default_factory=Counter)
+    """The records of each split but `train`."""
     names: Counter[str] = field(default_factory=Counter)
     """For a survey: the labels or tags that occur."""
     classes: Counter[str] = field(default_factory=Counter)

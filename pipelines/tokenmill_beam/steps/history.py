@@ -2,7 +2,10 @@
 
 from dataclasses import replace
 
-from tokenmill_beam.sources.planning.changes import named_as_before
+from tokenmill_beam.job.shapes import Shape
+from tokenmill_beam.sources.finding.files import InputFile
+from tokenmill_beam.sources.planning.changes import named_as_before, stamp_fingerprint
+from tokenmill_beam.sources.planning.corpus import Corpus
 from tokenmill_beam.sources.shapes.shaping import shaped_corpus
 from tokenmill_beam.sources.tasks import Instalment, default_shard_size
 from tokenmill_beam.steps.plan import Plan
@@ -37,9 +40,22 @@ def with_history(plan: Plan, found: Found, takes_new_files: bool) -> Plan:
     instalments += (Instalment(one.first_task, one.shard_size) for one in manifest.appended)
     if ledger and takes_new_files:
         instalments.append(Instalment(ledger.next_task, size_for(len(instalments))))
+    corpus = replace(plan.corpus, hashes_rows=manifest.splits_by_row)
     if len(instalments) == 1 and not found.has_grown:
-        corpus = replace(plan.corpus, files=files, instalments=instalments)
-        return replace(plan, corpus=corpus, request=replace(plan.request, files=files))
-    corpus, shape = shaped_corpus(plan.corpus.in_instalments(files, instalments), plan.chatting, manifest.shape)
-    shape = shape._replace(is_mixed=plan.shape.is_mixed)
+        return _with_corpus(plan, replace(corpus, files=files, instalments=instalments), files, manifest.shape)
+    return _with_corpus(plan, corpus.in_instalments(files, instalments), files, manifest.shape)
+
+
+def as_begun(plan: Plan, found: Found) -> Plan:
+    """The plan of an unfinished first run, without the files that have come since."""
+    names = {found.prefix + name: name for name in found.begun_with}
+    files = [file._replace(name=names[file.name]) for file in plan.corpus.files if file.name in names]
+    first = Instalment(0, plan.job.output.shard_size or default_shard_size(files))
+    corpus = replace(plan.corpus, root=plan.corpus.root + found.prefix).in_instalments(files, [first])
+    identity = plan.request.identity.model_copy(update={"inputs": stamp_fingerprint(files)})
+    return _with_corpus(replace(plan, request=replace(plan.request, identity=identity)), corpus, files, None)
+
+
+def _with_corpus(plan: Plan, corpus: Corpus, files: list[InputFile], stored: Shape | None) -> Plan:
+    corpus, shape = shaped_corpus(corpus, plan.chatting, stored)
     return replace(plan, corpus=corpus, shape=shape, request=replace(plan.request, files=files, splits=corpus.splits))

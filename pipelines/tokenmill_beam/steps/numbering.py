@@ -60,6 +60,10 @@ class Numbering:
     def records_at(self, place: int) -> range:
         return range(int(self.first_records[place]), int(self.first_records[place + 1]))
 
+    def records_before(self, task: int) -> int:
+        """How many records the tasks with lower numbers have."""
+        return int(self.first_records[self.first_parts[min(task, len(self.first_parts) - 1)]])
+
     def within_parts(self, records: range) -> Iterator[tuple[PartId, range]]:
         """The parts that hold some records, each with which of its own those are."""
         first = int(np.searchsorted(self.first_records, records.start, side="right")) - 1

@@ -16,18 +16,20 @@ from tokenmill_beam.job.values import JobError
 from tokenmill_beam.sources.batch import EDGES, PROMPT, texts_in
 from tokenmill_beam.sources.planning.changes import stamp_fingerprint
 from tokenmill_beam.sources.planning.corpus import Corpus, check_shuffle, plan_corpus
-from tokenmill_beam.sources.planning.evaluation_sets import read_evaluation_sets
 from tokenmill_beam.sources.planning.source import FEWEST_TO_JUDGE, Source
 from tokenmill_beam.sources.reading.documents import our_types
 from tokenmill_beam.sources.shapes.shaping import Chatting, prints_date, shaped_corpus
 from tokenmill_beam.steps.cleaning.evaluation import EvaluationTexts
 from tokenmill_beam.steps.cleaning.filters import Filters, steps_digest
 from tokenmill_beam.steps.encoding.arrangement import Arrangement, arrange, wrapping_of
+from tokenmill_beam.steps.tokenizer_choice import as_stored
 from tokenmill_beam.store.lifecycle.identity import Identity
 from tokenmill_beam.store.lifecycle.situation import Request
 from tokenmill_beam.store.lifecycle.state import read_state
 from tokenmill_beam.store.manifest import read_manifest
 from tokenmill_beam.store.output import Output
+
+_SHORT_TEXTS = "They take out only a record whose whole text or prompt they are, and none if they have under 4."
 
 
 @dataclass(frozen=True)
@@ -42,8 +44,6 @@ class Plan:
     filters: list[Filters]
     """By source."""
     evaluation: EvaluationTexts | None
-    keeps_columns: bool
-    """Whether the rows have a place for kept columns."""
 
     @property
     def warnings(self) -> list[str]:
@@ -58,7 +58,7 @@ class Plan:
             found.append("max_epochs has no effect without input.tokens, as nothing is repeated by default.")
         if self.evaluation and (short := self.evaluation.too_short):
             total = len(self.evaluation.table)
-            found.append(f"{short:,} of {total:,} evaluation texts have under 8 words, and are not looked for.")
+            found.append(f"{short:,} of {total:,} evaluation texts have under 8 words. {_SHORT_TEXTS}")
         return found
 
     @property
@@ -77,15 +77,19 @@ def prepare(job: Job, tokenizer: Tokenizer) -> Plan:
         shard_size=job.output.shard_size,
         shares=job.output.splits,
         conditions=[filters.where for filters in job.filters],
+        split_by=job.output.split_by,
         is_output=output.holds,
     )
     _check_train(job, corpus)
     date = job.tokenizer.chat_date
     if job.input.has_answers and prints_date(tokenizer):
         date = date or _date_of(output)
-    chatting = Chatting(tokenizer, job.tokenizer, job.layout, date, job.cleans)
-    corpus, shape = shaped_corpus(replace(corpus, is_shuffled=job.shuffle_seed is not None), chatting)
-    shape = shape._replace(is_mixed=len(corpus.sources) > 1 and job.shuffle_seed is not None)
+    chatting = Chatting(tokenizer, job.tokenizer, job.layout, date)
+    corpus = replace(corpus, is_shuffled=job.shuffle_seed is not None, is_cleaned=job.cleans, writes_kept=keeps_columns)
+    corpus, shape = shaped_corpus(corpus, chatting)
+    tokenizer = as_stored(tokenizer, job.layout, shape.stop)
+    if job.input.has_answers:
+        job = job.model_copy(update={"layout": job.layout.model_copy(update={"append_eos": shape.gets_end_token})})
     columns = our_types(corpus.specs[0])
     if EDGES in columns:
         job = job.model_copy(update={"tokenizer": job.tokenizer.model_copy(update={"chat_date": date})})
@@ -94,14 +98,14 @@ def prepare(job: Job, tokenizer: Tokenizer) -> Plan:
     if job.tokenizer.special_text is None and EDGES not in columns:
         for source in corpus.sources:
             _check_special_text(source, tokenizer)
-    evaluation = EvaluationTexts(read_evaluation_sets(job.clean.exclude)) if job.clean.exclude else None
-    filters = [Filters.of(own, job.layout, tokenizer, evaluation) for own in job.filters]
+    evaluation = EvaluationTexts.read(job.clean.exclude) if job.clean.exclude else None
+    filters = [Filters.of(own, job.layout, tokenizer, evaluation) for own in job.filter_passes]
     described = job.describe(corpus.root)
     described["clean"] |= {"steps_sha256": steps_digest(filters), "exclude_sha256": evaluation and evaluation.sha256}
     spec = None if job.tokenizer.is_learned else tokenizer.spec
     identity = Identity.of_run(described, stamp_fingerprint(corpus.files), spec)
     request = Request(output, identity, corpus.files, corpus.splits, tokenizer.spec.files)
-    return Plan(job, corpus, tokenizer, request, chatting, shape, filters, evaluation, keeps_columns)
+    return Plan(job, corpus, tokenizer, request, chatting, shape, filters, evaluation)
 
 
 def _check_train(job: Job, corpus: Corpus) -> None:
@@ -109,7 +113,7 @@ def _check_train(job: Job, corpus: Corpus) -> None:
     check_shuffle(job.output.shuffle_seed, corpus)
     needs = {
         "a vocabulary is counted on": job.tokenizer.is_learned,
-        "`clean` applies to": job.cleans,
+        "`clean` takes records out of": job.removes_by_rules,
         "a budget is that of": job.input.has_budget,
     }
     needed = [what for what, is_needed in needs.items() if is_needed]

@@ -5,10 +5,12 @@ from typing import TYPE_CHECKING
 
 from tokenmill.errors import SettingError
 from tokenmill.loading import files, loader
+from tokenmill.loading.roles import with_roles
 from tokenmill.spec import TokenizerSpec
 from tokenmill.tokenizer import Tokenizer
 from tokenmill.tokenizer_files import RECIPE, explaining
 from tokenmill_beam.job.schema import Job
+from tokenmill_beam.job.sections.layout import LayoutSettings
 from tokenmill_beam.job.sections.tokenizer import TokenizerSettings
 from tokenmill_beam.job.values import JobError
 
@@ -18,7 +20,24 @@ if TYPE_CHECKING:
 
 
 def tokenizer_of(job: Job) -> Tokenizer:
-    return choose_tokenizer(job.tokenizer, job.layout.prepend_bos, for_words=job.input.shape == "tags")
+    tokenizer = choose_tokenizer(job.tokenizer, job.layout.prepend_bos, for_words=job.input.shape == "tags")
+    return as_stored(tokenizer, job.layout)
+
+
+def as_stored(tokenizer: Tokenizer, layout: LayoutSettings, stop: str | None = None) -> Tokenizer:
+    """The tokenizer with the end token that the rows are trained on, and the pad token that they hold.
+
+    `stop` ends the answers of conversations. Only an added token can be named, or `transformers` would add it.
+    """
+    added = {token.content: token.id for token in tokenizer.added_tokens}
+    held = {"eos_token": tokenizer.eos_id, "pad_token": tokenizer.pad_id}
+    wanted = {"eos_token": stop or layout.eos_token, "pad_token": layout.pad_token}
+    if stop and not layout.pad_token and tokenizer.pad_id is None and tokenizer.eos_id is not None:
+        wanted["pad_token"] = layout.eos_token or tokenizer.id_to_token(tokenizer.eos_id)
+    roles = {
+        role: (token, added[token]) for role, token in wanted.items() if token in added and added[token] != held[role]
+    }
+    return loader.shared(with_roles(tokenizer.spec, roles)) if roles else tokenizer
 
 
 def choose_tokenizer(
@@ -40,6 +59,9 @@ def choose_tokenizer(
                 chat_template=settings.chat_template,
                 pattern=settings.pattern,
                 special_tokens=settings.special_tokens or (),
+                add_tokens=settings.add_tokens,
+                src_lang=settings.src_lang,
+                tgt_lang=settings.tgt_lang,
             )
         if settings.kind == "chess":
             from tokenmill.chess.engine import chess_tokenizer
@@ -66,7 +88,7 @@ def recipe_of(settings: TokenizerSettings) -> "Recipe":
         settings.normalize,
         max_size=settings.max_size,
         min_freq=settings.min_freq or 1,
-        special_tokens=settings.special_tokens or RESERVED,
+        special_tokens=tuple(settings.special_tokens or RESERVED),
         special_text=settings.special_text or "literal",
     )
 

@@ -12,8 +12,10 @@ from tokenmill.tokenizer import Tokenizer
 from tokenmill.tokenizer_files import learned_figures
 from tokenmill_beam.job.paths import TRAIN
 from tokenmill_beam.sources.digests import RangeRead, final_reads
+from tokenmill_beam.sources.identity import is_its_own_key
 from tokenmill_beam.sources.planning.changes import KnownFile, content_fingerprint
 from tokenmill_beam.sources.planning.corpus import Corpus
+from tokenmill_beam.sources.reading.documents import document_schema
 from tokenmill_beam.sources.tally import Tally
 from tokenmill_beam.steps.encoding.arrangement import Arrangement
 from tokenmill_beam.steps.mixing.selected import Selected
@@ -34,7 +36,9 @@ from tokenmill_beam.store.manifest import (
 from tokenmill_beam.store.output import Made, Output
 from tokenmill_beam.store.receipts import Receipt, in_full
 from tokenmill_beam.store.rejections import Rejection, RejectionList
+from tokenmill_beam.store.removals import Examples
 
+_CHANCE_EXCESS = 200
 _STATISTICS = (
     "capped_queries",
     "checked_bytes",
@@ -43,6 +47,7 @@ _STATISTICS = (
     "special_text",
     "too_long",
     "trained",
+    "unbounded_scores",
     "unknown",
     "untrained",
 )
@@ -55,6 +60,7 @@ class Totals:
     """Those of the rejected and the removed records, by name."""
     written: frozenset[str]
     """The shards that this run made."""
+    examples: Examples
 
 
 class Making(NamedTuple):
@@ -88,16 +94,21 @@ def add_up(receipts: Sequence[Receipt], making: Making, selected: Selected, earl
     _check_records(tally, shards, rejections.first, selected)
     if corpus:
         _check_corpus(tally, shards, corpus)
+        if not job["output"]["split_by"] and not earlier:
+            _check_shares(tally, corpus)
     train_tokens = sum(shard.tokens for shard in shards if shard.split == TRAIN)
     sources = before.manifest.sources if before else {}
     inputs = None
     if corpus:
-        inputs = Inputs(files=len(corpus.files), bytes=corpus.size, fingerprint=content_fingerprint(reads))
+        inputs = Inputs(
+            files=len(corpus.files), bytes=corpus.size, fingerprint=content_fingerprint(reads), commits=corpus.commits
+        )
     manifest = Manifest(
         format_version=FORMAT_VERSION,
         job=job,
         inputs=inputs,
         appended=_appended(corpus) if corpus else [],
+        has_row_hashes=bool(corpus and corpus.hashes_rows),
         tokenizer=_facts(tokenizer, arrangement),
         columns=arrangement.layout.columns,
         classes=list(arrangement.shape.classes) if arrangement.shape.classes else None,
@@ -114,6 +125,7 @@ def add_up(receipts: Sequence[Receipt], making: Making, selected: Selected, earl
         rows=sum(shard.rows for shard in shards),
         tokens=sum(shard.tokens for shard in shards),
         statistics=_statistics(tally, members_passed_over, selected),
+        unread_keys=sorted(tally.unread_keys),
         files=[StoredFile.of(path, content) for path, content in tokenizer_paths(tokenizer.spec.files).items()],
         shards=shards,
     )
@@ -125,10 +137,10 @@ def add_up(receipts: Sequence[Receipt], making: Making, selected: Selected, earl
         reads=reads,
         tally=replace(tally, progress=0, excerpts=[]),
         first_rejections=rejections.first,
-        removals=selected.removals_with_texts(tally),
+        removals=selected.removals,
     )
     lists = {made.entry.path: made for made in (rejections.finish(), selected.removed_file) if made}
-    return Totals(ledger, lists, frozenset(shard.path for shard in written))
+    return Totals(ledger, lists, frozenset(shard.path for shard in written), selected.examples_with_texts(tally))
 
 
 def _sums(
@@ -212,6 +224,19 @@ def _check_corpus(tally: Tally, shards: Sequence[Shard], corpus: Corpus) -> None
     seen = {name for spec in corpus.specs for name in spec.keep if name not in spec.unseen}
     if absent := [name for spec in corpus.specs for name in spec.unseen if name not in seen and not tally.filled[name]]:
         raise DataError(f"no record has the field {absent[0]!r}. Correct input.keep, and run with --overwrite.")
+
+
+def _check_shares(tally: Tally, corpus: Corpus) -> None:
+    """Refuse a held-out split that a common key has swollen, where the sample had too little of that key to tell."""
+    if is_its_own_key(document_schema(corpus.specs[0]).names):
+        return
+    records = tally.written + tally.dropped
+    for split, share in corpus.shares.items():
+        if tally.held_out[split] > 2 * share * records + _CHANCE_EXCESS:
+            raise DataError(
+                f"the split {split!r} has {tally.held_out[split]:,} of {records:,} records, far above its share, as "
+                "many have one prompt, query or first text. Name a field in output.split_by, and run with --overwrite."
+            )
 
 
 def _facts(tokenizer: Tokenizer, arrangement: Arrangement) -> TokenizerFacts:

@@ -1,16 +1,18 @@
 """The two files that describe a finished output. Either makes up for the other, and checks it."""
 
+import datetime
 import json
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from tokenmill.errors import DataError
 from tokenmill.storage import Stamp
+from tokenmill.tokenizer_files import JINJA
 from tokenmill_beam.store.card import UNFINISHED_CARD
 from tokenmill_beam.store.integrity import MISSING, Fault, find_faults
 from tokenmill_beam.store.ledger import Ledger, read_ledger
 from tokenmill_beam.store.manifest import MANIFEST, Manifest, NewerFormat, StoredFile, read_manifest
-from tokenmill_beam.store.output import FOR_PEOPLE, LEDGER, REPORT, WORK, Folder
+from tokenmill_beam.store.output import LEDGER, REPORT, WORK, Folder, is_editable
 
 
 class Description(NamedTuple):
@@ -45,16 +47,22 @@ def read_description(folder: Folder) -> Description | None:
     return Description(manifest, None, faults)
 
 
-def find_damage(
+class Changes(NamedTuple):
+    damage: list[Fault]
+    edited: list[str]
+    """The files that are the user's now."""
+
+
+def find_changes(
     folder: Folder,
     description: Description,
     listing: Mapping[str, Stamp],
     is_trusted: Callable[[StoredFile, Stamp], bool] = lambda file, stamp: False,
-) -> list[Fault]:
+) -> Changes:
     files = (file for file in description.manifest.all_files if file.path != LEDGER)
     faults = find_faults(folder.url, files, listing, is_trusted)
-    damage = [fault for fault in faults if fault.path not in FOR_PEOPLE or not was_edited(folder, fault.path)]
-    return damage + description.faults
+    edited = [fault.path for fault in faults if is_editable(fault.path) and was_edited(folder, fault.path)]
+    return Changes([fault for fault in faults if fault.path not in edited] + description.faults, edited)
 
 
 def was_edited(folder: Folder, name: str) -> bool:
@@ -62,11 +70,15 @@ def was_edited(folder: Folder, name: str) -> bool:
     content = folder.read(name)
     if not content or b"\0" in content or content == UNFINISHED_CARD or f"{WORK}/".encode() in content:
         return False
-    if name.endswith(".json"):
-        try:
+    try:
+        if name.endswith(".json"):
             json.loads(content)
-        except ValueError:
-            return False
+        elif name.endswith(JINJA):
+            from tokenmill.chat.rendering.template import ChatTemplate  # Few runs need it.
+
+            ChatTemplate(content.decode(), {}, datetime.date.today(), has_tools=False)
+    except ValueError:
+        return False
     return True
 
 

@@ -16,7 +16,7 @@ from tokenmill.layouts import LAYOUTS, LayoutKind
 from tokenmill_beam.job.formats import SHARD_FORMATS
 from tokenmill_beam.job.shapes import FIELD_KEYS, Shape
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST = "manifest.json"
 
 LEFT_OUT = "left_out_"
@@ -68,6 +68,8 @@ class Inputs(Model):
     files: NonNegativeInt
     bytes: NonNegativeInt
     fingerprint: str
+    commits: dict[str, str] = Field(default_factory=dict)
+    """For each repository on the Hub: the commit that the latest run read."""
 
 
 class TokenizerFacts(Model):
@@ -107,6 +109,8 @@ class Manifest(Model):
     inputs: Inputs | None
     """None for the output of a user's own pipeline."""
     appended: list[Appended] = Field(default_factory=list)
+    has_row_hashes: bool = False
+    """Whether it grew from an output of format version 2, and so goes on picking splits as that did."""
     tokenizer: TokenizerFacts
     columns: list[str]
     """The layout's, without the kept ones."""
@@ -128,6 +132,8 @@ class Manifest(Model):
     rows: NonNegativeInt
     tokens: NonNegativeInt
     statistics: dict[str, int]
+    unread_keys: list[str] = Field(default_factory=list)
+    """The keys of messages that neither Tokenmill nor the chat template read."""
     files: list[StoredFile]
     """Every other file that the job wrote."""
     shards: list[Shard]
@@ -146,6 +152,11 @@ class Manifest(Model):
     @property
     def all_files(self) -> list[StoredFile]:
         return [*self.shard_files, *self.files]
+
+    @property
+    def splits_by_row(self) -> bool:
+        """Whether a record with an answer is held out by its whole encoded text."""
+        return self.has_row_hashes or self.format_version < 3
 
     @property
     def is_stream_of_ids(self) -> bool:

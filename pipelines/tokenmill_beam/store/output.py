@@ -20,8 +20,7 @@ REJECTED = "rejected.jsonl"
 REMOVED = "removed.parquet"
 REPORT = "report.html"
 TOKENIZER = "tokenizer"
-FOR_PEOPLE = (CARD, REPORT)
-"""People edit these, which is no damage."""
+_EDITABLE = re.compile(rf"{CARD}|{REPORT}|{TOKENIZER}/\w+\.(json|jinja)|\w+/dataset_info\.json")
 
 _SHARD_EXTENSIONS = "|".join(extension for format_ in SHARD_FORMATS.values() for extension in format_.extensions)
 SHARD_NAME = re.compile(rf"(?P<split>\w+)/data-(?P<task>\d{{6,}})-(?P<part>\d{{5,}})\.({_SHARD_EXTENSIONS})")
@@ -135,6 +134,11 @@ class Output:
             if is_reserved("/".join(parts[-depth:])) and _resolved("/".join(parts[:-depth])) == _resolved(self.url):
                 return True
         return False
+
+
+def is_editable(name: str) -> bool:
+    """Whether people edit this file, so that a change which leaves it readable is theirs, and no damage."""
+    return bool(_EDITABLE.fullmatch(name))
 
 
 def is_reserved(name: str) -> bool:

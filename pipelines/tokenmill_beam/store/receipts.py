@@ -19,7 +19,16 @@ from tokenmill_beam.store.manifest import Model, Shard, StoredFile
 from tokenmill_beam.store.output import Folder, Output
 
 _READ_AT_ONCE = 256
-_LEFT_OUT_IN_BRIEF = ("classes", "commonest", "filled", "left_out", "lengths", "source_tokens", "windows")
+_LEFT_OUT_IN_BRIEF = (
+    "classes",
+    "commonest",
+    "filled",
+    "left_out",
+    "lengths",
+    "source_tokens",
+    "unread_keys",
+    "windows",
+)
 _NOTHING: Any = Counter()
 
 

@@ -4,12 +4,12 @@ import contextlib
 import heapq
 import logging
 import math
-import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import apache_beam as beam
+import loky
 from apache_beam.portability.api import beam_runner_api_pb2
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.transforms.environments import EmbeddedPythonEnvironment
@@ -35,7 +35,8 @@ _WORTH_PROCESSES = 1 << 30
 
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Those that this process may use, within its affinity and its container's quota."""
+    return int(loky.cpu_count())
 
 
 class LocalRunner:

@@ -13,7 +13,7 @@ import typer
 from tokenmill.errors import DryRun, SettingError, TokenmillError
 from tokenmill.wording import duration
 from tokenmill_run.cli.console import remark, say, set_up_logging
-from tokenmill_run.cli.startup import tune_process
+from tokenmill_run.cli.startup import INTERRUPTED, tune_process, was_interrupted
 
 app = typer.Typer(
     help="Turn a raw corpus into training-ready shards.",
@@ -58,7 +58,7 @@ def run(
             say(f"{path} is already complete.")
         else:
             say(f"Wrote {path} in {duration(time.monotonic() - started)}.")
-        say(summarize(path, manifest, plan.corpus.passed_over))
+        say(summarize(path, manifest, plan.corpus.passed_over, plan.corpus.unread_fields))
 
 
 @app.command()
@@ -129,12 +129,15 @@ def _reporting(debug: bool, on_interrupt: str = "Stopped.") -> Iterator[None]:
         yield
     except KeyboardInterrupt:
         remark(on_interrupt)
-        raise typer.Exit(130) from None
+        raise typer.Exit(INTERRUPTED) from None
     except DryRun:
         say("The dry run passed. Nothing was submitted.")
     except typer.Exit:
         raise
     except Exception as error:
+        if was_interrupted():  # A library that is interrupted, or a worker process, may fail in a way of its own.
+            remark(on_interrupt)
+            raise typer.Exit(INTERRUPTED) from None
         if debug:
             raise
         remark(f"Error: {_describe(error)}")
@@ -160,4 +163,5 @@ def main() -> None:
         for stream in (sys.stdout, sys.stderr):
             with contextlib.suppress(OSError):
                 stream.flush()
-        os._exit(ending.code if isinstance(ending.code, int) else 0)
+        status = ending.code if isinstance(ending.code, int) else 0
+        os._exit(INTERRUPTED if status and was_interrupted() else status)

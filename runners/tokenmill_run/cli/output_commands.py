@@ -4,7 +4,7 @@ from tokenmill.errors import DataError, SettingError
 from tokenmill.loading.loader import load_tokenizer
 from tokenmill.wording import counted, visible
 from tokenmill_beam.report.row_view import view_rows
-from tokenmill_beam.report.verification import verify
+from tokenmill_beam.report.verification import EDITED, verify
 from tokenmill_beam.store.lifecycle.state import STATE
 from tokenmill_beam.store.manifest import MANIFEST, Manifest, read_manifest
 from tokenmill_beam.store.output import LEDGER, TOKENIZER, Output
@@ -44,6 +44,8 @@ def show_faults(path: str, as_json: bool) -> bool:
     elif faults:
         say("\n".join(f"{output.url}/{visible(str(fault))}" for fault in faults))
         say("Remove any extra files. Running the job again repairs the others.")
+        if any(fault.problem == EDITED for fault in faults):
+            say("An edited tokenizer may not give the rows' ids. A run restores it only once it is moved away.")
     else:
         say(f"{output.url} is whole: {counted(len(manifest.shards), 'shard')} as in the manifest.")
         if manifest.prefix:

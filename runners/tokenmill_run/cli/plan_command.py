@@ -10,7 +10,15 @@ from tokenmill_beam.steps.plan import Plan
 from tokenmill_beam.store.lifecycle.decision import Action, Decision
 from tokenmill_run.cli.console import say, say_json, table
 from tokenmill_run.cli.rows import REACH, print_rows
-from tokenmill_run.cli.summary import answer_rows, class_rows, lost_rows, passed_over, removed_rows, source_rows
+from tokenmill_run.cli.summary import (
+    answer_rows,
+    class_rows,
+    lost_rows,
+    passed_over,
+    removed_rows,
+    source_rows,
+    unread_rows,
+)
 from tokenmill_run.launch import prepared
 
 _WOULD = {
@@ -62,6 +70,8 @@ def _as_json(plan: Plan, found: Estimate, decision: Decision) -> dict[str, Any]:
         "classes": found.classes,
         "trained": found.trained,
         "left_out": found.left_out,
+        "unread_fields": plan.corpus.unread_fields,
+        "unread_keys": found.unread_keys,
         "warnings": _warnings(plan, found),
         "first_row": found.first_row.to_json() if found.first_row else None,
     }
@@ -101,6 +111,7 @@ def _figures(plan: Plan, found: Estimate) -> list[tuple[str, str]]:
         ("Rows", f"{shown(totals.rows)} {plan.job.layout.kind}"),
         ("Tokens", shown(totals.tokens)),
         *answer_rows(found.trained, found.left_out),
+        *unread_rows(corpus.unread_fields, found.unread_keys),
         ("Padding", f"{found.padding:.1%}"),
         ("Overflow", f"{found.overflow:.1%} of documents are longer than a row"),
         ("Lengths", lengths),
@@ -113,7 +124,10 @@ def _figures(plan: Plan, found: Estimate) -> list[tuple[str, str]]:
 def _warnings(plan: Plan, found: Estimate) -> list[str]:
     job = plan.job
     warnings = plan.warnings
-    if found.overflow and job.layout.resolved(job.output.format).overflow == "fail":
+    overflow = job.layout.resolved(job.output.format).overflow
+    if found.has_several_windows and (overflow == "fail" or (overflow is None and plan.shape.has_label)):
+        warnings.append("The run will stop at the first document that takes several windows. Set layout.overflow.")
+    elif found.overflow and overflow == "fail":
         warnings.append(
             "The run will stop at the first document that is too long. Raise layout.length, or set layout.overflow."
         )

@@ -9,10 +9,9 @@ from tokenmill.wording import counted, size, some_of, visible
 from tokenmill_beam.job.paths import TRAIN
 from tokenmill_beam.report.differences import Stretch, differences
 from tokenmill_beam.report.selection import likeness_of
-from tokenmill_beam.store.ledger import read_ledger
 from tokenmill_beam.store.manifest import Manifest
-from tokenmill_beam.store.output import CARD, REJECTED, REMOVED, REPORT, Output
-from tokenmill_beam.store.removals import NEAR_DUPLICATE
+from tokenmill_beam.store.output import CARD, REJECTED, REMOVED, Output
+from tokenmill_beam.store.removals import NEAR_DUPLICATE, private_report, read_examples
 from tokenmill_beam.store.usage.megatron import arguments_line
 from tokenmill_run.cli.console import table
 
@@ -20,11 +19,11 @@ _MOST_SHOWN = 64
 _MOST_CHARS_SHOWN = 100
 
 
-def summarize(path: str, manifest: Manifest, unread: Sequence[str] = ()) -> str:
+def summarize(path: str, manifest: Manifest, unread: Sequence[str] = (), unread_fields: Sequence[str] = ()) -> str:
     figures = manifest.statistics
     rows = [("Records", _records(manifest)), *removed_rows(manifest.removed_by, f" (see {REMOVED})")]
-    if NEAR_DUPLICATE in manifest.removed_by:
-        rows += _least_alike(path)
+    if report := private_report(Output.at(path), manifest):
+        rows += [*_least_alike(path, manifest), ("Private report", f"{visible(report)} quotes what was removed")]
     rows += source_rows({name: (one.tokens, one.share, one.epochs) for name, one in manifest.sources.items()})
     rows.append(("Rows", f"{manifest.rows:,} {manifest.setting('layout.kind')}"))
     rows += passed_over(unread, figures.get("members_passed_over", 0))
@@ -37,6 +36,7 @@ def summarize(path: str, manifest: Manifest, unread: Sequence[str] = ()) -> str:
     rows += [
         ("Tokens", f"{manifest.tokens:,}{fill}"),
         *answer_rows(figures.get("trained", 0) / manifest.tokens if "trained" in figures else None, manifest.left_out),
+        *unread_rows(unread_fields, manifest.unread_keys),
         *lost_rows(figures.get("tokens_lost", 0), manifest.tokens),
         *class_rows(manifest.classes),
         ("Shards", f"{len(manifest.shards):,} {manifest.setting('output.format')}, {size(stored)}"),
@@ -75,16 +75,16 @@ def source_rows(
     ]
 
 
-def _least_alike(path: str) -> list[tuple[str, str]]:
+def _least_alike(path: str, manifest: Manifest) -> list[tuple[str, str]]:
     """The pair of duplicates that is closest to the threshold, from where they begin to differ."""
-    stored = read_ledger(Output.at(path).root)
-    if stored is None or stored[0].removals is None:
+    examples = read_examples(Output.at(path), manifest)
+    if examples is None or not examples.pairs or examples.pairs[0].reason != NEAR_DUPLICATE:
         return []
-    pair = stored[0].removals.pairs[0]
+    pair = examples.pairs[0]
     kept, removed = differences(pair.kept.text, pair.removed.text, context=4, most_pieces=16)
     places = f"{pair.kept.file}, line {pair.kept.line:,} and {pair.removed.file}, line {pair.removed.line:,}"
     return [
-        ("Least alike", f"{visible(places)}: {likeness_of(pair)}. {REPORT} has more"),
+        ("Least alike", f"{visible(places)}: {likeness_of(pair)}"),
         ("  kept", _on_one_line(kept)),
         ("  removed", _on_one_line(removed)),
     ]
@@ -110,6 +110,15 @@ def answer_rows(trained: float | None, left_out: Mapping[str, int]) -> list[tupl
         kinds = ", ".join(f"{kind} in {counted(count, 'record')}" for kind, count in left_out.items())
         rows.append(("Left out", f"by the chat template: {kinds}"))
     return rows
+
+
+def unread_rows(fields: Sequence[str], keys: Sequence[str]) -> list[tuple[str, str]]:
+    """For conversations: what neither we nor the chat template read, though it may be meant to change the loss."""
+    kinds = (("fields", fields), ("keys of messages", keys))
+    phrases = [
+        f"{kind} {visible(', '.join(name[:40] for name in names[:_MOST_SHOWN]))}" for kind, names in kinds if names
+    ]
+    return [("Not read", "; ".join(phrases))] if phrases else []
 
 
 def passed_over(files: Sequence[str], members: int = 0) -> list[tuple[str, str]]:

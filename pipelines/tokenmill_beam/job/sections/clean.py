@@ -61,10 +61,6 @@ class FilterSettings(Section):
     def bounds_tokens(self) -> bool:
         return bool(self.min_tokens or self.max_tokens)
 
-    @property
-    def has_filters(self) -> bool:
-        return bool(self.where or self.steps or self.bounds_chars or self.bounds_tokens)
-
     def check_bounds(self) -> None:
         for unit in ("chars", "tokens"):
             least = getattr(self, f"min_{unit}")
@@ -87,3 +83,11 @@ class CleanSettings(FilterSettings):
         if self.similarity != _USUAL_SIMILARITY and self.duplicates != "near":
             raise JobError("clean.similarity", "only applies when clean.duplicates is near")
         return self
+
+    def after(self, own: FilterSettings) -> tuple[FilterSettings, FilterSettings]:
+        """A source's filters, and these as they follow. A source that writes `where: {}` has no conditions."""
+        has_no_conditions = "where" in own.model_fields_set and not own.where
+        where = {} if has_no_conditions else {name: self.where[name] for name in self.where if name not in own.where}
+        bounds = FilterSettings.model_fields.keys() - {"where", "steps"}
+        values = {key: getattr(own if key in own.model_fields_set else self, key) for key in bounds}
+        return own, FilterSettings.model_construct(where=where, steps=self.steps, **values)

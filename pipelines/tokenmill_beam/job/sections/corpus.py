@@ -23,7 +23,7 @@ class SourceSettings(InputSettings):
     max_epochs: Epochs = 1
     """In place of `input.max_epochs`."""
     clean: FilterSettings | None = None
-    """Filters of its own. Each key that it sets takes the place of that key under the job's `clean`."""
+    """Filters of its own, which run before the job's. A bound or a field of `where` that both set has this value."""
 
     @model_validator(mode="before")
     @classmethod
@@ -110,8 +110,9 @@ class CorpusSettings(InputSettings):
         if source.shape != first.shape or bool(source.label) != bool(first.label):
             own, others = (", ".join(one.named_fields(pairs=False)) for one in (source, first))
             raise JobError("input.path", f"is read as {own} and {name} as {others}, but a job's rows are of one kind")
-        if source.classes != first.classes:
-            raise JobError("input.classes", f"must be those of {name}. Set them once, beside input.sources")
+        for key in ("classes", "label_type"):
+            if getattr(source, key) != getattr(first, key):
+                raise JobError(f"input.{key}", f"must be those of {name}. Set them once, beside input.sources")
 
 
 def keys_of_source(name: str) -> AbstractContextManager[None]:

@@ -24,9 +24,9 @@ class FileSettings(Section):
     """By default, the files' extensions decide."""
     text: TextField = "text"
     """The field to encode. `meta.body` reaches into objects. Any field may be a format string of several, such as
-    `{format: "{title}: {body}"}`."""
+    `{format: "{title}: {body}"}`, in which `{title?}` is optional."""
     text_unit: Literal["line", "paragraph", "file"] = "line"
-    """What a record is in a text file. Blank lines are not records."""
+    """What a record is in a text file. Blank lines are not records. Prose that is packed or shuffled has to say."""
     encoding: Encoding = "utf-8"
     """The encoding of text, CSV, PGN and JSON files."""
     delimiter: Annotated[str, Field(min_length=1, max_length=1)] | None = None

@@ -1,5 +1,6 @@
 """A job's `input`: where the records are, and which of their fields are read."""
 
+import json
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -25,10 +26,10 @@ Columns = Annotated[
 
 
 def _as_name(value: Any) -> Any:
-    return str(value) if type(value) is int else value
+    return json.dumps(value) if isinstance(value, int | float) else value
 
 
-ClassName = Annotated[Text, BeforeValidator(_as_name, json_schema_input_type=str | int)]
+ClassName = Annotated[Text, BeforeValidator(_as_name, json_schema_input_type=str | int | float | bool)]
 
 
 class InputSettings(FileSettings):
@@ -45,9 +46,13 @@ class InputSettings(FileSettings):
     completion: TextField | None = None
     """The field with what is to be learned after the prompt."""
     tools: Text | None = None
-    """For conversations: the field with the tools that may be called. By default `tools`, where there is one."""
+    """For conversations: the field with the tools that may be called. By default `tools`, where there is one.
+    `''` reads none."""
     system: TextField | None = None
-    """For conversations: the field with a system message to put first, where it is not empty."""
+    """For conversations: the field with a system message to put first, where it is not empty. By default `system`,
+    where there is one. `''` reads none."""
+    on_lost_reasoning: Literal["fail", "drop"] = "fail"
+    """For conversations: with `drop`, reasoning that the chat template never prints is left out and counted."""
     text_pair: TextField | None = None
     """The field with a second text, such as a hypothesis, for the tokenizer's pair template."""
     target: TextField | None = None
@@ -62,9 +67,11 @@ class InputSettings(FileSettings):
     """The same for those that don't."""
     label: Text | None = None
     """The field with each record's class or score."""
+    label_type: Literal["class", "score"] | None = None
+    """What the labels are. By default they tell, and the job is refused where they could be either."""
     classes: Annotated[tuple[ClassName, ...], Field(min_length=1), OneOrMore, Distinct] | None = None
-    """The names of the labels or tags, in the order of their numbers. By default the file's own, or else the sorted
-    names in all splits."""
+    """The names of the labels or tags, in the order of their numbers. By default the file's own, or else those
+    in all splits."""
     keep: Columns = {}
     """Columns copied to each row: a list, or a map of name to type (`string`, `int64`, `list<float32>`, ...)."""
     limit: Annotated[Number, Field(ge=1)] | None = None
@@ -96,6 +103,8 @@ class InputSettings(FileSettings):
             raise JobError(f"input.{firsts[1]}", f"does not go with input.{firsts[0]}, so give only one of them")
         if self.classes and not (self.label or self.tags):
             raise JobError("input.classes", "only applies with input.label or input.tags")
+        if self.label_type and (not self.label or (self.classes and self.label_type == "score")):
+            raise JobError("input.label_type", "only applies with input.label, and scores have no input.classes")
         return self
 
     @property

@@ -28,11 +28,13 @@ class LayoutSettings(Section):
     length: Annotated[Number, Field(ge=1, le=MAX_LENGTH)] | None = None
     """Ids in a row. Required, except that ragged rows have no limit without it."""
     overflow: Literal["fail", "truncate", "drop", "split"] | None = None
-    """What happens to a document that is too long. By default `fail`; for packed plain text, `split`."""
+    """What happens to a document that is too long. By default `fail`; for packed plain text and for windows without
+    labels, `split`."""
     prepend_bos: bool | None = None
     """Begin each document with the begin token. By default, the tokenizer's files say."""
     append_eos: bool | None = None
-    """End each document with the end token. By default only in packed and Megatron output."""
+    """End each document with the end token. By default only in packed and Megatron output. A conversation gets it
+    only if its template has no token to stop with."""
     eos_token: Text | None = None
     """By default, from the tokenizer's files."""
     pad_token: Text | None = None
@@ -65,6 +67,8 @@ class LayoutSettings(Section):
             raise JobError("layout.length", f"is required when layout.kind is {self.kind}")
         if self.length is None and self.target_length is None and self.overflow not in (None, "fail"):
             raise JobError("layout.length", "is required when layout.overflow is set")
+        if self.reads_pairs and self.overflow == "drop":
+            raise JobError("layout.overflow", "must be fail, truncate or split for windows")
         return self
 
     def resolved(self, output_format: str) -> Self:
@@ -75,6 +79,8 @@ class LayoutSettings(Section):
             usual["query_cap"] = (self.length or 0) // 2
         if SHARD_FORMATS[output_format].is_stream_of_ids:
             usual["append_eos"] = True
+        if self.train_on:
+            usual["append_eos"] = False
         defaults = type(self).model_fields
         return self.model_copy(update={key: usual[key] for key in usual if getattr(self, key) == defaults[key].default})
 
@@ -91,7 +97,7 @@ class LayoutSettings(Section):
         has_labels = not SHARD_FORMATS[output_format].is_stream_of_ids
         if not has_labels and self.train_on != "all":
             raise JobError("layout.train_on", "must be all, as Megatron's files hold no mask")
-        usual = {"train_on": self.train_on or "assistant", "overflow": self.overflow or "fail", "append_eos": False}
+        usual = {"train_on": self.train_on or "assistant", "overflow": self.overflow or "fail"}
         packing = {"packing": "best_fit"} if kind.joins_documents else {}
         return self.model_copy(update={"labels": self.labels or has_labels, **usual, **packing})
 

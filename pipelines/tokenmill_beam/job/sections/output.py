@@ -7,7 +7,7 @@ from pydantic import Field, field_validator
 from tokenmill_beam.job.formats import SHARD_FORMATS
 from tokenmill_beam.job.paths import TRAIN, is_split_name
 from tokenmill_beam.job.sections import Section
-from tokenmill_beam.job.values import Location, Number, Size
+from tokenmill_beam.job.values import Location, Number, Size, Text
 
 if TYPE_CHECKING:
     OutputFormat = str
@@ -26,6 +26,9 @@ class OutputSettings(Section):
     """Shuffle the whole corpus. Without it, rows keep the input's order, with files sorted by name."""
     splits: dict[str, Annotated[float, Field(gt=0, lt=1)]] = {}
     """Shares to hold out, such as `{validation: 0.01}`. The rest is `train`."""
+    split_by: Text | None = None
+    """The field whose hash picks a record's split. By default a conversation's first user message, a prompt, a
+    query, or else the text."""
 
     @field_validator("path")
     @classmethod

@@ -3,10 +3,10 @@
 import datetime
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, TypeAdapter, model_validator
 
 from tokenmill_beam.job.sections import Section
-from tokenmill_beam.job.values import JobError, Location, Number, OneOrMore, TemplateChoice, Text
+from tokenmill_beam.job.values import Distinct, JobError, Location, Number, OneOrMore, TemplateChoice, Text
 
 Normalization = Literal["casefold", "lowercase", "strip_accents", "collapse_whitespace", "nfc", "nfkc"]
 
@@ -20,11 +20,30 @@ _TOKENIZER_KEYS = {
     "max_size": [*COUNTED, "bpe"],
     "min_freq": [*COUNTED, "bpe"],
     "revision": ["pretrained"],
+    "add_tokens": ["pretrained"],
+    "src_lang": ["pretrained"],
+    "tgt_lang": ["pretrained"],
     "chat_template": ["pretrained"],
     "chat_options": ["pretrained"],
     "chat_date": ["pretrained"],
     "engine": ["pretrained", "bpe"],
 }
+
+
+_Listed = Annotated[tuple[Text, ...], Field(min_length=1), OneOrMore]
+_Numbered = Annotated[dict[str, Number], Field(min_length=1)]
+_KINDS_OF_TOKENS: dict[bool, TypeAdapter[Any]] = {False: TypeAdapter(_Listed), True: TypeAdapter(_Numbered)}
+
+
+def _special_tokens(value: Any) -> Any:
+    """A union would report a mistake once for each of its members."""
+    return _KINDS_OF_TOKENS[isinstance(value, dict)].validate_python(value)
+
+
+SpecialTokens = Annotated[
+    tuple[str, ...] | dict[str, int],
+    BeforeValidator(_special_tokens, json_schema_input_type=str | list[str] | dict[str, int]),
+]
 
 
 class TokenizerSettings(Section):
@@ -55,9 +74,15 @@ class TokenizerSettings(Section):
     """The most ids, reserved ones included. By default no limit; for `bpe`, 32000."""
     min_freq: Annotated[Number, Field(ge=1)] | None = None
     """How often a token must be seen. By default 1; for `bpe`, 2."""
-    special_tokens: Annotated[tuple[Text, ...], Field(min_length=1), OneOrMore] | None = None
-    """For `bpe`: tokens that take the first ids. By default `<|endoftext|>`. For a tiktoken rank file: tokens
-    that take the ids that the ranks leave free, in the maker's order and with none skipped."""
+    special_tokens: SpecialTokens | None = None
+    """For `bpe`: tokens that take the first ids. By default `<|endoftext|>`. For a tiktoken rank file: a map of
+    token to id, or tokens that take the ids that the ranks leave free, in the maker's order."""
+    add_tokens: Annotated[tuple[Text, ...], OneOrMore, Distinct] = ()
+    """New special tokens for a pretrained tokenizer, which take the next ids."""
+    src_lang: Text | None = None
+    """For NLLB and mBART: the language code of the texts. By default the config's."""
+    tgt_lang: Text | None = None
+    """The same for the targets."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -68,6 +93,8 @@ class TokenizerSettings(Section):
             raise JobError("tokenizer.pattern", "is required when tokenizer.kind is regex")
         if self.path is not None and self.kind == "bpe":
             raise JobError("tokenizer.path", "kind: bpe trains a new tokenizer. To load one, leave the kind out")
+        if self.kind == "bpe" and isinstance(self.special_tokens, dict):
+            raise JobError("tokenizer.special_tokens", "must be a list for kind: bpe, where they take the first ids")
         for key in ("max_size", "min_freq"):
             if self.path is not None and getattr(self, key) is not None:
                 raise JobError(f"tokenizer.{key}", "can't apply to a vocabulary that is loaded from tokenizer.path")

@@ -91,7 +91,7 @@ class Contents:
             yield from _plain(stream, opening, file, is_stored=not layers)
 
     def _members(self, members: Iterator[archives.Member], archive: InputFile, layers: int) -> Iterator[Content]:
-        selection = Selection(self._settings.format, archive.format)
+        selection = Selection(self._settings.format, archive.format, archive.has_siblings or archive.is_member)
         taken = 0
         for member, format_ in selection.of(members):
             assert member.content is not None

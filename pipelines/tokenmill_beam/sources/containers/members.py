@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from tokenmill.wording import some_of
 from tokenmill_beam.sources.containers.archives import Member
-from tokenmill_beam.sources.finding import names, rules, tables
+from tokenmill_beam.sources.finding import names, numbered, rules, tables
 from tokenmill_beam.sources.formats import BrokenFile
 
 _MOST_BYTES_HELD = 16 << 20
@@ -15,7 +15,10 @@ _UNPACK = "Unpack it, and give a glob of the files to read"
 class Selection:
     """`chosen` is `input.format`, and `fallback` the format of the members whose names tell none."""
 
-    def __init__(self, chosen: str | None, fallback: str) -> None:
+    def __init__(self, chosen: str | None, fallback: str, has_siblings: bool) -> None:
+        """`has_siblings` says whether other archives may hold the rest of its numbered shards."""
+        self._has_siblings = has_siblings
+        self._empty: dict[str, int] = {}
         self._chosen = chosen
         self._fallback = fallback
         self._sizes: dict[str, int] = {}
@@ -33,9 +36,11 @@ class Selection:
         for member in members:
             self.seen += 1
             self._table = self._table or tables.table_marked_by(member.name)
+            if not member.size and names.SHARD_NUMBER.search(member.name):
+                self._empty[member.name] = 0
             if member.content is None or not member.size or names.is_never_data(member.name):
                 continue
-            if names.is_beside_data(member.name):
+            if names.is_beside_data(member.name) or self._is_note_beside_others(member.name):
                 yield from self._note(member)
             elif format_ := self._format_of(member.name):
                 self._has_data = True
@@ -44,6 +49,11 @@ class Selection:
                 yield self._taken(member, format_)
         yield from self._released()
         self._check()
+
+    def _is_note_beside_others(self, name: str) -> bool:
+        """A tar can't wait to see what its data is, so such a text is data only if the job or those before it say."""
+        is_of_texts = "text" in (self._chosen, self._fallback, self._first_of_format and self._first_of_format[1])
+        return names.is_titled_as_a_note(name) and not is_of_texts
 
     def _note(self, member: Member) -> Iterator[tuple[Member, str]]:
         assert member.content is not None
@@ -62,6 +72,8 @@ class Selection:
         return (self._taken(member, self._fallback) for member in held)
 
     def _taken(self, member: Member, format_: str) -> tuple[Member, str]:
+        if member.name in self._read:
+            raise BrokenFile(f"it holds {member.name} twice, so its records may be read twice. {_UNPACK}")
         self._read[member.name] = format_
         return member, format_
 
@@ -83,6 +95,8 @@ class Selection:
             raise BrokenFile(f"it holds {self._table}. {tables.ADVICE}")
         if twins := rules.twins(self._read):
             raise BrokenFile(f"it holds both {' and '.join(twins)}, so their records may be read twice. {_UNPACK}")
+        if gap := numbered.gap_in(self._empty, self._read, may_be_a_range=self._has_siblings):
+            raise BrokenFile(f"its member {gap}. {_UNPACK}")
         if doubtful := self._doubtful():
             raise BrokenFile(f"it holds {some_of(doubtful)}, which may or may not be data. {_UNPACK}")
 

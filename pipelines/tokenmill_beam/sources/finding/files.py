@@ -6,6 +6,7 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from tokenmill import storage
+from tokenmill.commits import as_given
 from tokenmill.storage import Stamp
 from tokenmill_beam.job.paths import TRAIN
 from tokenmill_beam.sources.finding.names import is_packed
@@ -26,6 +27,8 @@ class InputFile(NamedTuple):
     """Of an archive. Its URL and its name go on from the archive's."""
     split_of_members: str | None = None
     """What the names within an archive may say, as those of the job's files do. None if they need only agree."""
+    has_siblings: bool = False
+    """Whether its split has other compressed files or archives."""
     source: int = 0
     """Its place among the job's."""
     instalment: int = 0
@@ -49,6 +52,11 @@ class InputFile(NamedTuple):
         """As far as any machine can tell at a glance."""
         now = storage.stamp(self.url)
         return now is None or (now.size, now.version) != (self.size, self.stamp.version)
+
+
+def name_from(root: str, url: str) -> str:
+    """A file's path from a folder above it. It is the same at any commit."""
+    return as_given(url).removeprefix(root)
 
 
 def shared_folder(paths: Sequence[str]) -> str:

@@ -3,12 +3,14 @@
 import glob
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from tokenmill import storage
 from tokenmill.storage import Stamp
 from tokenmill_beam.job.values import JobError
 from tokenmill_beam.sources.finding.names import is_hidden, is_never_data
+
+_Lister = Callable[[str, re.Pattern[str]], Iterator[tuple[str, Stamp | None]]]
 
 
 def literal_root(url: str) -> str:
@@ -27,15 +29,58 @@ def below(url: str) -> dict[str, Stamp]:
 
 
 def matches(url: str) -> tuple[dict[str, Stamp], list[str]]:
-    """The files and the folders that a pattern matches, by their paths from its literal root."""
+    """The files and the folders that a pattern matches, by their paths from its literal root.
+
+    It goes level by level and enters only what matches. Python's and fsspec's own would take an error for no files.
+    """
     root = literal_root(url)
-    pattern = url[len(root) + 1 :]
+    parts = url[len(root) + 1 :].split("/")
+    files: dict[str, Stamp] = {}
+    folders = [""]
+    for depth, part in enumerate(parts, 1):
+        if depth < len(parts) and not glob.has_magic(part):
+            folders = [f"{folder}{part}/" for folder in folders]
+            continue
+        is_deep = part == "**"
+        wanted = _compiled("/".join(parts[depth - 1 :]) if is_deep else part)
+        entries = _matching(root, folders, wanted, _all_below if is_deep else _entries)
+        files = {name: stamp for name, stamp in entries.items() if stamp}
+        folders = [f"{name}/" for name, stamp in entries.items() if not stamp]
+        if is_deep:
+            break
+    visible = {name: stamp for name, stamp in files.items() if not is_hidden(name)}
+    return visible, [folder.removesuffix("/") for folder in folders if not is_hidden(folder)]
+
+
+def _matching(root: str, folders: list[str], wanted: re.Pattern[str], list_: _Lister) -> dict[str, Stamp | None]:
+    def within(folder: str) -> dict[str, Stamp | None]:
+        try:
+            return {folder + name: stamp for name, stamp in list_(f"{root}/{folder}".removesuffix("/"), wanted)}
+        except (FileNotFoundError, NotADirectoryError):
+            return {}
+
+    return {name: stamp for found in storage.fetch_each(within, folders, root) for name, stamp in found.items()}
+
+
+def _entries(url: str, wanted: re.Pattern[str]) -> Iterator[tuple[str, Stamp | None]]:
+    """Those directly in a folder. A subfolder has no stamp."""
+    if not storage.scheme(url):
+        for name in filter(wanted.match, os.listdir(f"{url}/")):
+            if not name.startswith("."):
+                yield name, None if os.path.isdir(f"{url}/{name}") else _existing(f"{url}/{name}")
+        return
+    system, path = storage.locate(url)
+    for info in system.ls(path, detail=True):
+        name = info["name"][len(path) + 1 :].removesuffix("/")
+        if name and wanted.match(name):
+            yield name, None if info["type"] == "directory" else storage.stamp_of(info)
+
+
+def _all_below(url: str, wanted: re.Pattern[str]) -> Iterator[tuple[str, Stamp | None]]:
     if storage.scheme(url):
-        return _remote_matches(root, pattern)
-    names = _deep_matches(root, pattern) if "**" in pattern.split("/") else glob.glob(pattern, root_dir=f"{root}/")
-    visible = [name for name in names if not is_hidden(name)]
-    files = {name: _existing(f"{root}/{name}") for name in visible if not os.path.isdir(f"{root}/{name}")}
-    return files, [name for name in visible if name not in files]
+        return ((name, stamp) for name, stamp in storage.listing(url).items() if wanted.match(name))
+    names = (path[len(url) + 1 :] for path in _walk(f"{url}/"))
+    return ((name, _existing(f"{url}/{name}")) for name in filter(wanted.match, names))
 
 
 def _walk(top: str) -> Iterator[str]:
@@ -55,34 +100,6 @@ def _walk(top: str) -> Iterator[str]:
         seen.add(real_folder)
         subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
         yield from (os.path.join(folder, name) for name in names if not name.startswith("."))
-
-
-def _deep_matches(root: str, pattern: str) -> list[str]:
-    """The standard library's `**` follows links round and round."""
-    parts = pattern.split("/")
-    first_deep = parts.index("**")
-    tops = glob.glob("/".join(parts[:first_deep]) + "/", root_dir=f"{root}/") if first_deep else [""]
-    wanted = _compiled(pattern)
-    names = (path[len(root) + 1 :] for top in tops for path in _walk(f"{root}/{top}"))
-    return list(filter(wanted.match, names))
-
-
-def _remote_matches(root: str, pattern: str) -> tuple[dict[str, Stamp], list[str]]:
-    """fsspec's own `glob` would take the brackets in the root for a pattern too."""
-    system, path = storage.locate(root)
-    depth = None if "**" in pattern else pattern.count("/") + 1
-    wanted = _compiled(pattern)
-    files = {}
-    folders = []
-    for found, info in system.find(path, maxdepth=depth, withdirs=True, detail=True).items():
-        name = found[len(path) + 1 :]
-        if not name or not wanted.match(name) or is_hidden(name):
-            continue
-        if info["type"] != "directory":
-            files[name] = storage.stamp_of(info)
-        elif "**" not in pattern:
-            folders.append(name)
-    return files, folders
 
 
 def _compiled(pattern: str) -> re.Pattern[str]:

@@ -15,21 +15,24 @@ _ARCHIVES = {"zip", "tar", "tgz", "tbz2", "txz", "tzst"}
 
 SHARD_NUMBER = re.compile(r"[-_.](?P<number>\d{3,})-of-(?P<count>\d{3,})[^/]*$")
 _HIDDEN = re.compile(r"(^|/)\.(?!\.?/)")
-_NEVER_DATA = re.compile(
+_OF_TOOLS = re.compile(
     r"""
       (^|/)(__MACOSX|_temporary|_delta_log|_spark_metadata|__pycache__)/
     | (^|/)(
-          (?i:readme|licen[cs]e)(\.\w+)?
-        | _SUCCESS | _(common_)?metadata | _(started|committed)_\w+                 # Spark's and Dask's markers
+          _SUCCESS | _(common_)?metadata | _(started|committed)_\w+                 # Spark's and Dask's markers
         | dataset_infos?\.json | dataset_dict\.json                                 # `datasets`' descriptions
         | (?i:thumbs\.db | desktop\.ini) | ~\$.* | Icon\r                           # From Windows, Office and macOS
         | (?i:(md5|sha\d+|check)sums?(\.txt)?)
     )$
-    | (?i:\.(crc|md5|sha\d+|asc|sig|lock|pyc|png|jpe?g|gif|svg|webp|ico|bmp|tiff?|pdf|mp[34]|wav|flac|ogg|webm))$
     """,
     re.VERBOSE,
 )
-_TITLED_AS_NO_DATA = re.compile(r"(^|/)(README|LICEN[CS]E)[^/]*$")
+_NO_TEXT = re.compile(
+    r"\.(crc|md5|sha\d+|asc|sig|lock|pyc|png|jpe?g|gif|svg|webp|ico|bmp|tiff?|pdf|mp[34]|wav|flac|ogg|webm)$",
+    re.IGNORECASE,
+)
+_README_OR_LICENCE = re.compile(r"(^|/)(readme|licen[cs]e)(\.(txt|md|markdown|rst|adoc|html?|rtf))?$", re.IGNORECASE)
+_TITLED_AS_A_NOTE = re.compile(r"(^|/)(README|LICEN[CS]E)[^/]*$")
 _BESIDE_DATA = re.compile(
     r"""
       (^|/)(Makefile | Dockerfile | NOTICE | AUTHORS | CITATION | COPYING | CHANGELOG | VERSION)$
@@ -96,14 +99,27 @@ def is_hidden(name: str) -> bool:
     return bool(_HIDDEN.search(name))
 
 
-def is_never_data(name: str, *, was_asked_for: bool = False) -> bool:
-    """`was_asked_for` is for a file that matches a glob, where a name such as README_2.txt is no reason to pass."""
-    return bool(is_hidden(name) or _NEVER_DATA.search(name) or (not was_asked_for and _TITLED_AS_NO_DATA.search(name)))
+def is_never_data(name: str, pattern: str = "") -> bool:
+    """Whether a file's name says that it is no data. A data suffix outranks that, and so does a pattern that names it.
+
+    `pattern` is the last part of the one that the file matches, if any.
+    """
+    if is_hidden(name) or _OF_TOOLS.search(name):
+        return True
+    if suffix := _NO_TEXT.search(name):
+        return not pattern.endswith(suffix[0])
+    is_asked_for = bool(pattern.strip("*?."))
+    return not is_asked_for and bool(_README_OR_LICENCE.search(name))
+
+
+def is_titled_as_a_note(name: str) -> bool:
+    """Whether it is such as LICENSE-2020.txt, which is data only among other texts."""
+    return bool(_TITLED_AS_A_NOTE.search(name)) and format_of(name) in (None, "text")
 
 
 def is_beside_data(name: str) -> bool:
     """Notes, scripts and settings. They are data only in a corpus of such files."""
-    return bool(_BESIDE_DATA.search(name))
+    return bool(_BESIDE_DATA.search(name)) or (is_titled_as_a_note(name) and not format_of(name))
 
 
 def _extension(url: str) -> str:

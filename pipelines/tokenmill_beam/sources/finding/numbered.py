@@ -12,7 +12,7 @@ from tokenmill_beam.sources.finding.spelling import as_yaml, paths_for
 
 def refuse_gaps(url: str, found: Mapping[str, Stamp], picked: Formats) -> None:
     """Such a folder is most often a download that broke off."""
-    if fault := _empty_shard(found, picked) or _missing_shard(picked):
+    if fault := gap_in({name: stamp.size for name, stamp in found.items()}, picked):
         raise JobError(
             "input.path",
             f"{url}/{fault}. Fetch it. Or to read a subset on purpose, give a pattern or a list:\n"
@@ -20,21 +20,27 @@ def refuse_gaps(url: str, found: Mapping[str, Stamp], picked: Formats) -> None:
         )
 
 
-def _empty_shard(found: Mapping[str, Stamp], picked: Formats) -> str | None:
+def gap_in(sizes: Mapping[str, int], picked: Formats, may_be_a_range: bool = False) -> str | None:
+    """A phrase for the first shard that is empty or missing. In a range, that is only one between two others."""
+    return _empty_shard(sizes, picked) or _missing_shard(picked, may_be_a_range)
+
+
+def _empty_shard(sizes: Mapping[str, int], picked: Formats) -> str | None:
     formats = set(map(format_of, picked))
-    empty = [name for name, stamp in found.items() if not stamp.size and not is_never_data(name)]
+    empty = [name for name, size in sizes.items() if not size and not is_never_data(name)]
     shards = [name for name in empty if SHARD_NUMBER.search(name) and format_of(name) in formats]
     return f"{min(shards)} is empty" if shards else None
 
 
-def _missing_shard(picked: Formats) -> str | None:
+def _missing_shard(picked: Formats, may_be_a_range: bool) -> str | None:
     series: dict[tuple[str, str], set[int]] = defaultdict(set)
     for name in sorted(picked):
         if found := SHARD_NUMBER.search(name):
             series[name[: found.start("number")], found["count"]].add(int(found["number"]))
     for (start, count), numbers in series.items():
         first = 1 if int(count) in numbers else 0
-        missing = next((number for number in range(first, first + int(count)) if number not in numbers), None)
+        wanted = range(min(numbers), max(numbers)) if may_be_a_range else range(first, first + int(count))
+        missing = next((number for number in wanted if number not in numbers), None)
         if missing is not None:
             return f"{start}{missing:0{len(count)}}-of-{count} is missing"
     return None

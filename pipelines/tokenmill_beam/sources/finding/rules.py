@@ -8,6 +8,7 @@ from tokenmill_beam.sources.finding.names import (
     family,
     format_of,
     is_beside_data,
+    is_titled_as_a_note,
     suffixes,
     without_shard_number,
 )
@@ -23,6 +24,9 @@ MOST_BYTES_BESIDE_DATA = 100_000
 def pick(sizes: Sizes, chosen: str | None, is_like_lines: Callable[[str], bool] = lambda name: True) -> Formats:
     """`is_like_lines` tells a .json file of records from a description of the data."""
     formats = {name: format_ for name in sizes if (format_ := format_of(name))}
+    others = {format_ for name, format_ in formats.items() if not is_titled_as_a_note(name)}
+    if others and "text" not in (*others, chosen):
+        formats = {name: format_ for name, format_ in formats.items() if format_ != "text"}
     if chosen is None:
         # Beside other data, an archive may be where that came from.
         return {name: format_ for name, format_ in formats.items() if format_ != ARCHIVE} or formats

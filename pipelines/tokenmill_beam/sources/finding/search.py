@@ -2,17 +2,19 @@
 
 import functools
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from tokenmill import storage
+from tokenmill.commits import as_given, pinned, repository_of
 from tokenmill.storage import Stamp
 from tokenmill_beam.job.paths import TRAIN
 from tokenmill_beam.job.sections.input import InputSettings
 from tokenmill_beam.job.values import JobError
 from tokenmill_beam.sources.finding import given_splits, listing, selection
 from tokenmill_beam.sources.finding.configs import CARD, refuse_configs
-from tokenmill_beam.sources.finding.files import InputFile, shared_folder
+from tokenmill_beam.sources.finding.files import InputFile, name_from, shared_folder
 from tokenmill_beam.sources.finding.names import format_of, is_never_data
 from tokenmill_beam.sources.finding.numbered import refuse_gaps
 from tokenmill_beam.sources.finding.rules import Formats
@@ -51,20 +53,41 @@ class _Expansion:
         return [InputFile(f"{self.root}/{name}", self.found[name], kind, split=split_of(name)) for name, kind in picked]
 
 
-def find_files(settings: InputSettings, is_output: Callable[[str], bool] = lambda url: False) -> FoundFiles:
-    """`is_output` tells the job's own files, which are left out."""
-    expansions = {path: _expand(storage.absolute(path), settings.format, is_output) for path in settings.all_paths}
+def find_files(
+    settings: InputSettings, is_output: Callable[[str], bool] = lambda url: False, commits: dict[str, str] | None = None
+) -> FoundFiles:
+    """`is_output` tells the job's own files, which are left out. `commits` gains that of each repository on the Hub."""
+    commits = {} if commits is None else commits
+    urls = {path: _at_one_commit(storage.absolute(path), commits) for path in settings.all_paths}
+    expansions = {path: _expand(url, settings.format, is_output) for path, url in urls.items()}
     if isinstance(settings.path, dict):
         files = _of_named_splits(settings.path, expansions)
         splits = sorted(settings.path, key=lambda split: split != TRAIN)
     else:
         files = _of_unnamed_splits(expansions)
         splits = sorted({file.split for file in files}, key=lambda split: (_USUAL_ORDER.get(split, 3), split))
-    root = shared_folder([f"{expansion.root}/" for expansion in expansions.values()])
-    files = [file._replace(name=file.url.removeprefix(root)) for file in _distinct(files)]
+    root = shared_folder([f"{as_given(expansion.root)}/" for expansion in expansions.values()])
+    files = _with_siblings([file._replace(name=name_from(root, file.url)) for file in _distinct(files)])
     # Only `train` is ever shuffled, and its tasks are the last, so that its buckets can take their numbers.
     files.sort(key=lambda file: (file.split == TRAIN, splits.index(file.split)))
     return FoundFiles(files, splits, root, _passed_over(expansions.values(), root))
+
+
+def _at_one_commit(url: str, commits: dict[str, str]) -> str:
+    repository = repository_of(url)
+    if repository is None:
+        return url
+    if repository not in commits:
+        try:
+            commits[repository] = storage.commit_of(repository)
+        except FileNotFoundError:
+            raise JobError("input.path", f"the Hub has no {repository}, or none that your token may read") from None
+    return pinned(url, commits[repository])
+
+
+def _with_siblings(files: list[InputFile]) -> list[InputFile]:
+    packed = Counter(file.split for file in files if file.is_packed)
+    return [file._replace(has_siblings=True) if packed[file.split] > 1 else file for file in files]
 
 
 def _of_named_splits(paths: Mapping[str, Sequence[str]], expansions: Mapping[str, _Expansion]) -> list[InputFile]:
@@ -98,10 +121,10 @@ def _splits_across(expansions: Sequence[_Expansion]) -> list[tuple[str, given_sp
     """Among several paths, the folders in which they differ have a say too."""
     if len(expansions) == 1:
         return [(expansions[0].root, expansions[0].splits)]
-    shared = shared_folder([f"{expansion.root}/" for expansion in expansions])
+    shared = shared_folder([f"{as_given(expansion.root)}/" for expansion in expansions])
 
     def from_shared(expansion: _Expansion, name: str) -> str:
-        return f"{expansion.root}/{name}".removeprefix(shared)
+        return name_from(shared, f"{expansion.root}/{name}")
 
     across = given_splits.splits_of([from_shared(one, name) for one in expansions for name in one.splits])
     return [
@@ -162,7 +185,7 @@ def _pattern(url: str, root: str, chosen: str | None, is_output: Callable[[str],
     matches, folders = listing.matches(url)
     found = {name: stamp for name, stamp in matches.items() if not is_output(f"{root}/{name}")}
     _refuse_tables(root, found)
-    picked = selection.among_matches(root, found, chosen)
+    picked = selection.among_matches(root, found, chosen, url)
     for folder in folders:
         if not is_never_data(f"{folder}/"):
             inner = _folder(f"{root}/{folder}", chosen, is_output)
@@ -194,4 +217,4 @@ def _passed_over(expansions: Iterable[_Expansion], root: str) -> list[str]:
     for expansion in expansions:
         seen.update(f"{expansion.root}/{name}" for name in expansion.found)
         read.update(f"{expansion.root}/{name}" for name in expansion.picked)
-    return sorted(url.removeprefix(root) for url in seen - read)
+    return sorted(name_from(root, url) for url in seen - read)

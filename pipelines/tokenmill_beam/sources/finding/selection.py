@@ -17,15 +17,15 @@ _FIRST_LINE_BYTES = 1 << 20
 
 
 def in_folder(url: str, found: Mapping[str, Stamp], chosen: str | None) -> Formats:
-    sizes = _candidates(found, was_asked_for=False)
+    sizes = _candidates(found)
     picked = rules.pick(sizes, chosen, lambda name: _is_like_lines(f"{url}/{name}"))
     _refuse_several_formats(url, picked)
     _refuse_possible_data(url, sizes, picked)
     return picked
 
 
-def among_matches(url: str, found: Mapping[str, Stamp], chosen: str | None) -> Formats:
-    sizes = _candidates(found, was_asked_for=True)
+def among_matches(url: str, found: Mapping[str, Stamp], chosen: str | None, pattern: str) -> Formats:
+    sizes = _candidates(found, pattern.rpartition("/")[2])
     picked = {name: format_ for name in sizes if (format_ := chosen or format_of(name))}
     _refuse_possible_data(url, sizes, picked)
     return picked
@@ -40,9 +40,9 @@ def refuse_twins(url: str, picked: Formats) -> None:
         )
 
 
-def _candidates(found: Mapping[str, Stamp], was_asked_for: bool) -> Sizes:
+def _candidates(found: Mapping[str, Stamp], pattern: str = "") -> Sizes:
     filled = {name: stamp.size for name, stamp in found.items() if stamp.size}
-    return {name: size for name, size in filled.items() if not is_never_data(name, was_asked_for=was_asked_for)}
+    return {name: size for name, size in filled.items() if not is_never_data(name, pattern)}
 
 
 def _refuse_several_formats(url: str, picked: Formats) -> None:

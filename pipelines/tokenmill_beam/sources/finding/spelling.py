@@ -6,6 +6,7 @@ import os
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
+from tokenmill.commits import as_given
 from tokenmill_beam.sources.finding import listing
 from tokenmill_beam.sources.finding.names import is_never_data, suffixes
 
@@ -25,7 +26,8 @@ def paths_for(root: str, names: Collection[str], divisions: int = _MOST_DIVISION
 
 
 def as_yaml(paths: Sequence[str]) -> str:
-    return json.dumps(paths[0] if len(paths) == 1 else list(paths), ensure_ascii=False)
+    given = list(map(as_given, paths))
+    return json.dumps(given[0] if len(given) == 1 else given, ensure_ascii=False)
 
 
 def _pattern_of(names: list[str]) -> str:
@@ -40,7 +42,8 @@ def _pattern_of(names: list[str]) -> str:
 def _taken_by(pattern: str) -> set[str]:
     root = listing.literal_root(pattern)
     files, folders = listing.matches(pattern)
-    data = [name for name, stamp in files.items() if stamp.size and not is_never_data(name, was_asked_for=True)]
+    last_part = pattern.rpartition("/")[2]
+    data = [name for name, stamp in files.items() if stamp.size and not is_never_data(name, last_part)]
     return {f"{root}/{name}" for name in (*data, *folders)}
 
 

@@ -59,6 +59,8 @@ def _kind_of_table(folder: str) -> str | None:
         is_like_iceberg = storage.is_folder(f"{folder}/metadata") and storage.is_folder(f"{folder}/data")
         if is_like_iceberg and any(name.endswith(".metadata.json") for name in storage.listing(f"{folder}/metadata")):
             return _ICEBERG
-    except OSError:
-        pass  # A job may have no right to look above its input.
+    except OSError as error:
+        # A job may have no right to look above its input. gcsfs says so in words only.
+        if not isinstance(error, PermissionError) and not str(error).startswith("Forbidden"):
+            raise
     return None

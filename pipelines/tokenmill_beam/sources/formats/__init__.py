@@ -18,6 +18,7 @@ from tokenmill_beam.sources.tally import Tally
 MAX_RECORD = 256 << 20
 BLOCK_BYTES = 4 << 20
 SAMPLE_RECORDS = 1000
+_USUAL_FIELDS = 16
 
 NO_CLASS = "\0"
 """In place of a class's name, for a record or a word that has none."""
@@ -57,12 +58,25 @@ class ReadSpec:
     optional: frozenset[str] = frozenset()
     """Those of `texts` that a record may lack."""
     has_float_labels: bool = False
+    has_text_labels: bool = False
+    """Whether a format that has numbers too stores them as text."""
     stored_classes: tuple[str, ...] | None = None
     """The names that the files have for the labels or tags."""
     composing: Composing | None = None
     shard_size: int = BLOCK_BYTES
     shares: dict[str, float] = field(default_factory=dict)
     """The held-out splits."""
+    split_by: str | None = None
+    hashes_rows: bool = False
+    """Whether the output that is added to picks splits as format version 2 did."""
+    is_cleaned: bool = False
+    """Whether documents need the columns of FOR_CLEANING."""
+    writes_kept: bool = True
+    """False where kept columns are only for the user's steps."""
+    skips_all_bad: bool = False
+    """For records that are in the output already, whatever an earlier release made of them."""
+    unread: tuple[str, ...] = ()
+    """For conversations: the other fields of the first records."""
     where: dict[str, Condition] = field(default_factory=dict)
     passed_on: dict[str, pa.DataType] | None = None
     """The kept columns of documents, if they are not `keep`: without the fields of `where`, or with other sources'."""
@@ -90,11 +104,16 @@ class ReadSpec:
 
     @property
     def block_size(self) -> int:
-        return min(BLOCK_BYTES, self.shard_size)
+        return min(self.batch_size, self.shard_size)
+
+    @property
+    def batch_size(self) -> int:
+        """Every field takes room in every row, even where it is missing, so the batches of many fields are smaller."""
+        return BLOCK_BYTES * _USUAL_FIELDS // max(_USUAL_FIELDS, len(self.fields), len(self.kept_columns))
 
     @property
     def may_reject(self) -> bool:
-        return self.settings.on_bad_record == "skip"
+        return self.settings.on_bad_record == "skip" or self.skips_all_bad
 
     def states_text(self, name: str) -> bool:
         """Whether the job itself asks for a field as text, so that a number or a boolean will do as written."""

@@ -16,6 +16,8 @@ class Reason(str):
     """For the terminal: with the value at fault."""
     better_type: tuple[str, str] | None = None
     """A kept field, and a type that would hold the value."""
+    remedy: str | None = None
+    """Where the fault is the job's, so that the record must not be skipped: the setting to make."""
 
     @classmethod
     def of(cls, text: str, in_full: str) -> Self:

@@ -7,6 +7,7 @@ from itertools import islice, zip_longest
 from typing import NamedTuple
 
 from tokenmill import storage
+from tokenmill.commits import as_given
 from tokenmill.storage import Stamp
 from tokenmill_beam.job.paths import TRAIN
 from tokenmill_beam.sources.digests import RangeRead, still_holds
@@ -107,7 +108,7 @@ def content_fingerprint(reads: Iterable[RangeRead]) -> str:
 
 def stamp_fingerprint(files: Sequence[InputFile]) -> str:
     """Of the files' names, sizes and versions. It is all that format version 1 knows of its input."""
-    names = without_shared_folder([file.url for file in files])
+    names = without_shared_folder([as_given(file.url) for file in files])
     facts: list[object] = [
         (name, file.size, file.stamp.version, file.format) for name, file in zip(names, files, strict=True)
     ]

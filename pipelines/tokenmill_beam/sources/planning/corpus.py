@@ -7,13 +7,14 @@ from itertools import groupby
 
 import pyarrow as pa
 
+from tokenmill.commits import as_given
 from tokenmill.errors import DataError
 from tokenmill_beam.job.conditions import Condition
 from tokenmill_beam.job.paths import TRAIN
 from tokenmill_beam.job.sections.corpus import keys_of_source
 from tokenmill_beam.job.sections.input import InputSettings
 from tokenmill_beam.job.values import JobError
-from tokenmill_beam.sources.finding.files import InputFile, shared_folder
+from tokenmill_beam.sources.finding.files import InputFile, name_from, shared_folder
 from tokenmill_beam.sources.finding.given_splits import map_of, split_in
 from tokenmill_beam.sources.finding.search import FoundFiles, find_files
 from tokenmill_beam.sources.finding.spelling import as_yaml
@@ -35,7 +36,12 @@ class Corpus:
     """What comes before a file's name in its URL."""
     passed_over: list[str]
     """The files beside the data that are not read."""
+    commits: dict[str, str]
+    """For each repository on the Hub: the one that is read."""
     is_shuffled: bool = False
+    is_cleaned: bool = False
+    writes_kept: bool = True
+    hashes_rows: bool = False
 
     @property
     def splits(self) -> list[str]:
@@ -46,10 +52,23 @@ class Corpus:
     def size(self) -> int:
         return sum(file.size for file in self.files)
 
+    @property
+    def unread_fields(self) -> list[str]:
+        return sorted({name for spec in self.specs for name in spec.unread})
+
     @cached_property
     def specs(self) -> list[ReadSpec]:
         """By source."""
-        return [replace(source.spec, shares=self.shares) for source in self.sources]
+        return [
+            replace(
+                source.spec,
+                shares=self.shares,
+                is_cleaned=self.is_cleaned,
+                writes_kept=self.writes_kept,
+                hashes_rows=self.hashes_rows,
+            )
+            for source in self.sources
+        ]
 
     @cached_property
     def tasks(self) -> list[Task]:
@@ -93,23 +112,26 @@ def plan_corpus(
     shard_size: int | None = None,
     shares: dict[str, float] | None = None,
     conditions: Sequence[dict[str, Condition]] = (),
+    split_by: str | None = None,
     is_output: Callable[[str], bool] = lambda url: False,
 ) -> Corpus:
     """For one input, or for sources by their names with the `conditions` of each."""
     by_name = settings if isinstance(settings, Mapping) else {"": settings}
-    found = [_find(name, own, is_output) for name, own in by_name.items()]
+    commits: dict[str, str] = {}
+    found = [_find(name, own, is_output, commits) for name, own in by_name.items()]
     root = shared_folder([one.root for one in found])
     splits = sorted(dict.fromkeys(split for one in found for split in one.splits), key=lambda split: split != TRAIN)
     _check_shares(shares or {}, splits)
     sources = []
     for place, (name, files) in enumerate(zip(by_name, _from_one_root(found, list(by_name), root), strict=True)):
-        sources.append(_source(name, files, by_name[name], pairs, conditions[place] if conditions else {}))
+        where = conditions[place] if conditions else {}
+        sources.append(_source(name, files, by_name[name], pairs, where, split_by))
     files = [file for source in sources for file in source.files]
     files.sort(key=lambda file: (file.split == TRAIN, splits.index(file.split)))
     unread = {one.root + name for one in found for name in one.passed_over}
-    passed_over = sorted(url.removeprefix(root) for url in unread - {file.url for file in files})
+    passed_over = sorted(url.removeprefix(root) for url in unread - {as_given(file.url) for file in files})
     instalment = Instalment(0, shard_size or default_shard_size(files))
-    corpus = Corpus(sources, files, [instalment], splits, shares or {}, root, passed_over)
+    corpus = Corpus(sources, files, [instalment], splits, shares or {}, root, passed_over, commits)
     return _with_the_same_columns(corpus) if len(sources) > 1 else corpus
 
 
@@ -134,9 +156,9 @@ def check_shuffle(seed: int | None, corpus: Corpus) -> None:
     )
 
 
-def _find(name: str, settings: InputSettings, is_output: Callable[[str], bool]) -> FoundFiles:
+def _find(name: str, settings: InputSettings, is_output: Callable[[str], bool], commits: dict[str, str]) -> FoundFiles:
     with keys_of_source(name):
-        found = find_files(settings, is_output)
+        found = find_files(settings, is_output, commits)
     if not found.files:
         raise DataError(f"there are no rows: every file at {', '.join(settings.all_paths)} is empty")
     return found
@@ -152,18 +174,23 @@ def _from_one_root(found: Sequence[FoundFiles], names: Sequence[str], root: str)
         files = []
         for file in own.files:
             suffix = f" ({name})" if file.url in seen else ""
-            files.append(file._replace(name=file.url.removeprefix(root) + suffix, source=source))
+            files.append(file._replace(name=name_from(root, file.url) + suffix, source=source))
             seen.add(file.url)
         by_source.append(files)
     return by_source
 
 
 def _source(
-    name: str, files: list[InputFile], settings: InputSettings, pairs: bool, where: dict[str, Condition]
+    name: str,
+    files: list[InputFile],
+    settings: InputSettings,
+    pairs: bool,
+    where: dict[str, Condition],
+    split_by: str | None,
 ) -> Source:
     try:
         with keys_of_source(name):
-            source = Source.of(files, settings, pairs, where)
+            source = Source.of(files, settings, pairs, where, split_by)
     except JobError as error:
         key, reason = error.args
         if not name or not key.startswith("clean."):

@@ -26,30 +26,28 @@ _WHOLE_FILES = 1 << 40
 _KEYS_WITHOUT_TEXT = ("role", "from", "type")
 
 
-def read_evaluation_sets(sets: Sequence[FileSettings]) -> pa.Table:
-    """With the columns text, file and line."""
-    tables: list[pa.Table] = []
+def read_evaluation_sets(sets: Sequence[FileSettings]) -> Iterator[tuple[int, pa.Table]]:
+    """Tables with the columns text, file and line, each with the place of its set."""
     size = 0
     for index, settings in enumerate(sets):
         try:
             for table in _tables_of(settings):
-                tables.append(table)
+                yield index, table
                 size += table["text"].nbytes
                 if size > _MOST_MEGABYTES * 10**6:
-                    raise DataError(f"the sets may hold {_MOST_MEGABYTES} MB of text, as each worker keeps it")
+                    raise DataError(f"the sets may hold {_MOST_MEGABYTES} MB of text, as each worker keeps its words")
         except JobError as error:
             key, reason = error.args
             own_key = key.removeprefix("input.").replace("messages", "text")
             raise JobError(f"clean.exclude.{index}.{own_key}", reason) from error
         except DataError as error:
             raise JobError(f"clean.exclude.{index}", str(error).partition("\n")[0]) from error
-    return pa.concat_tables(tables).combine_chunks()
 
 
 def _tables_of(settings: FileSettings) -> Iterator[pa.Table]:
     keys = dict(settings)
     if isinstance(settings.text, str):
-        keys["messages"] = keys.pop("text")  # That key takes a field of any type.
+        keys |= {"messages": keys.pop("text"), "system": "", "tools": ""}  # That key takes a field of any type.
     corpus = plan_corpus(InputSettings(**keys), shard_size=_WHOLE_FILES)
     [spec] = corpus.specs
     spec = replace(spec, composing=_EveryText(), optional=frozenset(spec.texts))

@@ -7,10 +7,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from tokenmill.chat.messages import is_conversation
+from tokenmill.chat.reading.messages import is_conversation
 from tokenmill.errors import suggest
 from tokenmill_beam.job.conditions import Condition
-from tokenmill_beam.job.fields import EXAMPLE, FormatString, names_in
+from tokenmill_beam.job.fields import EXAMPLE, FormatString, names_in, optional_names_in
 from tokenmill_beam.job.sections.input import InputSettings
 from tokenmill_beam.job.values import JobError
 from tokenmill_beam.sources.batch import OURS
@@ -20,7 +20,13 @@ from tokenmill_beam.sources.finding.names import family
 from tokenmill_beam.sources.formats import CLASSES_OF, FileRange, ReadSpec, format_named, values
 from tokenmill_beam.sources.formats.csv.header import NO_HEADER_HINT
 from tokenmill_beam.sources.planning.late_fields import late_type
-from tokenmill_beam.sources.planning.roles import COLUMN_OF, LOOSE_KEYS, OPTIONAL_KEYS, USUAL_FIELDS, fields_by_key
+from tokenmill_beam.sources.planning.roles import (
+    COLUMN_OF,
+    LOOSE_KEYS,
+    USUAL_FIELDS,
+    fields_by_key,
+    optional_fields,
+)
 from tokenmill_beam.sources.reading.blocks import opened
 from tokenmill_beam.sources.reading.documents import keep_with
 
@@ -30,22 +36,26 @@ _TYPE_NAMES = "string, bool, int32, int64, float32, float64, date32, timestamp[s
 
 
 def typed_spec(
-    files: Sequence[InputFile], settings: InputSettings, pairs: bool, where: dict[str, Condition]
+    files: Sequence[InputFile], settings: InputSettings, pairs: bool, where: dict[str, Condition], split_by: str | None
 ) -> ReadSpec:
     """With `pairs`, the query and the document are read in place of the text."""
     by_key = fields_by_key(settings, pairs)
     read_anyway = {*settings.keep, *(name for role in by_key.values() for name in names_in(role))}
-    # A field that is only there for a condition is read like a kept one, as it is written.
-    hidden = {name: "string" for name in where if name not in read_anyway}
+    # A field that is only there for a condition or for the splits is read like a kept one, as it is written.
+    hidden = {name: "string" for name in (*where, split_by) if name and name not in read_anyway}
     sample = _Sample(files, settings.model_copy(update={"keep": settings.keep | hidden}), by_key)
     for name in where:
-        sample.check_condition(name, is_hidden=name in hidden)
+        sample.check_value(f"clean.where.{name}", name, is_hidden=name in hidden)
+    if split_by and not sample.is_messages(split_by):
+        sample.check_value("output.split_by", split_by, is_hidden=split_by in hidden)
     spec = sample.spec()
-    if not where:
+    # A step may rewrite the text, and its split goes by what the step gives.
+    is_the_text = split_by is not None and by_key.get("text") == split_by
+    if not where and not split_by:
         return spec
     passed_on = {name: type_ for name, type_ in spec.keep.items() if name not in hidden}
     unseen = tuple(name for name in spec.unseen if name not in hidden)
-    return replace(spec, where=where, passed_on=passed_on, unseen=unseen)
+    return replace(spec, where=where, split_by=None if is_the_text else split_by, passed_on=passed_on, unseen=unseen)
 
 
 class _Sample:
@@ -59,10 +69,11 @@ class _Sample:
         self._formats: set[str] = set()
         # For each field, its first values, or its type in each file.
         self._seen: dict[str, list[Any]] = defaultdict(list)
-        self._optional = frozenset(name for name, key in self._needed.items() if key in OPTIONAL_KEYS)
+        self._optional = optional_fields(by_key)
         self._unasked = {
-            name for key, name in USUAL_FIELDS.items() if not getattr(settings, key, None)
-        } & self._optional
+            name for key, name in USUAL_FIELDS.items() if by_key.get(key) == name and not getattr(settings, key, None)
+        }
+        self._marked = {name for role in by_key.values() for name in optional_names_in(role)}
         texts = {name: pa.large_string() for name in self._needed if name not in {*self._in_folders, *self._optional}}
         self._untyped = ReadSpec(settings, texts)
         self._peek()
@@ -84,19 +95,34 @@ class _Sample:
             loose=frozenset(name for name, key in self._needed.items() if self._is_loose(key, name)),
             optional=self._optional,
             has_float_labels=any(map(_is_float_type, self._seen.get(self._settings.label or "", []))),
+            has_text_labels=self._has_text_labels(),
             stored_classes=self._stored_classes,
+            unread=tuple(name for name in self._seen if self._is_unread(name)) if self._settings.has_answers else (),
             unseen=tuple(name for name in keep if name not in self._seen),
         )
 
-    def check_condition(self, name: str, is_hidden: bool) -> None:
-        """A field that a source lacks would take all its records out."""
-        key = f"clean.where.{name}"
+    def is_messages(self, name: str) -> bool:
+        return self._needed.get(name) in ("messages", "prompt", "completion")
+
+    def check_value(self, key: str, name: str, is_hidden: bool) -> None:
+        """Refuse a field that holds more than one value, or that the source lacks, for the key that names it."""
         if any(map(_is_nested, self._seen.get(name, []))) or any(one.startswith(f"{name}.") for one in self._seen):
-            raise JobError(key, f"{name!r} holds lists or objects, and a condition is on one value. Use clean.steps")
+            advice = ". Use clean.steps" if key.startswith("clean.") else ""
+            raise JobError(key, f"{name!r} holds lists or objects, and this key is for one value{advice}")
         if not is_hidden or not self._is_missing(name) or name in self._in_folders:
             return
         if not self._has_fields_by_record() or not late_type(name, self._files, self._untyped):
             raise JobError(key, self._missing("keep", name).args[1])
+
+    def _has_text_labels(self) -> bool:
+        found = self._seen.get(self._settings.label or "", [])
+        is_typed = self._formats.isdisjoint({"csv", "tsv", "pgn"})
+        return is_typed and bool(found) and all(map(_is_text, found))
+
+    def _is_unread(self, name: str) -> bool:
+        """Whether it is a field at the top of a record, of which nothing is read."""
+        read = (*self._needed, *self._settings.keep)
+        return "." not in name and not any(f"{one}.".startswith(f"{name}.") for one in read)
 
     def _has_fields_by_record(self) -> bool:
         return {family(format_) for format_ in self._formats} <= {"jsonl", "pgn"}
@@ -164,12 +190,13 @@ class _Sample:
         return key in LOOSE_KEYS
 
     def _text_type(self, key: str, name: str, keep: dict[str, pa.DataType]) -> pa.DataType:
-        if self._is_missing(name) and name not in self._unasked:
+        if self._is_missing(name) and name not in self._unasked and not self._may_come_late(name):
             raise self._missing(key, name)
         if key == "text" and any(map(_holds_messages, self._seen.get(name, [])[:1])):
             raise JobError("input.text", f"{name!r} holds conversations. Write `messages: {name}` in its place")
         if name in keep and (key in ("label", "tags") or self._is_loose(key, name)):
-            raise JobError("input.keep", f"{name!r} is read as input.{key}, and can't be kept as well")
+            advice = f". If it is not meant so, set input.{key}: ''" if name in self._unasked else ""
+            raise JobError("input.keep", f"{name!r} is read as input.{key}, and can't be kept as well{advice}")
         if name not in self._by_key.values():
             # A format string takes a kept field in its own type, and its text comes from a second parse.
             if pa.types.is_nested(type_ := keep.get(name, pa.large_string())):
@@ -185,6 +212,12 @@ class _Sample:
         if key in ("words", "tags") or (key in ("document", "positives", "negatives") and are_lists):
             return pa.list_(pa.large_string())
         return pa.large_string()
+
+    def _may_come_late(self, name: str) -> bool:
+        """Whether an optional field that the first records lack is in a later one, and so is not misspelt."""
+        return (
+            name in self._marked and self._has_fields_by_record() and bool(late_type(name, self._files, self._untyped))
+        )
 
     def _kept_type(self, name: str, stated: str | None) -> pa.DataType:
         if name.startswith(OURS):
@@ -223,6 +256,12 @@ def _holds_messages(value: Any) -> bool:
         return is_conversation(value)
     is_objects = values.is_list(value) and pa.types.is_struct(value.value_type)
     return is_objects and any(field.name in ("role", "from") for field in value.value_type)
+
+
+def _is_text(value: Any) -> bool:
+    if not isinstance(value, pa.DataType):
+        return isinstance(value, str)
+    return values.is_text(value.value_type if pa.types.is_dictionary(value) else value)
 
 
 def _is_float_type(value: Any) -> bool:

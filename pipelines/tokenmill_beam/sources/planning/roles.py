@@ -1,16 +1,18 @@
 """Which of our own columns each of the fields that a job names goes into."""
 
+from collections.abc import Mapping
 from itertools import combinations
 
 import pyarrow as pa
 
-from tokenmill_beam.job.fields import FormatString, names_in
+from tokenmill_beam.job.fields import FormatString, names_in, optional_names_in
 from tokenmill_beam.job.sections.input import InputSettings
 from tokenmill_beam.job.values import JobError
 from tokenmill_beam.sources.batch import (
     COMPLETION,
     FUNCTIONS,
     LABEL,
+    LOSS_MASK,
     MESSAGES,
     NEGATIVES,
     OPTIONS,
@@ -38,6 +40,7 @@ COLUMN_OF = {
     "tools": TOOLS,
     "functions": FUNCTIONS,
     "options": OPTIONS,
+    "loss_mask": LOSS_MASK,
     "text_pair": TEXT_PAIR,
     "target": TARGET,
     "words": WORDS,
@@ -47,10 +50,11 @@ COLUMN_OF = {
     "label": LABEL,
 }
 """Our column for each key of `input` that names a field."""
-OPTIONAL_KEYS = ("system", "tools", "functions", "options")
-LOOSE_KEYS = ("messages", "tools", "functions", "options")
-USUAL_FIELDS = {"tools": "tools", "functions": "functions", "options": "chat_template_kwargs"}
-"""What a conversation's record may have without the job's saying so, as TRL reads it."""
+LOOSE_KEYS = ("messages", "tools", "functions", "options", "loss_mask")
+USUAL_FIELDS = {name: name for name in ("system", "tools", "functions", "loss_mask")} | {
+    "options": "chat_template_kwargs"
+}
+"""What a conversation's record may have without the job's saying so. It may lack any of them."""
 
 
 def stated_spec(settings: InputSettings, pairs: bool, has_messages: bool) -> ReadSpec:
@@ -64,8 +68,14 @@ def stated_spec(settings: InputSettings, pairs: bool, has_messages: bool) -> Rea
         texts={name: pa.list_(pa.large_string()) if key in lists else pa.large_string() for name, key in keys.items()},
         roles={COLUMN_OF[key]: role for key, role in by_key.items()},
         loose=frozenset(name for name, key in keys.items() if key in loose),
-        optional=frozenset(name for name, key in keys.items() if key in OPTIONAL_KEYS),
+        optional=optional_fields(by_key),
     )
+
+
+def optional_fields(by_key: Mapping[str, str | FormatString]) -> frozenset[str]:
+    """Those that a record may lack."""
+    usual = (name for key, role in by_key.items() if key in USUAL_FIELDS for name in names_in(role))
+    return frozenset([*usual, *(name for role in by_key.values() for name in optional_names_in(role))])
 
 
 def fields_by_key(settings: InputSettings, pairs: bool) -> dict[str, str | FormatString]:
@@ -74,6 +84,9 @@ def fields_by_key(settings: InputSettings, pairs: bool) -> dict[str, str | Forma
         if field == same and {key, other} != {"text", "target"}:
             raise JobError(f"input.{other}", f"must be another field than input.{key}")
     if settings.has_answers:
-        taken = {*settings.keep, *(name for role in by_key.values() for name in names_in(role))}
-        by_key = {key: name for key, name in USUAL_FIELDS.items() if name not in taken} | by_key
+        taken = {name for role in by_key.values() for name in names_in(role)}
+        # A kept field is read too, unless it can't be both and the job has no key to settle that with.
+        taken |= settings.keep.keys() - {"system", "tools"}
+        unset = {key: name for key, name in USUAL_FIELDS.items() if getattr(settings, key, None) is None}
+        by_key = {key: name for key, name in unset.items() if name not in taken} | by_key
     return by_key

@@ -30,22 +30,30 @@ class Source:
     spec: ReadSpec
     settings: InputSettings
     pairs: bool
+    split_by: str | None
 
     @classmethod
-    def of(cls, files: list[InputFile], settings: InputSettings, pairs: bool, where: dict[str, Condition]) -> "Source":
+    def of(
+        cls,
+        files: list[InputFile],
+        settings: InputSettings,
+        pairs: bool,
+        where: dict[str, Condition],
+        split_by: str | None,
+    ) -> "Source":
         """With `pairs`, the query and the document are read in place of the text."""
         _check_keys(settings, files)
-        spec = typed_spec(_train_first(files), settings, pairs, where)
-        return cls([_with_partition(file, spec) for file in files] if spec.partitions else files, spec, settings, pairs)
+        spec = typed_spec(_train_first(files), settings, pairs, where, split_by)
+        files = [_with_partition(file, spec) for file in files] if spec.partitions else files
+        return cls(files, spec, settings, pairs, split_by)
 
     def typed_by(self, files: list[InputFile]) -> "Source":
-        spec = typed_spec(_train_first(files), self.settings, self.pairs, self.spec.where)
+        spec = typed_spec(_train_first(files), self.settings, self.pairs, self.spec.where, self.split_by)
         return replace(self, files=files, spec=replace(spec, source=self.spec.source))
 
     def first_records(self) -> Iterator[pa.Table]:
         """The good records among the first thousand or the first megabyte."""
-        skipping = self.spec.settings.model_copy(update={"on_bad_record": "skip"})
-        spec = replace(self.spec, settings=skipping, shard_size=SAMPLE_BYTES)
+        spec = replace(self.spec, skips_all_bad=True, shard_size=SAMPLE_BYTES)
         ranges = tuple(FileRange(file, 0, file.size) for file in _train_first(self.files)[:SAMPLE_FILES])
         most_records = min(SAMPLE_RECORDS, spec.settings.limit or SAMPLE_RECORDS)
         records = 0

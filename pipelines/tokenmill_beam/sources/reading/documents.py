@@ -1,7 +1,7 @@
 """From a block to a table of documents."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, Protocol, TypeVar
 
@@ -9,17 +9,31 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tokenmill.errors import DataError
+from tokenmill.errors import DataError, SettingError
 from tokenmill.kernels.arrays import arrow
 from tokenmill.kernels.spans import strings
 from tokenmill_beam.job.fields import FormatString, names_in
-from tokenmill_beam.sources.batch import NUMBER, ORIGIN, OURS, SOURCE, UNMET
+from tokenmill_beam.job.paths import TRAIN
+from tokenmill_beam.sources.batch import (
+    NEGATIVES,
+    NUMBER,
+    ORIGIN,
+    OURS,
+    POSITIVES,
+    SOURCE,
+    SPLIT_KEY,
+    TEXT,
+    TEXTS,
+    UNMET,
+)
 from tokenmill_beam.sources.containers.contents import naming
 from tokenmill_beam.sources.finding.files import InputFile
 from tokenmill_beam.sources.formats import ReadSpec, Records, format_named, values
 from tokenmill_beam.sources.formats.reasons import Reason, in_full
+from tokenmill_beam.sources.kept_copies import Copy, noting
 from tokenmill_beam.sources.reading.blocks import Loaded
 from tokenmill_beam.sources.reading.conditions import first_unmet
+from tokenmill_beam.sources.reading.derived import formatted, split_key_from
 from tokenmill_beam.sources.reading.pairs import find_misaligned
 from tokenmill_beam.sources.reading.places import Origin
 from tokenmill_beam.sources.tally import Rejected, Tally
@@ -59,10 +73,13 @@ def parse_block(loaded: Loaded, spec: ReadSpec, tally: Tally, offload: Offload =
     find_bad(records, spec)
     if loaded.most is not None:
         records = _first(records, loaded.most)
-    compose(records, spec, tally, offload)
+    compose(records, spec, tally, offload, is_train=file.split == TRAIN)
     # Rows are numbered from the start of their file, and lines from the start of their range.
     start = loaded.range.start if format_.UNIT == "line" else 0
     origin = Origin(loaded.block.unit or format_.UNIT, start, file.url)
+    for index, reason in sorted(records.bad.items()):
+        if isinstance(reason, Reason) and reason.remedy and not spec.skips_all_bad:
+            raise SettingError(f"{origin.place(int(records.numbers[index]))}: {reason}.\n{reason.remedy}")
     if records.bad and not spec.may_reject:
         raise _bad_record(records, origin, spec)
     tally.progress += loaded.progress
@@ -90,11 +107,18 @@ def find_bad(records: Records, spec: ReadSpec) -> None:
                 records.bad.setdefault(index, f"{name!r} holds a null")
 
 
-def compose(records: Records, spec: ReadSpec, tally: Tally, offload: Offload = in_place) -> None:
-    """Add our own columns to those of the fields."""
-    ours = {name: _column_of(role, records.columns) for name, role in spec.roles.items()}
-    records.columns.update(spec.composing.compose(ours, records.bad, tally, offload) if spec.composing else ours)
-    find_misaligned(records.columns, spec, records.bad)
+def compose(records: Records, spec: ReadSpec, tally: Tally, offload: Offload = in_place, is_train: bool = True) -> None:
+    """Add our own columns to those of the fields. Only in `train` do conditions and a split key have to be readable."""
+    columns, numbers, bad = records
+    ours = {name: _column_of(role, columns) for name, role in spec.roles.items()}
+    columns.update(spec.composing.compose(ours, bad, tally, offload) if spec.composing else ours)
+    find_misaligned(columns, spec, bad)
+    if spec.where:
+        columns[UNMET] = first_unmet(columns, spec.where, len(numbers), bad if is_train else {})
+    if spec.split_by:
+        columns[SPLIT_KEY] = keys = split_key_from(columns[spec.split_by], spec.split_by in spec.loose)
+        for index in pc.indices_nonzero(pc.equal(keys, "")).to_pylist() if is_train else ():
+            bad.setdefault(index, f"it has no value in {spec.split_by!r}, which output.split_by names")
 
 
 def document_table(records: Records, origin: Origin, spec: ReadSpec) -> pa.Table:
@@ -104,8 +128,6 @@ def document_table(records: Records, origin: Origin, spec: ReadSpec) -> pa.Table
     made = {ORIGIN: _all_named(str(origin), count), NUMBER: arrow(numbers)}
     if spec.source:
         made[SOURCE] = _all_named(spec.source, count)
-    if spec.where:
-        made[UNMET] = first_unmet(columns, spec.where, count)
 
     def column_of(field: pa.Field) -> pa.Array:
         if field.name in made:
@@ -123,7 +145,20 @@ def document_schema(spec: ReadSpec) -> pa.Schema:
         types[SOURCE] = _NAMES
     if spec.where:
         types[UNMET] = pa.int16()
-    return pa.schema(types | spec.kept_columns)
+    if spec.split_by:
+        types[SPLIT_KEY] = pa.large_string()
+    kept = (noting(pa.field(name, type_), list(_copies_in(name, spec))) for name, type_ in spec.kept_columns.items())
+    return pa.schema([*types.items(), *kept])
+
+
+def _copies_in(kept: str, spec: ReadSpec) -> Iterator[Copy]:
+    """Where a kept column holds some of a text that steps can rewrite."""
+    for column, role in spec.roles.items() if kept in spec.keep else ():
+        own = TEXT if column in (POSITIVES, NEGATIVES) else column
+        is_whole = isinstance(role, str) and own == column
+        if own in TEXTS and (is_whole or spec.writes_kept):
+            names = (name for name in names_in(role) if f"{name}.".startswith(f"{kept}."))
+            yield from (Copy(own, name.removeprefix(kept).split(".")[1:], is_whole) for name in names)
 
 
 def _all_named(name: str, count: int) -> pa.Array:
@@ -134,7 +169,7 @@ def keep_with(spec: ReadSpec, name: str, type_name: str) -> str:
     """The job's `keep`, as it is written with a type for one of its fields."""
     entries = []
     for field, stated in (spec.settings.keep | {name: type_name}).items():
-        if field in spec.where and field not in spec.kept_columns:
+        if field in (*spec.where, spec.split_by) and field not in spec.kept_columns:
             continue
         key = field if field.isidentifier() else json.dumps(field, ensure_ascii=False)
         type_ = "~" if stated is None else stated
@@ -153,19 +188,16 @@ def _type_of(role: str | FormatString, spec: ReadSpec) -> pa.DataType:
 def _column_of(role: str | FormatString, columns: dict[str, pa.Array]) -> pa.Array:
     if isinstance(role, str):
         return columns[role]
-    pieces = []
-    for literal, field in role.pieces:
-        pieces.append(strings([literal])[0])
-        if field:
-            pieces.append(columns.get(_WRITTEN + field, columns[field]).cast(pa.large_string()))
-    separator = strings([""])[0]
-    return pc.binary_join_element_wise(*pieces, separator)
+    return formatted(role, {name: columns.get(_WRITTEN + name, columns[name]) for name in names_in(role)})
+
+
+def _in_format_strings(spec: ReadSpec) -> list[str]:
+    return [name for role in spec.roles.values() if isinstance(role, FormatString) for name in names_in(role)]
 
 
 def _typed_in_format_strings(spec: ReadSpec) -> list[str]:
     """The fields that are kept in a type in which 1.50 is 1.5, and 007 is 7."""
-    names = (name for role in spec.roles.values() if isinstance(role, FormatString) for name in names_in(role))
-    return [name for name in names if name in spec.keep and not values.is_text(spec.keep[name])]
+    return [name for name in _in_format_strings(spec) if name in spec.keep and not values.is_text(spec.keep[name])]
 
 
 def _as_text(spec: ReadSpec, names: list[str]) -> ReadSpec:
@@ -209,6 +241,9 @@ def _bad_record(records: Records, origin: Origin, spec: ReadSpec) -> DataError:
     is_last_of_many = len(records.numbers) <= 2 and bool(origin.start or records.numbers[0] > 2)
     is_rare = is_last_of_many or 2 * len(records.bad) < len(records.numbers)
     has_a_setting = "input.escape" in reason or "input.quotes" in reason
+    for name in _in_format_strings(spec):
+        if reason in (f"{name!r} is null", f"it has no field {name!r}"):
+            return DataError(f"{message}\nIf it is optional, write it as {{{name}?}} in the format string.")
     if is_rare and not has_a_setting:
         message += "\nTo leave out such records, set input.on_bad_record: skip."
     return DataError(message)

@@ -8,9 +8,9 @@ import pyarrow as pa
 
 from tokenmill.kernels.arrays import discard
 from tokenmill_beam.job.paths import TRAIN
-from tokenmill_beam.sources.batch import Batch, PartId
+from tokenmill_beam.sources.batch import FOR_CLEANING, Batch, PartId
 from tokenmill_beam.sources.digests import RangeRead
-from tokenmill_beam.sources.formats import BLOCK_BYTES, FileRange, ReadSpec, can_cut, format_named
+from tokenmill_beam.sources.formats import FileRange, ReadSpec, can_cut, format_named
 from tokenmill_beam.sources.reading.blocks import Loaded, TaskReader
 from tokenmill_beam.sources.reading.documents import Offload, document_schema, in_place, parse_block
 from tokenmill_beam.sources.reading.small_files import SmallFiles, has_small_files, read_small_files
@@ -59,7 +59,7 @@ def read_part(part: Part, spec: ReadSpec, offload: Offload = in_place) -> Iterat
             tables.append(parse_block(loaded, spec, tally, offload))
             discard(loaded.block.content)  # The readers still refer to it while its batch is encoded.
         size += loaded.size
-        if size >= BLOCK_BYTES // 2:
+        if size >= spec.batch_size // 2:
             yield Batch(part.id, index, False, joined(tables, spec, part.split), tally)
             index += 1
             tables = []
@@ -73,7 +73,10 @@ def joined(tables: list[pa.Table], spec: ReadSpec, split: str = TRAIN) -> pa.Tab
     if not tables:
         schema = document_schema(spec)
         tables = [pa.Table.from_arrays([pa.nulls(0, field.type) for field in schema], schema=schema)]
-    return with_splits(pa.concat_tables(tables).combine_chunks(), split, spec.shares)
+    table = with_splits(pa.concat_tables(tables).combine_chunks(), split, spec.shares, spec.hashes_rows)
+    return (
+        table if spec.is_cleaned else table.drop_columns([name for name in table.column_names if name in FOR_CLEANING])
+    )
 
 
 def _is_lines(file_range: FileRange, spec: ReadSpec) -> bool:

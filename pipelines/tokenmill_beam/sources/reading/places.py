@@ -11,6 +11,7 @@ from tokenmill.errors import DataError, RecordError
 from tokenmill.kernels.spans import strings
 from tokenmill_beam.sources.batch import NUMBER, ORIGIN
 from tokenmill_beam.sources.digests import RangeRead
+from tokenmill_beam.sources.finding.files import name_from
 from tokenmill_beam.sources.formats.streams import count_lines
 
 
@@ -51,7 +52,7 @@ def file_names(origins: pa.ChunkedArray, root: str) -> pa.Array:
     """For each record: the path of its file from the corpus's root."""
     column = origins.combine_chunks()
     urls = (Origin.parse(text).url for text in column.dictionary.to_pylist())
-    return strings(url.removeprefix(root) for url in urls).take(column.indices)
+    return strings(name_from(root, url) for url in urls).take(column.indices)
 
 
 class LineCounter:

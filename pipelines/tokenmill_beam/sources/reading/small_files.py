@@ -12,7 +12,7 @@ import pyarrow as pa
 import xxhash
 
 from tokenmill import storage
-from tokenmill.errors import DataError
+from tokenmill.errors import TokenmillError
 from tokenmill.kernels.arrays import arrow, offsets_of, view
 from tokenmill.kernels.spans import strings, with_slack
 from tokenmill_beam.sources.batch import NUMBER, ORIGIN
@@ -47,11 +47,11 @@ class SmallFiles(NamedTuple):
 
     def parse(self, spec: ReadSpec, tally: Tally, offload: Offload) -> list[pa.Table]:
         """If any record is bad, each file is parsed alone, so that it is named as it always is."""
-        strict = replace(spec, settings=spec.settings.model_copy(update={"on_bad_record": "fail"}))
+        strict = replace(spec, settings=spec.settings.model_copy(update={"on_bad_record": "fail"}), skips_all_bad=False)
         own = Tally()
         try:
             table = self._parse_joined(strict, own, offload)
-        except DataError:
+        except TokenmillError:
             return [parse_block(loaded, spec, tally, offload) for loaded in self._one_by_one(spec)]
         tally.add(own)
         return [table]

@@ -1,25 +1,29 @@
-"""Which split a record belongs to. A held-out one follows from its text alone, so duplicates stay on one side."""
+"""Which split a record belongs to. A held-out one follows from its split key alone."""
 
 from collections.abc import Iterator, Mapping
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tokenmill.kernels.arrays import arrow, view
 from tokenmill.kernels.spans import Spans, strings
 from tokenmill_beam.job.paths import TRAIN
-from tokenmill_beam.sources.batch import QUERY, SPLIT, TEXT, WORDS
+from tokenmill_beam.sources.batch import EDGES, PROMPT, SPLIT, TEXT
+from tokenmill_beam.sources.identity import split_keys
 
 
-def with_splits(table: pa.Table, given: str, shares: Mapping[str, float]) -> pa.Table:
-    """The held-out splits take the lowest hashes, in the order of their names. Train takes the rest."""
+def with_splits(table: pa.Table, given: str, shares: Mapping[str, float], hashes_rows: bool = False) -> pa.Table:
+    """The held-out splits take the lowest hashes, in the order of their names. Train takes the rest.
+
+    With `hashes_rows`, a record with an answer goes by its whole encoded text, as in outputs of format version 2.
+    """
     if given != TRAIN:
         return _with_column(table, np.zeros(len(table), np.int8), [given])
     if not shares:
         return table
-    hashes = Spans.of(_deciding_text(table)).hashes()
+    has_answer = EDGES in table.column_names or PROMPT in table.column_names
+    hashes = Spans.of(table[TEXT] if hashes_rows and has_answer else split_keys(table)).hashes()
     # A float64 holds a hash's top 53 bits exactly.
     fractions = (hashes >> 11) / 2.0**53
     numbers = np.searchsorted(np.cumsum(list(shares.values())), fractions, side="right")
@@ -28,7 +32,7 @@ def with_splits(table: pa.Table, given: str, shares: Mapping[str, float]) -> pa.
 
 def with_splits_anew(table: pa.Table, shares: Mapping[str, float]) -> pa.Table:
     """For records of `train` whose text may have changed."""
-    return with_splits(table.drop_columns(SPLIT), TRAIN, shares) if shares else table
+    return with_splits(table.drop_columns(SPLIT), TRAIN, shares).select(table.column_names) if shares else table
 
 
 def is_train(table: pa.Table) -> NDArray[np.bool_]:
@@ -37,12 +41,6 @@ def is_train(table: pa.Table) -> NDArray[np.bool_]:
     column = table[SPLIT].combine_chunks()
     by_number = np.array([name == TRAIN for name in column.dictionary.to_pylist()], np.bool_)
     return by_number.take(view(column.indices, np.int8))
-
-
-def _deciding_text(table: pa.Table) -> pa.ChunkedArray:
-    if WORDS in table.column_names:
-        return pc.binary_join(table[WORDS], strings([" "])[0])
-    return table[QUERY if QUERY in table.column_names else TEXT]
 
 
 def _with_column(table: pa.Table, numbers: NDArray[np.int8], names: list[str]) -> pa.Table:

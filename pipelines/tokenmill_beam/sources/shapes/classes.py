@@ -1,56 +1,63 @@
 """Labels and tags. They are read as text, and numbered when the rows are made."""
 
+import functools
 import json
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tokenmill.errors import DataError
-from tokenmill.kernels.arrays import arrow, list_array, one_array, view
+from tokenmill.kernels.arrays import arrow, list_array, offsets_of, one_array, view
 from tokenmill.kernels.jit import Int32s
-from tokenmill.layouts.labels import IGNORED
-from tokenmill_beam.job.shapes import Shape
+from tokenmill.kernels.spans import strings
 from tokenmill_beam.sources.batch import LABEL, NEGATIVES, POSITIVES, QUERY, TAGS, TEXT, WORDS
-from tokenmill_beam.sources.formats import NO_CLASS, Columns, values
+from tokenmill_beam.sources.formats import Columns, values
+from tokenmill_beam.sources.shapes.labels import UNLABELLED, ClassNames, meaning_of
 from tokenmill_beam.sources.tally import Tally
-
-MOST_CLASSES = 100_000
-UNLABELLED = -1
-"""`datasets` has this number for a record without a class, as in a test split."""
-_WITHOUT_CLASS = (NO_CLASS, str(UNLABELLED), str(IGNORED))
-_NUMBER = re.compile(r"-?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
-_WHOLE_NUMBER = re.compile(r"-?[0-9]+")
 
 
 @dataclass(frozen=True)
 class Labelled:
-    """Checks labels against the classes where those are known, or else turns them into scores."""
+    """Gives each label or tag the name of its class, as far as that is known, or else turns it into a score."""
 
     types: dict[str, pa.DataType]
     classes: tuple[str, ...] | None = None
+    takes_positions: bool = False
+    """Whether the classes are in an order that the records know, so that they may give a class's place."""
+    keeps_numbers: bool = False
+    """Whether the spelling of a number is a name."""
 
     def compose(self, columns: Columns, bad: dict[int, str], tally: Tally, offload: object) -> Columns:
-        name = TAGS if TAGS in columns else LABEL
-        if name == TAGS:
-            _check_lengths(columns[WORDS], columns[TAGS], bad)
-        if self.types[name] == pa.float32():
-            scores = values.from_text("label", columns[name], pa.float32(), bad, blanks=[""])
-            _mark(bad, pc.invert(pc.is_finite(scores)).fill_null(True), "its score is not a number")
-            return columns | {name: scores}
-        if name == LABEL and all(class_ == class_.strip() for class_ in self.classes or ()):
-            columns = columns | {LABEL: pc.utf8_trim_whitespace(columns[LABEL])}
-        labels = columns[name].flatten() if name == TAGS else columns[name]
-        owners = view(pc.list_parent_indices(columns[name]), np.int64) if name == TAGS else np.arange(len(labels))
-        if self.classes is not None:
-            for index in np.unique(owners[numbers_of(labels, self.classes) < UNLABELLED]).tolist():
-                bad.setdefault(index, f"its {'label' if name == LABEL else 'tag'} is not one of the classes")
-        elif name == LABEL:
-            _mark(bad, pc.equal(pc.binary_length(labels), 0).fill_null(True), "its label is empty")
-        return columns
+        if self.types.get(LABEL) == pa.float32():
+            scores = values.from_text("label", columns[LABEL], pa.float32(), bad, blanks=[""])
+            _mark(bad, pc.indices_nonzero(pc.invert(pc.is_finite(scores)).fill_null(True)), "its score is not a number")
+            return columns | {LABEL: scores}
+        fault = "is empty" if self.classes is None else "is not one of the classes"
+        if LABEL in columns:
+            names = self._names(columns[LABEL])
+            _mark(bad, pc.indices_nonzero(names.is_null()), f"its label {fault}")
+            return columns | {LABEL: names}
+        tags = columns[TAGS]
+        _check_lengths(columns[WORDS], tags, bad)
+        names = self._names(tags.flatten())
+        _mark(bad, pc.list_parent_indices(tags).filter(names.is_null()), f"its tag {fault}")
+        offsets = offsets_of(np.diff(view(tags.offsets, np.int32))).astype(np.int32)
+        return columns | {TAGS: pa.ListArray.from_arrays(arrow(offsets), names)}
+
+    def _names(self, labels: pa.Array) -> pa.Array:
+        """Null for a label that has none."""
+        distinct = labels.dictionary_encode()
+        spelled = map(str, distinct.dictionary.to_pylist())
+        if self.classes is None:
+            names = [meaning_of(label, self.keeps_numbers) or None for label in spelled]
+        else:
+            names = list(map(_class_names(self.classes, self.takes_positions, self.keeps_numbers).name_of, spelled))
+        return pa.array(names, pa.large_string()).take(distinct.indices)
+
+
+_class_names = functools.lru_cache(maxsize=4)(ClassNames)
 
 
 @dataclass(frozen=True)
@@ -73,38 +80,15 @@ class Judged:
         return {QUERY: columns[QUERY], TEXT: documents, LABEL: list_array(labels[order].astype(np.float32), offsets)}
 
 
-def numbers_of(labels: pa.Array, classes: Sequence[str]) -> Int32s:
-    """A label is a class's name, or else its number. One that is neither gets less than UNLABELLED."""
-    numbers = dict.fromkeys(_WITHOUT_CLASS, UNLABELLED)
-    if not all(map(_WHOLE_NUMBER.fullmatch, classes)):
-        numbers |= {str(number): number for number in range(len(classes))}
-    numbers |= {name: number for number, name in enumerate(classes)}
-    distinct = labels.dictionary_encode(null_encoding="encode")
-    by_entry = [numbers.get(str(label), UNLABELLED - 1) for label in distinct.dictionary.to_pylist()]
-    return np.array(by_entry, np.int32).take(view(distinct.indices, np.int32))
+def numbers_of(names: pa.Array, classes: Sequence[str]) -> Int32s:
+    """The place of each among the classes. What is not among them has no class."""
+    return view(pc.index_in(names, strings(classes)).fill_null(UNLABELLED), np.int32)
 
 
 def names_in_batch(table: pa.Table) -> list[str]:
     if TAGS in table.column_names:
-        return list(map(str, pc.unique(one_array(table[TAGS]).flatten()).to_pylist()))
+        return list(pc.unique(one_array(table[TAGS]).flatten()).to_pylist())
     return list(pc.unique(table[LABEL]).to_pylist()) if LABEL in table.column_names else []
-
-
-def with_found_classes(shape: Shape, in_train: Iterable[str], in_others: Iterable[str] = ()) -> Shape:
-    """-1 is a class only if it is trained on. Whole numbers are sorted as numbers."""
-    names = {*in_train, *set(in_others).difference(_WITHOUT_CLASS)} - {NO_CLASS, str(IGNORED)}
-    if shape.name != "tags" and all(map(_NUMBER.fullmatch, names)) and not all(map(_WHOLE_NUMBER.fullmatch, names)):
-        return shape._replace(has_classes=False, has_scores_as_text=True)  # The first records had no fraction.
-    if len(names) > MOST_CLASSES:
-        raise DataError(f"there are over {MOST_CLASSES:,} different labels. For a text to be written, use input.target")
-    are_numbers = all(map(_WHOLE_NUMBER.fullmatch, names))
-    return shape._replace(classes=tuple(sorted(names, key=lambda name: (int(name) if are_numbers else 0, name))))
-
-
-def are_scores(labels: Sequence[str]) -> bool:
-    """Whether most are numbers, and not all of those are whole."""
-    numbers = [label for label in map(str.strip, labels) if _NUMBER.fullmatch(label)]
-    return 2 * len(numbers) > len(labels) and not all(map(_WHOLE_NUMBER.fullmatch, numbers))
 
 
 def with_stored_classes(rows: pa.Table, classes: Sequence[str]) -> pa.Table:
@@ -112,8 +96,8 @@ def with_stored_classes(rows: pa.Table, classes: Sequence[str]) -> pa.Table:
     return rows.replace_schema_metadata({b"huggingface": json.dumps({"info": {"features": features}})})
 
 
-def _mark(bad: dict[int, str], flags: pa.Array, reason: str) -> None:
-    for index in pc.indices_nonzero(flags).to_pylist():
+def _mark(bad: dict[int, str], indices: pa.Array, reason: str) -> None:
+    for index in indices.to_pylist():
         bad.setdefault(index, reason)
 
 

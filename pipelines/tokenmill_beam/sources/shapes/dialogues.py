@@ -1,24 +1,32 @@
 """Composing records with an answer to learn: conversations, and prompts with their completions."""
 
+import re
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tokenmill.chat import Refused
-from tokenmill.chat.composer import ChatSpec, Composed
+from tokenmill.chat import Refused, meaning
+from tokenmill.chat.composer import ChatSpec, Composed, compose_each
+from tokenmill.chat.conversation import ASSISTANT, Conversation
 from tokenmill.chat.encoder import Marked
-from tokenmill.chat.messages import ASSISTANT, Conversation, read_completion, read_conversation
-from tokenmill.chat.skeletons import compose_all
+from tokenmill.chat.reading.messages import read_completion, read_conversation
 from tokenmill.kernels.spans import strings
 from tokenmill_beam.sources.batch import (
+    ANSWERS,
     COMPLETION,
     DIALOGUE,
     EDGES,
+    FORM,
     FUNCTIONS,
     INSTRUCTIONS,
+    LAST_ANSWER,
+    LOSS_MASK,
+    MEANING,
     MESSAGES,
+    OPENING,
     OPTIONS,
     PROMPT,
     SYSTEM,
@@ -26,67 +34,96 @@ from tokenmill_beam.sources.batch import (
     TOOLS,
 )
 from tokenmill_beam.sources.formats import Columns
+from tokenmill_beam.sources.formats.loose import as_python
 from tokenmill_beam.sources.formats.reasons import Reason
 from tokenmill_beam.sources.reading.documents import Offload
 from tokenmill_beam.sources.tally import Tally
+
+_LOST_REASONING = "To train without it, set input.on_lost_reasoning: drop. Or choose another tokenizer.chat_template."
+_KEY_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,39}")
+_MOST_KEYS_NAMED = 32
 
 
 @dataclass(frozen=True)
 class JoinedTexts:
     """The text is the prompt and then the completion, with nothing between."""
 
-    types: ClassVar = {TEXT: pa.large_string(), PROMPT: pa.large_string()}
+    is_cleaned: bool = False
+
+    @property
+    def types(self) -> dict[str, pa.DataType]:
+        return dict.fromkeys((TEXT, PROMPT, *([ANSWERS] if self.is_cleaned else [])), pa.large_string())
 
     def compose(self, columns: Columns, bad: dict[int, str], tally: Tally, offload: Offload) -> Columns:
+        for index in pc.indices_nonzero(pc.equal(columns[COMPLETION], "")).to_pylist():
+            bad.setdefault(index, "its completion is empty")
         whole = pc.binary_join_element_wise(columns[PROMPT], columns[COMPLETION], strings([""])[0])
-        return {TEXT: whole, PROMPT: columns[PROMPT]}
+        return {TEXT: whole, PROMPT: columns[PROMPT], ANSWERS: columns[COMPLETION]}
 
 
 @dataclass(frozen=True)
 class RenderedChats:
     """The text is what the chat template prints."""
 
-    spec: ChatSpec
+    spec: ChatSpec | None
+    """None to leave the text empty, for a look at what is said."""
     plain: frozenset[str] = frozenset()
     """Which of the prompt and the completion are a text that stands for one message."""
-    with_content: bool = False
-    """Whether what the messages say is wanted too."""
+    is_cleaned: bool = False
 
     @property
     def types(self) -> dict[str, pa.DataType]:
-        content = dict.fromkeys((INSTRUCTIONS, DIALOGUE), pa.large_string()) if self.with_content else {}
-        return {TEXT: pa.large_string(), EDGES: pa.list_(pa.int32())} | content
+        return {TEXT: pa.large_string(), EDGES: pa.list_(pa.int32())} | dict.fromkeys(self._said, pa.large_string())
 
     def compose(self, columns: Columns, bad: dict[int, str], tally: Tally, offload: Offload) -> Columns:
-        records = zip(*map(_as_python, columns.values()), strict=True)
+        records = list(zip(*map(as_python, columns.values()), strict=True))
         conversations = {}
-        count = 0
         for index, record in enumerate(records):
-            count += 1
             try:
                 if index not in bad:
                     conversations[index] = self._read(dict(zip(columns, record, strict=True)))
             except Refused as refusal:
-                bad[index] = Reason.of(refusal.reason, str(refusal))
-        documents: list[list[bytes]] = [[b""]] * count
-        for index, result in zip(
-            conversations, compose_all(self.spec, [*conversations.values()], offload), strict=True
-        ):
+                bad[index] = _reason(refusal)
+            except RecursionError:
+                bad[index] = "it nests too deeply"
+
+        documents: list[list[bytes]] = [[b""]] * len(records)
+        for index, result in self._rendered(conversations, offload):
             if isinstance(result, Composed):
                 documents[index] = result.pieces
                 _count(result, tally)
             else:
-                bad[index] = Reason.of(result.reason, str(result))
+                bad[index] = _reason(result)
         texts, edges = Marked.of(documents)
-        composed = {TEXT: texts, EDGES: edges.to_arrow()}
-        if self.with_content:
-            good = [None if index in bad else conversations[index] for index in range(count)]
-            composed[INSTRUCTIONS] = _said(good, as_instructions=True)
-            composed[DIALOGUE] = _said(good, as_instructions=False)
-        return composed
+        good = [None if index in bad else conversations[index] for index in range(len(records))]
+        said = {name: _column(describe, good) for name, describe in self._said.items()}
+        return {TEXT: texts, EDGES: edges.to_arrow()} | said
+
+    @property
+    def _said(self) -> dict[str, Callable[[Conversation], str]]:
+        """The columns that are made of a conversation without its template."""
+        said: dict[str, Callable[[Conversation], str]] = {
+            OPENING: meaning.opening,
+            INSTRUCTIONS: meaning.instructions,
+            DIALOGUE: meaning.dialogue,
+            ANSWERS: meaning.answers,
+            LAST_ANSWER: meaning.last_answer,
+            FORM: meaning.form,
+            MEANING: meaning.whole,
+        }
+        return said if self.is_cleaned else {OPENING: meaning.opening}
+
+    def _rendered(
+        self, conversations: dict[int, Conversation], offload: Offload
+    ) -> Iterable[tuple[int, Composed | Refused]]:
+        if self.spec is None:
+            return ()
+        size = sum(len(message["content"]) for one in conversations.values() for message in one.messages)
+        return zip(conversations, offload(size, compose_each, self.spec, [*conversations.values()]), strict=True)
 
     def _read(self, record: dict[str, Any]) -> Conversation:
-        others = (record.get(TOOLS) or record.get(FUNCTIONS), record.get(OPTIONS), record.get(SYSTEM))
+        tools = record.get(TOOLS) or record.get(FUNCTIONS)
+        others = (tools, record.get(OPTIONS), record.get(SYSTEM), record.get(LOSS_MASK))
         if MESSAGES in record:
             return read_conversation(record[MESSAGES], *others)
         prompt = [{"role": "user", "content": record[PROMPT]}] if PROMPT in self.plain else record[PROMPT]
@@ -96,31 +133,21 @@ class RenderedChats:
         return read_completion(prompt, answer, *others)
 
 
-def _said(conversations: list[Conversation | None], as_instructions: bool) -> pa.Array:
-    """What the template drops has not been checked for lone surrogates."""
-    texts = (one.said(as_instructions=as_instructions) if one else "" for one in conversations)
-    return strings(text.encode(errors="replace").decode() for text in texts)
+def _reason(refusal: Refused) -> Reason:
+    reason = Reason.of(refusal.reason, str(refusal))
+    reason.remedy = _LOST_REASONING if refusal.setting else None
+    return reason
+
+
+def _column(describe: Callable[[Conversation], str], conversations: list[Conversation | None]) -> pa.Array:
+    """JSON within a text may hold the escape of a lone surrogate."""
+    return strings(describe(one).encode(errors="replace").decode() if one else "" for one in conversations)
 
 
 def _count(composed: Composed, tally: Tally) -> None:
+    """Only a key that looks like a name is counted, since the output may hold no other text of a record."""
     if composed.has_special_text:
         tally.special_text += 1
-    for kind in composed.losses:
-        tally.left_out[kind] += 1
-
-
-def _as_python(column: pa.Array) -> list[Any]:
-    """A struct has every key that any row has, so its nulls are taken for keys that the row lacked."""
-    values: list[Any] = column.to_pylist()
-    return list(map(_without_nulls, values)) if pa.types.is_nested(column.type) else values
-
-
-def _without_nulls(value: Any) -> Any:
-    if type(value) is dict:
-        return {
-            key: item if type(item) is str else _without_nulls(item) for key, item in value.items() if item is not None
-        }
-    if type(value) is not list:
-        return value
-    is_a_map = bool(value) and type(value[0]) is tuple
-    return _without_nulls(dict(value)) if is_a_map else list(map(_without_nulls, value))
+    tally.left_out.update(composed.left_out)
+    if len(tally.unread_keys) < _MOST_KEYS_NAMED:
+        tally.unread_keys.update(sorted(filter(_KEY_NAME.fullmatch, composed.unread_keys)))

@@ -1,8 +1,10 @@
 """The end of cleaning: which records stay, and the list of those that don't."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import BinaryIO
+from itertools import chain
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from tokenmill import storage
 from tokenmill.errors import DataError
 from tokenmill.kernels.arrays import arrow, one_array, view
 from tokenmill.kernels.jit import Int64s
@@ -17,20 +20,31 @@ from tokenmill.kernels.spans import strings
 from tokenmill_beam.sources.batch import NUMBER, ORIGIN
 from tokenmill_beam.sources.reading.places import file_names
 from tokenmill_beam.steps.cleaning.cleaner import EVALUATION_TEXT, REASON, Cleaning, verdicts_name
-from tokenmill_beam.steps.cleaning.evaluation import NO_TEXT
-from tokenmill_beam.steps.cleaning.filters import PASSED
-from tokenmill_beam.steps.cleaning.fingerprints import HASHES, SAME_TEXT
+from tokenmill_beam.steps.cleaning.disk_arrays import on_disk
+from tokenmill_beam.steps.cleaning.filters import EXCLUDE, PASSED
+from tokenmill_beam.steps.cleaning.fingerprints import HASHES, SAME_SPLIT_KEY, SAME_TEXT
 from tokenmill_beam.steps.cleaning.matching import Matching
-from tokenmill_beam.steps.cleaning.originals import Originals, find_originals, on_disk
+from tokenmill_beam.steps.cleaning.originals import Originals, find_originals
+from tokenmill_beam.steps.cleaning.runs import NO_TEXT
 from tokenmill_beam.steps.numbering import Numbering
 from tokenmill_beam.steps.selector import Copies
 from tokenmill_beam.store.manifest import StoredFile
 from tokenmill_beam.store.output import REMOVED, Folder
-from tokenmill_beam.store.removals import DUPLICATE, NEAR_DUPLICATE, DuplicatePair, EvaluationHit, Removals, ShownRecord
+from tokenmill_beam.store.removals import (
+    DUPLICATE,
+    HELD_OUT,
+    NEAR_DUPLICATE,
+    DuplicatePair,
+    EvaluationHit,
+    Examples,
+    Removals,
+    ShownRecord,
+)
 from tokenmill_beam.store.tables import table_from
 
 KEPT = "kept"
 FINDINGS = "removals.json"
+EXAMPLES = "examples.json"
 
 _SCHEMA = pa.schema(
     [
@@ -40,14 +54,26 @@ _SCHEMA = pa.schema(
         ("reason", pa.string()),
         ("matched_file", pa.string()),
         ("matched_line", pa.int64()),
-        ("matched_text", pa.string()),
         ("similarity", pa.float64()),
     ]
 )
 _ROWS_IN_A_GROUP = 1 << 18
 _LEAST_ALIKE_SHOWN = 4
 _HITS_SHOWN = 10
-_MOST_CHARS_OF_A_HIT = 500
+_REASONS_BY_SCORE = {SAME_TEXT: DUPLICATE, SAME_SPLIT_KEY: HELD_OUT}
+_OF_MATCHING = (DUPLICATE, NEAR_DUPLICATE, HELD_OUT)
+
+
+class Settled(NamedTuple):
+    """What an output that is appended to has settled. Its records keep their fates, whatever we would make of them."""
+
+    first_task: int
+    """The first of the append."""
+    removals: Removals
+    listed: str
+    """The URL of its removed.parquet."""
+    prefix: str
+    """What now comes before the names of its input files."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +86,7 @@ class Account:
     root: str
     lines_before: Int64s
     """For each part: those of its file, before its range."""
+    settled: Settled | None
 
     def settle(self) -> list[StoredFile]:
         """One worker goes through all parts in order. What it has to remember of each record lies on its disk."""
@@ -71,17 +98,17 @@ class Account:
             listed.writing() as listed_path,
             pq.ParquetWriter(listed_path, _SCHEMA, compression="zstd") as writer,
         ):
-            removals = _Settling(self, self._originals()).write(copies, writer)
-        findings = self.folder.store(FINDINGS, removals.model_dump_json().encode())
-        return [self.folder.publish(kept), self.folder.publish(listed), findings]
+            settling = _Settling(self, self._originals())
+            settling.write(copies, writer)
+        found = {FINDINGS: settling.removals(), EXAMPLES: settling.examples()}
+        findings = [self.folder.store(name, model.model_dump_json().encode()) for name, model in found.items()]
+        return [self.folder.publish(kept), self.folder.publish(listed), *findings]
 
     def _originals(self) -> Originals:
         numbering = self.numbering
         if self.matching is None:
             return Originals.none(numbering.record_count)
-        places = range(numbering.part_count)
-        others = (place for place in places if not self.cleaning.tasks.is_train(numbering.part_at(place).task))
-        return find_originals(self.matching, list(map(numbering.records_at, others)))
+        return find_originals(self.matching, numbering.records_before(self.settled.first_task) if self.settled else 0)
 
 
 class _Settling:
@@ -94,31 +121,43 @@ class _Settling:
         self._file_names: list[str] = []
         self._files = on_disk(account.numbering.record_count, np.int32)
         self._lines = on_disk(account.numbering.record_count, np.int64)
-        self._by_reason = Counter[str]()
-        self._by_source = [0] * len(account.source_names)
+        earlier = account.settled.removals if account.settled else None
+        self._by_reason = Counter(earlier.by_reason if earlier else {})
+        self._by_source = list(earlier.by_source) if earlier else [0] * len(account.source_names)
         self._hits = Counter[int]()
         self._first_with_score: dict[int, int] = {}
 
-    def write(self, copies: BinaryIO, writer: pq.ParquetWriter) -> Removals:
+    def write(self, copies: BinaryIO, writer: pq.ParquetWriter) -> None:
         held: list[pa.Table] = []
+        for removed in filter(len, chain(self._earlier_removals(), self._new_removals(copies))):
+            held.append(removed)
+            if sum(map(len, held)) >= _ROWS_IN_A_GROUP:
+                writer.write_table(pa.concat_tables(held).combine_chunks())
+                held = []
+        if held:
+            writer.write_table(pa.concat_tables(held).combine_chunks())
+        self._refuse_leak()
+
+    def _new_removals(self, copies: BinaryIO) -> Iterator[pa.Table]:
         for place in range(self._account.numbering.part_count):
             stays, removed = self._part(place)
             copies.write(stays.astype(Copies).tobytes())
-            held += [removed] if len(removed) else []
-            if sum(map(len, held)) >= _ROWS_IN_A_GROUP:
-                writer.write_table(pa.concat_tables(held))
-                held = []
-        if held:
-            writer.write_table(pa.concat_tables(held))
-        self._refuse_leak()
-        return self._removals()
+            yield removed
+
+    def _earlier_removals(self) -> Iterator[pa.Table]:
+        settled = self._account.settled
+        if settled is None:
+            return
+        with storage.open_file(settled.listed) as file:
+            for batch in pq.ParquetFile(file).iter_batches(columns=_SCHEMA.names):
+                yield _under(settled.prefix, batch)
 
     def _refuse_leak(self) -> None:
         if self._originals.leak.any():
             new, old = (f"{one.file}, line {one.line}" for one in map(self._shown, self._originals.leak.tolist()))
             raise DataError(
-                f"{new} is a copy of {old}, which is in a shard of train already, and an append changes no shard. "
-                "Run with --overwrite to take it out of train."
+                f"{new} is a copy of {old} or has its split key. That is in a shard of train already, and an append "
+                "changes no shard. Run with --overwrite to take it out of train."
             )
 
     def _shown(self, record: int) -> ShownRecord:
@@ -133,11 +172,14 @@ class _Settling:
         records = slice(first, first + len(verdicts))
         self._note_places(records, verdicts, int(account.lines_before[place]))
 
-        names = [*account.cleaning.filters[source].reasons, DUPLICATE, NEAR_DUPLICATE]
+        names = [*account.cleaning.filters[source].reasons, *_OF_MATCHING]
         reasons = view(verdicts[REASON], np.int16).copy()
         scores = self._originals.scores[records]
         reasons[scores > 0] = names.index(NEAR_DUPLICATE)
-        reasons[scores == SAME_TEXT] = names.index(DUPLICATE)
+        for score, reason in _REASONS_BY_SCORE.items():
+            reasons[scores == score] = names.index(reason)
+        if account.settled and part.task < account.settled.first_task:
+            return reasons == PASSED, _SCHEMA.empty_table()
         gone = np.flatnonzero(reasons != PASSED)
         evaluation_texts = view(verdicts[EVALUATION_TEXT], np.int32)[gone]
 
@@ -173,37 +215,49 @@ class _Settling:
         columns = {
             "matched_file": self._names_of(originals).take(copies),
             "matched_line": arrow(self._lines[originals]).take(copies),
-            "matched_text": pa.nulls(len(records), pa.large_string()),
-            "similarity": arrow(np.minimum(scores, HASHES) / HASHES).take(copies),
+            "similarity": pa.array(np.minimum(scores, HASHES) / HASHES, mask=np.isin(scores, (0, SAME_SPLIT_KEY))),
         }
         if self._evaluation:
-            matched = self._evaluation.table.take(pa.array(evaluation_texts, mask=evaluation_texts == NO_TEXT))
-            for name in ("file", "line", "text"):
+            matched = self._evaluation.table.select(["file", "line"])
+            matched = matched.take(pa.array(evaluation_texts, mask=evaluation_texts == NO_TEXT))
+            for name in matched.column_names:
                 columns[f"matched_{name}"] = pc.coalesce(columns[f"matched_{name}"], one_array(matched[name]))
         return columns
 
-    def _removals(self) -> Removals:
+    def removals(self) -> Removals:
         in_order = (name for filters in self._account.cleaning.filters for name in filters.reasons)
-        reasons = [name for name in (*in_order, DUPLICATE, NEAR_DUPLICATE) if self._by_reason[name]]
-        scores = sorted(self._first_with_score.keys() - {0})
-        shown = sorted({*scores[:_LEAST_ALIKE_SHOWN], *scores[len(scores) // 2 :][:1], *scores[-1:]})
-        most_hit = sorted(self._hits, key=lambda text: (-self._hits[text], text))[:_HITS_SHOWN]
+        reasons = [name for name in (*in_order, *_OF_MATCHING) if self._by_reason[name]]
         return Removals(
             by_reason={name: self._by_reason[name] for name in reasons},
             by_source=self._by_source,
-            pairs=list(map(self._pair, shown)),
-            evaluation_hits=list(map(self._hit, most_hit)),
             short_evaluation_texts=self._evaluation.too_short if self._evaluation else 0,
         )
 
+    def examples(self) -> Examples:
+        """Without their texts."""
+        scores = sorted(self._first_with_score.keys() - {0})
+        shown = sorted({*scores[:_LEAST_ALIKE_SHOWN], *scores[len(scores) // 2 :][:1], *scores[-2:]})
+        most_hit = sorted(self._hits, key=lambda text: (-self._hits[text], text))[:_HITS_SHOWN]
+        return Examples(pairs=list(map(self._pair, shown)), evaluation_hits=list(map(self._hit, most_hit)))
+
     def _pair(self, score: int) -> DuplicatePair:
         removed = self._first_with_score[score]
-        similarity = None if score == SAME_TEXT else score / HASHES
-        kept = int(self._originals.records[removed])
-        return DuplicatePair(kept=self._shown(kept), removed=self._shown(removed), similarity=similarity)
+        return DuplicatePair(
+            kept=self._shown(int(self._originals.records[removed])),
+            removed=self._shown(removed),
+            reason=_REASONS_BY_SCORE.get(score, NEAR_DUPLICATE),
+            similarity=None if score in _REASONS_BY_SCORE else score / HASHES,
+        )
 
     def _hit(self, index: int) -> EvaluationHit:
         assert self._evaluation is not None
-        [row] = self._evaluation.table[index : index + 1].to_pylist()
-        text = row["text"][:_MOST_CHARS_OF_A_HIT]
-        return EvaluationHit(file=row["file"], line=row["line"], text=text, removed=self._hits[index])
+        [place] = self._evaluation.table.select(["file", "line"])[index : index + 1].to_pylist()
+        return EvaluationHit(number=index, **place, removed=self._hits[index])
+
+
+def _under(prefix: str, removals: pa.RecordBatch) -> pa.Table:
+    """With the input's files named from a folder further up. An evaluation set is no input."""
+    columns = dict(zip(_SCHEMA.names, removals.columns, strict=True))
+    file, matched = (pc.binary_join_element_wise(prefix, columns[name], "") for name in ("file", "matched_file"))
+    matched = pc.if_else(pc.equal(columns["reason"], EXCLUDE), columns["matched_file"], matched)
+    return pa.table(columns | {"file": file, "matched_file": matched}, schema=_SCHEMA)

@@ -1,19 +1,18 @@
 """The pass over a corpus that judges each record, and keeps what the search for copies needs."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
 from tokenmill.kernels.arrays import arrow, view
-from tokenmill_beam.sources.batch import INDEX, NUMBER, ORIGIN, Batch, PartId, numbered
+from tokenmill_beam.sources.batch import INDEX, NUMBER, ORIGIN, Batch, PartId
 from tokenmill_beam.sources.reading.documents import Offload
 from tokenmill_beam.sources.reading.splits import with_splits_anew
 from tokenmill_beam.sources.tally import Tally
 from tokenmill_beam.sources.tasks import TaskTable
-from tokenmill_beam.steps.cleaning.evaluation import NO_TEXT
-from tokenmill_beam.steps.cleaning.filters import PASSED, Filters, Judged
+from tokenmill_beam.steps.cleaning.filters import Filters, Judged
 from tokenmill_beam.steps.cleaning.fingerprints import Likeness, Prints
 from tokenmill_beam.store.receipts import Receipt, ReceiptBook
 from tokenmill_beam.store.tables import table_bytes
@@ -64,38 +63,26 @@ class PartCleaner:
         self._verdicts.append(pa.Table.from_arrays(columns, [ORIGIN, NUMBER, REASON, EVALUATION_TEXT]))
         if likeness := self._cleaning.likeness:
             prints = np.zeros((len(batch), likeness.cells), np.uint16)
-            for table in self._compared(batch, judged):
-                prints[view(table[INDEX], np.int64)] = likeness.prints(table)
+            prints[view(judged.passed[INDEX], np.int64)] = likeness.prints(judged.passed)
             self._prints.append(prints)
         self._tally.add(batch.tally)
         self._tally.good_records += len(batch)
         return [self._write(batch.part)] if batch.is_last else []
 
-    def _compared(self, batch: Batch, judged: Judged) -> Iterator[pa.Table]:
-        """Other splits stay as they are, but their copies in `train` are rewritten, so they are compared as those."""
-        yield judged.passed
-        tasks = self._cleaning.tasks
-        if not tasks.is_train(batch.part.task):
-            table = judged.passed
-            for step in self._cleaning.filters[tasks.source(batch.part.task)].steps:
-                if len(table):
-                    table = self._offload(table.nbytes, step.apply, replace(batch, table=table, tally=Tally()))
-            yield table
-
     def _judge(self, batch: Batch) -> Judged:
         tasks = self._cleaning.tasks
-        if not tasks.is_train(batch.part.task):
-            none = np.full(len(batch), NO_TEXT, np.int32)
-            return Judged(numbered(batch.table), np.full(len(batch), PASSED, np.int16), none, is_rewritten=False)
+        is_train = tasks.is_train(batch.part.task)
         filters = self._cleaning.filters[tasks.source(batch.part.task)]
-        judged = filters.judge(batch, self._offload)
+        judged = filters.judge(batch, is_train, self._offload)
         if filters.steps:
-            self._hold(judged)
+            self._hold(judged, is_train)
         return judged
 
-    def _hold(self, judged: Judged) -> None:
+    def _hold(self, judged: Judged, is_train: bool) -> None:
         """Texts that a step has made equal must be held out together."""
-        table = with_splits_anew(judged.passed, self._cleaning.shares)
+        table = judged.passed
+        if is_train and judged.is_rewritten:
+            table = with_splits_anew(table, self._cleaning.shares)
         in_part = view(table[INDEX], np.int64) + self._tally.good_records
         self._passed.append(table.drop_columns(INDEX).append_column(INDEX, arrow(in_part)))
         self._is_rewritten = self._is_rewritten or judged.is_rewritten

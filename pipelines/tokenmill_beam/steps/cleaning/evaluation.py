@@ -1,84 +1,81 @@
-"""Finding the records that share a long run of words with a text of an evaluation set."""
+"""The texts of a job's evaluation sets, as the hashes of their words. No text of theirs goes near the output."""
 
-import functools
 import hashlib
+import threading
+import weakref
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from itertools import groupby
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tokenmill import storage
+from tokenmill.chat.meaning import values_in
 from tokenmill.errors import DataError
-from tokenmill.kernels.arrays import spread
-from tokenmill.kernels.hashing import GOLDEN
-from tokenmill.kernels.jit import Bytes, Int32s, Int64s, inlined, kernel
-from tokenmill.kernels.machine import get, shift_down, times
-from tokenmill_beam.steps.cleaning.words import Words, extended, hash_of_run, words_of
-from tokenmill_beam.store.tables import table_from
+from tokenmill.kernels.arrays import Ragged, arrow, list_array, one_array, view
+from tokenmill.kernels.jit import Int32s, Int64s
+from tokenmill.kernels.spans import Spans, strings
+from tokenmill_beam.job.sections.files import FileSettings
+from tokenmill_beam.sources.planning.evaluation_sets import read_evaluation_sets
+from tokenmill_beam.steps.cleaning.runs import SHORTEST_RUN, RunIndex
+from tokenmill_beam.steps.cleaning.words import words_of
+from tokenmill_beam.store.output import Folder
+from tokenmill_beam.store.tables import table_bytes, table_from
 
-SHORTEST_RUN = 8
-LONGEST_RUN = 13
-NO_TEXT = -1
-
-_SIEVE_BITS_PER_RUN = 32
-
-
-class _Runs(NamedTuple):
-    """Every run that is looked for, in the order of their hashes."""
-
-    hashes: Int64s
-    starts: Int64s
-    """Among the words of all texts."""
-    texts: Int32s
-    words: Int64s
-    sieve: Bytes
-    """A bit for the first words of each. It only saves a search: a record goes for words that were compared."""
-    sieve_shift: int
+_FILE = "evaluation.arrow"
+_LONGEST_SHORT_TEXT = 400
+"""Bytes. A longer text has too many words to be one of those that make no run."""
+_MANY = 10
+_FEWEST_THAT_ARE_MANY = 3
 
 
-@dataclass(frozen=True)
 class EvaluationTexts:
-    table: pa.Table
-    """With the columns text, file and line."""
+    def __init__(self, table: pa.Table, sha256: str = "") -> None:
+        """`table` has a row for each text: its words, file, line and set, and whether it is to be looked for."""
+        self.table = table
+        self.sha256 = sha256
+        self._index: RunIndex | None = None
+        self._indexing = threading.Lock()
 
-    @property
-    def sha256(self) -> str:
+    @classmethod
+    def read(cls, sets: Sequence[FileSettings]) -> Self:
         digest = hashlib.sha256()
-        for text in self.table["text"]:
-            digest.update(hashlib.sha256(text.as_buffer()).digest())
-        return digest.hexdigest()
+        tables = []
+        for place, of_set in groupby(read_evaluation_sets(sets), key=lambda one: one[0]):
+            own = []
+            for _, table in of_set:
+                for text in table["text"]:
+                    digest.update(hashlib.sha256(text.as_buffer()).digest())
+                own.append(_as_words(table))
+            tables.append(_judged(pa.concat_tables(own), place))
+        return cls(pa.concat_tables(tables).combine_chunks(), digest.hexdigest())
 
     @property
     def too_short(self) -> int:
-        return int(np.count_nonzero(np.diff(self._words.offsets) < SHORTEST_RUN))
+        return int(np.count_nonzero(Ragged.from_arrow(self.table["words"]).lengths < SHORTEST_RUN))
 
     def load(self) -> Self:
         return self
 
-    def find(self, texts: pa.Array) -> Int32s:
-        """For each text: the evaluation text with which it shares its first such run, or NO_TEXT."""
-        found = np.full(len(texts), NO_TEXT, np.int32)
-        _find(words_of(texts), self._runs, found)
+    def stored(self, folder: Folder) -> "StoredEvaluationTexts":
+        folder.write(_FILE, table_bytes(self.table))
+        _loaded[f"{folder.url}/{_FILE}"] = self
+        return StoredEvaluationTexts(f"{folder.url}/{_FILE}")
+
+    def find(self, contents: Iterable[pa.Array], openings: pa.Array) -> Int32s:
+        """For each record: the text that it shares a run of words with, or that its opening is. Or else NO_TEXT."""
+        with self._indexing:
+            if self._index is None:
+                columns = (view(self.table[name], np.int32) for name in ("set", "many", "is_sought"))
+                self._index = RunIndex.of(Ragged.from_arrow(self.table["words"]), *columns)
+        is_short = pc.less_equal(pc.binary_length(openings), _LONGEST_SHORT_TEXT)
+        found = self._index.find_whole(_words(pc.if_else(is_short, openings, strings([""])[0])))
+        for texts in contents:
+            self._index.find_runs(_words(texts), found)
         return found
-
-    @functools.cached_property
-    def _words(self) -> Words:
-        return words_of(self.table["text"])
-
-    @functools.cached_property
-    def _runs(self) -> _Runs:
-        words = self._words
-        lengths = np.diff(words.offsets)
-        counts = np.where(lengths < SHORTEST_RUN, 0, np.maximum(lengths - LONGEST_RUN + 1, 1))
-        texts, places = spread(counts)
-        starts = words.offsets[texts] + places
-        sieve_bits = max(8, (len(starts) * _SIEVE_BITS_PER_RUN).bit_length())
-        sieve = np.zeros(1 << (sieve_bits - 3), np.uint8)
-        hashes = np.empty(len(starts), np.int64)
-        _index(words.hashes, starts, np.minimum(lengths[texts], LONGEST_RUN), hashes, sieve, 64 - sieve_bits)
-        order = np.argsort(hashes, kind="stable")
-        return _Runs(hashes[order], starts[order], texts[order].astype(np.int32), words.hashes, sieve, 64 - sieve_bits)
 
 
 @dataclass(frozen=True)
@@ -88,67 +85,69 @@ class StoredEvaluationTexts:
     url: str
 
     def load(self) -> EvaluationTexts:
-        return _load(self.url)
+        global _latest
+        with _loading:
+            if (texts := _loaded.get(self.url)) is None:
+                content = storage.read(self.url)
+                if content is None:
+                    raise DataError(
+                        f"a worker did not find the evaluation texts at {self.url}. Can all workers reach it?"
+                    )
+                texts = _latest = _loaded[self.url] = EvaluationTexts(table_from(content))
+        return texts
 
 
-@functools.lru_cache(maxsize=1)
-def _load(url: str) -> EvaluationTexts:
-    content = storage.read(url)
-    if content is None:
-        raise DataError(f"a worker did not find the evaluation texts at {url}. Can all workers reach it?")
-    return EvaluationTexts(table_from(content))
+_loaded = weakref.WeakValueDictionary[str, EvaluationTexts]()
+_latest: EvaluationTexts | None = None
+"""This keeps a worker's own copy. A launcher's threads share the one that its plan keeps."""
+_loading = threading.Lock()
 
 
-@inlined
-def _sieve_place(opening: int, shift: int) -> tuple[int, int]:
-    """The byte and the bit for the hash of a run's first words."""
-    place = shift_down(times(opening, GOLDEN), shift)
-    return place >> 3, 1 << (place & 7)
+def texts_at(sets: Sequence[FileSettings], places: Iterable[int]) -> dict[int, str]:
+    """Some of the texts, by their places among all. The sets are read again for them."""
+    wanted = set(places)
+    found: dict[int, str] = {}
+    first = 0
+    for _, table in read_evaluation_sets(sets) if wanted else ():
+        found |= {place: table["text"][place - first].as_py() for place in wanted if 0 <= place - first < len(table)}
+        first += len(table)
+    return found
 
 
-@kernel
-def _index(words: Int64s, starts: Int64s, lengths: Int64s, hashes: Int64s, sieve: Bytes, shift: int) -> None:
-    for run in range(len(starts)):
-        hashes[run] = hash_of_run(words, starts[run], lengths[run])
-        byte, bit = _sieve_place(hash_of_run(words, starts[run], SHORTEST_RUN), shift)
-        sieve[byte] |= bit
+def _words(texts: pa.Array | pa.ChunkedArray) -> Ragged:
+    """Half of each hash is enough to compare words that stand in a row."""
+    hashes, offsets = words_of(texts)
+    return Ragged(hashes[: offsets[-1]].astype(np.int32), offsets)
 
 
-@inlined
-def _text_with(runs: _Runs, run: int, words: Int64s, start: int, length: int) -> int:
-    low = 0
-    high = len(runs.hashes)
-    while low < high:
-        middle = (low + high) >> 1
-        if runs.hashes[middle] < run:
-            low = middle + 1
-        else:
-            high = middle
-    if low == len(runs.hashes) or runs.hashes[low] != run:
-        return NO_TEXT
-    for place in range(min(length, len(runs.words) - runs.starts[low])):
-        if words[start + place] != runs.words[runs.starts[low] + place]:
-            return NO_TEXT
-    return get(runs.texts, low)
+def _as_words(table: pa.Table) -> pa.Table:
+    """JSON within a text, such as a call's arguments, gives its values, as it does in a record."""
+    texts = one_array(table["text"])
+    if pc.any(pc.match_substring_regex(texts, r'^[\[{"]')).as_py():
+        texts = strings("\n".join(values_in(text)).encode(errors="replace").decode() for text in texts.to_pylist())
+    hashes = arrow(Spans.of(texts).hashes().view(np.int64))
+    return table.drop_columns("text").append_column("words", list_array(*_words(texts))).append_column("hash", hashes)
 
 
-@inlined
-def _first_match(words: Int64s, first: int, end: int, runs: _Runs) -> int:
-    for start in range(first, end - SHORTEST_RUN + 1):
-        run = hash_of_run(words, start, SHORTEST_RUN)
-        byte, bit = _sieve_place(run, runs.sieve_shift)
-        if not get(runs.sieve, byte) & bit:
-            continue
-        for length in range(SHORTEST_RUN, min(LONGEST_RUN, end - start) + 1):
-            if length > SHORTEST_RUN:
-                run = extended(run, words[start + length - 1])
-            text = _text_with(runs, run, words, start, length)
-            if text != NO_TEXT:
-                return text
-    return NO_TEXT
+def _judged(table: pa.Table, place: int) -> pa.Table:
+    """One set. A text is looked for once, and not at all if many different records have it, as a system prompt."""
+    hashes = view(table["hash"], np.int64)
+    files = view(one_array(table["file"]).dictionary_encode().indices, np.int32)
+    is_new_record = (np.diff(view(table["line"], np.int64), prepend=-1) != 0) | (np.diff(files, prepend=0) != 0)
+    records = np.zeros(np.count_nonzero(is_new_record), np.int64)
+    owners = np.cumsum(is_new_record) - 1
+    np.add.at(records, owners, hashes)
+    many = min(_MANY, max(_FEWEST_THAT_ARE_MANY, len(set(records.tolist())) // 2 + 1))
+    _, firsts = np.unique(hashes, return_index=True)
+    is_sought = np.zeros(len(table), np.int32)
+    is_sought[firsts] = _counts_of_distinct(hashes, records[owners]) < many
+    columns = {"set": np.full(len(table), place, np.int32), "many": np.full(len(table), many, np.int32)}
+    for name, column in (columns | {"is_sought": is_sought}).items():
+        table = table.append_column(name, arrow(column))
+    return table.drop_columns("hash")
 
 
-@kernel
-def _find(words: Words, runs: _Runs, found: Int32s) -> None:
-    for text in range(len(found)):
-        found[text] = _first_match(words.hashes, words.offsets[text], words.offsets[text + 1], runs)
+def _counts_of_distinct(keys: Int64s, values: Int64s) -> Int64s:
+    """For each key in order: how many different values it comes with."""
+    distinct = np.unique(np.column_stack((keys, values)), axis=0)
+    return np.unique(distinct[:, 0], return_counts=True)[1]

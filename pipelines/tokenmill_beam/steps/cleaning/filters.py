@@ -1,7 +1,7 @@
 """The rules that judge a record alone."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -18,22 +18,27 @@ from tokenmill_beam.job.sections.clean import FilterSettings
 from tokenmill_beam.job.sections.layout import LayoutSettings
 from tokenmill_beam.job.values import JobError
 from tokenmill_beam.sources.batch import (
+    ANSWERS,
     IDS,
     INDEX,
     PAIR_IDS,
+    PROMPT,
     QUERY_IDS,
     TARGET_IDS,
     UNMET,
     Batch,
     content_of,
     id_counts,
+    joined_texts,
     numbered,
 )
+from tokenmill_beam.sources.identity import openings
 from tokenmill_beam.sources.reading.conditions import ALL_MET
 from tokenmill_beam.sources.reading.documents import Offload, in_place
 from tokenmill_beam.sources.tally import Tally
-from tokenmill_beam.steps.cleaning.evaluation import NO_TEXT, EvaluationTexts, StoredEvaluationTexts
+from tokenmill_beam.steps.cleaning.evaluation import EvaluationTexts, StoredEvaluationTexts
 from tokenmill_beam.steps.cleaning.own_steps import OwnStep
+from tokenmill_beam.steps.cleaning.runs import NO_TEXT
 from tokenmill_beam.steps.encoding.encoder import StoredTokenizer, encode_batch
 
 EXCLUDE = "exclude"
@@ -52,51 +57,72 @@ class Judged(NamedTuple):
     is_rewritten: bool
 
 
+class _Pass(NamedTuple):
+    settings: FilterSettings
+    steps: tuple[OwnStep, ...]
+
+
 @dataclass(frozen=True)
 class Filters:
     """Those of one source."""
 
-    settings: FilterSettings
-    steps: tuple[OwnStep, ...]
+    passes: tuple[_Pass, ...]
+    """The source's own, and the job's."""
     layout: LayoutSettings
     tokenizer: Tokenizer | StoredTokenizer
     evaluation: EvaluationTexts | StoredEvaluationTexts | None
 
     @classmethod
     def of(
-        cls, settings: FilterSettings, layout: LayoutSettings, tokenizer: Tokenizer, evaluation: EvaluationTexts | None
+        cls,
+        passes: Sequence[FilterSettings],
+        layout: LayoutSettings,
+        tokenizer: Tokenizer,
+        evaluation: EvaluationTexts | None,
     ) -> Self:
         try:
-            steps = tuple(map(OwnStep.read, settings.steps))
+            read = tuple(_Pass(settings, tuple(map(OwnStep.read, settings.steps))) for settings in passes)
         except SettingError as error:
             raise JobError("clean.steps", str(error)) from error
-        return cls(settings, steps, layout, tokenizer, evaluation)
+        return cls(read, layout, tokenizer, evaluation)
+
+    @property
+    def steps(self) -> list[OwnStep]:
+        return [step for one in self.passes for step in one.steps]
 
     @property
     def reasons(self) -> list[str]:
-        """In the order in which they are applied."""
-        conditions = [f"where.{name}" for name in self.settings.where]
+        """The conditions come first, as UNMET counts them."""
+        conditions = [f"where.{name}" for one in self.passes for name in one.settings.where]
         return [*conditions, *(step.name for step in self.steps), *_CHAR_BOUNDS, *_TOKEN_BOUNDS, EXCLUDE]
 
-    def judge(self, batch: Batch, offload: Offload = in_place) -> Judged:
-        judging = _Judging(batch, self.reasons)
-        if self.settings.where:
-            judging.keep_those_that_meet_conditions()
-        for step in self.steps:
-            if len(judging.table):
-                judging.take(offload(judging.table.nbytes, step.apply, judging.batch), step.name)
-        if self.settings.bounds_chars:
-            lengths = view(pc.utf8_length(content_of(judging.table)), np.int64)
-            judging.keep_within(lengths, self.settings.min_chars, self.settings.max_chars, _CHAR_BOUNDS)
-        if self.settings.bounds_tokens:
-            lengths = self._token_counts(judging, offload)
-            judging.keep_within(lengths, self.settings.min_tokens, self.settings.max_tokens, _TOKEN_BOUNDS)
+    def judge(self, batch: Batch, is_train: bool, offload: Offload = in_place) -> Judged:
+        """Other given splits than `train` are rewritten by the steps, and lose no record."""
+        judging = _Judging(replace(batch, keeps_all=not is_train), self.reasons)
+        conditions = 0
+        for settings, steps in self.passes:
+            conditions += len(settings.where)
+            if settings.where and is_train:
+                judging.keep_those_that_meet(conditions)
+            for step in steps:
+                if len(judging.table):
+                    judging.take(offload(judging.table.nbytes, step.apply, judging.batch), step.name)
+            if is_train:
+                self._keep_within_bounds(judging, settings, offload)
         matched = np.full(len(batch), NO_TEXT, np.int32)
-        if self.evaluation:
-            found = self.evaluation.load().find(content_of(judging.table))
+        if self.evaluation and is_train:
+            found = self.evaluation.load().find(_searched(judging.table), openings(judging.table))
             matched[judging.indices] = found
             judging.keep(found == NO_TEXT, EXCLUDE)
         return Judged(judging.table, judging.reasons, matched, judging.is_rewritten)
+
+    def _keep_within_bounds(self, judging: "_Judging", settings: FilterSettings, offload: Offload) -> None:
+        if settings.bounds_chars:
+            lengths = view(pc.utf8_length(content_of(judging.table)), np.int64)
+            judging.keep_within(lengths, settings.min_chars, settings.max_chars, _CHAR_BOUNDS)
+        if settings.bounds_tokens:
+            lengths = self._token_counts(judging, offload)
+            judging.keep_within(lengths, settings.min_tokens, settings.max_tokens, _TOKEN_BOUNDS)
 
     def _token_counts(self, judging: "_Judging", offload: Offload) -> Int64s:
         """A record of several pairs has a row for each."""
@@ -107,6 +133,13 @@ class Filters:
             len(judging.reasons),
         )
         return counts[judging.indices].astype(np.int64)
+
+
+def _searched(table: pa.Table) -> Iterator[pa.Array]:
+    """What an evaluation text may lie in. A prompt's last word may end with it, or go on into the completion."""
+    yield content_of(table)
+    if PROMPT in table.column_names:
+        yield joined_texts(table, (PROMPT, ANSWERS), "\n")
 
 
 class _Judging:
@@ -127,11 +160,12 @@ class _Judging:
     def indices(self) -> Int64s:
         return view(self.table[INDEX], np.int64)
 
-    def keep_those_that_meet_conditions(self) -> None:
-        """The conditions are the first reasons."""
+    def keep_those_that_meet(self, conditions: int) -> None:
+        """For the first so many conditions, which are the first reasons."""
         unmet = view(self.table[UNMET], np.int16)
-        self.reasons[unmet != ALL_MET] = unmet[unmet != ALL_MET]
-        self.table = self.table.take(arrow(np.flatnonzero(unmet == ALL_MET)))
+        fails = (unmet != ALL_MET) & (unmet < conditions)
+        self.reasons[self.indices[fails]] = unmet[fails]
+        self.table = self.table.take(arrow(np.flatnonzero(~fails)))
 
     def keep(self, stays: NDArray[np.bool_], reason: str) -> None:
         if not stays.all():

@@ -7,9 +7,12 @@ Records are taken in groups of consecutive numbers, and four steps pass rows on 
    all. The pair goes to the later record's group, and a request for the fingerprint to the earlier one's.
 3. `answer`: each group sends the fingerprints that were asked for.
 4. `compare`: each group scores its pairs, and stores those that are alike.
+
+Split keys go along with the first step, each with its record's number inverted, and the second settles them.
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,7 +22,8 @@ from tokenmill import storage
 from tokenmill.kernels.arrays import allocate, arrow, list_array, offsets_of, view
 from tokenmill.kernels.jit import Int32s, Int64s, inlined, kernel
 from tokenmill_beam.steps.cleaning.cleaner import prints_name
-from tokenmill_beam.steps.cleaning.fingerprints import NO_KEY, Likeness, Prints, score
+from tokenmill_beam.steps.cleaning.fingerprints import NO_KEY, Likeness, Prints, score, split_keys_in
+from tokenmill_beam.steps.cleaning.held_out import HeldOut
 from tokenmill_beam.steps.exchange import Exchange, rows_of
 from tokenmill_beam.steps.numbering import Numbering
 from tokenmill_beam.store.manifest import StoredFile
@@ -47,44 +51,56 @@ class Matching:
     pairs: Exchange
     """It has a partition for each group's pairs, and then one for the requests to each group."""
     answers: Exchange
+    held_out: HeldOut
 
     @classmethod
-    def plan(cls, likeness: Likeness, numbering: Numbering, folder: Folder) -> "Matching":
+    def plan(cls, likeness: Likeness, numbering: Numbering, folder: Folder, held_out: HeldOut) -> "Matching":
         groups = max(1, math.ceil(numbering.record_count / _RECORDS_IN_A_GROUP))
         partitions = max(1, math.ceil(numbering.record_count * likeness.key_count / _KEYS_IN_A_PARTITION))
         keys = Exchange.plan("keys", folder, partitions, writers=groups)
         pairs = Exchange.plan("pairs", folder, 2 * groups, writers=partitions)
         answers = Exchange.plan("answers", folder, groups, writers=groups)
-        return cls(likeness, numbering, folder, _RECORDS_IN_A_GROUP, keys, pairs, answers)
+        return cls(likeness, numbering, folder, _RECORDS_IN_A_GROUP, keys, pairs, answers, held_out)
 
     @property
     def group_count(self) -> int:
         return self.keys.writers
 
     def send_keys(self, group: int) -> StoredFile:
-        keys = self.likeness.keys(self._prints(group))
+        prints = self._prints(group)
+        keys = self.likeness.keys(prints)
+        if self.likeness.has_split_keys:
+            keys = np.column_stack((keys, split_keys_in(prints)))
         places = np.flatnonzero(keys != NO_KEY)
         records = places // keys.shape[1] + group * self.group_size
+        if self.likeness.has_split_keys:
+            np.invert(records, out=records, where=places % keys.shape[1] == self.likeness.key_count)
         found = keys.reshape(-1)[places]
         return self.keys.write(
             group, rows_of(_table(key=arrow(found), record=arrow(records))), found % self.keys.partitions
         )
 
-    def pair(self, partition: int) -> StoredFile:
+    def pair(self, partition: int) -> list[StoredFile]:
         """A pair is sent as one number: the later record's place in its group, and then the earlier record.
 
         So is a request: the earlier record, and then the group that asks for it.
         """
-        later, earlier = _pairs_in(self.keys.read(partition))
+        keys = self.keys.read(partition)
+        settled = []
+        if self.likeness.has_split_keys:
+            records = view(keys["record"], np.int64)
+            shared = self.held_out.pairs(view(keys["key"], np.int64)[records < 0], ~records[records < 0])
+            settled.append(self.folder.store(_shared_name(partition), shared.tobytes()))
+            keys = keys.take(arrow(np.flatnonzero(records >= 0)))
+        later, earlier = _pairs_in(keys)
         later_groups, later_places = np.divmod(later, self.group_size)
         pairs = later_places * self.numbering.record_count + earlier
         requests = _distinct(earlier * self.group_count + later_groups)
         asked_records = requests // self.group_count
         asked_groups = asked_records // self.group_size
         table = _table(number=arrow(np.concatenate((pairs, requests))))
-        return self.pairs.write(
-            partition, rows_of(table), np.concatenate((later_groups, self.group_count + asked_groups))
-        )
+        partitions = np.concatenate((later_groups, self.group_count + asked_groups))
+        return [*settled, self.pairs.write(partition, rows_of(table), partitions)]
 
     def answer(self, group: int) -> StoredFile:
         requests = _distinct(view(self.pairs.read(self.group_count + group)["number"], np.int64))
@@ -122,6 +138,11 @@ class Matching:
         """What `compare` stored."""
         return table_from(self.folder.fetch(_alike_name(group)))
 
+    def sharing_split_keys(self) -> Iterator[Int64s]:
+        """What `HeldOut.pairs` gave for each partition."""
+        for partition in range(self.keys.partitions if self.likeness.has_split_keys else 0):
+            yield np.frombuffer(self.folder.fetch(_shared_name(partition)), np.int64).reshape(-1, 2)
+
     def prints_in(self, table: pa.Table) -> Prints:
         cells = view(table["print"].combine_chunks().flatten(), np.uint16)
         return cells.reshape(-1, self.likeness.cells)
@@ -138,6 +159,10 @@ class Matching:
 
         content = b"".join(storage.fetch_each(read, ranges, self.folder.url))
         return np.frombuffer(content, np.uint16).reshape(-1, self.likeness.cells)
+
+
+def _shared_name(partition: int) -> str:
+    return f"shared-{partition:06}"
 
 
 def _alike_name(group: int) -> str:

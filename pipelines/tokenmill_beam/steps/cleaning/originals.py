@@ -1,15 +1,14 @@
 """Deciding which copies go. A record goes only for an earlier one that stays, so the records are taken in order."""
 
-import tempfile
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from tokenmill.kernels.arrays import view
 from tokenmill.kernels.jit import Bytes, Int32s, Int64s, inlined, kernel
-from tokenmill_beam.steps.cleaning.fingerprints import Prints, score
+from tokenmill_beam.steps.cleaning.disk_arrays import DiskArray, on_disk
+from tokenmill_beam.steps.cleaning.fingerprints import SAME_SPLIT_KEY, Prints, score
 from tokenmill_beam.steps.cleaning.matching import Matching
 
 
@@ -51,16 +50,25 @@ class _Alike(NamedTuple):
     scores: Int32s
 
 
-def find_originals(matching: Matching, protected: Sequence[range]) -> Originals:
-    """The protected records are those of other splits than `train`. They stay, whatever their originals."""
+def find_originals(matching: Matching, first_new: int) -> Originals:
+    """The records of other given splits than `train` are protected: they stay, whatever their originals.
+
+    Those before `first_new` are in the output already.
+    """
     count = matching.numbering.record_count
     originals = Originals.none(count)
     cells = matching.likeness.cells
-    prints = on_disk((count + 1) * cells, np.uint16).reshape(-1, cells)
-    stand_ins = _StandIns(on_disk(count, np.int64), on_disk(count + 1, np.int64), prints)
+    prints = DiskArray((count + 1) * cells, np.uint16)
+    stand_ins = _StandIns(on_disk(count, np.int64), on_disk(count + 1, np.int64), prints.items.reshape(-1, cells))
     used = 0
-    for records in protected:
+    for records in matching.held_out.ranges:
         originals.is_protected[records.start : records.stop] = True
+    for pairs in matching.sharing_split_keys():
+        in_train, held_out = pairs[pairs[:, 1] < pairs[:, 0]].T
+        originals.scores[in_train] = SAME_SPLIT_KEY
+        originals.records[in_train] = held_out
+        for in_shards, new in pairs[(pairs[:, 0] < first_new) & (first_new <= pairs[:, 1])][:1]:
+            originals.leak[:] = new, in_shards
     for table in map(matching.alike, range(matching.group_count)):
         earlier = table["earlier"].combine_chunks()
         alike = _Alike(
@@ -70,14 +78,9 @@ def find_originals(matching: Matching, protected: Sequence[range]) -> Originals:
             view(earlier.values, np.int64),
             view(table["scores"].combine_chunks().values, np.int32),
         )
-        used = _decide(alike, matching.likeness.least_score, originals, stand_ins, used)
+        prints.reserve((used + len(table) + 1) * cells)
+        used = _decide(alike, matching.likeness.least_score, first_new, originals, stand_ins, used)
     return originals
-
-
-def on_disk(count: int, dtype: DTypeLike) -> NDArray[Any]:
-    """Zeros in a temporary file, which takes room only where it is written."""
-    with tempfile.TemporaryFile() as file:
-        return np.asarray(np.memmap(file, dtype, "w+", shape=max(1, count)))[:count]
 
 
 @inlined
@@ -99,19 +102,23 @@ def _best_original(alike: _Alike, row: int, originals: Originals, stand_ins: _St
 
 
 @kernel
-def _decide(alike: _Alike, least_score: int, originals: Originals, stand_ins: _StandIns, used: int) -> int:
+def _decide(
+    alike: _Alike, least_score: int, first_new: int, originals: Originals, stand_ins: _StandIns, used: int
+) -> int:
     """Returns how many stand-ins there are now."""
     for row in range(len(alike.records)):
         record = alike.records[row]
         original, best_score = _best_original(alike, row, originals, stand_ins)
         if originals.is_protected[record]:
-            if best_score >= least_score and not originals.is_protected[original]:
+            if best_score >= least_score and original < first_new <= record and not originals.is_protected[original]:
                 originals.leak[0] = record
                 originals.leak[1] = original
             continue
         if best_score >= least_score:
             originals.records[record] = original
             originals.scores[record] = best_score
+            continue
+        if originals.scores[record]:
             continue
         used += 1
         stand_ins.records[used] = record

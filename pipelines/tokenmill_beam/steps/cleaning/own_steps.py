@@ -20,6 +20,10 @@ from tokenmill.kernels.arrays import view
 from tokenmill_beam.job.sections.clean import step_name
 from tokenmill_beam.sources.batch import INDEX, Batch
 
+_IN_OTHER_SPLITS = (
+    "\nThese records are of another split than train. That is rewritten too but loses no record, so there `filter` "
+    "does nothing, and what follows it must take any record."
+)
 _importing = threading.Lock()
 
 
@@ -50,10 +54,11 @@ class OwnStep:
             result = function(batch)
         except (Exception, SystemExit) as error:
             hint = "\nA step sees the fields that input.keep names." if isinstance(error, KeyError) else ""
+            hint += _IN_OTHER_SPLITS if batch.keeps_all else ""
             raise DataError(f"the step {self.name} failed: {self._described(error)}{hint}") from error
         if not isinstance(result, Batch):
             raise DataError(f"the step {self.name} must return a batch, and gave {type(result).__name__}")
-        if not _is_among(result.table, batch.table):
+        if not _is_among(result.table, batch.table) or (batch.keeps_all and len(result) < len(batch)):
             raise DataError(
                 f"the step {self.name} changed the batch's columns, or added, reordered or nulled records. "
                 "It may only use filter, map_texts and with_texts."

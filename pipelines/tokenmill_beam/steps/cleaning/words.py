@@ -1,9 +1,11 @@
 """Texts as the hashes of their words.
 
-A word is a run of letters, marks and digits, case-folded. In a script without spaces, each character is a word.
+A word is a run of letters and digits with their marks, case-folded and in one Unicode form. In a script without spaces,
+each character is a word.
 """
 
 import functools
+import unicodedata
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -18,18 +20,27 @@ from tokenmill.kernels.machine import get, put, times
 from tokenmill.kernels.spans import Spans
 from tokenmill.kernels.utf8 import CODE_POINTS, read_char
 
-_IN_WORDS = r"[\p{L}\p{M}\p{N}]+"
+_IN_WORDS = r"[\p{L}\p{N}]+"
 _WITHOUT_SPACES = (
     r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Bopomofo}\p{Yi}\p{Line_Break=Complex_Context}\u30fc\uff70\uff9e\uff9f]+"
 )
-_LAST_WITH_CASE = 0x1FFFF
-_MOST_FOLDED = 3
+_SYMBOLS = r"(?V1)[[\p{S}\p{P}]--[\p{Quotation_Mark}\p{Terminal_Punctuation}…¿¡]]+"
+_PAUSES = r"[.,:;!?]+"
+_UNSEEN = "\xad\u200c\u200d\u2060\ufeff"
+_WITH_OTHER_FORMS = r"(?V1)[[\p{L}\p{M}\p{N}]&&[\p{Changes_When_Casefolded}\P{Decomposition_Type=None}]]+"
+_MOST_IN_A_FORM = 4
+_SHORT_TEXT = 64
+"""Words. In a text of fewer, one symbol may be all the difference."""
 
-# What a character is to a word. Any other entry of the table is the code point that it folds to.
+# What a character is to a word. An entry of the table above 0 is the code point that it folds to.
 _SEPARATOR = 0
 _ALONE = -1
-_FIRST_EXPANSION = -2
-"""And downwards: the number of a character that folds to several, as ß does to ss."""
+_MARK = -2
+_SYMBOL = -3
+_PAUSE = -4
+"""Punctuation that is a symbol only where no space follows, as in 2.5 and :)."""
+_FIRST_EXPANSION = -5
+"""And downwards: the number of a character that stands for others, as ß does for ss, and é for e and its accent."""
 
 
 class Words(NamedTuple):
@@ -48,6 +59,13 @@ def words_of(texts: pa.Array | pa.ChunkedArray) -> Words:
     return words
 
 
+def symbols_of(texts: pa.Array | pa.ChunkedArray, words: Words) -> Int64s:
+    """For each short text, a hash of its symbols. It is 0 for a long text, and for one without any."""
+    hashes = np.zeros(len(texts), np.int64)
+    _hash_symbols(Spans.of(texts), _tables()[0], words.offsets, hashes)
+    return hashes
+
+
 @inlined
 def extended(run: int, word: int) -> int:
     """The hash of a run of words, with one more. The empty run has 0."""
@@ -55,7 +73,7 @@ def extended(run: int, word: int) -> int:
 
 
 @inlined
-def hash_of_run(hashes: Int64s, start: int, count: int) -> int:
+def hash_of_run(hashes: Int64s | Int32s, start: int, count: int) -> int:
     run = 0
     for index in range(start, start + count):
         run = extended(run, get(hashes, index))
@@ -72,15 +90,33 @@ def _tables() -> tuple[Int32s, Int32s]:
         table[run] = points[run]
     for run in _runs(_WITHOUT_SPACES, characters):
         table[run] = np.where(table[run] == _SEPARATOR, _SEPARATOR, _ALONE)
+    for pattern, entry in ((r"\p{M}+", _MARK), (_SYMBOLS, _SYMBOL), (_PAUSES, _PAUSE)):
+        for run in _runs(pattern, characters):
+            table[run] = entry
+
+    forms = {char: _form_of(char) for run in _runs(_WITH_OTHER_FORMS, characters) for char in characters[run]}
+    entries = table.tolist()
     expansions: list[list[int]] = []
-    for point in np.flatnonzero(table[: _LAST_WITH_CASE + 1] > 0).tolist():
-        folded = chr(point).casefold()
-        if len(folded) == 1:
-            table[point] = ord(folded)
-        else:
-            table[point] = _FIRST_EXPANSION - len(expansions)
-            expansions.append(list(map(ord, folded.ljust(_MOST_FOLDED, "\0"))))
+    for char, form in (forms | dict.fromkeys(_UNSEEN, "")).items():
+        own = [entries[ord(part)] for part in form]
+        if len(own) == 1 and own[0] > 0:
+            table[ord(char)] = own[0]
+        elif form != char and _is_within_one_word(own):
+            table[ord(char)] = _FIRST_EXPANSION - len(expansions)
+            expansions.append(list(map(ord, form.ljust(_MOST_IN_A_FORM, "\0"))))
     return table, np.array(expansions, np.int32)
+
+
+def _form_of(char: str) -> str:
+    return unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", char).casefold())
+
+
+def _is_within_one_word(entries: list[int]) -> bool:
+    if len(entries) > _MOST_IN_A_FORM:
+        return False
+    if entries[:1] == [_ALONE]:
+        return all(entry == _MARK for entry in entries[1:])
+    return all(entry > 0 or entry == _MARK for entry in entries)
 
 
 def _runs(pattern: str, characters: str) -> Iterator[slice]:
@@ -93,6 +129,28 @@ def _with_char(word: int, point: int) -> int:
     return times(((word << 23) | ((word >> 41) & 0x7FFFFF)) ^ point, GOLDEN)
 
 
+@inlined
+def _ended(word: int, hashes: Int64s, count: int) -> int:
+    """Store a word, if one has begun. Returns how many there are now."""
+    if word:
+        put(hashes, count, mix(word))
+        count += 1
+    return count
+
+
+@inlined
+def _take(entry: int, point: int, word: int, is_alone: bool, hashes: Int64s, count: int) -> tuple[int, bool, int]:
+    """Go on with a character that stands for no others. Marks are added up, so that their order is of no account."""
+    if entry == _MARK:
+        return word + mix(point) if word else 0, is_alone, count
+    if entry > 0 and not is_alone:
+        return _with_char(word, entry), False, count
+    count = _ended(word, hashes, count)
+    if entry > 0:
+        return _with_char(0, entry), False, count
+    return _with_char(0, point) if entry == _ALONE else 0, entry == _ALONE, count
+
+
 @kernel
 def _cut(spans: Spans, table: Int32s, expansions: Int32s, words: Words) -> None:
     count = 0
@@ -100,26 +158,42 @@ def _cut(spans: Spans, table: Int32s, expansions: Int32s, words: Words) -> None:
         at = spans.starts[text]
         end = spans.ends[text]
         word = 0
+        is_alone = False
         while at < end:
             point, width = read_char(spans.data, at)
             at += width
             entry = get(table, point)
-            if entry > 0:
-                word = _with_char(word, entry)
-            elif entry <= _FIRST_EXPANSION:
-                for place in range(_MOST_FOLDED):
-                    folded = expansions[_FIRST_EXPANSION - entry, place]
-                    if folded != 0:
-                        word = _with_char(word, folded)
-            else:
-                if word:
-                    put(words.hashes, count, mix(word))
-                    count += 1
-                    word = 0
-                if entry == _ALONE:
-                    put(words.hashes, count, mix(_with_char(0, point)))
-                    count += 1
-        if word:
-            put(words.hashes, count, mix(word))
-            count += 1
+            if entry > _FIRST_EXPANSION:
+                word, is_alone, count = _take(entry, point, word, is_alone, words.hashes, count)
+                continue
+            for place in range(_MOST_IN_A_FORM):
+                part = get(expansions[_FIRST_EXPANSION - entry], place)
+                if part != 0:
+                    word, is_alone, count = _take(get(table, part), part, word, is_alone, words.hashes, count)
+        count = _ended(word, words.hashes, count)
         words.offsets[text + 1] = count
+
+
+@kernel
+def _hash_symbols(spans: Spans, table: Int32s, word_offsets: Int64s, hashes: Int64s) -> None:
+    """A symbol counts with the letter or digit after it, so that `-1 and 2` differs from `1 and -2`."""
+    for text in range(len(hashes)):
+        if word_offsets[text + 1] - word_offsets[text] >= _SHORT_TEXT:
+            continue
+        at = spans.starts[text]
+        symbols = pauses = 0
+        follows_symbol = False
+        while at < spans.ends[text]:
+            point, width = read_char(spans.data, at)
+            at += width
+            entry = get(table, point)
+            if entry == _PAUSE:
+                pauses = _with_char(pauses, point)
+                continue
+            if entry == _SYMBOL:
+                symbols = _with_char(symbols + pauses, point)
+            elif entry > 0 and (pauses or follows_symbol):
+                symbols = _with_char(symbols + pauses, entry)
+            pauses = 0
+            follows_symbol = entry == _SYMBOL
+        hashes[text] = symbols

@@ -28,6 +28,7 @@ class Arrangement:
     spec: LayoutSpec
     layout: Layout
     shape: Shape
+    parses_special_text: bool
 
     @property
     def has_answers(self) -> bool:
@@ -50,19 +51,27 @@ def arrange(settings: LayoutSettings, tokenizer: Tokenizer, output_format: str, 
     pad_id = _token_id("pad_token", settings.pad_token, tokenizer, tokenizer.pad_id)
     if pad_id is None and "pad_token" not in tokenizer.missing_roles:
         pad_id = eos_id
+    template = Template() if shape.name == "answers" else _template(tokenizer, settings.prepend_bos)
+    keys = settings.resolved(output_format).model_dump(exclude=_LOOKED_UP, exclude_none=True)
+    if shape.name == "answers":
+        keys["append_eos"] = False  # They bring their own.
+    if settings.reads_pairs:
+        keys.setdefault("overflow", "fail" if shape.has_label else "split")
     spec = LayoutSpec(
-        template=Template() if shape.name == "answers" else _template(tokenizer, settings.prepend_bos),
+        template=template,
+        target_template=_target_template(template, tokenizer) if shape.name == "target" else None,
+        encloses_pieces=tokenizer.family != "causal",
         pad_id=pad_id,
-        eos_id=eos_id,
+        eos_id=tokenizer.token_to_id(shape.stop) if shape.stop else eos_id,
         shape=shape.name,
         is_mixed=shape.is_mixed,
         has_types=tokenizer.takes_type_ids,
         prompt=prompt_of(settings.template, tokenizer) if settings.template else None,
         will_be_joined=SHARD_FORMATS[output_format].is_stream_of_ids,
-        **settings.resolved(output_format).model_dump(exclude=_LOOKED_UP, exclude_none=True),
+        **keys,
     )
     try:
-        return Arrangement(spec, build_layout(spec), shape)
+        return Arrangement(spec, build_layout(spec), shape, tokenizer.spec.special_text == "parse")
     except SettingError as error:
         named = tokenizer.missing_roles.get(error.setting or "")
         if error.setting == "pad_token" and not named:
@@ -94,6 +103,15 @@ def _template(tokenizer: Tokenizer, prepend_bos: bool | None) -> Template:
     if prepend_bos and tokenizer.bos_id is None:
         raise JobError("layout.prepend_bos", "the tokenizer's files name no begin token")
     return tokenizer.template if prepend_bos is None else tokenizer.template.with_first(tokenizer.bos_id, prepend_bos)
+
+
+def _target_template(template: Template, tokenizer: Tokenizer) -> Template:
+    if tokenizer.languages is None:
+        return template
+    source, target = tokenizer.languages
+    if target is None:
+        raise JobError("tokenizer.tgt_lang", "is needed, as this tokenizer gives each target the code of its language")
+    return template.with_id(source, target)
 
 
 def _token_id(key: str, token: str | None, tokenizer: Tokenizer, default: int | None) -> int | None:

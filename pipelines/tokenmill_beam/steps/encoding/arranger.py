@@ -10,8 +10,9 @@ import pyarrow as pa
 from tokenmill.errors import SettingError
 from tokenmill.kernels.arrays import Ragged, arrow, offsets_of, one_array, view
 from tokenmill.layouts.labels import IGNORED
-from tokenmill.layouts.protocol import RowMaker
+from tokenmill.layouts.protocol import LayoutSpec, RowMaker
 from tokenmill.layouts.rows import Rows
+from tokenmill.shapes.edges import without_edges
 from tokenmill.shapes.encoded import Encoded
 from tokenmill_beam.job.paths import TRAIN
 from tokenmill_beam.job.shapes import Shape
@@ -29,10 +30,12 @@ from tokenmill_beam.sources.batch import (
     WORD_SIZES,
     Batch,
     PartId,
+    id_counts,
 )
 from tokenmill_beam.sources.reading.places import naming_records
 from tokenmill_beam.sources.reading.splits import by_split
-from tokenmill_beam.sources.shapes.classes import UNLABELLED, numbers_of, with_stored_classes
+from tokenmill_beam.sources.shapes.classes import numbers_of, with_stored_classes
+from tokenmill_beam.sources.shapes.labels import UNLABELLED
 from tokenmill_beam.sources.tally import Tally
 from tokenmill_beam.steps.encoding.arrangement import Arrangement
 from tokenmill_beam.steps.encoding.figures import count_lengths
@@ -55,17 +58,25 @@ class PartArranger:
         _check_shape(batch.table, self._arrangement.shape)
         self._tally.add(batch.tally)
         for split, table in by_split(batch.table):
+            added_before = self._tally.added_to_pieces
             with naming_records(table):
                 for rows in self._makers[split].add(self._documents(table, split), self._tally):
                     kept = _with_kept(rows, table) if self._arrangement.layout.keeps_columns else rows
                     yield self._batch(batch.part, split, self._with_classes(kept, split))
+            if split == TRAIN:
+                self._tally.added_to_train_pieces += self._tally.added_to_pieces - added_before
         if batch.is_last:
             for split, maker in self._makers.items():
                 yield from (self._batch(batch.part, split, rows) for rows in maker.finish())
             yield Batch(batch.part, next(self._indices), True, pa.Table.from_arrays([], []), self._tally)
 
     def _documents(self, table: pa.Table, split: str) -> Encoded:
-        documents = documents_in(table, self._arrangement.shape)
+        documents = documents_in(table, self._arrangement)
+        self._tally.added -= int(id_counts(table, (IDS, PAIR_IDS)).sum() - documents.lengths.sum())
+        if split != TRAIN:
+            self._tally.held_out[split] += (
+                len(table) if documents.opens_record is None else int(documents.opens_record.sum())
+            )
         lengths = documents.lengths + self._arrangement.layout.special_count
         count_lengths(lengths, self._arrangement.spec.length, self._tally)
         if SOURCE in table.column_names and split == TRAIN:
@@ -77,8 +88,10 @@ class PartArranger:
     def _with_classes(self, rows: Rows, split: str) -> Rows:
         """Number the labels, and count those or the tags."""
         shape = self._arrangement.shape
-        if shape.has_scores_as_text:
-            return rows._replace(columns=rows.columns | {"label": rows.columns["label"].cast(pa.float32())})
+        if shape.has_label and shape.classes is None:
+            scores = rows.columns["label"].cast(pa.float32())
+            self._tally.unbounded_scores += int(np.count_nonzero(abs(view(scores, np.float32) - 0.5) > 0.5))
+            return rows._replace(columns=rows.columns | {"label": scores})
         if shape.classes is None:
             return rows
         if shape.name == "tags":
@@ -100,7 +113,7 @@ class PartArranger:
         return Batch(part, next(self._indices), False, table, tally, split, rows.lookalikes)
 
 
-def documents_in(table: pa.Table, shape: Shape) -> Encoded:
+def documents_in(table: pa.Table, arrangement: Arrangement) -> Encoded:
     """A table of ids as layouts take it."""
 
     def ids_in(name: str) -> Ragged | None:
@@ -111,13 +124,27 @@ def documents_in(table: pa.Table, shape: Shape) -> Encoded:
     trained = view(one_array(table[TRAINED]).flatten(), np.bool_) if TRAINED in table.column_names else None
     tags = None
     if TAGS in table.column_names:
-        numbers = numbers_of(one_array(table[TAGS]).flatten(), shape.classes or ())
+        numbers = numbers_of(one_array(table[TAGS]).flatten(), arrangement.shape.classes or ())
         sizes = view(one_array(table[WORD_SIZES]).flatten(), np.int32)
         is_tagged = (sizes > 0) & (numbers > UNLABELLED)
         tags = np.full(len(ids.values), IGNORED, np.int32)
         tags[offsets_of(sizes)[:-1][is_tagged]] = numbers[is_tagged]
     opens_record = view(table[DOCUMENT_INDEX], np.int32) == 0 if DOCUMENT_INDEX in table.column_names else None
-    return Encoded(ids, trained, ids_in(QUERY_IDS), ids_in(PAIR_IDS), ids_in(TARGET_IDS), tags, opens_record)
+    documents = Encoded(ids, trained, ids_in(QUERY_IDS), ids_in(PAIR_IDS), ids_in(TARGET_IDS), tags, opens_record)
+    may_spell_edges = arrangement.parses_special_text and trained is None and tags is None and documents.queries is None
+    return _without_spelled_edges(documents, arrangement.spec) if may_spell_edges else documents
+
+
+def _without_spelled_edges(documents: Encoded, spec: LayoutSpec) -> Encoded:
+    """A text that spells its begin token or its end token gets it once, from the layout."""
+    appended = spec.appended_id()
+    ending = spec.template.suffix if appended is None else (appended,)
+    ids, seconds, targets = (
+        rows and without_edges(rows, spec.template.prefix, ending)
+        for rows in (documents.ids, documents.seconds, documents.targets)
+    )
+    assert ids is not None
+    return documents._replace(ids=ids, seconds=seconds, targets=targets)
 
 
 def _check_shape(table: pa.Table, shape: Shape) -> None:

@@ -128,7 +128,9 @@ class _Encoding:
     def completions(self, table: pa.Table, layout: LayoutSettings) -> Encoded:
         wholes = self.texts(table[TEXT])
         prompts = self._encode(one_array(table[PROMPT]))
-        documents = with_loss_on_completions(prompts, wholes, wrapping_of(layout, self._tokenizer))
+        documents = with_loss_on_completions(
+            prompts, wholes, wrapping_of(layout, self._tokenizer), self._tokenizer.spelled_size
+        )
         self.tally.encoded += len(documents.ids.values) - len(wholes.values)
         return documents._replace(trained=None) if layout.train_on == "all" else documents
 

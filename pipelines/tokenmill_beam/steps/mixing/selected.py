@@ -11,12 +11,13 @@ from tokenmill_beam.steps.mixing.mixer import Share
 from tokenmill_beam.store.manifest import SourceFigures
 from tokenmill_beam.store.output import Made
 from tokenmill_beam.store.receipts import Receipt
-from tokenmill_beam.store.removals import Removals, ShownRecord
+from tokenmill_beam.store.removals import Examples, Removals, ShownRecord
 
 
 class Selected(NamedTuple):
     removals: Removals | None = None
     removed_file: Made | None = None
+    examples: Examples = Examples()
     shares: Sequence[Share] = ()
     """By source, under a budget."""
     excerpts: Sequence[Excerpt] = ()
@@ -34,9 +35,7 @@ class Selected(NamedTuple):
     def repeats(self) -> int:
         return sum(share.repeats for share in self.shares)
 
-    def removals_with_texts(self, tally: Tally) -> Removals | None:
-        if self.removals is None:
-            return None
+    def examples_with_texts(self, tally: Tally) -> Examples:
         texts = {excerpt.number: excerpt.text for excerpt in (*self.excerpts, *tally.excerpts)}
 
         def with_text(record: ShownRecord) -> ShownRecord:
@@ -44,9 +43,9 @@ class Selected(NamedTuple):
 
         pairs = [
             pair.model_copy(update={"kept": with_text(pair.kept), "removed": with_text(pair.removed)})
-            for pair in self.removals.pairs
+            for pair in self.examples.pairs
         ]
-        return self.removals.model_copy(update={"pairs": pairs})
+        return self.examples.model_copy(update={"pairs": pairs})
 
     def source_figures(
         self,
@@ -58,6 +57,7 @@ class Selected(NamedTuple):
     ) -> dict[str, SourceFigures]:
         """It checks that the sources' tokens are those of the shards, and those that the budget was met with."""
         names = [spec.source for spec in corpus.specs]
+        train_tokens -= tally.added_to_train_pieces
         written = [tally.source_tokens[name] if name else train_tokens for name in names]
         shares = self.shares or [Share(available=own, tokens=own, unused=0, repeats=0) for own in written]
         planned = [share.tokens for share in shares]

@@ -53,7 +53,7 @@ class Scale:
     def _tokens(self, batch: Batch, count: int, offload: Offload) -> NDArray[np.int64]:
         encoded: pa.Table = encode_batch(batch, self.tokenizer, self.layout, offload).table
         with naming_records(encoded):
-            sizes = self.arrangement.layout.sizes(documents_in(encoded, self.arrangement.shape))
+            sizes = self.arrangement.layout.sizes(documents_in(encoded, self.arrangement))
         return np.bincount(view(encoded[INDEX], np.int64), sizes, count).astype(np.int64)
 
 

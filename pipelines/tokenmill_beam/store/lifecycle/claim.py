@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tokenmill import storage
 from tokenmill.errors import DataError, SettingError
@@ -41,6 +41,11 @@ def settle(request: Request, *, overwrite: bool, append: bool = False) -> tuple[
     if state.switch:
         carry_out(state.of(request.output), state.switch)
     found = look(request)
+    if overwrite and found.vocabulary and found.vocabulary.is_renewed:
+        found = replace(found, vocabulary=None)
+    finished = found.situation.finished
+    if state.switch and state.may_replace and finished and not finished.difference:
+        overwrite = False  # That was this job's own.
     return found, permitted(request, decide(found.situation, overwrite=overwrite, append=append))
 
 
@@ -81,12 +86,12 @@ class Claim:
     output: Output
 
     @classmethod
-    def take(cls, request: Request, found: Found, decision: Decision) -> "Claim":
+    def take(cls, request: Request, found: Found, decision: Decision, overwrite: bool) -> "Claim":
         """A finished output is left as it is. The work of an unfinished one goes, unless the decision keeps it."""
         # Without its drafts, a worker of an earlier run can't publish the shard that it is writing.
         storage.remove_all(request.output.root.drafts)
         resumed = found.state.model_copy(update={"identity": request.identity})
-        state = resumed if decision.keeps_unfinished else _new_state(request, found, decision)
+        state = resumed if decision.keeps_unfinished else _new_state(request, found, decision, overwrite)
         claim = cls(state.of(request.output))
         counted: Iterable[RangeRead] = found.vocabulary.counted if found.vocabulary else []
         if decision.keeps_unfinished:
@@ -199,7 +204,7 @@ def tokenizer_paths(files: Mapping[str, bytes]) -> dict[str, bytes]:
     return {f"{TOKENIZER}/{name}": content for name, content in sorted(files.items())}
 
 
-def _new_state(request: Request, found: Found, decision: Decision) -> State:
+def _new_state(request: Request, found: Found, decision: Decision, overwrite: bool) -> State:
     is_staged = found.description is not None
     extensions = SHARD_FORMATS[request.identity.job["output"]["format"]].extensions
     # A vocabulary that is in its place already stays there.
@@ -208,7 +213,7 @@ def _new_state(request: Request, found: Found, decision: Decision) -> State:
         identity=request.identity,
         attempt=uuid.uuid4().hex,
         is_staged=is_staged,
-        may_replace=decision.action == Action.REPLACE,
+        may_replace=overwrite,
         is_append=decision.action == Action.APPEND,
         shard_kinds=[(split, f".{extension}") for split in request.splits for extension in extensions],
         files={path: [StoredFile.of(path, content).sha256] for path, content in kept.items()},

@@ -7,7 +7,7 @@ from enum import StrEnum
 from tokenmill.wording import counted, some_of
 from tokenmill_beam.sources.planning.changes import NEW
 from tokenmill_beam.store.integrity import Fault
-from tokenmill_beam.store.output import FOR_PEOPLE
+from tokenmill_beam.store.output import is_editable
 
 _MOVE_IT = "Move it, or choose another output.path."
 
@@ -55,6 +55,7 @@ class Unfinished:
     has_work: bool = False
     """Whether starting afresh would throw away anything that took time."""
     may_replace: bool = False
+    """Whether it was begun with leave to overwrite."""
     is_append: bool = False
 
 
@@ -95,7 +96,9 @@ class Decision:
 def decide(situation: Situation, *, overwrite: bool, append: bool = False) -> Decision:
     if overwrite and append:
         return Decision(Action.REFUSE, "can be appended to or overwritten. Give only one of the two flags.")
-    decision = _for_the_output(situation, overwrite, append)
+    # A switch is the last step of an overwrite, which need not be made anew once more.
+    is_own_switch = situation.is_switching and situation.finished is not None and not situation.finished.difference
+    decision = _for_the_output(situation, overwrite and not is_own_switch, append)
     if situation.is_switching and decision.action == Action.COMPLETE:
         return Decision(
             Action.RESUME, "holds a complete overwrite or append, whose files are yet to be put in place.", True
@@ -110,13 +113,13 @@ def _for_the_output(situation: Situation, overwrite: bool, append: bool) -> Deci
     if situation.not_folders:
         names = some_of(situation.not_folders)
         return Decision(Action.REFUSE, f"has {names} in the way, which must be a folder and no link.\n{_MOVE_IT}")
-    if finished and not finished.difference and not (finished.doubt and overwrite):
-        return _for_the_same_job(finished, situation.unfinished, overwrite)
+    if finished and not finished.difference and not overwrite:
+        return _for_the_same_job(finished, situation.unfinished)
     unfinished = situation.unfinished
     was_appending = unfinished is not None and unfinished.is_append and not unfinished.difference
     if finished and (append or (was_appending and not overwrite)):
         return _for_an_append(situation, finished, was_appending)
-    return _for_a_new_output(situation, overwrite)
+    return _for_a_new_output(situation, overwrite, append)
 
 
 def _for_an_append(situation: Situation, finished: Finished, was_appending: bool) -> Decision:
@@ -140,33 +143,39 @@ def _damaged(finished: Finished) -> str:
     return f"is damaged: {some_of([str(fault) for fault in finished.damage])}."
 
 
-def _for_the_same_job(finished: Finished, unfinished: Unfinished | None, overwrite: bool) -> Decision:
+def _for_the_same_job(finished: Finished, unfinished: Unfinished | None) -> Decision:
     # Work on other input, under this job's settings, is what a failed overwrite leaves once its input is put right.
-    others = unfinished if unfinished and unfinished.has_work and unfinished.difference.settings else None
+    is_of_another = unfinished is not None and unfinished.has_work and bool(unfinished.difference.settings)
+    others = unfinished if is_of_another else None
+    if unfinished and unfinished.may_replace and not unfinished.difference:
+        return Decision(Action.RESUME, "holds this job's unfinished overwrite.", keeps_unfinished=True)
     if not finished.damage:
         doubt = f" But {finished.doubt}: --overwrite makes it again." if finished.doubt else ""
         return Decision(Action.COMPLETE, f"is already complete.{doubt}", keeps_unfinished=others is not None)
-    if others and not overwrite:
+    if others:
         return _refuse_to_lose("an unfinished overwrite by", others.difference)
     return Decision(
         Action.REPAIR, _damaged(finished), keeps_unfinished=unfinished is not None and not unfinished.difference
     )
 
 
-def _for_a_new_output(situation: Situation, overwrite: bool) -> Decision:
+def _for_a_new_output(situation: Situation, overwrite: bool, append: bool) -> Decision:
     finished = situation.finished
     unfinished = situation.unfinished
     is_same = unfinished is not None and not unfinished.difference and not unfinished.is_append
-    edited = list(situation.edited)
-    if is_same and not finished:
-        # A job that goes on writes its own tokenizer and the like again.
-        edited = [name for name in edited if name in FOR_PEOPLE]
+    # A job that goes on writes its own lists again.
+    edited = [name for name in situation.edited if is_editable(name) or finished or not is_same]
     if obstacles := [*situation.strangers, *edited]:
         return Decision(Action.REFUSE, in_the_way(obstacles))
-    if unfinished and is_same and (overwrite or unfinished.may_replace or not finished):
+    if unfinished and is_same and (unfinished.may_replace or not (finished or overwrite)):
         return Decision(Action.RESUME, "holds this job's unfinished work.", keeps_unfinished=True)
+    if unfinished and not finished and append and unfinished.difference.is_growth and unfinished.has_work:
+        reason = "holds this job's unfinished work, which is finished before the new files are appended."
+        return Decision(Action.RESUME, reason, keeps_unfinished=True)
     if finished and not finished.difference:
-        return Decision(Action.REPLACE, f"holds this job's output, but {finished.doubt}.")
+        return Decision(Action.REPLACE, "holds this job's output, which is made anew.")
+    if unfinished and is_same and not finished and unfinished.has_work:
+        return Decision(Action.REPLACE, "holds this job's unfinished work, which is made anew.")
     if finished and finished.difference.is_growth and not finished.cannot_grow and not overwrite:
         advice = "Run with --append to add them, or with --overwrite to make it all anew."
         return Decision(Action.REFUSE, f"lacks some of {finished.difference}.\n{advice}")

@@ -5,6 +5,8 @@ from importlib.metadata import version
 from itertools import filterfalse
 from typing import Any
 
+from pydantic import Field
+
 from tokenmill.layouts import LAYOUTS
 from tokenmill.spec import TokenizerSpec
 from tokenmill_beam.job.schema import with_defaults
@@ -20,8 +22,11 @@ _TOKENIZER = "the tokenizer's files"
 _LIBRARIES = "the version of " + " or ".join(DECIDING)
 
 # The files behind a path matter, and the path does not. Skipped records are checked part by part.
-_IRRELEVANT = ("input.path", "tokenizer.path", "tokenizer.revision", "tokenizer.chat_template", "input.on_bad_record")
-_IRRELEVANT_IN_A_SOURCE = ("path", "on_bad_record")
+_IRRELEVANT_IN_A_SOURCE = ("path", "on_bad_record", "on_lost_reasoning")
+_IRRELEVANT = (
+    *(f"input.{key}" for key in _IRRELEVANT_IN_A_SOURCE),
+    *(f"tokenizer.{key}" for key in ("path", "revision", "chat_template")),
+)
 _OF_THE_BUDGET = re.compile(r"input\.(tokens|max_epochs|sources\.[^.]+\.(weight|max_epochs))")
 _AFTER_COUNTING = ("layout.", "output.format", "output.shard_size", "output.shuffle_seed", _LIBRARIES)
 
@@ -32,8 +37,8 @@ class Identity(Model):
     """A fingerprint of the input. None for a user's own pipeline, whose input is unknown."""
     tokenizer: str | None
     """None while it is yet to be learned from the input."""
-    tokenizer_as_found: str | None = None
-    """The hash that an output of format 1 has for it, unless that was made with other ids."""
+    tokenizer_as_before: list[str] = Field(default_factory=list)
+    """The hashes that outputs of earlier formats have for it, unless those were made with other ids."""
     libraries: str | None = None
     """Their versions matter to an unfinished output alone."""
 
@@ -43,7 +48,7 @@ class Identity(Model):
             job=job,
             inputs=inputs,
             tokenizer=tokenizer.sha256 if tokenizer else None,
-            tokenizer_as_found=tokenizer.found_sha256 if tokenizer else None,
+            tokenizer_as_before=tokenizer.earlier_sha256s if tokenizer else [],
             libraries=" ".join(map(version, DECIDING)),
         )
 
@@ -60,11 +65,20 @@ class Identity(Model):
         mine = self._settings()
         theirs = earlier._settings()
         changes = [key for key in mine | theirs if mine.get(key) != theirs.get(key)]
-        if self.tokenizer and earlier.tokenizer and earlier.tokenizer not in (self.tokenizer, self.tokenizer_as_found):
+        if (
+            self.tokenizer
+            and earlier.tokenizer
+            and earlier.tokenizer not in (self.tokenizer, *self.tokenizer_as_before)
+        ):
             changes.append(_TOKENIZER)
         if self.libraries and earlier.libraries and self.libraries != earlier.libraries:
             changes.append(_LIBRARIES)
         return changes
+
+    @property
+    def has_steps(self) -> bool:
+        """Whether it runs the user's code, which may read what we don't know of."""
+        return bool(self.job.get("clean", {}).get("steps_sha256"))
 
     def would_learn_as(self, earlier: "Identity") -> bool:
         """Whether the same input would give it the earlier job's vocabulary."""
@@ -91,5 +105,7 @@ class Identity(Model):
         settings["the code of clean.steps"] = settings.pop("clean.steps_sha256", None)
         settings["the texts of clean.exclude"] = settings.pop("clean.exclude_sha256", None)
         settings[_READS_PAIRS] = LAYOUTS[settings["layout.kind"]].reads_pairs
+        if settings[_READS_PAIRS]:
+            settings["layout.overflow"] = settings["layout.overflow"] or "split"  # Unset, it splits or stops.
         settings[_IS_LEARNED] = settings["tokenizer.path"] is None
         return {key: value for key, value in settings.items() if key not in _IRRELEVANT}

@@ -11,9 +11,15 @@ from tokenmill_beam.job.paths import TRAIN
 from tokenmill_beam.sources.digests import RangeRead
 from tokenmill_beam.sources.finding.files import InputFile
 from tokenmill_beam.sources.finding.names import is_packed
-from tokenmill_beam.sources.planning.changes import changed_files, likely_prefixes, named_as_before, stamp_fingerprint
+from tokenmill_beam.sources.planning.changes import (
+    NEW,
+    changed_files,
+    likely_prefixes,
+    named_as_before,
+    stamp_fingerprint,
+)
 from tokenmill_beam.store.card import UNFINISHED_CARD
-from tokenmill_beam.store.finished import Description, find_damage, read_description, was_edited
+from tokenmill_beam.store.finished import Description, find_changes, read_description, was_edited
 from tokenmill_beam.store.integrity import Fault, Memo
 from tokenmill_beam.store.ledger import Ledger
 from tokenmill_beam.store.lifecycle.decision import Difference, Finished, Situation, Unfinished
@@ -22,6 +28,7 @@ from tokenmill_beam.store.lifecycle.state import (
     ANY_SPLIT,
     State,
     changes_to_input,
+    read_inputs,
     read_state,
     read_tokenizer,
     reads_so_far,
@@ -52,6 +59,8 @@ class EarlierVocabulary:
 
     files: dict[str, bytes]
     counted: LongList[RangeRead]
+    is_renewed: bool
+    """Whether an overwrite learns it anew all the same, as it may come out otherwise or was asked for again."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +77,8 @@ class Found:
     vocabulary: EarlierVocabulary | None = None
     prefix: str = ""
     """What now comes before the names that the finished output has for its input files."""
+    begun_with: Sequence[str] = ()
+    """The files of an unfinished first run, if the job has new ones beside them."""
 
     @property
     def has_grown(self) -> bool:
@@ -101,6 +112,7 @@ class _Look:
         self._vocabulary: EarlierVocabulary | None = None
         self._is_input_checked = True
         self._prefix = ""
+        self._begun_with: list[str] = []
         if state.is_in_place and MANIFEST in self._listing:
             self._state = State()  # Its run ended just before it could clear up.
         elif state.is_in_place:
@@ -123,6 +135,7 @@ class _Look:
             self._is_input_checked,
             self._vocabulary,
             self._prefix,
+            self._begun_with,
         )
 
     def _finished(self, description: Description) -> Finished:
@@ -150,9 +163,8 @@ class _Look:
             if learned and self._has_other_roles(learned):
                 doubt = "this release gives its special tokens other roles"
             elif learned and self._is_input_checked and not (manifest.appended and settings):
-                self._vocabulary = EarlierVocabulary(
-                    learned, description.ledger.reads if description.ledger else LongList(RangeRead)
-                )
+                counted = description.ledger.reads if description.ledger else LongList(RangeRead)
+                self._vocabulary = EarlierVocabulary(learned, counted, self._is_renewed(learned, bool(settings)))
         difference = Difference(settings, inputs)
         damage = [] if difference.losses else self._damage(description)
         return Finished(difference, damage, None if difference else doubt, _why_it_cannot_grow(description))
@@ -213,7 +225,7 @@ class _Look:
         def is_trusted(file: StoredFile, stamp: Stamp) -> bool:
             return self._memo.knows(f"{self._output.url}/{file.path}", stamp, file.sha256)
 
-        return find_damage(self._output.root, description, self._listing, is_trusted)
+        return find_changes(self._output.root, description, self._listing, is_trusted).damage
 
     def _unfinished(self, earlier: Identity) -> Unfinished:
         identity = self._request.identity
@@ -232,10 +244,32 @@ class _Look:
             if would_learn_it or not difference:
                 difference = replace(difference, inputs=changes_to_input(self._state, attempt, self._request.files))
             if learned and would_learn_it and not difference.inputs:
-                self._vocabulary = EarlierVocabulary(learned, LongList.of(RangeRead, reads_so_far(attempt)))
+                counted = LongList.of(RangeRead, reads_so_far(attempt))
+                self._vocabulary = EarlierVocabulary(learned, counted, self._is_renewed(learned, bool(difference)))
+            if difference.inputs and not difference.settings and self._description is None:
+                difference = self._as_growth(attempt) or difference
         loses_vocabulary = learned is not None and (self._vocabulary is None or self._vocabulary.files != learned)
-        has_receipts = self._has_receipts("cleaned", "survey", "weighed", "shards")
+        has_receipts = self._has_receipts("cleaned", "weighed", "spooled", "shards")
         return Unfinished(difference, has_receipts or loses_vocabulary, self._state.may_replace, self._state.is_append)
+
+    def _as_growth(self, attempt: Output) -> Difference | None:
+        """How the input differs from an unfinished first run's, if it only has more files."""
+        known = read_inputs(attempt)
+        if known is None:
+            return None
+        for prefix in likely_prefixes(known.files, self._request.files):
+            below = (file for file in self._request.files if file.name.startswith(prefix))
+            files = [file._replace(name=file.name.removeprefix(prefix)) for file in below]
+            if files and not Difference(inputs=changes_to_input(self._state, attempt, files)).losses:
+                self._prefix = prefix
+                self._begun_with = [file.name for file in known.files]
+                old = {prefix + name for name in self._begun_with}
+                return Difference(inputs=[f"{file.name} {NEW}" for file in self._request.files if file.name not in old])
+        return None
+
+    def _is_renewed(self, learned: Mapping[str, bytes], is_of_another_job: bool) -> bool:
+        is_current = learned.get(_CONFIG) == self._request.stand_in.get(_CONFIG)
+        return self._request.identity.has_steps or not is_of_another_job or not is_current
 
     def _has_receipts(self, *stages: str) -> bool:
         folders = tuple(f"{WORK}/{self._state.attempt}/{stage}/" for stage in stages)

@@ -14,7 +14,7 @@ from tokenmill_beam.store.finished import read_description, was_edited
 from tokenmill_beam.store.lifecycle.decision import in_the_way
 from tokenmill_beam.store.lifecycle.state import STATE, Switch, check_attempt
 from tokenmill_beam.store.manifest import MANIFEST, Manifest
-from tokenmill_beam.store.output import FOR_PEOPLE, WORK, Folder, Output, is_reserved
+from tokenmill_beam.store.output import WORK, Folder, Output, is_editable, is_reserved
 
 
 def commit(output: Output, manifest: Manifest, interim: Mapping[str, bytes]) -> Switch:
@@ -23,8 +23,8 @@ def commit(output: Output, manifest: Manifest, interim: Mapping[str, bytes]) -> 
     paths = [file.path for file in manifest.all_files]
     listing = output.root.listing()
     strangers = [path for path in paths if path in listing and path not in earlier]
-    for path in FOR_PEOPLE:
-        is_altered = path in listing and path in earlier and storage.sha256(f"{output.url}/{path}") != earlier[path]
+    for path in filter(is_editable, earlier):
+        is_altered = path in listing and storage.sha256(f"{output.url}/{path}") != earlier[path]
         if is_altered and was_edited(output.root, path):
             strangers.append(path)
     if strangers:

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tokenmill_beam.store.usage.subject import Family, Subject
+from tokenmill.tokenizer import Family
+from tokenmill_beam.store.usage.subject import Subject
 
 _TRAINER = """## {title} with transformers
 
@@ -14,7 +15,7 @@ from tokenmill import Collator
 {code}
 trainer = Trainer(
     model,
-    TrainingArguments("checkpoints", remove_unused_columns=False),
+    TrainingArguments("checkpoints", remove_unused_columns=False{dispatching}),
     {argument}={rows}.select_columns({columns}),
     data_collator=collate,
 )
@@ -65,7 +66,7 @@ from trl import SFTConfig, SFTTrainer
 
 trainer = SFTTrainer(
     model,
-    SFTConfig("checkpoints", packing=False, {padding_free}max_length=None),
+    SFTConfig("checkpoints", packing=False, {padding_free}max_length=None{dispatching}),
     train_dataset={rows},
     processing_class=AutoTokenizer.from_pretrained(f"{{path}}/tokenizer"),
 )
@@ -96,6 +97,7 @@ def trainer_section(subject: Subject) -> str | None:
         argument="train_dataset" if subject.can_train else "eval_dataset",
         rows=subject.rows,
         columns=objective.columns,
+        dispatching=_dispatching(subject),
         method="train" if subject.can_train else "evaluate",
     )
 
@@ -106,7 +108,12 @@ def trl_section(subject: Subject) -> str | None:
     if not is_usable or not (_is_packed(subject) or has_answers):
         return None
     padding_free = "padding_free=True, " if _is_packed(subject) else ""
-    return _TRL.format(rows=subject.rows, padding_free=padding_free, notes=_LABELLED if has_answers else "")
+    return _TRL.format(
+        rows=subject.rows,
+        padding_free=padding_free,
+        dispatching=_dispatching(subject),
+        notes=_LABELLED if has_answers else "",
+    )
 
 
 def _causal(subject: Subject) -> _Objective:
@@ -116,7 +123,7 @@ def _causal(subject: Subject) -> _Objective:
 
 
 def _masked(subject: Subject) -> _Objective:
-    code = _MASKED.format(padder=_padder(subject), mask=subject.mask_token)
+    code = _MASKED.format(padder=_padder(subject), mask=subject.tokenizer.mask_token)
     return _Objective("masked language model", code, _inputs(subject))
 
 
@@ -130,6 +137,11 @@ _OBJECTIVES: dict[Family, Callable[[Subject], _Objective]] = {
     "masked": _masked,
     "encoder_decoder": _encoder_decoder,
 }
+
+
+def _dispatching(subject: Subject) -> str:
+    """For a streamed dataset, accelerate would deal out slices of one batch, which cuts its boundaries off."""
+    return ', accelerator_config={"dispatch_batches": False}' if _is_packed(subject) else ""
 
 
 def _padder(subject: Subject) -> str:

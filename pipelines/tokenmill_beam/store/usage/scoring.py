@@ -18,6 +18,7 @@ best = best_scores(scores, {rows}["window"])
 ```
 """
 _CLASSIFIER = ("`model` is your reranker.", "model(**batch).logits")
+_OF_CLASSES = ("`model` is your reranker, whose last class is the best.", "model(**batch).logits.softmax(-1)[:, -1]")
 _CAUSAL = (
     "`model` is your causal reranker, and `yes` and `no` are the ids of its two answers.",
     "model(**batch).logits[:, -1, [no, yes]].diff()",
@@ -31,6 +32,8 @@ def section(subject: Subject) -> str | None:
     # The collator would pad on the right, where a causal model gives its score.
     is_ragged_prompt = subject.scores_with_prompt and not subject.manifest.setting("layout.pad")
     model, score = _CAUSAL if subject.scores_with_prompt else _CLASSIFIER
+    if subject.manifest.classes and not subject.has_binary_labels and not subject.scores_with_prompt:
+        model, score = _OF_CLASSES
     return _SCORING.format(
         model=model,
         score=score,

@@ -1,18 +1,12 @@
 """What a card's lines depend on: the output, and the kind of model that its tokenizer was made for."""
 
 import json
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from tokenmill.tokenizer import Tokenizer
+from tokenmill.tokenizer import Family, Tokenizer
 from tokenmill.tokenizer_files import DEFINITION
 from tokenmill_beam.store.manifest import Manifest
 from tokenmill_beam.store.usage.splits import roles_of
-
-Family = Literal["causal", "masked", "encoder_decoder"]
-
-_FIRST_SENTINEL = "<extra_id_0>"
-_MASKS = ("[MASK]", "<mask>")
-_OPENERS = ("[CLS]", "<s>")
 
 
 class Subject(NamedTuple):
@@ -25,14 +19,7 @@ class Subject(NamedTuple):
 
     @property
     def family(self) -> Family:
-        """Some causal models have a mask token too, but not together with BERT's or RoBERTa's first token."""
-        if self.has_answers:
-            return "causal"
-        if self._first_token_of(_FIRST_SENTINEL):
-            return "encoder_decoder"
-        if self.has_tokenizer_json and self.mask_token and self._first_token_of(*_OPENERS):
-            return "masked"
-        return "causal"
+        return "causal" if self.has_answers else self.tokenizer.family
 
     @property
     def has_answers(self) -> bool:
@@ -43,16 +30,22 @@ class Subject(NamedTuple):
         return any(map(self.field, ("label", "positives", "negatives", "tags", "target")))
 
     @property
+    def has_binary_labels(self) -> bool:
+        """Whether it is a reranker's, with labels that say yes, no or how likely."""
+        manifest = self.manifest
+        if not manifest.layout_kind.reads_pairs or not self.is_supervised:
+            return False
+        if manifest.classes:
+            return manifest.classes in (["0", "1"], ["false", "true"])
+        return "unbounded_scores" not in manifest.statistics
+
+    @property
     def scores_with_prompt(self) -> bool:
         return self.manifest.job["layout"].get("template") is not None
 
     def field(self, key: str) -> object:
         """What the job's `input` has for a key."""
         return self.manifest.first_source.get(key)
-
-    @property
-    def mask_token(self) -> str | None:
-        return self._first_token_of(*_MASKS)
 
     @property
     def pad_id(self) -> int:
@@ -76,7 +69,3 @@ class Subject(NamedTuple):
         has_label = any(map(self.field, ("label", "positives", "negatives")))
         names = [*self.manifest.columns, *(["label"] if has_label else [])]
         return json.dumps([name for name in names if name in wanted])
-
-    def _first_token_of(self, *names: str) -> str | None:
-        special = {token.content for token in self.tokenizer.added_tokens if token.special}
-        return next((name for name in names if name in special), None)

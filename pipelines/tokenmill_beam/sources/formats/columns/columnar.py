@@ -1,5 +1,6 @@
 """What Parquet and Arrow share: records that arrive as typed columns."""
 
+import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -7,8 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tokenmill.chat.reading.values import plain
 from tokenmill_beam.sources.formats import CLASSES_OF, MAX_RECORD, Block, BrokenFile, ReadSpec, Records, values
 from tokenmill_beam.sources.formats.columns.class_labels import as_names, stored_classes
+from tokenmill_beam.sources.formats.loose import holds_json, with_json_read
 from tokenmill_beam.sources.formats.reasons import misfit
 from tokenmill_beam.sources.formats.streams import TOO_LARGE
 
@@ -43,27 +46,48 @@ def parse(block: Block, spec: ReadSpec) -> Records:
     columns = {}
     bad: dict[int, str] = {}
     for name, type_ in spec.fields.items():
-        column = _find(name, batch.schema.names, batch.columns)
-        if column is None:
+        found = _find(name, list(batch.schema), batch.columns)
+        if found is None:
             columns[name] = pa.nulls(len(batch), type_)
             continue
+        field, column = found
         _refuse_huge_values(column)
+        if holds_json(field):
+            columns[name] = _from_json(name, values.checked_text(column, bad), field, type_, spec, bad)
+            continue
         if name in (spec.settings.label, spec.settings.tags) and (names := stored_classes(batch.schema).get(name)):
             column = as_names(column, names)
         columns[name] = _in_type(name, values.checked_text(column, bad), type_, spec, bad)
     return Records(columns, np.arange(len(batch)) + block.first, bad)
 
 
-def _find(name: str, names: list[str], columns: list[pa.Array]) -> pa.Array | None:
+def _find(name: str, fields: list[pa.Field], columns: list[pa.Array]) -> tuple[pa.Field, pa.Array] | None:
     """The column with a dotted name, which may lie within structs."""
-    if name in names:
-        return columns[names.index(name)]
-    for outer, column in zip(names, columns, strict=True):
-        if name.startswith(f"{outer}.") and pa.types.is_struct(column.type):
-            inner = name.removeprefix(f"{outer}.")
+    pairs = list(zip(fields, columns, strict=True))
+    if own := next((pair for pair in pairs if pair[0].name == name), None):
+        return own
+    for outer, column in pairs:
+        if name.startswith(f"{outer.name}.") and pa.types.is_struct(column.type):
+            inner = name.removeprefix(f"{outer.name}.")
             if inner in fields_of(column.type):
-                return _find(inner, [field.name for field in column.type], column.flatten())
+                return _find(inner, list(column.type), column.flatten())
     return None
+
+
+def _from_json(
+    name: str, column: pa.Array, field: pa.Field, type_: pa.DataType, spec: ReadSpec, bad: dict[int, str]
+) -> pa.Array:
+    """A column that holds JSON text, as the same field of JSON Lines is read."""
+    found: list[Any] = []
+    for index, stored in enumerate(column.to_pylist()):
+        try:
+            value = with_json_read(stored, field)
+            is_written = name in spec.loose or (spec.states_text(name) and isinstance(value, int | float))
+            found.append(json.dumps(plain(value)) if is_written and not isinstance(value, str | None) else value)
+        except (ValueError, RecursionError):
+            bad.setdefault(index, f"{name!r} is stored as JSON, and is not valid JSON")
+            found.append(None)
+    return values.from_python(name, found, type_, bad)
 
 
 def _refuse_huge_values(column: pa.Array) -> None:
@@ -77,8 +101,6 @@ def _refuse_huge_values(column: pa.Array) -> None:
 def _in_type(name: str, column: pa.Array, type_: pa.DataType, spec: ReadSpec, bad: dict[int, str]) -> pa.Array:
     if name in spec.loose and pa.types.is_nested(column.type):
         return column
-    if name in spec.loose and isinstance(column, pa.ExtensionArray):
-        column = column.storage  # JSON text.
     holds_text = _holds_text(column.type)
     if holds_text is None or holds_text == _holds_text(type_) or spec.states_text(name):
         is_type_inferred = name not in spec.texts and not spec.settings.keep.get(name)
@@ -101,7 +123,7 @@ def _holds_text(type_: pa.DataType) -> bool | None:
 
 def slices(batch: pa.RecordBatch, first: int, stored: int, block_size: int) -> Iterator[Block]:
     """A batch of any size, as blocks of about `block_size`."""
-    unshared = pa.schema([(field.name, _unshared(field.type)) for field in batch.schema], batch.schema.metadata)
+    unshared = pa.schema([field.with_type(_unshared(field.type)) for field in batch.schema], batch.schema.metadata)
     is_shared = unshared.types != batch.schema.types
     size = sum(map(_unshared_size, batch.columns)) if is_shared else batch.nbytes
     if size <= 2 * block_size or len(batch) < 2:

@@ -1,19 +1,20 @@
 """Finding the header of a CSV or TSV file, and the dialect that it is written in."""
 
 import contextlib
-import csv
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from tokenmill_beam.sources.formats import MAX_RECORD, BrokenFile, ReadSpec
+from tokenmill_beam.sources.formats import BrokenFile, ReadSpec
+from tokenmill_beam.sources.formats.csv.library import csv
 
 _END_OF_FILE = "\x1a"
 """Ctrl-Z, with which programs for DOS end a file."""
 DELIMITERS = ",;\t|"
 _HEADER_LINES = 30
 """A header begins within so many."""
-_MOST_HEADER_CHARS = 1 << 16
+_MOST_HEADER_CHARS = 1 << 24
+_MOST_RUN_ON_CHARS = 1 << 16
 QUOTES_HINT = "If quotation marks are ordinary text in this file, set input.quotes: false"
 NO_HEADER_HINT = "If the file has no header, name its columns in input.columns"
 
@@ -36,7 +37,7 @@ class Header(NamedTuple):
         """A name matches in any letter case and with any spaces around it, unless another matches exactly."""
         places = [place for place, name in enumerate(self.names) if name == wanted]
         if not places:
-            places = [place for place, name in enumerate(self.names) if _plain(name) == _plain(wanted)]
+            places = [place for place, name in enumerate(self.names) if plain_name(name) == plain_name(wanted)]
         if len(places) > 1:
             raise BrokenFile(f"its header, on line {self.line}, names {wanted!r} more than once")
         return places[0] if places else None
@@ -51,7 +52,7 @@ def opening_of(lines: Iterable[str]) -> list[str]:
         opening.append(line)
         quotes += line.count('"')
         size += len(line)
-        if len(opening) >= _HEADER_LINES and (quotes % 2 == 0 or size > _MOST_HEADER_CHARS):
+        if len(opening) >= _HEADER_LINES and (quotes % 2 == 0 or size > _MOST_RUN_ON_CHARS):
             break
     return opening
 
@@ -79,6 +80,8 @@ def find_header(lines: Sequence[str], usual_delimiter: str, spec: ReadSpec) -> H
             return header._replace(dialect=dialect, is_quoted='"' in line)
         all_guesses += guesses
     widest = max(all_guesses, key=lambda guess: _count_filled(guess.names), default=None)
+    if lines and len(lines[0]) > _MOST_HEADER_CHARS:
+        raise BrokenFile(f"its first line is longer than a header may be, {_MOST_HEADER_CHARS:,} characters")
     if widest is None or is_blank(widest.names):
         return None
     return widest
@@ -90,7 +93,6 @@ def is_blank(cells: Sequence[str]) -> bool:
 
 def _row_as_header(lines: Sequence[str], number: int, dialect: dict[str, Any]) -> Header:
     """It takes several lines only if its quoted names are closed properly, and hold nothing like rows."""
-    csv.field_size_limit(MAX_RECORD)
     spaced: dict[str, Any] = dialect | {"skipinitialspace": True}
     following = (line[:_MOST_HEADER_CHARS] for line in (*lines[number - 1 :], ""))
     reader = csv.reader(following, strict=True, **spaced)
@@ -113,8 +115,8 @@ def _lists_the_next_row(header: Header, lines: Sequence[str], spec: ReadSpec) ->
     if not number:
         return False
     following = _row_as_header(lines, number, header.dialect)
-    names = {_plain(name) for name in following.names if name}
-    could_be_header = len(names) > 1 and names.issuperset(map(_plain, spec.required))
+    names = {plain_name(name) for name in following.names if name}
+    could_be_header = len(names) > 1 and names.issuperset(map(plain_name, spec.required))
     return could_be_header and _words(names) < _words(header.names)
 
 
@@ -135,7 +137,7 @@ def _given_header(lines: Sequence[str], names: list[str], dialects: Sequence[dic
     # Any mark that a row lacks would give it one cell.
     may_switch = len(names) > 1 and not _divides(lines[number - 1 :], dialects[0])
     dialect = fitting[0] if fitting and may_switch else dialects[0]
-    has_header_anyway = list(map(_plain, _cells(first_row, dialect))) == list(map(_plain, names))
+    has_header_anyway = list(map(plain_name, _cells(first_row, dialect))) == list(map(plain_name, names))
     return Header(number if has_header_anyway else 0, names, dialect, is_quoted=has_header_anyway and '"' in first_row)
 
 
@@ -179,12 +181,13 @@ def _is_spaced(header: Header, lines: Sequence[str]) -> bool:
 
 
 def _cells(line: str, dialect: dict[str, Any]) -> list[str]:
-    return next(csv.reader([line[:_MOST_HEADER_CHARS]], **dialect), [])
+    cells: list[str] = next(csv.reader([line[:_MOST_HEADER_CHARS]], **dialect), [])
+    return cells
 
 
 def _count_filled(cells: Sequence[str]) -> int:
     return len([cell for cell in cells if cell])
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     return name.strip().casefold()

@@ -1,4 +1,4 @@
-"""Many TSV files don't quote. Unless the job says, one is refused where that would change what is read."""
+"""Quotation marks that may be text. Unless the job says, a file is refused where that would change what is read."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -7,10 +7,13 @@ from tokenmill_beam.job.sections.input import InputSettings
 from tokenmill_beam.sources.formats import BrokenFile
 from tokenmill_beam.sources.formats.csv.header import QUOTES_HINT, Header
 
+_LINE_BREAK = re.compile(r"\r\n?|\n")
+_DIGIT = re.compile(r"\d")
 _NEEDLESSLY_QUOTED = re.compile(r'(?:^|\t)"([^"\t\r\n]+)"(?=[\t\r\n]|$)')
 
 
 def are_quotes_unsure(header: Header, settings: InputSettings) -> bool:
+    """Many TSV files don't quote."""
     return settings.quotes is None and header.dialect["delimiter"] == "\t"
 
 
@@ -31,3 +34,26 @@ def refuse_swallowed_rows(cells: Sequence[str], line: int) -> None:
         if "\t" in later_lines:
             reason = f"a quoted value on line {line} runs on over what look like further rows"
             raise BrokenFile(f"{reason}. {QUOTES_HINT}, and otherwise true")
+
+
+def may_have_stray_quotes(header: Header, settings: InputSettings) -> bool:
+    return settings.quotes is None and not header.is_quoted and len(header.names) > 1
+
+
+def refuse_stray_quotes(cells: Sequence[str], line: int, header: Header) -> None:
+    """Refuse a row of several lines, each of which would be a row if its quotation marks were text.
+
+    Prose has a space after its commas, and its words don't pass for the numbers of another column.
+    """
+    place = next((place for place, cell in enumerate(cells) if "\n" in cell or "\r" in cell), None)
+    if place is None:
+        return
+    delimiter = header.dialect["delimiter"]
+    rows = [own.split(delimiter) for own in _LINE_BREAK.split(delimiter.join(cells))]
+    if any(len(row) != len(header.names) for row in rows):
+        return
+    is_prose = not header.dialect.get("skipinitialspace") and any(one[:1] == " " for row in rows for one in row[1:])
+    others = (column for at, column in enumerate(zip(*rows, strict=True)) if at != place)
+    if not is_prose and all(len({bool(_DIGIT.search(one)) for one in column if one}) < 2 for column in others):
+        reason = f"a quoted value on line {line} runs on over what look like further rows"
+        raise BrokenFile(f"{reason}. {QUOTES_HINT}, and otherwise true")

@@ -19,6 +19,7 @@ from tokenmill_beam.sources.formats.csv.careful import careful_rows
 from tokenmill_beam.sources.formats.csv.escapes import with_doubled_quotes
 from tokenmill_beam.sources.formats.csv.header import DELIMITERS, NO_HEADER_HINT, Header, find_header, opening_of
 from tokenmill_beam.sources.formats.csv.held import HeldText
+from tokenmill_beam.sources.formats.csv.joins import LaterHeaders
 from tokenmill_beam.sources.formats.csv.quotes import are_quotes_unsure, refuse_swallowed_rows
 from tokenmill_beam.sources.formats.streams import utf8_stream
 
@@ -86,9 +87,11 @@ class _Reader:
         self._header = header
         self._spec = spec
         self._places = _places(header, spec)
+        text_place = header.place(spec.required[0]) if spec.required else None
+        self._later = LaterHeaders(header, text_place or 0)
         self._dialect = None
         if spec.settings.escape != "backslash":
-            self._dialect = scanner.Dialect.of(header, are_quotes_unsure(header, spec.settings))
+            self._dialect = scanner.Dialect.of(header, self._later.anchor, spec.settings)
         self._pieces: list[pa.RecordBatch] = []
         self._wanted = 0
 
@@ -119,7 +122,7 @@ class _Reader:
         width = len(self._header.names)
         rows = []
         size = 0
-        for row in careful_rows(self._header, self._text, self._spec.settings):
+        for row in careful_rows(self._header, self._later, self._text, self._spec.settings):
             rows.append(row)
             size += sum(map(len, row.cells)) + len(row.cells)  # Each cell counts with its delimiter.
             if size >= self._wanted or (self._dialect and len(rows) == _CAREFUL_ROWS):

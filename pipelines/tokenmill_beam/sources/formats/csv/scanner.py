@@ -1,16 +1,17 @@
 """A kernel that takes the ordinary rows of a CSV file, as the standard library's reader would.
 
-It stops before any row that needs judging: one that is broken, blank, of another width, or may be a second header.
+It stops before any row that needs judging: one that is broken, blank, of another width, or may be a second header or
+several rows.
 """
 
 import csv
+import re
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from tokenmill.kernels.arrays import allocate
-from tokenmill.kernels.hashing import same_bytes
 from tokenmill.kernels.jit import Bytes, Int64s, inlined, kernel
 from tokenmill.kernels.machine import (
     WINDOW,
@@ -25,8 +26,10 @@ from tokenmill.kernels.machine import (
 )
 from tokenmill.kernels.spans import SLACK, string_array, with_slack
 from tokenmill.kernels.utf8 import FIRST_LEAD, FIRST_TRAILING, read_char
+from tokenmill_beam.job.sections.input import InputSettings
 from tokenmill_beam.sources.formats.csv.header import Header
 from tokenmill_beam.sources.formats.csv.held import HeldText
+from tokenmill_beam.sources.formats.csv.quotes import are_quotes_unsure, may_have_stray_quotes
 from tokenmill_beam.sources.formats.streams import check_utf8
 
 # Why a scan stopped. The last two also stand in place of a position.
@@ -36,6 +39,8 @@ _OPENS, _IS_TEXT, _IS_UNUSUAL = range(3)
 
 _QUOTE, _SPACE, _LINE_FEED, _RETURN = b'" \n\r'
 _BYTE_ORDER_MARK = 0xFEFF
+_LOWER_CASE = 0x20
+_ZERO, _NINE, _SMALL_A, _SMALL_Z = b"09az"
 _MOST_CELLS = 1 << 18
 # All white space lies in three ranges: up to the first of these, and between each of the two pairs.
 _LAST_ASCII_SPACE = 0x20
@@ -48,22 +53,24 @@ class Dialect(NamedTuple):
     quotes: int
     is_spaced: bool
     width: int
-    first_name: Bytes
-    """That of the header's first column, with slack."""
+    anchor: Bytes
+    """The ASCII letters and digits of the name that any header has, in lower case."""
+    may_have_stray_quotes: bool
 
     @classmethod
-    def of(cls, header: Header, are_quotes_unsure: bool) -> "Dialect | None":
+    def of(cls, header: Header, anchor: str, settings: InputSettings) -> "Dialect | None":
         """None for a delimiter that the kernel can't tell from other bytes."""
         delimiter = header.dialect["delimiter"]
         if not delimiter.isascii() or delimiter in '" \n\r\0':
             return None
-        quotes = _IS_UNUSUAL if are_quotes_unsure else _OPENS
+        quotes = _IS_UNUSUAL if are_quotes_unsure(header, settings) else _OPENS
         return cls(
             delimiter=ord(delimiter),
             quotes=_IS_TEXT if header.dialect["quoting"] == csv.QUOTE_NONE else quotes,
             is_spaced=header.dialect.get("skipinitialspace", False),
             width=len(header.names),
-            first_name=with_slack(header.names[0].encode()),
+            anchor=with_slack(re.sub("[^0-9a-z]", "", anchor).encode()),
+            may_have_stray_quotes=may_have_stray_quotes(header, settings),
         )
 
 
@@ -105,9 +112,11 @@ def _scan(
             return rows, at, size, end
         row_start = ends[first]
         row_end = ends[first + dialect.width]
-        if _may_be_blank(values, row_start, row_end) or _may_be_header(dialect, values, row_start, ends[first + 1]):
+        if _may_be_blank(values, row_start, row_end) or _may_be_header(dialect, values, ends, first):
             return rows, at, size, UNUSUAL
         breaks, trailing = _count_breaks_and_trailing(data, at, end)
+        if breaks > 1 and dialect.may_have_stray_quotes and _may_be_rows(dialect, data, at, end, breaks):
+            return rows, at, size, UNUSUAL
         lines[rows + 1] = lines[rows] + breaks
         size += row_end - row_start - trailing + dialect.width
         rows += 1
@@ -182,11 +191,38 @@ def _may_be_blank(values: Bytes, at: int, end: int) -> bool:
 
 
 @inlined
-def _may_be_header(dialect: Dialect, values: Bytes, start: int, end: int) -> bool:
-    if end > start and read_char(values, start)[0] == _BYTE_ORDER_MARK:
+def _may_be_header(dialect: Dialect, values: Bytes, ends: Int64s, first: int) -> bool:
+    if ends[first + 1] > ends[first] and read_char(values, ends[first])[0] == _BYTE_ORDER_MARK:
         return True
-    length = len(dialect.first_name) - SLACK
-    return end - start == length and same_bytes(values, start, dialect.first_name, 0, length)
+    cell = first
+    while cell < first + dialect.width and not _may_be_name(dialect.anchor, values, ends[cell], ends[cell + 1]):
+        cell += 1
+    return cell < first + dialect.width
+
+
+@inlined
+def _may_be_name(name: Bytes, values: Bytes, at: int, end: int) -> bool:
+    """Whether a cell has just the ASCII letters and digits of a name."""
+    matched = 0
+    for place in range(at, end):
+        byte = get(values, place)
+        lower = byte | _LOWER_CASE
+        if _ZERO <= byte <= _NINE or _SMALL_A <= lower <= _SMALL_Z:
+            if lower != get(name, matched):
+                return False
+            matched += 1
+    return end > at and matched == len(name) - SLACK
+
+
+@inlined
+def _may_be_rows(dialect: Dialect, data: Bytes, start: int, end: int, lines: int) -> bool:
+    """Whether some lines have the delimiters of as many rows, and none that is followed by a space as in prose."""
+    delimiters = spaced = 0
+    for at in range(start, end, WINDOW):
+        found = equal_to(data, at, dialect.delimiter) & before_end(at, end)
+        delimiters += count_bits(found)
+        spaced |= found & equal_to(data, at + 1, _SPACE)
+    return delimiters == lines * (dialect.width - 1) and (dialect.is_spaced or not spaced)
 
 
 @inlined

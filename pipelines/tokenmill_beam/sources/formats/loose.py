@@ -1,0 +1,52 @@
+"""Columns of lists and objects as the values that JSON Lines would give."""
+
+import json
+from typing import Any
+
+import pyarrow as pa
+
+from tokenmill_beam.sources.formats.values import is_list
+
+_JSON = "arrow.json"
+
+
+def as_python(column: pa.Array) -> list[Any]:
+    """A struct has every key that any row has, so its nulls are taken for keys that the row lacked."""
+    found: list[Any] = column.to_pylist()
+    return list(map(without_nulls, found)) if pa.types.is_nested(column.type) else found
+
+
+def without_nulls(value: Any) -> Any:
+    if type(value) is dict:
+        return {
+            key: item if type(item) is str else without_nulls(item) for key, item in value.items() if item is not None
+        }
+    if type(value) is not list:
+        return value
+    is_a_map = bool(value) and type(value[0]) is tuple
+    return without_nulls(dict(value)) if is_a_map else list(map(without_nulls, value))
+
+
+def holds_json(field: pa.Field) -> bool:
+    """Whether it has values that are stored as JSON text, as `datasets` stores those of uneven types."""
+    return _is_json(field) or any(holds_json(field.type.field(place)) for place in range(field.type.num_fields))
+
+
+def with_json_read(value: Any, field: pa.Field) -> Any:
+    """A value of such a field, with its JSON parsed. Only the nulls within that are real."""
+    if value is None:
+        return None
+    if _is_json(field):
+        return json.loads(value)
+    if pa.types.is_struct(field.type):
+        present = (child for child in field.type if value[child.name] is not None)
+        return {child.name: with_json_read(value[child.name], child) for child in present}
+    if is_list(field.type):
+        return [with_json_read(item, field.type.value_field) for item in value]
+    return without_nulls(value)
+
+
+def _is_json(field: pa.Field) -> bool:
+    """An Arrow that doesn't know the type leaves its name in the field's metadata."""
+    name = getattr(field.type, "extension_name", None) or (field.metadata or {}).get(b"ARROW:extension:name", b"")
+    return name in (_JSON, _JSON.encode())
