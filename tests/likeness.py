@@ -10,15 +10,17 @@ WITHOUT_SPACES = ("CJK ", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANM
 
 
 def words(text):
-    spaced = []
-    for char in text:
-        if unicodedata.category(char)[0] not in "LMN":
-            spaced.append(" ")
-        elif unicodedata.name(char, "").startswith(WITHOUT_SPACES):
-            spaced.append(f" {char} ")
-        else:
-            spaced.append(char.casefold())
-    return "".join(spaced).split()
+    found = []
+    is_open = is_alone = False
+    for char in unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", text).casefold()):
+        kind = unicodedata.category(char)[0]
+        stands_alone = kind in "LN" and unicodedata.name(char, "").startswith(WITHOUT_SPACES)
+        if is_open and (kind == "M" or (kind in "LN" and not is_alone and not stands_alone)):
+            found[-1] += char
+            continue
+        is_open, is_alone = kind in "LN", stands_alone
+        found += [char] if is_open else []
+    return found
 
 
 def runs(text, length=5):

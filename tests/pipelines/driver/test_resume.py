@@ -1,12 +1,15 @@
+import contextlib
 import gzip
 import signal
 
 import pytest
 
-from jobs import clean_run, cli, hashes, jsonl, start_and_wait
+from conversations import with_template
+from jobs import call, clean_run, cli, hashes, jsonl, start_and_wait
 from texts import documents
-from tokenmill import DataError
+from tokenmill import DataError, SettingError, load_tokenizer
 from tokenmill_beam.store.receipts import ReceiptBook
+from tokenmill_run import run_job
 
 TEXTS = documents(200)
 SMALL = {"shard_size": 9000}
@@ -86,3 +89,76 @@ def test_an_interrupted_count_goes_on_and_any_number_of_partitions_gives_one_voc
     mill.run(**job, **skipping)
     assert "Counting: resuming after" in caplog.text
     assert hashes(mill.out) == expected
+
+
+HIDING = """
+import pathlib
+def hide(batch):
+    word = pathlib.Path(__file__).with_name("word.txt").read_text()
+    return batch.map_texts(lambda text: text.replace(word, "x"))
+"""
+
+
+@pytest.mark.parametrize("first_run", ["finished", "failed"])
+def test_an_overwrite_builds_anew_with_what_a_step_reads_now(mill, first_run):
+    (mill.folder / "steps.py").write_text(HIDING)
+    (mill.folder / "word.txt").write_text("Ann")
+    mill.write(["Ann met Bob"] * 50)
+    job = {"clean": {"steps": "steps.py:hide"}, "tokenizer": {"kind": "words"}}
+    with contextlib.suppress(ZeroDivisionError), pytest.MonkeyPatch.context() as patch:
+        if first_run == "failed":
+            patch.setattr("tokenmill_beam.driver.endings.finish", lambda *arguments: 1 / 0)
+        mill.run(**job)
+    (mill.folder / "word.txt").write_text("Bob")
+    mill.run(**job, overwrite=True)
+    assert load_tokenizer(mill.out / "tokenizer").decode(mill.ids()[0]) == "Ann met x"
+
+
+def test_an_overwrite_resumes_its_own_attempt(mill, caplog):
+    caplog.set_level("INFO", "tokenmill")
+    mill.write(TEXTS)
+    mill.run()
+    with pytest.raises(ZeroDivisionError), pytest.MonkeyPatch.context() as patch:
+        patch.setattr("tokenmill_beam.driver.endings.finish", lambda *arguments: 1 / 0)
+        mill.run(overwrite=True)
+    caplog.clear()
+    mill.run(overwrite=True)
+    assert "Encoding" not in caplog.text
+    assert mill.ids() == mill.expected(TEXTS)
+
+
+@pytest.mark.parametrize("later", ["corpus", ["corpus", "more"]])
+def test_a_first_run_that_was_stopped_is_finished_before_new_files_are_appended(mill, later):
+    mill.write(TEXTS, "b.jsonl")
+    job = {"clean": {"min_chars": 9}, "output": {"shard_size": 3000}}
+    with pytest.raises(ZeroDivisionError), pytest.MonkeyPatch.context() as patch:
+        patch.setattr("tokenmill_beam.driver.endings.finish", lambda *arguments: 1 / 0)
+        mill.run(**job, append=True)
+    before = shard_times(mill)
+    mill.write(["a new record", "tiny"], "a.jsonl" if later == "corpus" else "../more/a.jsonl")
+    manifest = mill.run(**job, input={"path": later}, append=True)
+    assert mill.texts() == [*(text for text in TEXTS if len(text) >= 9), "a new record"]
+    assert before.items() < shard_times(mill).items()
+    assert len(manifest.appended) == 1
+    assert all((mill.folder / ("corpus" if later == "corpus" else "") / row["file"]).exists() for row in mill.removed())
+    assert run_job(mill.folder / "job.yaml").was_complete
+
+
+@pytest.mark.parametrize("name", ["tokenizer_config.json", "tokenizer.json", "chat_template.jinja"])
+def test_a_tokenizer_s_file_that_was_edited_and_still_parses_is_the_user_s(mill, name):
+    mill.tokenizer = with_template(mill.tokenizer, mill.folder / "chat", "{{ messages }}")
+    mill.write(TEXTS)
+    mill.run()
+    path = mill.out / "tokenizer" / name
+    ours = path.read_text()
+    path.write_text(ours + "\n\n")
+    assert run_job(mill.folder / "job.yaml").was_complete
+    next(mill.out.glob("train/*")).unlink()
+    mill.run()
+    with pytest.raises(SettingError, match="in the way"):
+        mill.run(overwrite=True)
+    assert path.read_text() == ours + "\n\n"
+    call("verify", mill.out, status=1 if name == "tokenizer.json" else 0)
+    path.write_text(ours[:-3])
+    mill.run()
+    assert path.read_text() == ours

@@ -2,6 +2,7 @@ import csv
 import datetime
 import io
 import json
+import re
 import shutil
 
 import pyarrow as pa
@@ -11,6 +12,7 @@ from conversations import AGAIN, ANSWER, ASK, KINDS, LATER, WEATHER, plain, say,
 from jobs import call, clean_run, hashes, parquet
 from reference import GPT2
 from tokenmill import DataError, SettingError, load_tokenizer
+from tokenmill_run import run_job
 
 CHATS = plain(300)
 MESSAGES = {"messages": "messages"}
@@ -116,7 +118,7 @@ def test_a_record_s_own_options_and_system_message(mill):
         call("run", mill.folder / "job.yaml", "--overwrite", "--set", f"tokenizer.chat_options.loud={value}")
         assert mill.texts()[1].startswith(f"calm{printed}system")
     call("run", mill.folder / "job.yaml", "--overwrite")
-    (mill.folder / "own.jinja").write_text(source_of("smollm2"))
+    (mill.folder / "own.jinja").write_text("{{ loud }}{{ mood }}" + source_of("smollm2"))
     assert "the tokenizer's files" in call("run", mill.folder / "job.yaml", status=2)
 
 
@@ -240,3 +242,130 @@ def test_mistakes_name_their_key(mill, sections, message):
     mill.write(records(CHATS[:5]))
     with pytest.raises(SettingError, match=message):
         mill.run(**sections)
+
+
+def test_the_record_s_system_field_and_loss_mask_are_read_and_other_keys_are_named(mill):
+    shared = [{"from": "human", "value": "a"}, {"from": "gpt", "value": "b", "mask_me": 1}]
+    rules = say("system", "Be brief.")
+    mill.write(
+        [
+            {"messages": shared, "system": "Be brief.", "quality": 3},
+            {"messages": [rules, ASK, ANSWER], "system": "Be brief."},
+            {"messages": [ASK, ANSWER, AGAIN, LATER], "system": "Be brief.", "loss_mask": [0, 0, 0, 1]},
+            {"messages": [ASK, ANSWER, AGAIN, LATER], "loss_mask": [True, False], "chat_template_kwargs": {"odd": 1}},
+        ]
+    )
+    job = mill.job(input=MESSAGES)
+    for said in (call("plan", job), call("run", job)):
+        assert "fields quality; keys of messages mask_me, odd" in said
+    assert mill.rows() == expected(
+        mill,
+        [
+            [rules, say("user", "a"), say("assistant", "b")],
+            [rules, ASK, ANSWER],
+            [rules, ASK, ANSWER | {"weight": 0}, AGAIN, LATER],
+            [ASK, ANSWER, AGAIN, LATER | {"weight": 0}],
+        ],
+    )
+    mill.run(input=MESSAGES | {"system": ""}, overwrite=True)
+    assert "Be brief." not in mill.texts()[0]
+
+
+def test_reasoning_that_is_never_printed_stops_even_a_job_that_skips(mill):
+    mill.tokenizer = with_template(mill.tokenizer, mill.folder / "r1", source_of("deepseek_r1_distill"))
+    mill.write(records([[ASK, ANSWER], KINDS["inline reasoning"]]))
+    with pytest.raises(SettingError, match=r"line 2: .*never prints reasoning.*\n.*input\.on_lost_reasoning: drop"):
+        mill.run(input=MESSAGES | {"on_bad_record": "skip"})
+    assert mill.run(input=MESSAGES | {"on_lost_reasoning": "drop"}).left_out == {"reasoning": 1}
+
+
+@pytest.mark.transformers_5
+@pytest.mark.parametrize("arguments", [[{"day": "2024-06-05"}], [{"a": 1, "b": None}, {"a": "x", "c": [1, "y"]}]])
+def test_parquet_that_datasets_made_gives_the_rows_of_its_json_lines(mill, arguments):
+    import datasets
+
+    calls = [say("assistant", "", tool_calls=[{"function": {"name": "f", "arguments": one}}]) for one in arguments]
+    parts = say("user", [{"type": "text", "text": 'say "é"\n'}] if len(arguments) > 1 else "a")
+    lines = mill.write(records([[ASK, one, say("tool", "7"), ANSWER, parts, LATER] for one in calls]))
+    mill.run(input=MESSAGES)
+    wanted = mill.rows()
+    loaded = datasets.load_dataset("json", data_files=str(lines), cache_dir=str(mill.folder / "cache"), split="train")
+    loaded.to_parquet(mill.folder / "a.parquet")
+    assert re.search("Json|timestamp", str(loaded.features))
+    mill.run(input=MESSAGES | {"path": "a.parquet"}, overwrite=True)
+    assert mill.rows() == wanted
+
+
+def test_an_empty_completion_is_a_bad_record(mill):
+    mill.write([{"prompt": "a", "completion": "b"}, {"prompt": "a", "completion": ""}])
+    with pytest.raises(DataError, match="line 2: its completion is empty"):
+        mill.run(input={"prompt": "prompt", "completion": "completion"})
+
+
+def test_an_optional_field_of_a_format_string_goes_with_its_separator(mill):
+    inputs = [{"input": "1 and 2"}, {}, {"input": None}, {"input": ""}]
+    mill.write([{"instruction": "Add.", **one, "output": "3"} for one in inputs])
+    fields = {"prompt": {"format": "{instruction}\nInput: {input}\n"}, "completion": "output"}
+    with pytest.raises(DataError, match=r"line 2: it has no field 'input'\.\n.*\{input\?\}"):
+        mill.run(input=fields)
+    mill.run(input=fields | {"prompt": {"format": "{instruction}\nInput: {input?}\n"}})
+    assert mill.texts() == ["Add.\nInput: 1 and 2\n3", *["Add.\n3"] * 3]
+    mill.run(input={"text": {"format": "<{input?}, {output}>"}}, overwrite=True)
+    assert mill.texts()[:2] == ["<1 and 2, 3>", "<3>"]
+    with pytest.raises(SettingError, match="no field 'inptu'"):
+        mill.run(input={"text": {"format": "{inptu?}{output}"}})
+
+
+@pytest.mark.parametrize("base", ["gpt2", "trained"])
+def test_a_base_model_gets_a_template_s_tokens_and_stores_its_stop(mill, base):
+    from transformers import AutoTokenizer
+
+    (mill.folder / "chatml.jinja").write_text(source_of("smollm2"))
+    mill.write([{"messages": chat, "text": chat[-1]["content"]} for chat in CHATS[:20]])
+    tokenizer = {"path": GPT2, "chat_template": "chatml.jinja"}
+    if base == "gpt2":
+        with pytest.raises(SettingError, match=r"tokenizer\.add_tokens"):
+            mill.run(input=MESSAGES, tokenizer=tokenizer)
+        tokenizer["add_tokens"] = ["<|im_start|>", "<|im_end|>"]
+    else:
+        special = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
+        mill.run(tokenizer={"kind": "bpe", "max_size": 300, "special_tokens": special}, output={"path": "base"})
+        tokenizer["path"] = str(mill.folder / "base/tokenizer")
+    manifest = mill.run(input=MESSAGES, tokenizer=tokenizer)
+    theirs = AutoTokenizer.from_pretrained(mill.out / "tokenizer")
+    assert mill.ids() == theirs.apply_chat_template(CHATS[:20], return_dict=True)["input_ids"]
+    assert (theirs.eos_token, theirs.pad_token) == ("<|im_end|>", "<|endoftext|>")
+    assert manifest.tokenizer.eos_id == theirs.eos_token_id == (50258 if base == "gpt2" else 2)
+    assert ("resize_token_embeddings(50259)" in (mill.out / "README.md").read_text()) == (base == "gpt2")
+    assert run_job(mill.folder / "job.yaml").was_complete
+
+
+@pytest.mark.parametrize("learned", [False, True])
+def test_the_layout_s_end_and_pad_tokens_are_stored(mill, learned):
+    mill.write(["a b", "c"])
+    tokenizer = {"kind": "bpe", "max_size": 270, "special_tokens": ["</s>", "<s>", "<pad>"]} if learned else None
+    layout = {"kind": "padded", "length": 8, "append_eos": True, "eos_token": "<s>", "pad_token": "</s>"}
+    mill.run(tokenizer=tokenizer, layout=layout)
+    stored = load_tokenizer(mill.out / "tokenizer")
+    assert mill.ids()[1][1:3] == [stored.eos_id, stored.pad_id]
+    assert (stored.id_to_token(stored.eos_id), stored.id_to_token(stored.pad_id)) == ("<s>", "</s>")
+    assert run_job(mill.folder / "job.yaml").was_complete
+
+
+@pytest.mark.parametrize("append_eos", [None, True])
+def test_a_template_that_prints_no_last_stop_gets_the_one_of_its_earlier_answers(mill, append_eos):
+    mill.tokenizer = with_template(mill.tokenizer, mill.folder / "glm", source_of("glm4moe"))
+    mill.write(records([[ASK, ANSWER]]))
+    mill.run(input=MESSAGES, layout={"append_eos": append_eos})
+    stored = load_tokenizer(mill.out / "tokenizer")
+    assert mill.rows()[0]["labels"][-1] == stored.eos_id == stored.token_to_id("<|user|>")
+
+
+def test_a_template_without_any_stop_token_has_to_choose(mill):
+    source = "{% for m in messages %}{{ m.role }}:\n{{ m.content }}\n{% endfor %}"
+    mill.tokenizer = with_template(mill.tokenizer, mill.folder / "bare", source)
+    mill.write(records([[ASK, ANSWER]]))
+    with pytest.raises(SettingError, match=r"layout\.append_eos: must be set"):
+        mill.run(input=MESSAGES)
+    mill.run(input=MESSAGES, layout={"append_eos": True})
+    assert mill.rows()[0]["labels"][-1] == 2

@@ -159,7 +159,10 @@ SHAPES = {
     "pairs": ({"text_pair": "query", "label": "label"}, {"length": 30, "overflow": "truncate"}),
     "targets": ({"target": "query"}, {"length": 40, "target_length": 6, "overflow": "drop"}),
     "tags": ({"words": "words", "tags": "tags"}, {}),
-    "windows": ({"positives": "texts", "negatives": "text"}, {"kind": "windows", "length": 24, "overlap": 2}),
+    "windows": (
+        {"positives": "texts", "negatives": "text"},
+        {"kind": "windows", "overflow": "split", "length": 24, "overlap": 2},
+    ),
     "completions": ({"prompt": "query", "completion": "text"}, {"eos_token": "[SEP]"}),
     "conversations": ({"messages": "messages"}, {}),
 }

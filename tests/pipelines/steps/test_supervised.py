@@ -103,7 +103,7 @@ def test_lists_are_read_however_they_are_written(mill):
         for indent in (None, 2)
     ]
     mill.write("\n".join([*lines, '{"w": [ ], "t": []}']).encode())
-    assert mill.run(input={"words": "w", "tags": "t"}).classes == ["0", "1", "10"]
+    assert mill.run(input={"words": "w", "tags": "t"}).classes == list(map(str, range(11)))
     assert load_tokenizer(mill.out / "tokenizer").decode_batch(mill.ids()) == [' a"] \\ é\n 😀'] * 4 + [""]
 
 
@@ -200,7 +200,14 @@ def test_a_late_fraction_makes_all_labels_scores(mill):
 def test_positives_and_negatives_are_windows_with_labels(mill):
     mill.write([{"query": "q", "good": "a " * 30, "bad": ["b", "c"]}, {"query": "r", "good": "d", "bad": []}])
     layout = {"kind": "windows", "length": 24}
-    mill.run(tokenizer=BERT, input={"positives": "good", "negatives": "bad"}, layout=layout)
+    job = {"tokenizer": BERT, "input": {"positives": "good", "negatives": "bad"}}
+    assert "several windows" in call("plan", mill.job(**job, layout=layout))
+    with pytest.raises(DataError, match=r"line 1: its document takes 2 windows.*layout\.overflow"):
+        mill.run(**job, layout=layout)
+    manifest = mill.run(**job, layout=layout | {"overflow": "truncate"}, overwrite=True)
+    assert (columns(mill)["label"], manifest.truncated, manifest.statistics["tokens_lost"]) == ([1, 0, 0, 1], 1, 10)
+    layout["overflow"] = "split"
+    mill.run(**job, layout=layout, overwrite=True)
     found = columns(mill)
     assert (found["label"], found["document_index"]) == ([1.0, 1.0, 0.0, 0.0, 1.0], [0, 0, 1, 2, 0])
     mill.write([{"query": "q " * 30, "good": "a", "bad": ["b", "c"]}], "b.jsonl")
@@ -291,3 +298,40 @@ def test_mistakes_name_their_key(mill, sections, message):
     mill.write(PAIRS)
     with pytest.raises(SettingError, match=message):
         mill.run(**sections)
+
+
+def translating(folder, class_name, **languages):
+    """A small tokenizer of NLLB's or mBART's class, as `transformers` saves it."""
+    import transformers
+
+    codes = ["eng_Latn", "fra_Latn", "deu_Latn"] if class_name == "NllbTokenizer" else []
+    pieces = ["<s>", "<pad>", "</s>", "<unk>", "▁", *"abcdefghijklmnopqrstuvwxyz"]
+    vocabulary = {piece: id_ for id_, piece in enumerate(pieces)} if codes else [(piece, -1.0) for piece in pieces]
+    more = {"merges": [], "additional_special_tokens": codes} if codes else {}
+    getattr(transformers, class_name)(vocab=vocabulary, **more, **languages).save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.mark.transformers_5
+@pytest.mark.parametrize(
+    ("class_name", "codes"),
+    [
+        ("NllbTokenizer", ["eng_Latn", "fra_Latn", "deu_Latn"]),
+        ("MBartTokenizer", ["en_XX", "fr_XX", "de_DE"]),
+        ("MBart50Tokenizer", ["en_XX", "fr_XX", "de_DE"]),
+    ],
+)
+def test_a_target_gets_the_code_of_its_own_language(mill, class_name, codes):
+    from transformers import AutoTokenizer
+
+    english, french, german = codes
+    mill.write([{"text": "the mill", "target": "le moulin"}])
+    folder = translating(mill.folder / "stored", class_name, src_lang=english, tgt_lang=french)
+    for given in ({}, {"src_lang": french, "tgt_lang": german}):
+        mill.run(input={"target": "target"}, tokenizer={"path": folder, **given}, overwrite=True)
+        theirs = AutoTokenizer.from_pretrained(folder, **given)("the mill", text_target="le moulin")
+        assert mill.rows() == [{name: theirs[name] for name in ("input_ids", "labels")}]
+    with pytest.raises(SettingError, match=r"tokenizer\.tgt_lang: .*no language 'xx'"):
+        mill.run(input={"target": "target"}, tokenizer={"path": folder, "tgt_lang": "xx"})
+    with pytest.raises(SettingError, match=r"tokenizer\.tgt_lang: is needed"):
+        mill.run(input={"target": "target"}, tokenizer=translating(mill.folder / "bare", class_name))

@@ -1,10 +1,14 @@
 import contextlib
 import gzip
+import hashlib
 import http.client
 import os
+import re
+import shutil
 import signal
 import subprocess
-from urllib.parse import unquote, urlsplit
+import sys
+from urllib.parse import parse_qs, unquote, urlsplit
 
 import fsspec
 import pyarrow as pa
@@ -182,3 +186,76 @@ def test_cloud_storage_is_reached_through_the_class_that_these_tests_use(monkeyp
     monkeypatch.delenv("GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT", raising=False)
     monkeypatch.setitem(fsspec.config.conf, "gs", {"token": "anon"})
     assert type(storage.locate("gs://")[0]).__module__ == "gcsfs.core"
+
+
+def test_a_listing_that_fails_fails_the_job_and_only_what_matches_is_listed(mill, bucket):
+    for name in ("a", "b", "c"):
+        bucket.system.pipe_file(f"bucket/deep/part-{name}/data.jsonl", jsonl([name]))
+    bucket.system.pipe_file("bucket/deep/other/data.jsonl", jsonl(["no"]))
+    job = {"input": {"path": f"{bucket.url}/deep/part-*/*.jsonl"}}
+    del bucket.requests[:]
+    mill.run(**job)
+    assert mill.texts() == ["a", "b", "c"]
+    listings = [parse_qs(urlsplit(path).query) for _, path, _ in bucket.requests if "prefix=" in path]
+    assert not any("other" in one["prefix"][0] or "delimiter" not in one for one in listings if "prefix" in one)
+    bucket.interfere = lambda request: 403 if "prefix=deep/part-b" in unquote(request.path) else None
+    try:
+        for path in ("deep/part-*/*.jsonl", "deep/part-*"):
+            with pytest.raises(OSError, match=r"Forbidden|403"):
+                mill.run(input={"path": f"{bucket.url}/{path}"}, overwrite=True)
+    finally:
+        bucket.interfere = lambda request: None
+
+
+class Hub:
+    """A dataset with a list of commits, each a map of name to content. `landing` lands with the next download."""
+
+    def __init__(self, *commits):
+        self.commits, self.landing = list(commits), None
+
+    def __call__(self, request, body):
+        path = unquote(urlsplit(request.path).path)
+        found = re.search(r"/(resolve|paths-info|tree|revision)/([^/]+)/?(.*)", path)
+        kind, revision, name = found.groups() if found else ("revision", "main", "")
+        number = len(self.commits) - 1 if revision == "main" else int(revision)
+        files = self.commits[number]
+        if kind == "resolve":
+            self.commits += [self.landing] if self.landing else []
+            self.landing = None
+            start, end = map(int, request.headers["Range"].removeprefix("bytes=").split("-"))
+            return 206, {}, files[name][start : end + 1]
+        if kind == "revision":
+            return 200, {}, {"id": "org/corpus", "sha": f"{number:040}"}
+        wanted = [name for name in files if kind == "tree" or name.encode() in body]
+        if kind == "tree" and name:
+            return 404, {"X-Error-Code": "EntryNotFound"}, b""
+        oids = {name: hashlib.sha1(files[name]).hexdigest() for name in wanted}
+        return 200, {}, [{"type": "file", "path": one, "size": len(files[one]), "oid": oids[one]} for one in wanted]
+
+
+APPENDING_TWICE = """
+import sys
+from tokenmill_run import run_job
+for _ in range(2):
+    print(*run_job(sys.argv[1], append=True).manifest.inputs.commits.items())
+"""
+
+
+def test_a_dataset_on_the_hub_is_read_at_one_commit(mill):
+    hub = Hub({"a.jsonl": jsonl(TEXTS)})
+    with serving(hub) as port:
+        environment = os.environ | {"HF_ENDPOINT": f"http://127.0.0.1:{port}"}
+        job = mill.job(input={"path": "hf://datasets/org/corpus/*.jsonl"}, output={"shard_size": 5000})
+        hub.landing = {"a.jsonl": jsonl(TEXTS[::-1])}
+        assert cli("run", job, env=environment).returncode == 0
+        assert mill.ids() == mill.expected(TEXTS)
+
+        shutil.rmtree(mill.out)
+        hub.landing = hub.commits[1] | {"b.jsonl": jsonl(["new"])}
+        done = subprocess.run(
+            [sys.executable, "-c", APPENDING_TWICE, job], env=environment, capture_output=True, text=True
+        )
+    assert done.stdout.splitlines() == [str(("hf://datasets/org/corpus", f"{number:040}")) for number in (1, 2)], (
+        done.stderr
+    )
+    assert mill.texts() == [*TEXTS[::-1], "new"]

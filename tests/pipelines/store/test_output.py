@@ -81,7 +81,7 @@ def test_the_manifest_describes_every_shard(mill):
     short = [ids for ids in mill.expected(TEXTS) if len(ids) <= 100]
     assert 0 < len(short) < len(TEXTS)
     assert [manifest[key] for key in ("format_version", "documents", "dropped", "rejected", "rows", "tokens")] == (
-        [2, 200, 200 - len(short), 0, len(short), sum(map(len, short))]
+        [3, 200, 200 - len(short), 0, len(short), sum(map(len, short))]
     )
     for shard in manifest["shards"]:
         ids = pq.read_table(mill.out / shard["path"])["input_ids"].to_pylist()

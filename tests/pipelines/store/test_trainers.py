@@ -3,7 +3,10 @@
 import contextlib
 import functools
 import math
+import os
 import re
+import subprocess
+import sys
 from unittest import mock
 
 import pytest
@@ -12,6 +15,7 @@ from conversations import plain, source_of, with_template
 from jobs import ROOT
 from models import tiny_bert, tiny_llama, tiny_t5
 from reference import BERT, T5, reference_ids
+from servers import free_port
 from texts import documents
 from tokenmill import load_tokenizer
 from tokenmill_beam.store.card import write_card
@@ -204,3 +208,114 @@ def test_an_output_without_train_is_trained_on_unless_it_is_held_out(mill, follo
     state = follow_card(tiny_llama())["trainer"].state
     assert (state.global_step > 0) == trains
     assert math.isfinite(state.log_history[-1]["train_loss" if trains else "eval_loss"])
+
+
+PLACES = [
+    (["Ann", "Smith", "lives", "in", "London", "."], ["B-PER", "I-PER", "O", "O", "B-LOC", "O"]),
+    (["Paris", "is", "far", "from", "Germany"], ["B-LOC", "O", "O", "O", "B-LOC"]),
+]
+SENTENCES = ["The United States of America is a country in North America.", "Thank you very much for your help."]
+CAPITALS = [
+    {"query": f"What is the capital of {land}?", "good": f"{city} is the capital of {land}.", "bad": "Flour is ground."}
+    for land, city in (("France", "Paris"), ("Italy", "Rome"))
+]
+WINDOWS = {"kind": "windows", "length": 64}
+RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
+SKILLED = {
+    "reranker": (
+        RERANKER,
+        "SequenceClassification",
+        CAPITALS,
+        {"positives": "good", "negatives": "bad"},
+        WINDOWS,
+        0.01,
+    ),
+    "judged by class": (
+        RERANKER,
+        "SequenceClassification",
+        [
+            {"query": one["query"], "document": one[key], "y": int(key == "good")}
+            for one in CAPITALS
+            for key in ("good", "bad")
+        ],
+        {"label": "y"},
+        WINDOWS,
+        0.01,
+    ),
+    "classes": (
+        "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
+        "SequenceClassification",
+        [{"text": "A wonderful film.", "y": "positive"}, {"text": "A dreadful film.", "y": "negative"}],
+        {"label": "y"},
+        {},
+        0.01,
+    ),
+    "tags": (
+        "dslim/bert-base-NER",
+        "TokenClassification",
+        [{"words": words, "tags": tags} for words, tags in PLACES],
+        {"words": "words", "tags": "tags"},
+        {},
+        0.05,
+    ),
+    "targets": (
+        T5,
+        "Seq2SeqLM",
+        [{"text": "translate English to German: The house is small.", "target": "Das Haus ist klein."}],
+        {"target": "target"},
+        {},
+        0.5,
+    ),
+    "causal": ("distilbert/distilgpt2", "CausalLM", SENTENCES, {}, {"kind": "packed", "length": 16}, 5),
+    "masked": ("distilbert/distilbert-base-uncased", "MaskedLM", SENTENCES * 20, {}, PACKED, 3),
+}
+
+
+@pytest.mark.parametrize("task", SKILLED)
+def test_a_model_that_already_does_its_task_has_a_low_loss_by_the_card(mill, follow_card, monkeypatch, task):
+    import transformers
+
+    name, head, records, fields, layout, most = SKILLED[task]
+    model = getattr(transformers, f"AutoModelFor{head}").from_pretrained(name)
+    if task == "tags":
+        fields = fields | {"classes": list(model.config.id2label.values())}
+    mill.write(records)
+    mill.run(tokenizer=name, input=fields, layout=layout)
+    monkeypatch.setattr(transformers.Trainer, "train", lambda trainer: None)
+    trainer = follow_card(model)["trainer"]
+    assert trainer.evaluate(trainer.train_dataset)["eval_loss"] < most
+
+
+STREAMING = """
+import json, os, re, sys
+from models import tiny_llama
+
+def check(model, arguments, keywords):
+    starts = (keywords["position_ids"][0] == 0).nonzero()[:, 0].tolist()
+    assert keywords["cu_seq_lens_q"].tolist() == [*starts, keywords["input_ids"].shape[1]]
+    print("checked")
+
+model = tiny_llama()
+model.register_forward_pre_hook(check, with_kwargs=True)
+loading, training = re.findall(r"```python\\n(.*?)```", open("README.md").read(), re.DOTALL)[:2]
+if sys.argv[1] == "without":
+    training = re.sub(r", accelerator_config={.*}", "", training)
+training = training.replace('"checkpoints"', '"checkpoints", max_steps=2, use_cpu=True')
+exec(loading.replace("(path)", "(path, streaming=True)") + training)
+"""
+
+
+@pytest.mark.servers
+@pytest.mark.parametrize(("processes", "config"), [(1, "with"), (1, "without"), (2, "with")])
+def test_streamed_packed_rows_keep_their_boundaries(mill, processes, config):
+    mill.write(documents(200, longest=12))
+    mill.run(layout=PACKED)
+    group = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "GLOO_SOCKET_IFNAME": "lo"}
+    ranks = [group | {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "RANK": rank, "LOCAL_RANK": rank} for rank in "01"]
+    shared = os.environ | {"PYTHONPATH": str(ROOT / "tests"), "HF_DATASETS_CACHE": str(mill.folder / "cache")}
+    command = [sys.executable, "-c", STREAMING, config]
+    started = [
+        subprocess.Popen(command, cwd=mill.out, env=shared | own, stdout=subprocess.PIPE, text=True)
+        for own in (ranks if processes == 2 else [{}])
+    ]
+    assert [(one.communicate()[0].count("checked"), one.returncode) for one in started] == [(2, 0)] * processes

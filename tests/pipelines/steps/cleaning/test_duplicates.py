@@ -1,6 +1,8 @@
 import gzip
 import random
+import re
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -228,7 +230,7 @@ def test_the_summary_and_the_report_show_where_a_pair_differs(mill):
     assert "a.jsonl, line 1 and a.jsonl, line 3: similarity 0.9" in said
     assert "<b>old\\x1b ending" in said
     assert "<i>new ending" in said
-    page = (mill.out / "report.html").read_text()
+    page = Path(re.search(r"\S+private-report.html", said)[0]).read_text()
     assert "<mark>old\\x1b </mark>" in page
     assert "<i>new" not in page
 

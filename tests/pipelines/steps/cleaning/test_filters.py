@@ -1,5 +1,6 @@
 import datetime
 import random
+from pathlib import Path
 
 import pyarrow as pa
 import pytest
@@ -8,6 +9,7 @@ from jobs import call, jsonl, parquet
 from likeness import made_up, runs, words
 from texts import documents
 from tokenmill import DataError, SettingError
+from tokenmill_run import run_job
 
 STEPS = """
 import pathlib
@@ -166,7 +168,7 @@ def test_train_loses_what_another_split_holds_even_if_a_step_rewrites_it(mill):
     mill.write(["Held Out", "Other"], "train.jsonl")
     mill.write(["Held Out"], "test.jsonl")
     mill.run(clean={"steps": "steps.py:lower", "duplicates": "exact"})
-    assert (mill.texts(), mill.texts("test")) == (["other"], ["Held Out"])
+    assert (mill.texts(), mill.texts("test")) == (["other"], ["held out"])
 
 
 def test_a_step_reaches_every_text_of_a_record(mill):
@@ -189,11 +191,7 @@ def test_an_evaluation_set_s_field_may_hold_lists_conversations_and_nulls(mill, 
     (mill.folder / name).write_bytes(parquet(columns) if name.endswith("parquet") else jsonl(records))
     mill.write(texts)
     mill.run(clean={"exclude": [{"path": name, "text": field} for field in columns]})
-    assert [(row["matched_line"], row["matched_text"]) for row in mill.removed()] == [
-        (2, texts[0]),
-        (1, texts[1]),
-        (2, texts[2]),
-    ]
+    assert [(row["line"], row["matched_line"]) for row in mill.removed()] == [(1, 2), (2, 1), (3, 2)]
 
 
 def test_a_bound_can_be_set_from_the_command_line(mill):
@@ -239,7 +237,7 @@ def test_a_record_goes_just_if_it_shares_13_words_or_holds_a_whole_short_text(mi
         texts.append(", ".join([*made_up(rng, rng.randrange(3)), *taken, *made_up(rng, rng.randrange(3))]))
     mill.write(texts)
     (mill.folder / "questions.csv").write_text("question\n" + "\n".join(questions))
-    manifest = mill.run(clean={"exclude": [{"path": "questions.csv", "text": "question"}]})
+    outcome = run_job(mill.job(clean={"exclude": [{"path": "questions.csv", "text": "question"}]}))
     wanted = {
         run: question
         for question in questions
@@ -253,12 +251,13 @@ def test_a_record_goes_just_if_it_shares_13_words_or_holds_a_whole_short_text(mi
         for run in runs(text, length)
         if run in wanted
     }
+    whole = {tuple(words(question)): question for question in questions if 4 <= len(words(question)) < 8}
+    expected |= {line: whole[key] for line, text in enumerate(texts, 1) if (key := tuple(words(text))) in whole}
     assert 300 < len(expected) < 2000
-    assert {row["line"]: row["matched_text"] for row in mill.removed()} == expected
-    assert all(questions[row["matched_line"] - 2] == row["matched_text"] for row in mill.removed())
-    assert manifest.statistics["short_evaluation_texts"] == sum(len(words(one)) < 8 for one in questions)
+    assert {row["line"]: questions[row["matched_line"] - 2] for row in mill.removed()} == expected
+    assert outcome.manifest.statistics["short_evaluation_texts"] == sum(len(words(one)) < 8 for one in questions)
     most = max(questions, key=list(expected.values()).count)
-    section = (mill.out / "report.html").read_text().partition("Evaluation texts")[2]
+    section = Path(outcome.private_report).read_text().partition("Evaluation texts")[2]
     assert most in section.partition("</tr>")[0]
 
 

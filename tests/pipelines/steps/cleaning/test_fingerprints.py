@@ -11,7 +11,7 @@ from tokenmill_beam.steps.cleaning.fingerprints import HASHES, Likeness
 from tokenmill_beam.steps.cleaning.words import words_of
 
 pytestmark = pytest.mark.kernels
-BITS = [*"aA zZ09_-.'\n\0éÉßẞﬁİΣςσЖж٣½水火。、あカーกา\u0301\u00a0한글😀𝐀𠀀", "ss", "fi"]
+BITS = [*"aA zZ09_-.'\n\0éÉßẞﬁİΣςσЖж٣水がｶ火。、あカーกา\u0301\u00a0한글😀𝐀𠀀", "ss", "fi"]
 
 
 def prints(texts):
@@ -47,6 +47,6 @@ def test_texts_of_one_run_share_no_key():
 
 def test_the_hash_tells_texts_that_differ_in_one_byte_or_in_length():
     texts = list({"a" * size + end for size in range(20) for end in ("", "\0", "\0\0", "b")})
-    hashes = Likeness(None).prints(pa.table({TEXT: strings(texts * 2)})).view(np.int64)
+    hashes = Likeness(None).prints(pa.table({TEXT: strings(texts * 2)})).view(np.int64)[:, :2]
     assert (hashes[: len(texts)] == hashes[len(texts) :]).all()
     assert len(np.unique(hashes)) == 2 * len(texts)

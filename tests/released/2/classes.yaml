@@ -1,0 +1,3 @@
+input: {path: labels, label: label}
+tokenizer: {kind: chars}
+output: classes

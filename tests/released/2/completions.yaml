@@ -1,0 +1,3 @@
+input: {path: answers, prompt: prompt, completion: completion}
+tokenizer: bpe
+output: {path: completions, format: arrow, splits: {test: 0.4}}
