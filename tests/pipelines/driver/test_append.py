@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import datasets
 import pytest
@@ -9,6 +10,7 @@ from likeness import edited, real_texts
 from reference import BERT
 from texts import documents
 from tokenmill import DataError, SettingError
+from tokenmill_run import run_job
 
 pytestmark = pytest.mark.slow
 FIRST, SECOND, THIRD = (documents(60, seed) for seed in range(3))
@@ -179,7 +181,8 @@ def test_new_records_are_cleaned_against_all_earlier_ones_in_any_source(mill):
     job = {"input": keys, "clean": {"duplicates": "near", "min_chars": 9}}
     mill.run(**job)
     mill.write([edited(texts[1], 1, 0), texts[2], texts[2]], "web/a.jsonl")
-    manifest = mill.run(**job, append=True)
+    outcome = run_job(mill.job(**job), append=True)
+    manifest = outcome.manifest
     assert mill.texts() == texts[:3]
     assert [(row["file"], row["line"], row["matched_file"]) for row in mill.removed()] == [
         ("web/b.jsonl", 2, None),
@@ -191,7 +194,7 @@ def test_new_records_are_cleaned_against_all_earlier_ones_in_any_source(mill):
         "web": (5, 3),
         "books": (2, 1),
     }
-    sides = (mill.out / "report.html").read_text().partition("Kept: books/b.jsonl")[2].partition("Removed: web/a")[0]
+    sides = Path(outcome.private_report).read_text().partition("Kept: books/b.jsonl")[2].partition("Removed: web/a")[0]
     assert "<mark>" in sides
     mill.write([texts[2]], "books/c.jsonl")
     assert mill.run(**job, append=True).rows == 3

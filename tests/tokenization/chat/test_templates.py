@@ -19,6 +19,8 @@ NAMES = sorted(path.stem for path in TEMPLATES.glob("*.jinja") if not path.stem.
 TAKING_PARTS = ("idefics", "llava", "smolvlm")
 TAKING_NULL = "deepseek"
 WITHOUT_LAST_STOP = "glm"
+WITHOUT_LATER_CALLERS = "deepseekv3"
+"""It prints the header and the text of only the first message that calls a tool."""
 SCAFFOLDING = {
     # Their marks hold a <think> that the generation prompt supplies.
     "nemotron_3": r"(<think>)+",
@@ -151,7 +153,8 @@ def test_every_shipped_template_trains_all_of_the_assistant_s_words_and_no_other
             try:
                 row = tokenizer.encode_chat(chat, tools=tools_for(chat), on_lost_reasoning="drop")
             except DataError as error:
-                assert re.search("template (loses|refuses it)", str(error)), (name, chat)
+                is_unclear = name.startswith(WITHOUT_LATER_CALLERS) and "can't be told" in str(error)
+                assert is_unclear or re.search("template (loses|refuses it)", str(error)), (name, chat)
                 continue
             accepted += 1
             given, whole = json.dumps(chat), tokenizer.decode(row["input_ids"])

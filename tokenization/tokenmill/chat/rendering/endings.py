@@ -38,7 +38,7 @@ class Endings:
         middle = self._after("ANSWER", QUESTION, ANSWER, QUESTION).partition("QUESTION")[0]
         self._after_question = self._after("QUESTION", QUESTION)
         first = self._tokens.search(self._after_question)
-        self._closer = first[0] if first and first[0] in middle else None
+        self._closer = self._last_closer(first[0], middle, prompt) if first and first[0] in middle else None
         final = self._without_trailer(self._after("ANSWER", QUESTION, ANSWER))
         self.closes_turns = bool(final.strip())
         if self.closes_turns:
@@ -65,6 +65,11 @@ class Endings:
         stored = self._template.probe(QUESTION, ANSWER, QUESTION).partition("ANSWER")[0]
         place = stored.rfind(self._units.of(self.header)[0]) if self.header else -1
         return "" if place < 0 else stored[place : self._units.shared_end(self.header, stored, place)]
+
+    def _last_closer(self, closer: str, middle: str, prompt: str) -> str:
+        """The token that closes every message, or one straight after it that only an answer gets."""
+        following = self._tokens.match(middle.partition(closer)[2])
+        return following[0] if following and following[0] not in prompt else closer
 
     def _without_trailer(self, ending: str) -> str:
         """Cut what ends a conversation whoever spoke last, such as closing rules or the next header.
