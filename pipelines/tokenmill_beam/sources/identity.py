@@ -3,6 +3,7 @@
 All three follow from what a record says. None depends on how it was stored, or on what a chat template prints.
 """
 
+import unicodedata
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokenmill.kernels.arrays import one_array
+from tokenmill.kernels.spans import strings
 from tokenmill_beam.sources.batch import (
     ANSWERS,
     DIALOGUE,
@@ -78,7 +80,12 @@ def openings(table: pa.Table) -> pa.Array:
 
 def split_keys(table: pa.Table) -> pa.Array:
     """For each record, the text that it shares with all those which must be in its split."""
-    return one_array(table[SPLIT_KEY]) if SPLIT_KEY in table.column_names else openings(table)
+    if SPLIT_KEY in table.column_names:
+        return one_array(table[SPLIT_KEY])
+    keys = openings(table)
+    if {OPENING, PROMPT}.isdisjoint(table.column_names) or pc.all(pc.string_is_ascii(keys)).as_py():
+        return keys
+    return strings(unicodedata.normalize("NFC", key or "") for key in keys.to_pylist())
 
 
 def is_its_own_key(columns: Collection[str]) -> bool:

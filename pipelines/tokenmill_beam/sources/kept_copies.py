@@ -64,7 +64,7 @@ def _pieces(name: str, old: pa.Array, new: pa.Array, rewrite: Rewrite | None, ke
             return rewritten
         raise SettingError(
             f"it rewrites text that comes from {name!r}, which input.keep would write as it was. "
-            "Leave that out of input.keep, or rewrite with map_texts"
+            f"Leave that out of input.keep{'' if rewrite else ', or rewrite with map_texts'}"
         )
 
     return pa.array(list(map(as_encoded, kept.to_pylist(), _as_texts(old), _as_texts(new))), kept.type)

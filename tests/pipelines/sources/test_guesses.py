@@ -127,8 +127,14 @@ def test_stray_quotes_that_would_swallow_rows_are_refused(mill, between, ending)
     assert mill.texts() == texts
 
 
+def test_stray_quotes_are_refused_in_numbered_rows_with_spaces_after_their_commas(mill):
+    mill.write(b'id,text\n1,"open\n2, b\n3, c\n4, 5 inch"\n5, e\n', "a.csv")
+    with pytest.raises(DataError, match="line 2 runs on over"):
+        mill.run()
+
+
 def test_a_value_of_several_lines_with_commas_is_one_value(mill):
-    texts = ["Dear Ann\nThanks, Bob", "a\nb,c", "last"]
+    texts = ["Dear Ann\nThanks, Bob", "a\nb,c", "Total cost\n$1,000", "last"]
     sheet = io.StringIO()
     csv.writer(sheet).writerows([("id", "text"), *enumerate(texts)])
     mill.write(sheet.getvalue().encode(), "a.csv")

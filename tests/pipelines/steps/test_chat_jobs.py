@@ -302,16 +302,16 @@ def test_an_empty_completion_is_a_bad_record(mill):
         mill.run(input={"prompt": "prompt", "completion": "completion"})
 
 
-def test_an_optional_field_of_a_format_string_goes_with_its_separator(mill):
+def test_an_optional_field_of_a_format_string_is_empty_where_it_is_missing(mill):
     inputs = [{"input": "1 and 2"}, {}, {"input": None}, {"input": ""}]
     mill.write([{"instruction": "Add.", **one, "output": "3"} for one in inputs])
     fields = {"prompt": {"format": "{instruction}\nInput: {input}\n"}, "completion": "output"}
     with pytest.raises(DataError, match=r"line 2: it has no field 'input'\.\n.*\{input\?\}"):
         mill.run(input=fields)
     mill.run(input=fields | {"prompt": {"format": "{instruction}\nInput: {input?}\n"}})
-    assert mill.texts() == ["Add.\nInput: 1 and 2\n3", *["Add.\n3"] * 3]
+    assert mill.texts() == ["Add.\nInput: 1 and 2\n3", *["Add.\nInput: \n3"] * 3]
     mill.run(input={"text": {"format": "<{input?}, {output}>"}}, overwrite=True)
-    assert mill.texts()[:2] == ["<1 and 2, 3>", "<3>"]
+    assert mill.texts()[:2] == ["<1 and 2, 3>", "<, 3>"]
     with pytest.raises(SettingError, match="no field 'inptu'"):
         mill.run(input={"text": {"format": "{inptu?}{output}"}})
 

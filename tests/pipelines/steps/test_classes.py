@@ -70,6 +70,7 @@ def test_labels_get_the_classes_that_they_mean(mill, files, keys, classes, label
         ({"a.jsonl": as_json([-1, 0, 1])}, r"input\.classes: .*-1 may mean"),
         ({"a.jsonl": as_json(["pos", "POS", "neg"])}, r"input\.classes: .*'POS' and 'pos'"),
         ({"a.jsonl": as_json([unicodedata.normalize(form, "été") for form in ("NFC", "NFD")])}, r"input\.classes"),
+        ({"a.csv": as_csv([0, 1, "NA", 2])}, r"input\.classes: .*'NA' may mean unlabelled"),
         ({"a.csv": as_csv(["sport|news", "news|sport"])}, r"input\.classes"),
         ({"a.csv": as_csv([0, 1]), "b.jsonl": as_json(["neg", "pos"])}, r"input\.classes: .*may stand for"),
         ({"a.csv": as_csv([0, 1]), "b.jsonl": as_json([True, False])}, r"input\.classes"),

@@ -260,3 +260,29 @@ def test_a_condition_reads_a_value_or_makes_its_record_bad(mill, condition, meet
     manifest = mill.run(input={"on_bad_record": "skip"}, clean={"where": {"value": condition}})
     assert mill.texts() == [f"is {value}" for value in meeting]
     assert (manifest.removed, manifest.rejected) == (len(failing), len(unclear))
+
+
+@pytest.mark.parametrize("form", ["messages", "texts"])
+def test_questions_on_one_passage_that_have_one_short_answer_are_no_copies(mill, form):
+    [passage] = real_texts(1, 600)
+    prompts = [f"{passage} {text_of(number, 6)}? " for number in range(5)]
+    prompts.append(prompts[2].upper())
+    records = [chat(one, "Yes") if form == "messages" else {"prompt": one, "completion": "Yes"} for one in prompts]
+    fields = MESSAGES if form == "messages" else COMPLETIONS
+    assert removed_lines(mill, records, input=fields, clean={"duplicates": "near"}) == [6]
+
+
+def test_a_prompt_in_another_unicode_form_has_the_same_split(mill):
+    keys = [f"été {number}" for number in range(30)]
+    mill.write([chat(unicodedata.normalize(form, key), "Oui.", key=key) for key in keys for form in ("NFC", "NFD")])
+    mill.run(input=MESSAGES | {"keep": ["key"]}, output={"splits": {"test": 0.3}})
+    assert [row["key"] for row in mill.rows("test")] == [key for key in keys for _ in "12" if fraction_of(key) < 0.3]
+
+
+def test_train_loses_a_held_out_prompt_however_that_is_spelled(mill):
+    prompt = "Où est le café du moulin?"
+    mill.write([chat(prompt, "Là.")], "test.jsonl")
+    others = [unicodedata.normalize("NFD", prompt), f"{prompt}\n", prompt.lower(), "Où est le moulin?"]
+    mill.write([chat(other, "Ici.") for other in others], "train.jsonl")
+    mill.run(input=MESSAGES, clean={"duplicates": "exact"})
+    assert [row["line"] for row in mill.removed()] == [1, 2, 3]

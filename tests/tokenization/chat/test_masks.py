@@ -68,6 +68,7 @@ def test_each_answer_is_trained_through_its_stop_and_no_further(with_source, sou
 def test_a_template_that_needs_tools_is_probed_with_some(with_source):
     tokenizer = with_source(each(CALLING_TURN, "{% for t in tools %}{{ t.function.name }}{% endfor %}", PROMPT))
     assert trained(tokenizer, TWO_TURNS, tools=[WEATHER]) == ["one<|done|>", "two<|done|>"]
+    assert trained(tokenizer, TWO_TURNS, tools=[]) == ["one<|done|>", "two<|done|>"]
     call, answer = trained(tokenizer, KINDS["call and result"], tools=[WEATHER])
     assert call == '{"name": "river_level", "arguments": {"river": "Avon"}}<|done|>'
     assert answer == ANSWER["content"] + "<|done|>"
@@ -176,6 +177,9 @@ def test_results_come_in_the_order_of_their_calls_unless_their_ids_are_printed(w
     qwen = with_source(source_of("qwen2_5"))
     in_order = qwen.encode_chat([ASK, calls, first, second, ANSWER])
     assert qwen.encode_chat([ASK, calls, second, first, ANSWER]) == in_order
+    assert qwen.encode_chat([ASK, calls, second, say("tool", "2.0 m"), ANSWER]) == in_order
+    otherwise = [say("tool", one["content"], call_id=one["tool_call_id"]) for one in (second, first)]
+    assert qwen.encode_chat([ASK, calls, *otherwise, ANSWER]) == in_order
     with pytest.raises(DataError, match="don't answer its calls one by one"):
         qwen.encode_chat([ASK, calls, second, ANSWER])
     named = say("assistant", "", tool_calls=[{"name": "rain", "arguments": {}}, {"name": "wind", "arguments": {}}])

@@ -12,30 +12,14 @@ from tokenmill_beam.sources.formats.loose import as_python, without_nulls
 
 
 def formatted(role: FormatString, fields: Mapping[str, pa.Array]) -> pa.Array:
-    """The text of a format string.
-
-    An optional field without a value takes a separator with it: that after it if no field before it has a value, and
-    else that before it.
-    """
+    """The text of a format string. An optional field without a value is empty."""
     [nothing] = strings([""])
     pieces = []
-    has_earlier_value = None
     for literal, name, is_optional in role.pieces:
-        [separator] = strings([literal])
-        if name is None:
-            pieces.append(separator)
-            continue
-        text = fields[name].cast(pa.large_string())
-        has_value = pa.scalar(True)
-        if is_optional:
-            text = text.fill_null(nothing)
-            has_value = pc.not_equal(text, nothing)
-        if has_earlier_value is None:
-            pieces += [separator, text]
-            has_earlier_value = has_value
-        else:
-            pieces += [pc.if_else(pc.and_(has_earlier_value, has_value), separator, nothing), text]
-            has_earlier_value = pc.or_(has_earlier_value, has_value)
+        pieces.append(strings([literal])[0])
+        if name is not None:
+            text = fields[name].cast(pa.large_string())
+            pieces.append(text.fill_null(nothing) if is_optional else text)
     return pc.binary_join_element_wise(*pieces, nothing)
 
 

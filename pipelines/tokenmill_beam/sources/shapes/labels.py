@@ -22,6 +22,7 @@ _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,3})?")
 _WHOLE_NUMBER = re.compile(r"[-+]?[0-9]{1,100}")
 _PADDED = re.compile(r"[-+]?0[0-9]")
 _WITH_COMMAS = re.compile(r"[-+]?[0-9.]+(, ?[0-9.]+)+")
+_MISSING = re.compile(r"#?n/?a|<na>|nan|null|none|-?inf(inity)?|[-?.]", re.IGNORECASE)
 _LIST = re.compile(r"""[\[({]\s*([-0-9"'].*)?[\])}]""")
 
 
@@ -133,6 +134,8 @@ def _refuse_ambiguous(names: Collection[str], are_stated: bool) -> None:
             raise refusal(f"{first[:40]!a} and {name[:40]!a} may be one class or two. List each class once")
     words = sorted(name for name in names if not _NUMBER.fullmatch(name))
     numbers = set(names).difference(words)
+    if numbers and words and all(_MISSING.fullmatch(word) for word in words):
+        raise refusal(f"{words[0]!r} may mean unlabelled, or be a class. List the classes, with it if it is one")
     if len(words) > 1 and numbers and numbers <= set(map(str, range(len(words)))):
         raise refusal(
             f"the numbers {some_of(sorted(numbers))} may stand for {some_of(words)}. List the classes in order"

@@ -17,9 +17,7 @@ from tokenmill.kernels.hashing import GOLDEN, MIX_1, MIX_2, mix
 from tokenmill.kernels.jit import Int64s, inlined, kernel
 from tokenmill.kernels.machine import get, load_word, low_bits, shift_down, times
 from tokenmill.kernels.spans import Spans
-from tokenmill_beam.sources.batch import (
-    QUERY,
-)
+from tokenmill_beam.sources.batch import QUERY, SPLIT_KEY
 from tokenmill_beam.sources.identity import Aspects, aspects_of, identities, split_keys
 from tokenmill_beam.steps.cleaning.words import Words, hash_of_run, symbols_of, words_of
 
@@ -73,6 +71,8 @@ class Likeness:
             return prints
         aspects = aspects_of(documents)
         salts = _salts(aspects, len(documents))
+        if len(aspects.similar) > 1:
+            salts += _unless_answered_at_length(*aspects.similar[:2])
         for place, texts in enumerate(aspects.similar):
             words = words_of(texts)
             cell = _FIRST_SIGNATURE + place * HASHES
@@ -102,31 +102,43 @@ def split_keys_in(prints: Prints) -> Int64s:
 
 
 def _hashes_of_split_keys(documents: pa.Table) -> Int64s:
+    """A default key goes by its words. One that the job names is an id, and goes by its letter."""
     keys = split_keys(documents)
     word_counts = np.diff(words_of(keys).offsets)
     is_greeting = (word_counts <= _MOST_WORDS_OF_A_GREETING) & (QUERY not in documents.column_names)
-    hashes = Spans.of(keys).hashes().view(np.int64) & ~1 | is_greeting
-    return np.where(view(pc.binary_length(keys), np.int64) > 0, hashes, NO_KEY)
+    has_words = (word_counts > 0) & (SPLIT_KEY not in documents.column_names)
+    hashes = np.where(has_words, _hashes_of_words(keys), Spans.of(keys).hashes().view(np.int64))
+    return np.where(view(pc.binary_length(keys), np.int64) > 0, hashes & ~1 | is_greeting, NO_KEY)
+
+
+def _unless_answered_at_length(whole: pa.Array, answers: pa.Array) -> Int64s:
+    """Other questions on one passage may all get a "Yes", so a record with so short an answer needs the same words."""
+    is_short = np.diff(words_of(answers).offsets) < _WORDS_IN_A_RUN
+    return np.where(is_short, _hashes_of_words(whole), 0)
+
+
+def _hashes_of_words(texts: pa.Array) -> Int64s:
+    words = words_of(texts)
+    hashes = symbols_of(texts, words)
+    _add_words(words, hashes)
+    return hashes
 
 
 def _salts(aspects: Aspects, count: int) -> Int64s:
     """For each record, a hash of all that its near copies must have the same. No signatures agree across these."""
     salts = np.zeros(count, np.int64)
     for texts in aspects.same_words:
-        words = words_of(texts)
-        _add_words(words, symbols_of(texts, words), salts)
+        salts = salts * GOLDEN + _hashes_of_words(texts)
     for texts in aspects.same:
         salts = salts * GOLDEN + Spans.of(texts).hashes().view(np.int64)
     return salts
 
 
 @kernel
-def _add_words(words: Words, symbols: Int64s, salts: Int64s) -> None:
-    for text in range(len(salts)):
+def _add_words(words: Words, hashes: Int64s) -> None:
+    for text in range(len(hashes)):
         start = words.offsets[text]
-        salts[text] = mix(salts[text] + symbols[text]) + hash_of_run(
-            words.hashes, start, words.offsets[text + 1] - start
-        )
+        hashes[text] = mix(hashes[text]) + hash_of_run(words.hashes, start, words.offsets[text + 1] - start)
 
 
 @inlined

@@ -8,6 +8,7 @@ from tokenmill.chat.conversation import Conversation, Message
 from tokenmill.chat.reading.values import listed, loaded, plain
 
 _ARGUMENT_KEYS = ("arguments", "parameters", "input", "args")
+_ID_KEYS = ("tool_call_id", "call_id", "id")
 _CALL_KEYS = ("id", "call_id", "index")
 
 
@@ -68,14 +69,20 @@ def with_results_in_order(conversation: Conversation) -> Conversation:
 
 def _in_order(results: list[Message], calls: list[dict[str, Any]]) -> list[Message]:
     """By their ids, or else by the functions' names. Where neither tells, the order is the record's."""
-    by_id = ([call.get("id", call.get("call_id")) for call in calls], [one.get("tool_call_id") for one in results])
+    by_id = (list(map(_id_of, calls)), list(map(_id_of, results)))
     by_name = ([call["function"]["name"] for call in calls], [one.get("name") for one in results])
     for asked, answered in (by_id, by_name):
         are_distinct = all(asked.count(key) == 1 for key in asked)
-        if not are_distinct or None in answered or not any(key in asked for key in answered):
+        if not are_distinct or None in asked or not any(key in asked for key in answered):
             continue
+        unclaimed = (key for key in asked if key not in answered)
+        keys = [next(unclaimed, None) if key is None else key for key in answered]
         wanted = asked[: len(results)]
-        if len(wanted) < len(results) or not all(key in answered for key in wanted):
+        if len(wanted) < len(results) or not all(key in keys for key in wanted):
             raise Refused("its results don't answer its calls one by one, and the chat template prints no ids")
-        return [results[answered.index(key)] for key in wanted]
+        return [results[keys.index(key)] for key in wanted]
     return results
+
+
+def _id_of(call_or_result: dict[str, Any]) -> Any:
+    return next((call_or_result[key] for key in _ID_KEYS if call_or_result.get(key) is not None), None)

@@ -35,6 +35,7 @@ class ChatTemplate:
         self.has_marks = MARKS in self.constants.variables
         self._variables = variables
         self._probed_tools = [TOOL] if has_tools else None
+        self._no_tools: list[Any] | None = None
         self._adapters: list[Adapter] = []
         self._find_adapters()
 
@@ -51,7 +52,8 @@ class ChatTemplate:
         messages = conversation.messages
         for adapt in self._adapters:
             messages = list(map(adapt, messages))
-        variables = {"tools": conversation.tools, "documents": None, **self._variables, **(conversation.options or {})}
+        tools = conversation.tools or self._no_tools
+        variables = {"tools": tools, "documents": None, **self._variables, **(conversation.options or {})}
         variables |= {"messages": messages, "add_generation_prompt": opens_turn, MARKS: marks}
         try:
             return self._render(variables)
@@ -75,6 +77,8 @@ class ChatTemplate:
     def _find_adapters(self) -> None:
         """Some templates for models that see images print only parts. DeepSeek V3's print a call in one form only."""
         self._adapt("QUESTION", [QUESTION], [_with_parts])
+        if not self.probe(QUESTION):
+            self._no_tools = []  # It may loop over them.
         both: list[Adapter] = [_with_arguments_as_text, _with_null_content]
         self._adapt("FUNCTION", [QUESTION, CALL], both[:1], both[1:], both)
 

@@ -53,7 +53,14 @@ def refuse_stray_quotes(cells: Sequence[str], line: int, header: Header) -> None
     if any(len(row) != len(header.names) for row in rows):
         return
     is_prose = not header.dialect.get("skipinitialspace") and any(one[:1] == " " for row in rows for one in row[1:])
-    others = (column for at, column in enumerate(zip(*rows, strict=True)) if at != place)
-    if not is_prose and all(len({bool(_DIGIT.search(one)) for one in column if one}) < 2 for column in others):
+    others = [column for at, column in enumerate(zip(*rows, strict=True)) if at != place]
+    is_numbered = len(rows) > 2 and any(all(one.strip().isdigit() for one in column) for column in others)
+    are_alike = all(len({_digits_in(one) for one in column if one}) < 2 for column in others)
+    if are_alike and (is_numbered or not is_prose):
         reason = f"a quoted value on line {line} runs on over what look like further rows"
         raise BrokenFile(f"{reason}. {QUOTES_HINT}, and otherwise true")
+
+
+def _digits_in(value: str) -> tuple[bool, bool]:
+    """Whether it has any, and whether it begins with a number."""
+    return bool(_DIGIT.search(value)), bool(_DIGIT.match(value.lstrip(" +-.")))

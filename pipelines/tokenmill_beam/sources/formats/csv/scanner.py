@@ -216,13 +216,13 @@ def _may_be_name(name: Bytes, values: Bytes, at: int, end: int) -> bool:
 
 @inlined
 def _may_be_rows(dialect: Dialect, data: Bytes, start: int, end: int, lines: int) -> bool:
-    """Whether some lines have the delimiters of as many rows, and none that is followed by a space as in prose."""
+    """Whether some lines have the delimiters of as many rows. Two are prose if a space follows one of those."""
     delimiters = spaced = 0
     for at in range(start, end, WINDOW):
         found = equal_to(data, at, dialect.delimiter) & before_end(at, end)
         delimiters += count_bits(found)
         spaced |= found & equal_to(data, at + 1, _SPACE)
-    return delimiters == lines * (dialect.width - 1) and (dialect.is_spaced or not spaced)
+    return delimiters == lines * (dialect.width - 1) and (lines > 2 or dialect.is_spaced or not spaced)
 
 
 @inlined
