@@ -1,4 +1,4 @@
-"""What is slow to derive from a tokenizer's files, kept in this machine's cache under a hash of their content."""
+"""What is slow to derive from a tokenizer's files or other content, kept in this machine's cache under its hash."""
 
 import hashlib
 import pickle

@@ -17,7 +17,9 @@ from tokenmill.kernels.arrays import allocate
 from tokenmill.kernels.hashing import GOLDEN, mix
 from tokenmill.kernels.jit import Int32s, Int64s, inlined, kernel
 from tokenmill.kernels.machine import get, put, times
+from tokenmill.kernels.own_code import digest_of
 from tokenmill.kernels.spans import Spans
+from tokenmill.kernels.table_cache import TableCache
 from tokenmill.kernels.utf8 import CODE_POINTS, read_char
 
 _IN_WORDS = r"[\p{L}\p{N}]+"
@@ -84,6 +86,11 @@ def hash_of_run(hashes: Int64s | Int32s, start: int, count: int) -> int:
 def _tables() -> tuple[Int32s, Int32s]:
     """What each character is to a word, and the code points of each expansion, with zeros after them."""
     points = np.arange(CODE_POINTS, dtype=np.int32)
+    name = f"words {digest_of('tokenmill_beam')} {regex.__version__}"
+    return TableCache(points.tobytes()).get(name, lambda: _tables_of(points))
+
+
+def _tables_of(points: Int32s) -> tuple[Int32s, Int32s]:
     characters = points.tobytes().decode("utf-32-le", "surrogatepass")
     table = np.full(CODE_POINTS, _SEPARATOR, np.int32)
     for run in _runs(_IN_WORDS, characters):
