@@ -116,6 +116,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         super().__init__(trim_blocks=True, lstrip_blocks=True, extensions=[_Generation, loopcontrols], optimized=False)
         self.filters |= {"tojson": to_json, "tokenmill_counted": _counted, "tokenmill_bounded": _bounded}
         self.filters |= {name: _bounding(self.filters[name]) for name in _GROWING_FILTERS}
+        self._verdicts: dict[tuple[type, str], bool] = {}
         now = datetime.datetime.combine(date, datetime.time())
         self.globals |= {"raise_exception": _raise, "strftime_now": lambda format_: now.strftime(format_)}
 
@@ -135,6 +136,13 @@ class Sandbox(ImmutableSandboxedEnvironment):
         if type(owner) is dict and name in owner and not hasattr(dict, name):
             return owner[name]
         return super().getattr(owner, name)
+
+    def is_safe_attribute(self, owner: Any, name: str, value: Any) -> bool:
+        """The sandbox's verdict follows from the owner's type and the name, and takes many checks."""
+        key = (type(owner), name)
+        if key not in self._verdicts:
+            self._verdicts[key] = super().is_safe_attribute(owner, name, value)
+        return self._verdicts[key]
 
     def call(self, context: Any, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
         _allowance.spend(1)
