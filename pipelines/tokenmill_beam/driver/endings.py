@@ -1,6 +1,7 @@
 """The ways in which a job's stages end: in a new output, in a longer one, or in the repair of one."""
 
 from collections.abc import Collection, Iterable, Mapping
+from importlib.metadata import version
 
 from tokenmill.errors import DataError, SettingError
 from tokenmill.tokenizer import Tokenizer
@@ -51,7 +52,7 @@ def repair(run: JobRun, found: Found) -> Manifest:
     if mended is None:
         raise SettingError(
             f"{run.claim.output.url} can't be repaired, as the job now gives other rows or another tokenizer than it "
-            "did. The input files or the libraries must have changed. Nothing was touched.\n"
+            "did. The input, a library or what a step reads must have changed. Nothing was touched.\n"
             "Run with --overwrite to replace it, or choose another output.path."
         )
     return mended
@@ -66,7 +67,7 @@ def _repair_parts(
     remade = [shard for receipt in products.shards for shard in receipt.shards]
     broken = [shard for shard in manifest.shards if _is_damaged(shard, damaged)]
     is_same_tokenizer = _is_same_tokenizer(run, products.tokenizer, manifest)
-    if not is_same_tokenizer or not _stand_in(remade, broken, is_input_checked):
+    if not is_same_tokenizer or not _stand_in(remade, broken, is_input_checked and _may_differ_in_bytes(run, manifest)):
         return None
     lists = {made.entry.path: made for made in (products.rejected, products.selected.removed_file) if made}
     return _mend(run, manifest, ledger, damaged, remade, products.tokenizer, lists)
@@ -82,7 +83,7 @@ def _repair_with_new_ledger(
     is_same = (
         (remade.rows, remade.rejected) == (manifest.rows, manifest.rejected)
         and _is_same_tokenizer(run, products.tokenizer, manifest)
-        and _stand_in(remade.shards, manifest.shards, has_same_input)
+        and _stand_in(remade.shards, manifest.shards, has_same_input and _may_differ_in_bytes(run, manifest))
     )
     if not is_same:
         return None
@@ -131,11 +132,17 @@ def _is_damaged(shard: Shard, damaged: Collection[str]) -> bool:
     return any(file.path in damaged for file in shard.files)
 
 
-def _stand_in(remade: Iterable[Shard], shards: Iterable[Shard], has_same_input: bool) -> bool:
-    """Another release may write the same rows in other bytes. Where the input is in doubt, only the bytes will do."""
+def _may_differ_in_bytes(run: JobRun, manifest: Manifest) -> bool:
+    """Another writer may give the same rows other bytes. A step may give other rows of the same size, so not then."""
+    is_other_writer = manifest.format_version == 1 or manifest.versions.get("pyarrow") != version("pyarrow")
+    return is_other_writer and not run.plan.request.identity.has_steps
+
+
+def _stand_in(remade: Iterable[Shard], shards: Iterable[Shard], by_counts: bool) -> bool:
+    """Whether the shards came out again: with the same bytes, or else with as many rows and tokens."""
 
     def marks(shard: Shard) -> tuple[object, ...]:
-        return (shard.path, shard.rows, shard.tokens) if has_same_input else tuple(f.sha256 for f in shard.files)
+        return (shard.path, shard.rows, shard.tokens) if by_counts else tuple(f.sha256 for f in shard.files)
 
     return set(map(marks, shards)) <= set(map(marks, remade))
 

@@ -1,5 +1,6 @@
 """What a sample shows that a job has to settle before it begins a new output."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -29,6 +30,8 @@ from tokenmill_beam.steps.plan import Plan
 _MOST_LINES = 2000
 _LINES_FOR_A_BLANK = 50
 _WIDEST_WRAP = 132
+_STOPS = ".!?。！？।؟"
+_STOP_WITHIN = re.compile(r"[.!?।؟] |[。！？].")
 _FEWEST_FILES = 10
 _LARGEST_DOCUMENT = 1 << 18
 
@@ -83,8 +86,8 @@ def _sign_of_prose(files: Sequence[dict[int, str]], are_small: bool) -> str | No
         return "they are many, and short"
     widths = [len(line) for line, _ in pairs]
     width = np.percentile(widths, 95) if widths else 0
-    run_on = [line for line, following in pairs if following and following[0].islower() and len(line) > 0.7 * width]
-    has_sentences = sum(". " in line for line in run_on) * 10 > len(run_on)
+    run_on = [line for line, following in pairs if following and len(line) > 0.8 * width and line[-1] not in _STOPS]
+    has_sentences = sum(bool(_STOP_WITHIN.search(line)) for line in run_on) * 10 > len(run_on)
     is_wrapped = len(run_on) > max(2, len(pairs) / 2) and width <= _WIDEST_WRAP and has_sentences
     return "their sentences run on from line to line" if is_wrapped else None
 

@@ -121,7 +121,7 @@ def test_a_linked_folder_is_named_and_not_written_through(mill):
         mill.run()
 
 
-def test_a_shard_may_come_out_in_other_bytes_but_not_with_other_rows(mill, monkeypatch):
+def test_with_another_writer_a_shard_may_come_out_in_other_bytes_but_not_with_other_rows(mill, monkeypatch):
     mill.write(TEXTS)
     job = mill.job(output=SMALL | {"format": "arrow"})
     shard = run_job(job).manifest.shards[1]
@@ -130,6 +130,9 @@ def test_a_shard_may_come_out_in_other_bytes_but_not_with_other_rows(mill, monke
         arrow, "create", lambda paths, schema, size: create(paths, schema.with_metadata({"a": ""}), size)
     )
     os.unlink(mill.out / shard.path)
+    with pytest.raises(SettingError, match="can't be repaired"):
+        run_job(job)
+    monkeypatch.setattr("tokenmill_beam.driver.endings.version", lambda name: "1.0")
     before = times(mill.out)
     assert run_job(job).manifest.shards[1].sha256 != shard.sha256
     assert written_since(before, mill.out) == {shard.path, "manifest.json", "ledger.json.gz"}
@@ -152,7 +155,7 @@ def test_an_output_without_its_ledger_is_not_replaced_by_that_of_other_input(mil
     os.unlink(mill.out / "ledger.json.gz")
     shutil.rmtree(cache_of_its_own)
     edit_unseen(path, b"zq", b"qq")
-    with pytest.raises(SettingError, match=r"The input files.*\n.*--overwrite"):
+    with pytest.raises(SettingError, match=r"The input, .*\n.*--overwrite"):
         mill.run()
     assert mill.ids() == mill.expected(["zq", "z"])
     mill.run(overwrite=True)

@@ -114,6 +114,17 @@ def test_an_overwrite_builds_anew_with_what_a_step_reads_now(mill, first_run):
     assert load_tokenizer(mill.out / "tokenizer").decode(mill.ids()[0]) == "Ann met x"
 
 
+def test_a_repair_brings_back_nothing_that_a_step_hid(mill):
+    (mill.folder / "steps.py").write_text(HIDING)
+    (mill.folder / "word.txt").write_text("ab")
+    mill.write(["ab\nba\nab ba"] * 50)
+    job = {"clean": {"steps": "steps.py:hide"}, "layout": {"length": 2, "overflow": "truncate"}}
+    (mill.out / mill.run(**job).shards[0].path).unlink()
+    (mill.folder / "word.txt").write_text("ba")
+    with pytest.raises(SettingError, match="can't be repaired"):
+        mill.run(**job)
+
+
 def test_an_overwrite_resumes_its_own_attempt(mill, caplog):
     caplog.set_level("INFO", "tokenmill")
     mill.write(TEXTS)

@@ -173,6 +173,19 @@ def test_prose_has_to_say_what_a_document_is(mill, job, form):
     assert mill.run(**job, input={"text_unit": "line"}, overwrite=True).documents > 12
 
 
+@pytest.mark.parametrize("sentence", ["Die Mühle steht am Fluss und mahlt Korn. ", "磨坊建在河边，每天磨很多面粉。"])
+def test_wrapped_prose_is_known_in_any_language(mill, sentence):
+    mill.write(textwrap.fill(sentence * 60, 53).encode(), "a.txt")
+    with pytest.raises(SettingError, match="run on from line to line"):
+        mill.run(layout=PACKED)
+
+
+def test_a_text_titled_as_a_note_is_read_wherever_it_lies_among_an_archive_s_texts(mill):
+    mill.write(archive("tar", [("LICENSE-2020.txt", b"one"), ("a.txt", b"two"), ("README-2.txt", b"three")]), "a.tar")
+    mill.run()
+    assert mill.texts() == ["one", "two", "three"]
+
+
 def test_lines_that_are_documents_need_not_say_so(mill):
     mill.write("".join(f"Note {number} on the mill.\n" for number in range(50)).encode(), "a.txt")
     assert mill.run(layout=PACKED).documents == 50

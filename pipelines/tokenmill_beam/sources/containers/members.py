@@ -43,6 +43,8 @@ class Selection:
             if names.is_beside_data(member.name) or self._is_note_beside_others(member.name):
                 yield from self._note(member)
             elif format_ := self._format_of(member.name):
+                if format_ == "text":
+                    yield from (self._taken(held, format_) for held in self._held if names.format_of(held.name))
                 self._has_data = True
                 self._held.clear()
                 self._sizes[member.name] = member.size
@@ -51,25 +53,26 @@ class Selection:
         self._check()
 
     def _is_note_beside_others(self, name: str) -> bool:
-        """A tar can't wait to see what its data is, so such a text is data only if the job or those before it say."""
+        """A tar can't wait to see what its data is, so such a text is held until the job or another member says."""
         is_of_texts = "text" in (self._chosen, self._fallback, self._first_of_format and self._first_of_format[1])
         return names.is_titled_as_a_note(name) and not is_of_texts
 
     def _note(self, member: Member) -> Iterator[tuple[Member, str]]:
         assert member.content is not None
         self._sizes[member.name] = member.size
-        if self._fallback != "text" or self._has_data:
+        may_be_data = self._fallback == "text" or (self._fallback == names.ARCHIVE and names.format_of(member.name))
+        if self._has_data or not may_be_data:
             return
         self._size_of_notes += member.size
         if self._size_of_notes <= _MOST_BYTES_HELD:
             self._held.append(member._replace(content=io.BytesIO(member.content.read())))
             return
         yield from self._released()
-        yield self._taken(member, self._fallback)
+        yield self._taken(member, "text")
 
     def _released(self) -> Iterator[tuple[Member, str]]:
         held, self._held = self._held, []
-        return (self._taken(member, self._fallback) for member in held)
+        return (self._taken(member, "text") for member in held)
 
     def _taken(self, member: Member, format_: str) -> tuple[Member, str]:
         if member.name in self._read:
