@@ -5,7 +5,7 @@ from importlib.metadata import version
 
 from tokenmill.errors import DataError, SettingError
 from tokenmill.tokenizer import Tokenizer
-from tokenmill.tokenizer_files import CONFIG
+from tokenmill.tokenizer_files import CONFIG, DEFINITION
 from tokenmill_beam.driver.feed import Scope
 from tokenmill_beam.driver.job_run import JobRun
 from tokenmill_beam.driver.stages import Products, run_stages
@@ -88,7 +88,7 @@ def _repair_with_new_ledger(
     if not is_same:
         return None
     kept_files = (file for file in manifest.files if file.path != LEDGER)
-    kept = remade.with_files(kept_files).model_copy(update={"shards": manifest.shards})
+    kept = remade.with_files(kept_files).model_copy(update={"shards": manifest.shards, "versions": manifest.versions})
     ledger = totals.ledger.model_copy(update={"manifest": kept})
     return _mend(run, kept, ledger, damaged, remade.shards, products.tokenizer, totals.lists)
 
@@ -116,10 +116,12 @@ def _fingerprint(manifest: Manifest) -> str | None:
 
 
 def _is_same_tokenizer(run: JobRun, tokenizer: Tokenizer, manifest: Manifest) -> bool:
-    """Another release may word the config of a learned one otherwise."""
+    """Another release may word the other files of a learned one otherwise."""
     if not run.plan.job.tokenizer.is_learned:
         return tokenizer.spec.is_known_by(manifest.tokenizer.sha256)
-    files = tokenizer_paths({name: content for name, content in tokenizer.spec.files.items() if name != CONFIG})
+    own = tokenizer.spec.files
+    deciding = {DEFINITION} if DEFINITION in own else own.keys() - {CONFIG}
+    files = tokenizer_paths({name: own[name] for name in deciding})
     return all(StoredFile.of(path, content) in manifest.files for path, content in files.items())
 
 
@@ -135,7 +137,8 @@ def _is_damaged(shard: Shard, damaged: Collection[str]) -> bool:
 def _may_differ_in_bytes(run: JobRun, manifest: Manifest) -> bool:
     """Another writer may give the same rows other bytes. A step may give other rows of the same size, so not then."""
     is_other_writer = manifest.format_version == 1 or manifest.versions.get("pyarrow") != version("pyarrow")
-    return is_other_writer and not run.plan.request.identity.has_steps
+    may_have_had_others = bool(manifest.appended)  # Its versions are those of the last append.
+    return (is_other_writer or may_have_had_others) and not run.plan.request.identity.has_steps
 
 
 def _stand_in(remade: Iterable[Shard], shards: Iterable[Shard], by_counts: bool) -> bool:

@@ -149,7 +149,8 @@ class _Settling:
         if settled is None:
             return
         with storage.open_file(settled.listed) as file:
-            for batch in pq.ParquetFile(file).iter_batches(columns=_SCHEMA.names):
+            listed = pq.ParquetFile(file)
+            for batch in listed.iter_batches(columns=_SCHEMA.names) if listed.num_row_groups else ():
                 yield _under(settled.prefix, batch)
 
     def _refuse_leak(self) -> None:
