@@ -5,10 +5,10 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+from tokenmill_beam.job.corpus import SourceSettings
+from tokenmill_beam.job.input import InputSettings
 from tokenmill_beam.job.json_schema import alternatives, json_schema
 from tokenmill_beam.job.reading.keys import SECTIONS
-from tokenmill_beam.job.sections.corpus import SourceSettings
-from tokenmill_beam.job.sections.input import InputSettings
 
 DOCS = Path(__file__).parents[1] / "docs"
 MARK = "<!-- scripts/make_job_reference.py writes the rest of this page. -->\n"

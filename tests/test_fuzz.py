@@ -16,7 +16,7 @@ from tokenmill import CountedTokenizer, SettingError, TokenmillError, chess_toke
 from tokenmill.kernels.arrays import offsets_of
 from tokenmill.kernels.spans import string_array, with_slack
 from tokenmill_beam.job.file import JobFile
-from tokenmill_beam.job.sections.input import InputSettings
+from tokenmill_beam.job.input import InputSettings
 from tokenmill_beam.sources.formats import Block, ReadSpec
 from tokenmill_beam.sources.formats.json import lines as json_lines
 from tokenmill_beam.sources.planning.corpus import plan_corpus
@@ -73,8 +73,11 @@ def test_a_damaged_file_gives_records_or_one_of_our_errors(tmp_path, rng, name):
             for part in (part for task in corpus.tasks for part in cut_parts(task, corpus.specs[0])):
                 for batch in read_part(part, corpus.specs[0]):
                     batch.table.validate(full=True)
-                    assert len(batch) + sum(len(one.reasons) for one in batch.tally.rejections) == batch.tally.documents
-                    outcomes.add(len(batch.tally.rejections) > 0)
+                    assert (
+                        len(batch) + sum(len(one.reasons) for one in batch.counters.rejections)
+                        == batch.counters.documents
+                    )
+                    outcomes.add(len(batch.counters.rejections) > 0)
     assert False in outcomes
 
 

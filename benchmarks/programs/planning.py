@@ -1,7 +1,7 @@
 """Launch a job of a million simulated files and 100,000 shards, without its workers: planning.py TOKENIZER SCRATCH.
 
 The bucket is a stand-in whose listing costs nothing, so a real one adds 1,000 pages of 1,000 objects. The Dataflow
-graph is built, and then each task gets a tiny shard and the receipt of a full one.
+graph is built, and then each task gets a tiny shard and the checkpoint of a full one.
 """
 
 import io
@@ -41,12 +41,12 @@ class SimulatedBucket(fsspec.AbstractFileSystem):
         return io.BytesIO(SAMPLE)
 
 
-def write_receipts(tasks, book):
-    from tokenmill_beam.sources.batch import PartId
+def write_checkpoints(tasks, book):
     from tokenmill_beam.sources.digests import RangeRead
-    from tokenmill_beam.sources.tally import Tally
+    from tokenmill_beam.sources.tasks import PartId
+    from tokenmill_beam.store.checkpoints import Checkpoint
+    from tokenmill_beam.store.counters import Counters
     from tokenmill_beam.store.manifest import Shard
-    from tokenmill_beam.store.receipts import Receipt
 
     content = io.BytesIO()
     pq.write_table(pa.table({"input_ids": pa.array([[1]], pa.list_(pa.int32()))}), content)
@@ -61,8 +61,10 @@ def write_receipts(tasks, book):
             RangeRead(file.name, start, end, 9000, ((0, 512), (start, end)), f"{random.getrandbits(128):032x}")
             for file, start, end in task.ranges
         ]
-        tally = Tally(documents=1, written=1, encoded=1, reads=reads, **histograms)
-        book.write(Receipt(part=part, tally=tally, shards=(Shard(**dict(stored), split="train", rows=1, tokens=1),)))
+        counters = Counters(documents=1, written=1, encoded=1, reads=reads, **histograms)
+        book.write(
+            Checkpoint(part=part, counters=counters, shards=(Shard(**dict(stored), split="train", rows=1, tokens=1),))
+        )
 
 
 def main(tokenizer, scratch):
@@ -72,9 +74,9 @@ def main(tokenizer, scratch):
 
     from tokenmill_beam.beam.workers import Machines
     from tokenmill_beam.driver.outcome import complete_job
+    from tokenmill_beam.encoding.tokenizer_choice import tokenizer_of
     from tokenmill_beam.job.schema import Job
-    from tokenmill_beam.steps.plan import prepare
-    from tokenmill_beam.steps.tokenizer_choice import tokenizer_of
+    from tokenmill_beam.planning.plan import prepare
 
     figures = {}
     times = [time.perf_counter()]
@@ -92,7 +94,7 @@ def main(tokenizer, scratch):
             stage.build(pipeline, Machines(stage.pages))
             figures["graph"] = f"{pipeline.to_runner_api().ByteSize() / 1e3:.0f} kB"
             note("planning")
-            write_receipts(plan.corpus.tasks, stage.receipts)
+            write_checkpoints(plan.corpus.tasks, stage.checkpoints)
             times.append(time.perf_counter())
 
     output = {"path": scratch, "shard_size": SHARD_SIZE}

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from tokenmill_beam.beam.rows import CutWindows, Encode, LayOut
     from tokenmill_beam.beam.shards import WriteShards
     from tokenmill_beam.beam.vocabulary import BuildVocabulary, CountTokens
-    from tokenmill_beam.sources.batch import Batch
+    from tokenmill_beam.records.batch import Batch
 
 __all__ = [
     "Batch",
@@ -25,7 +25,7 @@ __all__ = [
 __getattr__ = on_first_use(
     __name__,
     {
-        "Batch": "sources.batch",
+        "Batch": "records.batch",
         "BuildVocabulary": "beam.vocabulary",
         "CountTokens": "beam.vocabulary",
         "CutWindows": "beam.rows",

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from tokenmill.errors import DataError, SettingError
-from tokenmill_beam.job.paths import TRAIN, is_split_name
+from tokenmill_beam.settings.paths import TRAIN, is_split_name
 
 _ROWS_AT_ONCE = 1000
 

@@ -16,7 +16,7 @@ from apache_beam.utils.shared import Shared
 
 from tokenmill_beam.beam.processes import Processes
 from tokenmill_beam.beam.workers import Reader, Work
-from tokenmill_beam.sources.batch import Batch
+from tokenmill_beam.records.batch import Batch
 from tokenmill_beam.sources.tasks import Task
 
 T = TypeVar("T")
@@ -55,13 +55,13 @@ class Crew:
         self._fresh = map(reader.cut, tasks)
 
     def batches(self) -> Iterator[Any]:
-        """One thread's share of the work: batches, or else receipts."""
+        """One thread's share of the work: batches, or else checkpoints."""
         with self._turn:
             self._working.add(threading.get_ident())
         while (part := self._next_part()) is not None:
             for batch in self.reader.read(part):
                 yield batch
-                self._advance(batch.tally.progress)
+                self._advance(batch.counters.progress)
                 if self.failure:
                     raise Stopped
         self._leave()

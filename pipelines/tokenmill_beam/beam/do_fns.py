@@ -9,7 +9,8 @@ import apache_beam as beam
 
 from tokenmill.errors import DataError, SettingError
 from tokenmill_beam.beam.workers import ANY_MACHINES, Workers
-from tokenmill_beam.sources.batch import Batch, PartId
+from tokenmill_beam.records.batch import Batch
+from tokenmill_beam.sources.tasks import PartId
 from tokenmill_beam.steps.step import PartStep
 
 

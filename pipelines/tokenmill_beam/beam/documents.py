@@ -13,20 +13,20 @@ from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.beam.do_fns import each
 from tokenmill_beam.beam.workers import ANY_MACHINES, Reader, Workers
 from tokenmill_beam.job.file import settings
-from tokenmill_beam.job.sections.input import InputSettings
-from tokenmill_beam.job.sections.layout import LayoutSettings
-from tokenmill_beam.job.sections.output import OutputSettings
-from tokenmill_beam.job.sections.tokenizer import TokenizerSettings
+from tokenmill_beam.job.input import InputSettings
 from tokenmill_beam.job.shapes import Shape
-from tokenmill_beam.sources.batch import COMPLETION, PROMPT, Batch
+from tokenmill_beam.records.batch import COMPLETION, PROMPT, Batch
+from tokenmill_beam.records.from_python import batches_of
+from tokenmill_beam.settings.layout import LayoutSettings
+from tokenmill_beam.settings.output import OutputSettings
+from tokenmill_beam.settings.tokenizer import TokenizerSettings
 from tokenmill_beam.sources.formats import ReadSpec, values
 from tokenmill_beam.sources.planning.corpus import plan_corpus
 from tokenmill_beam.sources.planning.roles import stated_spec
 from tokenmill_beam.sources.reading.parts import Part, read_part
 from tokenmill_beam.sources.shapes.shaping import Chatting, Labelling, Sampled, shaped
 from tokenmill_beam.sources.tasks import Task
-from tokenmill_beam.steps import records
-from tokenmill_beam.steps.unpacker import parts_of
+from tokenmill_beam.stages.unpacking import parts_of
 
 Path = str | os.PathLike[str]
 Paths = Path | Sequence[Path]
@@ -134,11 +134,11 @@ class FromRecords(beam.PTransform):
     def expand(self, elements: beam.PCollection) -> beam.PCollection:
         shards = self._shards
         spec = self._spec
-        keyed = elements | "Key" >> each(lambda record: [records.keyed(record, spec, shards)], output=tuple[int, Any])
+        keyed = elements | "Key" >> each(lambda record: [keyed(record, spec, shards)], output=tuple[int, Any])
         # Without any record there would be no batch, and nothing to notice that there are no rows.
         at_least_one = elements.pipeline | beam.Create([(0, None)]).with_output_types(tuple[int, Any])
         grouped = (keyed, at_least_one) | beam.Flatten() | beam.GroupByKey()
-        return grouped | "Batch" >> each(lambda group: records.batches_of(group[0], group[1], spec), output=Batch)
+        return grouped | "Batch" >> each(lambda group: batches_of(group[0], group[1], spec), output=Batch)
 
 
 def _shaped(

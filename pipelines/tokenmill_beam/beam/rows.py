@@ -8,16 +8,16 @@ import apache_beam as beam
 from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.beam.do_fns import checked, each, each_part
 from tokenmill_beam.beam.workers import ANY_MACHINES, Workers
+from tokenmill_beam.encoding.encoder import StoredTokenizer, encode_batch
+from tokenmill_beam.encoding.tokenizer_choice import as_stored
 from tokenmill_beam.job.combinations import check_combination, check_layout_for
 from tokenmill_beam.job.file import settings
-from tokenmill_beam.job.sections.layout import LayoutSettings
-from tokenmill_beam.job.sections.output import OutputFormat
 from tokenmill_beam.job.shapes import TEXT_SHAPE, Shape
-from tokenmill_beam.sources.batch import Batch
+from tokenmill_beam.records.batch import Batch
+from tokenmill_beam.settings.layout import LayoutSettings
+from tokenmill_beam.settings.output import OutputFormat
 from tokenmill_beam.steps.encoding.arrangement import arrange
 from tokenmill_beam.steps.encoding.arranger import PartArranger
-from tokenmill_beam.steps.encoding.encoder import StoredTokenizer, encode_batch
-from tokenmill_beam.steps.tokenizer_choice import as_stored
 
 
 class Encode(beam.PTransform):

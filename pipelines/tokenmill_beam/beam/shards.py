@@ -12,27 +12,27 @@ from tokenmill.storage import locked
 from tokenmill_beam.beam.do_fns import each, each_part
 from tokenmill_beam.beam.rows import LayOut
 from tokenmill_beam.beam.workers import ANY_MACHINES, Workers
+from tokenmill_beam.encoding.encoder import StoredTokenizer
 from tokenmill_beam.job.file import settings
-from tokenmill_beam.job.sections.output import OutputSettings
 from tokenmill_beam.job.shapes import FIELD_KEYS, IN_ONE_ROW, Shape
+from tokenmill_beam.lifecycle.claim import Claim, settle
+from tokenmill_beam.lifecycle.identity import Identity
+from tokenmill_beam.lifecycle.situation import Request
+from tokenmill_beam.lifecycle.state import read_state
+from tokenmill_beam.lifecycle.switch import carry_out
 from tokenmill_beam.report.completion import finish
+from tokenmill_beam.report.totals import Making, add_up
+from tokenmill_beam.settings.output import OutputSettings
+from tokenmill_beam.stages.writer import Destination, PartWriter
 from tokenmill_beam.steps.encoding.arrangement import Arrangement
-from tokenmill_beam.steps.encoding.encoder import StoredTokenizer
-from tokenmill_beam.steps.encoding.writer import Destination, PartWriter
 from tokenmill_beam.steps.mixing.selected import Selected
-from tokenmill_beam.steps.totals import Making, add_up
-from tokenmill_beam.store.lifecycle.claim import Claim, settle
-from tokenmill_beam.store.lifecycle.identity import Identity
-from tokenmill_beam.store.lifecycle.situation import Request
-from tokenmill_beam.store.lifecycle.state import read_state
-from tokenmill_beam.store.lifecycle.switch import carry_out
+from tokenmill_beam.store.checkpoints import Checkpoint
 from tokenmill_beam.store.manifest import Manifest, read_manifest
 from tokenmill_beam.store.output import Output
-from tokenmill_beam.store.receipts import Receipt
 
 
 class WriteParts(beam.PTransform):
-    """Batches of rows in, a receipt for each part out."""
+    """Batches of rows in, a checkpoint for each part out."""
 
     def __init__(self, output: Output, layout: LayOut, workers: Workers = ANY_MACHINES) -> None:
         super().__init__()
@@ -68,7 +68,7 @@ class WriteShards(beam.PTransform):
         return (
             rows
             | WriteParts(claim.output, layout)
-            | "Key" >> each(lambda receipt: [(0, receipt)], output=tuple[int, Any])
+            | "Key" >> each(lambda checkpoint: [(0, checkpoint)], output=tuple[int, Any])
             | beam.GroupByKey()
             | beam.Values()
             | "Finish" >> each(complete)
@@ -101,10 +101,14 @@ def _keys_of(shape: Shape) -> list[str]:
 
 
 def _complete(
-    receipts: Iterable[Receipt], claim: Claim, job: dict[str, Any], tokenizer: StoredTokenizer, arrangement: Arrangement
+    checkpoints: Iterable[Checkpoint],
+    claim: Claim,
+    job: dict[str, Any],
+    tokenizer: StoredTokenizer,
+    arrangement: Arrangement,
 ) -> Iterator[Manifest]:
-    ordered = sorted(receipts, key=lambda receipt: receipt.part)
-    if len({receipt.part.name for receipt in ordered}) < len(ordered):
+    ordered = sorted(checkpoints, key=lambda checkpoint: checkpoint.part)
+    if len({checkpoint.part.name for checkpoint in ordered}) < len(ordered):
         raise DataError(
             "two sources of batches were flattened into one output. Give one ReadDocuments a list of paths.",
         )
@@ -116,7 +120,7 @@ def _complete(
     yield finish(claim, add_up(ordered, Making(claim.output, job, None, loaded, arrangement), Selected()), loaded)
 
 
-def _finished_before(output: Output, receipts: list[Receipt]) -> Manifest | None:
+def _finished_before(output: Output, checkpoints: list[Checkpoint]) -> Manifest | None:
     """A runner may run the last step again, after it has succeeded or has died on the way."""
     state = read_state(output)
     if state.attempt == output.attempt:
@@ -124,5 +128,5 @@ def _finished_before(output: Output, receipts: list[Receipt]) -> Manifest | None
             return None
         carry_out(output, state.switch)
     manifest = read_manifest(output.url)
-    shards = [shard for receipt in receipts for shard in receipt.shards]
+    shards = [shard for checkpoint in checkpoints for shard in checkpoint.shards]
     return manifest if manifest and manifest.shards == shards else None

@@ -13,11 +13,11 @@ from tokenmill.errors import SettingError
 from tokenmill.learning import ranking
 from tokenmill.learning.ranking import Top
 from tokenmill_beam.beam.do_fns import each, each_part
+from tokenmill_beam.beam.vocabulary_folder import check_folder, save_learned
+from tokenmill_beam.encoding.tokenizer_choice import recipe_of
 from tokenmill_beam.job.file import settings
-from tokenmill_beam.job.sections.tokenizer import TokenizerSettings
-from tokenmill_beam.steps.tokenizer_choice import recipe_of
-from tokenmill_beam.steps.vocabulary.counter import PartCounter
-from tokenmill_beam.steps.vocabulary.folder import check_folder, save_learned
+from tokenmill_beam.settings.tokenizer import TokenizerSettings
+from tokenmill_beam.stages.vocabulary import PartCounter
 
 _MOST_PARTITIONS = 1 << 16
 

@@ -14,10 +14,10 @@ from pydantic import TypeAdapter
 from tokenmill import storage
 from tokenmill.errors import DataError
 from tokenmill_beam.job.code import code_digest
-from tokenmill_beam.sources.batch import Batch
+from tokenmill_beam.records.batch import Batch
 from tokenmill_beam.sources.tasks import Task
+from tokenmill_beam.store.checkpoints import Checkpoint
 from tokenmill_beam.store.output import Folder
-from tokenmill_beam.store.receipts import Receipt
 
 T = TypeVar("T")
 
@@ -25,7 +25,7 @@ _TASKS_IN_A_PAGE = 2000
 _MOST_BYTES_IN_GRAPH = 1 << 18
 
 
-Work = Callable[[Task], Iterator[Receipt]]
+Work = Callable[[Task], Iterator[Checkpoint]]
 
 
 class Reader(NamedTuple):
@@ -70,11 +70,11 @@ class Machines:
         return self._spread(begin, tasks) | "Read" >> beam.FlatMap(batches).with_output_types(Batch)
 
     def perform(self, begin: beam.pvalue.PBegin, tasks: Sequence[Task], work: Work) -> beam.PCollection:
-        def receipts(task: Task) -> Iterator[Receipt]:
+        def checkpoints(task: Task) -> Iterator[Checkpoint]:
             self._check_code()
             return work(task)
 
-        return self._spread(begin, tasks) | "Work" >> beam.FlatMap(receipts).with_output_types(Any)
+        return self._spread(begin, tasks) | "Work" >> beam.FlatMap(checkpoints).with_output_types(Any)
 
     def _check_code(self) -> None:
         if self.code and self.code != code_digest():

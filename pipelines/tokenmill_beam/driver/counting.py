@@ -8,15 +8,15 @@ from tokenmill.tokenizer_files import learned_figures
 from tokenmill_beam.beam.do_fns import per_part
 from tokenmill_beam.driver.feed import Feed
 from tokenmill_beam.driver.job_run import JobRun
+from tokenmill_beam.encoding.tokenizer_choice import as_stored, from_files, recipe_of
 from tokenmill_beam.sources.tasks import unpacked_size
-from tokenmill_beam.steps.numbering import Numbering
-from tokenmill_beam.steps.tokenizer_choice import as_stored, from_files, recipe_of
-from tokenmill_beam.steps.vocabulary.counter import LEARNED, Counting, PartCountSender
+from tokenmill_beam.stages.numbering import Numbering
+from tokenmill_beam.stages.vocabulary import LEARNED, Counting, PartCountSender
 
 
 def count(run: JobRun, documents: Feed) -> Tokenizer:
     settings = run.plan.job.tokenizer
-    book = run.receipts("counts")
+    book = run.checkpoints("counts")
     counting = Counting.plan(recipe_of(settings), unpacked_size(run.plan.corpus.files), book.products)
 
     send = per_part(PartCountSender, counting, book, offloads=True)

@@ -5,13 +5,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tokenmill_beam.job.paths import TRAIN
-from tokenmill_beam.sources.batch import PartId
-from tokenmill_beam.sources.tasks import Task
+from tokenmill_beam.settings.paths import TRAIN
+from tokenmill_beam.sources.tasks import PartId, Task
 
 if TYPE_CHECKING:
     from tokenmill_beam.beam.workers import Workers
-    from tokenmill_beam.steps.cleaning.account import Settled
+    from tokenmill_beam.cleaning.removal_log import Settled
 
 
 class Feed(NamedTuple):

@@ -12,12 +12,12 @@ from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.driver.feed import TOKENIZER_ALONE
 from tokenmill_beam.driver.job_run import JobRun
 from tokenmill_beam.driver.runner import Runner
-from tokenmill_beam.report.ambiguities import check_sample
-from tokenmill_beam.steps.history import as_begun, with_history
-from tokenmill_beam.steps.plan import Plan
-from tokenmill_beam.store.lifecycle.claim import Claim, leave_complete, permitted, remember, settle
-from tokenmill_beam.store.lifecycle.decision import Action, Decision, decide
-from tokenmill_beam.store.lifecycle.situation import Found, look
+from tokenmill_beam.lifecycle.claim import Claim, leave_complete, permitted, remember, settle
+from tokenmill_beam.lifecycle.decision import Action, Decision, decide
+from tokenmill_beam.lifecycle.situation import Findings, look
+from tokenmill_beam.planning.ambiguities import check_sample
+from tokenmill_beam.planning.history import as_begun, with_history
+from tokenmill_beam.planning.plan import Plan
 from tokenmill_beam.store.manifest import MANIFEST, Manifest
 from tokenmill_beam.store.output import TOKENIZER, Output
 from tokenmill_beam.store.removals import private_report
@@ -103,14 +103,14 @@ def _check_sample(plan: Plan, overwrite: bool) -> None:
         check_sample(plan)
 
 
-def _is_finished_first(found: Found, decision: Decision) -> bool:
+def _is_finished_first(found: Findings, decision: Decision) -> bool:
     """Whether an unfinished first run goes on without the files that have come since."""
     return decision.action == Action.RESUME and bool(found.begun_with)
 
 
-def _finish(plan: Plan, found: Found, decision: Decision, get_runner: GetRunner, overwrite: bool) -> Manifest:
+def _finish(plan: Plan, found: Findings, decision: Decision, get_runner: GetRunner, overwrite: bool) -> Manifest:
     run = _begin(plan, found, decision, get_runner, overwrite)
-    from tokenmill_beam.driver.endings import append, make, repair
+    from tokenmill_beam.driver.finalize import append, make, repair
 
     if decision.action == Action.REPAIR:
         manifest = repair(run, found)
@@ -123,7 +123,7 @@ def _finish(plan: Plan, found: Found, decision: Decision, get_runner: GetRunner,
     return manifest
 
 
-def _begin(plan: Plan, found: Found, decision: Decision, get_runner: GetRunner, overwrite: bool) -> JobRun:
+def _begin(plan: Plan, found: Findings, decision: Decision, get_runner: GetRunner, overwrite: bool) -> JobRun:
     for warning in plan.warnings:
         _log.warning("%s", warning)
     runner = get_runner()

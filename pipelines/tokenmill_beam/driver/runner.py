@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
+from tokenmill_beam.store.checkpoints import CheckpointStore
 from tokenmill_beam.store.output import Folder
-from tokenmill_beam.store.receipts import ReceiptBook
 
 if TYPE_CHECKING:
     from tokenmill_beam.beam.workers import Workers
@@ -20,7 +20,7 @@ class Stage(NamedTuple):
     total: int
     done: int
     """Input bytes: in all, and finished by an earlier run."""
-    receipts: ReceiptBook
+    checkpoints: CheckpointStore
     pages: Folder
     """For what is too large for the graph."""
 

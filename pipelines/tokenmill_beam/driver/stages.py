@@ -1,4 +1,4 @@
-"""The stages of a job. Each is a Beam pipeline with receipts, and runs to its end before the next is built.
+"""The stages of a job. Each is a Beam pipeline with checkpoints, and runs to its end before the next is built.
 
 list files -> plan tasks -> [unpack] -> [filter -> match -> select] -> [count -> vocabulary]
            -> [survey -> classes, budget, shuffle] -> encode -> lay out -> write
@@ -20,20 +20,20 @@ from tokenmill_beam.beam.workers import Reader, Workers
 from tokenmill_beam.driver.feed import WHOLE_JOB, Feed, Scope
 from tokenmill_beam.driver.job_run import SPOOLED, JobRun
 from tokenmill_beam.driver.selection import clean, mix
+from tokenmill_beam.encoding.encoder import StoredTokenizer
+from tokenmill_beam.encoding.tokenizer_choice import from_files
 from tokenmill_beam.job.shapes import Shape
-from tokenmill_beam.sources.shapes.labels import with_found_classes
-from tokenmill_beam.sources.tasks import Instalment, Task
+from tokenmill_beam.shapes.labels import with_found_classes
+from tokenmill_beam.sources.tasks import Append, Task
+from tokenmill_beam.stages.mixing import Mixture
+from tokenmill_beam.stages.numbering import Numbering
+from tokenmill_beam.stages.shuffling import Bucket, PartSpooler, Shuffle
+from tokenmill_beam.stages.unpacking import is_large_stream, unpack, with_parts_apart
 from tokenmill_beam.steps.encoding.arrangement import arrange
-from tokenmill_beam.steps.encoding.encoder import StoredTokenizer
-from tokenmill_beam.steps.mixing.mixer import Mixture
 from tokenmill_beam.steps.mixing.selected import Selected
-from tokenmill_beam.steps.mixing.shuffle import Bucket, PartSpooler, Shuffle
 from tokenmill_beam.steps.mixing.survey import PartSurveyor, Scale
-from tokenmill_beam.steps.numbering import Numbering
-from tokenmill_beam.steps.tokenizer_choice import from_files
-from tokenmill_beam.steps.unpacker import is_large_stream, unpack, with_parts_apart
-from tokenmill_beam.store.output import Made
-from tokenmill_beam.store.receipts import Receipt, in_full
+from tokenmill_beam.store.checkpoints import Checkpoint, in_full
+from tokenmill_beam.store.output import WorkFile
 from tokenmill_beam.store.rejections import RejectionList
 
 _log = logging.getLogger("tokenmill")
@@ -42,11 +42,11 @@ _log = logging.getLogger("tokenmill")
 class Products(NamedTuple):
     tokenizer: Tokenizer
     shape: Shape
-    survey: list[Receipt]
+    survey: list[Checkpoint]
     """Those of the tasks that were shuffled, whose shards don't tell what was read."""
-    shards: list[Receipt]
+    shards: list[Checkpoint]
     selected: Selected
-    rejected: Made | None
+    rejected: WorkFile | None
     """If the scope asked for it."""
 
 
@@ -75,7 +75,7 @@ class _Needs(NamedTuple):
 def run_stages(run: JobRun, scope: Scope = WHOLE_JOB) -> Products:
     tokenizer = _known_tokenizer(run)
     needs = _Needs.of(run, scope, counts=tokenizer is None)
-    instalments = _task_numbers(run.plan.corpus.instalments)
+    appends = _task_numbers(run.plan.corpus.appends)
 
     documents = _read(run, scope)
     if not run.runner.is_local:
@@ -86,12 +86,12 @@ def run_stages(run: JobRun, scope: Scope = WHOLE_JOB) -> Products:
     if tokenizer is None:
         from tokenmill_beam.driver.counting import count  # Few jobs need all that this imports.
 
-        tokenizer = count(run, documents.numbered(instalments[0]).of_train())
+        tokenizer = count(run, documents.numbered(appends[0]).of_train())
     shape = _with_classes(run, documents, tokenizer) if needs.finds_classes else run.plan.shape
     rejected = _list_rejected(run, documents, tokenizer) if needs.lists_rejected else None
 
-    shuffled: list[Receipt] = []
-    for place, numbers in enumerate(instalments):
+    shuffled: list[Checkpoint] = []
+    for place, numbers in enumerate(appends):
         if not scope.reaches(numbers):
             continue
         own = documents.numbered(numbers)
@@ -113,14 +113,14 @@ def run_stages(run: JobRun, scope: Scope = WHOLE_JOB) -> Products:
 
 
 def _to_be_read(run: JobRun, scope: Scope, needs: _Needs) -> Scope:
-    """Each of those stages reads all input, and a shuffle all of its instalment."""
+    """Each of those stages reads all input, and a shuffle all of its append."""
     if any(needs):
         return WHOLE_JOB
     return scope if run.plan.job.shuffle_seed is None else Scope(first_task=scope.first_task)
 
 
-def _task_numbers(instalments: Sequence[Instalment]) -> list[range]:
-    return [range(*ends) for ends in pairwise([*(one.first_task for one in instalments), sys.maxsize])]
+def _task_numbers(appends: Sequence[Append]) -> list[range]:
+    return [range(*ends) for ends in pairwise([*(one.first_task for one in appends), sys.maxsize])]
 
 
 def _known_tokenizer(run: JobRun) -> Tokenizer | None:
@@ -149,11 +149,11 @@ def _unpack(run: JobRun, documents: Feed, scope: Scope) -> Feed:
     """Cut large streams into parts that any machine can take."""
     specs = run.plan.corpus.specs
     streams = [task._replace(only=None) for task in scope.among(documents.tasks) if is_large_stream(task, specs)]
-    book = run.receipts("unpacked")
-    work = partial(unpack, specs=specs, receipts=book)
+    book = run.checkpoints("unpacked")
+    work = partial(unpack, specs=specs, checkpoints=book)
     size = sum(task.size for task in streams)
     feed = Feed(streams, size, lambda begin, tasks, workers: workers.perform(begin, tasks, work))
-    unpacked = run.stage("Unpacking", "unpacked", feed, lambda receipts, workers: receipts)
+    unpacked = run.stage("Unpacking", "unpacked", feed, lambda checkpoints, workers: checkpoints)
 
     def read(begin: Any, tasks: Sequence[Task], workers: Workers) -> Any:
         return documents.read(begin, with_parts_apart(tasks, unpacked, book.products.url), workers)
@@ -161,7 +161,7 @@ def _unpack(run: JobRun, documents: Feed, scope: Scope) -> Feed:
     return documents._replace(read=read)
 
 
-def _survey(run: JobRun, documents: Feed, tokenizer: Tokenizer) -> list[Receipt]:
+def _survey(run: JobRun, documents: Feed, tokenizer: Tokenizer) -> list[Checkpoint]:
     """Count each part's records, find the bad ones and the classes, and for a budget weigh each in tokens."""
     job = run.plan.job
     scale = None
@@ -169,40 +169,40 @@ def _survey(run: JobRun, documents: Feed, tokenizer: Tokenizer) -> list[Receipt]
         arrangement = arrange(job.layout, tokenizer, job.output.format, run.plan.shape)
         scale = Scale(StoredTokenizer.of(tokenizer, run.claim.output), job.layout, arrangement)
     title, name = ("Weighing", "weighed") if scale else ("Surveying", "survey")
-    survey = per_part(PartSurveyor, run.receipts(name), run.plan.shape.has_classes, scale, offloads=True)
+    survey = per_part(PartSurveyor, run.checkpoints(name), run.plan.shape.has_classes, scale, offloads=True)
     numbers = {task.number for task in documents.tasks}
-    return [receipt for receipt in run.stage(title, name, documents, survey) if receipt.part.task in numbers]
+    return [checkpoint for checkpoint in run.stage(title, name, documents, survey) if checkpoint.part.task in numbers]
 
 
 def _with_classes(run: JobRun, documents: Feed, tokenizer: Tokenizer) -> Shape:
     survey = _survey(run, documents, tokenizer)
-    of_train = [receipt for receipt in survey if run.plan.corpus.task_table.is_train(receipt.part.task)]
+    of_train = [checkpoint for checkpoint in survey if run.plan.corpus.task_table.is_train(checkpoint.part.task)]
     return with_found_classes(run.plan.shape, _names_in(of_train), _names_in(survey))
 
 
-def _list_rejected(run: JobRun, documents: Feed, tokenizer: Tokenizer) -> Made | None:
+def _list_rejected(run: JobRun, documents: Feed, tokenizer: Tokenizer) -> WorkFile | None:
     rejections = RejectionList(run.claim.output)
-    for receipt in in_full(run.claim.output, _survey(run, documents, tokenizer)):
-        rejections.add(receipt.tally)
+    for checkpoint in in_full(run.claim.output, _survey(run, documents, tokenizer)):
+        rejections.add(checkpoint.counters)
     return rejections.finish()
 
 
-def _names_in(survey: Sequence[Receipt]) -> Iterator[str]:
-    return (name for receipt in survey for name in receipt.tally.names)
+def _names_in(survey: Sequence[Checkpoint]) -> Iterator[str]:
+    return (name for checkpoint in survey for name in checkpoint.counters.names)
 
 
 def _shuffle(
-    run: JobRun, documents: Feed, survey: Sequence[Receipt], mixture: Mixture | None, instalment: int, scope: Scope
+    run: JobRun, documents: Feed, survey: Sequence[Checkpoint], mixture: Mixture | None, append: int, scope: Scope
 ) -> Feed:
     """Give the documents in shuffled order, by way of storage."""
     numbering = Numbering.of(survey)
-    size = sum(receipt.tally.text_size for receipt in survey)
+    size = sum(checkpoint.counters.text_size for checkpoint in survey)
     if mixture:
         numbering = numbering.with_counts(mixture.records)
         size = mixture.text_size
-    name = f"{SPOOLED}{instalment or ''}"
-    book = run.receipts(name)
-    shard_size = run.plan.corpus.instalments[instalment].shard_size
+    name = f"{SPOOLED}{append or ''}"
+    book = run.checkpoints(name)
+    shard_size = run.plan.corpus.appends[append].shard_size
     shuffle = Shuffle.plan(run.plan.job.shuffle_seed or 0, numbering, size, shard_size, book)
     buckets = list(map(Task, shuffle.buckets))
 

@@ -1,11 +1,11 @@
 """Which shapes, layouts and formats go together."""
 
 from tokenmill.layouts import LAYOUTS
-from tokenmill_beam.job.formats import SHARD_FORMATS
-from tokenmill_beam.job.sections.input import InputSettings
-from tokenmill_beam.job.sections.layout import LayoutSettings
+from tokenmill_beam.job.input import InputSettings
 from tokenmill_beam.job.shapes import FIELD_KEYS, IN_ONE_ROW, ShapeName
-from tokenmill_beam.job.values import JobError
+from tokenmill_beam.settings.formats import SHARD_FORMATS
+from tokenmill_beam.settings.layout import LayoutSettings
+from tokenmill_beam.settings.values import JobError
 
 
 def check_shape(input_: InputSettings, layout: LayoutSettings, output_format: str) -> None:

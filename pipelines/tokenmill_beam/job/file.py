@@ -9,14 +9,14 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from tokenmill.errors import SettingError
-from tokenmill_beam.job.paths import TRAIN
 from tokenmill_beam.job.reading.anchoring import anchor_paths
 from tokenmill_beam.job.reading.explanations import explain
 from tokenmill_beam.job.reading.keys import DOTTED_KEYS, SECTIONS, Key
 from tokenmill_beam.job.reading.yaml_values import YamlError, plain_value, read_yaml
 from tokenmill_beam.job.schema import Job
-from tokenmill_beam.job.sections import Section
-from tokenmill_beam.job.values import JobError
+from tokenmill_beam.settings import Section
+from tokenmill_beam.settings.paths import TRAIN
+from tokenmill_beam.settings.values import JobError
 
 MAX_BYTES = 1 << 20
 S = TypeVar("S", bound=Section)

@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import Any, cast
 
 from tokenmill_beam.job.schema import Job
-from tokenmill_beam.job.sections import Section
+from tokenmill_beam.settings import Section
 
 _NUMBER_AS_TEXT = {"type": "string", "pattern": r"^[0-9_.]+([eE]\+?[0-9]+)?$"}
 """YAML 1.2 takes 30_000 for text, and a job takes it for a number."""

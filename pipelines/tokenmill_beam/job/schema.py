@@ -6,16 +6,16 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from tokenmill.loading.files import is_hub_id
+from tokenmill_beam.job.clean import CleanSettings, FilterSettings
 from tokenmill_beam.job.combinations import check_combination, check_shape
-from tokenmill_beam.job.paths import from_root
-from tokenmill_beam.job.sections import Section
-from tokenmill_beam.job.sections.clean import CleanSettings, FilterSettings
-from tokenmill_beam.job.sections.corpus import CorpusSettings, SourceSettings, keys_of_source
-from tokenmill_beam.job.sections.layout import LayoutSettings
-from tokenmill_beam.job.sections.output import OutputSettings
-from tokenmill_beam.job.sections.runner import RunnerSettings
-from tokenmill_beam.job.sections.tokenizer import TokenizerSettings
-from tokenmill_beam.job.values import JobError, path_alone
+from tokenmill_beam.job.corpus import CorpusSettings, SourceSettings, keys_of_source
+from tokenmill_beam.settings import Section
+from tokenmill_beam.settings.layout import LayoutSettings
+from tokenmill_beam.settings.output import OutputSettings
+from tokenmill_beam.settings.paths import from_root
+from tokenmill_beam.settings.runner import RunnerSettings
+from tokenmill_beam.settings.tokenizer import TokenizerSettings
+from tokenmill_beam.settings.values import JobError, path_alone
 
 
 class Job(Section):

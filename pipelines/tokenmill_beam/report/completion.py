@@ -3,16 +3,16 @@
 import logging
 
 from tokenmill.tokenizer import Tokenizer
+from tokenmill_beam.encoding.figures import LENGTH_EDGES
+from tokenmill_beam.lifecycle.claim import Claim
+from tokenmill_beam.report.card import write_card
 from tokenmill_beam.report.page import write_report
 from tokenmill_beam.report.row_view import view_rows
 from tokenmill_beam.report.selection import write_private_report
-from tokenmill_beam.steps.encoding.figures import LENGTH_EDGES
-from tokenmill_beam.steps.totals import Totals
-from tokenmill_beam.store.card import write_card
+from tokenmill_beam.report.totals import Totals
 from tokenmill_beam.store.ledger import Ledger
-from tokenmill_beam.store.lifecycle.claim import Claim
 from tokenmill_beam.store.manifest import Manifest
-from tokenmill_beam.store.output import CARD, REPORT, Made, Output
+from tokenmill_beam.store.output import CARD, REPORT, Output, WorkFile
 from tokenmill_beam.store.removals import Examples
 from tokenmill_beam.store.shards import shard_format
 
@@ -25,7 +25,7 @@ _log = logging.getLogger("tokenmill")
 
 def finish(claim: Claim, totals: Totals, tokenizer: Tokenizer) -> Manifest:
     manifest = totals.ledger.manifest
-    files: dict[str, bytes | Made] = {**totals.lists}
+    files: dict[str, bytes | WorkFile] = {**totals.lists}
     output = claim.output
     # A staged output has only the shards that this run wrote.
     shards = [shard.under(output.prefix) if shard.path in totals.written else shard for shard in manifest.shards]
@@ -54,7 +54,7 @@ def pointers(manifest: Manifest, tokenizer: Tokenizer) -> dict[str, bytes]:
 def report(ledger: Ledger, tokenizer: Tokenizer, folder: str) -> bytes:
     """The shards have taken hours, and no failure here may keep them from being used."""
     try:
-        is_readable = LENGTH_EDGES[max(ledger.tally.lengths)] < _LONGEST_ROW_READ or ledger.manifest.setting(
+        is_readable = LENGTH_EDGES[max(ledger.counters.lengths)] < _LONGEST_ROW_READ or ledger.manifest.setting(
             "layout.length"
         )
         rows = view_rows(folder, ledger.manifest, tokenizer, 0, _ROWS_IN_REPORT if is_readable else 0)

@@ -12,26 +12,26 @@ import pyarrow as pa
 from tokenmill.errors import DataError
 from tokenmill.kernels.jit import Int64s
 from tokenmill.tokenizer import Tokenizer
-from tokenmill_beam.job.paths import TRAIN
+from tokenmill_beam.encoding.tokenizer_choice import from_files, recipe_of
 from tokenmill_beam.job.schema import Job
 from tokenmill_beam.job.shapes import Shape
-from tokenmill_beam.job.values import JobError
+from tokenmill_beam.planning.plan import Plan
+from tokenmill_beam.records.batch import Batch, texts_in
 from tokenmill_beam.report.row_view import RowView
-from tokenmill_beam.report.sample import Sample
 from tokenmill_beam.report.trial import Figures, Trial
-from tokenmill_beam.sources.batch import Batch, PartId, texts_in
+from tokenmill_beam.settings.paths import TRAIN
+from tokenmill_beam.settings.values import JobError
+from tokenmill_beam.shapes.classes import names_in_batch
+from tokenmill_beam.shapes.labels import with_found_classes
+from tokenmill_beam.sources.origins import naming_records
 from tokenmill_beam.sources.reading.parts import Part, read_part
-from tokenmill_beam.sources.reading.places import naming_records
-from tokenmill_beam.sources.shapes.classes import names_in_batch
-from tokenmill_beam.sources.shapes.labels import with_found_classes
-from tokenmill_beam.sources.tally import Tally
-from tokenmill_beam.sources.tasks import Task
+from tokenmill_beam.sources.reading.sample import Sample
+from tokenmill_beam.sources.tasks import PartId, Task
+from tokenmill_beam.stages.budget import Budget
 from tokenmill_beam.steps.cleaning.filters import PASSED
 from tokenmill_beam.steps.encoding.arrangement import Arrangement, arrange
-from tokenmill_beam.steps.mixing.budget import Budget
-from tokenmill_beam.steps.plan import Plan
 from tokenmill_beam.steps.selector import after_cleaning
-from tokenmill_beam.steps.tokenizer_choice import from_files, recipe_of
+from tokenmill_beam.store.counters import Counters
 
 _PERCENTILES = (50, 90, 99, 100)
 
@@ -94,8 +94,8 @@ def estimate(plan: Plan) -> Estimate:
     tokenizer = _learned(job, batches) if job.tokenizer.is_learned else plan.tokenizer
     arrangement = _arrange(job, tokenizer, _with_sampled_classes(plan.shape, strata))
     trials = [Trial(stratum.batches, job, tokenizer, arrangement) for stratum in strata]
-    tally = Tally.total(trial.tally for trial in trials)
-    if not tally.documents:
+    counters = Counters.total(trial.counters for trial in trials)
+    if not counters.documents:
         raise DataError("there are no rows: the sample holds no record")
 
     available = [0] * len(plan.corpus.sources)
@@ -117,20 +117,20 @@ def estimate(plan: Plan) -> Estimate:
     tokens = sum(trial.tokens for trial in trials)
     return Estimate(
         tokenizer=tokenizer,
-        sampled=tally.documents,
+        sampled=counters.documents,
         is_whole=all(stratum.is_whole for stratum in strata),
         totals=Figures(*map(round, totals.tolist())),
         removed=dict(removed),
         sources=sources,
         refusal=budget.refusal(available) if job.input.has_budget else None,
-        padding=1 - tokens / (tokens + tally.padding) if tally.padding else 0,
-        overflow=tally.too_long / max(1, tally.lengths.total()),
+        padding=1 - tokens / (tokens + counters.padding) if counters.padding else 0,
+        overflow=counters.too_long / max(1, counters.lengths.total()),
         lengths=_percentiles(np.concatenate([trial.lengths for trial in trials])),
         classes=arrangement.shape.classes,
-        trained=tally.trained / tokens if tally.trained else None,
-        left_out=dict(sorted(tally.left_out.items())),
-        unread_keys=sorted(tally.unread_keys),
-        has_several_windows=max(tally.windows, default=1) > 1,
+        trained=counters.trained / tokens if counters.trained else None,
+        left_out=dict(sorted(counters.left_out.items())),
+        unread_keys=sorted(counters.unread_keys),
+        has_several_windows=max(counters.windows, default=1) > 1,
         first_row=next((trial.first_row for trial in trials if trial.first_row), None),
     )
 
@@ -141,7 +141,7 @@ def _strata(plan: Plan) -> Iterator[_Stratum]:
     def key(task: Task) -> tuple[bool, int]:
         return task.split != TRAIN, task.source
 
-    first_task = plan.corpus.instalments[-1].first_task
+    first_task = plan.corpus.appends[-1].first_task
     new = (task for task in plan.corpus.tasks if task.number >= first_task)
     for (is_other, source), group in groupby(sorted(new, key=key), key):
         tasks = list(group)
@@ -158,7 +158,7 @@ def _strata(plan: Plan) -> Iterator[_Stratum]:
             batches.append(replace(batch, table=after_cleaning(table, drops_kept=not plan.corpus.writes_kept)))
         scale = 1 if sample.is_whole else sum(task.size for task in tasks) / max(1, sample.stored_bytes)
         if limit := spec.settings.limit:
-            scale = min(scale, limit * len(tasks) / max(1, sum(batch.tally.documents for batch in batches)))
+            scale = min(scale, limit * len(tasks) / max(1, sum(batch.counters.documents for batch in batches)))
         yield _Stratum(source, not is_other, batches, removed, sample.is_whole, scale)
 
 

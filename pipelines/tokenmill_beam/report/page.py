@@ -8,6 +8,7 @@ import numpy as np
 
 from tokenmill.tokenizer import Tokenizer
 from tokenmill.wording import counted, size, visible
+from tokenmill_beam.encoding.figures import LENGTH_EDGES
 from tokenmill_beam.report.blocks import (
     Bar,
     Curve,
@@ -22,8 +23,7 @@ from tokenmill_beam.report.blocks import (
 )
 from tokenmill_beam.report.row_view import RowView
 from tokenmill_beam.report.selection import selection_sections
-from tokenmill_beam.sources.tally import Tally
-from tokenmill_beam.steps.encoding.figures import LENGTH_EDGES
+from tokenmill_beam.store.counters import Counters
 from tokenmill_beam.store.ledger import Ledger
 from tokenmill_beam.store.manifest import Manifest
 from tokenmill_beam.store.output import REJECTED
@@ -38,7 +38,7 @@ _LOWEST_BAR = 0.01
 
 def write_report(ledger: Ledger, tokenizer: Tokenizer, rows: Sequence[RowView]) -> bytes:
     manifest = ledger.manifest
-    tally = ledger.tally
+    counters = ledger.counters
     tiles = {
         "Tokens": _short(manifest.tokens),
         "Rows": _short(manifest.rows),
@@ -46,19 +46,19 @@ def write_report(ledger: Ledger, tokenizer: Tokenizer, rows: Sequence[RowView]) 
         "Padding": f"{1 - (manifest.fill or 1):.1%}",
         "On disk": size(sum(file.bytes for file in manifest.shard_files)),
     }
-    if lost := tally.cut + tally.cut_from_targets:
+    if lost := counters.cut + counters.cut_from_targets:
         tiles["Tokens lost"] = _short(lost)
-    if tally.trained:
-        tiles["Trained"] = f"{tally.trained / manifest.tokens:.1%}"
+    if counters.trained:
+        tiles["Trained"] = f"{counters.trained / manifest.tokens:.1%}"
     sections = [
-        _lengths(tally, manifest.setting("layout.length")),
-        _windows(tally),
+        _lengths(counters, manifest.setting("layout.length")),
+        _windows(counters),
         _coverage(manifest, tokenizer),
-        _commonest(tally, tokenizer),
-        _records(manifest, tally),
+        _commonest(counters, tokenizer),
+        _records(manifest, counters),
         *selection_sections(manifest),
-        _left_out(tally),
-        _classes(manifest, tally),
+        _left_out(counters),
+        _classes(manifest, counters),
         _splits(manifest),
         _rejected(ledger),
         _rows(rows),
@@ -74,12 +74,14 @@ def _subtitle(manifest: Manifest) -> str:
     return f"{rows}, from a vocabulary of {manifest.tokenizer.size:,}. Engine: {manifest.tokenizer.engine}."
 
 
-def _lengths(tally: Tally, length: int | None) -> Section:
+def _lengths(counters: Counters, length: int | None) -> Section:
     note = "Tokens in a document, on a doubling scale."
-    shown = list(tally.lengths)
+    shown = list(counters.lengths)
     first_over = len(LENGTH_EDGES)
     if length:
-        note += f" {tally.too_long:,} ({tally.too_long / tally.lengths.total():.1%}) are longer than {length:,}."
+        note += (
+            f" {counters.too_long:,} ({counters.too_long / counters.lengths.total():.1%}) are longer than {length:,}."
+        )
         first_over = int(np.searchsorted(LENGTH_EDGES, length, side="right"))
         shown.append(first_over)
     bins = range(max(0, min(shown) - _SPARE_BINS), max(shown) + _SPARE_BINS + 1)
@@ -88,11 +90,11 @@ def _lengths(tally: Tally, length: int | None) -> Section:
         """Where a bin begins."""
         return (index - bins[0]) / len(bins)
 
-    top = max(tally.lengths.values())
+    top = max(counters.lengths.values())
     bars = []
     for index in bins:
-        tip = f"up to {LENGTH_EDGES[index]:,} tokens: {counted(tally.lengths[index], 'document')}"
-        bars.append(Bar(_height(tally.lengths[index], top), tip, is_over=index >= first_over))
+        tip = f"up to {LENGTH_EDGES[index]:,} tokens: {counted(counters.lengths[index], 'document')}"
+        bars.append(Bar(_height(counters.lengths[index], top), tip, is_over=index >= first_over))
     powers = [index for index in bins[:-_SPARE_BINS] if int(LENGTH_EDGES[index]).bit_count() == 1]
     labelled = powers[:: 1 + len(powers) // 8]
     ticks = {place(index + 1): _power_of_two(int(LENGTH_EDGES[index])) for index in labelled}
@@ -100,11 +102,11 @@ def _lengths(tally: Tally, length: int | None) -> Section:
     return Section("Document lengths", note, Histogram(bars, _short(top), ticks, limit))
 
 
-def _windows(tally: Tally) -> Section | None:
-    if not tally.windows:
+def _windows(counters: Counters) -> Section | None:
+    if not counters.windows:
         return None
     pairs = Counter[int]()
-    for windows, count in tally.windows.items():
+    for windows, count in counters.windows.items():
         pairs[min(windows, _MOST_WINDOWS)] += count
     numbers = range(1, max(*pairs, 6) + 1)
     labels = {number: str(number) for number in numbers} | {_MOST_WINDOWS: f"{_MOST_WINDOWS}+"}
@@ -112,7 +114,7 @@ def _windows(tally: Tally) -> Section | None:
     bars = [Bar(_height(pairs[n], top), f"{labels[n]}: {counted(pairs[n], 'pair')}") for n in numbers]
     labelled = numbers if len(numbers) < 12 else [1, *numbers[3::4]]
     ticks = {(number - 0.5) / len(numbers): labels[number] for number in labelled}
-    note = f"Of {counted(tally.pairs, 'pair')}, {tally.capped_queries:,} had their query capped."
+    note = f"Of {counted(counters.pairs, 'pair')}, {counters.capped_queries:,} had their query capped."
     return Section("Windows per pair", note, Histogram(bars, _short(top), ticks))
 
 
@@ -135,42 +137,42 @@ def _coverage(manifest: Manifest, tokenizer: Tokenizer) -> Section | None:
     return Section("Vocabulary coverage", note, Curve(points, ticks))
 
 
-def _commonest(tally: Tally, tokenizer: Tokenizer) -> Section:
-    best = sorted(tally.commonest, key=lambda id_: (-tally.commonest[id_], id_))[:_COMMONEST]
+def _commonest(counters: Counters, tokenizer: Tokenizer) -> Section:
+    best = sorted(counters.commonest, key=lambda id_: (-counters.commonest[id_], id_))[:_COMMONEST]
     shares = []
     for id_ in best:
         token = visible(tokenizer.show(id_)).replace(" ", "␣")
-        shares.append((token[:24], tally.commonest[id_] / tally.encoded))
+        shares.append((token[:24], counters.commonest[id_] / counters.encoded))
     note = "Their share of the documents' ids, estimated from an even sample."
     return Section("Commonest tokens", note, Ranking(shares))
 
 
-def _records(manifest: Manifest, tally: Tally) -> Section:
+def _records(manifest: Manifest, counters: Counters) -> Section:
     fates = {
-        "Written in full": tally.written - tally.truncated,
-        "Truncated": tally.truncated,
-        "Dropped": tally.dropped,
-        "Rejected as bad": tally.rejected,
+        "Written in full": counters.written - counters.truncated,
+        "Truncated": counters.truncated,
+        "Dropped": counters.dropped,
+        "Rejected as bad": counters.rejected,
     }
     fates |= {fate: count for fate, count in (("Removed", manifest.removed), ("Unused", manifest.unused)) if count}
     rows = [(fate, f"{count:,}", f"{count / sum(fates.values()):.2%}") for fate, count in fates.items()]
     repeats = f", and of {counted(manifest.repeats, 'repeat')}," if manifest.repeats else ""
-    note = f"Each of the {tally.documents:,} read{repeats} is accounted for."
-    if tally.untrained:
-        note += f" Of the dropped ones, {tally.untrained:,} had nothing to train on."
-    if tally.special_text:
-        note += f" The text of a special token is in {counted(tally.special_text, 'document')}."
-    if tally.unknown:
-        note += f" {tally.unknown / tally.encoded:.2%} of tokens are unknown."
+    note = f"Each of the {counters.documents:,} read{repeats} is accounted for."
+    if counters.untrained:
+        note += f" Of the dropped ones, {counters.untrained:,} had nothing to train on."
+    if counters.special_text:
+        note += f" The text of a special token is in {counted(counters.special_text, 'document')}."
+    if counters.unknown:
+        note += f" {counters.unknown / counters.encoded:.2%} of tokens are unknown."
     return Section("What became of the records", note, Table(rows, ("", "Records", "Share")))
 
 
-def _classes(manifest: Manifest, tally: Tally) -> Section | None:
+def _classes(manifest: Manifest, counters: Counters) -> Section | None:
     if not manifest.classes:
         return None
     splits = list(manifest.by_split())
     rows = [
-        (f"{number} {visible(name)[:60]}", *(f"{tally.classes[f'{split} {number}']:,}" for split in splits))
+        (f"{number} {visible(name)[:60]}", *(f"{counters.classes[f'{split} {number}']:,}" for split in splits))
         for number, name in enumerate(manifest.classes[:_MOST_CLASSES])
     ]
     note = "How often each is in the rows."
@@ -179,11 +181,11 @@ def _classes(manifest: Manifest, tally: Tally) -> Section | None:
     return Section("Classes", note, Table(rows, ("", *splits)))
 
 
-def _left_out(tally: Tally) -> Section | None:
-    if not tally.left_out:
+def _left_out(counters: Counters) -> Section | None:
+    if not counters.left_out:
         return None
-    counts = sorted(tally.left_out.items())
-    rows = [(kind.capitalize(), f"{count:,}", f"{count / tally.documents:.2%}") for kind, count in counts]
+    counts = sorted(counters.left_out.items())
+    rows = [(kind.capitalize(), f"{count:,}", f"{count / counters.documents:.2%}") for kind, count in counts]
     note = "The chat template does not print these, so the model will not see them. Another template may."
     return Section("Left out by the template", note, Table(rows, ("", "Records", "Share")))
 
@@ -203,7 +205,7 @@ def _rejected(ledger: Ledger) -> Section | None:
     if not ledger.first_rejections:
         return None
     rows = [(f"{one.file}, {one.unit} {one.number}", one.reason) for one in ledger.first_rejections]
-    note = f"All {ledger.tally.rejected:,} are listed in {REJECTED}."
+    note = f"All {ledger.counters.rejected:,} are listed in {REJECTED}."
     return Section("Rejected records", note, Table(rows), is_wide=True)
 
 

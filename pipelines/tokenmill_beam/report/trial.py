@@ -9,15 +9,15 @@ from typing import NamedTuple
 import numpy as np
 
 from tokenmill.tokenizer import Tokenizer
-from tokenmill_beam.job.formats import SHARD_FORMATS
-from tokenmill_beam.job.paths import TRAIN
+from tokenmill_beam.encoding.encoder import encode_batch
 from tokenmill_beam.job.schema import Job
+from tokenmill_beam.records.batch import Batch
 from tokenmill_beam.report.row_view import RowView
-from tokenmill_beam.sources.batch import Batch
-from tokenmill_beam.sources.tally import Tally
+from tokenmill_beam.settings.formats import SHARD_FORMATS
+from tokenmill_beam.settings.paths import TRAIN
 from tokenmill_beam.steps.encoding.arrangement import Arrangement
 from tokenmill_beam.steps.encoding.arranger import PartArranger, documents_in, tokens_in
-from tokenmill_beam.steps.encoding.encoder import encode_batch
+from tokenmill_beam.store.counters import Counters
 from tokenmill_beam.store.shards import Writer, shard_format
 
 
@@ -40,7 +40,7 @@ class Trial:
         self._rows = 0
         self.tokens = 0
         self.train_tokens = 0
-        self.tally = Tally()
+        self.counters = Counters()
         self.first_row: RowView | None = None
 
         encoded = [encode_batch(batch, tokenizer, job.layout) for batch in batches]
@@ -58,18 +58,18 @@ class Trial:
 
     def figures(self, epochs: float) -> list[float]:
         """Those of `Figures`, if what is not held out is gone through so often."""
-        tally = self.tally
+        counters = self.counters
         growth = 1 + (epochs - 1) * self.train_tokens / max(1, self.tokens)
-        of_the_rows = (tally.dropped, self._rows, self.tokens, self._size, tally.cut + tally.cut_from_targets)
-        return [tally.documents, tally.rejected, *(figure * growth for figure in of_the_rows)]
+        of_the_rows = (counters.dropped, self._rows, self.tokens, self._size, counters.cut + counters.cut_from_targets)
+        return [counters.documents, counters.rejected, *(figure * growth for figure in of_the_rows)]
 
     def _add(self, rows: Batch, paths: list[str]) -> None:
-        self.tally.add(rows.tally)
+        self.counters.add(rows.counters)
         if not len(rows):
             return
         if self._writer is None:
             self._writer = shard_format(self._format).create(paths, rows.table.schema, self._tokenizer.size)
-            pad_id = None if 0 in rows.lookalikes else self._arrangement.spec.pad_id
+            pad_id = None if 0 in rows.ambiguous_padding else self._arrangement.spec.pad_id
             columns = self._arrangement.layout.columns
             self.first_row = RowView(0, rows.table, self._tokenizer, pad_id, columns, self._arrangement.shape)
         self._writer.write(rows.table)

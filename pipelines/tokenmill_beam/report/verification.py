@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from tokenmill.tokenizer_files import DEFINITION
-from tokenmill_beam.job.formats import SHARD_FORMATS
+from tokenmill_beam.settings.formats import SHARD_FORMATS
 from tokenmill_beam.store.finished import Description, find_changes, read_description
 from tokenmill_beam.store.integrity import Fault, Memo
 from tokenmill_beam.store.manifest import MANIFEST, Manifest

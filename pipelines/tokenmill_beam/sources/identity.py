@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from tokenmill.kernels.arrays import one_array
 from tokenmill.kernels.spans import strings
-from tokenmill_beam.sources.batch import (
+from tokenmill_beam.records.batch import (
     ANSWERS,
     DIALOGUE,
     FORM,

@@ -1,20 +1,34 @@
 """Planning tasks. They depend on the input and the job alone, which makes output reproducible and resumable."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill_beam.job.paths import TRAIN
-from tokenmill_beam.job.sections.input import InputSettings
+from tokenmill_beam.job.input import InputSettings
+from tokenmill_beam.settings.paths import TRAIN
 from tokenmill_beam.sources.finding.files import InputFile
 from tokenmill_beam.sources.formats import FileRange, can_cut
 
 _MB = 1 << 20
 _MOST_FILES = 4096
 _USUAL_COMPRESSION = 4
+
+
+@dataclass(frozen=True, order=True)
+class PartId:
+    """A part of a task: the records that go into one shard of each split."""
+
+    task: int
+    part: int = 0
+    is_final: bool = True
+
+    @property
+    def name(self) -> str:
+        return f"{self.task:06}-{self.part:05}"
 
 
 class Task(NamedTuple):
@@ -72,7 +86,7 @@ class TaskTable(NamedTuple):
         return bool(self.in_train[task])
 
 
-class Instalment(NamedTuple):
+class Append(NamedTuple):
     """The files that one run took into an output: the first, or an append."""
 
     first_task: int
@@ -95,25 +109,25 @@ def unpacked_size(files: Iterable[InputFile]) -> int:
 
 
 def _unpacked_size(file: InputFile) -> int:
-    is_compressed = file.is_packed or file.format == "parquet"
+    is_compressed = file.is_compressed or file.format == "parquet"
     return file.size * _USUAL_COMPRESSION if is_compressed else file.size
 
 
 def plan_tasks(
-    files: Sequence[InputFile], by_source: Sequence[InputSettings], instalment: Instalment, is_shuffled: bool
+    files: Sequence[InputFile], by_source: Sequence[InputSettings], append: Append, is_shuffled: bool
 ) -> list[Task]:
     tasks: list[Task] = []
     for (split, source), group in groupby(files, key=lambda file: (file.split, file.source)):
         own = list(group)
         settings = by_source[source]
-        size = instalment.shard_size
+        size = append.shard_size
         if is_shuffled and split == TRAIN:
             # These parts don't become shards, so tiny shards need not make them tiny.
             size = max(size, min(unpacked_size(own) // 64, 4 * _MB))
         # Where the first records end is only found by reading them in order.
         groups = [[FileRange(file, 0, file.size) for file in own]] if settings.limit else _groups(own, settings, size)
         for ranges in groups:
-            tasks.append(Task(instalment.first_task + len(tasks), tuple(ranges), limit=settings.limit, part_size=size))
+            tasks.append(Task(append.first_task + len(tasks), tuple(ranges), limit=settings.limit, part_size=size))
     return tasks
 
 

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from tokenmill import storage
 from tokenmill.kernels.arrays import arrow, view
-from tokenmill_beam.sources.batch import COPIES, FOR_CLEANING, INDEX, OURS, Batch, content_of
-from tokenmill_beam.sources.tally import Excerpt, Tally
-from tokenmill_beam.steps.numbering import Numbering, changed_input
+from tokenmill_beam.records.batch import COPIES, FOR_CLEANING, INDEX, OURS, Batch, content_of
+from tokenmill_beam.stages.numbering import Numbering, changed_input
+from tokenmill_beam.store.counters import Counters, Excerpt
 from tokenmill_beam.store.output import Folder
 from tokenmill_beam.store.tables import table_from
 
@@ -54,14 +54,14 @@ class PartSelector:
         if self._done > len(self._copies):
             raise changed_input(batch)
         table, indices = self._records(batch.table, start)
-        tally = batch.tally.plus(Tally(excerpts=self._excerpts(table, self._first + indices)))
+        counters = batch.counters.plus(Counters(excerpts=self._excerpts(table, self._first + indices)))
         table = after_cleaning(table, self._selection.drops_kept)
         copies = self._copies[indices]
         if self._selection.repeats:
             table = table.append_column(COPIES, arrow(copies))
         if not copies.all():
             table = table.take(arrow(np.flatnonzero(copies)))
-        return [replace(batch, table=table, tally=tally)]
+        return [replace(batch, table=table, counters=counters)]
 
     def _load(self, place: int) -> None:
         selection = self._selection

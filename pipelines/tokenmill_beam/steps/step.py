@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, Protocol
 
-from tokenmill_beam.sources.batch import Batch
+from tokenmill_beam.records.batch import Batch
 
 
 class PartStep(Protocol):

@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 from tokenmill.errors import DataError
 from tokenmill.storage import Stamp
 from tokenmill.tokenizer_files import JINJA
-from tokenmill_beam.store.card import UNFINISHED_CARD
 from tokenmill_beam.store.integrity import MISSING, Fault, find_faults
 from tokenmill_beam.store.ledger import Ledger, read_ledger
 from tokenmill_beam.store.manifest import MANIFEST, Manifest, NewerFormat, StoredFile, read_manifest
-from tokenmill_beam.store.output import LEDGER, REPORT, WORK, Folder, is_editable
+from tokenmill_beam.store.output import LEDGER, REPORT, UNFINISHED_CARD, WORK, Folder, is_editable
 
 
 class Description(NamedTuple):

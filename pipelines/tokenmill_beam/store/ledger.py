@@ -6,7 +6,7 @@ from pydantic import Field, InstanceOf, ValidationError
 
 from tokenmill_beam.sources.digests import RangeRead
 from tokenmill_beam.sources.planning.changes import KnownFile
-from tokenmill_beam.sources.tally import Tally
+from tokenmill_beam.store.counters import StoredCounters
 from tokenmill_beam.store.long_lists import LongList, packed, unpacked
 from tokenmill_beam.store.manifest import MANIFEST, Manifest, Model, StoredFile
 from tokenmill_beam.store.output import LEDGER, Folder
@@ -24,8 +24,8 @@ class Ledger(Model):
     """Before anything was appended."""
     next_task: int
     """The first number that no task or bucket has had. A shard is named after one of those, and its part."""
-    tally: Tally
-    """The sum of all receipts, without their lists."""
+    counters: StoredCounters
+    """The sum of all checkpoints, without their lists."""
     first_rejections: list[Rejection] = Field(default_factory=list)
     removals: Removals | None = None
 

@@ -13,8 +13,8 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationErr
 from tokenmill import storage
 from tokenmill.errors import DataError
 from tokenmill.layouts import LAYOUTS, LayoutKind
-from tokenmill_beam.job.formats import SHARD_FORMATS
 from tokenmill_beam.job.shapes import FIELD_KEYS, Shape
+from tokenmill_beam.settings.formats import SHARD_FORMATS
 
 FORMAT_VERSION = 3
 MANIFEST = "manifest.json"
@@ -31,7 +31,7 @@ RelativePath = Annotated[str, Field(pattern=rf"^({_STAGING})?({_NAME}/)?{_NAME}$
 class Model(BaseModel):
     """Anything that is stored as JSON."""
 
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, validate_by_name=True, serialize_by_alias=True)
 
 
 class StoredFile(Model):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tokenmill import storage
 from tokenmill.errors import DataError
-from tokenmill_beam.job.formats import SHARD_FORMATS
+from tokenmill_beam.settings.formats import SHARD_FORMATS
 from tokenmill_beam.store.manifest import MANIFEST, StoredFile
 
 WORK = ".tokenmill"
@@ -20,6 +20,14 @@ REJECTED = "rejected.jsonl"
 REMOVED = "removed.parquet"
 REPORT = "report.html"
 TOKENIZER = "tokenizer"
+UNFINISHED_CARD = b"""---
+configs:
+- config_name: default
+  data_files: the-tokenmill-job-is-unfinished
+---
+This output is unfinished, and this card keeps it from loading. Run the job again to finish it.
+"""
+
 _EDITABLE = re.compile(rf"{CARD}|{REPORT}|{TOKENIZER}/\w+\.(json|jinja)|\w+/dataset_info\.json")
 
 _SHARD_EXTENSIONS = "|".join(extension for format_ in SHARD_FORMATS.values() for extension in format_.extensions)
@@ -76,7 +84,7 @@ class Folder:
         return entry
 
 
-class Made(NamedTuple):
+class WorkFile(NamedTuple):
     """A file that a stage left in the work folder, for the output to have under the same name."""
 
     folder: Folder

@@ -1,12 +1,12 @@
-"""rejected.jsonl, written from receipts as they come."""
+"""rejected.jsonl, written from checkpoints as they come."""
 
 import json
 from dataclasses import dataclass
 
 from tokenmill import storage
-from tokenmill_beam.sources.reading.places import LineCounter
-from tokenmill_beam.sources.tally import Tally
-from tokenmill_beam.store.output import REJECTED, Made, Output
+from tokenmill_beam.sources.origins import LineCounter
+from tokenmill_beam.store.counters import Counters
+from tokenmill_beam.store.output import REJECTED, Output, WorkFile
 
 _FIRST_KEPT = 8
 
@@ -39,10 +39,10 @@ class RejectionList:
             entries = map(json.loads, old)
             file.writelines(_line(prefix + entry["file"], entry["line"], entry["reason"]) for entry in entries)
 
-    def add(self, tally: Tally) -> None:
+    def add(self, counters: Counters) -> None:
         """Takes that of each part in turn."""
-        lines_before = self._lines.lines_before(tally.reads)
-        for block in tally.rejections:
+        lines_before = self._lines.lines_before(counters.reads)
+        for block in counters.rejections:
             first_line = lines_before if block.start else 0
             placed = [(first_line + number, reason) for number, reason in block.reasons.items()]
             self.first += (Rejection(block.file, block.unit, *one) for one in placed[: _FIRST_KEPT - len(self.first)])
@@ -50,9 +50,9 @@ class RejectionList:
                 file.writelines(_line(block.file, *one) for one in placed)
             self._is_empty = False
 
-    def finish(self) -> Made | None:
+    def finish(self) -> WorkFile | None:
         folder = self._output.temporaries
-        return None if self._is_empty else Made(folder, folder.publish(self._draft))
+        return None if self._is_empty else WorkFile(folder, folder.publish(self._draft))
 
 
 def _line(file: str, line: int, reason: str) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from tokenmill.errors import DataError
 from tokenmill_beam.driver.runner import Stage
-from tokenmill_beam.store.lifecycle.identity import DECIDING
+from tokenmill_beam.lifecycle.identity import DECIDING
 from tokenmill_run.backends.progress import every, showing
 
 SAME_ON_WORKERS = (*DECIDING, "apache-beam", "numba", "numpy", "pydantic", "zstandard")
@@ -18,8 +18,8 @@ _OUR_ERROR = re.compile(r"tokenmill[\w.]*Error: (.*?)(?: \[while running|\n\n|\Z
 
 @contextlib.contextmanager
 def watching(stage: Stage) -> Iterator[None]:
-    """Show progress from the receipts that workers write, which works the same on every runner."""
-    seen = set(stage.receipts.names())
+    """Show progress from the checkpoints that workers write, which works the same on every runner."""
+    seen = set(stage.checkpoints.names())
     next_look = 0.0
 
     def look() -> None:
@@ -27,8 +27,8 @@ def watching(stage: Stage) -> Iterator[None]:
         started = time.monotonic()
         if started >= next_look:
             with contextlib.suppress(Exception):  # The job itself doesn't depend on this.
-                new = set(stage.receipts.names()) - seen
-                advance(sum(receipt.tally.progress for receipt in stage.receipts.read(new)))
+                new = set(stage.checkpoints.names()) - seen
+                advance(sum(checkpoint.counters.progress for checkpoint in stage.checkpoints.read(new)))
                 seen.update(new)
             # Listing a large output takes long and costs money, so it gets a tenth of the time at most.
             next_look = started + 10 * (time.monotonic() - started)

@@ -13,7 +13,7 @@ from tokenmill_beam.beam.workers import Machines
 from tokenmill_beam.driver.runner import Stage
 from tokenmill_beam.job.code import code_digest
 from tokenmill_beam.job.schema import Job
-from tokenmill_beam.job.values import JobError
+from tokenmill_beam.settings.values import JobError
 from tokenmill_run.backends.cluster import SAME_ON_WORKERS, watching
 from tokenmill_run.backends.local import cores
 from tokenmill_run.backends.options import beam_options, refuse_unknown

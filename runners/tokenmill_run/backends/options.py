@@ -9,7 +9,7 @@ from typing import Any
 from apache_beam.options.pipeline_options import PipelineOptions
 
 from tokenmill.errors import suggest
-from tokenmill_beam.job.values import JobError
+from tokenmill_beam.settings.values import JobError
 
 _SWITCHES = {"true": True, "yes": True, "false": False, "no": False}
 

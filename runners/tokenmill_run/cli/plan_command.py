@@ -5,9 +5,9 @@ from typing import Any
 from tokenmill.wording import counted, size
 from tokenmill_beam.driver.outcome import foresee
 from tokenmill_beam.job.file import JobFile
+from tokenmill_beam.lifecycle.decision import Action, Decision
+from tokenmill_beam.planning.plan import Plan
 from tokenmill_beam.report.estimate import Estimate, estimate
-from tokenmill_beam.steps.plan import Plan
-from tokenmill_beam.store.lifecycle.decision import Action, Decision
 from tokenmill_run.cli.console import say, say_json, table
 from tokenmill_run.cli.rows import REACH, print_rows
 from tokenmill_run.cli.summary import (

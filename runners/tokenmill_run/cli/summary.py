@@ -6,13 +6,13 @@ from collections.abc import Callable, Mapping, Sequence
 from tokenmill.tokenizer import Tokenizer
 from tokenmill.tokenizer_files import learned_figures
 from tokenmill.wording import counted, size, some_of, visible
-from tokenmill_beam.job.paths import TRAIN
 from tokenmill_beam.report.differences import Stretch, differences
 from tokenmill_beam.report.selection import likeness_of
+from tokenmill_beam.settings.paths import TRAIN
+from tokenmill_beam.shapes.cards.megatron import arguments_line
 from tokenmill_beam.store.manifest import Manifest
 from tokenmill_beam.store.output import CARD, REJECTED, REMOVED, Output
 from tokenmill_beam.store.removals import NEAR_DUPLICATE, private_report, read_examples
-from tokenmill_beam.store.usage.megatron import arguments_line
 from tokenmill_run.cli.console import table
 
 _MOST_SHOWN = 64

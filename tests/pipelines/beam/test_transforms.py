@@ -93,11 +93,11 @@ def test_counting_and_building_a_vocabulary(mill):
         (lambda p, read: p | beam.Create([]) | FromRecords(), "no rows"),
         (lambda p, read: (p | "A" >> read(), p | "B" >> read()) | beam.Flatten(), "two sources"),
         (
-            lambda p, read: p | read() | beam.Map(lambda b: type(b)(b.part, 1, True, b.table, b.tally)),
+            lambda p, read: p | read() | beam.Map(lambda b: type(b)(b.part, 1, True, b.table, b.counters)),
             "together and in order",
         ),
         (
-            lambda p, read: p | read() | beam.Map(lambda b: type(b)(b.part, 0, True, b.table[1:], b.tally)),
+            lambda p, read: p | read() | beam.Map(lambda b: type(b)(b.part, 0, True, b.table[1:], b.counters)),
             "went missing",
         ),
     ],

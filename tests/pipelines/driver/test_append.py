@@ -33,7 +33,7 @@ def shard_hashes(manifest):
 
 
 @pytest.mark.parametrize("name", JOBS)
-def test_each_instalment_has_the_shards_that_it_would_have_alone_and_any_can_be_repaired(mill, name):
+def test_each_append_has_the_shards_that_it_would_have_alone_and_any_can_be_repaired(mill, name):
     job = JOBS[name] | {"output": JOBS[name].get("output", {}) | SMALL}
     expected = {}
     for file, texts in (("m.jsonl", FIRST), ("a.jsonl", SECOND), ("z.jsonl", THIRD)):

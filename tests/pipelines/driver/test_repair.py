@@ -7,7 +7,7 @@ import pytest
 from jobs import call, edit_unseen, hashes, jsonl, times, written_since
 from texts import documents
 from tokenmill import SettingError
-from tokenmill_beam.store.card import UNFINISHED_CARD
+from tokenmill_beam.store.output import UNFINISHED_CARD
 from tokenmill_beam.store.shards import arrow
 from tokenmill_run import run_job
 
@@ -59,7 +59,7 @@ def test_a_repair_reads_only_what_the_damaged_shard_came_from(mill):
     assert (found["action"], found["reason"]) == ("repair", f"{mill.out} is damaged: {shards[-1].path} is missing.")
     with pytest.MonkeyPatch.context() as patch:
         made = []
-        patch.setattr("tokenmill_beam.steps.encoding.writer.check_attempt", made.append)
+        patch.setattr("tokenmill_beam.stages.writer.check_attempt", made.append)
         run_job(job)
     assert len(made) == 1 < len(shards)
     assert call("verify", mill.out, "--json")["ok"]
@@ -132,7 +132,7 @@ def test_with_another_writer_a_shard_may_come_out_in_other_bytes_but_not_with_ot
     os.unlink(mill.out / shard.path)
     with pytest.raises(SettingError, match="can't be repaired"):
         run_job(job)
-    monkeypatch.setattr("tokenmill_beam.driver.endings.version", lambda name: "1.0")
+    monkeypatch.setattr("tokenmill_beam.driver.finalize.version", lambda name: "1.0")
     before = times(mill.out)
     assert run_job(job).manifest.shards[1].sha256 != shard.sha256
     assert written_since(before, mill.out) == {shard.path, "manifest.json", "ledger.json.gz"}

@@ -8,7 +8,7 @@ from conversations import with_template
 from jobs import call, clean_run, cli, hashes, jsonl, start_and_wait
 from texts import documents
 from tokenmill import DataError, SettingError, load_tokenizer
-from tokenmill_beam.store.receipts import ReceiptBook
+from tokenmill_beam.store.checkpoints import CheckpointStore
 from tokenmill_run import run_job
 
 TEXTS = documents(200)
@@ -59,16 +59,16 @@ def test_a_worker_that_was_superseded_and_still_writes_is_found_out(mill, monkey
     mill.write(TEXTS)
     job = {"output": SMALL, "runner": {"workers": 1}}
     expected = clean_run(mill, **job)
-    write = ReceiptBook.write
+    write = CheckpointStore.write
 
-    def with_a_late_write(self, receipt):
-        if receipt.part.task == 2:
+    def with_a_late_write(self, checkpoint):
+        if checkpoint.part.task == 2:
             shard = min(mill.out.glob("train/*"))
             shard.write_bytes(shard.read_bytes()[::-1])
-        return write(self, receipt)
+        return write(self, checkpoint)
 
     with monkeypatch.context() as patch:
-        patch.setattr(ReceiptBook, "write", with_a_late_write)
+        patch.setattr(CheckpointStore, "write", with_a_late_write)
         with pytest.raises(DataError, match=r"data-000000-00000\.parquet is altered"):
             mill.run(**job)
     mill.run(**job)
@@ -81,8 +81,8 @@ def test_an_interrupted_count_goes_on_and_any_number_of_partitions_gives_one_voc
     job = {"tokenizer": {"kind": "words", "max_size": 150}, "output": {"shard_size": 5000}}
     skipping = {"input": {"on_bad_record": "skip"}}
     expected = clean_run(mill, **job, **skipping)
-    monkeypatch.setattr("tokenmill_beam.steps.vocabulary.counter._BYTES_PER_PARTITION", 2000)
-    monkeypatch.setattr("tokenmill_beam.steps.exchange._MOST_SLICES", 5)
+    monkeypatch.setattr("tokenmill_beam.stages.vocabulary._BYTES_PER_PARTITION", 2000)
+    monkeypatch.setattr("tokenmill_beam.stages.exchange._MOST_SLICES", 5)
     with pytest.raises(DataError):
         mill.run(**job, runner={"workers": 1})
     caplog.set_level("INFO", "tokenmill")
@@ -107,7 +107,7 @@ def test_an_overwrite_builds_anew_with_what_a_step_reads_now(mill, first_run):
     job = {"clean": {"steps": "steps.py:hide"}, "tokenizer": {"kind": "words"}}
     with contextlib.suppress(ZeroDivisionError), pytest.MonkeyPatch.context() as patch:
         if first_run == "failed":
-            patch.setattr("tokenmill_beam.driver.endings.finish", lambda *arguments: 1 / 0)
+            patch.setattr("tokenmill_beam.driver.finalize.finish", lambda *arguments: 1 / 0)
         mill.run(**job)
     (mill.folder / "word.txt").write_text("Bob")
     mill.run(**job, overwrite=True)
@@ -130,7 +130,7 @@ def test_an_overwrite_resumes_its_own_attempt(mill, caplog):
     mill.write(TEXTS)
     mill.run()
     with pytest.raises(ZeroDivisionError), pytest.MonkeyPatch.context() as patch:
-        patch.setattr("tokenmill_beam.driver.endings.finish", lambda *arguments: 1 / 0)
+        patch.setattr("tokenmill_beam.driver.finalize.finish", lambda *arguments: 1 / 0)
         mill.run(overwrite=True)
     caplog.clear()
     mill.run(overwrite=True)
@@ -143,7 +143,7 @@ def test_a_first_run_that_was_stopped_is_finished_before_new_files_are_appended(
     mill.write(TEXTS, "b.jsonl")
     job = {"clean": {"min_chars": 9}, "output": {"shard_size": 3000}}
     with pytest.raises(ZeroDivisionError), pytest.MonkeyPatch.context() as patch:
-        patch.setattr("tokenmill_beam.driver.endings.finish", lambda *arguments: 1 / 0)
+        patch.setattr("tokenmill_beam.driver.finalize.finish", lambda *arguments: 1 / 0)
         mill.run(**job, append=True)
     before = shard_times(mill)
     mill.write(["a new record", "tiny"], "a.jsonl" if later == "corpus" else "../more/a.jsonl")

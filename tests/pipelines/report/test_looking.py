@@ -33,7 +33,7 @@ def test_plan_is_exact_on_a_small_corpus_and_writes_nothing(mill):
 
 @pytest.mark.parametrize("name", ["a.jsonl", "a.jsonl.gz", "a.parquet"])
 def test_plan_estimates_from_a_sample(mill, name, monkeypatch):
-    monkeypatch.setattr("tokenmill_beam.report.sample._SAMPLE_BYTES", 200_000)
+    monkeypatch.setattr("tokenmill_beam.sources.reading.sample._SAMPLE_BYTES", 200_000)
     texts = documents(12_000)
     path = mill.write(gzip.compress(jsonl(texts), 1) if name.endswith("gz") else texts, name)
     if name.endswith("parquet"):

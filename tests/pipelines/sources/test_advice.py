@@ -5,8 +5,8 @@ import re
 import pytest
 
 from tokenmill import SettingError
+from tokenmill_beam.job.input import InputSettings
 from tokenmill_beam.job.reading.yaml_values import read_yaml
-from tokenmill_beam.job.sections.input import InputSettings
 from tokenmill_beam.sources.finding.given_splits import split_in
 from tokenmill_beam.sources.finding.search import find_files
 from tokenmill_beam.sources.planning.corpus import check_shuffle, plan_corpus

@@ -10,7 +10,7 @@ import pytest
 from jobs import call, jsonl, parquet
 from texts import documents
 from tokenmill import SettingError
-from tokenmill_beam.job.sections.input import InputSettings
+from tokenmill_beam.job.input import InputSettings
 from tokenmill_beam.sources.finding.search import find_files
 from tokenmill_run import run_job
 

@@ -12,7 +12,7 @@ import pytest
 
 from tokenmill.kernels.spans import SLACK
 from tokenmill.storage import Stamp
-from tokenmill_beam.job.sections.input import InputSettings
+from tokenmill_beam.job.input import InputSettings
 from tokenmill_beam.sources.containers.contents import Contents
 from tokenmill_beam.sources.finding.files import InputFile
 from tokenmill_beam.sources.finding.names import format_of

@@ -11,7 +11,7 @@ import pytest
 from jobs import call, cli, jsonl, parquet
 from texts import documents
 from tokenmill import DataError, SettingError, TokenmillError
-from tokenmill_beam.job.sections.input import InputSettings
+from tokenmill_beam.job.input import InputSettings
 from tokenmill_beam.sources.planning.corpus import plan_corpus
 from tokenmill_beam.sources.reading.blocks import TaskReader
 from tokenmill_run import run_job

@@ -10,7 +10,7 @@ import pytest
 from fuzzing import ROUNDS, mutated
 from texts import awkward
 from tokenmill import TokenmillError
-from tokenmill_beam.job.sections.input import InputSettings
+from tokenmill_beam.job.input import InputSettings
 from tokenmill_beam.sources.formats.csv import scanner as csv_scanner
 from tokenmill_beam.sources.formats.json.stream import JsonStream
 from tokenmill_beam.sources.planning.corpus import plan_corpus
@@ -28,7 +28,7 @@ def outcome(path, shard_size, **settings):
         parts = [list(read_part(part, spec)) for task in corpus.tasks for part in cut_parts(task, spec)]
     except TokenmillError as error:
         return str(error).partition("(")[0]  # Where in its buffer a decoder failed is of no account.
-    return [[(batch.table.to_pylist(), batch.tally.rejections) for batch in part] for part in parts]
+    return [[(batch.table.to_pylist(), batch.counters.rejections) for batch in part] for part in parts]
 
 
 def kept(parts):

@@ -9,7 +9,7 @@ from tokenmill import DataError, load_tokenizer
 from tokenmill.engines.bpe.engine import ByteLevelBpe
 from tokenmill.kernels.spans import strings
 from tokenmill.layouts import packing
-from tokenmill_beam.steps.encoding.spot_check import spot_check
+from tokenmill_beam.encoding.spot_check import spot_check
 from tokenmill_beam.store.shards.parquet import pages
 
 LONG = "long " * 20_000

@@ -3,8 +3,8 @@ import random
 import numpy as np
 import pyarrow as pa
 
-from tokenmill_beam.steps import exchange
-from tokenmill_beam.steps.exchange import Exchange, rows_of
+from tokenmill_beam.stages import exchange
+from tokenmill_beam.stages.exchange import Exchange, rows_of
 from tokenmill_beam.store.output import Folder
 
 

@@ -19,7 +19,7 @@ from jobs import COMMAND, cli, hashes, jsonl
 from servers import bucket_hashes, bucket_server, serving
 from texts import documents
 from tokenmill import DataError, SettingError, storage
-from tokenmill_beam.job.sections.input import InputSettings
+from tokenmill_beam.job.input import InputSettings
 from tokenmill_beam.sources.finding.search import find_files
 from tokenmill_run import run_job
 

@@ -1,7 +1,7 @@
 import pytest
 
+from tokenmill_beam.lifecycle.decision import Difference, Finished, Situation, Unfinished, decide
 from tokenmill_beam.store.integrity import Fault
-from tokenmill_beam.store.lifecycle.decision import Difference, Finished, Situation, Unfinished, decide
 
 SAME = Difference()
 SETTING = Difference(settings=["layout.length"])

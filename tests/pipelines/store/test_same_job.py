@@ -14,7 +14,7 @@ from tokenmill import DataError, SettingError
 from tokenmill.learning.recipe import Recipe
 from tokenmill_beam.sources.planning import changes
 from tokenmill_beam.sources.reading import parts
-from tokenmill_beam.steps.mixing.shuffle import Shuffle
+from tokenmill_beam.stages.shuffling import Shuffle
 from tokenmill_run import run_job
 
 TEXTS = [f"number {n:03} {text}" for n, text in enumerate(documents(100))]

@@ -18,7 +18,7 @@ from reference import BERT, T5, reference_ids
 from servers import free_port
 from texts import documents
 from tokenmill import load_tokenizer
-from tokenmill_beam.store.card import write_card
+from tokenmill_beam.report.card import write_card
 from tokenmill_run import run_job
 
 pytestmark = [pytest.mark.torch, pytest.mark.slow]

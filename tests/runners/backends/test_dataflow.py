@@ -207,8 +207,8 @@ def test_an_append_passes_the_dry_run_and_the_replay(mill, bucket, service, monk
 
 
 def test_every_stage_of_a_cleaned_mixture_passes_the_dry_run_and_the_replay(mill, bucket, service, monkeypatch):
-    monkeypatch.setattr("tokenmill_beam.steps.exchange._MOST_SLICES", 2)
-    monkeypatch.setattr("tokenmill_beam.steps.mixing.shuffle._LEAST_BYTES_IN_A_PILE", 1)
+    monkeypatch.setattr("tokenmill_beam.stages.exchange._MOST_SLICES", 2)
+    monkeypatch.setattr("tokenmill_beam.stages.shuffling._LEAST_BYTES_IN_A_PILE", 1)
     monkeypatch.setattr(DataflowRunner, "run", after_a_dry_run)
     job = recipe(mill, "gs://bucket/recipe")
     for path in mill.corpus.iterdir():
@@ -293,7 +293,7 @@ def test_a_cluster_shares_a_stream_through_files_that_hold_no_code(mill, name, m
     expected = clean_run(mill, **job)
     work = {}
     monkeypatch.setattr("tokenmill_beam.beam.workers._MOST_BYTES_IN_GRAPH", 0)
-    monkeypatch.setattr("tokenmill_beam.store.lifecycle.claim.clear_work", lambda output: work.update(hashes(mill.out)))
+    monkeypatch.setattr("tokenmill_beam.lifecycle.claim.clear_work", lambda output: work.update(hashes(mill.out)))
     mill.run(**job, runner={"options": {"runner": FN_API_RUNNER}})
     assert expected.items() < work.items()
     stored = [mill.out / name for name in work.keys() - expected.keys()]

@@ -140,7 +140,7 @@ for name in sys.argv[1:]:
     assert "".join("the mill"[t.start : t.end] for t in tokenizer.tokenize("the mill")).replace(" ", "") == "themill"
     found[name] = [tokenizer.encode(text) for text in texts]
 from tokenmill.kernels.spans import strings
-from tokenmill_beam.steps.encoding.spot_check import spot_check
+from tokenmill_beam.encoding.spot_check import spot_check
 bert, recent = tokenmill.load_tokenizer(sys.argv[2]), strings(["a\\u061db"])
 assert spot_check(bert, recent, bert.engine.encode(recent)) == 4
 print(json.dumps(found))

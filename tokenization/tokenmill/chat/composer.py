@@ -12,8 +12,8 @@ from tokenmill.chat import Refused
 from tokenmill.chat.conversation import ASSISTANT, Conversation
 from tokenmill.chat.markup import ALIAS, Markup, all_text, unused_chars
 from tokenmill.chat.rendering.audit import Audit
-from tokenmill.chat.rendering.endings import Endings
 from tokenmill.chat.rendering.splices import Splices
+from tokenmill.chat.rendering.stops import StopTokens
 from tokenmill.chat.rendering.tags import UNCLEAR, Span, with_tags
 from tokenmill.chat.rendering.template import ChatTemplate
 from tokenmill.chat.rendering.turns import Scene, TurnFinder, is_caller_with_text
@@ -59,10 +59,12 @@ class Composer:
         source = spec.template_for_tools if has_tools else spec.template
         self._template = ChatTemplate(source, variables, spec.date, has_tools)
         units = Units(spec.added_tokens)
-        self.endings = Endings(self._template, units, variables.get("eos_token"))
+        self.stop_tokens = StopTokens(self._template, units, variables.get("eos_token"))
         self.constants = self._template.constants
-        self._finder = TurnFinder(self._template, units, self.endings)
-        meaningful = [text for text in self.constants.sought if not any(stop in text for stop in self.endings.stops)]
+        self._finder = TurnFinder(self._template, units, self.stop_tokens)
+        meaningful = [
+            text for text in self.constants.sought if not any(stop in text for stop in self.stop_tokens.stops)
+        ]
         self._markup = Markup(spec.special_tokens, meaningful)
         self._splices = Splices(self._template, spec.special_tokens)
 
@@ -79,8 +81,8 @@ class Composer:
         text = self._template.render(conversation)
         if not self._spec.parses_special_text:
             self._splices.check(conversation, text)
-        text += self.endings.unprinted_stop(conversation)
-        audit = Audit(self._template, self.endings, conversation, text, data, sign)
+        text += self.stop_tokens.unprinted_stop(conversation)
+        audit = Audit(self._template, self.stop_tokens, conversation, text, data, sign)
         left_out = audit.left_out(self._spec.may_lose_reasoning)
 
         trained = [Span(0, len(text))]

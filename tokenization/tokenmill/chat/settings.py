@@ -123,7 +123,7 @@ def _check(spec: "ChatSpec", options: Mapping[str, Any]) -> None:
     if unread := [key for key in options if key not in variables]:
         hint = suggest(unread[0], sorted(variables))
         raise SettingError(f"the chat template has no option {unread[0]!r}.{hint}", "chat_options")
-    if missing := next(filter(None, (composer.endings.missing_markup for composer in composers)), None):
+    if missing := next(filter(None, (composer.stop_tokens.missing_markup for composer in composers)), None):
         raise SettingError(
             "the tokenizer has no token for what the chat template ends an answer with, so it would be spelled in "
             f"pieces. Add its markup with add_tokens: {json.dumps(missing, ensure_ascii=False)}",

@@ -175,8 +175,8 @@ class _Packer:
             "labels": fixed_column(labels_of(ids, trained), length),
         }
         ends_in_one_id = ~is_padded & (segments.sizes[row_bounds[1:] - 1] == 1)
-        lookalikes = np.flatnonzero(ends_in_one_id & (ids[length - 1 :: length] == self._layout.pad))
-        return Rows(columns, None, int(gaps.sum()), tuple(lookalikes.tolist()))
+        ambiguous_padding = np.flatnonzero(ends_in_one_id & (ids[length - 1 :: length] == self._layout.pad))
+        return Rows(columns, None, int(gaps.sum()), tuple(ambiguous_padding.tolist()))
 
     def _trained(self, held: Encoded, segments: _Segments, text_starts: Int64s, cell_count: int) -> Flags:
         trained = allocate(cell_count, np.bool_)

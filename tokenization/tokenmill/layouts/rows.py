@@ -19,7 +19,7 @@ class Rows(NamedTuple):
     """The document of each row, unless rows mix documents."""
     padding: int = 0
     """How many of the ids are padding."""
-    lookalikes: tuple[int, ...] = ()
+    ambiguous_padding: tuple[int, ...] = ()
     """Packed rows that end in a segment of one pad id which is not padding. No column can tell it from padding."""
 
 

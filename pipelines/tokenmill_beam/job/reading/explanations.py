@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from tokenmill.errors import suggest
 from tokenmill_beam.job.reading.keys import DOTTED_KEYS, SECTIONS, Key, model_at
-from tokenmill_beam.job.values import JobError
+from tokenmill_beam.settings.values import JobError
 
 
 def explain(error: ValidationError, within: Key = ()) -> list[JobError]:

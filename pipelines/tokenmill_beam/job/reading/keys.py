@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from tokenmill_beam.job.clean import FilterSettings
+from tokenmill_beam.job.corpus import SourceSettings
 from tokenmill_beam.job.schema import Job
-from tokenmill_beam.job.sections.clean import FilterSettings
-from tokenmill_beam.job.sections.corpus import SourceSettings
-from tokenmill_beam.job.sections.files import FileSettings
+from tokenmill_beam.settings.files import FileSettings
 
 Key = tuple[str, ...]
 """The parts of a dotted key, such as `("layout", "length")`."""

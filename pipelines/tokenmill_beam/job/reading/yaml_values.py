@@ -18,7 +18,7 @@ from ruamel.yaml.reader import ReaderError
 
 from tokenmill.errors import SettingError
 from tokenmill_beam.job.reading.keys import Key
-from tokenmill_beam.job.values import Bracketed
+from tokenmill_beam.settings.values import Bracketed
 
 MAX_DEPTH = 20
 MAX_VALUES = 100_000

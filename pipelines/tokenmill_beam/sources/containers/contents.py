@@ -12,8 +12,8 @@ import pyarrow as pa
 
 from tokenmill.errors import DataError
 from tokenmill.storage import Stamp
-from tokenmill_beam.job.paths import TRAIN
-from tokenmill_beam.job.sections.input import InputSettings
+from tokenmill_beam.job.input import InputSettings
+from tokenmill_beam.settings.paths import TRAIN
 from tokenmill_beam.sources.containers import archives, signatures
 from tokenmill_beam.sources.containers.compression import decompressed
 from tokenmill_beam.sources.containers.members import Selection
@@ -66,7 +66,7 @@ class Contents:
             return
         opening = self._file.read(signatures.OPENING_BYTES)
         self._file.seek(0)
-        if stored.is_packed:
+        if stored.is_compressed:
             _check_packed(opening, stored)
             yield from self._unpacked(self._file, opening, stored, layers=0)
         else:
@@ -178,21 +178,21 @@ def _opening(stream: Stream) -> bytes:
     return stream.peek(signatures.OPENING_BYTES)[: signatures.OPENING_BYTES]
 
 
-def _is_packed(opening: bytes) -> bool:
+def _is_compressed(opening: bytes) -> bool:
     return bool(signatures.compression_of(opening)) or signatures.is_tar(opening) or signatures.is_zip(opening)
 
 
 def _check_packed(opening: bytes, file: InputFile) -> None:
     """Parquet compresses within, and is often named after its codec."""
     may_be_empty_tar = file.url.lower().endswith(".tar") and not any(opening)
-    if _is_packed(opening) or file.format == "parquet" or may_be_empty_tar:
+    if _is_compressed(opening) or file.format == "parquet" or may_be_empty_tar:
         return
     _check_readable(opening)
     raise BrokenFile("it is not compressed or archived as its name says. If it was unpacked, rename it")
 
 
 def _check_not_packed(opening: bytes) -> None:
-    if _is_packed(opening):
+    if _is_compressed(opening):
         archive = "tar" if signatures.is_tar(opening) else "zip"
         kind = signatures.compression_of(opening) or archive
         raise BrokenFile(f"it is {kind} data, which its name does not say. Add .{kind} to the name")

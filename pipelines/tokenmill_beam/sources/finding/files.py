@@ -8,8 +8,8 @@ from urllib.parse import unquote
 from tokenmill import storage
 from tokenmill.commits import as_given
 from tokenmill.storage import Stamp
-from tokenmill_beam.job.paths import TRAIN
-from tokenmill_beam.sources.finding.names import is_packed
+from tokenmill_beam.settings.paths import TRAIN
+from tokenmill_beam.sources.finding.names import is_compressed
 
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
@@ -31,7 +31,7 @@ class InputFile(NamedTuple):
     """Whether its split has other compressed files or archives."""
     source: int = 0
     """Its place among the job's."""
-    instalment: int = 0
+    append: int = 0
     """With which append it came into the output, if any."""
 
     @property
@@ -39,9 +39,9 @@ class InputFile(NamedTuple):
         return self.stamp.size
 
     @property
-    def is_packed(self) -> bool:
+    def is_compressed(self) -> bool:
         """Whether its data can only be read as a stream, from the start."""
-        return self.is_member or is_packed(self.url)
+        return self.is_member or is_compressed(self.url)
 
     def folder_values(self) -> dict[str, str | None]:
         """What the folders above it say, if they are named as Hive and Spark name them: `lang=en`."""

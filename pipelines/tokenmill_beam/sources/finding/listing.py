@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 from tokenmill import storage
 from tokenmill.storage import Stamp
-from tokenmill_beam.job.values import JobError
+from tokenmill_beam.settings.values import JobError
 from tokenmill_beam.sources.finding.names import is_hidden, is_never_data
 
 _Lister = Callable[[str, re.Pattern[str]], Iterator[tuple[str, Stamp | None]]]

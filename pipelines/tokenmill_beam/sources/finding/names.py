@@ -4,7 +4,7 @@ import functools
 import re
 from typing import NamedTuple
 
-from tokenmill_beam.job.formats import INPUT_FORMATS
+from tokenmill_beam.settings.formats import INPUT_FORMATS
 
 EXTENSIONS = {extension: name for name, format_ in INPUT_FORMATS.items() for extension in format_.extensions}
 ARCHIVE = "archive"
@@ -56,7 +56,7 @@ def suffixes(url: str) -> Suffixes:
     return Suffixes(url.removesuffix(ending) + stem, format_, is_compressed, is_archive)
 
 
-def is_packed(url: str) -> bool:
+def is_compressed(url: str) -> bool:
     found = _suffixes_of(_ending(url))
     return found.is_compressed or found.is_archive
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from tokenmill.storage import Stamp
-from tokenmill_beam.job.values import JobError
+from tokenmill_beam.settings.values import JobError
 from tokenmill_beam.sources.finding.names import SHARD_NUMBER, format_of, is_never_data
 from tokenmill_beam.sources.finding.rules import Formats
 from tokenmill_beam.sources.finding.spelling import as_yaml, paths_for

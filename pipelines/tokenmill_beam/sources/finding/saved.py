@@ -6,8 +6,8 @@ from typing import Any
 
 from tokenmill import storage
 from tokenmill.storage import Stamp
-from tokenmill_beam.job.paths import TRAIN, is_split_name
-from tokenmill_beam.job.values import JobError
+from tokenmill_beam.settings.paths import TRAIN, is_split_name
+from tokenmill_beam.settings.values import JobError
 
 
 def saved_shards(url: str, found: Mapping[str, Stamp]) -> dict[str, str] | None:

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from tokenmill import storage
 from tokenmill.commits import as_given, pinned, repository_of
 from tokenmill.storage import Stamp
-from tokenmill_beam.job.paths import TRAIN
-from tokenmill_beam.job.sections.input import InputSettings
-from tokenmill_beam.job.values import JobError
+from tokenmill_beam.job.input import InputSettings
+from tokenmill_beam.settings.paths import TRAIN
+from tokenmill_beam.settings.values import JobError
 from tokenmill_beam.sources.finding import given_splits, listing, selection
 from tokenmill_beam.sources.finding.configs import CARD, refuse_configs
 from tokenmill_beam.sources.finding.files import InputFile, name_from, shared_folder
@@ -86,7 +86,7 @@ def _at_one_commit(url: str, commits: dict[str, str]) -> str:
 
 
 def _with_siblings(files: list[InputFile]) -> list[InputFile]:
-    packed = Counter(file.split for file in files if file.is_packed)
+    packed = Counter(file.split for file in files if file.is_compressed)
     return [file._replace(has_siblings=True) if packed[file.split] > 1 else file for file in files]
 
 
@@ -138,7 +138,7 @@ def _with_splits_of_members(files: list[InputFile], named_splits: Sequence[str |
     if len(files) == 1 and files[0].split == TRAIN:
         return files
     return [
-        file._replace(split_of_members=given_splits.split_in(split or TRAIN) or TRAIN) if file.is_packed else file
+        file._replace(split_of_members=given_splits.split_in(split or TRAIN) or TRAIN) if file.is_compressed else file
         for file, split in zip(files, named_splits, strict=True)
     ]
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from tokenmill import storage
 from tokenmill.storage import Stamp
 from tokenmill.wording import some_of
-from tokenmill_beam.job.values import JobError
+from tokenmill_beam.settings.values import JobError
 from tokenmill_beam.sources.finding import rules
 from tokenmill_beam.sources.finding.names import EXTENSIONS, family, format_of, is_never_data, suffixes
 from tokenmill_beam.sources.finding.rules import Formats, Sizes

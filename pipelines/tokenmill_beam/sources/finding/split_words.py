@@ -3,7 +3,7 @@
 import functools
 import re
 
-from tokenmill_beam.job.paths import TRAIN
+from tokenmill_beam.settings.paths import TRAIN
 
 VALIDATION = "validation"
 TEST = "test"

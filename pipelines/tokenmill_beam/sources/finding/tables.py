@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from tokenmill import storage
-from tokenmill_beam.job.values import JobError
+from tokenmill_beam.settings.values import JobError
 
 ADVICE = "Only its log tells which rows are current, and its files also hold others. Export it to plain Parquet first"
 

@@ -9,11 +9,11 @@ import pyarrow as pa
 
 from tokenmill.kernels.jit import Int64s
 from tokenmill_beam.job.conditions import Condition
-from tokenmill_beam.job.fields import FormatString, names_in
-from tokenmill_beam.job.formats import INPUT_FORMATS
-from tokenmill_beam.job.sections.input import InputSettings
+from tokenmill_beam.job.input import InputSettings
+from tokenmill_beam.settings.fields import FormatString, names_in
+from tokenmill_beam.settings.formats import INPUT_FORMATS
 from tokenmill_beam.sources.finding.files import InputFile
-from tokenmill_beam.sources.tally import Tally
+from tokenmill_beam.store.counters import Counters
 
 MAX_RECORD = 256 << 20
 BLOCK_BYTES = 4 << 20
@@ -35,7 +35,7 @@ class Composing(Protocol):
     def types(self) -> dict[str, pa.DataType]:
         """Those of the columns that it gives."""
 
-    def compose(self, columns: Columns, bad: dict[int, str], tally: Tally, offload: Any) -> Columns:
+    def compose(self, columns: Columns, bad: dict[int, str], counters: Counters, offload: Any) -> Columns:
         """It may add to the bad records, and what it gives for those is arbitrary."""
 
 
@@ -190,4 +190,4 @@ def format_named(name: str) -> Format:
 
 
 def can_cut(file: InputFile, settings: InputSettings) -> bool:
-    return not file.is_packed and format_named(file.format).can_cut(settings)
+    return not file.is_compressed and format_named(file.format).can_cut(settings)

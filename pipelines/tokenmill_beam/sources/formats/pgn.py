@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokenmill.chess.notation import write_move
-from tokenmill_beam.job.sections.input import InputSettings
+from tokenmill_beam.job.input import InputSettings
 from tokenmill_beam.sources.formats import Block, BrokenFile, FileRange, ReadSpec, Records, values
 from tokenmill_beam.sources.formats.reasons import Reason
 from tokenmill_beam.sources.formats.streams import NOT_UTF8

@@ -11,7 +11,7 @@ from tokenmill.kernels.arrays import allocate, copy_ranges, offsets_of
 from tokenmill.kernels.jit import Bytes, Int64s, inlined, kernel
 from tokenmill.kernels.machine import equal_to, get, lowest_bit
 from tokenmill.kernels.spans import SLACK, string_array, with_slack
-from tokenmill_beam.job.sections.input import InputSettings
+from tokenmill_beam.job.input import InputSettings
 from tokenmill_beam.sources.formats import Block, BrokenFile, FileRange, ReadSpec, Records, values
 from tokenmill_beam.sources.formats.text_blocks import bytes_of, line_blocks, multiline_blocks
 

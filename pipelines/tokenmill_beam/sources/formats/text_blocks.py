@@ -31,7 +31,7 @@ def line_blocks(file: IO[bytes], file_range: FileRange, spec: ReadSpec) -> Itera
         stream = buffered(file)
         stream.seek(file_range.start - 1)
         stream.readline(file_range.end - file_range.start + 1)
-    is_plain = not file_range.file.is_packed and spec.settings.encoding == "utf-8"
+    is_plain = not file_range.file.is_compressed and spec.settings.encoding == "utf-8"
     return stream_blocks(stream, spec.block_size, file_range.end if is_plain else None)
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from tokenmill import storage
 from tokenmill.commits import as_given
 from tokenmill.storage import Stamp
-from tokenmill_beam.job.paths import TRAIN
+from tokenmill_beam.settings.paths import TRAIN
 from tokenmill_beam.sources.digests import RangeRead, still_holds
 from tokenmill_beam.sources.finding.files import InputFile, without_shared_folder
 

@@ -10,25 +10,25 @@ import pyarrow as pa
 from tokenmill.commits import as_given
 from tokenmill.errors import DataError
 from tokenmill_beam.job.conditions import Condition
-from tokenmill_beam.job.paths import TRAIN
-from tokenmill_beam.job.sections.corpus import keys_of_source
-from tokenmill_beam.job.sections.input import InputSettings
-from tokenmill_beam.job.values import JobError
+from tokenmill_beam.job.corpus import keys_of_source
+from tokenmill_beam.job.input import InputSettings
+from tokenmill_beam.settings.paths import TRAIN
+from tokenmill_beam.settings.values import JobError
 from tokenmill_beam.sources.finding.files import InputFile, name_from, shared_folder
 from tokenmill_beam.sources.finding.given_splits import map_of, split_in
 from tokenmill_beam.sources.finding.search import FoundFiles, find_files
 from tokenmill_beam.sources.finding.spelling import as_yaml
 from tokenmill_beam.sources.formats import ReadSpec
 from tokenmill_beam.sources.planning.source import Source
-from tokenmill_beam.sources.tasks import Instalment, Task, TaskTable, default_shard_size, plan_tasks
+from tokenmill_beam.sources.tasks import Append, Task, TaskTable, default_shard_size, plan_tasks
 
 
 @dataclass(frozen=True)
 class Corpus:
     sources: list[Source]
     files: list[InputFile]
-    """By instalment. Those of `train` come last in each, and within a split they are in the order of their sources."""
-    instalments: list[Instalment]
+    """By append. Those of `train` come last in each, and within a split they are in the order of their sources."""
+    appends: list[Append]
     given_splits: list[str]
     shares: dict[str, float]
     """The held-out splits."""
@@ -74,8 +74,8 @@ class Corpus:
     def tasks(self) -> list[Task]:
         settings = [spec.settings for spec in self.specs]
         tasks = []
-        for place, files in groupby(self.files, key=lambda file: file.instalment):
-            tasks += plan_tasks(list(files), settings, self.instalments[place], self.is_shuffled)
+        for place, files in groupby(self.files, key=lambda file: file.append):
+            tasks += plan_tasks(list(files), settings, self.appends[place], self.is_shuffled)
         return tasks
 
     @cached_property
@@ -83,22 +83,22 @@ class Corpus:
         return TaskTable.of(self.tasks)
 
     def as_listed(self) -> list[InputFile]:
-        """The files in the order that they have without instalments."""
+        """The files in the order that they have without appends."""
 
         def place(file: InputFile) -> tuple[object, ...]:
             return file.split == TRAIN, self.given_splits.index(file.split), file.source, file.url
 
-        return sorted(self.files, key=place) if len(self.instalments) > 1 else self.files
+        return sorted(self.files, key=place) if len(self.appends) > 1 else self.files
 
-    def in_instalments(self, files: Sequence[InputFile], instalments: list[Instalment]) -> "Corpus":
-        """With these files. Those of the first instalment decide the fields' types, as they did for its shards."""
-        ordered = sorted(files, key=lambda file: file.instalment)
+    def in_appends(self, files: Sequence[InputFile], appends: list[Append]) -> "Corpus":
+        """With these files. Those of the first append decide the fields' types, as they did for its shards."""
+        ordered = sorted(files, key=lambda file: file.append)
         sources = []
         for place, source in enumerate(self.sources):
-            sources.append(source.typed_by([file for file in ordered if file.source == place and not file.instalment]))
+            sources.append(source.typed_by([file for file in ordered if file.source == place and not file.append]))
         present = {file.split for file in files}
         splits = [split for split in self.given_splits if split in present]
-        corpus = replace(self, sources=sources, files=ordered, instalments=instalments, given_splits=splits)
+        corpus = replace(self, sources=sources, files=ordered, appends=appends, given_splits=splits)
         return _with_the_same_columns(corpus) if len(sources) > 1 else corpus
 
     def with_specs(self, specs: Sequence[ReadSpec]) -> "Corpus":
@@ -130,8 +130,8 @@ def plan_corpus(
     files.sort(key=lambda file: (file.split == TRAIN, splits.index(file.split)))
     unread = {one.root + name for one in found for name in one.passed_over}
     passed_over = sorted(url.removeprefix(root) for url in unread - {as_given(file.url) for file in files})
-    instalment = Instalment(0, shard_size or default_shard_size(files))
-    corpus = Corpus(sources, files, [instalment], splits, shares or {}, root, passed_over, commits)
+    append = Append(0, shard_size or default_shard_size(files))
+    corpus = Corpus(sources, files, [append], splits, shares or {}, root, passed_over, commits)
     return _with_the_same_columns(corpus) if len(sources) > 1 else corpus
 
 

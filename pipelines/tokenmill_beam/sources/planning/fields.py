@@ -10,10 +10,10 @@ import pyarrow as pa
 from tokenmill.chat.reading.messages import is_conversation
 from tokenmill.errors import suggest
 from tokenmill_beam.job.conditions import Condition
-from tokenmill_beam.job.fields import EXAMPLE, FormatString, names_in, optional_names_in
-from tokenmill_beam.job.sections.input import InputSettings
-from tokenmill_beam.job.values import JobError
-from tokenmill_beam.sources.batch import OURS
+from tokenmill_beam.job.input import InputSettings
+from tokenmill_beam.records.batch import OURS
+from tokenmill_beam.settings.fields import EXAMPLE, FormatString, names_in, optional_names_in
+from tokenmill_beam.settings.values import JobError
 from tokenmill_beam.sources.containers.contents import Contents, naming
 from tokenmill_beam.sources.finding.files import InputFile
 from tokenmill_beam.sources.finding.names import family

@@ -5,10 +5,8 @@ from itertools import combinations
 
 import pyarrow as pa
 
-from tokenmill_beam.job.fields import FormatString, names_in, optional_names_in
-from tokenmill_beam.job.sections.input import InputSettings
-from tokenmill_beam.job.values import JobError
-from tokenmill_beam.sources.batch import (
+from tokenmill_beam.job.input import InputSettings
+from tokenmill_beam.records.batch import (
     COMPLETION,
     FUNCTIONS,
     LABEL,
@@ -27,6 +25,8 @@ from tokenmill_beam.sources.batch import (
     TOOLS,
     WORDS,
 )
+from tokenmill_beam.settings.fields import FormatString, names_in, optional_names_in
+from tokenmill_beam.settings.values import JobError
 from tokenmill_beam.sources.formats import ReadSpec
 
 COLUMN_OF = {

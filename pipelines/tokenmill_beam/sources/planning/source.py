@@ -6,17 +6,17 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 from tokenmill_beam.job.conditions import Condition
-from tokenmill_beam.job.paths import TRAIN
-from tokenmill_beam.job.sections.input import InputSettings
-from tokenmill_beam.job.values import JobError
+from tokenmill_beam.job.input import InputSettings
+from tokenmill_beam.settings.paths import TRAIN
+from tokenmill_beam.settings.values import JobError
 from tokenmill_beam.sources.finding.files import InputFile
 from tokenmill_beam.sources.finding.names import ARCHIVE
 from tokenmill_beam.sources.formats import SAMPLE_RECORDS, FileRange, ReadSpec
 from tokenmill_beam.sources.planning.fields import SAMPLE_BYTES, SAMPLE_FILES, typed_spec
 from tokenmill_beam.sources.reading.blocks import TaskReader
 from tokenmill_beam.sources.reading.documents import parse_block
-from tokenmill_beam.sources.tally import Tally
 from tokenmill_beam.sources.tasks import Task
+from tokenmill_beam.store.counters import Counters
 
 FEWEST_TO_JUDGE = 20
 """Records. Where they are long, a sample grows until it has as many."""
@@ -59,7 +59,7 @@ class Source:
         records = 0
         size = 0
         for loaded in TaskReader(Task(0, ranges), spec):
-            table = parse_block(loaded, spec, Tally())[: most_records - records]
+            table = parse_block(loaded, spec, Counters())[: most_records - records]
             yield table
             records += len(table)
             size += loaded.block.size

@@ -12,7 +12,7 @@ from tokenmill_beam.sources.formats import Block, BrokenFile, FileRange, ReadSpe
 from tokenmill_beam.sources.tasks import Task
 
 
-class Loaded(NamedTuple):
+class FileBlock(NamedTuple):
     range: FileRange
     """Of the file, or of the archive's member."""
     block: Block
@@ -35,20 +35,20 @@ class TaskReader:
         self._finished: list[RangeRead] = []
         self._current: _RangeReader | None = None
 
-    def __iter__(self) -> Iterator[Loaded]:
+    def __iter__(self) -> Iterator[FileBlock]:
         return self._blocks() if self._task.limit is None else self._first_blocks(self._task.limit)
 
     def reads(self) -> list[RangeRead]:
         return [*self._finished, self._current.so_far()] if self._current else list(self._finished)
 
-    def _blocks(self) -> Iterator[Loaded]:
+    def _blocks(self) -> Iterator[FileBlock]:
         for file_range in self._task.ranges:
             self._current = _RangeReader(file_range, self._spec)
             yield from self._current
             self._finished.append(self._current.so_far())
             self._current = None
 
-    def _first_blocks(self, wanted: int) -> Iterator[Loaded]:
+    def _first_blocks(self, wanted: int) -> Iterator[FileBlock]:
         """Only parsing tells how many records a block holds, so for a trial each is parsed twice."""
         for loaded in self._blocks():
             with naming(loaded.range.file.url):
@@ -67,7 +67,7 @@ class _RangeReader:
         self._lines = 0
         self._position = file_range.start
 
-    def __iter__(self) -> Iterator[Loaded]:
+    def __iter__(self) -> Iterator[FileBlock]:
         try:
             with opened(self._range) as file:
                 self._file = HashingFile(file)
@@ -85,15 +85,15 @@ class _RangeReader:
         spans = tuple(self._file.spans)
         return RangeRead(file.name, start, end, self._lines, spans, self._file.digest, self._contents.passed_over)
 
-    def _blocks(self, content: Content) -> Iterator[Loaded]:
+    def _blocks(self, content: Content) -> Iterator[FileBlock]:
         for block in format_named(content.range.file.format).read(content.stream, content.range, self._spec):
             self._lines += block.lines
             reached = min(max(self._position, self._file.tell()), self._range.end)
             progress = reached - self._position
-            if block.stored is not None and not self._range.file.is_packed:
+            if block.stored is not None and not self._range.file.is_compressed:
                 progress = block.stored
             self._position = reached
-            yield Loaded(content.range, block, progress)
+            yield FileBlock(content.range, block, progress)
 
     def _check_unchanged(self) -> None:
         if self._range.file.has_changed():

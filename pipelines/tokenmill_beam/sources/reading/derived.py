@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokenmill.kernels.spans import strings
-from tokenmill_beam.job.fields import FormatString
+from tokenmill_beam.settings.fields import FormatString
 from tokenmill_beam.sources.formats.loose import as_python, without_nulls
 
 

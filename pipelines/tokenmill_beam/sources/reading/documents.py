@@ -12,9 +12,7 @@ import pyarrow.compute as pc
 from tokenmill.errors import DataError, SettingError
 from tokenmill.kernels.arrays import arrow
 from tokenmill.kernels.spans import strings
-from tokenmill_beam.job.fields import FormatString, names_in
-from tokenmill_beam.job.paths import TRAIN
-from tokenmill_beam.sources.batch import (
+from tokenmill_beam.records.batch import (
     NEGATIVES,
     NUMBER,
     ORIGIN,
@@ -26,17 +24,19 @@ from tokenmill_beam.sources.batch import (
     TEXTS,
     UNMET,
 )
+from tokenmill_beam.records.kept_copies import Copy, noting
+from tokenmill_beam.settings.fields import FormatString, names_in
+from tokenmill_beam.settings.paths import TRAIN
 from tokenmill_beam.sources.containers.contents import naming
 from tokenmill_beam.sources.finding.files import InputFile
 from tokenmill_beam.sources.formats import ReadSpec, Records, format_named, values
 from tokenmill_beam.sources.formats.reasons import Reason, in_full
-from tokenmill_beam.sources.kept_copies import Copy, noting
-from tokenmill_beam.sources.reading.blocks import Loaded
+from tokenmill_beam.sources.origins import Origin
+from tokenmill_beam.sources.reading.blocks import FileBlock
 from tokenmill_beam.sources.reading.conditions import first_unmet
 from tokenmill_beam.sources.reading.derived import formatted, split_key_from
 from tokenmill_beam.sources.reading.pairs import find_misaligned
-from tokenmill_beam.sources.reading.places import Origin
-from tokenmill_beam.sources.tally import Rejected, Tally
+from tokenmill_beam.store.counters import Counters, Rejected
 
 T = TypeVar("T")
 _WRITTEN = f"{OURS}written:"
@@ -53,8 +53,8 @@ def in_place(size: int, function: Callable[..., T], *arguments: Any) -> T:
     return function(*arguments)
 
 
-def parse_block(loaded: Loaded, spec: ReadSpec, tally: Tally, offload: Offload = in_place) -> pa.Table:
-    """The good records of a block. The bad ones stop the job, or go into the tally."""
+def parse_block(loaded: FileBlock, spec: ReadSpec, counters: Counters, offload: Offload = in_place) -> pa.Table:
+    """The good records of a block. The bad ones stop the job, or go into the counters."""
     file = loaded.range.file
     format_ = format_named(file.format)
     call = offload if format_.HOLDS_GIL else in_place
@@ -73,7 +73,7 @@ def parse_block(loaded: Loaded, spec: ReadSpec, tally: Tally, offload: Offload =
     find_bad(records, spec)
     if loaded.most is not None:
         records = _first(records, loaded.most)
-    compose(records, spec, tally, offload, is_train=file.split == TRAIN)
+    compose(records, spec, counters, offload, is_train=file.split == TRAIN)
     # Rows are numbered from the start of their file, and lines from the start of their range.
     start = loaded.range.start if format_.UNIT == "line" else 0
     origin = Origin(loaded.block.unit or format_.UNIT, start, file.url)
@@ -82,14 +82,14 @@ def parse_block(loaded: Loaded, spec: ReadSpec, tally: Tally, offload: Offload =
             raise SettingError(f"{origin.place(int(records.numbers[index]))}: {reason}.\n{reason.remedy}")
     if records.bad and not spec.may_reject:
         raise _bad_record(records, origin, spec)
-    tally.progress += loaded.progress
-    tally.documents += len(records.numbers)
-    tally.rejected += len(records.bad)
+    counters.progress += loaded.progress
+    counters.documents += len(records.numbers)
+    counters.rejected += len(records.bad)
     if records.bad:
         reasons = {int(records.numbers[index]): str(records.bad[index]) for index in sorted(records.bad)}
-        tally.rejections.append(Rejected.of(file.name, origin.unit, start, reasons))
+        counters.rejections.append(Rejected.of(file.name, origin.unit, start, reasons))
     for name in spec.unseen:
-        tally.filled[name] += len(records.numbers) - records.columns[name].null_count
+        counters.filled[name] += len(records.numbers) - records.columns[name].null_count
     return document_table(records, origin, spec)
 
 
@@ -107,11 +107,13 @@ def find_bad(records: Records, spec: ReadSpec) -> None:
                 records.bad.setdefault(index, f"{name!r} holds a null")
 
 
-def compose(records: Records, spec: ReadSpec, tally: Tally, offload: Offload = in_place, is_train: bool = True) -> None:
+def compose(
+    records: Records, spec: ReadSpec, counters: Counters, offload: Offload = in_place, is_train: bool = True
+) -> None:
     """Add our own columns to those of the fields. Only in `train` do conditions and a split key have to be readable."""
     columns, numbers, bad = records
     ours = {name: _column_of(role, columns) for name, role in spec.roles.items()}
-    columns.update(spec.composing.compose(ours, bad, tally, offload) if spec.composing else ours)
+    columns.update(spec.composing.compose(ours, bad, counters, offload) if spec.composing else ours)
     find_misaligned(columns, spec, bad)
     if spec.where:
         columns[UNMET] = first_unmet(columns, spec.where, len(numbers), bad if is_train else {})

@@ -5,9 +5,9 @@ import pyarrow as pa
 
 from tokenmill.kernels.arrays import arrow, one_array, spread, view
 from tokenmill.kernels.jit import Int64s
-from tokenmill_beam.sources.batch import DOCUMENT_INDEX, LABEL, OURS, TEXT
+from tokenmill_beam.records.batch import DOCUMENT_INDEX, LABEL, OURS, TEXT
 from tokenmill_beam.sources.formats import ReadSpec, values
-from tokenmill_beam.sources.tally import Tally
+from tokenmill_beam.store.counters import Counters
 
 
 def find_misaligned(columns: dict[str, pa.Array], spec: ReadSpec, bad: dict[int, str]) -> None:
@@ -24,13 +24,13 @@ def find_misaligned(columns: dict[str, pa.Array], spec: ReadSpec, bad: dict[int,
                 bad.setdefault(index, f"{name!r} has {found[index]} elements for {wanted[index]} documents")
 
 
-def one_row_a_pair(table: pa.Table, tally: Tally) -> pa.Table:
+def one_row_a_pair(table: pa.Table, counters: Counters) -> pa.Table:
     """A record with an empty list has no pair, and is counted as dropped."""
     if TEXT not in table.column_names or not values.is_list(table[TEXT].type):
         return table
     lengths = _lengths(one_array(table[TEXT]))
     records, places = spread(lengths)
-    tally.dropped += int((lengths == 0).sum())
+    counters.dropped += int((lengths == 0).sum())
     columns = {DOCUMENT_INDEX: arrow(places.astype(np.int32))}
     for name, column in zip(table.column_names, map(one_array, table.columns), strict=True):
         if values.is_list(column.type) and (name in (TEXT, LABEL) or not name.startswith(OURS)):

@@ -7,21 +7,21 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from tokenmill.kernels.arrays import discard
-from tokenmill_beam.job.paths import TRAIN
-from tokenmill_beam.sources.batch import FOR_CLEANING, Batch, PartId
+from tokenmill_beam.records.batch import FOR_CLEANING, Batch
+from tokenmill_beam.records.splits import with_splits
+from tokenmill_beam.settings.paths import TRAIN
 from tokenmill_beam.sources.digests import RangeRead
 from tokenmill_beam.sources.formats import FileRange, ReadSpec, can_cut, format_named
-from tokenmill_beam.sources.reading.blocks import Loaded, TaskReader
+from tokenmill_beam.sources.reading.blocks import FileBlock, TaskReader
 from tokenmill_beam.sources.reading.documents import Offload, document_schema, in_place, parse_block
 from tokenmill_beam.sources.reading.small_files import SmallFiles, has_small_files, read_small_files
-from tokenmill_beam.sources.reading.splits import with_splits
-from tokenmill_beam.sources.tally import Tally
-from tokenmill_beam.sources.tasks import Task
+from tokenmill_beam.sources.tasks import PartId, Task
+from tokenmill_beam.store.counters import Counters
 
 
 class Part(NamedTuple):
     id: PartId
-    blocks: Iterable[Loaded | SmallFiles]
+    blocks: Iterable[FileBlock | SmallFiles]
     reads: list[RangeRead]
     """All that its task had read when it ended. The list is complete once the blocks have been taken."""
     split: str = TRAIN
@@ -50,23 +50,23 @@ def read_part(part: Part, spec: ReadSpec, offload: Offload = in_place) -> Iterat
     """Parse a part into batches of a few megabytes. The blocks of small files are joined."""
     index = 0
     tables: list[pa.Table] = []
-    tally = Tally()
+    counters = Counters()
     size = 0
     for loaded in part.blocks:
         if isinstance(loaded, SmallFiles):
-            tables += loaded.parse(spec, tally, offload)
+            tables += loaded.parse(spec, counters, offload)
         else:
-            tables.append(parse_block(loaded, spec, tally, offload))
+            tables.append(parse_block(loaded, spec, counters, offload))
             discard(loaded.block.content)  # The readers still refer to it while its batch is encoded.
         size += loaded.size
         if size >= spec.batch_size // 2:
-            yield Batch(part.id, index, False, joined(tables, spec, part.split), tally)
+            yield Batch(part.id, index, False, joined(tables, spec, part.split), counters)
             index += 1
             tables = []
-            tally = Tally()
+            counters = Counters()
             size = 0
-    tally.reads += part.reads
-    yield Batch(part.id, index, True, joined(tables, spec, part.split), tally)
+    counters.reads += part.reads
+    yield Batch(part.id, index, True, joined(tables, spec, part.split), counters)
 
 
 def joined(tables: list[pa.Table], spec: ReadSpec, split: str = TRAIN) -> pa.Table:
@@ -85,7 +85,7 @@ def _is_lines(file_range: FileRange, spec: ReadSpec) -> bool:
     return can_cut(file, spec.settings) and format_named(file.format).UNIT == "line"
 
 
-def _streamed(task: Task, spec: ReadSpec, reads: list[RangeRead]) -> Iterator[Loaded]:
+def _streamed(task: Task, spec: ReadSpec, reads: list[RangeRead]) -> Iterator[FileBlock]:
     reader = TaskReader(task, spec)
     yield from reader
     reads += reader.reads()
@@ -95,7 +95,7 @@ def _held_parts(task: Task, spec: ReadSpec) -> Iterator[Part]:
     """A part ends once it holds `shard_size` bytes and another block follows."""
     reader = TaskReader(task, spec)
     number = 0
-    held: list[Loaded] = []
+    held: list[FileBlock] = []
     size = 0
     for loaded in reader:
         if size >= spec.shard_size:
@@ -110,7 +110,7 @@ def _held_parts(task: Task, spec: ReadSpec) -> Iterator[Part]:
     yield Part(PartId(task.number, number), _draining(held), reader.reads(), task.split, task.source)
 
 
-def _draining(blocks: list[Loaded]) -> Iterator[Loaded]:
+def _draining(blocks: list[FileBlock]) -> Iterator[FileBlock]:
     """Lets go of each block as it is taken."""
     blocks.reverse()
     while blocks:

@@ -14,7 +14,7 @@ from tokenmill.chat.conversation import ASSISTANT, Conversation
 from tokenmill.chat.encoder import Marked
 from tokenmill.chat.reading.messages import read_completion, read_conversation
 from tokenmill.kernels.spans import strings
-from tokenmill_beam.sources.batch import (
+from tokenmill_beam.records.batch import (
     ANSWERS,
     COMPLETION,
     DIALOGUE,
@@ -37,7 +37,7 @@ from tokenmill_beam.sources.formats import Columns
 from tokenmill_beam.sources.formats.loose import as_python
 from tokenmill_beam.sources.formats.reasons import Reason
 from tokenmill_beam.sources.reading.documents import Offload
-from tokenmill_beam.sources.tally import Tally
+from tokenmill_beam.store.counters import Counters
 
 _LOST_REASONING = "To train without it, set input.on_lost_reasoning: drop. Or choose another tokenizer.chat_template."
 _KEY_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,39}")
@@ -54,7 +54,7 @@ class JoinedTexts:
     def types(self) -> dict[str, pa.DataType]:
         return dict.fromkeys((TEXT, PROMPT, *([ANSWERS] if self.is_cleaned else [])), pa.large_string())
 
-    def compose(self, columns: Columns, bad: dict[int, str], tally: Tally, offload: Offload) -> Columns:
+    def compose(self, columns: Columns, bad: dict[int, str], counters: Counters, offload: Offload) -> Columns:
         for index in pc.indices_nonzero(pc.equal(columns[COMPLETION], "")).to_pylist():
             bad.setdefault(index, "its completion is empty")
         whole = pc.binary_join_element_wise(columns[PROMPT], columns[COMPLETION], strings([""])[0])
@@ -75,7 +75,7 @@ class RenderedChats:
     def types(self) -> dict[str, pa.DataType]:
         return {TEXT: pa.large_string(), EDGES: pa.list_(pa.int32())} | dict.fromkeys(self._said, pa.large_string())
 
-    def compose(self, columns: Columns, bad: dict[int, str], tally: Tally, offload: Offload) -> Columns:
+    def compose(self, columns: Columns, bad: dict[int, str], counters: Counters, offload: Offload) -> Columns:
         records = list(zip(*map(as_python, columns.values()), strict=True))
         conversations = {}
         for index, record in enumerate(records):
@@ -91,7 +91,7 @@ class RenderedChats:
         for index, result in self._rendered(conversations, offload):
             if isinstance(result, Composed):
                 documents[index] = result.pieces
-                _count(result, tally)
+                _count(result, counters)
             else:
                 bad[index] = _reason(result)
         texts, edges = Marked.of(documents)
@@ -144,10 +144,10 @@ def _column(describe: Callable[[Conversation], str], conversations: list[Convers
     return strings(describe(one).encode(errors="replace").decode() if one else "" for one in conversations)
 
 
-def _count(composed: Composed, tally: Tally) -> None:
+def _count(composed: Composed, counters: Counters) -> None:
     """Only a key that looks like a name is counted, since the output may hold no other text of a record."""
     if composed.has_special_text:
-        tally.special_text += 1
-    tally.left_out.update(composed.left_out)
-    if len(tally.unread_keys) < _MOST_KEYS_NAMED:
-        tally.unread_keys.update(sorted(filter(_KEY_NAME.fullmatch, composed.unread_keys)))
+        counters.special_text += 1
+    counters.left_out.update(composed.left_out)
+    if len(counters.unread_keys) < _MOST_KEYS_NAMED:
+        counters.unread_keys.update(sorted(filter(_KEY_NAME.fullmatch, composed.unread_keys)))

@@ -10,17 +10,17 @@ import pyarrow as pa
 from tokenmill.chat.reading.messages import is_conversation
 from tokenmill.errors import SettingError
 from tokenmill.tokenizer import Tokenizer
-from tokenmill_beam.job.sections.layout import LayoutSettings
-from tokenmill_beam.job.sections.tokenizer import TokenizerSettings
 from tokenmill_beam.job.shapes import LabelKind, Shape
-from tokenmill_beam.job.values import JobError
-from tokenmill_beam.sources.batch import COMPLETION, LABEL, NEGATIVES, POSITIVES, PROMPT, QUERY, TAGS
+from tokenmill_beam.records.batch import COMPLETION, LABEL, NEGATIVES, POSITIVES, PROMPT, QUERY, TAGS
+from tokenmill_beam.settings.layout import LayoutSettings
+from tokenmill_beam.settings.tokenizer import TokenizerSettings
+from tokenmill_beam.settings.values import JobError
+from tokenmill_beam.shapes.classes import Judged, Labelled
+from tokenmill_beam.shapes.labels import are_floats, are_whole_numbers, have_fractions
 from tokenmill_beam.sources.formats import Composing, ReadSpec
 from tokenmill_beam.sources.planning.corpus import Corpus
 from tokenmill_beam.sources.planning.source import Source
 from tokenmill_beam.sources.reading.documents import our_types
-from tokenmill_beam.sources.shapes.classes import Judged, Labelled
-from tokenmill_beam.sources.shapes.labels import are_floats, are_whole_numbers, have_fractions
 
 
 class Chatting(NamedTuple):
@@ -157,12 +157,12 @@ def _dialogues(spec: ReadSpec, plain: frozenset[str], chatting: Chatting) -> tup
         )
     except SettingError as error:
         raise JobError(f"tokenizer.{error.setting}", str(error)) from error
-    all_endings = [composer_for(chat, has_tools).endings for has_tools in (False, True)]
-    endings = next((one for one in all_endings if one.last_stop), all_endings[0])
+    all_stop_tokens = [composer_for(chat, has_tools).stop_tokens for has_tools in (False, True)]
+    stop_tokens = next((one for one in all_stop_tokens if one.last_stop), all_stop_tokens[0])
     end_token = None if tokenizer.eos_id is None else tokenizer.id_to_token(tokenizer.eos_id)
-    if endings.last_stop is None:
+    if stop_tokens.last_stop is None:
         chat = replace(chat, appended=_appended(layout, end_token))
-    stop = None if end_token in endings.stops else endings.last_stop
+    stop = None if end_token in stop_tokens.stops else stop_tokens.last_stop
     return RenderedChats(chat, plain, spec.is_cleaned), Shape("answers", stop=stop, gets_end_token=bool(chat.appended))
 
 

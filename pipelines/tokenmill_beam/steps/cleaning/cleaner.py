@@ -7,14 +7,14 @@ import numpy as np
 import pyarrow as pa
 
 from tokenmill.kernels.arrays import arrow, view
-from tokenmill_beam.sources.batch import INDEX, NUMBER, ORIGIN, Batch, PartId
+from tokenmill_beam.cleaning.duplicates.signatures import MinHashSettings, Signatures
+from tokenmill_beam.records.batch import INDEX, NUMBER, ORIGIN, Batch
+from tokenmill_beam.records.splits import with_splits_anew
 from tokenmill_beam.sources.reading.documents import Offload
-from tokenmill_beam.sources.reading.splits import with_splits_anew
-from tokenmill_beam.sources.tally import Tally
-from tokenmill_beam.sources.tasks import TaskTable
+from tokenmill_beam.sources.tasks import PartId, TaskTable
 from tokenmill_beam.steps.cleaning.filters import Filters, Judged
-from tokenmill_beam.steps.cleaning.fingerprints import Likeness, Prints
-from tokenmill_beam.store.receipts import Receipt, ReceiptBook
+from tokenmill_beam.store.checkpoints import Checkpoint, CheckpointStore
+from tokenmill_beam.store.counters import Counters
 from tokenmill_beam.store.tables import table_bytes
 
 REASON = "reason"
@@ -40,24 +40,24 @@ def rewritten_name(part: PartId) -> str:
 class Cleaning:
     filters: Sequence[Filters]
     """By source."""
-    likeness: Likeness | None
+    likeness: MinHashSettings | None
     """None if copies stay."""
     tasks: TaskTable
     shares: Mapping[str, float]
 
 
 class PartCleaner:
-    def __init__(self, cleaning: Cleaning, receipts: ReceiptBook, offload: Offload) -> None:
+    def __init__(self, cleaning: Cleaning, checkpoints: CheckpointStore, offload: Offload) -> None:
         self._cleaning = cleaning
-        self._receipts = receipts
+        self._checkpoints = checkpoints
         self._offload = offload
-        self._tally = Tally()
+        self._counters = Counters()
         self._verdicts: list[pa.Table] = []
-        self._prints: list[Prints] = []
+        self._prints: list[Signatures] = []
         self._passed: list[pa.Table] = []
         self._is_rewritten = False
 
-    def add(self, batch: Batch) -> list[Receipt]:
+    def add(self, batch: Batch) -> list[Checkpoint]:
         judged = self._judge(batch)
         columns = [batch.table[ORIGIN], batch.table[NUMBER], arrow(judged.reasons), arrow(judged.evaluation_texts)]
         self._verdicts.append(pa.Table.from_arrays(columns, [ORIGIN, NUMBER, REASON, EVALUATION_TEXT]))
@@ -65,8 +65,8 @@ class PartCleaner:
             prints = np.zeros((len(batch), likeness.cells), np.uint16)
             prints[view(judged.passed[INDEX], np.int64)] = likeness.prints(judged.passed)
             self._prints.append(prints)
-        self._tally.add(batch.tally)
-        self._tally.good_records += len(batch)
+        self._counters.add(batch.counters)
+        self._counters.good_records += len(batch)
         return [self._write(batch.part)] if batch.is_last else []
 
     def _judge(self, batch: Batch) -> Judged:
@@ -83,14 +83,14 @@ class PartCleaner:
         table = judged.passed
         if is_train and judged.is_rewritten:
             table = with_splits_anew(table, self._cleaning.shares)
-        in_part = view(table[INDEX], np.int64) + self._tally.good_records
+        in_part = view(table[INDEX], np.int64) + self._counters.good_records
         self._passed.append(table.drop_columns(INDEX).append_column(INDEX, arrow(in_part)))
         self._is_rewritten = self._is_rewritten or judged.is_rewritten
 
-    def _write(self, part: PartId) -> Receipt:
+    def _write(self, part: PartId) -> Checkpoint:
         files = {verdicts_name(part): table_bytes(pa.concat_tables(self._verdicts), compression="lz4")}
         if self._prints:
             files[prints_name(part)] = np.concatenate(self._prints).reshape(-1).view(np.uint8).data
         if self._is_rewritten:
             files[rewritten_name(part)] = table_bytes(pa.concat_tables(self._passed), compression="lz4")
-        return self._receipts.write_with(part, self._tally, files)
+        return self._checkpoints.write_with(part, self._counters, files)

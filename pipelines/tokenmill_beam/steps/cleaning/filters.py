@@ -14,10 +14,12 @@ from tokenmill.errors import SettingError
 from tokenmill.kernels.arrays import arrow, view
 from tokenmill.kernels.jit import Int32s, Int64s
 from tokenmill.tokenizer import Tokenizer
-from tokenmill_beam.job.sections.clean import FilterSettings
-from tokenmill_beam.job.sections.layout import LayoutSettings
-from tokenmill_beam.job.values import JobError
-from tokenmill_beam.sources.batch import (
+from tokenmill_beam.cleaning.exclude.evaluation import EvaluationTexts, StoredEvaluationTexts
+from tokenmill_beam.cleaning.exclude.runs import NO_TEXT
+from tokenmill_beam.cleaning.functions import OwnStep
+from tokenmill_beam.encoding.encoder import StoredTokenizer, encode_batch
+from tokenmill_beam.job.clean import FilterSettings
+from tokenmill_beam.records.batch import (
     ANSWERS,
     IDS,
     INDEX,
@@ -32,14 +34,12 @@ from tokenmill_beam.sources.batch import (
     joined_texts,
     numbered,
 )
+from tokenmill_beam.settings.layout import LayoutSettings
+from tokenmill_beam.settings.values import JobError
 from tokenmill_beam.sources.identity import openings
 from tokenmill_beam.sources.reading.conditions import ALL_MET
 from tokenmill_beam.sources.reading.documents import Offload, in_place
-from tokenmill_beam.sources.tally import Tally
-from tokenmill_beam.steps.cleaning.evaluation import EvaluationTexts, StoredEvaluationTexts
-from tokenmill_beam.steps.cleaning.own_steps import OwnStep
-from tokenmill_beam.steps.cleaning.runs import NO_TEXT
-from tokenmill_beam.steps.encoding.encoder import StoredTokenizer, encode_batch
+from tokenmill_beam.store.counters import Counters
 
 EXCLUDE = "exclude"
 PASSED = -1
@@ -154,7 +154,7 @@ class _Judging:
 
     @property
     def batch(self) -> Batch:
-        return replace(self._batch, table=self.table, tally=Tally())
+        return replace(self._batch, table=self.table, counters=Counters())
 
     @property
     def indices(self) -> Int64s:

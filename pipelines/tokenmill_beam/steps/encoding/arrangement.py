@@ -12,11 +12,11 @@ from tokenmill.shapes.completions import Wrapping
 from tokenmill.shapes.prompts import Prompt
 from tokenmill.shapes.template import Template
 from tokenmill.tokenizer import Tokenizer
-from tokenmill_beam.job.formats import SHARD_FORMATS
-from tokenmill_beam.job.sections.layout import LayoutSettings
 from tokenmill_beam.job.shapes import Shape
-from tokenmill_beam.job.values import JobError
-from tokenmill_beam.sources.batch import DOCUMENT_INDEX, OURS, SOURCE
+from tokenmill_beam.records.batch import DOCUMENT_INDEX, OURS, SOURCE
+from tokenmill_beam.settings.formats import SHARD_FORMATS
+from tokenmill_beam.settings.layout import LayoutSettings
+from tokenmill_beam.settings.values import JobError
 
 _LOOKED_UP = {"eos_token", "pad_token", "prepend_bos", "train_on", "template"}
 

@@ -14,9 +14,9 @@ from tokenmill.layouts.protocol import LayoutSpec, RowMaker
 from tokenmill.layouts.rows import Rows
 from tokenmill.shapes.edges import without_edges
 from tokenmill.shapes.encoded import Encoded
-from tokenmill_beam.job.paths import TRAIN
+from tokenmill_beam.encoding.figures import count_lengths
 from tokenmill_beam.job.shapes import Shape
-from tokenmill_beam.sources.batch import (
+from tokenmill_beam.records.batch import (
     DOCUMENT_INDEX,
     IDS,
     LABEL,
@@ -29,60 +29,62 @@ from tokenmill_beam.sources.batch import (
     TRAINED,
     WORD_SIZES,
     Batch,
-    PartId,
     id_counts,
 )
-from tokenmill_beam.sources.reading.places import naming_records
-from tokenmill_beam.sources.reading.splits import by_split
-from tokenmill_beam.sources.shapes.classes import numbers_of, with_stored_classes
-from tokenmill_beam.sources.shapes.labels import UNLABELLED
-from tokenmill_beam.sources.tally import Tally
+from tokenmill_beam.records.splits import by_split
+from tokenmill_beam.settings.paths import TRAIN
+from tokenmill_beam.shapes.classes import numbers_of, with_stored_classes
+from tokenmill_beam.shapes.labels import UNLABELLED
+from tokenmill_beam.sources.origins import naming_records
+from tokenmill_beam.sources.tasks import PartId
 from tokenmill_beam.steps.encoding.arrangement import Arrangement
-from tokenmill_beam.steps.encoding.figures import count_lengths
+from tokenmill_beam.store.counters import Counters
 
 _SHAPE_OF = {TRAINED: "answers", PAIR_IDS: "pair", TARGET_IDS: "target", TAGS: "tags"}
 
 
 class PartArranger:
-    """Lays out the documents of one part. Its last batch has no rows, and the tally of all the documents."""
+    """Lays out the documents of one part. Its last batch has no rows, and the counters of all the documents."""
 
     def __init__(self, arrangement: Arrangement) -> None:
         self._arrangement = arrangement
         self._makers: dict[str, RowMaker] = defaultdict(arrangement.layout.start)
-        self._tally = Tally()
+        self._counters = Counters()
         self._indices = count()
 
     def add(self, batch: Batch) -> Iterator[Batch]:
         names = batch.table.column_names
         self._arrangement.check_kept(batch.kept.column_names, LABEL in names, SOURCE in names)
         _check_shape(batch.table, self._arrangement.shape)
-        self._tally.add(batch.tally)
+        self._counters.add(batch.counters)
         for split, table in by_split(batch.table):
-            added_before = self._tally.added_to_pieces
+            added_before = self._counters.added_to_pieces
             with naming_records(table):
-                for rows in self._makers[split].add(self._documents(table, split), self._tally):
+                for rows in self._makers[split].add(self._documents(table, split), self._counters):
                     kept = _with_kept(rows, table) if self._arrangement.layout.keeps_columns else rows
                     yield self._batch(batch.part, split, self._with_classes(kept, split))
             if split == TRAIN:
-                self._tally.added_to_train_pieces += self._tally.added_to_pieces - added_before
+                self._counters.added_to_train_pieces += self._counters.added_to_pieces - added_before
         if batch.is_last:
             for split, maker in self._makers.items():
                 yield from (self._batch(batch.part, split, rows) for rows in maker.finish())
-            yield Batch(batch.part, next(self._indices), True, pa.Table.from_arrays([], []), self._tally)
+            yield Batch(batch.part, next(self._indices), True, pa.Table.from_arrays([], []), self._counters)
 
     def _documents(self, table: pa.Table, split: str) -> Encoded:
         documents = documents_in(table, self._arrangement)
-        self._tally.added -= int(id_counts(table, (IDS, PAIR_IDS)).sum() - documents.lengths.sum())
+        self._counters.added -= int(id_counts(table, (IDS, PAIR_IDS)).sum() - documents.lengths.sum())
         if split != TRAIN:
-            self._tally.held_out[split] += (
+            self._counters.held_out[split] += (
                 len(table) if documents.opens_record is None else int(documents.opens_record.sum())
             )
         lengths = documents.lengths + self._arrangement.layout.special_count
-        count_lengths(lengths, self._arrangement.spec.length, self._tally)
+        count_lengths(lengths, self._arrangement.spec.length, self._counters)
         if SOURCE in table.column_names and split == TRAIN:
             sources = table[SOURCE].combine_chunks()
             tokens = np.bincount(view(sources.indices, np.int32), self._arrangement.layout.sizes(documents))
-            self._tally.source_tokens.update(dict(zip(sources.dictionary.to_pylist(), map(int, tokens), strict=False)))
+            self._counters.source_tokens.update(
+                dict(zip(sources.dictionary.to_pylist(), map(int, tokens), strict=False))
+            )
         return documents
 
     def _with_classes(self, rows: Rows, split: str) -> Rows:
@@ -90,7 +92,7 @@ class PartArranger:
         shape = self._arrangement.shape
         if shape.has_label and shape.classes is None:
             scores = rows.columns["label"].cast(pa.float32())
-            self._tally.unbounded_scores += int(np.count_nonzero(abs(view(scores, np.float32) - 0.5) > 0.5))
+            self._counters.unbounded_scores += int(np.count_nonzero(abs(view(scores, np.float32) - 0.5) > 0.5))
             return rows._replace(columns=rows.columns | {"label": scores})
         if shape.classes is None:
             return rows
@@ -100,17 +102,17 @@ class PartArranger:
             numbers = numbers_of(one_array(rows.columns["label"]), shape.classes)
             rows = rows._replace(columns=rows.columns | {"label": arrow(numbers.astype(np.int64))})
         counts = np.bincount(numbers[numbers >= 0])
-        self._tally.classes.update({f"{split} {number}": int(counts[number]) for number in np.flatnonzero(counts)})
+        self._counters.classes.update({f"{split} {number}": int(counts[number]) for number in np.flatnonzero(counts)})
         return rows
 
     def _batch(self, part: PartId, split: str, rows: Rows) -> Batch:
         table = pa.Table.from_arrays(list(rows.columns.values()), list(rows.columns))
         if self._arrangement.shape.classes and "label" in rows.columns and self._arrangement.shape.name != "tags":
             table = with_stored_classes(table, self._arrangement.shape.classes)
-        tally = Tally(padding=rows.padding)
+        counters = Counters(padding=rows.padding)
         if self._arrangement.has_answers and "labels" in rows.columns:
-            tally.trained = int(np.count_nonzero(view(rows.columns["labels"].flatten(), np.int32) != IGNORED))
-        return Batch(part, next(self._indices), False, table, tally, split, rows.lookalikes)
+            counters.trained = int(np.count_nonzero(view(rows.columns["labels"].flatten(), np.int32) != IGNORED))
+        return Batch(part, next(self._indices), False, table, counters, split, rows.ambiguous_padding)
 
 
 def documents_in(table: pa.Table, arrangement: Arrangement) -> Encoded:
@@ -159,7 +161,7 @@ def tokens_in(rows: Batch) -> int:
     """The ids that are not padding, counted from the rows themselves."""
     if not len(rows):
         return 0
-    return int(Ragged.from_arrow(rows.table["input_ids"]).lengths.sum()) - rows.tally.padding
+    return int(Ragged.from_arrow(rows.table["input_ids"]).lengths.sum()) - rows.counters.padding
 
 
 def _with_kept(rows: Rows, documents: pa.Table) -> Rows:

@@ -6,17 +6,17 @@ from typing import NamedTuple
 
 from tokenmill.errors import DataError
 from tokenmill_beam.sources.planning.corpus import Corpus
-from tokenmill_beam.sources.tally import Excerpt, Tally
-from tokenmill_beam.steps.mixing.mixer import Share
+from tokenmill_beam.stages.mixing import Share
+from tokenmill_beam.store.checkpoints import Checkpoint
+from tokenmill_beam.store.counters import Counters, Excerpt
 from tokenmill_beam.store.manifest import SourceFigures
-from tokenmill_beam.store.output import Made
-from tokenmill_beam.store.receipts import Receipt
+from tokenmill_beam.store.output import WorkFile
 from tokenmill_beam.store.removals import Examples, Removals, ShownRecord
 
 
 class Selected(NamedTuple):
     removals: Removals | None = None
-    removed_file: Made | None = None
+    removed_file: WorkFile | None = None
     examples: Examples = Examples()
     shares: Sequence[Share] = ()
     """By source, under a budget."""
@@ -35,8 +35,8 @@ class Selected(NamedTuple):
     def repeats(self) -> int:
         return sum(share.repeats for share in self.shares)
 
-    def examples_with_texts(self, tally: Tally) -> Examples:
-        texts = {excerpt.number: excerpt.text for excerpt in (*self.excerpts, *tally.excerpts)}
+    def examples_with_texts(self, counters: Counters) -> Examples:
+        texts = {excerpt.number: excerpt.text for excerpt in (*self.excerpts, *counters.excerpts)}
 
         def with_text(record: ShownRecord) -> ShownRecord:
             return record.model_copy(update={"text": texts.get(record.number, "")})
@@ -50,15 +50,15 @@ class Selected(NamedTuple):
     def source_figures(
         self,
         corpus: Corpus,
-        receipts: Sequence[Receipt],
-        tally: Tally,
+        checkpoints: Sequence[Checkpoint],
+        counters: Counters,
         train_tokens: int,
         earlier: Mapping[str, SourceFigures],
     ) -> dict[str, SourceFigures]:
         """It checks that the sources' tokens are those of the shards, and those that the budget was met with."""
         names = [spec.source for spec in corpus.specs]
-        train_tokens -= tally.added_to_train_pieces
-        written = [tally.source_tokens[name] if name else train_tokens for name in names]
+        train_tokens -= counters.added_to_train_pieces
+        written = [counters.source_tokens[name] if name else train_tokens for name in names]
         shares = self.shares or [Share(available=own, tokens=own, unused=0, repeats=0) for own in written]
         planned = [share.tokens for share in shares]
         if written != planned or sum(written) != train_tokens:
@@ -66,13 +66,13 @@ class Selected(NamedTuple):
                 f"tokens went missing: the sources were to give {planned}, and gave {written} to shards of "
                 f"{train_tokens:,}. Please report this."
             )
-        read: dict[int, Tally] = defaultdict(Tally)
+        read: dict[int, Counters] = defaultdict(Counters)
         for name, figures in earlier.items():
-            read[names.index(name)] = Tally(documents=figures.documents, rejected=figures.rejected)
-        for receipt in (receipt for receipt in receipts if receipt.tally.documents):
-            own = read[corpus.task_table.source(receipt.part.task)]
-            own.documents += receipt.tally.documents
-            own.rejected += receipt.tally.rejected
+            read[names.index(name)] = Counters(documents=figures.documents, rejected=figures.rejected)
+        for checkpoint in (checkpoint for checkpoint in checkpoints if checkpoint.counters.documents):
+            own = read[corpus.task_table.source(checkpoint.part.task)]
+            own.documents += checkpoint.counters.documents
+            own.rejected += checkpoint.counters.rejected
         return {
             name: SourceFigures(
                 documents=read[source].documents,

@@ -8,17 +8,18 @@ from numpy.typing import NDArray
 
 from tokenmill.kernels.arrays import arrow, view
 from tokenmill.kernels.spans import Spans
-from tokenmill_beam.job.sections.layout import LayoutSettings
-from tokenmill_beam.sources.batch import INDEX, Batch, PartId, numbered, text_sizes, whole_text_of
+from tokenmill_beam.encoding.encoder import StoredTokenizer, encode_batch
+from tokenmill_beam.records.batch import INDEX, Batch, numbered, text_sizes, whole_text_of
+from tokenmill_beam.records.splits import is_train
+from tokenmill_beam.settings.layout import LayoutSettings
+from tokenmill_beam.shapes.classes import names_in_batch
+from tokenmill_beam.sources.origins import naming_records
 from tokenmill_beam.sources.reading.documents import Offload, in_place
-from tokenmill_beam.sources.reading.places import naming_records
-from tokenmill_beam.sources.reading.splits import is_train
-from tokenmill_beam.sources.shapes.classes import names_in_batch
-from tokenmill_beam.sources.tally import Tally
+from tokenmill_beam.sources.tasks import PartId
 from tokenmill_beam.steps.encoding.arrangement import Arrangement
 from tokenmill_beam.steps.encoding.arranger import documents_in
-from tokenmill_beam.steps.encoding.encoder import StoredTokenizer, encode_batch
-from tokenmill_beam.store.receipts import Receipt, ReceiptBook
+from tokenmill_beam.store.checkpoints import Checkpoint, CheckpointStore
+from tokenmill_beam.store.counters import Counters
 
 MEASURES = np.dtype([("hash", np.uint64), ("tokens", np.int64), ("size", np.int64)])
 """For each record: a hash of its text, the tokens that it brings into the rows, and the size of its text."""
@@ -58,33 +59,33 @@ class Scale:
 
 
 class PartSurveyor:
-    """Its receipt also accounts for the rejected records."""
+    """Its checkpoint also accounts for the rejected records."""
 
     def __init__(
         self,
-        receipts: ReceiptBook,
+        checkpoints: CheckpointStore,
         finds_classes: bool = False,
         scale: Scale | None = None,
         offload: Offload = in_place,
     ) -> None:
-        self._receipts = receipts
+        self._checkpoints = checkpoints
         self._finds_classes = finds_classes
         self._scale = scale
         self._offload = offload
-        self._tally = Tally()
+        self._counters = Counters()
         self._measures: list[NDArray[np.void]] = []
 
-    def add(self, batch: Batch) -> list[Receipt]:
-        self._tally.add(batch.tally)
-        self._tally.good_records += len(batch)
-        self._tally.text_size += int(text_sizes(batch.table).sum())
+    def add(self, batch: Batch) -> list[Checkpoint]:
+        self._counters.add(batch.counters)
+        self._counters.good_records += len(batch)
+        self._counters.text_size += int(text_sizes(batch.table).sum())
         if self._finds_classes:
-            self._tally.names.update(names_in_batch(batch.table))
+            self._counters.names.update(names_in_batch(batch.table))
         if self._scale:
             measures = self._scale.measures(batch, self._offload)
             self._measures.append(measures)
-            self._tally.available += int(np.maximum(measures["tokens"], 0).sum())
+            self._counters.available += int(np.maximum(measures["tokens"], 0).sum())
         if not batch.is_last:
             return []
         files = {measures_name(batch.part): np.concatenate(self._measures).tobytes()} if self._scale else {}
-        return [self._receipts.write_with(batch.part, self._tally, files)]
+        return [self._checkpoints.write_with(batch.part, self._counters, files)]

@@ -7,7 +7,7 @@ from typing import IO, Protocol, cast
 import pyarrow as pa
 
 from tokenmill.errors import DataError
-from tokenmill_beam.job.formats import SHARD_FORMATS
+from tokenmill_beam.settings.formats import SHARD_FORMATS
 from tokenmill_beam.store.manifest import Shard
 
 

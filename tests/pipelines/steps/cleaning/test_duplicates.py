@@ -11,8 +11,8 @@ from jobs import call, clean_run, hashes, jsonl, parquet
 from likeness import edited, jaccard, made_up, real_texts
 from reference import BERT
 from texts import documents
-from tokenmill_beam.steps import exchange
-from tokenmill_beam.steps.cleaning import matching
+from tokenmill_beam.cleaning.duplicates import matching
+from tokenmill_beam.stages import exchange
 
 pytestmark = pytest.mark.slow
 NEAR = {"duplicates": "near"}

@@ -6,16 +6,16 @@ import pytest
 
 from likeness import edited, jaccard, made_up, real_texts, words
 from tokenmill.kernels.spans import strings
-from tokenmill_beam.sources.batch import TEXT
-from tokenmill_beam.steps.cleaning.fingerprints import HASHES, Likeness
-from tokenmill_beam.steps.cleaning.words import words_of
+from tokenmill_beam.cleaning.duplicates.signatures import HASHES, MinHashSettings
+from tokenmill_beam.cleaning.words import words_of
+from tokenmill_beam.records.batch import TEXT
 
 pytestmark = pytest.mark.kernels
 BITS = [*"aA zZ09_-.'\n\0éÉßẞﬁİΣςσЖж٣水がｶ火。、あカーกา\u0301\u00a0한글😀𝐀𠀀", "ss", "fi"]
 
 
 def prints(texts):
-    return Likeness(0.8).prints(pa.table({TEXT: strings(texts)}))
+    return MinHashSettings(0.8).prints(pa.table({TEXT: strings(texts)}))
 
 
 def test_two_words_have_one_hash_just_if_they_are_the_same_word():
@@ -41,12 +41,12 @@ def test_signatures_estimate_the_jaccard_index_as_independent_hashes_would():
 def test_texts_of_one_run_share_no_key():
     """With 32 bits for a run, some of these would."""
     rng = random.Random(0)
-    keys = Likeness(0.8).keys(prints([" ".join(made_up(rng, 5)) for _ in range(200_000)]))
+    keys = MinHashSettings(0.8).keys(prints([" ".join(made_up(rng, 5)) for _ in range(200_000)]))
     assert np.diff(np.sort(keys, axis=None)).all()
 
 
 def test_the_hash_tells_texts_that_differ_in_one_byte_or_in_length():
     texts = list({"a" * size + end for size in range(20) for end in ("", "\0", "\0\0", "b")})
-    hashes = Likeness(None).prints(pa.table({TEXT: strings(texts * 2)})).view(np.int64)[:, :2]
+    hashes = MinHashSettings(None).prints(pa.table({TEXT: strings(texts * 2)})).view(np.int64)[:, :2]
     assert (hashes[: len(texts)] == hashes[len(texts) :]).all()
     assert len(np.unique(hashes)) == 2 * len(texts)

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from tokenmill.chat import Refused
 from tokenmill.chat.conversation import ASSISTANT, Conversation
-from tokenmill.chat.rendering.endings import Endings
 from tokenmill.chat.rendering.passages import Kind, Marking, Passage
+from tokenmill.chat.rendering.stops import StopTokens
 from tokenmill.chat.rendering.tags import Span, Untagged, with_tags
 from tokenmill.chat.rendering.template import ChatTemplate
 from tokenmill.chat.units import any_of
@@ -22,11 +22,17 @@ class Audit:
     """What a template has printed of one conversation."""
 
     def __init__(
-        self, template: ChatTemplate, endings: Endings, conversation: Conversation, text: str, data: str, sign: str
+        self,
+        template: ChatTemplate,
+        stop_tokens: StopTokens,
+        conversation: Conversation,
+        text: str,
+        data: str,
+        sign: str,
     ) -> None:
         """`text` is the conversation's render, and `data` all that it holds, among which there is no `sign`."""
         self._template = template
-        self._endings = endings
+        self._stop_tokens = stop_tokens
         self._conversation = conversation
         self._text = text
         self._marking = Marking(conversation, data)
@@ -65,7 +71,7 @@ class Audit:
         limit = min([len(self._probe.text), *self._probe.openings[next_opening : next_opening + 1]])
         limit = min([limit, *(self._places[number] for number in self._printed[index + 1])])
         last = max((place for place in places if place <= limit), default=limit)
-        return max(0, len(self._endings.stop.findall(self._probe.text, last, limit)) - 1)
+        return max(0, len(self._stop_tokens.stop.findall(self._probe.text, last, limit)) - 1)
 
     def fault_in(self, turns: Mapping[int, Sequence[Span]], of_others: Sequence[Span] | None) -> str | None:
         """What is wrong with the spans of the answers to train on, if anything.
@@ -126,9 +132,9 @@ class Audit:
     def _stops(self, index: int, pieces: Iterable[str]) -> bool:
         """Whether a turn ends in a stop. Some templates join the assistant's messages in a row into one turn."""
         following = self._conversation.messages[index + 1 : index + 2]
-        if not self._endings.stops or any(message["role"] == ASSISTANT for message in following):
+        if not self._stop_tokens.stops or any(message["role"] == ASSISTANT for message in following):
             return True
-        return any(piece.rstrip().endswith(tuple(self._endings.stops)) for piece in pieces)
+        return any(piece.rstrip().endswith(tuple(self._stop_tokens.stops)) for piece in pieces)
 
     def _quotes_others(self, trained: str, own: Sequence[Passage]) -> bool:
         """Whether a turn holds another speaker's text, which neither the answer nor the template accounts for."""

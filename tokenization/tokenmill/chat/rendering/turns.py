@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tokenmill.chat import Refused
 from tokenmill.chat.conversation import ASSISTANT, Conversation, Message
-from tokenmill.chat.rendering.endings import Endings
+from tokenmill.chat.rendering.stops import StopTokens
 from tokenmill.chat.rendering.tags import UNCLEAR, Span, Untagged, tagged
 from tokenmill.chat.rendering.template import ChatTemplate
 from tokenmill.chat.units import Units
@@ -32,11 +32,11 @@ class _Lead(NamedTuple):
 
 
 class TurnFinder:
-    def __init__(self, template: ChatTemplate, units: Units, endings: Endings) -> None:
+    def __init__(self, template: ChatTemplate, units: Units, stop_tokens: StopTokens) -> None:
         self._template = template
         self._units = units
-        self._endings = endings
-        self._stop = endings.stop
+        self._stop_tokens = stop_tokens
+        self._stop = stop_tokens.stop
 
     def scene(self, conversation: Conversation, text: str, sign: str) -> Scene | None:
         """The render of a conversation that has tags. None if they change its `text`."""
@@ -74,14 +74,14 @@ class TurnFinder:
             stop = inside[-1] if inside else self._stop.match(text, end)
             turns.append(
                 Span(
-                    min(self._after_header(self._endings.header, text, start), end),
+                    min(self._after_header(self._stop_tokens.header, text, start), end),
                     max(stop.end(), end) if stop else end,
                 )
             )
         return turns
 
     def _rendered(self, conversation: Conversation, marks: tuple[str, str] = ("", "")) -> str:
-        return self._template.render(conversation, marks=marks) + self._endings.unprinted_stop(conversation)
+        return self._template.render(conversation, marks=marks) + self._stop_tokens.unprinted_stop(conversation)
 
     def _after_header(self, header: str, text: str, start: int) -> int:
         """Move a start that lies within a header to its end, as the model is given that and never writes it."""
@@ -103,7 +103,7 @@ class TurnFinder:
         if scene.whole.text.endswith(lead.text, 0, start):
             return start
         # Before its header, the generation prompt may have text that only ever ends a conversation.
-        return self._after_header(self._endings.stored_header, scene.whole.text, start)
+        return self._after_header(self._stop_tokens.stored_header, scene.whole.text, start)
 
     def _lead(self, before: Conversation, sign: str) -> _Lead | None:
         """None if the template prints none of the texts so far."""
@@ -128,12 +128,14 @@ class TurnFinder:
         stand_in = {"role": ASSISTANT, "content": f"{scene.sign}>{index}{scene.sign}ANSWER"}
         probe = Untagged(self._template.render(scene.conversation.with_message(index, stand_in)), scene.sign)
         opening = probe.text[: probe.end_of(index)]
-        header = self._endings.stored_header.strip()
+        header = self._stop_tokens.stored_header.strip()
         has_header = bool(header) and header in opening
         place = opening.rindex(header) if has_header else len(opening)
         if not scene.whole.text.startswith(opening[:place] + (header if has_header else "")):
             raise Refused(UNCLEAR)
-        return self._units.shared_end(self._endings.header.lstrip(), scene.whole.text, place) if has_header else place
+        return (
+            self._units.shared_end(self._stop_tokens.header.lstrip(), scene.whole.text, place) if has_header else place
+        )
 
     def _deferred(self, scene: Scene, index: int) -> Span | None:
         """Gemma 4 prints a caller's text after the results."""
@@ -187,7 +189,7 @@ class TurnFinder:
         settled = closed if prompt.startswith(closed) else prompt
         if not text.startswith(through) or not through.startswith(settled):
             raise Refused(UNCLEAR)
-        stop = None if self._endings.closes_turns else self._stop.match(text, len(through))
+        stop = None if self._stop_tokens.closes_turns else self._stop.match(text, len(through))
         end = stop.end() if stop else len(through)
         return Span(self._units.shared_end(prompt[len(settled) :], text, len(settled)), end)
 

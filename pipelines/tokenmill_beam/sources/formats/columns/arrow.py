@@ -5,7 +5,7 @@ from typing import IO, Any
 
 import pyarrow as pa
 
-from tokenmill_beam.job.sections.input import InputSettings
+from tokenmill_beam.job.input import InputSettings
 from tokenmill_beam.sources.formats import Block, BrokenFile, FileRange, ReadSpec
 from tokenmill_beam.sources.formats.columns import columnar
 

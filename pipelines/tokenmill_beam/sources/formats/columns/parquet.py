@@ -5,7 +5,7 @@ from typing import IO, Any, NamedTuple
 
 import pyarrow.parquet as pq
 
-from tokenmill_beam.job.sections.input import InputSettings
+from tokenmill_beam.job.input import InputSettings
 from tokenmill_beam.sources.formats import MAX_RECORD, Block, BrokenFile, FileRange, ReadSpec
 from tokenmill_beam.sources.formats.columns import columnar
 from tokenmill_beam.sources.formats.columns.parquet_repeats import could_swell

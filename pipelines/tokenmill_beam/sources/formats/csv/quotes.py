@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from tokenmill_beam.job.sections.input import InputSettings
+from tokenmill_beam.job.input import InputSettings
 from tokenmill_beam.sources.formats import BrokenFile
 from tokenmill_beam.sources.formats.csv.header import QUOTES_HINT, Header
 

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from tokenmill.kernels.arrays import arrow, view
 from tokenmill.kernels.jit import Int64s
 from tokenmill.kernels.spans import string_array, strings
-from tokenmill_beam.job.sections.input import InputSettings
+from tokenmill_beam.job.input import InputSettings
 from tokenmill_beam.sources.formats import Block, BrokenFile, FileRange, ReadSpec, Records, values
 from tokenmill_beam.sources.formats.csv import scanner
 from tokenmill_beam.sources.formats.csv.careful import careful_rows

@@ -26,7 +26,7 @@ from tokenmill.kernels.machine import (
 )
 from tokenmill.kernels.spans import SLACK, string_array, with_slack
 from tokenmill.kernels.utf8 import FIRST_LEAD, FIRST_TRAILING, read_char
-from tokenmill_beam.job.sections.input import InputSettings
+from tokenmill_beam.job.input import InputSettings
 from tokenmill_beam.sources.formats.csv.header import Header
 from tokenmill_beam.sources.formats.csv.held import HeldText
 from tokenmill_beam.sources.formats.csv.quotes import are_quotes_unsure, may_have_stray_quotes

@@ -10,7 +10,7 @@ import numpy as np
 from tokenmill.kernels.arrays import allocate
 from tokenmill.kernels.jit import Bytes
 from tokenmill.kernels.spans import SLACK
-from tokenmill_beam.job.sections.input import InputSettings
+from tokenmill_beam.job.input import InputSettings
 from tokenmill_beam.sources.formats import Block, FileRange, ReadSpec
 from tokenmill_beam.sources.formats.json import lines as json_lines
 from tokenmill_beam.sources.formats.json.elements import Lines

@@ -16,7 +16,7 @@ from tokenmill.kernels.arrays import arrow
 from tokenmill.kernels.jit import Bytes, Int32s
 from tokenmill.kernels.spans import string_array
 from tokenmill.kernels.trie import build_trie
-from tokenmill_beam.job.sections.input import InputSettings
+from tokenmill_beam.job.input import InputSettings
 from tokenmill_beam.sources.formats import SAMPLE_RECORDS, Block, BrokenFile, FileRange, ReadSpec, Records, values
 from tokenmill_beam.sources.formats.json import scalars, scanner
 from tokenmill_beam.sources.formats.json.lists import parse_lists

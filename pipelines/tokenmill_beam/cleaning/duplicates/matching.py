@@ -1,0 +1,233 @@
+"""Finding, for each record, the earlier ones that it is a copy of. No step holds more than a share of the corpus.
+
+Records are taken in groups of consecutive numbers, and four steps pass rows on through exchanges:
+
+1. `send_keys`: each group sends its records' keys to partitions, so that equal keys meet.
+2. `pair`: the records with one key are a bucket. Each is paired with a few earlier ones of its bucket, never with
+   all. The pair goes to the later record's group, and a request for the fingerprint to the earlier one's.
+3. `answer`: each group sends the fingerprints that were asked for.
+4. `compare`: each group scores its pairs, and stores those that are alike.
+
+Split keys go along with the first step, each with its record's number inverted, and the second settles them.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from tokenmill import storage
+from tokenmill.kernels.arrays import allocate, arrow, list_array, offsets_of, view
+from tokenmill.kernels.jit import Int32s, Int64s, inlined, kernel
+from tokenmill_beam.cleaning.duplicates.held_out import HeldOut
+from tokenmill_beam.cleaning.duplicates.signatures import NO_KEY, MinHashSettings, Signatures, score, split_keys_in
+from tokenmill_beam.stages.exchange import Exchange, rows_of
+from tokenmill_beam.stages.numbering import Numbering
+from tokenmill_beam.steps.cleaning.cleaner import prints_name
+from tokenmill_beam.store.manifest import StoredFile
+from tokenmill_beam.store.output import Folder
+from tokenmill_beam.store.tables import table_bytes, table_from
+
+_RECORDS_IN_A_GROUP = 1 << 16
+_KEYS_IN_A_PARTITION = 1 << 20
+
+# A record is paired with the first of its bucket, and unless the bucket is crowded, with those just before it.
+_FIRST = 2
+_RECENT = 6
+_CROWDED = 32
+
+
+@dataclass(frozen=True)
+class Matching:
+    """Each step takes the number of a group or a partition, and gives the file that it wrote."""
+
+    likeness: MinHashSettings
+    numbering: Numbering
+    folder: Folder
+    group_size: int
+    keys: Exchange
+    pairs: Exchange
+    """It has a partition for each group's pairs, and then one for the requests to each group."""
+    answers: Exchange
+    held_out: HeldOut
+
+    @classmethod
+    def plan(cls, likeness: MinHashSettings, numbering: Numbering, folder: Folder, held_out: HeldOut) -> "Matching":
+        groups = max(1, math.ceil(numbering.record_count / _RECORDS_IN_A_GROUP))
+        partitions = max(1, math.ceil(numbering.record_count * likeness.key_count / _KEYS_IN_A_PARTITION))
+        keys = Exchange.plan("keys", folder, partitions, writers=groups)
+        pairs = Exchange.plan("pairs", folder, 2 * groups, writers=partitions)
+        answers = Exchange.plan("answers", folder, groups, writers=groups)
+        return cls(likeness, numbering, folder, _RECORDS_IN_A_GROUP, keys, pairs, answers, held_out)
+
+    @property
+    def group_count(self) -> int:
+        return self.keys.writers
+
+    def send_keys(self, group: int) -> StoredFile:
+        prints = self._prints(group)
+        keys = self.likeness.keys(prints)
+        if self.likeness.has_split_keys:
+            keys = np.column_stack((keys, split_keys_in(prints)))
+        places = np.flatnonzero(keys != NO_KEY)
+        records = places // keys.shape[1] + group * self.group_size
+        if self.likeness.has_split_keys:
+            np.invert(records, out=records, where=places % keys.shape[1] == self.likeness.key_count)
+        found = keys.reshape(-1)[places]
+        return self.keys.write(
+            group, rows_of(_table(key=arrow(found), record=arrow(records))), found % self.keys.partitions
+        )
+
+    def pair(self, partition: int) -> list[StoredFile]:
+        """A pair is sent as one number: the later record's place in its group, and then the earlier record.
+
+        So is a request: the earlier record, and then the group that asks for it.
+        """
+        keys = self.keys.read(partition)
+        settled = []
+        if self.likeness.has_split_keys:
+            records = view(keys["record"], np.int64)
+            shared = self.held_out.pairs(view(keys["key"], np.int64)[records < 0], ~records[records < 0])
+            settled.append(self.folder.store(_shared_name(partition), shared.tobytes()))
+            keys = keys.take(arrow(np.flatnonzero(records >= 0)))
+        later, earlier = _pairs_in(keys)
+        later_groups, later_places = np.divmod(later, self.group_size)
+        pairs = later_places * self.numbering.record_count + earlier
+        requests = _distinct(earlier * self.group_count + later_groups)
+        asked_records = requests // self.group_count
+        asked_groups = asked_records // self.group_size
+        table = _table(number=arrow(np.concatenate((pairs, requests))))
+        partitions = np.concatenate((later_groups, self.group_count + asked_groups))
+        return [*settled, self.pairs.write(partition, rows_of(table), partitions)]
+
+    def answer(self, group: int) -> StoredFile:
+        requests = _distinct(view(self.pairs.read(self.group_count + group)["number"], np.int64))
+        records, asking_groups = np.divmod(requests, self.group_count)
+        prints = self._prints(group)
+
+        def rows(places: Int64s) -> pa.Table:
+            chosen = records[places]
+            return _table(record=arrow(chosen), print=_print_column(prints[chosen % self.group_size]))
+
+        return self.answers.write(group, rows, asking_groups)
+
+    def compare(self, group: int) -> StoredFile:
+        """Stores a row for each record that is like an earlier one, with those and their scores."""
+        pairs = _distinct(view(self.pairs.read(group)["number"], np.int64))
+        places, earlier = np.divmod(pairs, max(1, self.numbering.record_count))
+        answers = self.answers.read(group)
+        prints = self._prints(group)
+        scores = np.empty(len(pairs), np.int32)
+        rows = np.searchsorted(view(answers["record"], np.int64), earlier)
+        _score(prints, places, self.prints_in(answers), rows, scores)
+        are_alike = scores >= self.likeness.least_score
+        counts = np.bincount(places[are_alike])
+        copies = np.flatnonzero(counts)
+        offsets = offsets_of(counts[copies])
+        table = _table(
+            record=arrow(copies + group * self.group_size),
+            print=_print_column(prints[copies]),
+            earlier=list_array(earlier[are_alike], offsets),
+            scores=list_array(scores[are_alike], offsets),
+        )
+        return self.folder.store(_alike_name(group), table_bytes(table))
+
+    def alike(self, group: int) -> pa.Table:
+        """What `compare` stored."""
+        return table_from(self.folder.fetch(_alike_name(group)))
+
+    def sharing_split_keys(self) -> Iterator[Int64s]:
+        """What `HeldOut.pairs` gave for each partition."""
+        for partition in range(self.keys.partitions if self.likeness.has_split_keys else 0):
+            yield np.frombuffer(self.folder.fetch(_shared_name(partition)), np.int64).reshape(-1, 2)
+
+    def prints_in(self, table: pa.Table) -> Signatures:
+        cells = view(table["print"].combine_chunks().flatten(), np.uint16)
+        return cells.reshape(-1, self.likeness.cells)
+
+    def _prints(self, group: int) -> Signatures:
+        row_size = 2 * self.likeness.cells
+        first = group * self.group_size
+        parts = self.numbering.within_parts(range(first, min(first + self.group_size, self.numbering.record_count)))
+        ranges = [(f"{self.folder.url}/{prints_name(part)}", rows.start, rows.stop) for part, rows in parts]
+
+        def read(one: tuple[str, int, int]) -> bytes:
+            url, start, end = one
+            return storage.read_range(url, start * row_size, end * row_size)
+
+        content = b"".join(storage.fetch_each(read, ranges, self.folder.url))
+        return np.frombuffer(content, np.uint16).reshape(-1, self.likeness.cells)
+
+
+def _shared_name(partition: int) -> str:
+    return f"shared-{partition:06}"
+
+
+def _alike_name(group: int) -> str:
+    return f"alike-{group:06}"
+
+
+def _table(**columns: pa.Array) -> pa.Table:
+    return pa.Table.from_arrays(list(columns.values()), list(columns))
+
+
+def _print_column(prints: Signatures) -> pa.Array:
+    return pa.FixedSizeListArray.from_arrays(arrow(prints.reshape(-1)), prints.shape[1])
+
+
+def _distinct(numbers: Int64s) -> Int64s:
+    """Like `np.unique`, whose hash table is many times slower than a sort for these."""
+    ordered = np.sort(numbers)
+    return ordered.compress(np.diff(ordered, prepend=-1) != 0)
+
+
+def _pairs_in(keys: pa.Table) -> tuple[Int64s, Int64s]:
+    """The later and the earlier record of each. The keys come in the order of their records."""
+    encoded = keys["key"].combine_chunks().dictionary_encode()
+    buckets = np.zeros((len(encoded.dictionary), _FIRST + 2), np.int32)
+    pairs = allocate(2 * len(keys) * (_FIRST + _RECENT), np.int32).reshape(-1, 2)
+    count = _pair(view(encoded.indices, np.int32), buckets, np.empty(len(keys), np.int32), pairs)
+    records = view(keys["record"], np.int64)
+    return records[pairs[:count, 0]], records[pairs[:count, 1]]
+
+
+# A bucket's row holds its first members, and then these.
+_SIZE = _FIRST
+_LAST = _FIRST + 1
+
+
+@inlined
+def _add_pair(pairs: Int32s, count: int, later: int, earlier: int) -> int:
+    pairs[count, 0] = later
+    pairs[count, 1] = earlier
+    return count + 1
+
+
+@kernel
+def _pair(bucket_of: Int32s, buckets: Int32s, before: Int32s, pairs: Int32s) -> int:
+    """`before` links each member to the one before it in its bucket. Returns the number of pairs."""
+    count = 0
+    for member in range(len(bucket_of)):
+        bucket = bucket_of[member]
+        size = buckets[bucket, _SIZE]
+        for place in range(min(size, _FIRST)):
+            count = _add_pair(pairs, count, member, buckets[bucket, place])
+        recent = buckets[bucket, _LAST]
+        before[member] = recent
+        if size < _CROWDED:
+            for _ in range(min(size - _FIRST, _RECENT)):
+                count = _add_pair(pairs, count, member, recent)
+                recent = before[recent]
+        if size < _FIRST:
+            buckets[bucket, size] = member
+        buckets[bucket, _SIZE] = size + 1
+        buckets[bucket, _LAST] = member
+    return count
+
+
+@kernel
+def _score(prints: Signatures, rows: Int64s, other_prints: Signatures, other_rows: Int64s, scores: Int32s) -> None:
+    for pair in range(len(scores)):
+        scores[pair] = score(prints, rows[pair], other_prints, other_rows[pair])

@@ -1,0 +1,101 @@
+"""The user's own functions from batch to batch. Their file's code travels in the graph, so any worker can run it."""
+
+import functools
+import hashlib
+import os
+import sys
+import threading
+import traceback
+import types
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from tokenmill import storage
+from tokenmill.errors import DataError, SettingError, suggest
+from tokenmill.kernels.arrays import view
+from tokenmill_beam.job.clean import step_name
+from tokenmill_beam.records.batch import INDEX, Batch
+
+_IN_OTHER_SPLITS = (
+    "\nThese records are of another split than train. That is rewritten too but loses no record, so there `filter` "
+    "does nothing, and what follows it must take any record."
+)
+_importing = threading.Lock()
+
+
+@dataclass(frozen=True)
+class OwnStep:
+    path: str
+    function: str
+    code: bytes
+
+    @classmethod
+    def read(cls, reference: str) -> Self:
+        """From `file.py:name`. It runs the file, so that a mistake in it shows before the job starts."""
+        path, _, function = reference.rpartition(":")
+        code = storage.read(path)
+        if code is None:
+            raise SettingError(f"there is no file {path}")
+        step = cls(path, function, code)
+        step._loaded()
+        return step
+
+    @property
+    def name(self) -> str:
+        return step_name(f"{self.path}:{self.function}")
+
+    def apply(self, batch: Batch) -> pa.Table:
+        function = self._loaded()
+        try:
+            result = function(batch)
+        except (Exception, SystemExit) as error:
+            hint = "\nA step sees the fields that input.keep names." if isinstance(error, KeyError) else ""
+            hint += _IN_OTHER_SPLITS if batch.keeps_all else ""
+            raise DataError(f"the step {self.name} failed: {self._described(error)}{hint}") from error
+        if not isinstance(result, Batch):
+            raise DataError(f"the step {self.name} must return a batch, and gave {type(result).__name__}")
+        if not _is_among(result.table, batch.table) or (batch.keeps_all and len(result) < len(batch)):
+            raise DataError(
+                f"the step {self.name} changed the batch's columns, or added, reordered or nulled records. "
+                "It may only use filter, map_texts and with_texts."
+            )
+        return result.table
+
+    def _loaded(self) -> Callable[[Batch], Any]:
+        try:
+            with _importing:
+                names = vars(_module(self.path, self.code))
+        except (Exception, SystemExit) as error:
+            raise SettingError(f"{self.path} can't be run: {self._described(error)}") from error
+        function: Callable[[Batch], Any] | None = names.get(self.function)
+        if function is None or not callable(function):
+            hint = suggest(self.function, (name for name, value in names.items() if callable(value)))
+            raise SettingError(f"{self.path} has no function {self.function!r}.{hint}")
+        return function
+
+    def _described(self, error: BaseException) -> str:
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == self.path]
+        place = f" ({os.path.basename(self.path)}, line {lines[-1]})" if lines else ""
+        return f"{type(error).__name__}: {error}{place}"
+
+
+@functools.cache
+def _module(path: str, code: bytes) -> types.ModuleType:
+    module = types.ModuleType(f"tokenmill_step_{hashlib.sha256(code).hexdigest()[:16]}")
+    module.__file__ = path
+    sys.modules[module.__name__] = module  # Dataclasses look for their module.
+    exec(compile(code, path, "exec"), vars(module))
+    return module
+
+
+def _is_among(after: pa.Table, before: pa.Table) -> bool:
+    if not after.schema.equals(before.schema):
+        return False
+    if any(after[name].null_count > before[name].null_count for name in after.column_names):
+        return False
+    indices = view(after[INDEX], np.int64)
+    return bool((np.diff(indices) > 0).all() and np.isin(indices, view(before[INDEX], np.int64)).all())

@@ -1,0 +1,1 @@
+"""What is checked and decided about a job before any stage runs."""

@@ -1,0 +1,121 @@
+"""What a sample shows that a job has to settle before it begins a new output."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, cast
+
+import numpy as np
+import pyarrow as pa
+
+from tokenmill.kernels.arrays import view
+from tokenmill.kernels.spans import Spans
+from tokenmill.layouts import LAYOUTS
+from tokenmill_beam.job.corpus import keys_of_source
+from tokenmill_beam.planning.plan import Plan
+from tokenmill_beam.records.batch import EDGES, NUMBER, ORIGIN, TEXT, UNMET
+from tokenmill_beam.settings.formats import SHARD_FORMATS
+from tokenmill_beam.settings.paths import TRAIN
+from tokenmill_beam.settings.values import JobError
+from tokenmill_beam.sources.finding.names import ARCHIVE, format_of
+from tokenmill_beam.sources.formats import ReadSpec
+from tokenmill_beam.sources.identity import identities, is_its_own_key, most_of_a_rare_key, split_keys
+from tokenmill_beam.sources.reading.conditions import ALL_MET
+from tokenmill_beam.sources.reading.documents import document_schema
+from tokenmill_beam.sources.reading.parts import Part, read_part
+from tokenmill_beam.sources.reading.sample import Sample
+from tokenmill_beam.sources.tasks import PartId, Task
+
+_MOST_LINES = 2000
+_LINES_FOR_A_BLANK = 50
+_WIDEST_WRAP = 132
+_STOPS = ".!?。！？।؟"
+_STOP_WITHIN = re.compile(r"[.!?।؟] |[。！？].")
+_FEWEST_FILES = 10
+_LARGEST_DOCUMENT = 1 << 18
+
+
+def check_sample(plan: Plan) -> None:
+    job = plan.job
+    joins_documents = LAYOUTS[job.layout.kind].joins_documents or SHARD_FORMATS[job.output.format].is_stream_of_ids
+    if joins_documents or job.shuffle_seed is not None:
+        for place, (name, settings) in enumerate(job.input.each.items()):
+            if "text_unit" not in settings.model_fields_set:
+                with keys_of_source(name):
+                    _refuse_prose(plan, place)
+    columns = document_schema(plan.corpus.specs[0]).names
+    if job.output.splits and not job.output.split_by and not is_its_own_key(columns):
+        _refuse_a_common_key(plan)
+
+
+def _tables(tasks: Sequence[Task], spec: ReadSpec) -> Iterator[pa.Table]:
+    spec = replace(spec, skips_all_bad=True)
+    if tasks:
+        yield from (batch.table for batch in read_part(Part(PartId(0), Sample(tasks, spec), []), spec))
+
+
+def _refuse_prose(plan: Plan, source: int) -> None:
+    """A line would be taken for a document, and be trained on without the lines around it."""
+    files = [file for file in plan.corpus.sources[source].files if file.format in ("text", ARCHIVE)]
+    if not files:
+        return
+    spec = plan.corpus.specs[source]
+    lines: dict[str, dict[int, str]] = defaultdict(dict)
+    for table in _tables([task for task in plan.corpus.tasks if task.source == source], spec):
+        some = table[:_MOST_LINES]
+        for origin, number, text in zip(*(some[name].to_pylist() for name in (ORIGIN, NUMBER, TEXT)), strict=True):
+            if (spec.settings.format or format_of(origin)) == "text":
+                lines[origin][number] = text
+    are_small = sum(file.size for file in files) < _LARGEST_DOCUMENT * max(len(files), len(lines))
+    if sign := _sign_of_prose(list(lines.values()), are_small):
+        raise JobError(
+            "input.text_unit",
+            f"must be set, as the text files seem to be prose: {sign}. Choose file or paragraph for what a document "
+            "is, or line if each line is one",
+        )
+
+
+def _sign_of_prose(files: Sequence[dict[int, str]], are_small: bool) -> str | None:
+    """From the filled lines of some files, by their numbers."""
+    pairs = [(lines[number], lines.get(number + 1)) for lines in files for number in list(lines)[:-1]]
+    blanks = sum(following is None for _, following in pairs)
+    if blanks > 1 and blanks * _LINES_FOR_A_BLANK > len(pairs):
+        return "blank lines divide them"
+    if are_small and sum(len(lines) > 1 for lines in files) >= _FEWEST_FILES:
+        return "they are many, and short"
+    widths = [len(line) for line, _ in pairs]
+    width = np.percentile(widths, 95) if widths else 0
+    run_on = [line for line, following in pairs if following and len(line) > 0.8 * width and line[-1] not in _STOPS]
+    has_sentences = sum(bool(_STOP_WITHIN.search(line)) for line in run_on) * 10 > len(run_on)
+    is_wrapped = len(run_on) > max(2, len(pairs) / 2) and width <= _WIDEST_WRAP and has_sentences
+    return "their sentences run on from line to line" if is_wrapped else None
+
+
+def _refuse_a_common_key(plan: Plan) -> None:
+    """Copies of one record count once, as they belong in one split whatever the key."""
+    records: dict[int, set[int]] = defaultdict(set)
+    for source, spec in enumerate(plan.corpus.specs):
+        tasks = [task for task in plan.corpus.tasks if task.source == source and task.split == TRAIN]
+        for table in _tables(tasks, _unrendered(spec)):
+            if UNMET in table.column_names:
+                table = table.filter(pa.array(view(table[UNMET], np.int16) == ALL_MET))
+            keys, own = (Spans.of(texts).hashes().tolist() for texts in (split_keys(table), identities(table)))
+            for key, record in zip(keys, own, strict=True):
+                records[key].add(record)
+    total = sum(map(len, records.values()))
+    most = max(map(len, records.values()), default=0)
+    if most > most_of_a_rare_key(total):
+        raise JobError(
+            "output.split_by",
+            f"is needed, as {most:,} of {total:,} sampled records have the same first user message, prompt, query or "
+            "first text, and would all go into one split. Name a field that tells them apart, such as an id or the "
+            "messages",
+        )
+
+
+def _unrendered(spec: ReadSpec) -> ReadSpec:
+    """With the columns that tell records apart, and without the cost of a chat template."""
+    if EDGES in document_schema(spec).names:
+        spec = replace(spec, composing=replace(cast(Any, spec.composing), spec=None, is_cleaned=True))
+    return replace(spec, is_cleaned=True)

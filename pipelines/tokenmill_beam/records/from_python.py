@@ -1,0 +1,72 @@
+"""From the strings or dicts of a user's own pipeline to batches of documents."""
+
+import json
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from tokenmill.errors import DataError
+from tokenmill_beam.records.batch import Batch
+from tokenmill_beam.sources.formats import BLOCK_BYTES, ReadSpec, Records, values
+from tokenmill_beam.sources.formats.reasons import in_full
+from tokenmill_beam.sources.origins import Origin
+from tokenmill_beam.sources.reading.documents import compose, document_table, find_bad
+from tokenmill_beam.sources.reading.parts import joined
+from tokenmill_beam.sources.tasks import PartId
+from tokenmill_beam.store.counters import Counters
+
+
+def keyed(record: Any, spec: ReadSpec, shards: int) -> tuple[int, list[Any]]:
+    """A record's shard and its fields. The shard follows from the text, so a retry puts it in the same one."""
+    fields = {spec.body: record} if isinstance(record, str) else record
+    if not isinstance(fields, Mapping):
+        raise DataError(f"a record must be a string or a dict, not {type(record).__name__}")
+    texts = [fields.get(name) for name in spec.required]
+    shard = zlib.crc32(ascii(texts).encode()) % shards
+    return shard, [fields.get(name) for name in spec.fields]
+
+
+def batches_of(shard: int, records: Iterable[list[Any] | None], spec: ReadSpec) -> Iterator[Batch]:
+    """A PCollection has no order, so the records are given that of their spellings."""
+    spelled = [(ascii(record), record) for record in records if record]
+    spelled.sort(key=lambda pair: pair[0])
+    index = 0
+    held: list[list[Any]] = []
+    size = 0
+    for spelling, record in spelled:
+        held.append(record)
+        size += len(spelling)
+        if size >= BLOCK_BYTES:
+            yield _batch(PartId(shard), index, False, held, spec)
+            index += 1
+            held = []
+            size = 0
+    yield _batch(PartId(shard), index, True, held, spec)
+
+
+def _as_read(name: str, value: Any, spec: ReadSpec) -> Any:
+    """As a JSON file would give it."""
+    if name == spec.settings.tags and isinstance(value, list):
+        return list(map(str, value))
+    if name in (spec.settings.positives, spec.settings.negatives) and isinstance(value, str):
+        return [value]
+    is_written_out = name in spec.loose or spec.states_text(name)
+    return json.dumps(value) if is_written_out and not isinstance(value, str | None) else value
+
+
+def _batch(part: PartId, index: int, is_last: bool, records: list[list[Any]], spec: ReadSpec) -> Batch:
+    bad: dict[int, str] = {}
+    columns = {
+        name: values.from_python(name, [_as_read(name, record[place], spec) for record in records], type_, bad)
+        for place, (name, type_) in enumerate(spec.fields.items())
+    }
+    parsed = Records(columns, np.arange(1, len(records) + 1), bad)
+    counters = Counters(documents=len(records))
+    find_bad(parsed, spec)
+    compose(parsed, spec, counters)
+    if bad:
+        raise DataError(f"the record {ascii(records[min(bad)])[:80]} is bad: {in_full(bad[min(bad)])}")
+    table = document_table(parsed, Origin("record", 0, f"batch {index} of shard {part.task}"), spec)
+    return Batch(part, index, is_last, joined([table], spec), counters)

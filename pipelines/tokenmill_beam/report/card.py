@@ -1,0 +1,63 @@
+"""README.md: the dataset card, which tells `datasets` and people how to load the output."""
+
+import json
+import posixpath
+from collections.abc import Sequence
+
+from tokenmill.tokenizer import Tokenizer
+from tokenmill_beam.shapes.cards import usage
+from tokenmill_beam.shapes.cards.subject import Subject
+from tokenmill_beam.store.manifest import Manifest, Shard, digest
+
+_MOST_LISTED = 5000
+
+
+def write_card(manifest: Manifest, tokenizer: Tokenizer) -> bytes:
+    """No text from the corpus or the job goes into a card, only checked names and numbers."""
+    layout = manifest.setting("layout.kind")
+    length = f" of {manifest.setting('layout.length'):,} ids" if manifest.fill else ""
+    lines = [] if manifest.is_stream_of_ids else _front_matter(manifest)
+    lines += [
+        "# Tokenized corpus",
+        "",
+        f"Tokenmill made these {layout} rows{length} from {manifest.documents:,} records.",
+        "`report.html` describes them, and `manifest.json` holds the job and every shard's checksum.",
+        "",
+        "| Split | Rows | Tokens | Shards |",
+        "|---|--:|--:|--:|",
+    ]
+    for split, shards in manifest.by_split().items():
+        rows = sum(shard.rows for shard in shards)
+        tokens = sum(shard.tokens for shard in shards)
+        lines.append(f"| {split} | {rows:,} | {tokens:,} | {len(shards):,} |")
+    if manifest.sources:
+        lines += ["", "| Source | Tokens in train | Share | Epochs |", "|---|--:|--:|--:|"]
+        lines += (
+            f"| {name} | {one.tokens:,} | {one.share:.1%} | {one.epochs:.2f} |"
+            for name, one in manifest.sources.items()
+        )
+    lines += ["", usage(Subject(manifest, tokenizer))]
+    return "\n".join(lines).encode()
+
+
+def _front_matter(manifest: Manifest) -> list[str]:
+    """Listing the shards keeps other files out of the data, and the row counts make a missing shard an error."""
+    # `datasets` keys its cache on this text, so without the digest it would serve another output's rows.
+    description = f"  description: Shards with the digest {digest(manifest.shards)}"
+    lines = ["---", "configs:", "- config_name: default", description, "  data_files:"]
+    for split, shards in manifest.by_split().items():
+        lines += [f"  - split: {json.dumps(split)}", "    path:"]
+        lines += (f"    - {path}" for path in _paths(shards))
+    lines += ["dataset_info:", "  splits:"]
+    for split, shards in manifest.by_split().items():
+        lines.append(f"  - name: {json.dumps(split)}")
+        lines.append(f"    num_examples: {sum(shard.rows for shard in shards)}")
+        lines.append(f"    num_bytes: {sum(shard.bytes for shard in shards)}")
+    return [*lines, "---"]
+
+
+def _paths(shards: Sequence[Shard]) -> list[str]:
+    if len(shards) <= _MOST_LISTED:
+        return [shard.path for shard in shards]
+    folder, name = posixpath.split(shards[0].path)
+    return [f"{folder}/data-*{posixpath.splitext(name)[1]}"]

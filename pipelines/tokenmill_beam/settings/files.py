@@ -1,0 +1,46 @@
+"""The keys that say where some files are, and how to read a text from each of their records."""
+
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from pydantic import Field
+
+from tokenmill_beam.settings import Section
+from tokenmill_beam.settings.fields import TextField
+from tokenmill_beam.settings.formats import INPUT_FORMATS
+from tokenmill_beam.settings.paths import InputPaths
+from tokenmill_beam.settings.values import Distinct, Encoding, OneOrMore, Text
+
+if TYPE_CHECKING:
+    InputFormat = str
+else:
+    InputFormat = Literal[*INPUT_FORMATS]
+
+
+class FileSettings(Section):
+    path: InputPaths
+    """A file, folder, glob or list of them; local, `s3://`, `gs://` or `hf://datasets/...`. Or a map of split to
+    those, such as `{train: train.csv, test: test.csv}`."""
+    format: InputFormat | None = None
+    """By default, the files' extensions decide."""
+    text: TextField = "text"
+    """The field to encode. `meta.body` reaches into objects. Any field may be a format string of several, such as
+    `{format: "{title}: {body}"}`, in which `{title?}` is optional."""
+    text_unit: Literal["line", "paragraph", "file"] = "line"
+    """What a record is in a text file. Blank lines are not records. Prose that is packed or shuffled has to say."""
+    encoding: Encoding = "utf-8"
+    """The encoding of text, CSV, PGN and JSON files."""
+    delimiter: Annotated[str, Field(min_length=1, max_length=1)] | None = None
+    """For CSV and TSV. By default, whichever of comma, semicolon, tab and bar separates the header's names."""
+    quotes: bool | None = None
+    """For CSV and TSV: whether quotation marks enclose values, or are ordinary text. Unset, they enclose values,
+    but a TSV file that reads well both ways is refused."""
+    escape: Literal["double", "backslash"] = "double"
+    """For CSV and TSV: whether a quotation mark within a value is written twice, or after a backslash as by Spark."""
+    columns: Annotated[tuple[Text, ...], Field(min_length=1), OneOrMore, Distinct] | None = None
+    """For CSV and TSV files without a header: the names of their columns."""
+    records: Text | None = None
+    """For JSON: the key of the list of records in an object around them. By default, its only list of objects."""
+
+    @property
+    def all_paths(self) -> list[str]:
+        return [path for paths in self.path.values() for path in paths] if isinstance(self.path, dict) else [*self.path]

@@ -1,0 +1,106 @@
+"""A job's `layout`."""
+
+from typing import TYPE_CHECKING, Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from tokenmill.layouts import LAYOUTS
+from tokenmill_beam.settings import Section
+from tokenmill_beam.settings.formats import SHARD_FORMATS
+from tokenmill_beam.settings.values import JobError, Number, Text
+
+if TYPE_CHECKING:
+    LayoutName = str
+else:
+    LayoutName = Literal[*LAYOUTS]
+
+MAX_LENGTH = 1 << 24
+_LAYOUT_KEYS = {
+    key: [name for name, taker in LAYOUTS.items() if key in taker.keys]
+    for kind in LAYOUTS.values()
+    for key in kind.keys
+}
+
+
+class LayoutSettings(Section):
+    kind: LayoutName = "ragged"
+    """How documents become rows."""
+    length: Annotated[Number, Field(ge=1, le=MAX_LENGTH)] | None = None
+    """Ids in a row. Required, except that ragged rows have no limit without it."""
+    overflow: Literal["fail", "truncate", "drop", "split"] | None = None
+    """What happens to a document that is too long. By default `fail`; for packed plain text and for windows without
+    labels, `split`."""
+    prepend_bos: bool | None = None
+    """Begin each document with the begin token. By default, the tokenizer's files say."""
+    append_eos: bool | None = None
+    """End each document with the end token. By default only in packed and Megatron output. A conversation gets it
+    only if its template has no token to stop with."""
+    eos_token: Text | None = None
+    """By default, from the tokenizer's files."""
+    pad_token: Text | None = None
+    """By default from the tokenizer's files, or else the end token."""
+    pad_side: Literal["right", "left"] = "right"
+    """For padded rows."""
+    target_length: Annotated[Number, Field(ge=1, le=MAX_LENGTH)] | None = None
+    """With `input.target`: the ids in a row's `labels`. By default `length`."""
+    labels: bool = False
+    """Add a `labels` column. Packed rows always have one."""
+    train_on: Literal["assistant", "last", "all"] | None = None
+    """For conversations and completions: the loss covers the `assistant`'s turns (the default), the `last` of them, or
+    `all` tokens."""
+    packing: Literal["concat", "best_fit"] = "concat"
+    """`concat` cuts documents wherever a row ends; `best_fit` keeps whole every document that fits. Conversations and
+    completions always get `best_fit`."""
+    query_cap: Annotated[Number, Field(ge=1)] | None = None
+    """For windows: the most ids of a query, with its special tokens. By default half of `length`."""
+    overlap: Annotated[Number, Field(ge=0)] = 80
+    """For windows: ids shared by neighbours, up to a quarter of a window."""
+    pad: bool = True
+    """For windows: pad rows to `length`."""
+    template: Text | None = None
+    """For windows: a causal reranker's prompt, with `{query}` and `{document}`. Padding then goes on the left."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        self._only_for("layout", self.kind, _LAYOUT_KEYS)
+        if self.length is None and LAYOUTS[self.kind].fills_length:
+            raise JobError("layout.length", f"is required when layout.kind is {self.kind}")
+        if self.length is None and self.target_length is None and self.overflow not in (None, "fail"):
+            raise JobError("layout.length", "is required when layout.overflow is set")
+        if self.reads_pairs and self.overflow == "drop":
+            raise JobError("layout.overflow", "must be fail, truncate or split for windows")
+        return self
+
+    def resolved(self, output_format: str) -> Self:
+        """With the defaults that depend on other settings filled in."""
+        kind = LAYOUTS[self.kind]
+        usual = dict(kind.defaults)
+        if "query_cap" in kind.keys:
+            usual["query_cap"] = (self.length or 0) // 2
+        if SHARD_FORMATS[output_format].is_stream_of_ids:
+            usual["append_eos"] = True
+        if self.train_on:
+            usual["append_eos"] = False
+        defaults = type(self).model_fields
+        return self.model_copy(update={key: usual[key] for key in usual if getattr(self, key) == defaults[key].default})
+
+    def for_answers(self, output_format: str) -> Self:
+        """For records that are learned from whole, and that bring their own special tokens."""
+        kind = LAYOUTS[self.kind]
+        if "train_on" not in kind.keys:
+            raise JobError("layout.kind", f"{self.kind} have no place for conversations or completions")
+        for key, cutting in (("overflow", "split"), ("packing", "concat")):
+            if key in self.model_fields_set and getattr(self, key) == cutting:
+                raise JobError(
+                    f"layout.{key}", f"{cutting} would cut a record across rows, and part answers from prompts"
+                )
+        has_labels = not SHARD_FORMATS[output_format].is_stream_of_ids
+        if not has_labels and self.train_on != "all":
+            raise JobError("layout.train_on", "must be all, as Megatron's files hold no mask")
+        usual = {"train_on": self.train_on or "assistant", "overflow": self.overflow or "fail"}
+        packing = {"packing": "best_fit"} if kind.joins_documents else {}
+        return self.model_copy(update={"labels": self.labels or has_labels, **usual, **packing})
+
+    @property
+    def reads_pairs(self) -> bool:
+        return LAYOUTS[self.kind].reads_pairs

@@ -1,0 +1,69 @@
+"""Saying in which file, and on which line, a record stands."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Self
+
+import pyarrow as pa
+
+from tokenmill import storage
+from tokenmill.errors import DataError, RecordError
+from tokenmill.kernels.spans import strings
+from tokenmill_beam.records.batch import NUMBER, ORIGIN
+from tokenmill_beam.sources.digests import RangeRead
+from tokenmill_beam.sources.finding.files import name_from
+from tokenmill_beam.sources.formats.streams import count_lines
+
+
+class Origin(NamedTuple):
+    """Where records came from. Their numbers count in `unit`, from the byte `start` of the file."""
+
+    unit: str
+    start: int
+    url: str
+
+    def __str__(self) -> str:
+        return f"{self.unit} {self.start} {self.url}"
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        unit, start, url = text.split(" ", 2)
+        return cls(unit, int(start), url)
+
+    def place(self, number: int) -> str:
+        """Only an error pays for counting the lines before its range."""
+        if self.start:
+            with storage.open_file(self.url) as file:
+                number += count_lines(file, self.start - 1) + 1
+        return f"{self.url}, {self.unit} {number}"
+
+
+@contextlib.contextmanager
+def naming_records(table: pa.Table) -> Iterator[None]:
+    """Turn an error about the table's n-th text into one about its file and line."""
+    try:
+        yield
+    except RecordError as error:
+        origin = Origin.parse(table[ORIGIN][error.index].as_py())
+        raise DataError(f"{origin.place(table[NUMBER][error.index].as_py())}: {error.reason}") from None
+
+
+def file_names(origins: pa.ChunkedArray, root: str) -> pa.Array:
+    """For each record: the path of its file from the corpus's root."""
+    column = origins.combine_chunks()
+    urls = (Origin.parse(text).url for text in column.dictionary.to_pylist())
+    return strings(name_from(root, url) for url in urls).take(column.indices)
+
+
+class LineCounter:
+    """Goes through the parts of a corpus in order. One that begins within a file has no other file."""
+
+    def __init__(self) -> None:
+        self._lines = 0
+
+    def lines_before(self, reads: Sequence[RangeRead]) -> int:
+        """Those of the next part's file, before the part."""
+        before = self._lines if reads and reads[0].start else 0
+        if reads:
+            self._lines = before + reads[-1].lines
+        return before

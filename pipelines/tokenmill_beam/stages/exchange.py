@@ -1,0 +1,136 @@
+"""Moving rows from many writers to many partitions through storage, in time that grows with the rows alone.
+
+A writer makes one file, with a slice for each partition. Where the partitions are too many for that, a slice
+stands for a range of them, and further passes cut the ranges finer: each gathers one slice of a few files into a
+file of its own. A file begins with where its slices end, and each slice is an Arrow stream.
+"""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from itertools import count, pairwise
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tokenmill import storage
+from tokenmill.kernels.arrays import arrow, offsets_of, view
+from tokenmill.kernels.jit import Int64s
+from tokenmill_beam.records.batch import OURS
+from tokenmill_beam.sources.tasks import PartId
+from tokenmill_beam.stages.numbering import Numbering
+from tokenmill_beam.store.manifest import StoredFile
+from tokenmill_beam.store.output import Folder
+from tokenmill_beam.store.tables import table_from, write_table
+
+_MOST_SLICES = 128
+_PARTITION = f"{OURS}partition"
+_OFFSET_BYTES = 8
+_LONG_DICTIONARY = 16
+
+
+Rows = Callable[[Int64s], pa.Table]
+"""Gives some of the rows by their places, so that only one slice of them has to be in memory."""
+
+
+def rows_of(table: pa.Table) -> Rows:
+    whole = table.combine_chunks()
+    return lambda places: whole.take(arrow(places))
+
+
+@dataclass(frozen=True)
+class Exchange:
+    name: str
+    folder: Folder
+    writers: int
+    partitions: int
+    slices: int
+    """In a file."""
+    passes: int
+    """The writers make the first."""
+    parts: Numbering | None = None
+    """If the writers are parts, whose files have their names."""
+
+    @classmethod
+    def plan(cls, name: str, folder: Folder, partitions: int, writers: int = 0) -> "Exchange":
+        passes = next(number for number in count(1) if _MOST_SLICES**number >= partitions)
+        slices = next(number for number in count(1) if number**passes >= partitions)
+        return cls(name, folder, writers, partitions, slices, passes)
+
+    def written_by(self, parts: Numbering) -> "Exchange":
+        """Parts can write before it is known how many they are."""
+        return replace(self, writers=parts.part_count, parts=parts)
+
+    def write(self, writer: int | PartId, rows: Rows, partitions: Int64s) -> StoredFile:
+        """Send each row to its partition."""
+        return self._write(0, writer, rows, partitions)
+
+    def file_count(self, pass_: int) -> int:
+        return math.ceil(self.partitions / self._span(pass_)) * self._files_per_range(pass_)
+
+    def refine(self, pass_: int, number: int) -> StoredFile:
+        """Make one file of a pass after the first."""
+        range_, group = divmod(number, self._files_per_range(pass_))
+        last = min((group + 1) * self.slices, self._files_per_range(pass_ - 1))
+        table = self._gather(pass_ - 1, range_, range(group * self.slices, last))
+        partitions = view(table[_PARTITION], np.int64)
+        return self._write(pass_, number, rows_of(table.drop_columns(_PARTITION)), partitions)
+
+    def read(self, partition: int) -> pa.Table:
+        """Its rows, in the order of the writers, and as each had them."""
+        last = self.passes - 1
+        return self._gather(last, partition, range(self._files_per_range(last)))
+
+    def _span(self, pass_: int) -> int:
+        """How many partitions a file of this pass covers."""
+        return int(self.slices ** (self.passes - pass_))
+
+    def _files_per_range(self, pass_: int) -> int:
+        return math.ceil(self.writers / int(self.slices**pass_))
+
+    def _file_name(self, pass_: int, number: int | PartId) -> str:
+        if pass_ == 0 and self.parts and isinstance(number, int):
+            number = self.parts.part_at(number)
+        return f"{self.name}-{pass_}-{number.name if isinstance(number, PartId) else number}"
+
+    def _write(self, pass_: int, number: int | PartId, rows: Rows, partitions: Int64s) -> StoredFile:
+        slice_numbers: NDArray[np.int16] = (partitions // self._span(pass_ + 1) % self.slices).astype(np.int16)
+        order = np.argsort(slice_numbers, kind="stable")
+        edges = offsets_of(np.bincount(slice_numbers, minlength=self.slices))
+        draft = self.folder.draft(self._file_name(pass_, number))
+        with draft.writing() as path:
+            with pa.OSFile(path, "wb") as file:
+                file.write(bytes(_OFFSET_BYTES * (self.slices + 1)))
+                offsets = [file.tell()]
+                for start, end in pairwise(edges):
+                    chosen = order[start:end]
+                    slice_ = _with_short_dictionaries(rows(chosen))
+                    if pass_ + 1 < self.passes:
+                        slice_ = slice_.append_column(_PARTITION, arrow(partitions[chosen]))
+                    write_table(slice_, file)
+                    offsets.append(file.tell())
+            with open(path, "r+b") as head:
+                head.write(np.array(offsets, np.int64).tobytes())
+        return self.folder.publish(draft)
+
+    def _gather(self, pass_: int, slice_: int, groups: Iterable[int]) -> pa.Table:
+        """`slice_` counts through all ranges of the pass."""
+        range_, place = divmod(slice_, self.slices)
+
+        def read_one(group: int) -> pa.Table:
+            url = f"{self.folder.url}/{self._file_name(pass_, range_ * self._files_per_range(pass_) + group)}"
+            ends = storage.read_range(url, _OFFSET_BYTES * place, _OFFSET_BYTES * (place + 2))
+            return table_from(storage.read_range(url, *np.frombuffer(ends, np.int64).tolist()))
+
+        return pa.concat_tables(storage.fetch_each(read_one, groups, self.folder.url)).combine_chunks()
+
+
+def _with_short_dictionaries(table: pa.Table) -> pa.Table:
+    """A part may come from thousands of files, whose names must not go into every slice."""
+    for place, field in enumerate(table.schema):
+        if pa.types.is_dictionary(field.type) and field.type.index_type == pa.int32():
+            column = table[place].combine_chunks()
+            if len(column.dictionary) > _LONG_DICTIONARY:
+                table = table.set_column(place, field, column.dictionary_decode().dictionary_encode())
+    return table

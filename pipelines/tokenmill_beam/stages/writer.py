@@ -1,0 +1,134 @@
+"""From batches of rows to shards and their checkpoint."""
+
+import contextlib
+import random
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from tokenmill.errors import DataError
+from tokenmill.kernels.arrays import Ragged
+from tokenmill.kernels.jit import Int32s
+from tokenmill_beam.lifecycle.state import check_attempt
+from tokenmill_beam.records.batch import Batch
+from tokenmill_beam.settings.formats import SHARD_FORMATS
+from tokenmill_beam.sources.tasks import PartId
+from tokenmill_beam.steps.encoding.arranger import tokens_in
+from tokenmill_beam.store.checkpoints import Checkpoint, CheckpointStore
+from tokenmill_beam.store.counters import Counters
+from tokenmill_beam.store.manifest import Shard
+from tokenmill_beam.store.output import Output
+from tokenmill_beam.store.shards import shard_format
+
+_MOST_IDS_READ_BACK = 1 << 19
+
+
+@dataclass(frozen=True)
+class Destination:
+    output: Output
+    format: str
+    vocabulary_size: int
+
+
+class PartWriter:
+    """Writes the rows of one part: a shard for each split that has any."""
+
+    def __init__(self, destination: Destination) -> None:
+        self._destination = destination
+        self._open: dict[str, _OpenShard] = {}
+        self._counters = Counters()
+
+    def add(self, batch: Batch) -> list[Checkpoint]:
+        """Returns the part's checkpoint with its last batch, and nothing before."""
+        self._counters.add(batch.counters)
+        if len(batch):
+            if batch.split not in self._open:
+                self._open[batch.split] = _OpenShard(self._destination, batch)
+            self._open[batch.split].write(batch)
+        if not batch.is_last:
+            return []
+        self._check_balance(batch.part)
+        output = self._destination.output
+        check_attempt(output)
+        shards = tuple(shard.publish() for shard in self._open.values())
+        return [
+            CheckpointStore.of(output, "shards").write(
+                Checkpoint(part=batch.part, counters=self._counters, shards=shards)
+            )
+        ]
+
+    def _check_balance(self, part: PartId) -> None:
+        counters = self._counters
+        expected = counters.encoded - counters.filtered_ids + counters.added - counters.cut
+        written = sum(shard.tokens for shard in self._open.values())
+        if written != expected:
+            raise DataError(
+                f"tokens went missing in part {part.name}: its rows should hold {expected:,}, but hold {written:,}. "
+                "A step of your own should leave records out with Batch.filter. If you have none, please report this."
+            )
+
+
+class _Sample(NamedTuple):
+    row: int
+    ids: Int32s
+
+
+class _OpenShard:
+    def __init__(self, destination: Destination, first: Batch) -> None:
+        self._folder = destination.output.target
+        self._format = shard_format(destination.format)
+        self._split = first.split
+        self._rng = random.Random(first.part.name)
+        self._sample: _Sample | None = None
+        self._batches = 0
+        self._rows = 0
+        self._ambiguous_padding: list[int] = []
+        self.tokens = 0
+        extensions = SHARD_FORMATS[destination.format].extensions
+        self._drafts = [self._folder.draft(f"{first.split}/data-{first.part.name}.{one}") for one in extensions]
+        with self._drafts[0].writing():
+            paths = [draft.path for draft in self._drafts]
+            self._writer = self._format.create(paths, first.table.schema, destination.vocabulary_size)
+
+    def write(self, batch: Batch) -> None:
+        with self._drafts[0].writing():
+            self._writer.write(batch.table)
+        self._draw_sample(Ragged.from_arrow(batch.table["input_ids"]))
+        self._ambiguous_padding += (self._rows + row for row in batch.ambiguous_padding)
+        self._rows += len(batch)
+        self.tokens += tokens_in(batch)
+
+    def publish(self) -> Shard:
+        with self._drafts[0].writing():
+            self._writer.close()
+        if self._sample:
+            self._read_back(self._sample)
+        data, *others = [self._folder.publish(draft) for draft in self._drafts]
+        return Shard(
+            **data.model_dump(),
+            split=self._split,
+            rows=self._rows,
+            tokens=self.tokens,
+            index=others[0] if others else None,
+            lookalikes=self._ambiguous_padding or None,
+        )
+
+    def _draw_sample(self, ids: Ragged) -> None:
+        """From any batch. Reading a row decodes all before it in its batch, so it is one of the first."""
+        self._batches += 1
+        early_rows = int(np.searchsorted(ids.offsets[1:], ids.offsets[0] + _MOST_IDS_READ_BACK, side="right"))
+        if early_rows and (self._sample is None or self._rng.randrange(self._batches) == 0):
+            index = self._rng.randrange(early_rows)
+            self._sample = _Sample(self._rows + index, ids.row(index).copy())
+
+    def _read_back(self, sample: _Sample) -> None:
+        """The spot check vouches for the ids that reach this step, and this for what the file makes of them."""
+        with contextlib.ExitStack() as stack:
+            files = [stack.enter_context(pa.memory_map(draft.path)) for draft in self._drafts]
+            rows = next(self._format.read(files, sample.row), None)
+            is_same = rows is not None and np.array_equal(Ragged.from_arrow(rows["input_ids"]).row(0), sample.ids)
+        if not is_same:
+            url = self._drafts[0].url
+            raise DataError(f"row {sample.row} of {url} does not read back as it was written. Please report this.")

@@ -1,0 +1,163 @@
+"""Receipts: a worker's record that a part is finished. They are what a rerun resumes from."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any
+
+from pydantic import Field, ValidationError
+
+from tokenmill import storage
+from tokenmill.errors import DataError
+from tokenmill_beam.sources.digests import digest_of
+from tokenmill_beam.sources.tasks import PartId, Task
+from tokenmill_beam.store.counters import Counters, StoredCounters
+from tokenmill_beam.store.integrity import Fault, find_faults
+from tokenmill_beam.store.manifest import Model, Shard, StoredFile
+from tokenmill_beam.store.output import Folder, Output
+
+_READ_AT_ONCE = 256
+_LEFT_OUT_IN_BRIEF = (
+    "classes",
+    "commonest",
+    "filled",
+    "left_out",
+    "lengths",
+    "source_tokens",
+    "unread_keys",
+    "windows",
+)
+_NOTHING: Any = Counter()
+
+
+class Checkpoint(Model):
+    part: PartId
+    counters: StoredCounters
+    shards: tuple[Shard, ...] = ()
+    temporaries: tuple[StoredFile, ...] = ()
+    """What a stage before the last wrote for the part."""
+    stage: str = ""
+    input_digest: int = 0
+    versions: dict[str, str] = Field(default_factory=dict)
+    """Of its files, just after they were written."""
+
+    @property
+    def files(self) -> list[StoredFile]:
+        return [*self.temporaries, *(file for shard in self.shards for file in shard.files)]
+
+    def brief(self) -> "Checkpoint":
+        """Without what grows with the part's files, ids or bad records, so that a launcher can hold those of all."""
+        reads = self.counters.reads if len(self.counters.reads) == 1 else []
+        empty = dict.fromkeys(_LEFT_OUT_IN_BRIEF, _NOTHING)
+        counters = replace(self.counters, reads=reads, rejections=[], names=self.counters.names or _NOTHING, **empty)
+        return self.model_copy(update={"counters": counters})
+
+
+@dataclass(frozen=True)
+class CheckpointStore:
+    """The checkpoints of one stage, a small file each."""
+
+    folder: Folder
+    products: Folder
+    """Where the files lie that the checkpoints name."""
+
+    @classmethod
+    def of(cls, output: Output, stage: str, *, on_this_machine: bool = False) -> "CheckpointStore":
+        if on_this_machine and storage.scheme(output.url):
+            spools = output.spools / output.attempt
+            return cls(spools / stage, spools / "parts")
+        return cls(output.work / stage, output.target if stage == "shards" else output.temporaries)
+
+    @property
+    def stage(self) -> str:
+        return self.folder.url.rpartition("/")[2]
+
+    def write(self, checkpoint: Checkpoint) -> Checkpoint:
+        stamps = {file.path: storage.stamp(f"{self.products.url}/{file.path}") for file in checkpoint.files}
+        versions = {path: stamp.version for path, stamp in stamps.items() if stamp}
+        digest = digest_of(checkpoint.counters.reads)
+        checkpoint = checkpoint.model_copy(update={"versions": versions, "stage": self.stage, "input_digest": digest})
+        self.folder.write(_file_name(checkpoint), checkpoint.model_dump_json(exclude_defaults=True).encode())
+        return checkpoint.brief()
+
+    def write_with(self, part: PartId, counters: Counters, files: Mapping[str, bytes | memoryview]) -> Checkpoint:
+        stored = tuple(self.products.store(name, content) for name, content in files.items())
+        return self.write(Checkpoint(part=part, counters=counters, temporaries=stored))
+
+    def names(self) -> list[str]:
+        return list(self.folder.listing())
+
+    def read(self, names: Iterable[str] | None = None) -> list[Checkpoint]:
+        """In brief, and in the order of their parts. One that a power cut damaged counts as not written."""
+        found = _read_each((self.folder, name) for name in (self.names() if names is None else names))
+        return sorted(
+            (checkpoint.brief() for checkpoint in found if checkpoint), key=lambda checkpoint: checkpoint.part
+        )
+
+    def remove(self, checkpoints: Iterable[Checkpoint]) -> None:
+        storage.remove(self.folder.url, map(_file_name, checkpoints))
+
+    def standing(self, *, may_reject: Callable[[int], bool]) -> list[Checkpoint]:
+        """Those that an earlier run left and whose files are whole. The others are removed. `may_reject` is by task."""
+        checkpoints = self.read()
+        # A bucket keeps an object whole. A disk may not have, after a power cut.
+        faults = self.faults(checkpoints, trusts_versions=bool(storage.scheme(self.products.url)))
+        damaged = {fault.path for fault in faults}
+
+        def stands(checkpoint: Checkpoint) -> bool:
+            is_whole = damaged.isdisjoint(file.path for file in checkpoint.files)
+            return is_whole and (not checkpoint.counters.rejected or may_reject(checkpoint.part.task))
+
+        self.remove(checkpoint for checkpoint in checkpoints if not stands(checkpoint))
+        return list(filter(stands, checkpoints))
+
+    def faults(self, checkpoints: Sequence[Checkpoint], *, trusts_versions: bool) -> list[Fault]:
+        """With `trusts_versions`, a file is read only if something has written to it since its checkpoint."""
+        files = [file for checkpoint in checkpoints for file in checkpoint.files]
+        versions = {
+            path: version for checkpoint in checkpoints for path, version in checkpoint.versions.items() if version
+        }
+
+        def is_trusted(file: StoredFile, stamp: storage.Stamp) -> bool:
+            return trusts_versions and versions.get(file.path) == stamp.version
+
+        return find_faults(self.products.url, files, self.products.listing(), is_trusted) if files else []
+
+
+def in_full(output: Output, checkpoints: Iterable[Checkpoint]) -> Iterator[Checkpoint]:
+    """Read some brief checkpoints again, a few at a time."""
+    for checkpoint in _read_each((output.work / one.stage, _file_name(one)) for one in checkpoints):
+        if checkpoint is None:
+            raise DataError(f"a checkpoint in {output.work.url} was lost during the run. Run again.")
+        yield checkpoint
+
+
+def _read_each(places: Iterator[tuple[Folder, str]]) -> Iterator[Checkpoint | None]:
+    while some := list(islice(places, _READ_AT_ONCE)):
+        for content in storage.fetch_each(lambda place: place[0].read(place[1]), some, some[0][0].url):
+            try:
+                checkpoint = Checkpoint.model_validate_json(content or b"")
+            except ValidationError:
+                checkpoint = None
+            yield checkpoint
+
+
+def unfinished(tasks: Sequence[Task], checkpoints: Iterable[Checkpoint]) -> list[Task]:
+    """The tasks that still lack a checkpoint for some part, each knowing the parts that it can skip."""
+    done: dict[int, set[int]] = defaultdict(set)
+    part_counts = {}
+    for checkpoint in checkpoints:
+        done[checkpoint.part.task].add(checkpoint.part.part)
+        if checkpoint.part.is_final:
+            part_counts[checkpoint.part.task] = checkpoint.part.part + 1
+
+    def is_finished(task: Task) -> bool:
+        has_all_parts = len(done[task.number]) == part_counts.get(task.number)
+        return has_all_parts or (task.only is not None and task.only <= done[task.number])
+
+    return [task._replace(done=frozenset(done[task.number])) for task in tasks if not is_finished(task)]
+
+
+def _file_name(checkpoint: Checkpoint) -> str:
+    return f"{checkpoint.part.name}.json"

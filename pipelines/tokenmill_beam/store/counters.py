@@ -1,0 +1,123 @@
+"""The figures that travel with batches, and end up in checkpoints."""
+
+import base64
+import json
+import zlib
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields
+from typing import Annotated, Self
+
+from pydantic import Field
+
+from tokenmill.layouts.protocol import LayoutCounts
+from tokenmill_beam.sources.digests import RangeRead
+
+
+@dataclass(frozen=True)
+class Rejected:
+    """The bad records of a block, which were skipped."""
+
+    file: str
+    """Its name within the corpus."""
+    unit: str
+    start: int
+    """The byte of the file from which their numbers count."""
+    packed: str
+    """Their numbers and reasons, in a few bytes each."""
+
+    @classmethod
+    def of(cls, file: str, unit: str, start: int, reasons: Mapping[int, str]) -> Self:
+        return cls(file, unit, start, base64.b64encode(zlib.compress(json.dumps(reasons).encode(), 1)).decode())
+
+    @property
+    def reasons(self) -> dict[int, str]:
+        """By the records' numbers."""
+        stored = json.loads(zlib.decompress(base64.b64decode(self.packed)))
+        return {int(number): reason for number, reason in stored.items()}
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    """The start of a record that the report shows."""
+
+    number: int
+    text: str
+
+
+@dataclass(slots=True)
+class Counters(LayoutCounts):
+    """Figures that merge by adding."""
+
+    progress: int = 0
+    """Bytes of the stage's input that are done."""
+    documents: int = 0
+    rejected: int = 0
+    encoded: int = 0
+    """The ids that the tokenizer gave."""
+    filtered_ids: int = 0
+    """Those of them that a user's step left out."""
+    padding: int = 0
+    added_to_train_pieces: int = 0
+    unknown: int = 0
+    special_text: int = 0
+    too_long: int = 0
+    unbounded_scores: int = 0
+    """Those outside 0 to 1, which can't be probabilities."""
+    checked_bytes: int = 0
+    """Text that also went through the reference."""
+    text_size: int = 0
+    """For a survey: the size of the good records."""
+    good_records: int = 0
+    available: int = 0
+    """For a survey that weighs them: the tokens of those that are not held out."""
+    trained: int = 0
+    """For records with an answer: the ids in the rows that the loss covers."""
+    left_out: Counter[str] = field(default_factory=Counter)
+    """For each kind of thing that a chat template drops: the records in which it did."""
+    unread_keys: Counter[str] = field(default_factory=Counter)
+    """The keys of messages that neither we nor the template read."""
+    held_out: Counter[str] = field(default_factory=Counter)
+    """The records of each split but `train`."""
+    names: Counter[str] = field(default_factory=Counter)
+    """For a survey: the labels or tags that occur."""
+    classes: Counter[str] = field(default_factory=Counter)
+    """Labels or tags in the rows, by their split and their number with a space between."""
+    lengths: Counter[int] = field(default_factory=Counter)
+    """Documents by their bin of `figures.LENGTH_EDGES`."""
+    commonest: Counter[int] = field(default_factory=Counter)
+    """An estimate of how often the commonest ids occur."""
+    filled: Counter[str] = field(default_factory=Counter)
+    """For each of `ReadSpec.unseen`: the records that have it."""
+    source_tokens: Counter[str] = field(default_factory=Counter)
+    """The tokens in the rows of `train`, by the name of their source."""
+    excerpts: list[Excerpt] = field(default_factory=list)
+    rejections: list[Rejected] = field(default_factory=list)
+    reads: list[RangeRead] = field(default_factory=list)
+
+    @classmethod
+    def total(cls, all_counters: Iterable["Counters"]) -> Self:
+        total = cls()
+        for counters in all_counters:
+            total.add(counters)
+        return total
+
+    def add(self, other: "Counters") -> None:
+        for name in _NAMES:
+            mine = getattr(self, name)
+            theirs = getattr(other, name)
+            if isinstance(mine, Counter):
+                mine.update(theirs)
+            elif isinstance(mine, list):
+                mine.extend(theirs)
+            else:
+                setattr(self, name, mine + theirs)
+
+    def plus(self, other: "Counters") -> "Counters":
+        return Counters.total((self, other))
+
+
+_NAMES = [one.name for one in fields(Counters)]
+
+StoredCounters = Annotated[Counters, Field(validation_alias="tally", serialization_alias="tally")]
+"""As a field of a stored model, under the name that its files have for it."""
