@@ -5,8 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from tokenmill_beam.job.corpus import SourceSettings
-from tokenmill_beam.job.input import InputSettings
+from tokenmill_beam.job.input import InputSettings, SourceSettings
 from tokenmill_beam.job.json_schema import alternatives, json_schema
 from tokenmill_beam.job.reading.keys import SECTIONS
 

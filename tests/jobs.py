@@ -16,6 +16,12 @@ from typer.testing import CliRunner
 
 from reference import reference_ids
 from tokenmill import load_tokenizer
+from tokenmill_beam.job.input import InputSettings
+from tokenmill_beam.records.documents import DocumentMaker
+from tokenmill_beam.shapes.choice import request_for
+from tokenmill_beam.shapes.texts import Texts
+from tokenmill_beam.sources.planning.corpus import plan_corpus
+from tokenmill_beam.sources.reading.parts import cut_parts
 from tokenmill_run import run_job
 from tokenmill_run.cli.commands import app
 
@@ -132,3 +138,14 @@ def parquet(table, **options):
     sink = io.BytesIO()
     pq.write_table(pa.table(table), sink, **options)
     return sink.getvalue()
+
+
+def planned(shard_size=None, **keys):
+    """The corpus of single texts that some keys of `input` name."""
+    return plan_corpus({"": request_for(Texts, InputSettings(**keys))}, shard_size)
+
+
+def parts_of(corpus):
+    """The batches of each part."""
+    maker = DocumentMaker.of(corpus.sources[0], Texts(), corpus.kept_columns)
+    return [list(maker.batches(part)) for task in corpus.tasks for part in cut_parts(task, maker.spec)]

@@ -4,12 +4,14 @@ import base64
 import contextlib
 import copy
 import json
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
 import pytest
 
 from fuzzing import ROUNDS, mutated
+from jobs import parts_of, planned
 from reference import BERT, T5, definition
 from texts import PROSE, awkward
 from tokenmill import CountedTokenizer, SettingError, TokenmillError, chess_tokenizer, load_tokenizer
@@ -19,8 +21,6 @@ from tokenmill_beam.job.file import JobFile
 from tokenmill_beam.job.input import InputSettings
 from tokenmill_beam.sources.formats import Block, ReadSpec
 from tokenmill_beam.sources.formats.json import lines as json_lines
-from tokenmill_beam.sources.planning.corpus import plan_corpus
-from tokenmill_beam.sources.reading.parts import cut_parts, read_part
 
 pytestmark = [pytest.mark.fuzz, pytest.mark.kernels]
 
@@ -68,16 +68,12 @@ def test_a_damaged_file_gives_records_or_one_of_our_errors(tmp_path, rng, name):
         (tmp_path / name).write_bytes(mutated(rng, SAMPLES[name]))
         options = {"text_unit": rng.choice(["line", "paragraph", "file"]), "keep": [] if name == "a.txt" else ["n"]}
         with contextlib.suppress(TokenmillError):
-            settings = InputSettings(path=str(tmp_path / name), on_bad_record="skip", **options)
-            corpus = plan_corpus(settings, shard_size=rng.choice([16, 1000]))
-            for part in (part for task in corpus.tasks for part in cut_parts(task, corpus.specs[0])):
-                for batch in read_part(part, corpus.specs[0]):
-                    batch.table.validate(full=True)
-                    assert (
-                        len(batch) + sum(len(one.reasons) for one in batch.counters.rejections)
-                        == batch.counters.documents
-                    )
-                    outcomes.add(len(batch.counters.rejections) > 0)
+            corpus = planned(rng.choice([16, 1000]), path=str(tmp_path / name), on_bad_record="skip", **options)
+            for batch in chain.from_iterable(parts_of(corpus)):
+                batch.table.validate(full=True)
+                rejections = batch.counters.rejections
+                assert len(batch) + sum(len(one.reasons) for one in rejections) == batch.counters.documents
+                outcomes.add(len(rejections) > 0)
     assert False in outcomes
 
 

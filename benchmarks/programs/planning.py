@@ -72,10 +72,9 @@ def main(tokenizer, scratch):
     storage._file_system_class = lambda protocol: SimulatedBucket
     import apache_beam as beam
 
-    from tokenmill_beam.beam.workers import Machines
+    from tokenmill_beam.beam.stages import RunStage
     from tokenmill_beam.driver.outcome import complete_job
-    from tokenmill_beam.encoding.tokenizer_choice import tokenizer_of
-    from tokenmill_beam.job.schema import Job
+    from tokenmill_beam.job.schema import Job, tokenizer_of
     from tokenmill_beam.planning.plan import prepare
 
     figures = {}
@@ -89,12 +88,12 @@ def main(tokenizer, scratch):
     class Simulated:
         is_local = False
 
-        def run(self, stage):
+        def run(self, backlog):
             pipeline = beam.Pipeline("apache_beam.runners.portability.fn_api_runner.FnApiRunner", argv=[])
-            stage.build(pipeline, Machines(stage.pages))
+            pipeline | RunStage(backlog)
             figures["graph"] = f"{pipeline.to_runner_api().ByteSize() / 1e3:.0f} kB"
             note("planning")
-            write_checkpoints(plan.corpus.tasks, stage.checkpoints)
+            write_checkpoints(plan.corpus.tasks, backlog.stage.checkpoints)
             times.append(time.perf_counter())
 
     output = {"path": scratch, "shard_size": SHARD_SIZE}

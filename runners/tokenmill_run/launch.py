@@ -11,8 +11,8 @@ from typing import Any
 from tokenmill.errors import SettingError
 from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.driver.outcome import GetRunner, Outcome, complete_job, complete_tokenizer, rehearse
-from tokenmill_beam.encoding.tokenizer_choice import tokenizer_of
 from tokenmill_beam.job.file import JobFile
+from tokenmill_beam.job.schema import tokenizer_of
 from tokenmill_beam.planning.plan import Plan, prepare
 from tokenmill_run.backends import is_dry_run, open_runner
 from tokenmill_run.in_memory import is_data, write_data

@@ -36,7 +36,7 @@ class Windower:
     def cut(self, query: str, document: str) -> list[Window]:
         """The windows of one pair, unpadded. There is always at least one."""
         encode = self._tokenizer.engine.encode
-        pair = Encoded(encode(strings([document])), queries=encode(strings([query])))
+        pair = Encoded(encode(strings([document])), second=encode(strings([query])))
         windows: list[Window] = []
         for rows in self._layout.add(pair, LayoutCounts()):
             columns = [rows.columns[name].to_pylist() for name in Window._fields if name in rows.columns]

@@ -167,7 +167,7 @@ class Tokenizer:
         ids = self._encode(texts)
         template = self.template if add_special_tokens else Template()
         if pairs is not None:
-            return self._encode_pairs(Encoded(ids, seconds=self._encode(pairs)), template, length, overflow, pad_side)
+            return self._encode_pairs(Encoded(ids, second=self._encode(pairs)), template, length, overflow, pad_side)
         if length is None:
             length = max(1, int(ids.lengths.max(initial=0)) + len(template.single) - 1)
         layout = DocumentLayout(
@@ -307,9 +307,11 @@ class Tokenizer:
     def _encode_pairs(
         self, pairs: Encoded, template: Template, length: int | None, overflow: Overflow, pad_side: PadSide
     ) -> Padded:
-        if pairs.seconds is None or len(pairs.seconds.starts) != len(pairs.ids.starts):
+        if pairs.second is None or len(pairs.second.starts) != len(pairs.ids.starts):
             raise SettingError("there must be as many pairs as texts")
-        length = length or max(1, int(pairs.lengths.max(initial=0))) + len(template.pair) - 2
+        length = (
+            length or max(1, int((pairs.ids.lengths + pairs.second.lengths).max(initial=0))) + len(template.pair) - 2
+        )
         padding = Padding(self.padding_id(), length, pad_side)
         return Padded.of(
             PairLayout(template.pair, length, overflow, padding, self.takes_type_ids).all_rows(pairs), length

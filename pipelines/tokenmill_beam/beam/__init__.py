@@ -1,1 +1,1 @@
-"""The Beam transforms, which wrap steps. No other folder of this package imports Beam."""
+"""The Beam transforms: the public ones, and the one that runs a stage. No other folder here imports Beam."""

@@ -2,16 +2,13 @@
 
 import pickle
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import apache_beam as beam
 
 from tokenmill.errors import DataError, SettingError
-from tokenmill_beam.beam.workers import ANY_MACHINES, Workers
 from tokenmill_beam.records.batch import Batch
 from tokenmill_beam.sources.tasks import PartId
-from tokenmill_beam.steps.step import PartStep
 
 
 class _BatchCoder(beam.coders.Coder):
@@ -29,56 +26,49 @@ class _BatchCoder(beam.coders.Coder):
 beam.coders.registry.register_coder(Batch, _BatchCoder)
 
 
-def each(function: Callable[[Any], Iterable[Any]], workers: Workers = ANY_MACHINES, output: Any = Any) -> beam.ParDo:
-    """Like `beam.FlatMap`."""
-    return beam.ParDo(_Each(function, workers)).with_output_types(output)
+class PartStep(Protocol):
+    """A step that needs a part's batches together. Each part gets one of its own."""
+
+    def add(self, batch: Batch) -> Iterable[object]:
+        """Take the part's next batch, and give whatever is ready."""
 
 
-def each_part(start: Callable[[], PartStep], workers: Workers = ANY_MACHINES, output: Any = Any) -> beam.ParDo:
+def each(function: Callable[[Any], Iterable[object]], output: object = Any) -> beam.ParDo:
+    """Like `beam.FlatMap`, whose look at a function's type hints takes long and may refuse them."""
+    return beam.ParDo(_Each(function)).with_output_types(output)
+
+
+def each_part(start: Callable[[], PartStep], output: object = Any) -> beam.ParDo:
     """Feed the batches of each part, in order, to a step of its own."""
-    return beam.ParDo(_EachPart(start, workers)).with_output_types(output)
-
-
-def per_part(step: Callable[..., PartStep], *arguments: Any, offloads: bool = False) -> Callable[[Any, Workers], Any]:
-    """A stage's steps, where one takes all batches. If it `offloads`, its last argument is the workers' way to."""
-
-    def apply(batches: Any, workers: Workers) -> Any:
-        last = [workers.offload] if offloads else []
-        return batches | each_part(partial(step, *arguments, *last), workers)
-
-    return apply
+    return beam.ParDo(_EachPart(start)).with_output_types(output)
 
 
 class _Each(beam.DoFn):
-    def __init__(self, function: Callable[[Any], Iterable[Any]], workers: Workers) -> None:
+    def __init__(self, function: Callable[[Any], Iterable[object]]) -> None:
         self._function = function
-        self._workers = workers
 
     def process(self, element: Any) -> Iterator[Any]:
-        with self._workers.guard():
-            yield from self._function(element)
+        yield from self._function(element)
 
 
 class _EachPart(beam.DoFn):
     """Runners fuse our steps, which keeps a part's batches together. Beam doesn't promise it, so this checks."""
 
-    def __init__(self, start: Callable[[], PartStep], workers: Workers) -> None:
+    def __init__(self, start: Callable[[], PartStep]) -> None:
         self._start = start
-        self._workers = workers
 
     def start_bundle(self) -> None:
         # For each part that has begun: its step, and the index of the batch that must come next.
         self._open: dict[PartId, tuple[PartStep, int]] = {}
 
     def process(self, batch: Any) -> Iterator[Any]:
-        with self._workers.guard():
-            checked(batch)
-            step, expected = self._open.pop(batch.part) if batch.part in self._open else (self._start(), 0)
-            if batch.index != expected:
-                raise _scattered(batch.part)
-            if not batch.is_last:
-                self._open[batch.part] = (step, expected + 1)
-            yield from step.add(batch)
+        checked(batch)
+        step, expected = self._open.pop(batch.part) if batch.part in self._open else (self._start(), 0)
+        if batch.index != expected:
+            raise _scattered(batch.part)
+        if not batch.is_last:
+            self._open[batch.part] = (step, expected + 1)
+        yield from step.add(batch)
 
     def finish_bundle(self) -> None:
         if self._open:

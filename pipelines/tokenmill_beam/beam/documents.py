@@ -1,7 +1,7 @@
 """The Beam transforms that give batches of documents."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,54 +11,36 @@ import apache_beam as beam
 from tokenmill.errors import SettingError
 from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.beam.do_fns import each
-from tokenmill_beam.beam.workers import ANY_MACHINES, Reader, Workers
 from tokenmill_beam.job.file import settings
 from tokenmill_beam.job.input import InputSettings
-from tokenmill_beam.job.shapes import Shape
-from tokenmill_beam.records.batch import COMPLETION, PROMPT, Batch
-from tokenmill_beam.records.from_python import batches_of
+from tokenmill_beam.planning.splits import check_shares, check_split_key
+from tokenmill_beam.records.batch import Batch
+from tokenmill_beam.records.documents import DocumentMaker
+from tokenmill_beam.records.from_python import batches_of, keyed
+from tokenmill_beam.records.splits import Splitter
 from tokenmill_beam.settings.layout import LayoutSettings
 from tokenmill_beam.settings.output import OutputSettings
+from tokenmill_beam.settings.paths import TRAIN
 from tokenmill_beam.settings.tokenizer import TokenizerSettings
-from tokenmill_beam.sources.formats import ReadSpec, values
+from tokenmill_beam.shapes.choice import request_for, shape_for, shapes_of
+from tokenmill_beam.shapes.shape import Setup, Shape
 from tokenmill_beam.sources.planning.corpus import plan_corpus
-from tokenmill_beam.sources.planning.roles import stated_spec
-from tokenmill_beam.sources.reading.parts import Part, read_part
-from tokenmill_beam.sources.shapes.shaping import Chatting, Labelling, Sampled, shaped
-from tokenmill_beam.sources.tasks import Task
-from tokenmill_beam.stages.unpacking import parts_of
+from tokenmill_beam.sources.planning.fields import FieldSample
+from tokenmill_beam.sources.planning.source import Source
+from tokenmill_beam.sources.reading.parts import cut_parts
+from tokenmill_beam.sources.tasks import InputTask
 
 Path = str | os.PathLike[str]
 Paths = Path | Sequence[Path]
 
 
-class ReadTasks(beam.PTransform):
-    """Nothing in, the batches of some tasks out."""
-
-    def __init__(
-        self, tasks: Sequence[Task], specs: Sequence[ReadSpec], workers: Workers = ANY_MACHINES, first_new: int = 0
-    ) -> None:
-        """Tasks before `first_new` are in the output already, and are only read to be compared with."""
-        super().__init__()
-
-        def read(part: Part) -> Iterator[Batch]:
-            return read_part(part, replace(specs[part.source], skips_all_bad=part.id.task < first_new), workers.offload)
-
-        self._tasks = tasks
-        self._reader = Reader(partial(parts_of, specs=specs), read)
-        self._workers = workers
-
-    def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
-        return self._workers.deal(begin, self._tasks, self._reader)
-
-
-class ReadDocuments(ReadTasks):
+class ReadDocuments(beam.PTransform):
     """Plans the tasks of a corpus at once, and gives batches of its documents.
 
     Args:
         pairs: Read a query and a document from each record, for `CutWindows`.
         shard_size, splits, split_by: As under a job's `output`.
-        tokenizer, chat_options, train_on: For conversations, which are rendered as they are read.
+        tokenizer, chat_options, train_on: For conversations, which have to be rendered to tell the bad ones.
         **input_settings: `text`, `keep`, `format`, `on_bad_record` and the other keys of `input`.
 
     Attributes:
@@ -78,14 +60,21 @@ class ReadDocuments(ReadTasks):
         train_on: str | None = None,
         **input_settings: Any,
     ) -> None:
+        super().__init__()
         paths = {split: _listed(one) for split, one in path.items()} if isinstance(path, Mapping) else _listed(path)
-        input_ = settings(InputSettings, "input", path=paths, **input_settings)
+        keys = settings(InputSettings, "input", path=paths, **input_settings)
         output = settings(OutputSettings, "output", path="unused", shard_size=shard_size, splits=splits or {})
-        corpus = plan_corpus(input_, pairs=pairs, shard_size=output.shard_size, shares=output.splits, split_by=split_by)
-        sampled = Sampled.of(corpus.sources[0])
-        labelling = Labelling.of(corpus.specs, [sampled])
-        spec, self.shape = _shaped(corpus.specs[0], sampled.plain, labelling, tokenizer, chat_options, train_on)
-        super().__init__(corpus.tasks, [spec])
+        shape = shape_for(dict(keys), pairs)
+        corpus = plan_corpus({"": request_for(shape, keys, [split_by] if split_by else [])}, output.shard_size)
+        check_shares(output.splits, corpus.given_splits)
+        check_split_key(corpus.sources[0], split_by)
+        maker = _maker(corpus.sources[0], shape, _setup(tokenizer, chat_options, train_on), split_by)
+        self.shape = maker.shape
+        self._tasks = corpus.tasks
+        self._read = partial(_read, maker=maker, splitter=Splitter(output.splits))
+
+    def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
+        return begin | beam.Create(self._tasks).with_output_types(Any) | "Read" >> each(self._read, output=Batch)
 
 
 class FromRecords(beam.PTransform):
@@ -122,39 +111,48 @@ class FromRecords(beam.PTransform):
             raise SettingError(f"shards must be at least 1, not {shards}")
         pairs = isinstance(text, tuple | list)
         fields |= dict(zip(("query", "document"), text, strict=True)) if pairs else {"text": text}
-        input_ = settings(InputSettings, "input", path="unused", keep=keep or {}, **fields)
-        shares = settings(OutputSettings, "output", path="unused", splits=splits or {}).splits
-        kept = {name: values.type_named(type_) for name, type_ in (keep or {}).items()}
-        spec = replace(stated_spec(input_, pairs, has_messages=tokenizer is not None), keep=kept, shares=shares)
-        plain = frozenset() if tokenizer else frozenset({PROMPT, COMPLETION})
-        labelling = Labelling(has_scores=not input_.classes, classes=input_.classes)
+        if fields.get("label") and not fields.get("classes"):
+            fields.setdefault("label_type", "score")
+        keys = settings(InputSettings, "input", path="unused", keep=keep or {}, **fields)
+        shape = shape_for(dict(keys), pairs)
+        request = request_for(shape, keys)
+        source = Source(
+            "", request, [], FieldSample([], request), request.stated_spec(takes_json=tokenizer is not None)
+        )
+        self._maker = replace(_maker(source, shape, _setup(tokenizer, chat_options, train_on)), unseen=())
+        self._splitter = Splitter(settings(OutputSettings, "output", path="unused", splits=splits or {}).splits)
         self._shards = shards
-        self._spec, self.shape = _shaped(spec, plain, labelling, tokenizer, chat_options, train_on)
+        self.shape = self._maker.shape
 
     def expand(self, elements: beam.PCollection) -> beam.PCollection:
-        shards = self._shards
-        spec = self._spec
-        keyed = elements | "Key" >> each(lambda record: [keyed(record, spec, shards)], output=tuple[int, Any])
+        shards, maker, splitter = self._shards, self._maker, self._splitter
+
+        def batches(group: tuple[int, Iterable[list[Any] | None]]) -> Iterator[Batch]:
+            return (splitter.split(batch, TRAIN) for batch in batches_of(*group, maker))
+
+        by_shard = elements | "Key" >> each(lambda record: [keyed(record, maker.spec, shards)], output=tuple[int, Any])
         # Without any record there would be no batch, and nothing to notice that there are no rows.
         at_least_one = elements.pipeline | beam.Create([(0, None)]).with_output_types(tuple[int, Any])
-        grouped = (keyed, at_least_one) | beam.Flatten() | beam.GroupByKey()
-        return grouped | "Batch" >> each(lambda group: batches_of(group[0], group[1], spec), output=Batch)
+        grouped = (by_shard, at_least_one) | beam.Flatten() | beam.GroupByKey()
+        return grouped | "Batch" >> each(batches, output=Batch)
 
 
-def _shaped(
-    spec: ReadSpec,
-    plain: frozenset[str],
-    labelling: Labelling,
-    tokenizer: Tokenizer | None,
-    options: Mapping[str, Any] | None,
-    train_on: str | None,
-) -> tuple[ReadSpec, Shape]:
+def _setup(tokenizer: Tokenizer | None, options: Mapping[str, Any] | None, train_on: str | None) -> Setup:
     for_chats = settings(TokenizerSettings, "tokenizer", path="unused", chat_options=options or {})
-    layout = settings(LayoutSettings, "layout", train_on=train_on, append_eos=False)
-    spec, shape = shaped(spec, plain, labelling, Chatting(tokenizer, for_chats, layout, date=None))
-    if shape.has_classes and shape.classes is None:
+    return Setup(tokenizer, for_chats, settings(LayoutSettings, "layout", train_on=train_on, append_eos=False))
+
+
+def _maker(source: Source, kind: type[Shape], setup: Setup, split_by: str | None = None) -> DocumentMaker:
+    """Its documents have all that a filter of the user's may ask for."""
+    [shape] = shapes_of([kind], [source], setup)
+    if shape.labels and shape.labels.are_unknown:
         raise SettingError("a pipeline can't look through its labels first, so give their names as `classes=`")
-    return spec, shape
+    return replace(DocumentMaker.of(source, shape, source.spec.kept_columns, split_by), is_cleaned=True)
+
+
+def _read(task: InputTask, maker: DocumentMaker, splitter: Splitter) -> Iterator[Batch]:
+    for part in cut_parts(task, maker.spec):
+        yield from (splitter.split(batch, part.split) for batch in maker.batches(part))
 
 
 def _listed(paths: Paths) -> list[str]:

@@ -1,23 +1,22 @@
 """The Beam transforms from documents to rows. Keywords are the keys of the job file's section of the same purpose."""
 
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import apache_beam as beam
 
+from tokenmill.errors import SettingError
 from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.beam.do_fns import checked, each, each_part
-from tokenmill_beam.beam.workers import ANY_MACHINES, Workers
-from tokenmill_beam.encoding.encoder import StoredTokenizer, encode_batch
 from tokenmill_beam.encoding.tokenizer_choice import as_stored
-from tokenmill_beam.job.combinations import check_combination, check_layout_for
 from tokenmill_beam.job.file import settings
-from tokenmill_beam.job.shapes import TEXT_SHAPE, Shape
 from tokenmill_beam.records.batch import Batch
+from tokenmill_beam.records.rows import PartLayout, RowFormat, encode_batch
 from tokenmill_beam.settings.layout import LayoutSettings
 from tokenmill_beam.settings.output import OutputFormat
-from tokenmill_beam.steps.encoding.arrangement import arrange
-from tokenmill_beam.steps.encoding.arranger import PartArranger
+from tokenmill_beam.shapes.choice import refuse_keys_of_others, shape_for
+from tokenmill_beam.shapes.shape import Shape
 
 
 class Encode(beam.PTransform):
@@ -27,18 +26,15 @@ class Encode(beam.PTransform):
         layout: Needed where it has a `template`, or chooses the special tokens of prompts and completions.
     """
 
-    def __init__(
-        self, tokenizer: Tokenizer | StoredTokenizer, layout: "LayOut | None" = None, *, workers: Workers = ANY_MACHINES
-    ) -> None:
+    def __init__(self, tokenizer: Tokenizer, layout: "LayOut | None" = None) -> None:
         super().__init__()
         self._encode = partial(
-            encode_batch, tokenizer=tokenizer, layout=layout.settings if layout else None, offload=workers.offload
+            encode_batch, tokenizer=tokenizer, layout=layout.settings if layout else LayoutSettings()
         )
-        self._workers = workers
 
     def expand(self, documents: beam.PCollection) -> beam.PCollection:
         encode = self._encode
-        return documents | each(lambda batch: [encode(checked(batch))], self._workers, output=Batch)
+        return documents | each(lambda batch: [encode(checked(batch))], output=Batch)
 
 
 class LayOut(beam.PTransform):
@@ -55,23 +51,34 @@ class LayOut(beam.PTransform):
         tokenizer: Tokenizer,
         *,
         output_format: OutputFormat = "parquet",
-        shape: Shape = TEXT_SHAPE,
-        workers: Workers = ANY_MACHINES,
+        shape: Shape | None = None,
         **layout_settings: Any,
     ) -> None:
         super().__init__()
         self.output_format = output_format
-        self.settings = settings(LayoutSettings, "layout", **layout_settings)
-        if shape.name == "answers":
-            self.settings = self.settings.for_answers(output_format)
-        check_combination(self.settings, output_format, [])
-        check_layout_for(shape.name, False, self.settings, output_format)
-        self.arrangement = arrange(self.settings, tokenizer, output_format, shape)
-        self.tokenizer = as_stored(tokenizer, self.settings, shape.stop)
-        self._workers = workers
+        keys = settings(LayoutSettings, "layout", **layout_settings)
+        shape = shape or shape_for({}, keys.takes_queries)()
+        refuse_keys_of_others(type(shape), {"layout": keys})
+        self.settings = type(shape).layout_for(keys, output_format)
+        self.settings.check_format(output_format)
+        self.row_format = RowFormat.of(shape, self.settings, tokenizer, output_format)
+        self.tokenizer = as_stored(tokenizer, self.settings, shape.stop_token)
 
     def expand(self, encoded: beam.PCollection) -> beam.PCollection:
-        return encoded | each_part(partial(PartArranger, self.arrangement), self._workers, output=Batch)
+        return encoded | each_part(partial(_CheckedLayout, self.row_format), output=Batch)
+
+
+class _CheckedLayout(PartLayout):
+    """Only in a user's own pipeline can the layout be made for other documents than it gets."""
+
+    def add(self, batch: Batch) -> Iterator[Batch]:
+        own, theirs = self._shape, batch.shape
+        if not isinstance(theirs, type(own)) or (theirs.labels and theirs.labels.classes and not own.labels):
+            raise SettingError(
+                "LayOut has to know these documents. Give it `shape=`, from the transform that read them"
+            )
+        self._format.check_kept(batch.kept.column_names, theirs.labels is not None, has_sources=False)
+        return super().add(batch)
 
 
 class CutWindows(LayOut):

@@ -11,36 +11,37 @@ from tokenmill.errors import DataError
 from tokenmill.storage import locked
 from tokenmill_beam.beam.do_fns import each, each_part
 from tokenmill_beam.beam.rows import LayOut
-from tokenmill_beam.beam.workers import ANY_MACHINES, Workers
 from tokenmill_beam.encoding.encoder import StoredTokenizer
 from tokenmill_beam.job.file import settings
-from tokenmill_beam.job.shapes import FIELD_KEYS, IN_ONE_ROW, Shape
-from tokenmill_beam.lifecycle.claim import Claim, settle
+from tokenmill_beam.lifecycle.claim import Claim, look_and_decide
 from tokenmill_beam.lifecycle.identity import Identity
 from tokenmill_beam.lifecycle.situation import Request
 from tokenmill_beam.lifecycle.state import read_state
 from tokenmill_beam.lifecycle.switch import carry_out
+from tokenmill_beam.records.batch import Batch
+from tokenmill_beam.records.rows import RowFormat
 from tokenmill_beam.report.completion import finish
-from tokenmill_beam.report.totals import Making, add_up
+from tokenmill_beam.report.selected import Selected
+from tokenmill_beam.report.totals import OutputFacts, add_up
 from tokenmill_beam.settings.output import OutputSettings
-from tokenmill_beam.stages.writer import Destination, PartWriter
-from tokenmill_beam.steps.encoding.arrangement import Arrangement
-from tokenmill_beam.steps.mixing.selected import Selected
-from tokenmill_beam.store.checkpoints import Checkpoint
+from tokenmill_beam.stages.encoding import EncodeStage
+from tokenmill_beam.stages.writer import PartWriter
+from tokenmill_beam.store.checkpoints import Checkpoint, CheckpointStore
 from tokenmill_beam.store.manifest import Manifest, read_manifest
 from tokenmill_beam.store.output import Output
 
 
-class WriteParts(beam.PTransform):
-    """Batches of rows in, a checkpoint for each part out."""
+class _WritePart:
+    """Writes the shards of a part, and gives its checkpoint with its last batch."""
 
-    def __init__(self, output: Output, layout: LayOut, workers: Workers = ANY_MACHINES) -> None:
-        super().__init__()
-        self._destination = Destination(output, layout.output_format, layout.tokenizer.size)
-        self._workers = workers
+    def __init__(self, output: Output, output_format: str, vocabulary_size: int) -> None:
+        self._writer = PartWriter(output, output_format, vocabulary_size)
+        self._checkpoints = CheckpointStore.of(output, EncodeStage.name)
 
-    def expand(self, rows: beam.PCollection) -> beam.PCollection:
-        return rows | each_part(partial(PartWriter, self._destination), self._workers)
+    def add(self, batch: Batch) -> Iterator[Checkpoint]:
+        self._writer.add(batch)
+        if batch.is_last:
+            yield self._checkpoints.write(self._writer.finish(batch.part))
 
 
 class WriteShards(beam.PTransform):
@@ -63,11 +64,10 @@ class WriteShards(beam.PTransform):
         layout = self._layout
         job = self._describe()
         claim = self._claim(job)
-        tokenizer = StoredTokenizer.of(layout.tokenizer, claim.output)
-        complete = partial(_complete, claim=claim, job=job, tokenizer=tokenizer, arrangement=layout.arrangement)
+        complete = partial(_complete, claim=claim, job=job, row_format=layout.row_format)
         return (
             rows
-            | WriteParts(claim.output, layout)
+            | "Write" >> each_part(partial(_WritePart, claim.output, layout.output_format, layout.tokenizer.size))
             | "Key" >> each(lambda checkpoint: [(0, checkpoint)], output=tuple[int, Any])
             | beam.GroupByKey()
             | beam.Values()
@@ -76,9 +76,11 @@ class WriteShards(beam.PTransform):
 
     def _describe(self) -> dict[str, Any]:
         spec = self._layout.tokenizer.spec
-        shape = self._layout.arrangement.shape
+        shape = self._layout.row_format.shape
+        # By these, the card knows the rows.
+        keys = [*shape.chosen_by, *filter(None, [shape.labels and shape.label_key])]
         return {
-            "input": {key: key for key in _keys_of(shape)},
+            "input": {key: key for key in keys},
             "tokenizer": {"special_text": spec.special_text, "add_special_tokens": spec.add_special_tokens},
             "layout": self._layout.settings.resolved(self._layout.output_format).model_dump(mode="json"),
             "output": self._settings.model_dump(mode="json", exclude={"path"}),
@@ -88,24 +90,16 @@ class WriteShards(beam.PTransform):
         spec = self._layout.tokenizer.spec
         request = Request(Output.at(self._settings.path), Identity.of_run(job, None, spec))
         with locked(request.output.url):
-            claim = Claim.take(request, *settle(request, overwrite=self._overwrite), self._overwrite)
-            claim.write_tokenizer(spec.files)
+            claim = Claim.take(request, *look_and_decide(request, overwrite=self._overwrite), self._overwrite)
+            claim.share_tokenizer(self._layout.tokenizer)
         return claim
-
-
-def _keys_of(shape: Shape) -> list[str]:
-    """Those that a job would have for such rows, by which the card knows them."""
-    if shape.name in IN_ONE_ROW:
-        return [*FIELD_KEYS[shape.name], *(["label"] if shape.classes and shape.name != "tags" else [])]
-    return ["label"] if shape.classes else []
 
 
 def _complete(
     checkpoints: Iterable[Checkpoint],
     claim: Claim,
     job: dict[str, Any],
-    tokenizer: StoredTokenizer,
-    arrangement: Arrangement,
+    row_format: RowFormat,
 ) -> Iterator[Manifest]:
     ordered = sorted(checkpoints, key=lambda checkpoint: checkpoint.part)
     if len({checkpoint.part.name for checkpoint in ordered}) < len(ordered):
@@ -116,8 +110,8 @@ def _complete(
         yield manifest
         return
     claim.check_shards(ordered)
-    loaded = tokenizer.load()
-    yield finish(claim, add_up(ordered, Making(claim.output, job, None, loaded, arrangement), Selected()), loaded)
+    tokenizer = StoredTokenizer(claim.output).load()
+    yield finish(claim, add_up(ordered, OutputFacts(claim.output, job, tokenizer, row_format), Selected()), tokenizer)
 
 
 def _finished_before(output: Output, checkpoints: list[Checkpoint]) -> Manifest | None:

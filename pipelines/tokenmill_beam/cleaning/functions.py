@@ -1,4 +1,4 @@
-"""The user's own functions from batch to batch. Their file's code travels in the graph, so any worker can run it."""
+"""`steps`: the user's own functions from batch to batch. Their file's code travels in the graph."""
 
 import functools
 import hashlib
@@ -7,18 +7,22 @@ import sys
 import threading
 import traceback
 import types
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, Self
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Annotated, Any, Self
 
 import numpy as np
 import pyarrow as pa
+from pydantic import AfterValidator, PlainSerializer
 
 from tokenmill import storage
 from tokenmill.errors import DataError, SettingError, suggest
 from tokenmill.kernels.arrays import view
-from tokenmill_beam.job.clean import step_name
+from tokenmill_beam.cleaning.step import Step, StepSetup, Verdicts
+from tokenmill_beam.offload import offload
 from tokenmill_beam.records.batch import INDEX, Batch
+from tokenmill_beam.settings import Section
+from tokenmill_beam.settings.values import JobError, OneOrMore, location
 
 _IN_OTHER_SPLITS = (
     "\nThese records are of another split than train. That is rewritten too but loses no record, so there `filter` "
@@ -27,28 +31,61 @@ _IN_OTHER_SPLITS = (
 _importing = threading.Lock()
 
 
-@dataclass(frozen=True)
-class OwnStep:
-    path: str
-    function: str
-    code: bytes
+def _name(reference: str) -> str:
+    """Without the file's folder, which tells of the machine."""
+    return reference.rpartition("/")[2]
+
+
+def _checked(reference: str) -> str:
+    path, _, function = reference.rpartition(":")
+    if not path.endswith(".py") or not function.isidentifier():
+        raise ValueError("must be a file and a function in it, such as steps.py:strip_menus")
+    return f"{location(path)}:{function}"
+
+
+class FunctionKeys(Section):
+    steps: Annotated[
+        tuple[Annotated[str, AfterValidator(_checked), PlainSerializer(_name, when_used="json")], ...], OneOrMore
+    ] = ()
+    """Your own functions from batch to batch, each as `file.py:name`."""
+
+
+class Function(Step):
+    keys = FunctionKeys
+    paths = ("steps",)
+    is_per_source = True
+    rewrites = True
+
+    def __init__(self, reference: str) -> None:
+        """From `file.py:name`. It runs the file, so that a mistake in it shows before the job starts."""
+        self.path, _, self.function = reference.rpartition(":")
+        self.name = _name(reference)
+        self.reasons = [self.name]
+        code = storage.read(self.path)
+        if code is None:
+            raise SettingError(f"there is no file {self.path}")
+        self.code = code
+        self._loaded()
 
     @classmethod
-    def read(cls, reference: str) -> Self:
-        """From `file.py:name`. It runs the file, so that a mistake in it shows before the job starts."""
-        path, _, function = reference.rpartition(":")
-        code = storage.read(path)
-        if code is None:
-            raise SettingError(f"there is no file {path}")
-        step = cls(path, function, code)
-        step._loaded()
-        return step
+    def of(cls, keys: FunctionKeys, setup: StepSetup) -> Sequence[Step]:
+        try:
+            return list(map(cls, keys.steps))
+        except SettingError as error:
+            raise JobError("clean.steps", str(error)) from error
 
-    @property
-    def name(self) -> str:
-        return step_name(f"{self.path}:{self.function}")
+    @classmethod
+    def digests(cls, steps: Sequence[Self]) -> dict[str, str | None]:
+        hashes = b"".join(hashlib.sha256(step.code).digest() for step in steps)
+        return {"steps_sha256": hashlib.sha256(hashes).hexdigest() if steps else None}
 
-    def apply(self, batch: Batch) -> pa.Table:
+    def apply(self, batch: Batch) -> Verdicts:
+        if not len(batch):
+            return Verdicts(np.empty(0, np.int16))
+        left = offload(batch.table.nbytes, self._call, batch)
+        return Verdicts.of(~np.isin(batch.indices, left.indices))._replace(rewritten=left)
+
+    def _call(self, batch: Batch) -> Batch:
         function = self._loaded()
         try:
             result = function(batch)
@@ -63,7 +100,7 @@ class OwnStep:
                 f"the step {self.name} changed the batch's columns, or added, reordered or nulled records. "
                 "It may only use filter, map_texts and with_texts."
             )
-        return result.table
+        return replace(batch, table=result.table)
 
     def _loaded(self) -> Callable[[Batch], Any]:
         try:

@@ -9,15 +9,17 @@ from typing import NamedTuple
 from tokenmill import storage
 from tokenmill.loading.loader import load_tokenizer
 from tokenmill.tokenizer import Tokenizer
-from tokenmill_beam.driver.feed import TOKENIZER_ALONE
-from tokenmill_beam.driver.job_run import JobRun
+from tokenmill_beam.driver import finalize
+from tokenmill_beam.driver.attempt import Attempt
 from tokenmill_beam.driver.runner import Runner
-from tokenmill_beam.lifecycle.claim import Claim, leave_complete, permitted, remember, settle
+from tokenmill_beam.driver.stages import Order
+from tokenmill_beam.lifecycle.claim import Claim, leave_complete, look_and_decide, permitted, remember
 from tokenmill_beam.lifecycle.decision import Action, Decision, decide
 from tokenmill_beam.lifecycle.situation import Findings, look
 from tokenmill_beam.planning.ambiguities import check_sample
 from tokenmill_beam.planning.history import as_begun, with_history
 from tokenmill_beam.planning.plan import Plan
+from tokenmill_beam.stages.documents import Scope
 from tokenmill_beam.store.manifest import MANIFEST, Manifest
 from tokenmill_beam.store.output import TOKENIZER, Output
 from tokenmill_beam.store.removals import private_report
@@ -25,7 +27,7 @@ from tokenmill_beam.store.removals import private_report
 _log = logging.getLogger("tokenmill")
 
 GetRunner = Callable[[], Runner]
-"""Making a runner imports Beam. A complete job and a refused one are spared that, and the import of the stages."""
+"""Making a runner imports Beam. A complete job and a refused one are spared that."""
 
 
 class Outcome(NamedTuple):
@@ -45,10 +47,10 @@ def complete_job(plan: Plan, get_runner: GetRunner, *, overwrite: bool, append: 
     url = request.output.url
     _check_sample(plan, overwrite)
     with storage.locked(url):
-        found, decision = settle(request, overwrite=overwrite, append=append)
+        found, decision = look_and_decide(request, overwrite=overwrite, append=append)
         if (decision.action == Action.REPAIR and found.has_grown) or _is_finished_first(found, decision):
             _finish(plan, found, decision, get_runner, overwrite)
-            found, decision = settle(request, overwrite=overwrite, append=append)
+            found, decision = look_and_decide(request, overwrite=overwrite, append=append)
         if decision.action == Action.COMPLETE:
             if found.situation.finished and found.situation.finished.doubt:
                 _log.warning("%s %s", url, decision.reason)
@@ -63,7 +65,7 @@ def complete_tokenizer(plan: Plan, get_runner: GetRunner, *, overwrite: bool) ->
     request = plan.request
     _check_sample(plan, overwrite)
     with storage.locked(request.output.url):
-        found, decision = settle(request, overwrite=overwrite)
+        found, decision = look_and_decide(request, overwrite=overwrite)
         if decision.action == Action.REPAIR:
             assert found.situation.finished is not None
             if any(fault.path.startswith(f"{TOKENIZER}/") for fault in found.situation.finished.damage):
@@ -72,12 +74,10 @@ def complete_tokenizer(plan: Plan, get_runner: GetRunner, *, overwrite: bool) ->
             folder = f"{request.output.url}/{TOKENIZER}"
             return folder, load_tokenizer(folder)
         run = _begin(plan, found, decision, get_runner, overwrite)
-        from tokenmill_beam.driver.stages import run_stages
-
-        tokenizer = run_stages(run, TOKENIZER_ALONE).tokenizer
+        run.run(Order(Scope(parts=frozenset())), goals=())
         if run.claim.output.is_staged:
             _log.info("The earlier output stays as it is until `tokenmill run` has made the rest.")
-        return (run.claim.output.target / TOKENIZER).url, tokenizer
+        return (run.claim.output.target / TOKENIZER).url, run.tokenizer
 
 
 def foresee(plan: Plan, *, overwrite: bool, append: bool) -> tuple[Decision, Plan]:
@@ -110,20 +110,18 @@ def _is_finished_first(found: Findings, decision: Decision) -> bool:
 
 def _finish(plan: Plan, found: Findings, decision: Decision, get_runner: GetRunner, overwrite: bool) -> Manifest:
     run = _begin(plan, found, decision, get_runner, overwrite)
-    from tokenmill_beam.driver.finalize import append, make, repair
-
     if decision.action == Action.REPAIR:
-        manifest = repair(run, found)
+        manifest = finalize.repair(run, found)
     elif decision.action == Action.APPEND:
-        manifest = append(run, found)
+        manifest = finalize.append(run, found)
     else:
-        manifest = make(run)
+        manifest = finalize.make(run)
     url = plan.request.output.url
     remember(run.plan.request, manifest, storage.listing(url) if storage.scheme(url) else {})
     return manifest
 
 
-def _begin(plan: Plan, found: Findings, decision: Decision, get_runner: GetRunner, overwrite: bool) -> JobRun:
+def _begin(plan: Plan, found: Findings, decision: Decision, get_runner: GetRunner, overwrite: bool) -> Attempt:
     for warning in plan.warnings:
         _log.warning("%s", warning)
     runner = get_runner()
@@ -136,4 +134,4 @@ def _begin(plan: Plan, found: Findings, decision: Decision, get_runner: GetRunne
     elif _is_finished_first(found, decision):
         _log.info("%s %s", plan.request.output.url, decision.reason)
         plan = as_begun(plan, found)
-    return JobRun(plan, Claim.take(plan.request, found, decision, overwrite), runner)
+    return Attempt(plan, Claim.take(plan.request, found, decision, overwrite), runner)

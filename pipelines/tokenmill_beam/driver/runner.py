@@ -1,33 +1,27 @@
-"""What a job needs from whoever launches it."""
+"""What a job needs from whoever launches it, and running its stages with that."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from collections.abc import Sequence
+from typing import Protocol
 
-from tokenmill_beam.store.checkpoints import CheckpointStore
-from tokenmill_beam.store.output import Folder
-
-if TYPE_CHECKING:
-    from tokenmill_beam.beam.workers import Workers
-
-
-class Stage(NamedTuple):
-    """One Beam pipeline of a job."""
-
-    title: str
-    build: Callable[[Any, "Workers"], Any]
-    """Adds the stage's transforms to an empty pipeline."""
-    task_count: int
-    total: int
-    done: int
-    """Input bytes: in all, and finished by an earlier run."""
-    checkpoints: CheckpointStore
-    pages: Folder
-    """For what is too large for the graph."""
+from tokenmill_beam.stages.stage import Backlog, Stage
+from tokenmill_beam.store.checkpoints import Checkpoint
 
 
 class Runner(Protocol):
     is_local: bool
     """Whether its workers share this machine's disk, and can take turns at a stream."""
 
-    def run(self, stage: Stage) -> None:
-        """Make a Beam pipeline, let the stage build on it, and run it to its end, showing progress."""
+    def run(self, backlog: Backlog) -> None:
+        """Run what is left of a stage as a Beam pipeline, to its end, showing progress."""
+
+
+def run_stages(stages: Sequence[Stage], runner: Runner, may_reject: Sequence[bool]) -> dict[str, list[Checkpoint]]:
+    """Run each in turn, on whatever an earlier run left undone. Returns their checkpoints, by their names."""
+    finished = {}
+    for stage in stages:
+        backlog = stage.backlog(may_reject)
+        if backlog.tasks:
+            runner.run(backlog)
+        finished[stage.name] = stage.finished()
+        stage.conclude(finished[stage.name])
+    return finished

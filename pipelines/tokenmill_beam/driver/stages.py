@@ -1,234 +1,169 @@
-"""The stages of a job. Each is a Beam pipeline with checkpoints, and runs to its end before the next is built.
+"""A job as a list of stages."""
 
-list files -> plan tasks -> [unpack] -> [filter -> match -> select] -> [count -> vocabulary]
-           -> [survey -> classes, budget, shuffle] -> encode -> lay out -> write
-"""
-
-import logging
+import math
 import sys
-from collections.abc import Iterator, Sequence
-from functools import partial
-from itertools import pairwise
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from itertools import pairwise, starmap
+from typing import NamedTuple, TypeVar
 
-from tokenmill.tokenizer import Tokenizer
-from tokenmill_beam.beam.do_fns import per_part
-from tokenmill_beam.beam.documents import ReadTasks
-from tokenmill_beam.beam.rows import Encode, LayOut
-from tokenmill_beam.beam.shards import WriteParts
-from tokenmill_beam.beam.workers import Reader, Workers
-from tokenmill_beam.driver.feed import WHOLE_JOB, Feed, Scope
-from tokenmill_beam.driver.job_run import SPOOLED, JobRun
-from tokenmill_beam.driver.selection import clean, mix
+from tokenmill_beam.cleaning.cleaner import CleanStage, Rewritten
+from tokenmill_beam.cleaning.quoting import QuoteStage
+from tokenmill_beam.cleaning.removal_log import EarlierRemovals, Kept, RemovalStage
+from tokenmill_beam.cleaning.step import CorpusFacts, CorpusStep
 from tokenmill_beam.encoding.encoder import StoredTokenizer
-from tokenmill_beam.encoding.tokenizer_choice import from_files
-from tokenmill_beam.job.shapes import Shape
-from tokenmill_beam.shapes.labels import with_found_classes
-from tokenmill_beam.sources.tasks import Append, Task
-from tokenmill_beam.stages.mixing import Mixture
-from tokenmill_beam.stages.numbering import Numbering
-from tokenmill_beam.stages.shuffling import Bucket, PartSpooler, Shuffle
-from tokenmill_beam.stages.unpacking import is_large_stream, unpack, with_parts_apart
-from tokenmill_beam.steps.encoding.arrangement import arrange
-from tokenmill_beam.steps.mixing.selected import Selected
-from tokenmill_beam.steps.mixing.survey import PartSurveyor, Scale
-from tokenmill_beam.store.checkpoints import Checkpoint, in_full
-from tokenmill_beam.store.output import WorkFile
-from tokenmill_beam.store.rejections import RejectionList
+from tokenmill_beam.encoding.tokenizer_choice import recipe_of
+from tokenmill_beam.planning.plan import Plan
+from tokenmill_beam.settings.paths import TRAIN
+from tokenmill_beam.sources.tasks import unpacked_size
+from tokenmill_beam.stages.counting import CountRecordsStage
+from tokenmill_beam.stages.documents import Documents, Input, Scope, Split, Within
+from tokenmill_beam.stages.encoding import EncodeStage, Encoding
+from tokenmill_beam.stages.exchange import further_passes
+from tokenmill_beam.stages.mixing import Mixed, MixStage
+from tokenmill_beam.stages.passes import Rendered, RenderStage
+from tokenmill_beam.stages.shuffling import Shuffled, ShuffleStage
+from tokenmill_beam.stages.stage import Stage
+from tokenmill_beam.stages.unpacking import Unpacked, UnpackStage, large_streams
+from tokenmill_beam.stages.vocabulary import vocabulary_stages
+from tokenmill_beam.store.output import Output
 
-_log = logging.getLogger("tokenmill")
-
-
-class Products(NamedTuple):
-    tokenizer: Tokenizer
-    shape: Shape
-    survey: list[Checkpoint]
-    """Those of the tasks that were shuffled, whose shards don't tell what was read."""
-    shards: list[Checkpoint]
-    selected: Selected
-    rejected: WorkFile | None
-    """If the scope asked for it."""
+S = TypeVar("S", bound=Stage)
+_LIKELY_GROWTH = 4
+"""Of text beyond the guess from its files' sizes."""
 
 
-class _Needs(NamedTuple):
-    """Which of the stages in brackets a run has."""
+class Order(NamedTuple):
+    """What a run is to make of its job."""
 
-    counts: bool
-    cleans: bool
-    finds_classes: bool
-    mixes: bool
-    lists_rejected: bool
+    scope: Scope = Scope()
+    """The shards."""
+    keep_vocabulary: Callable[[Mapping[str, bytes]], None] | None = None
+    """For a tokenizer that is yet to be learned: what is to be given its files."""
+    lists_rejected: bool = False
+    """Whether every rejected record is to be found, even outside the scope."""
+    earlier: EarlierRemovals | None = None
+    is_local: bool = True
 
-    @classmethod
-    def of(cls, run: JobRun, scope: Scope, counts: bool) -> "_Needs":
-        job = run.plan.job
-        shape = run.plan.shape
-        return cls(
-            counts=counts,
-            cleans=job.cleans and (scope.has_parts or scope.removals or counts),
-            finds_classes=shape.has_classes and shape.classes is None and scope.has_parts,
-            mixes=job.input.has_budget and scope.has_parts,
-            lists_rejected=scope.rejections,
+
+def stages_of(plan: Plan, output: Output, order: Order) -> list[Stage]:
+    """The way of a record, from its file to its shard. A line adds no stage for what the job doesn't do."""
+    job = _Chain(plan, output, order)
+    documents = job.read()
+    documents = job.clean(documents)
+    documents = job.split(documents)
+    job.learn_vocabulary(documents)
+    documents = job.mix_and_shuffle(documents)
+    job.encode(documents)
+    return job.stages
+
+
+class _Chain:
+    """Adds stages to a list, and gives the documents that come out of them."""
+
+    def __init__(self, plan: Plan, output: Output, order: Order) -> None:
+        self.stages: list[Stage] = []
+        self._plan = plan
+        self._job = job = plan.job
+        self._output = output
+        self._order = order
+        self._encoding = Encoding(StoredTokenizer(output), plan.shape, job.layout, job.output.format, plan.is_mixed)
+        self._size = unpacked_size(plan.corpus.files)
+        firsts = [one.first_task for one in plan.corpus.appends]
+        self._appends = list(starmap(range, pairwise([*firsts, sys.maxsize])))
+        """The numbers of each one's tasks."""
+        self._counts_all = order.lists_rejected or bool(plan.shape.labels and plan.shape.labels.are_unknown)
+
+    def read(self) -> Documents:
+        order = self._order
+        documents: Documents = Input(self._output.work, self._plan.makers, first_new=order.scope.numbers[0].start)
+        reads_all = self._job.steps or order.keep_vocabulary or self._counts_all or self._job.input.has_budget
+        is_shuffled = self._plan.corpus.is_shuffled
+        if not reads_all:
+            documents = Within(documents, Scope(self._reached()) if is_shuffled else order.scope)
+        if not order.is_local and (streams := large_streams(self._plan.corpus)):
+            documents = Unpacked(documents, self._add(UnpackStage(self._output, documents, streams)))
+        if self._plan.shape.is_rendered and (reads_all or is_shuffled):
+            documents = Rendered(self._add(RenderStage(self._output, documents)), self._plan.shape)
+        return documents
+
+    def clean(self, documents: Documents) -> Documents:
+        if not self._job.steps:
+            return documents
+        plan = self._plan
+        facts = CorpusFacts(
+            example=plan.makers[0].example,
+            size=self._size,
+            has_other_splits=plan.corpus.given_splits != [TRAIN],
+            is_split_key_named=bool(self._job.output.split_by),
+            first_tasks=[numbers.start for numbers in self._appends],
         )
+        corpus_steps = [kind(self._job.clean, facts) for kind in self._job.steps if issubclass(kind, CorpusStep)]
+        cleaned = self._add(CleanStage(self._output, documents, plan.cleaners, corpus_steps))
+        for step, measured in zip(corpus_steps, cleaned.measured, strict=True):
+            self.stages += step.stages(measured)
+        names = [source.name for source in plan.corpus.sources]
+        removed = self._add(RemovalStage(self._output, cleaned, names, plan.corpus.root, self._order.earlier))
+        documents = Rewritten(documents, cleaned, plan.shape)
+        if self._order.scope.parts is None:
+            self._add(QuoteStage(self._output, documents, removed))
+        return Kept(documents, removed)
 
+    def split(self, documents: Documents) -> Documents:
+        return Split(documents, self._plan.splitter, self._plan.makers[0].writes_kept)
 
-def run_stages(run: JobRun, scope: Scope = WHOLE_JOB) -> Products:
-    tokenizer = _known_tokenizer(run)
-    needs = _Needs.of(run, scope, counts=tokenizer is None)
-    appends = _task_numbers(run.plan.corpus.appends)
+    def learn_vocabulary(self, documents: Documents) -> None:
+        if keep := self._order.keep_vocabulary:
+            train = Within(documents, Scope([self._train_of(self._appends[0])]))
+            self.stages += vocabulary_stages(self._output, train, self._size, recipe_of(self._job.tokenizer), keep)
 
-    documents = _read(run, scope)
-    if not run.runner.is_local:
-        documents = _unpack(run, documents, _to_be_read(run, scope, needs))
-    selected = Selected()
-    if needs.cleans:
-        documents, selected = clean(run, documents, scope)
-    if tokenizer is None:
-        from tokenmill_beam.driver.counting import count  # Few jobs need all that this imports.
+    def mix_and_shuffle(self, documents: Documents) -> Documents:
+        """Both are done to `train`, for each append alone, and both go by a count of the records. So do classes."""
+        job = self._job
+        is_moved = job.input.has_budget or self._plan.corpus.is_shuffled
+        trains = [train for train in map(self._train_of, self._reached()) if train and is_moved]
+        if not trains and not self._counts_all:
+            return documents
+        to_count = documents if self._counts_all else Within(documents, Scope(trains))
+        counted = self._add(CountRecordsStage(self._output, to_count, self._encoding, job.input.has_budget))
+        for train in trains:
+            mixed = None
+            if job.input.has_budget:
+                mixed = self._add(MixStage(self._output, counted, train, job.input.budget, job.shuffle_seed or 0))
+                documents = Mixed(documents, mixed)
+            if job.shuffle_seed is not None:
+                documents = Shuffled(documents, self._shuffle(documents, train, counted, mixed), self._plan.shape)
+        return documents
 
-        tokenizer = count(run, documents.numbered(appends[0]).of_train())
-    shape = _with_classes(run, documents, tokenizer) if needs.finds_classes else run.plan.shape
-    rejected = _list_rejected(run, documents, tokenizer) if needs.lists_rejected else None
+    def encode(self, documents: Documents) -> None:
+        self._add(EncodeStage(self._output, Within(documents, self._order.scope), self._encoding))
 
-    shuffled: list[Checkpoint] = []
-    for place, numbers in enumerate(appends):
-        if not scope.reaches(numbers):
-            continue
-        own = documents.numbered(numbers)
-        shuffles = run.plan.job.shuffle_seed is not None and bool(own.of_train().tasks)
-        if needs.mixes or shuffles:
-            others = own.of_train(False)  # Other given splits stay whole, and keep their order.
-            own = own.of_train()
-            survey = _survey(run, own, tokenizer)
-            mixture = None
-            if needs.mixes:
-                own, mixture = mix(run, own, survey)
-                selected = selected._replace(shares=mixture.shares)
-            _encode(run, others, tokenizer, shape, scope)
-            if shuffles:
-                own = _shuffle(run, own, survey, mixture, place, scope)
-                shuffled += survey
-        _encode(run, own, tokenizer, shape, scope)
-    return Products(tokenizer, shape, shuffled, run.finished("shards"), selected, rejected)
-
-
-def _to_be_read(run: JobRun, scope: Scope, needs: _Needs) -> Scope:
-    """Each of those stages reads all input, and a shuffle all of its append."""
-    if any(needs):
-        return WHOLE_JOB
-    return scope if run.plan.job.shuffle_seed is None else Scope(first_task=scope.first_task)
-
-
-def _task_numbers(appends: Sequence[Append]) -> list[range]:
-    return [range(*ends) for ends in pairwise([*(one.first_task for one in appends), sys.maxsize])]
-
-
-def _known_tokenizer(run: JobRun) -> Tokenizer | None:
-    """Put the job's tokenizer where its workers will look for it, unless it is yet to be learned."""
-    settings = run.plan.job.tokenizer
-    if not settings.is_learned:
-        run.claim.write_tokenizer(run.plan.tokenizer.spec.files)
-        return run.plan.tokenizer
-    files = run.claim.stored_tokenizer()
-    if files is None:
-        return None
-    _log.info("The vocabulary from an earlier run is kept.")
-    return from_files(settings, files)
-
-
-def _read(run: JobRun, scope: Scope) -> Feed:
-    corpus = run.plan.corpus
-
-    def read(begin: Any, tasks: Sequence[Task], workers: Workers) -> Any:
-        return begin | ReadTasks(tasks, corpus.specs, workers, first_new=scope.first_task)
-
-    return Feed(corpus.tasks, corpus.size, read)
-
-
-def _unpack(run: JobRun, documents: Feed, scope: Scope) -> Feed:
-    """Cut large streams into parts that any machine can take."""
-    specs = run.plan.corpus.specs
-    streams = [task._replace(only=None) for task in scope.among(documents.tasks) if is_large_stream(task, specs)]
-    book = run.checkpoints("unpacked")
-    work = partial(unpack, specs=specs, checkpoints=book)
-    size = sum(task.size for task in streams)
-    feed = Feed(streams, size, lambda begin, tasks, workers: workers.perform(begin, tasks, work))
-    unpacked = run.stage("Unpacking", "unpacked", feed, lambda checkpoints, workers: checkpoints)
-
-    def read(begin: Any, tasks: Sequence[Task], workers: Workers) -> Any:
-        return documents.read(begin, with_parts_apart(tasks, unpacked, book.products.url), workers)
-
-    return documents._replace(read=read)
-
-
-def _survey(run: JobRun, documents: Feed, tokenizer: Tokenizer) -> list[Checkpoint]:
-    """Count each part's records, find the bad ones and the classes, and for a budget weigh each in tokens."""
-    job = run.plan.job
-    scale = None
-    if job.input.has_budget:
-        arrangement = arrange(job.layout, tokenizer, job.output.format, run.plan.shape)
-        scale = Scale(StoredTokenizer.of(tokenizer, run.claim.output), job.layout, arrangement)
-    title, name = ("Weighing", "weighed") if scale else ("Surveying", "survey")
-    survey = per_part(PartSurveyor, run.checkpoints(name), run.plan.shape.has_classes, scale, offloads=True)
-    numbers = {task.number for task in documents.tasks}
-    return [checkpoint for checkpoint in run.stage(title, name, documents, survey) if checkpoint.part.task in numbers]
-
-
-def _with_classes(run: JobRun, documents: Feed, tokenizer: Tokenizer) -> Shape:
-    survey = _survey(run, documents, tokenizer)
-    of_train = [checkpoint for checkpoint in survey if run.plan.corpus.task_table.is_train(checkpoint.part.task)]
-    return with_found_classes(run.plan.shape, _names_in(of_train), _names_in(survey))
-
-
-def _list_rejected(run: JobRun, documents: Feed, tokenizer: Tokenizer) -> WorkFile | None:
-    rejections = RejectionList(run.claim.output)
-    for checkpoint in in_full(run.claim.output, _survey(run, documents, tokenizer)):
-        rejections.add(checkpoint.counters)
-    return rejections.finish()
-
-
-def _names_in(survey: Sequence[Checkpoint]) -> Iterator[str]:
-    return (name for checkpoint in survey for name in checkpoint.counters.names)
-
-
-def _shuffle(
-    run: JobRun, documents: Feed, survey: Sequence[Checkpoint], mixture: Mixture | None, append: int, scope: Scope
-) -> Feed:
-    """Give the documents in shuffled order, by way of storage."""
-    numbering = Numbering.of(survey)
-    size = sum(checkpoint.counters.text_size for checkpoint in survey)
-    if mixture:
-        numbering = numbering.with_counts(mixture.records)
-        size = mixture.text_size
-    name = f"{SPOOLED}{append or ''}"
-    book = run.checkpoints(name)
-    shard_size = run.plan.corpus.appends[append].shard_size
-    shuffle = Shuffle.plan(run.plan.job.shuffle_seed or 0, numbering, size, shard_size, book)
-    buckets = list(map(Task, shuffle.buckets))
-
-    def read(begin: Any, waiting: Sequence[Task], workers: Workers) -> Any:
-        return workers.deal(begin, shuffle.piles(waiting), Reader(shuffle.cut, Bucket.batches))
-
-    if run.waiting("shards", scope.among(buckets)):
-        run.stage("Shuffling", name, documents, per_part(PartSpooler, shuffle, book))
-        run.finish_exchange("Shuffling", name, shuffle.exchange)
-    return Feed(buckets, size, read)
-
-
-def _encode(run: JobRun, documents: Feed, tokenizer: Tokenizer, shape: Shape, scope: Scope) -> None:
-    """Encode, lay out and write."""
-    job = run.plan.job
-    output = run.claim.output
-    stored = StoredTokenizer.of(tokenizer, output)
-
-    def write(batches: Any, workers: Workers) -> Any:
-        layout = LayOut(
-            tokenizer,
-            output_format=job.output.format,
-            shape=shape,
-            workers=workers,
-            **job.layout.model_dump(exclude_defaults=True),
+    def _shuffle(
+        self, documents: Documents, train: range, counted: CountRecordsStage, mixed: MixStage | None
+    ) -> ShuffleStage:
+        place = next(place for place, numbers in enumerate(self._appends) if train.start in numbers)
+        stage = ShuffleStage(
+            self._output,
+            Within(documents, Scope([train])),
+            name=f"spooled{place or ''}",
+            train=train,
+            seed=self._job.shuffle_seed or 0,
+            shard_size=self._plan.corpus.appends[place].shard_size,
+            counted=counted,
+            mixed=mixed,
+            likely_size=math.ceil(self._size * _LIKELY_GROWTH * max(self._job.input.budget.max_epochs)),
+            is_on_this_machine=self._order.is_local,
         )
-        return batches | Encode(stored, layout, workers=workers) | layout | WriteParts(output, layout, workers)
+        self.stages += [stage, *further_passes(stage, stage.exchange, stage.most_passes)]
+        return stage
 
-    run.stage("Encoding", "shards", documents.only(scope), write)
+    def _reached(self) -> list[range]:
+        return list(filter(self._order.scope.reaches, self._appends))
+
+    def _train_of(self, append: range) -> range:
+        """The numbers of an append's tasks of `train`, which are its last."""
+        own = (task.number for task in self._plan.corpus.tasks if task.number in append and task.split == TRAIN)
+        return range(next(own, append.stop), append.stop)
+
+    def _add(self, stage: S) -> S:
+        self.stages.append(stage)
+        return stage

@@ -9,7 +9,6 @@ from tokenmill.loading.roles import with_roles
 from tokenmill.spec import TokenizerSpec
 from tokenmill.tokenizer import Tokenizer
 from tokenmill.tokenizer_files import RECIPE, explaining
-from tokenmill_beam.job.schema import Job
 from tokenmill_beam.settings.layout import LayoutSettings
 from tokenmill_beam.settings.tokenizer import TokenizerSettings
 from tokenmill_beam.settings.values import JobError
@@ -17,11 +16,6 @@ from tokenmill_beam.settings.values import JobError
 # A job with a pretrained tokenizer is spared the import of chess and of learning.
 if TYPE_CHECKING:
     from tokenmill.learning.recipe import Recipe
-
-
-def tokenizer_of(job: Job) -> Tokenizer:
-    tokenizer = choose_tokenizer(job.tokenizer, job.layout.prepend_bos, for_words=job.input.shape == "tags")
-    return as_stored(tokenizer, job.layout)
 
 
 def as_stored(tokenizer: Tokenizer, layout: LayoutSettings, stop: str | None = None) -> Tokenizer:

@@ -11,12 +11,12 @@ from pydantic import ValidationError
 from tokenmill.errors import SettingError
 from tokenmill_beam.job.reading.anchoring import anchor_paths
 from tokenmill_beam.job.reading.explanations import explain
-from tokenmill_beam.job.reading.keys import DOTTED_KEYS, SECTIONS, Key
-from tokenmill_beam.job.reading.yaml_values import YamlError, plain_value, read_yaml
+from tokenmill_beam.job.reading.keys import DOTTED_KEYS, SECTIONS
 from tokenmill_beam.job.schema import Job
 from tokenmill_beam.settings import Section
 from tokenmill_beam.settings.paths import TRAIN
 from tokenmill_beam.settings.values import JobError
+from tokenmill_beam.settings.yaml_values import Key, YamlError, plain_value, read_yaml
 
 MAX_BYTES = 1 << 20
 S = TypeVar("S", bound=Section)

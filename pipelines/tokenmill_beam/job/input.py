@@ -1,131 +1,113 @@
-"""A job's `input`: where the records are, and which of their fields are read."""
+"""A job's `input`: one source, or several with their shares of a budget."""
 
-import json
-from typing import Annotated, Any, Literal, Self
+import re
+from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from tokenmill_beam.job.shapes import FIELD_KEYS, WITH_LABEL, WITH_TEXT, ShapeName
-from tokenmill_beam.settings.fields import FormatString, TextField
-from tokenmill_beam.settings.files import FileSettings
-from tokenmill_beam.settings.values import Distinct, JobError, Number, OneOrMore, Text
+from tokenmill_beam.job.clean import FilterSettings
+from tokenmill_beam.settings.files import FileSettings, ReadSettings
+from tokenmill_beam.settings.paths import InputPaths
+from tokenmill_beam.settings.values import Count, JobError, keys_of_source, path_alone
+from tokenmill_beam.shapes.choice import SECTIONS
+from tokenmill_beam.shapes.labels import LabelKeys
+from tokenmill_beam.stages.budget import Budget
+
+Epochs = Annotated[float, Field(gt=0, le=1000)]
+_MOST_SOURCES = 1000
+_NAME = re.compile(r"\w[\w-]{0,59}")
 
 
-def _untyped(value: Any) -> Any:
-    names = [value] if isinstance(value, str) else value
-    if not isinstance(names, list | tuple):
-        return value
-    if not all(isinstance(name, str) for name in names):
-        raise ValueError("must be a list of names, or a map of name to type")
-    return dict.fromkeys(names)
-
-
-Columns = Annotated[
-    dict[str, str | None], BeforeValidator(_untyped, json_schema_input_type=str | list[str] | dict[str, str | None])
-]
-
-
-def _as_name(value: Any) -> Any:
-    return json.dumps(value) if isinstance(value, int | float) else value
-
-
-ClassName = Annotated[Text, BeforeValidator(_as_name, json_schema_input_type=str | int | float | bool)]
-
-
-class InputSettings(FileSettings):
+class InputSettings(ReadSettings, LabelKeys, *SECTIONS, FileSettings):  # type: ignore[misc]
     """What is read from one source."""
 
-    query: TextField = "query"
-    """For windows: the field with the query."""
-    document: TextField = "document"
-    """For windows: the field with the document, or with a list of documents."""
-    messages: Text | None = None
-    """In place of `text`: the field with a conversation."""
-    prompt: TextField | None = None
-    """In place of `text`, with `completion`: the field with a prompt, which is a text or messages."""
-    completion: TextField | None = None
-    """The field with what is to be learned after the prompt."""
-    tools: Text | None = None
-    """For conversations: the field with the tools that may be called. By default `tools`, where there is one.
-    `''` reads none."""
-    system: TextField | None = None
-    """For conversations: the field with a system message to put first, where it is not empty. By default `system`,
-    where there is one. `''` reads none."""
-    on_lost_reasoning: Literal["fail", "drop"] = "fail"
-    """For conversations: with `drop`, reasoning that the chat template never prints is left out and counted."""
-    text_pair: TextField | None = None
-    """The field with a second text, such as a hypothesis, for the tokenizer's pair template."""
-    target: TextField | None = None
-    """The field with the text that an encoder-decoder model is to write."""
-    words: Text | None = None
-    """In place of `text`, with `tags`: the field with a list of words."""
-    tags: Text | None = None
-    """The field with a tag for each word."""
-    positives: Text | None = None
-    """For windows, in place of `document`: the field with the documents that answer the query."""
-    negatives: Text | None = None
-    """The same for those that don't."""
-    label: Text | None = None
-    """The field with each record's class or score."""
-    label_type: Literal["class", "score"] | None = None
-    """What the labels are. By default they tell, and the job is refused where they could be either."""
-    classes: Annotated[tuple[ClassName, ...], Field(min_length=1), OneOrMore, Distinct] | None = None
-    """The names of the labels or tags, in the order of their numbers. By default the file's own, or else those
-    in all splits."""
-    keep: Columns = {}
-    """Columns copied to each row: a list, or a map of name to type (`string`, `int64`, `list<float32>`, ...)."""
-    limit: Annotated[Number, Field(ge=1)] | None = None
-    """Read only the first so many records of each given split, for a trial."""
-    on_bad_record: Literal["fail", "skip"] = "fail"
-    """With `skip`, bad records are counted, and listed in `rejected.jsonl`."""
+
+class SourceSettings(InputSettings):
+    weight: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    """Its share of the training tokens after cleaning, in proportion to the others' weights."""
+    max_epochs: Epochs = 1
+    """In place of `input.max_epochs`."""
+    clean: FilterSettings | None = None
+    """Filters of its own, which run before the job's. A bound or a field of `where` that both set has this value."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_empty_keys(cls, values: Any) -> Any:
+        """Where a key may be null, that undoes what is set beside `sources`."""
+        if not isinstance(values, dict):
+            return values
+        never_null = {name for name, field in cls.model_fields.items() if field.default is not None}
+        return {key: value for key, value in values.items() if value is not None or key not in never_null}
+
+
+Source = Annotated[SourceSettings, BeforeValidator(path_alone, json_schema_input_type=str | list[str] | SourceSettings)]
+
+
+class CorpusSettings(InputSettings):
+    path: InputPaths = ()
+    sources: Annotated[dict[str, Source], Field(max_length=_MOST_SOURCES)] = {}
+    """In place of `path`: inputs by name, each a path or a map with [keys of its own](#a-source). The keys beside
+    `sources` apply to all. Without weights, each is used once, whole."""
+    tokens: Annotated[Count, Field(ge=1, lt=1 << 62)] | None = None
+    """The tokens that `train` is to have, such as `10B`. With weights, by default the most that needs no repeat."""
+    max_epochs: Epochs = 1
+    """How often a source may be gone through to give its share of `tokens`."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        return self.with_keys_checked()
-
-    def with_keys_checked(self) -> Self:
-        for one, other in (("prompt", "completion"), ("words", "tags")):
-            if (getattr(self, one) is None) != (getattr(self, other) is None):
-                raise JobError(f"input.{other if getattr(self, one) else one}", "is required: the two go together")
-        for key in ("tools", "system"):
-            if getattr(self, key) and not (self.messages or self.prompt):
-                raise JobError(f"input.{key}", "only applies to conversations, which input.messages names")
-        firsts = [keys[0] for keys in self._named_by_shape().values()]
-        if self.messages and self.prompt:
-            firsts.append("prompt")
-        if self.text != "text" and self.shape not in (*WITH_TEXT, "windows"):
-            firsts.insert(0, "text")
-        if self.document != "document" and self.shape == "windows":
-            firsts.insert(0, "document")
-        if self.label and self.shape not in WITH_LABEL:
-            firsts.append("label")
-        if len(firsts) > 1:
-            raise JobError(f"input.{firsts[1]}", f"does not go with input.{firsts[0]}, so give only one of them")
-        if self.classes and not (self.label or self.tags):
-            raise JobError("input.classes", "only applies with input.label or input.tags")
-        if self.label_type and (not self.label or (self.classes and self.label_type == "score")):
-            raise JobError("input.label_type", "only applies with input.label, and scores have no input.classes")
+        if bool(self.path) == bool(self.sources):
+            raise JobError("input.path", "does not go with input.sources" if self.path else "is required")
+        for name, source in self.each.items():
+            if self.sources and not _NAME.fullmatch(name):
+                raise JobError("input.sources", f"{name!r} can't name a source. Use letters, digits, - and _")
+            with keys_of_source(name):
+                self._check_alike(source)
         return self
 
     @property
-    def shape(self) -> ShapeName:
-        """A query with one field of documents is told by the layout, as those keys have defaults."""
-        return next(iter(self._named_by_shape()), "text")
+    def each(self) -> dict[str, SourceSettings]:
+        """Every source with all its keys. A single input is one with an empty name."""
+        shared = {key: getattr(self, key) for key in self.model_fields_set & SourceSettings.model_fields.keys()}
+        if not self.sources:
+            return {"": SourceSettings.model_construct(**shared)}
+        return {
+            name: source.model_copy(update={key: shared[key] for key in shared.keys() - source.model_fields_set})
+            for name, source in self.sources.items()
+        }
 
     @property
-    def has_answers(self) -> bool:
-        """Whether the loss is to cover only a part of each record."""
-        return self.shape == "answers"
+    def first(self) -> SourceSettings:
+        return next(iter(self.each.values()))
 
-    def named_fields(self, pairs: bool) -> dict[str, str | FormatString]:
-        """By key, the fields that are read. With `pairs`, a query and its documents are read in place of the text."""
-        keys = [*self._named_by_shape().get(self.shape, ()), *(["label"] if self.label else [])]
-        if self.shape == "windows":
-            keys.insert(0, "query")
-        elif self.shape in WITH_TEXT:
-            keys = ["query", "document", *keys] if pairs else ["text", *keys]
-        return {key: getattr(self, key) for key in keys}
+    @property
+    def all_paths(self) -> list[str]:
+        return [path for source in self.each.values() for path in source.all_paths]
 
-    def _named_by_shape(self) -> dict[ShapeName, list[str]]:
-        named = {shape: [key for key in keys if getattr(self, key)] for shape, keys in FIELD_KEYS.items()}
-        return {shape: keys for shape, keys in named.items() if keys}
+    @property
+    def kept_names(self) -> list[str]:
+        return list(dict.fromkeys(name for source in self.each.values() for name in source.keep))
+
+    @property
+    def has_budget(self) -> bool:
+        return bool(self.tokens or self.first.weight)
+
+    @property
+    def budget(self) -> Budget:
+        sources = self.each.values()
+        weights = [source.weight for source in sources]
+        return Budget(list(self.each), weights, [source.max_epochs for source in sources], self.tokens)
+
+    @property
+    def is_mixed(self) -> bool:
+        """Whether rows in the input's order would be wrong: a source after another, or a record beside its repeat."""
+        may_repeat = self.tokens and any(source.max_epochs > 1 for source in self.each.values())
+        return bool(self.first.weight or may_repeat)
+
+    def _check_alike(self, source: SourceSettings) -> None:
+        first = self.first
+        name = next(iter(self.each))
+        if (source.weight is None) != (first.weight is None):
+            raise JobError("input.weight", f"must be set for all sources or for none, and {name} differs")
+        for key in ("classes", "label_type"):
+            if getattr(source, key) != getattr(first, key):
+                raise JobError(f"input.{key}", f"must be those of {name}. Set them once, beside input.sources")

@@ -6,16 +6,21 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from tokenmill.loading.files import is_hub_id
+from tokenmill.tokenizer import Tokenizer
+from tokenmill_beam.cleaning import STEPS
+from tokenmill_beam.cleaning.step import Cleaning, CorpusStep
+from tokenmill_beam.encoding.tokenizer_choice import as_stored, choose_tokenizer
 from tokenmill_beam.job.clean import CleanSettings, FilterSettings
-from tokenmill_beam.job.combinations import check_combination, check_shape
-from tokenmill_beam.job.corpus import CorpusSettings, SourceSettings, keys_of_source
+from tokenmill_beam.job.input import CorpusSettings, SourceSettings
 from tokenmill_beam.settings import Section
 from tokenmill_beam.settings.layout import LayoutSettings
 from tokenmill_beam.settings.output import OutputSettings
 from tokenmill_beam.settings.paths import from_root
 from tokenmill_beam.settings.runner import RunnerSettings
 from tokenmill_beam.settings.tokenizer import TokenizerSettings
-from tokenmill_beam.settings.values import JobError, path_alone
+from tokenmill_beam.settings.values import JobError, keys_of_source, path_alone
+from tokenmill_beam.shapes.choice import layout_for, refuse_keys_of_others, roles_for, shape_for
+from tokenmill_beam.shapes.shape import Shape
 
 
 class Job(Section):
@@ -32,63 +37,59 @@ class Job(Section):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        for name, source in self.input.each.items():
-            with keys_of_source(name):
-                check_shape(source, self.layout, self.output.format)
-        self._check_filters()
-        if self.output.split_by and not (self.output.splits or self.clean.duplicates):
+        self._check_sources()
+        for _, keys in self.cleaning_passes:
+            for step in (step for step in STEPS if step.is_set_in(keys)):
+                step.check(keys, self.tokenizer)
+        if self.output.split_by and not (self.output.splits or any(issubclass(one, CorpusStep) for one in self.steps)):
             raise JobError("output.split_by", "only applies with output.splits or clean.duplicates")
-        if self.input.has_answers:
-            vars(self)["layout"] = self.layout.for_answers(self.output.format)  # Nothing has seen the frozen job yet.
-        else:
-            self._refuse_chat_keys()
-        check_combination(self.layout, self.output.format, [] if self.has_steps else self.input.kept_names)
+        refuse_keys_of_others(self.shape, dict(self))
+        with keys_of_source(next(iter(self.input.each))):
+            layout = layout_for(self.shape, bool(self.input.first.label), self.layout, self.output.format)
+        vars(self)["layout"] = layout  # Nothing has seen the frozen job yet.
+        layout.check_format(self.output.format, [] if self.rewrites else self.input.kept_names)
         return self
 
     @property
-    def filter_passes(self) -> list[tuple[FilterSettings, FilterSettings]]:
-        """For each source: its own filters, and then the job's."""
-        return [self.clean.after(source.clean or FilterSettings()) for source in self.input.each.values()]
+    def shape(self) -> type[Shape]:
+        return self.shape_of(self.input.first)
 
     @property
-    def filters(self) -> list[FilterSettings]:
-        """For each source: all that its two passes ask."""
-        return [
-            shared.model_copy(update={"where": own.where | shared.where, "steps": own.steps + shared.steps})
-            for own, shared in self.filter_passes
-        ]
+    def cleaning_passes(self) -> list[tuple[FilterSettings, CleanSettings]]:
+        """For each source: its own keys of `clean`, and then the job's."""
+        own = (source.clean or FilterSettings() for source in self.input.each.values())
+        return [(keys, self.clean.after(keys)) for keys in own]
 
     @property
-    def cleans(self) -> bool:
-        return self.has_steps or self.removes_by_rules
+    def steps(self) -> list[type[Cleaning]]:
+        """The kinds of cleaning step that it has."""
+        all_keys = [keys for passes in self.cleaning_passes for keys in passes]
+        return [step for step in STEPS if any(map(step.is_set_in, all_keys))]
 
     @property
-    def removes_by_rules(self) -> bool:
-        """Whether it cleans with more than steps, which may be there only to rewrite."""
-        rules = (one.where or one.bounds_chars or one.bounds_tokens for one in self.filters)
-        return bool(self.clean.duplicates or self.clean.exclude) or any(rules)
-
-    @property
-    def has_steps(self) -> bool:
-        """They may use kept columns, even where the rows have no place for those."""
-        return any(one.steps for one in self.filters)
+    def rewrites(self) -> bool:
+        """Whether a step may change records. It may use kept columns, even where the rows have no place for those."""
+        return any(step.rewrites for step in self.steps)
 
     @property
     def shuffle_seed(self) -> int | None:
         return 0 if self.output.shuffle_seed is None and self.input.is_mixed else self.output.shuffle_seed
 
-    def _check_filters(self) -> None:
-        for filters in self.filters:
-            filters.check_bounds()
-            if filters.bounds_tokens and self.tokenizer.is_learned:
-                key = "clean.min_tokens" if filters.min_tokens else "clean.max_tokens"
-                raise JobError(key, "needs a tokenizer, and this job learns its own from what is left. Bound the chars")
+    def shape_of(self, source: SourceSettings) -> type[Shape]:
+        return shape_for(dict(source), self.layout.takes_queries)
 
-    def _refuse_chat_keys(self) -> None:
-        keys = {"layout.train_on": self.layout.train_on}
-        keys |= {f"tokenizer.{key}": getattr(self.tokenizer, key) for key in ("chat_options", "chat_date")}
-        if given := [key for key, value in keys.items() if value]:
-            raise JobError(given[0], "only applies with input.messages, or input.prompt and input.completion")
+    def _check_sources(self) -> None:
+        first_name, first = next(iter(self.input.each.items()))
+        for name, source in self.input.each.items():
+            with keys_of_source(name):
+                roles_for(self.shape_of(source), source)
+                if not self.shape_of(source).mixes_with(self.shape) or bool(source.label) != bool(first.label):
+                    own, others = (self._named_keys(one) for one in (source, first))
+                    reason = f"is read as {own} and {first_name} as {others}, but a job's rows are of one kind"
+                    raise JobError("input.path", reason)
+
+    def _named_keys(self, source: SourceSettings) -> str:
+        return ", ".join(key for key, role in roles_for(self.shape_of(source), source).items() if not role.is_implied)
 
     def describe(self, root: str) -> dict[str, Any]:
         """The resolved settings that shape an output, as its manifest holds them.
@@ -101,12 +102,11 @@ class Job(Section):
         )
         sources = {name: source.model_dump(mode="json") for name, source in self.input.each.items() if name}
         described["input"]["sources"] = sources
-        for own, filters in zip(sources.values(), self.filters, strict=False):
-            own["clean"] = own["clean"] and filters.model_dump(mode="json")
+        for name, source in self.input.each.items():
+            if name and source.clean:
+                sources[name]["clean"] = self.clean.together_with(source.clean).model_dump(mode="json")
         for settings in (described["input"], *sources.values()):
             settings["path"] = from_root(settings["path"], root)
-        for settings, files in zip(described["clean"]["exclude"], self.clean.exclude, strict=True):
-            settings["path"] = [path.rstrip("/").rpartition("/")[2] for path in files.all_paths]
         described["output"]["shuffle_seed"] = self.shuffle_seed
         path = self.tokenizer.path
         if path and not is_hub_id(path):
@@ -132,3 +132,8 @@ def with_defaults(described: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[
     of_a_source = SourceSettings.model_construct(path=()).model_dump(mode="json", warnings=False)
     whole["input"]["sources"] = {name: of_a_source | own for name, own in whole["input"]["sources"].items()}
     return whole
+
+
+def tokenizer_of(job: Job) -> Tokenizer:
+    tokenizer = choose_tokenizer(job.tokenizer, job.layout.prepend_bos, for_words=job.shape.encodes_words)
+    return as_stored(tokenizer, job.layout)

@@ -6,18 +6,11 @@ from dataclasses import dataclass, replace
 
 from tokenmill import storage
 from tokenmill.errors import DataError, SettingError
-from tokenmill.wording import some_of
+from tokenmill.tokenizer import Tokenizer
+from tokenmill_beam.encoding.encoder import StoredTokenizer
 from tokenmill_beam.lifecycle.decision import Action, Decision, decide, in_the_way
 from tokenmill_beam.lifecycle.situation import Findings, Request, look
-from tokenmill_beam.lifecycle.state import (
-    STATE,
-    KnownInputs,
-    State,
-    changes_to_input,
-    check_attempt,
-    read_inputs,
-    read_state,
-)
+from tokenmill_beam.lifecycle.state import KnownInputs, State, changes_to_input, check_attempt, read_inputs, read_state
 from tokenmill_beam.lifecycle.switch import carry_out, clear_work, commit
 from tokenmill_beam.settings.formats import SHARD_FORMATS
 from tokenmill_beam.sources.digests import RangeRead
@@ -29,12 +22,22 @@ from tokenmill_beam.store.integrity import Memo
 from tokenmill_beam.store.ledger import Ledger
 from tokenmill_beam.store.long_lists import LongList
 from tokenmill_beam.store.manifest import MANIFEST, Manifest, StoredFile
-from tokenmill_beam.store.output import CARD, TOKENIZER, UNFINISHED_CARD, WORK, Folder, Output, WorkFile, is_reserved
+from tokenmill_beam.store.output import (
+    CARD,
+    STATE,
+    TOKENIZER,
+    UNFINISHED_CARD,
+    WORK,
+    Folder,
+    Output,
+    WorkFile,
+    is_reserved,
+)
 
 Files = Mapping[str, bytes | WorkFile]
 
 
-def settle(request: Request, *, overwrite: bool, append: bool = False) -> tuple[Findings, Decision]:
+def look_and_decide(request: Request, *, overwrite: bool, append: bool = False) -> tuple[Findings, Decision]:
     """Look and decide, for a run that holds the folder's lock. A switch was decided earlier, and is finished first."""
     state = read_state(request.output)
     if state.switch:
@@ -124,6 +127,11 @@ class Claim:
     def write_tokenizer(self, files: Mapping[str, bytes]) -> None:
         self.write(tokenizer_paths(files))
 
+    def share_tokenizer(self, tokenizer: Tokenizer) -> None:
+        """Put the job's tokenizer where its workers will look for it."""
+        self.write_tokenizer(tokenizer.spec.files)
+        StoredTokenizer(self.output).describe(tokenizer)
+
     def stored_tokenizer(self) -> dict[str, bytes] | None:
         return check_attempt(self.output).tokenizer_files(self.output)
 
@@ -134,7 +142,7 @@ class Claim:
             stamp = file.stamp if storage.scheme(file.url) else storage.stamp(file.url)
             now.append(file if stamp in (None, file.stamp) else file._replace(stamp=stamp))
         if changes := changes_to_input(check_attempt(self.output), self.output, now):
-            raise DataError(f"the input changed during the run ({some_of(changes)}). When it is final, run again.")
+            raise DataError(f"the input changed during the run ({changes}). When it is final, run again.")
 
     def check_shards(self, checkpoints: Sequence[Checkpoint]) -> None:
         """A worker that this run has superseded may have written over one of them."""

@@ -5,19 +5,20 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from tokenmill.wording import counted, some_of
-from tokenmill_beam.sources.planning.changes import NEW
+from tokenmill_beam.sources.planning.changes import InputChanges
 from tokenmill_beam.store.integrity import Fault
 from tokenmill_beam.store.output import is_editable
 
+_NO_CHANGES = InputChanges()
 _MOVE_IT = "Move it, or choose another output.path."
 
 
 @dataclass(frozen=True)
 class Difference:
-    """Between an earlier job and this one. It is false if they are the same."""
+    """What differs between an earlier job and this one. It is false if they are the same."""
 
     settings: Sequence[str] = ()
-    inputs: Sequence[str] = ()
+    inputs: InputChanges = _NO_CHANGES
     is_unknown: bool = False
     """One of them is a user's own pipeline."""
 
@@ -25,16 +26,16 @@ class Difference:
         return bool(self.settings or self.inputs or self.is_unknown)
 
     @property
-    def losses(self) -> "Difference":
-        """Without the files that are new."""
-        return replace(self, inputs=[change for change in self.inputs if not change.endswith(NEW)])
+    def beside_growth(self) -> "Difference":
+        """The difference without the files that are new."""
+        return replace(self, inputs=self.inputs._replace(new=()))
 
     @property
     def is_growth(self) -> bool:
-        return bool(self) and not self.losses
+        return bool(self) and not self.beside_growth
 
     def __str__(self) -> str:
-        inputs = [f"the input files ({some_of(self.inputs)})"] if self.inputs else []
+        inputs = [f"the input files ({self.inputs})"] if self.inputs else []
         return ", ".join([*self.settings, *inputs])
 
 
@@ -126,8 +127,8 @@ def _for_an_append(situation: Situation, finished: Finished, was_appending: bool
     advice = "Run with --overwrite to make it anew, or choose another output.path."
     if finished.cannot_grow:
         return Decision(Action.REFUSE, f"can't grow: {finished.cannot_grow}.\n{advice}")
-    if losses := finished.difference.losses:
-        return Decision(Action.REFUSE, f"can't grow, as more has changed than new files: {losses}.\n{advice}")
+    if others := finished.difference.beside_growth:
+        return Decision(Action.REFUSE, f"can't grow, as more has changed than new files: {others}.\n{advice}")
     if obstacles := [*situation.strangers, *situation.edited]:
         return Decision(Action.REFUSE, in_the_way(obstacles))
     unfinished = situation.unfinished
@@ -135,7 +136,7 @@ def _for_an_append(situation: Situation, finished: Finished, was_appending: bool
         return Decision(Action.REFUSE, "holds an unfinished overwrite.\nFinish that first, with --overwrite.")
     if finished.damage:
         return Decision(Action.REPAIR, _damaged(finished))
-    names = [change.removesuffix(NEW).rstrip() for change in finished.difference.inputs]
+    names = finished.difference.inputs.new
     return Decision(Action.APPEND, f"gains {counted(len(names), 'file')}: {some_of(names)}.", was_appending)
 
 

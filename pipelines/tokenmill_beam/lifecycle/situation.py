@@ -23,11 +23,11 @@ from tokenmill_beam.sources.digests import RangeRead
 from tokenmill_beam.sources.finding.files import InputFile
 from tokenmill_beam.sources.finding.names import is_compressed
 from tokenmill_beam.sources.planning.changes import (
-    NEW,
+    InputChanges,
     changed_files,
+    changes_by_stamps,
     likely_prefixes,
     named_as_before,
-    stamp_fingerprint,
 )
 from tokenmill_beam.store.finished import Description, find_changes, read_description, was_edited
 from tokenmill_beam.store.integrity import Fault, Memo
@@ -175,10 +175,10 @@ class _Look:
                 counted = description.ledger.reads if description.ledger else LongList(RangeRead)
                 self._vocabulary = EarlierVocabulary(learned, counted, self._is_renewed(learned, bool(settings)))
         difference = Difference(settings, inputs)
-        damage = [] if difference.losses else self._damage(description)
+        damage = [] if difference.beside_growth else self._damage(description)
         return Finished(difference, damage, None if difference else doubt, _why_it_cannot_grow(description))
 
-    def _changes_to_input(self, description: Description) -> list[str]:
+    def _changes_to_input(self, description: Description) -> InputChanges:
         manifest, ledger, _ = description
         assert manifest.inputs is not None
         files = self._request.files
@@ -199,17 +199,17 @@ class _Look:
             )
             return changes and (self._changes_by_name(ledger, was_checked) or changes)
         if manifest.format_version == 1:
-            return [] if fingerprint == stamp_fingerprint(files) else ["their names, sizes or times"]
+            return changes_by_stamps(fingerprint, files)
         if (manifest.inputs.files, manifest.inputs.bytes) != (len(files), sum(file.size for file in files)):
-            return ["their number or sizes"]
+            return InputChanges(others=["their number or sizes"])
         self._is_input_checked = all(map(was_checked, files))
-        return []
+        return InputChanges()
 
-    def _changes_by_name(self, ledger: Ledger, was_checked: Callable[[InputFile], bool]) -> list[str]:
+    def _changes_by_name(self, ledger: Ledger, was_checked: Callable[[InputFile], bool]) -> InputChanges:
         """The memo knows that a file is one of the earlier ones. It is trusted if the sizes tell which."""
         files = self._request.files
         prefixes = likely_prefixes(ledger.files, files)
-        changes: list[str] = []
+        changes = InputChanges()
         for prefix in prefixes:
             moved = ledger.under(prefix)
             changes = changed_files(
@@ -271,11 +271,13 @@ class _Look:
         for prefix in likely_prefixes(known.files, self._request.files):
             below = (file for file in self._request.files if file.name.startswith(prefix))
             files = [file._replace(name=file.name.removeprefix(prefix)) for file in below]
-            if files and not Difference(inputs=changes_to_input(self._state, attempt, files)).losses:
+            if files and not changes_to_input(self._state, attempt, files).others:
                 self._prefix = prefix
                 self._begun_with = [file.name for file in known.files]
                 old = {prefix + name for name in self._begun_with}
-                return Difference(inputs=[f"{file.name} {NEW}" for file in self._request.files if file.name not in old])
+                return Difference(
+                    inputs=InputChanges([file.name for file in self._request.files if file.name not in old])
+                )
         return None
 
     def _is_renewed(self, learned: Mapping[str, bytes], is_of_another_job: bool) -> bool:

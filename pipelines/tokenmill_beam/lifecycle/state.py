@@ -5,28 +5,32 @@ does. So a kill at any moment leaves nothing that the next run can't tell for ou
 """
 
 import operator
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import starmap, zip_longest
 from typing import Annotated, NamedTuple
 
 from pydantic import Field, ValidationError
 
-from tokenmill.errors import DataError
 from tokenmill_beam.lifecycle.identity import Identity
 from tokenmill_beam.settings.paths import TRAIN
 from tokenmill_beam.sources.digests import RangeRead
 from tokenmill_beam.sources.finding.files import InputFile
-from tokenmill_beam.sources.planning.changes import KnownFile, changed_files, stamp_fingerprint
-from tokenmill_beam.store.checkpoints import CheckpointStore, in_full
+from tokenmill_beam.sources.planning.changes import (
+    InputChanges,
+    KnownFile,
+    changed_files,
+    changes_by_stamps,
+)
+from tokenmill_beam.store.checkpoints import CheckpointStore, read_in_full
 from tokenmill_beam.store.long_lists import LongList, packed, unpacked
 from tokenmill_beam.store.manifest import Model, RelativePath, StoredFile, sources_in
-from tokenmill_beam.store.output import LEDGER, SHARD_NAME, TOKENIZER, WORK, Folder, Output
+from tokenmill_beam.store.output import LEDGER, SHARD_NAME, STATE, TOKENIZER, Folder, Output
 
-STATE = f"{WORK}/state.json"
 ANY_SPLIT = "*"
 """A user's own pipeline tells its splits only as it writes them."""
+_CHECKPOINT = re.compile(r"(?P<stage>[\w-]+)/\d+-\d+\.json")
 _INPUTS = "inputs.jsonl.gz"
-_STAGES_THAT_READ = ("unpacked", "cleaned", "counts", "survey", "weighed", "shards")
 
 
 class Switch(Model):
@@ -121,10 +125,7 @@ def read_state(output: Output) -> State:
 
 
 def check_attempt(output: Output) -> State:
-    state = read_state(output)
-    if state.attempt != output.attempt:
-        raise DataError(f"another run has taken over {output.url}, or a worker can't reach it")
-    return state
+    return State.model_validate_json(output.own_state())
 
 
 def read_inputs(output: Output) -> KnownInputs | None:
@@ -135,19 +136,20 @@ def read_inputs(output: Output) -> KnownInputs | None:
 def reads_so_far(output: Output) -> Iterator[RangeRead]:
     """All that the attempt's finished work rests on."""
     known = read_inputs(output)
-    checkpoints = (checkpoint for stage in _STAGES_THAT_READ for checkpoint in CheckpointStore.of(output, stage).read())
+    stages = sorted({found["stage"] for found in map(_CHECKPOINT.fullmatch, output.work.listing()) if found})
+    checkpoints = (checkpoint for stage in stages for checkpoint in CheckpointStore.of(output, stage).read())
     yield from known.counted if known else ()
-    yield from (read for checkpoint in in_full(output, checkpoints) for read in checkpoint.counters.reads)
+    yield from (read for checkpoint in read_in_full(output, checkpoints) for read in checkpoint.counters.reads)
 
 
-def changes_to_input(state: State, output: Output, files: Sequence[InputFile]) -> list[str]:
+def changes_to_input(state: State, output: Output, files: Sequence[InputFile]) -> InputChanges:
     """How the files differ from those that an attempt has worked on."""
     assert state.identity is not None
     known = read_inputs(output)
     if known is None:
-        return [] if state.identity.inputs == stamp_fingerprint(files) else ["their names, sizes or times"]
+        return changes_by_stamps(state.identity.inputs, files)
     if all(starmap(operator.eq, zip_longest(known.files, map(KnownFile.of, files)))):
-        return []
+        return InputChanges()
     has_vocabulary = state.identity.learns_tokenizer and state.tokenizer_files(output) is not None
     reads_all = all(source.get("limit") is None for source in sources_in(state.identity.job).values())
 

@@ -2,30 +2,24 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any, cast
 
 import numpy as np
-import pyarrow as pa
 
-from tokenmill.kernels.arrays import view
 from tokenmill.kernels.spans import Spans
 from tokenmill.layouts import LAYOUTS
-from tokenmill_beam.job.corpus import keys_of_source
 from tokenmill_beam.planning.plan import Plan
-from tokenmill_beam.records.batch import EDGES, NUMBER, ORIGIN, TEXT, UNMET
+from tokenmill_beam.records.batch import NUMBER, ORIGIN, Batch
+from tokenmill_beam.records.documents import DocumentMaker
+from tokenmill_beam.records.splits import most_of_a_rare_key, split_keys
 from tokenmill_beam.settings.formats import SHARD_FORMATS
 from tokenmill_beam.settings.paths import TRAIN
-from tokenmill_beam.settings.values import JobError
+from tokenmill_beam.settings.values import JobError, keys_of_source
 from tokenmill_beam.sources.finding.names import ARCHIVE, format_of
-from tokenmill_beam.sources.formats import ReadSpec
-from tokenmill_beam.sources.identity import identities, is_its_own_key, most_of_a_rare_key, split_keys
-from tokenmill_beam.sources.reading.conditions import ALL_MET
-from tokenmill_beam.sources.reading.documents import document_schema
-from tokenmill_beam.sources.reading.parts import Part, read_part
+from tokenmill_beam.sources.reading.parts import Part
 from tokenmill_beam.sources.reading.sample import Sample
-from tokenmill_beam.sources.tasks import PartId, Task
+from tokenmill_beam.sources.tasks import InputTask, PartId
 
 _MOST_LINES = 2000
 _LINES_FOR_A_BLANK = 50
@@ -44,15 +38,14 @@ def check_sample(plan: Plan) -> None:
             if "text_unit" not in settings.model_fields_set:
                 with keys_of_source(name):
                     _refuse_prose(plan, place)
-    columns = document_schema(plan.corpus.specs[0]).names
-    if job.output.splits and not job.output.split_by and not is_its_own_key(columns):
+    if job.output.splits and not job.output.split_by and not plan.shape.is_its_own_key:
         _refuse_a_common_key(plan)
 
 
-def _tables(tasks: Sequence[Task], spec: ReadSpec) -> Iterator[pa.Table]:
-    spec = replace(spec, skips_all_bad=True)
-    if tasks:
-        yield from (batch.table for batch in read_part(Part(PartId(0), Sample(tasks, spec), []), spec))
+def _sampled(tasks: Sequence[InputTask], maker: DocumentMaker) -> Iterable[Batch]:
+    """With the columns that tell records apart, and without the cost of a chat template."""
+    maker = replace(maker, shape=maker.shape.unrendered(), is_cleaned=True, skips_all_bad=True)
+    return maker.batches(Part(PartId(0), Sample(tasks, maker.spec))) if tasks else ()
 
 
 def _refuse_prose(plan: Plan, source: int) -> None:
@@ -60,12 +53,12 @@ def _refuse_prose(plan: Plan, source: int) -> None:
     files = [file for file in plan.corpus.sources[source].files if file.format in ("text", ARCHIVE)]
     if not files:
         return
-    spec = plan.corpus.specs[source]
+    maker = plan.makers[source]
     lines: dict[str, dict[int, str]] = defaultdict(dict)
-    for table in _tables([task for task in plan.corpus.tasks if task.source == source], spec):
-        some = table[:_MOST_LINES]
-        for origin, number, text in zip(*(some[name].to_pylist() for name in (ORIGIN, NUMBER, TEXT)), strict=True):
-            if (spec.settings.format or format_of(origin)) == "text":
+    for batch in _sampled([task for task in plan.corpus.tasks if task.source == source], maker):
+        columns = (batch.table[ORIGIN], batch.table[NUMBER], batch.texts)
+        for origin, number, text in zip(*(column[:_MOST_LINES].to_pylist() for column in columns), strict=True):
+            if (maker.spec.settings.format or format_of(origin)) == "text":
                 lines[origin][number] = text
     are_small = sum(file.size for file in files) < _LARGEST_DOCUMENT * max(len(files), len(lines))
     if sign := _sign_of_prose(list(lines.values()), are_small):
@@ -95,12 +88,12 @@ def _sign_of_prose(files: Sequence[dict[int, str]], are_small: bool) -> str | No
 def _refuse_a_common_key(plan: Plan) -> None:
     """Copies of one record count once, as they belong in one split whatever the key."""
     records: dict[int, set[int]] = defaultdict(set)
-    for source, spec in enumerate(plan.corpus.specs):
+    for source, (maker, cleaner) in enumerate(zip(plan.makers, plan.cleaners, strict=True)):
         tasks = [task for task in plan.corpus.tasks if task.source == source and task.split == TRAIN]
-        for table in _tables(tasks, _unrendered(spec)):
-            if UNMET in table.column_names:
-                table = table.filter(pa.array(view(table[UNMET], np.int16) == ALL_MET))
-            keys, own = (Spans.of(texts).hashes().tolist() for texts in (split_keys(table), identities(table)))
+        by_fields = replace(cleaner, steps=[step for step in cleaner.steps if step.fields])
+        for batch in (by_fields.clean(batch, is_train=True).left for batch in _sampled(tasks, maker)):
+            texts = (split_keys(batch), batch.shape.identities(batch.columns))
+            keys, own = (Spans.of(column).hashes().tolist() for column in texts)
             for key, record in zip(keys, own, strict=True):
                 records[key].add(record)
     total = sum(map(len, records.values()))
@@ -112,10 +105,3 @@ def _refuse_a_common_key(plan: Plan) -> None:
             "first text, and would all go into one split. Name a field that tells them apart, such as an id or the "
             "messages",
         )
-
-
-def _unrendered(spec: ReadSpec) -> ReadSpec:
-    """With the columns that tell records apart, and without the cost of a chat template."""
-    if EDGES in document_schema(spec).names:
-        spec = replace(spec, composing=replace(cast(Any, spec.composing), spec=None, is_cleaned=True))
-    return replace(spec, is_cleaned=True)

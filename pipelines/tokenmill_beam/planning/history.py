@@ -2,13 +2,9 @@
 
 from dataclasses import replace
 
-from tokenmill_beam.job.shapes import Shape
 from tokenmill_beam.lifecycle.situation import Findings
 from tokenmill_beam.planning.plan import Plan
-from tokenmill_beam.sources.finding.files import InputFile
 from tokenmill_beam.sources.planning.changes import named_as_before, stamp_fingerprint
-from tokenmill_beam.sources.planning.corpus import Corpus
-from tokenmill_beam.sources.shapes.shaping import shaped_corpus
 from tokenmill_beam.sources.tasks import Append, default_shard_size
 
 
@@ -38,10 +34,9 @@ def with_history(plan: Plan, found: Findings, takes_new_files: bool) -> Plan:
     appends += (Append(one.first_task, one.shard_size) for one in manifest.appended)
     if ledger and takes_new_files:
         appends.append(Append(ledger.next_task, size_for(len(appends))))
-    corpus = replace(plan.corpus, hashes_rows=manifest.splits_by_row)
     if len(appends) == 1 and not found.has_grown:
-        return _with_corpus(plan, replace(corpus, files=files, appends=appends), files, manifest.shape)
-    return _with_corpus(plan, corpus.in_appends(files, appends), files, manifest.shape)
+        return plan.with_corpus(replace(plan.corpus, files=files, appends=appends), files, manifest)
+    return plan.with_corpus(plan.corpus.in_appends(files, appends), files, manifest)
 
 
 def as_begun(plan: Plan, found: Findings) -> Plan:
@@ -51,9 +46,4 @@ def as_begun(plan: Plan, found: Findings) -> Plan:
     first = Append(0, plan.job.output.shard_size or default_shard_size(files))
     corpus = replace(plan.corpus, root=plan.corpus.root + found.prefix).in_appends(files, [first])
     identity = plan.request.identity.model_copy(update={"inputs": stamp_fingerprint(files)})
-    return _with_corpus(replace(plan, request=replace(plan.request, identity=identity)), corpus, files, None)
-
-
-def _with_corpus(plan: Plan, corpus: Corpus, files: list[InputFile], stored: Shape | None) -> Plan:
-    corpus, shape = shaped_corpus(corpus, plan.chatting, stored)
-    return replace(plan, corpus=corpus, shape=shape, request=replace(plan.request, files=files, splits=corpus.splits))
+    return replace(plan, request=replace(plan.request, identity=identity)).with_corpus(corpus, files, None)

@@ -1,35 +1,42 @@
-"""All that is checked and decided before a job looks at its output."""
+"""A job's plan: all that is checked and decided before it looks at its output."""
 
 import contextlib
 import datetime
+import functools
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from typing import Self
 
 from tokenmill.errors import TokenmillError
+from tokenmill.kernels.arrays import table_of
 from tokenmill.tokenizer import Tokenizer
-from tokenmill_beam.cleaning.exclude.evaluation import EvaluationTexts
+from tokenmill_beam.cleaning import STEPS
+from tokenmill_beam.cleaning.cleaner import Cleaner
+from tokenmill_beam.cleaning.step import Step, StepSetup
 from tokenmill_beam.encoding.tokenizer_choice import as_stored
 from tokenmill_beam.job.schema import Job
-from tokenmill_beam.job.shapes import Shape
 from tokenmill_beam.lifecycle.identity import Identity
 from tokenmill_beam.lifecycle.situation import Request
 from tokenmill_beam.lifecycle.state import read_state
-from tokenmill_beam.records.batch import EDGES, PROMPT, texts_in
-from tokenmill_beam.settings.paths import TRAIN
+from tokenmill_beam.planning.splits import check_split_key, check_splits
+from tokenmill_beam.records.documents import DocumentMaker
+from tokenmill_beam.records.rows import RowFormat
+from tokenmill_beam.records.splits import Splitter
 from tokenmill_beam.settings.tokenizer import COUNTED
 from tokenmill_beam.settings.values import JobError
+from tokenmill_beam.shapes.choice import request_for, shapes_of
+from tokenmill_beam.shapes.labels import Labels
+from tokenmill_beam.shapes.shape import Setup, Shape
+from tokenmill_beam.sources.finding.files import InputFile
 from tokenmill_beam.sources.planning.changes import stamp_fingerprint
-from tokenmill_beam.sources.planning.corpus import Corpus, check_shuffle, plan_corpus
+from tokenmill_beam.sources.planning.corpus import Corpus, plan_corpus
 from tokenmill_beam.sources.planning.source import FEWEST_TO_JUDGE, Source
-from tokenmill_beam.sources.reading.documents import our_types
-from tokenmill_beam.sources.shapes.shaping import Chatting, prints_date, shaped_corpus
-from tokenmill_beam.steps.cleaning.filters import Filters, steps_digest
-from tokenmill_beam.steps.encoding.arrangement import Arrangement, arrange, wrapping_of
-from tokenmill_beam.store.manifest import read_manifest
+from tokenmill_beam.sources.tasks import PartId
+from tokenmill_beam.stages.documents import Input
+from tokenmill_beam.store.manifest import Manifest, read_manifest
 from tokenmill_beam.store.output import Output
-
-_SHORT_TEXTS = "They take out only a record whose whole text or prompt they are, and none if they have under 4."
 
 
 @dataclass(frozen=True)
@@ -39,11 +46,26 @@ class Plan:
     tokenizer: Tokenizer
     """A stand-in, if the job learns its own."""
     request: Request
-    chatting: Chatting
-    shape: Shape
-    filters: list[Filters]
-    """By source."""
-    evaluation: EvaluationTexts | None
+    setup: Setup
+    makers: list[DocumentMaker]
+    cleaners: list[Cleaner]
+    """These two are by source."""
+    splitter: Splitter
+
+    @property
+    def shape(self) -> Shape:
+        """That of all sources together. If any holds its labels as text, that decides how all are judged."""
+        return max((one.shape for one in self.makers), key=lambda one: bool(one.labels and one.labels.keeps_numbers))
+
+    @property
+    def is_mixed(self) -> bool:
+        return len(self.makers) > 1 and self.corpus.is_shuffled
+
+    @property
+    def unread_fields(self) -> list[str]:
+        """The fields of the first records that are not read, though they may be meant to change the loss."""
+        sources = self.corpus.sources if self.shape.has_loss_mask else ()
+        return sorted({name for source in sources for name in source.sample.unread})
 
     @property
     def warnings(self) -> list[str]:
@@ -52,77 +74,134 @@ class Plan:
         lengths = {key: getattr(self.job.layout, key) or 0 for key in ("length", "target_length")}
         beyond = [key for key, length in lengths.items() if limit and length > limit]
         found = [f"layout.{key} is {lengths[key]:,}, and the model's config allows {limit:,} tokens." for key in beyond]
-        if self.shape.name == "pair" and not self.tokenizer.template.separates_texts:
-            found.append("The tokenizer puts nothing between the texts of a pair. A format string as input.text can.")
+        found += self.shape.warnings(self.tokenizer)
         if not self.job.input.tokens and any(source.max_epochs > 1 for source in self.job.input.each.values()):
             found.append("max_epochs has no effect without input.tokens, as nothing is repeated by default.")
-        if self.evaluation and (short := self.evaluation.too_short):
-            total = len(self.evaluation.table)
-            found.append(f"{short:,} of {total:,} evaluation texts have under 8 words. {_SHORT_TEXTS}")
-        return found
+        return [*found, *(warning for step in _all_steps(self.cleaners) for warning in step.warnings)]
 
-    @property
-    def description(self) -> dict[str, dict[str, Any]]:
-        return self.request.identity.job
+    def with_corpus(self, corpus: Corpus, files: list[InputFile], output: Manifest | None) -> Self:
+        """The plan for other files, or for the same as an earlier run knew them. `output` is what that run made."""
+        return replace(
+            self,
+            corpus=corpus,
+            request=replace(self.request, files=files, splits=[*corpus.given_splits, *self.splitter.shares]),
+            makers=_makers(self.job, corpus, self.cleaners, self.setup, self.makers[0].writes_kept, output),
+            splitter=replace(self.splitter, as_in_format_2=bool(output and output.splits_by_row)),
+        )
+
+    def shared(self, output: Output) -> Self:
+        """The plan for workers, which find what is large in an attempt's folder."""
+        Input.store(self.corpus.tasks, output.work)
+        shared = {step: step.shared(output) for step in _all_steps(self.cleaners)}
+        return replace(
+            self, cleaners=[replace(one, steps=list(map(shared.__getitem__, one.steps))) for one in self.cleaners]
+        )
 
 
 def prepare(job: Job, tokenizer: Tokenizer) -> Plan:
     output = Output.at(job.output.path)
     if os.path.isfile(output.url):
         raise JobError("output.path", f"must be a folder, and {output.url} is a file")
-    keeps_columns = _checked_arrangement(job, tokenizer).layout.keeps_columns
-    corpus = plan_corpus(
-        job.input.each,
-        pairs=job.layout.reads_pairs,
-        shard_size=job.output.shard_size,
-        shares=job.output.splits,
-        conditions=[filters.where for filters in job.filters],
-        split_by=job.output.split_by,
-        is_output=output.holds,
+    writes_kept = _checked_format(job, tokenizer).layout.keeps_columns
+    cleaners = _cleaners(job, StepSetup(tokenizer, job.layout))
+    corpus = _corpus(job, cleaners, output)
+    setup = Setup(tokenizer, job.tokenizer, job.layout, functools.cache(partial(_first_day, output)))
+    makers = _makers(job, corpus, cleaners, setup, writes_kept)
+    shape = makers[0].shape
+    if job.tokenizer.special_text is None and not shape.is_rendered:
+        for source, maker in zip(corpus.sources, makers, strict=True):
+            _check_special_text(source, maker, tokenizer)
+    tokenizer = as_stored(tokenizer, job.layout, shape.stop_token)
+    job = job.model_copy(
+        update={name: getattr(job, name).model_copy(update=own) for name, own in shape.resolved.items()}
     )
-    _check_train(job, corpus)
-    date = job.tokenizer.chat_date
-    if job.input.has_answers and prints_date(tokenizer):
-        date = date or _date_of(output)
-    chatting = Chatting(tokenizer, job.tokenizer, job.layout, date)
-    corpus = replace(corpus, is_shuffled=job.shuffle_seed is not None, is_cleaned=job.cleans, writes_kept=keeps_columns)
-    corpus, shape = shaped_corpus(corpus, chatting)
-    tokenizer = as_stored(tokenizer, job.layout, shape.stop)
-    if job.input.has_answers:
-        job = job.model_copy(update={"layout": job.layout.model_copy(update={"append_eos": shape.gets_end_token})})
-    columns = our_types(corpus.specs[0])
-    if EDGES in columns:
-        job = job.model_copy(update={"tokenizer": job.tokenizer.model_copy(update={"chat_date": date})})
-    if PROMPT in columns:
-        wrapping_of(job.layout, tokenizer)
-    if job.tokenizer.special_text is None and EDGES not in columns:
-        for source in corpus.sources:
-            _check_special_text(source, tokenizer)
-    evaluation = EvaluationTexts.read(job.clean.exclude) if job.clean.exclude else None
-    filters = [Filters.of(own, job.layout, tokenizer, evaluation) for own in job.filter_passes]
     described = job.describe(corpus.root)
-    described["clean"] |= {"steps_sha256": steps_digest(filters), "exclude_sha256": evaluation and evaluation.sha256}
+    for kind in (kind for kind in STEPS if issubclass(kind, Step)):
+        described["clean"] |= kind.digests([step for one in cleaners for step in one.steps if isinstance(step, kind)])
     spec = None if job.tokenizer.is_learned else tokenizer.spec
     identity = Identity.of_run(described, stamp_fingerprint(corpus.files), spec)
-    request = Request(output, identity, corpus.files, corpus.splits, tokenizer.spec.files)
-    return Plan(job, corpus, tokenizer, request, chatting, shape, filters, evaluation)
+    request = Request(output, identity, corpus.files, [*corpus.given_splits, *job.output.splits], tokenizer.spec.files)
+    return Plan(job, corpus, tokenizer, request, setup, makers, cleaners, Splitter(job.output.splits))
 
 
-def _check_train(job: Job, corpus: Corpus) -> None:
-    """Refuse what is done to `train` alone, where there is none."""
-    check_shuffle(job.output.shuffle_seed, corpus)
-    needs = {
-        "a vocabulary is counted on": job.tokenizer.is_learned,
-        "`clean` takes records out of": job.removes_by_rules,
-        "a budget is that of": job.input.has_budget,
-    }
-    needed = [what for what, is_needed in needs.items() if is_needed]
-    if needed and TRAIN not in corpus.splits:
-        raise JobError("input.path", f"{needed[0]} train, and the input has only {corpus.splits[0]}")
+def _checked_format(job: Job, tokenizer: Tokenizer) -> RowFormat:
+    """What can be told of the rows before any file is read."""
+    layout = job.layout
+    if job.tokenizer.is_learned and job.tokenizer.kind in COUNTED:
+        # Any word may turn out to be in a vocabulary that is yet to be counted.
+        layout = layout.model_copy(update={"eos_token": None, "pad_token": None})
+    shape = job.shape(Labels()) if job.input.first.label else job.shape()
+    format_ = RowFormat.of(shape, layout, tokenizer, job.output.format)
+    if format_.layout.keeps_columns or not job.rewrites:
+        format_.check_kept(job.input.kept_names, shape.labels is not None, has_sources=bool(job.input.sources))
+    return format_
 
 
-def _date_of(output: Output) -> datetime.date:
-    """That of any earlier run into the folder, so that a resumed or repeated job stays the same job."""
+def _cleaners(job: Job, setup: StepSetup) -> list[Cleaner]:
+    kinds = [kind for kind in job.steps if issubclass(kind, Step)]
+    common = {kind: kind.of(job.clean, setup) for kind in kinds if not kind.is_per_source}
+    cleaners = []
+    for passes in job.cleaning_passes:
+        steps = [
+            step
+            for keys in passes
+            for kind in kinds
+            if kind.is_set_in(keys)
+            for step in common.get(kind) or kind.of(keys, setup)
+        ]
+        reasons = (reason for kind in kinds for step in steps if isinstance(step, kind) for reason in step.reasons)
+        cleaners.append(Cleaner(steps, list(dict.fromkeys(reasons))))
+    return cleaners
+
+
+def _all_steps(cleaners: Sequence[Cleaner]) -> list[Step]:
+    return list(dict.fromkeys(step for cleaner in cleaners for step in cleaner.steps))
+
+
+def _corpus(job: Job, cleaners: Sequence[Cleaner], output: Output) -> Corpus:
+    split_by = job.output.split_by
+    requests = {}
+    for (name, keys), cleaner in zip(job.input.each.items(), cleaners, strict=True):
+        extra = [*(name for step in cleaner.steps for name in step.fields), *filter(None, [split_by])]
+        requests[name] = request_for(job.shape_of(keys), keys, list(dict.fromkeys(extra)))
+    corpus = plan_corpus(requests, job.output.shard_size, output.holds)
+    for source, cleaner in zip(corpus.sources, cleaners, strict=True):
+        for step in cleaner.steps:
+            step.check_source(source)
+        check_split_key(source, split_by)
+    check_splits(job, corpus)
+    return replace(corpus, is_shuffled=job.shuffle_seed is not None)
+
+
+def _makers(
+    job: Job,
+    corpus: Corpus,
+    cleaners: Sequence[Cleaner],
+    setup: Setup,
+    writes_kept: bool,
+    output: Manifest | None = None,
+) -> list[DocumentMaker]:
+    shapes = shapes_of(list(map(job.shape_of, job.input.each.values())), corpus.sources, setup, output)
+    makers = []
+    for source, shape, cleaner in zip(corpus.sources, shapes, cleaners, strict=True):
+        screening = [step for step in cleaner.steps if step.fields]
+        maker = replace(
+            DocumentMaker.of(source, shape, corpus.kept_columns, job.output.split_by),
+            is_cleaned=bool(job.steps),
+            step_fields=list(dict.fromkeys(name for step in screening for name in step.fields)),
+            screens=[step.screen for step in screening],
+            writes_kept=writes_kept,
+        )
+        makers.append(maker)
+    for maker in makers[1:]:
+        if table_of(maker.example.columns).schema != table_of(makers[0].example.columns).schema:
+            reason = f"its fields hold messages, lists, numbers or names where those of {makers[0].source} do not"
+            raise JobError(f"input.sources.{maker.source}", reason + maker.shape.advice_on_mixing)
+    return makers
+
+
+def _first_day(output: Output) -> datetime.date:
+    """The day of any earlier run into the folder, so that a resumed or repeated job stays the same job."""
     identity = read_state(output).identity
     earlier = identity.job if identity else None
     with contextlib.suppress(TokenmillError):  # What is wrong with the manifest is for the look at the output to say.
@@ -132,24 +211,13 @@ def _date_of(output: Output) -> datetime.date:
     return datetime.date.fromisoformat(date) if date else datetime.date.today()
 
 
-def _checked_arrangement(job: Job, tokenizer: Tokenizer) -> Arrangement:
-    layout = job.layout
-    if job.tokenizer.is_learned and job.tokenizer.kind in COUNTED:
-        # Any word may turn out to be in a vocabulary that is yet to be counted.
-        layout = layout.model_copy(update={"eos_token": None, "pad_token": None})
-    arrangement = arrange(layout, tokenizer, job.output.format, Shape(job.input.shape))
-    if arrangement.layout.keeps_columns or not job.has_steps:
-        has_label = bool(job.input.first.label) or job.input.shape == "windows"
-        arrangement.check_kept(job.input.kept_names, has_label, has_sources=bool(job.input.sources))
-    return arrangement
-
-
-def _check_special_text(source: Source, tokenizer: Tokenizer) -> None:
+def _check_special_text(source: Source, maker: DocumentMaker, tokenizer: Tokenizer) -> None:
     """Text that already holds its chat template must not be encoded as plain text by default."""
     records = 0
     special = 0
-    for table in source.first_records():
-        texts = next(texts_in(table))
+    for block in source.first_records():
+        batch = replace(maker, skips_all_bad=True).batch(PartId(0), 0, True, [block])
+        texts = batch.shape.plain_texts(batch.columns)[0]
         records += len(texts)
         special += tokenizer.count_special_text(texts)
     if records >= FEWEST_TO_JUDGE and 2 * special > records:

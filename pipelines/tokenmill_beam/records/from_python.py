@@ -3,19 +3,18 @@
 import json
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tokenmill.errors import DataError
 from tokenmill_beam.records.batch import Batch
-from tokenmill_beam.sources.formats import BLOCK_BYTES, ReadSpec, Records, values
-from tokenmill_beam.sources.formats.reasons import in_full
+from tokenmill_beam.records.documents import DocumentMaker
+from tokenmill_beam.sources.formats import BLOCK_BYTES, Kind, ReadSpec, Records, values
 from tokenmill_beam.sources.origins import Origin
-from tokenmill_beam.sources.reading.documents import compose, document_table, find_bad
-from tokenmill_beam.sources.reading.parts import joined
+from tokenmill_beam.sources.reading.records import RecordBlock
 from tokenmill_beam.sources.tasks import PartId
-from tokenmill_beam.store.counters import Counters
 
 
 def keyed(record: Any, spec: ReadSpec, shards: int) -> tuple[int, list[Any]]:
@@ -28,45 +27,47 @@ def keyed(record: Any, spec: ReadSpec, shards: int) -> tuple[int, list[Any]]:
     return shard, [fields.get(name) for name in spec.fields]
 
 
-def batches_of(shard: int, records: Iterable[list[Any] | None], spec: ReadSpec) -> Iterator[Batch]:
-    """A PCollection has no order, so the records are given that of their spellings."""
-    spelled = [(ascii(record), record) for record in records if record]
-    spelled.sort(key=lambda pair: pair[0])
+def batches_of(shard: int, records: Iterable[list[Any] | None], maker: DocumentMaker) -> Iterator[Batch]:
+    """A PCollection has no order, so the records are sorted as Python prints them."""
+    printed = [(ascii(record), record) for record in records if record]
+    printed.sort(key=lambda pair: pair[0])
     index = 0
     held: list[list[Any]] = []
     size = 0
-    for spelling, record in spelled:
+    for text, record in printed:
         held.append(record)
-        size += len(spelling)
+        size += len(text)
         if size >= BLOCK_BYTES:
-            yield _batch(PartId(shard), index, False, held, spec)
+            yield _batch(PartId(shard), index, False, held, maker)
             index += 1
             held = []
             size = 0
-    yield _batch(PartId(shard), index, True, held, spec)
+    yield _batch(PartId(shard), index, True, held, maker)
 
 
 def _as_read(name: str, value: Any, spec: ReadSpec) -> Any:
-    """As a JSON file would give it."""
-    if name == spec.settings.tags and isinstance(value, list):
+    """A value as a JSON file would give it."""
+    if spec.kind_of(name) == Kind.LABELS and isinstance(value, list):
         return list(map(str, value))
-    if name in (spec.settings.positives, spec.settings.negatives) and isinstance(value, str):
+    if spec.kind_of(name) == Kind.LIST_OR_TEXT and isinstance(value, str):
         return [value]
     is_written_out = name in spec.loose or spec.states_text(name)
     return json.dumps(value) if is_written_out and not isinstance(value, str | None) else value
 
 
-def _batch(part: PartId, index: int, is_last: bool, records: list[list[Any]], spec: ReadSpec) -> Batch:
+def _batch(part: PartId, index: int, is_last: bool, records: list[list[Any]], maker: DocumentMaker) -> Batch:
+    spec = maker.spec
     bad: dict[int, str] = {}
     columns = {
         name: values.from_python(name, [_as_read(name, record[place], spec) for record in records], type_, bad)
         for place, (name, type_) in enumerate(spec.fields.items())
     }
-    parsed = Records(columns, np.arange(1, len(records) + 1), bad)
-    counters = Counters(documents=len(records))
-    find_bad(parsed, spec)
-    compose(parsed, spec, counters)
+    origin = Origin("record", 0, f"batch {index} of shard {part.task}")
+    block = RecordBlock.of(Records(columns, np.arange(1, len(records) + 1), bad), origin, spec)
+    batch = replace(maker, skips_all_bad=True).batch(part, index, is_last, [block])
     if bad:
-        raise DataError(f"the record {ascii(records[min(bad)])[:80]} is bad: {in_full(bad[min(bad)])}")
-    table = document_table(parsed, Origin("record", 0, f"batch {index} of shard {part.task}"), spec)
-    return Batch(part, index, is_last, joined([table], spec), counters)
+        reason = bad[min(bad)]
+        raise DataError(
+            f"the record {ascii(records[min(bad)])[:80]} is bad: {getattr(reason, 'in_full', None) or reason}"
+        )
+    return batch

@@ -5,11 +5,25 @@ import posixpath
 from collections.abc import Sequence
 
 from tokenmill.tokenizer import Tokenizer
-from tokenmill_beam.shapes.cards import usage
+from tokenmill_beam.shapes.cards import megatron
 from tokenmill_beam.shapes.cards.subject import Subject
+from tokenmill_beam.shapes.choice import shape_in
 from tokenmill_beam.store.manifest import Manifest, Shard, digest
 
 _MOST_LISTED = 5000
+_LOADING = """## Loading
+
+Run these lines in this folder, or set `path` to it.
+
+```python
+import os
+from datasets import load_dataset
+
+path = os.getcwd()
+dataset = load_dataset(path)
+```
+"""
+_RESIZING = "The job added tokens. If the model has fewer embeddings, call `model.resize_token_embeddings({size})`.\n"
 
 
 def write_card(manifest: Manifest, tokenizer: Tokenizer) -> bytes:
@@ -36,8 +50,18 @@ def write_card(manifest: Manifest, tokenizer: Tokenizer) -> bytes:
             f"| {name} | {one.tokens:,} | {one.share:.1%} | {one.epochs:.2f} |"
             for name, one in manifest.sources.items()
         )
-    lines += ["", usage(Subject(manifest, tokenizer))]
+    lines += ["", _usage(manifest, tokenizer)]
     return "\n".join(lines).encode()
+
+
+def _usage(manifest: Manifest, tokenizer: Tokenizer) -> str:
+    """The lines that take an output into a trainer. The tests run them."""
+    if manifest.is_stream_of_ids:
+        return megatron.section(manifest)
+    shape = shape_in(manifest)
+    resizing = _RESIZING.format(size=manifest.tokenizer.size) if manifest.setting("tokenizer.add_tokens") else None
+    sections = shape.card(Subject(manifest, tokenizer, has_label=shape.labels is not None))
+    return "\n".join(filter(None, [_LOADING, resizing, *sections]))
 
 
 def _front_matter(manifest: Manifest) -> list[str]:

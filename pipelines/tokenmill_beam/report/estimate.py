@@ -12,25 +12,21 @@ import pyarrow as pa
 from tokenmill.errors import DataError
 from tokenmill.kernels.jit import Int64s
 from tokenmill.tokenizer import Tokenizer
+from tokenmill_beam.cleaning.step import KEPT
 from tokenmill_beam.encoding.tokenizer_choice import from_files, recipe_of
 from tokenmill_beam.job.schema import Job
-from tokenmill_beam.job.shapes import Shape
 from tokenmill_beam.planning.plan import Plan
-from tokenmill_beam.records.batch import Batch, texts_in
+from tokenmill_beam.records.batch import Batch
+from tokenmill_beam.records.rows import RowFormat
 from tokenmill_beam.report.row_view import RowView
 from tokenmill_beam.report.trial import Figures, Trial
 from tokenmill_beam.settings.paths import TRAIN
 from tokenmill_beam.settings.values import JobError
-from tokenmill_beam.shapes.classes import names_in_batch
-from tokenmill_beam.shapes.labels import with_found_classes
-from tokenmill_beam.sources.origins import naming_records
-from tokenmill_beam.sources.reading.parts import Part, read_part
+from tokenmill_beam.shapes.shape import Shape
+from tokenmill_beam.sources.reading.parts import Part
 from tokenmill_beam.sources.reading.sample import Sample
-from tokenmill_beam.sources.tasks import PartId, Task
-from tokenmill_beam.stages.budget import Budget
-from tokenmill_beam.steps.cleaning.filters import PASSED
-from tokenmill_beam.steps.encoding.arrangement import Arrangement, arrange
-from tokenmill_beam.steps.selector import after_cleaning
+from tokenmill_beam.sources.tasks import InputTask, PartId
+from tokenmill_beam.stages.counting import label_names
 from tokenmill_beam.store.counters import Counters
 
 _PERCENTILES = (50, 90, 99, 100)
@@ -92,8 +88,8 @@ def estimate(plan: Plan) -> Estimate:
     strata = list(_strata(plan))
     batches = [batch for stratum in strata for batch in stratum.batches]
     tokenizer = _learned(job, batches) if job.tokenizer.is_learned else plan.tokenizer
-    arrangement = _arrange(job, tokenizer, _with_sampled_classes(plan.shape, strata))
-    trials = [Trial(stratum.batches, job, tokenizer, arrangement) for stratum in strata]
+    row_format = _row_format(plan, tokenizer, _with_sampled_classes(plan.shape, strata))
+    trials = [Trial(stratum.batches, job, tokenizer, row_format) for stratum in strata]
     counters = Counters.total(trial.counters for trial in trials)
     if not counters.documents:
         raise DataError("there are no rows: the sample holds no record")
@@ -102,7 +98,7 @@ def estimate(plan: Plan) -> Estimate:
     for stratum, trial in zip(strata, trials, strict=True):
         if stratum.is_train:
             available[stratum.source] = round(trial.train_tokens * stratum.scale)
-    budget = Budget.of(job.input)
+    budget = job.input.budget
     targets = budget.targets(available) if job.input.has_budget else available
     sources = [
         SourceEstimate(name, own, target, target / max(1, sum(targets)), target / max(1, own))
@@ -126,7 +122,7 @@ def estimate(plan: Plan) -> Estimate:
         padding=1 - tokens / (tokens + counters.padding) if counters.padding else 0,
         overflow=counters.too_long / max(1, counters.lengths.total()),
         lengths=_percentiles(np.concatenate([trial.lengths for trial in trials])),
-        classes=arrangement.shape.classes,
+        classes=row_format.shape.labels.classes if row_format.shape.labels else None,
         trained=counters.trained / tokens if counters.trained else None,
         left_out=dict(sorted(counters.left_out.items())),
         unread_keys=sorted(counters.unread_keys),
@@ -138,47 +134,46 @@ def estimate(plan: Plan) -> Estimate:
 def _strata(plan: Plan) -> Iterator[_Stratum]:
     """Those of `train` first. For an append, they are of the new files."""
 
-    def key(task: Task) -> tuple[bool, int]:
+    def key(task: InputTask) -> tuple[bool, int]:
         return task.split != TRAIN, task.source
 
     first_task = plan.corpus.appends[-1].first_task
     new = (task for task in plan.corpus.tasks if task.number >= first_task)
     for (is_other, source), group in groupby(sorted(new, key=key), key):
         tasks = list(group)
-        spec = plan.corpus.specs[source]
+        maker, cleaner = plan.makers[source], plan.cleaners[source]
+        spec = maker.spec
         sample = Sample(tasks, spec)
         removed = Counter[str]()
         batches = []
-        for batch in read_part(Part(PartId(0), sample, [], tasks[0].split), spec):
-            table = batch.table
-            if plan.job.cleans:
-                judged = plan.filters[source].judge(batch, is_train=not is_other)
-                removed.update(plan.filters[source].reasons[reason] for reason in judged.reasons if reason != PASSED)
-                table = judged.passed
-            batches.append(replace(batch, table=after_cleaning(table, drops_kept=not plan.corpus.writes_kept)))
+        for batch in maker.batches(Part(PartId(0), sample, split=tasks[0].split)):
+            cleaned = cleaner.clean(batch, is_train=not is_other)
+            removed.update(cleaner.reasons[reason] for reason in cleaned.reasons if reason != KEPT)
+            batches.append(plan.splitter.split(cleaned.left, tasks[0].split).after_cleaning(maker.writes_kept))
         scale = 1 if sample.is_whole else sum(task.size for task in tasks) / max(1, sample.stored_bytes)
         if limit := spec.settings.limit:
             scale = min(scale, limit * len(tasks) / max(1, sum(batch.counters.documents for batch in batches)))
         yield _Stratum(source, not is_other, batches, removed, sample.is_whole, scale)
 
 
-def _arrange(job: Job, tokenizer: Tokenizer, shape: Shape) -> Arrangement:
+def _row_format(plan: Plan, tokenizer: Tokenizer, shape: Shape) -> RowFormat:
     """The share of documents that don't fit is one of the answers, so here it is no reason to stop."""
+    job = plan.job
     layout = job.layout
-    if layout.reads_pairs:
+    if layout.takes_queries:
         layout = layout.model_copy(update={"overflow": "truncate" if layout.overflow == "truncate" else "split"})
     elif (layout.length or layout.target_length) and layout.resolved(job.output.format).overflow == "fail":
         layout = layout.model_copy(update={"overflow": "truncate"})
-    return arrange(layout, tokenizer, job.output.format, shape)
+    return RowFormat.of(shape, layout, tokenizer, job.output.format, plan.is_mixed)
 
 
 def _with_sampled_classes(shape: Shape, strata: Sequence[_Stratum]) -> Shape:
-    if not shape.has_classes or shape.classes:
+    if not (shape.labels and shape.labels.are_unknown):
         return shape
     names: dict[bool, set[str]] = {True: set(), False: set()}
     for stratum in strata:
-        names[stratum.is_train].update(name for batch in stratum.batches for name in names_in_batch(batch.table))
-    return with_found_classes(shape, names[True], names[False])
+        names[stratum.is_train].update(name for batch in stratum.batches for name in label_names(batch))
+    return replace(shape, labels=shape.labels.found_among(names[True], names[False]))
 
 
 def _percentiles(lengths: Int64s) -> dict[int, int]:
@@ -192,7 +187,7 @@ def _learned(job: Job, batches: Sequence[Batch]) -> Tokenizer:
     recipe = recipe_of(job.tokenizer)
     tables: list[pa.Table] = []
     for batch in batches:
-        with naming_records(batch.table):
-            tables += map(recipe.count, texts_in(batch.table))
+        with batch.naming_records():
+            tables += map(recipe.count, batch.shape.plain_texts(batch.columns))
     top = ranking.top_of(ranking.merge(tables), *recipe.cut_off)
     return from_files(job.tokenizer, recipe.learn(top))

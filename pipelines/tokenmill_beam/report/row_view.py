@@ -13,7 +13,8 @@ from tokenmill.errors import DataError
 from tokenmill.kernels.arrays import view
 from tokenmill.layouts.labels import IGNORED
 from tokenmill.tokenizer import Tokenizer
-from tokenmill_beam.job.shapes import Shape
+from tokenmill_beam.shapes.choice import shape_in
+from tokenmill_beam.shapes.shape import Shape
 from tokenmill_beam.sources.formats import values
 from tokenmill_beam.store.manifest import Manifest, Shard
 from tokenmill_beam.store.shards import shard_format
@@ -39,7 +40,9 @@ class Cell(NamedTuple):
 
 
 class RowView:
-    """The first of some rows. `ours` are the layout's columns, as a kept one may have a name such as `labels`.
+    """A view of the first of some rows.
+
+    `ours` are the layout's columns, as a kept one may have a name such as `labels`.
 
     `pad_id` is None for a packed row that is known to have no padding.
     """
@@ -59,15 +62,11 @@ class RowView:
         by_token = {name: view(rows[name][0].values, _BY_TOKEN[name]) for name in ours if name in _BY_TOKEN}
         self.others = {name: values.shown(rows[name][0]) for name in rows.column_names if name not in by_token}
         self.ids = by_token["input_ids"]
-        self._tags: dict[int, str] = {}
-        if shape.name == "target":
-            target = by_token.pop("labels")
-            self.others["target"] = tokenizer.decode(target[target != IGNORED], skip_special_tokens=False)
-        elif shape.name == "tags" and shape.classes:
-            tags = by_token.pop("labels").tolist()
-            self._tags = {place: shape.classes[tag] for place, tag in enumerate(tags) if tag != IGNORED}
-        elif shape.classes and self.others["label"] >= 0:
-            self.others["class"] = shape.classes[self.others["label"]]
+        notes = shape.notes(self.others | by_token, tokenizer)
+        self.others |= notes.of_row
+        self._tags = notes.of_tokens
+        if not shape.labels_are_ids:
+            del by_token["labels"]
         self._ignored = by_token.get("labels", self.ids) == IGNORED
         self._mask = by_token.get("attention_mask", np.ones(len(self.ids), np.int8)) == 1
         type_changes = np.flatnonzero(np.diff(by_token.get("token_type_ids", [0])) > 0)
@@ -133,7 +132,7 @@ def _views_from(folder: str, manifest: Manifest, tokenizer: Tokenizer, first: in
         if skipped < shard.rows:
             for index, row in zip(count(skipped), _rows_of(folder, manifest, shard, skipped)):
                 pad_id = manifest.tokenizer.pad_id if _may_be_padded(manifest, shard, index) else None
-                yield RowView(before + index, row, tokenizer, pad_id, manifest.columns, manifest.shape)
+                yield RowView(before + index, row, tokenizer, pad_id, manifest.columns, shape_in(manifest))
         before += shard.rows
 
 

@@ -5,7 +5,7 @@ from tokenmill_beam.report.blocks import Section, ShownPair, SideBySide, Table, 
 from tokenmill_beam.report.differences import differences
 from tokenmill_beam.store.manifest import Manifest
 from tokenmill_beam.store.output import REMOVED
-from tokenmill_beam.store.removals import HELD_OUT, DuplicatePair, Examples
+from tokenmill_beam.store.removals import DUPLICATE, HELD_OUT, DuplicatePair, Examples
 
 _CONTEXT = 10
 _MOST_PIECES = 90
@@ -23,9 +23,8 @@ def write_private_report(manifest: Manifest, examples: Examples) -> bytes:
 
 
 def likeness_of(pair: DuplicatePair) -> str:
-    if pair.similarity is None:
-        return "the split key of a held-out record" if pair.reason == HELD_OUT else "the same text"
-    return f"similarity {pair.similarity:.2f}"
+    phrases = {HELD_OUT: "the split key of a held-out record", DUPLICATE: "the same text"}
+    return phrases.get(pair.reason) or f"similarity {pair.similarity:.2f}"
 
 
 def _sources(manifest: Manifest) -> Section | None:

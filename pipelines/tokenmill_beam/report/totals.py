@@ -1,7 +1,7 @@
 """From the checkpoints of all parts to an output's ledger, with a check that nothing was lost."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 from itertools import groupby
@@ -12,15 +12,14 @@ from tokenmill.tokenizer import Tokenizer
 from tokenmill.tokenizer_files import learned_figures
 from tokenmill_beam.lifecycle.claim import tokenizer_paths
 from tokenmill_beam.lifecycle.identity import DECIDING
+from tokenmill_beam.planning.plan import Plan
+from tokenmill_beam.records.rows import RowFormat
+from tokenmill_beam.report.selected import Selected
 from tokenmill_beam.settings.paths import TRAIN
 from tokenmill_beam.sources.digests import RangeRead, final_reads
-from tokenmill_beam.sources.identity import is_its_own_key
 from tokenmill_beam.sources.planning.changes import KnownFile, content_fingerprint
 from tokenmill_beam.sources.planning.corpus import Corpus
-from tokenmill_beam.sources.reading.documents import document_schema
-from tokenmill_beam.steps.encoding.arrangement import Arrangement
-from tokenmill_beam.steps.mixing.selected import Selected
-from tokenmill_beam.store.checkpoints import Checkpoint, in_full
+from tokenmill_beam.store.checkpoints import Checkpoint, read_in_full
 from tokenmill_beam.store.counters import Counters
 from tokenmill_beam.store.ledger import Ledger
 from tokenmill_beam.store.long_lists import LongList
@@ -34,7 +33,7 @@ from tokenmill_beam.store.manifest import (
     StoredFile,
     TokenizerFacts,
 )
-from tokenmill_beam.store.output import Output, WorkFile
+from tokenmill_beam.store.output import REMOVED, Output, WorkFile
 from tokenmill_beam.store.rejections import Rejection, RejectionList
 from tokenmill_beam.store.removals import Examples
 
@@ -63,14 +62,15 @@ class Totals:
     examples: Examples
 
 
-class Making(NamedTuple):
+class OutputFacts(NamedTuple):
     """What an output is made by."""
 
     output: Output
     job: dict[str, dict[str, Any]]
-    corpus: Corpus | None
     tokenizer: Tokenizer
-    arrangement: Arrangement
+    row_format: RowFormat
+    plan: Plan | None = None
+    """None for a user's own pipeline."""
 
 
 class Earlier(NamedTuple):
@@ -82,22 +82,24 @@ class Earlier(NamedTuple):
 
 
 def add_up(
-    checkpoints: Sequence[Checkpoint], making: Making, selected: Selected, earlier: Earlier | None = None
+    checkpoints: Sequence[Checkpoint], facts: OutputFacts, selected: Selected, earlier: Earlier | None = None
 ) -> Totals:
-    """The checkpoints are those of the shards and of any survey, in the order of their parts."""
-    output, job, corpus, tokenizer, arrangement = making
+    """The checkpoints are those of the shards and of any count before a shuffle, in the order of their parts."""
+    output, job, tokenizer, row_format, plan = facts
+    corpus = plan and plan.corpus
+    labels = row_format.shape.labels
     before = earlier.ledger.under(earlier.prefix) if earlier else None
     rejections = RejectionList(output)
     if before and earlier and before.counters.rejected:
         rejections.go_on_from(before.first_rejections, earlier.prefix)
-    counters, reads, members_passed_over = _sums(in_full(output, checkpoints), before, rejections)
+    counters, reads, members_passed_over = _sums(read_in_full(output, checkpoints), before, rejections)
     written = [shard for checkpoint in checkpoints for shard in checkpoint.shards]
-    shards = _in_order([*(before.manifest.shards if before else ()), *written], corpus)
+    shards = _in_order([*(before.manifest.shards if before else ()), *written], plan)
     _check_records(counters, shards, rejections.first, selected)
-    if corpus:
-        _check_corpus(counters, shards, corpus)
-        if not job["output"]["split_by"] and not earlier:
-            _check_shares(counters, corpus)
+    if plan:
+        _check_corpus(counters, shards, plan)
+        if not (plan.job.output.split_by or plan.shape.is_its_own_key or earlier):
+            _check_shares(counters, plan.splitter.shares)
     train_tokens = sum(shard.tokens for shard in shards if shard.split == TRAIN)
     sources = before.manifest.sources if before else {}
     inputs = None
@@ -110,10 +112,10 @@ def add_up(
         job=job,
         inputs=inputs,
         appended=_appended(corpus) if corpus else [],
-        has_row_hashes=bool(corpus and corpus.hashes_rows),
-        tokenizer=_facts(tokenizer, arrangement),
-        columns=arrangement.layout.columns,
-        classes=list(arrangement.shape.classes) if arrangement.shape.classes else None,
+        has_row_hashes=bool(plan and plan.splitter.as_in_format_2),
+        tokenizer=_facts(tokenizer, row_format),
+        columns=row_format.layout.columns,
+        classes=list(labels.classes) if labels and labels.classes else None,
         versions={name: version(name) for name in (*DECIDING, "apache-beam", "numba")},
         documents=counters.documents,
         rejected=counters.rejected,
@@ -137,18 +139,18 @@ def add_up(
         next_task=max(checkpoints[-1].part.task, corpus.tasks[-1].number if corpus else 0) + 1,
         files=LongList.of(KnownFile, map(KnownFile.portable, corpus.as_listed() if corpus else ())),
         reads=reads,
-        counters=replace(counters, progress=0, excerpts=[]),
+        counters=replace(counters, progress=0),
         first_rejections=rejections.first,
         removals=selected.removals,
     )
-    lists = {made.entry.path: made for made in (rejections.finish(), selected.removed_file) if made}
-    return Totals(ledger, lists, frozenset(shard.path for shard in written), selected.examples_with_texts(counters))
+    lists = rejections.finish() | ({REMOVED: selected.listed} if selected.listed else {})
+    return Totals(ledger, lists, frozenset(shard.path for shard in written), selected.examples)
 
 
 def _sums(
     checkpoints: Iterable[Checkpoint], before: Ledger | None, rejections: RejectionList
 ) -> tuple[Counters, LongList[RangeRead], int]:
-    """The counters, all reads, and the archives' members that those passed over. It is one pass, as checkpoints are large."""
+    """The counters, all reads, and the archives' members that those passed over, in one pass over the checkpoints."""
     counters = Counters.total([before.counters] if before else [])
     passed_over = 0
 
@@ -171,9 +173,9 @@ def _sums(
     return counters, packed, passed_over
 
 
-def _in_order(shards: Sequence[Shard], corpus: Corpus | None) -> list[Shard]:
+def _in_order(shards: Sequence[Shard], plan: Plan | None) -> list[Shard]:
     found = sorted({shard.split for shard in shards}, key=lambda name: (name != TRAIN, name))
-    splits = corpus.splits if corpus else found
+    splits = plan.request.splits if plan else found
     return sorted(shards, key=lambda shard: splits.index(shard.split))
 
 
@@ -201,8 +203,8 @@ def _check_records(
     if counters.documents + selected.repeats != counters.written + counters.rejected + counters.dropped + left_out:
         raise DataError(
             f"records went missing: {counters.documents + selected.repeats:,} were read, but "
-            f"{counters.written:,} written, {counters.rejected:,} rejected and {counters.dropped + left_out:,} dropped. "
-            "A step of your own should leave records out with Batch.filter."
+            f"{counters.written:,} written, {counters.rejected:,} rejected and {counters.dropped + left_out:,} "
+            "dropped. A step of your own should leave records out with Batch.filter."
         )
     if not shards:
         fates = f"{counters.rejected:,} were rejected and {counters.dropped:,} dropped"
@@ -217,40 +219,39 @@ def _check_records(
         raise DataError(message)
 
 
-def _check_corpus(counters: Counters, shards: Sequence[Shard], corpus: Corpus) -> None:
-    if empty := sorted(set(corpus.splits) - {shard.split for shard in shards}):
-        is_by_share = corpus.shares and empty[0] in (TRAIN, *corpus.shares)
+def _check_corpus(counters: Counters, shards: Sequence[Shard], plan: Plan) -> None:
+    shares = plan.splitter.shares
+    if empty := sorted(set(plan.request.splits) - {shard.split for shard in shards}):
+        is_by_share = shares and empty[0] in (TRAIN, *shares)
         advice = "Change the shares in output.splits" if is_by_share else "Leave it out of input.path"
         raise DataError(
             f"the split {empty[0]!r} came out empty, as none of {counters.documents:,} records gave it a row. "
             f"{advice}, and run with --overwrite."
         )
-    seen = {name for spec in corpus.specs for name in spec.keep if name not in spec.unseen}
-    if absent := [
-        name for spec in corpus.specs for name in spec.unseen if name not in seen and not counters.filled[name]
-    ]:
+    seen = {name for maker in plan.makers for name in maker.spec.keep if name not in maker.unseen}
+    unseen = (name for maker in plan.makers for name in maker.unseen if name not in seen)
+    if absent := [name for name in unseen if not counters.filled[name]]:
         raise DataError(f"no record has the field {absent[0]!r}. Correct input.keep, and run with --overwrite.")
 
 
-def _check_shares(counters: Counters, corpus: Corpus) -> None:
+def _check_shares(counters: Counters, shares: Mapping[str, float]) -> None:
     """Refuse a held-out split that a common key has swollen, where the sample had too little of that key to tell."""
-    if is_its_own_key(document_schema(corpus.specs[0]).names):
-        return
     records = counters.written + counters.dropped
-    for split, share in corpus.shares.items():
+    for split, share in shares.items():
         if counters.held_out[split] > 2 * share * records + _CHANCE_EXCESS:
             raise DataError(
-                f"the split {split!r} has {counters.held_out[split]:,} of {records:,} records, far above its share, as "
-                "many have one prompt, query or first text. Name a field in output.split_by, and run with --overwrite."
+                f"the split {split!r} has {counters.held_out[split]:,} of {records:,} records, far above its "
+                "share, as many have one prompt, query or first text. Name a field in output.split_by, and run with "
+                "--overwrite."
             )
 
 
-def _facts(tokenizer: Tokenizer, arrangement: Arrangement) -> TokenizerFacts:
+def _facts(tokenizer: Tokenizer, row_format: RowFormat) -> TokenizerFacts:
     return TokenizerFacts(
         sha256=tokenizer.spec.sha256,
         engine=tokenizer.engine.name,
         size=tokenizer.size,
-        pad_id=arrangement.spec.pad_id,
-        eos_id=arrangement.spec.eos_id,
+        pad_id=row_format.spec.pad_id,
+        eos_id=row_format.spec.eos_id,
         learned=learned_figures(tokenizer.spec.files),
     )

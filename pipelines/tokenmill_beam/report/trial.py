@@ -9,14 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from tokenmill.tokenizer import Tokenizer
-from tokenmill_beam.encoding.encoder import encode_batch
 from tokenmill_beam.job.schema import Job
 from tokenmill_beam.records.batch import Batch
+from tokenmill_beam.records.rows import PartLayout, RowFormat, encode_batch, tokens_in
 from tokenmill_beam.report.row_view import RowView
 from tokenmill_beam.settings.formats import SHARD_FORMATS
 from tokenmill_beam.settings.paths import TRAIN
-from tokenmill_beam.steps.encoding.arrangement import Arrangement
-from tokenmill_beam.steps.encoding.arranger import PartArranger, documents_in, tokens_in
 from tokenmill_beam.store.counters import Counters
 from tokenmill_beam.store.shards import Writer, shard_format
 
@@ -32,10 +30,10 @@ class Figures(NamedTuple):
 
 
 class Trial:
-    def __init__(self, batches: Sequence[Batch], job: Job, tokenizer: Tokenizer, arrangement: Arrangement) -> None:
+    def __init__(self, batches: Sequence[Batch], job: Job, tokenizer: Tokenizer, row_format: RowFormat) -> None:
         self._format = job.output.format
         self._tokenizer = tokenizer
-        self._arrangement = arrangement
+        self._row_format = row_format
         self._writer: Writer | None = None
         self._rows = 0
         self.tokens = 0
@@ -44,13 +42,13 @@ class Trial:
         self.first_row: RowView | None = None
 
         encoded = [encode_batch(batch, tokenizer, job.layout) for batch in batches]
-        lengths = np.concatenate([documents_in(batch.table, arrangement).lengths for batch in encoded])
-        self.lengths = lengths + arrangement.layout.special_count
+        lengths = np.concatenate([row_format.shape.lengths(row_format.documents(batch)) for batch in encoded])
+        self.lengths = lengths + row_format.layout.special_count
         with tempfile.TemporaryDirectory() as folder:
             paths = [
                 os.path.join(folder, f"sample.{extension}") for extension in SHARD_FORMATS[self._format].extensions
             ]
-            for rows in chain.from_iterable(map(PartArranger(arrangement).add, encoded)):
+            for rows in chain.from_iterable(map(PartLayout(row_format).add, encoded)):
                 self._add(rows, paths)
             if self._writer:
                 self._writer.close()
@@ -69,9 +67,9 @@ class Trial:
             return
         if self._writer is None:
             self._writer = shard_format(self._format).create(paths, rows.table.schema, self._tokenizer.size)
-            pad_id = None if 0 in rows.ambiguous_padding else self._arrangement.spec.pad_id
-            columns = self._arrangement.layout.columns
-            self.first_row = RowView(0, rows.table, self._tokenizer, pad_id, columns, self._arrangement.shape)
+            pad_id = None if 0 in rows.ambiguous_padding else self._row_format.spec.pad_id
+            columns = self._row_format.layout.columns
+            self.first_row = RowView(0, rows.table, self._tokenizer, pad_id, columns, self._row_format.shape)
         self._writer.write(rows.table)
         self._rows += len(rows)
         self.tokens += tokens_in(rows)

@@ -8,6 +8,8 @@ from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator, Wit
 
 from tokenmill_beam.settings.values import Bracketed
 
+OURS = "tokenmill:"
+"""The names of our own columns begin with this, so no kept field's may."""
 EXAMPLE = '{format: "{title}\\n\\n{text}"}'
 
 

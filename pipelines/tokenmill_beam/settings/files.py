@@ -1,19 +1,33 @@
 """The keys that say where some files are, and how to read a text from each of their records."""
 
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from tokenmill_beam.settings import Section
 from tokenmill_beam.settings.fields import TextField
 from tokenmill_beam.settings.formats import INPUT_FORMATS
 from tokenmill_beam.settings.paths import InputPaths
-from tokenmill_beam.settings.values import Distinct, Encoding, OneOrMore, Text
+from tokenmill_beam.settings.values import Distinct, Encoding, Number, OneOrMore, Text
 
 if TYPE_CHECKING:
     InputFormat = str
 else:
     InputFormat = Literal[*INPUT_FORMATS]
+
+
+def _untyped(value: Any) -> Any:
+    names = [value] if isinstance(value, str) else value
+    if not isinstance(names, list | tuple):
+        return value
+    if not all(isinstance(name, str) for name in names):
+        raise ValueError("must be a list of names, or a map of name to type")
+    return dict.fromkeys(names)
+
+
+KeptFields = Annotated[
+    dict[str, str | None], BeforeValidator(_untyped, json_schema_input_type=str | list[str] | dict[str, str | None])
+]
 
 
 class FileSettings(Section):
@@ -44,3 +58,14 @@ class FileSettings(Section):
     @property
     def all_paths(self) -> list[str]:
         return [path for paths in self.path.values() for path in paths] if isinstance(self.path, dict) else [*self.path]
+
+
+class ReadSettings(FileSettings):
+    """The keys of `input` that readers need, whatever the shape of the records."""
+
+    keep: KeptFields = {}
+    """Columns copied to each row: a list, or a map of name to type (`string`, `int64`, `list<float32>`, ...)."""
+    limit: Annotated[Number, Field(ge=1)] | None = None
+    """Read only the first so many records of each given split, for a trial."""
+    on_bad_record: Literal["fail", "skip"] = "fail"
+    """With `skip`, bad records are counted, and listed in `rejected.jsonl`."""

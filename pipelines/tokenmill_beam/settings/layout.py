@@ -1,5 +1,6 @@
 """A job's `layout`."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import Field, model_validator
@@ -67,7 +68,7 @@ class LayoutSettings(Section):
             raise JobError("layout.length", f"is required when layout.kind is {self.kind}")
         if self.length is None and self.target_length is None and self.overflow not in (None, "fail"):
             raise JobError("layout.length", "is required when layout.overflow is set")
-        if self.reads_pairs and self.overflow == "drop":
+        if self.takes_queries and self.overflow == "drop":
             raise JobError("layout.overflow", "must be fail, truncate or split for windows")
         return self
 
@@ -84,23 +85,30 @@ class LayoutSettings(Section):
         defaults = type(self).model_fields
         return self.model_copy(update={key: usual[key] for key in usual if getattr(self, key) == defaults[key].default})
 
-    def for_answers(self, output_format: str) -> Self:
-        """For records that are learned from whole, and that bring their own special tokens."""
-        kind = LAYOUTS[self.kind]
-        if "train_on" not in kind.keys:
-            raise JobError("layout.kind", f"{self.kind} have no place for conversations or completions")
-        for key, cutting in (("overflow", "split"), ("packing", "concat")):
-            if key in self.model_fields_set and getattr(self, key) == cutting:
-                raise JobError(
-                    f"layout.{key}", f"{cutting} would cut a record across rows, and part answers from prompts"
-                )
-        has_labels = not SHARD_FORMATS[output_format].is_stream_of_ids
-        if not has_labels and self.train_on != "all":
-            raise JobError("layout.train_on", "must be all, as Megatron's files hold no mask")
-        usual = {"train_on": self.train_on or "assistant", "overflow": self.overflow or "fail"}
-        packing = {"packing": "best_fit"} if kind.joins_documents else {}
-        return self.model_copy(update={"labels": self.labels or has_labels, **usual, **packing})
+    def require_own_rows(self, key: str, output_format: str) -> None:
+        """Refuse rows that have no place for more than a text's ids, for the key that brings more."""
+        if SHARD_FORMATS[output_format].is_stream_of_ids:
+            raise JobError(key, "Megatron's files hold the ids of single texts and nothing else")
+        if LAYOUTS[self.kind].joins_documents:
+            raise JobError("layout.kind", f"must be ragged or padded for {key}")
+        if self.labels:
+            raise JobError("layout.labels", f"would train on the text itself, which doesn't go with {key}")
+
+    def require_whole_records(self, key: str) -> None:
+        if self.overflow == "split":
+            raise JobError("layout.overflow", f"must be fail, truncate or drop for {key}")
+
+    def check_format(self, output_format: str, kept: Sequence[str] = ()) -> None:
+        """Refuse kept columns and kinds of row that have no place in the output."""
+        if kept and LAYOUTS[self.kind].joins_documents:
+            raise JobError("input.keep", "a packed row mixes documents, so no one value of a column belongs to it")
+        if not SHARD_FORMATS[output_format].is_stream_of_ids:
+            return
+        if kept or self.labels:
+            raise JobError("input.keep" if kept else "layout.labels", "Megatron's files hold ids and nothing else")
+        if LAYOUTS[self.kind].fills_length:
+            raise JobError("layout.kind", "must be ragged for Megatron, which packs documents itself")
 
     @property
-    def reads_pairs(self) -> bool:
-        return LAYOUTS[self.kind].reads_pairs
+    def takes_queries(self) -> bool:
+        return LAYOUTS[self.kind].takes_queries

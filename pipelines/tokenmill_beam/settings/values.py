@@ -147,3 +147,8 @@ Location = Annotated[str, AfterValidator(location)]
 TemplateChoice = Annotated[str, AfterValidator(_template_choice)]
 Encoding = Annotated[str, AfterValidator(_encoding)]
 OneOrMore = BeforeValidator(_as_list, json_schema_input_type=str | list[str])
+
+
+def keys_of_source(name: str) -> contextlib.AbstractContextManager[None]:
+    """Errors about keys of `input` become errors about this source's."""
+    return keys_within(f"input.sources.{name}") if name else contextlib.nullcontext()

@@ -1,1 +1,1 @@
-"""The input: finding its files, planning tasks, and reading them into batches."""
+"""From files to records: finding them, planning tasks, and reading. Nothing here knows of a tokenizer or a filter."""

@@ -1,15 +1,12 @@
 """Saying in which file, and on which line, a record stands."""
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import pyarrow as pa
 
 from tokenmill import storage
-from tokenmill.errors import DataError, RecordError
 from tokenmill.kernels.spans import strings
-from tokenmill_beam.records.batch import NUMBER, ORIGIN
 from tokenmill_beam.sources.digests import RangeRead
 from tokenmill_beam.sources.finding.files import name_from
 from tokenmill_beam.sources.formats.streams import count_lines
@@ -21,6 +18,8 @@ class Origin(NamedTuple):
     unit: str
     start: int
     url: str
+    name: str = ""
+    """The file's name within the corpus. It is no part of the text."""
 
     def __str__(self) -> str:
         return f"{self.unit} {self.start} {self.url}"
@@ -36,16 +35,6 @@ class Origin(NamedTuple):
             with storage.open_file(self.url) as file:
                 number += count_lines(file, self.start - 1) + 1
         return f"{self.url}, {self.unit} {number}"
-
-
-@contextlib.contextmanager
-def naming_records(table: pa.Table) -> Iterator[None]:
-    """Turn an error about the table's n-th text into one about its file and line."""
-    try:
-        yield
-    except RecordError as error:
-        origin = Origin.parse(table[ORIGIN][error.index].as_py())
-        raise DataError(f"{origin.place(table[NUMBER][error.index].as_py())}: {error.reason}") from None
 
 
 def file_names(origins: pa.ChunkedArray, root: str) -> pa.Array:

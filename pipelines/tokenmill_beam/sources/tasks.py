@@ -1,14 +1,11 @@
 """Planning tasks. They depend on the input and the job alone, which makes output reproducible and resumable."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
-from tokenmill_beam.job.input import InputSettings
+from tokenmill_beam.settings.files import ReadSettings
 from tokenmill_beam.settings.paths import TRAIN
 from tokenmill_beam.sources.finding.files import InputFile
 from tokenmill_beam.sources.formats import FileRange, can_cut
@@ -24,24 +21,18 @@ class PartId:
 
     task: int
     part: int = 0
-    is_final: bool = True
+    is_final: bool = field(default=True, compare=False)
 
     @property
     def name(self) -> str:
         return f"{self.task:06}-{self.part:05}"
 
 
-class Task(NamedTuple):
+class InputTask(NamedTuple):
     """A range of one file, or several small files. It has one part, or more if it decompresses to more."""
 
     number: int
-    ranges: tuple[FileRange, ...] = ()
-    done: frozenset[int] = frozenset()
-    """The parts that an earlier run finished."""
-    only: frozenset[int] | None = None
-    """For a repair: the parts to make again."""
-    unpacked: str | None = None
-    """In place of ranges: the file that holds one of its parts."""
+    ranges: tuple[FileRange, ...]
     limit: int | None = None
     """It ends after so many records."""
     part_size: int | None = None
@@ -50,44 +41,19 @@ class Task(NamedTuple):
     @property
     def split(self) -> str:
         """The given split that all its files are of."""
-        return self.ranges[0].file.split if self.ranges else TRAIN
+        return self.ranges[0].file.split
 
     @property
     def source(self) -> int:
-        return self.ranges[0].file.source if self.ranges else 0
+        return self.ranges[0].file.source
 
     @property
     def size(self) -> int:
         return sum(one.end - one.start for one in self.ranges)
 
-    def needs(self, part: int) -> bool:
-        return part not in self.done and (self.only is None or part in self.only)
-
-
-class TaskTable(NamedTuple):
-    """What a worker has to know of a corpus's tasks, by their numbers. It is small enough for a graph."""
-
-    sources: NDArray[np.int16]
-    in_train: NDArray[np.bool_]
-
-    @classmethod
-    def of(cls, tasks: Sequence[Task]) -> "TaskTable":
-        count = tasks[-1].number + 1
-        table = cls(np.zeros(count, np.int16), np.zeros(count, np.bool_))
-        for task in tasks:
-            table.sources[task.number] = task.source
-            table.in_train[task.number] = task.split == TRAIN
-        return table
-
-    def source(self, task: int) -> int:
-        return int(self.sources[task])
-
-    def is_train(self, task: int) -> bool:
-        return bool(self.in_train[task])
-
 
 class Append(NamedTuple):
-    """The files that one run took into an output: the first, or an append."""
+    """The files that one run added to an output. The first run is append 0."""
 
     first_task: int
     shard_size: int
@@ -114,9 +80,9 @@ def _unpacked_size(file: InputFile) -> int:
 
 
 def plan_tasks(
-    files: Sequence[InputFile], by_source: Sequence[InputSettings], append: Append, is_shuffled: bool
-) -> list[Task]:
-    tasks: list[Task] = []
+    files: Sequence[InputFile], by_source: Sequence[ReadSettings], append: Append, is_shuffled: bool
+) -> list[InputTask]:
+    tasks: list[InputTask] = []
     for (split, source), group in groupby(files, key=lambda file: (file.split, file.source)):
         own = list(group)
         settings = by_source[source]
@@ -127,11 +93,11 @@ def plan_tasks(
         # Where the first records end is only found by reading them in order.
         groups = [[FileRange(file, 0, file.size) for file in own]] if settings.limit else _groups(own, settings, size)
         for ranges in groups:
-            tasks.append(Task(append.first_task + len(tasks), tuple(ranges), limit=settings.limit, part_size=size))
+            tasks.append(InputTask(append.first_task + len(tasks), tuple(ranges), limit=settings.limit, part_size=size))
     return tasks
 
 
-def _groups(files: Iterable[InputFile], settings: InputSettings, shard_size: int) -> Iterator[list[FileRange]]:
+def _groups(files: Iterable[InputFile], settings: ReadSettings, shard_size: int) -> Iterator[list[FileRange]]:
     group: list[FileRange] = []
     held = 0
     for file in files:

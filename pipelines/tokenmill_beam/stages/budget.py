@@ -4,24 +4,18 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Self
 
-from tokenmill_beam.job.corpus import CorpusSettings
 from tokenmill_beam.settings.values import JobError
 
 
 @dataclass(frozen=True)
 class Budget:
+    """The tokens that `train` is to have, and for each source its weight and how often it may be repeated."""
+
     names: Sequence[str]
     weights: Sequence[float | None]
     max_epochs: Sequence[float]
     tokens: int | None
-
-    @classmethod
-    def of(cls, settings: CorpusSettings) -> Self:
-        sources = settings.each.values()
-        weights = [source.weight for source in sources]
-        return cls(list(settings.each), weights, [source.max_epochs for source in sources], settings.tokens)
 
     def targets(self, available: Sequence[int]) -> list[int]:
         """The tokens that each source is to give, from those that it has. Without weights, they decide its share."""

@@ -6,8 +6,9 @@ file of its own. A file begins with where its slices end, and each slice is an A
 """
 
 import math
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import count, pairwise
 
 import numpy as np
@@ -17,9 +18,10 @@ from numpy.typing import NDArray
 from tokenmill import storage
 from tokenmill.kernels.arrays import arrow, offsets_of, view
 from tokenmill.kernels.jit import Int64s
-from tokenmill_beam.records.batch import OURS
-from tokenmill_beam.sources.tasks import PartId
-from tokenmill_beam.stages.numbering import Numbering
+from tokenmill_beam.settings.fields import OURS
+from tokenmill_beam.sources.reading.parts import Part
+from tokenmill_beam.stages.stage import Report, Stage, Task, task_done
+from tokenmill_beam.store.checkpoints import Checkpoint, CheckpointStore
 from tokenmill_beam.store.manifest import StoredFile
 from tokenmill_beam.store.output import Folder
 from tokenmill_beam.store.tables import table_from, write_table
@@ -30,43 +32,44 @@ _OFFSET_BYTES = 8
 _LONG_DICTIONARY = 16
 
 
-Rows = Callable[[Int64s], pa.Table]
+RowSource = Callable[[Int64s], pa.Table]
 """Gives some of the rows by their places, so that only one slice of them has to be in memory."""
 
 
-def rows_of(table: pa.Table) -> Rows:
+def rows_of(table: pa.Table) -> RowSource:
     whole = table.combine_chunks()
     return lambda places: whole.take(arrow(places))
 
 
 @dataclass(frozen=True)
 class Exchange:
+    """The files of one exchange."""
+
     name: str
     folder: Folder
-    writers: int
     partitions: int
-    slices: int
-    """In a file."""
-    passes: int
-    """The writers make the first."""
-    parts: Numbering | None = None
-    """If the writers are parts, whose files have their names."""
+    most_passes: int
+    """As many as the job has stages for. If the partitions should need more, a file gets more slices."""
+    writers: Sequence[object] = ()
+    """What their files are named after. A writer need not know of the others."""
 
-    @classmethod
-    def plan(cls, name: str, folder: Folder, partitions: int, writers: int = 0) -> "Exchange":
-        passes = next(number for number in count(1) if _MOST_SLICES**number >= partitions)
-        slices = next(number for number in count(1) if number**passes >= partitions)
-        return cls(name, folder, writers, partitions, slices, passes)
+    @cached_property
+    def passes(self) -> int:
+        """The writers make the first."""
+        return min(passes_for(self.partitions), self.most_passes)
 
-    def written_by(self, parts: Numbering) -> "Exchange":
-        """Parts can write before it is known how many they are."""
-        return replace(self, writers=parts.part_count, parts=parts)
+    @cached_property
+    def slices(self) -> int:
+        """In a file."""
+        return next(number for number in count(1) if number**self.passes >= self.partitions)
 
-    def write(self, writer: int | PartId, rows: Rows, partitions: Int64s) -> StoredFile:
+    def write(self, writer: object, rows: RowSource, partitions: Int64s) -> StoredFile:
         """Send each row to its partition."""
         return self._write(0, writer, rows, partitions)
 
     def file_count(self, pass_: int) -> int:
+        if pass_ >= self.passes:
+            return 0
         return math.ceil(self.partitions / self._span(pass_)) * self._files_per_range(pass_)
 
     def refine(self, pass_: int, number: int) -> StoredFile:
@@ -87,18 +90,13 @@ class Exchange:
         return int(self.slices ** (self.passes - pass_))
 
     def _files_per_range(self, pass_: int) -> int:
-        return math.ceil(self.writers / int(self.slices**pass_))
+        return math.ceil(len(self.writers) / int(self.slices**pass_))
 
-    def _file_name(self, pass_: int, number: int | PartId) -> str:
-        if pass_ == 0 and self.parts and isinstance(number, int):
-            number = self.parts.part_at(number)
-        return f"{self.name}-{pass_}-{number.name if isinstance(number, PartId) else number}"
-
-    def _write(self, pass_: int, number: int | PartId, rows: Rows, partitions: Int64s) -> StoredFile:
+    def _write(self, pass_: int, number: object, rows: RowSource, partitions: Int64s) -> StoredFile:
         slice_numbers: NDArray[np.int16] = (partitions // self._span(pass_ + 1) % self.slices).astype(np.int16)
         order = np.argsort(slice_numbers, kind="stable")
         edges = offsets_of(np.bincount(slice_numbers, minlength=self.slices))
-        draft = self.folder.draft(self._file_name(pass_, number))
+        draft = self.folder.draft(f"{self.name}-{pass_}-{number}")
         with draft.writing() as path:
             with pa.OSFile(path, "wb") as file:
                 file.write(bytes(_OFFSET_BYTES * (self.slices + 1)))
@@ -119,11 +117,46 @@ class Exchange:
         range_, place = divmod(slice_, self.slices)
 
         def read_one(group: int) -> pa.Table:
-            url = f"{self.folder.url}/{self._file_name(pass_, range_ * self._files_per_range(pass_) + group)}"
+            number = range_ * self._files_per_range(pass_) + group if pass_ else self.writers[group]
+            url = f"{self.folder.url}/{self.name}-{pass_}-{number}"
             ends = storage.read_range(url, _OFFSET_BYTES * place, _OFFSET_BYTES * (place + 2))
             return table_from(storage.read_range(url, *np.frombuffer(ends, np.int64).tolist()))
 
         return pa.concat_tables(storage.fetch_each(read_one, groups, self.folder.url)).combine_chunks()
+
+
+def passes_for(partitions: float) -> int:
+    return next(number for number in count(1) if _MOST_SLICES**number >= partitions)
+
+
+def further_passes(writers: Stage, exchange: Callable[[], Exchange], most_passes: int) -> list[Stage]:
+    """The stages that follow an exchange's writers. Those that it turns out not to need have no task."""
+    return [_PassOfExchange(writers.output, writers, exchange, pass_) for pass_ in range(1, most_passes)]
+
+
+@dataclass(frozen=True)
+class _PassOfExchange(Stage):
+    writers: Stage
+    exchange: Callable[[], Exchange]
+    pass_: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.writers.name}-{self.pass_}"
+
+    @property
+    def title(self) -> str:
+        return f"{self.writers.title}, pass {self.pass_ + 1}"
+
+    @property
+    def checkpoints(self) -> CheckpointStore:
+        return self.writers.checkpoints.beside(self.name)
+
+    def tasks(self) -> Sequence[Task]:
+        return list(map(Task, range(self.exchange().file_count(self.pass_))))
+
+    def work(self, part: Part, report: Report) -> Checkpoint:
+        return task_done(part, [self.exchange().refine(self.pass_, part.id.task)])
 
 
 def _with_short_dictionaries(table: pa.Table) -> pa.Table:

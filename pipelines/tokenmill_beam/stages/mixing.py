@@ -6,24 +6,31 @@ seeded hash of their text. The last of those is found in two passes, without hol
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tokenmill.kernels.arrays import arrow
 from tokenmill.kernels.hashing import GOLDEN, mix
 from tokenmill.kernels.jit import Int64s, kernel
 from tokenmill.kernels.machine import shift_down, times
-from tokenmill_beam.sources.tasks import TaskTable
+from tokenmill_beam.records.batch import INDEX, Batch
+from tokenmill_beam.settings.fields import OURS
+from tokenmill_beam.sources.reading.parts import Part
 from tokenmill_beam.stages.budget import Budget
-from tokenmill_beam.stages.numbering import Numbering
-from tokenmill_beam.steps.mixing.survey import HELD_OUT, MEASURES, measures_name
-from tokenmill_beam.steps.selector import Copies
+from tokenmill_beam.stages.counting import HELD_OUT_TOKENS, MEASURES, CountRecordsStage, measures_name
+from tokenmill_beam.stages.documents import Derived
+from tokenmill_beam.stages.numbering import Copies, Numbering
+from tokenmill_beam.stages.stage import Report, Stage, Task, task_done
+from tokenmill_beam.store.checkpoints import Checkpoint
 from tokenmill_beam.store.manifest import Model, StoredFile
-from tokenmill_beam.store.output import Folder
 
-COPIES_FILE = "copies"
-MIXTURE_FILE = "mixture.json"
+COPIES = f"{OURS}copies"
+"""The column that says how often the shuffle is to give each document."""
+_COPIES_FILE = "copies"
+_MIXTURE_FILE = "mixture.json"
 
 _BINS = 1 << 16
 _KEYS_IN_A_BIN = (1 << 63) // _BINS
@@ -45,7 +52,7 @@ class Mixture(Model):
     text_size: int
 
 
-class _Part(NamedTuple):
+class _Measured(NamedTuple):
     source: int
     numbers: Int64s
     keys: Int64s
@@ -62,36 +69,51 @@ class _Cut(NamedTuple):
     key: int
     number: int
 
-    def copies(self, part: _Part) -> Int64s:
+    def copies(self, part: _Measured) -> Int64s:
         comes_before = (part.keys < self.key) | ((part.keys == self.key) & (part.numbers < self.number))
         return np.where(part.is_held_out, 1, np.where(comes_before, self.epochs + 1, self.epochs))
 
 
 @dataclass(frozen=True)
-class Mixer:
+class MixStage(Stage):
+    counted: CountRecordsStage
+    train: range
+    """The numbers of the tasks that are mixed."""
     budget: Budget
     seed: int
-    numbering: Numbering
-    tasks: TaskTable
-    folder: Folder
 
-    def mix(self) -> list[StoredFile]:
+    name = "mixed"
+    title = "Mixing"
+
+    @cached_property
+    def numbering(self) -> Numbering:
+        return self.counted.numbering.of_tasks(self.train)
+
+    def mixture(self) -> Mixture:
+        return Mixture.model_validate_json(self.folder.fetch(_MIXTURE_FILE))
+
+    def tasks(self) -> Sequence[Task]:
+        if refusal := self.budget.refusal(self.numbering.by_source("tokens", len(self.budget.names))):
+            raise refusal
+        return super().tasks()
+
+    def work(self, part: Part, report: Report) -> Checkpoint:
         bins = np.zeros((len(self.budget.names), _BINS), np.int64)
-        for part in self._parts():
-            np.add.at(bins[part.source], part.keys // _KEYS_IN_A_BIN, part.tokens)
+        for own in self._parts():
+            np.add.at(bins[own.source], own.keys // _KEYS_IN_A_BIN, own.tokens)
         available = bins.sum(axis=1).tolist()
-        return self._write(self._cuts(bins, self.budget.targets(available)), available)
+        return task_done(part, self._write(self._cuts(bins, self.budget.targets(available)), available))
 
-    def _parts(self) -> Iterator[_Part]:
-        for place in range(self.numbering.part_count):
+    def _parts(self) -> Iterator[_Measured]:
+        for place in range(len(self.numbering.parts)):
             part = self.numbering.part_at(place)
             measures = np.frombuffer(self.folder.fetch(measures_name(part)), MEASURES)
             keys = measures["hash"].astype(np.int64)
             _seed(keys, self.seed)
             numbers = self.numbering.records_at(place).start + np.arange(len(keys))
             tokens = measures["tokens"]
-            source = self.tasks.source(part.task)
-            yield _Part(source, numbers, keys, np.maximum(tokens, 0), tokens == HELD_OUT, measures["size"])
+            source = int(self.numbering.parts["source"][place])
+            yield _Measured(source, numbers, keys, np.maximum(tokens, 0), tokens == HELD_OUT_TOKENS, measures["size"])
 
     def _cuts(self, bins: Int64s, targets: Sequence[int]) -> list[_Cut]:
         """`bins` has each source's tokens by ranges of keys. Only the range in which its share ends is looked into."""
@@ -113,7 +135,7 @@ class Mixer:
         tokens, unused, repeats = ([0] * len(cuts) for _ in range(3))
         records = []
         text_size = 0
-        draft = self.folder.draft(COPIES_FILE)
+        draft = self.folder.draft(_COPIES_FILE)
         with draft.writing() as path, open(path, "wb") as file:
             for part in self._parts():
                 copies = cuts[part.source].copies(part)
@@ -128,7 +150,23 @@ class Mixer:
             for source, own in enumerate(available)
         ]
         mixture = Mixture(shares=shares, records=records, text_size=text_size)
-        return [self.folder.publish(draft), self.folder.store(MIXTURE_FILE, mixture.model_dump_json().encode())]
+        return [self.folder.publish(draft), self.folder.store(_MIXTURE_FILE, mixture.model_dump_json().encode())]
+
+
+@dataclass(frozen=True)
+class Mixed(Derived):
+    """The documents that a budget takes, each with its number of copies. Only a shuffle makes more than one."""
+
+    stage: MixStage
+
+    def batches(self, part: Part) -> Iterator[Batch]:
+        if part.id.task not in self.stage.train:
+            yield from self.upstream.batches(part)
+            return
+        copies = self.stage.numbering.copies_in(f"{self.stage.folder.url}/{_COPIES_FILE}", part.id)
+        for batch in self.stage.numbering.numbered(part.id, self.upstream.batches(part)):
+            own = copies[batch.indices]
+            yield batch.without([INDEX]).with_column(COPIES, arrow(own)).take(np.flatnonzero(own))
 
 
 def _end_of_share(records: Int64s, wanted: int) -> tuple[int, int]:

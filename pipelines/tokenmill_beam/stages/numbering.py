@@ -1,69 +1,94 @@
 """Numbering the records of a corpus from the counts of its parts, so that a later pass can tell which is which."""
 
-from collections.abc import Iterator, Sequence
+import bisect
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
+from tokenmill import storage
 from tokenmill.errors import DataError
 from tokenmill.kernels.arrays import offsets_of
 from tokenmill.kernels.jit import Int64s
 from tokenmill.wording import some_of
 from tokenmill_beam.records.batch import Batch
+from tokenmill_beam.settings.paths import TRAIN
 from tokenmill_beam.sources.digests import digest_of
 from tokenmill_beam.sources.tasks import PartId
+from tokenmill_beam.stages.stage import Task
 from tokenmill_beam.store.checkpoints import Checkpoint
+
+_FACTS = ("task", "part", "source", "is_train", "digest", "records", "size", "text_size", "tokens")
+_PART = np.dtype([(name, np.int64) for name in _FACTS])
+"""`size` is the part's share of a stage's progress, and `digest` is of what was read for the count."""
+Copies = np.uint16
+"""How often a record is to be in the output."""
 
 
 @dataclass(frozen=True)
 class Numbering:
-    """A part's place is how many parts come before it."""
+    """The parts that a pass went through, in order. A part's place is how many come before it."""
 
-    first_parts: Int64s
-    """For each task, the place of its first part."""
-    first_records: Int64s
-    """For each part, how many records come before it. The last entry is the number of all."""
-    digests: Int64s
-    """For each part, of what was read for the count."""
+    parts: NDArray[np.void]
 
     @classmethod
     def of(cls, checkpoints: Sequence[Checkpoint]) -> Self:
-        return cls(
-            offsets_of(np.bincount([checkpoint.part.task for checkpoint in checkpoints])),
-            offsets_of([checkpoint.counters.good_records for checkpoint in checkpoints]),
-            np.array([checkpoint.input_digest for checkpoint in checkpoints], np.int64),
-        )
+        def row(one: Checkpoint) -> tuple[int, ...]:
+            place = (one.part.task, one.part.part, one.source, one.split == TRAIN)
+            counts = one.counters
+            return *place, one.input_digest, counts.good_records, counts.progress, counts.text_size, counts.available
 
-    @property
-    def part_count(self) -> int:
-        return len(self.digests)
+        return cls(np.array(list(map(row, checkpoints)), _PART))
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> Self:
+        return cls(np.frombuffer(content, _PART))
+
+    @cached_property
+    def first_records(self) -> Int64s:
+        """For each part, how many records come before it. The last entry is the number of all."""
+        return offsets_of(self.parts["records"])
 
     @property
     def record_count(self) -> int:
         return int(self.first_records[-1])
 
-    def with_counts(self, counts: Sequence[int]) -> Self:
-        return replace(self, first_records=offsets_of(counts))
+    def tasks(self) -> list[Task]:
+        """A task for each part."""
+        return [
+            Task(task, size, only=frozenset([part]))
+            for task, part, size in self.parts[["task", "part", "size"]].tolist()
+        ]
 
-    def place_of(self, batch: Batch) -> int:
-        """With its last batch, this checks that the part is still the one that was counted."""
-        place = int(self.first_parts[batch.part.task]) + batch.part.part
-        is_known = place < self.first_parts[batch.part.task + 1]
-        if not is_known or (batch.is_last and self.digests[place] != digest_of(batch.counters.reads)):
-            raise changed_input(batch)
-        return place
+    def of_tasks(self, numbers: range) -> Self:
+        """Some of the parts, whose records are numbered anew."""
+        return replace(self, parts=self.parts[self._parts_before(numbers.start) : self._parts_before(numbers.stop)])
+
+    def by_source(self, fact: str, sources: int) -> list[int]:
+        """The sum of a fact over each source's parts of `train`."""
+        train = self.parts[self.parts["is_train"] == 1]
+        return [int(train[fact][train["source"] == source].sum()) for source in range(sources)]
+
+    def with_records(self, counts: Sequence[int]) -> Self:
+        parts = self.parts.copy()
+        parts["records"] = counts
+        return replace(self, parts=parts)
+
+    def place_of(self, part: PartId) -> int:
+        return self._parts_before(part.task) + part.part
 
     def part_at(self, place: int) -> PartId:
-        task = int(np.searchsorted(self.first_parts, place, side="right")) - 1
-        return PartId(task, place - int(self.first_parts[task]))
+        return PartId(int(self.parts["task"][place]), int(self.parts["part"][place]))
 
     def records_at(self, place: int) -> range:
         return range(int(self.first_records[place]), int(self.first_records[place + 1]))
 
     def records_before(self, task: int) -> int:
         """How many records the tasks with lower numbers have."""
-        return int(self.first_records[self.first_parts[min(task, len(self.first_parts) - 1)]])
+        return int(self.first_records[self._parts_before(task)])
 
     def within_parts(self, records: range) -> Iterator[tuple[PartId, range]]:
         """The parts that hold some records, each with which of its own those are."""
@@ -74,7 +99,29 @@ class Numbering:
                 start = max(records.start, own.start) - own.start
                 yield self.part_at(place), range(start, min(records.stop, own.stop) - own.start)
 
+    def numbered(self, part: PartId, batches: Iterable[Batch]) -> Iterator[Batch]:
+        """A part's documents, each with its place in the part. It has to be still the one that was counted."""
+        place = self.place_of(part)
+        is_known = place < self._parts_before(part.task + 1)
+        done = 0
+        for batch in batches:
+            yield self.checked(batch, is_known and done + len(batch) <= self.parts["records"][place]).numbered(done)
+            done += len(batch)
 
-def changed_input(batch: Batch) -> DataError:
-    names = some_of(sorted({read.file for read in batch.counters.reads})) or f"part {batch.part.name}"
-    return DataError(f"the input changed during the run ({names}). When it is final, run again.")
+    def checked(self, batch: Batch, is_known: bool = True) -> Batch:
+        """The same batch. With a part's last, this checks that what was read for it has not changed."""
+        reads = batch.counters.reads
+        if not is_known or (batch.is_last and self.parts["digest"][self.place_of(batch.part)] != digest_of(reads)):
+            names = some_of(sorted({read.file for read in reads})) or f"part {batch.part.name}"
+            raise DataError(f"the input changed during the run ({names}). When it is final, run again.")
+        return batch
+
+    def copies_in(self, url: str, part: PartId) -> NDArray[Copies]:
+        """Those of a part's records, from a file that has them for all."""
+        place = min(self.place_of(part), len(self.parts) - 1)
+        records = self.records_at(place)
+        size = np.dtype(Copies).itemsize
+        return np.frombuffer(storage.read_range(url, size * records.start, size * records.stop), Copies)
+
+    def _parts_before(self, task: int) -> int:
+        return bisect.bisect_left(self.parts["task"], task)

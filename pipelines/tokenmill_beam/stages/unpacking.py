@@ -8,6 +8,7 @@ A stored part is compressed. It holds a line of JSON that describes its blocks, 
 
 import io
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, cast
 
 import pyarrow as pa
@@ -15,17 +16,21 @@ import pyarrow as pa
 from tokenmill import storage
 from tokenmill.kernels.spans import with_slack
 from tokenmill_beam.sources.digests import RangeRead
-from tokenmill_beam.sources.formats import ReadSpec, can_cut
+from tokenmill_beam.sources.formats import can_cut
+from tokenmill_beam.sources.planning.corpus import Corpus
 from tokenmill_beam.sources.reading.blocks import FileBlock
-from tokenmill_beam.sources.reading.parts import Part, cut_parts
-from tokenmill_beam.sources.tasks import PartId, Task
-from tokenmill_beam.store.checkpoints import Checkpoint, CheckpointStore
+from tokenmill_beam.sources.reading.parts import Part
+from tokenmill_beam.sources.tasks import InputTask, PartId
+from tokenmill_beam.stages.documents import Derived
+from tokenmill_beam.stages.passes import NumberingStage
+from tokenmill_beam.stages.stage import Report, Task
+from tokenmill_beam.store.checkpoints import Checkpoint
 from tokenmill_beam.store.counters import Counters
 from tokenmill_beam.store.manifest import Model
 
 
 class _StoredBlock(Model):
-    loaded: FileBlock
+    read: FileBlock
     """Without its content."""
     is_table: bool
     size: int
@@ -39,51 +44,61 @@ class _Header(Model):
     blocks: list[_StoredBlock]
 
 
-def is_large_stream(task: Task, specs: Sequence[ReadSpec]) -> bool:
-    spec = specs[task.source]
-    is_stream = not can_cut(task.ranges[0].file, spec.settings)
-    return is_stream and task.limit is None and task.size > 2 * (task.part_size or spec.shard_size)
+def large_streams(corpus: Corpus) -> frozenset[int]:
+    """The numbers of the tasks that are worth unpacking."""
+
+    def is_one(task: InputTask) -> bool:
+        is_stream = not can_cut(task.ranges[0].file, corpus.sources[task.source].spec.settings)
+        return is_stream and task.limit is None and task.size > 2 * (task.part_size or 0)
+
+    return frozenset(task.number for task in corpus.tasks if is_one(task))
 
 
-def unpack(task: Task, specs: Sequence[ReadSpec], checkpoints: CheckpointStore) -> Iterator[Checkpoint]:
-    for part in cut_parts(task, specs[task.source]):
+@dataclass(frozen=True)
+class UnpackStage(NumberingStage):
+    streams: frozenset[int]
+
+    name = "unpacked"
+    title = "Unpacking"
+
+    def tasks(self) -> Sequence[Task]:
+        return [task._replace(only=None) for task in super().tasks() if task.number in self.streams]
+
+    def work(self, part: Part, report: Report) -> Checkpoint:
         blocks = cast(list[FileBlock], list(part.blocks))  # A large stream is no small file.
-        draft = checkpoints.products.draft(part.id.name)
+        draft = self.folder.draft(part.id.name)
         with draft.writing() as path:
             _store(part, blocks, path)
-        counters = Counters(progress=sum(loaded.progress for loaded in blocks), reads=part.reads)
-        yield checkpoints.write(
-            Checkpoint(part=part.id, counters=counters, temporaries=(checkpoints.products.publish(draft),))
-        )
+        counters = Counters(progress=sum(read.progress for read in blocks), reads=list(part.reads))
+        return Checkpoint(part=part.id, counters=counters, temporaries=(self.folder.publish(draft),))
 
 
-def with_parts_apart(tasks: Sequence[Task], unpacked: Sequence[Checkpoint], folder: str) -> list[Task]:
-    """Each task that was unpacked is replaced by one for each of its parts that is still to do."""
-    streams = {checkpoint.part.task for checkpoint in unpacked}
-    by_number = {task.number: task for task in tasks}
-    parts = [checkpoint.part for checkpoint in unpacked if checkpoint.part.task in by_number]
-    needed = [part for part in parts if by_number[part.task].needs(part.part)]
-    return [
-        *(task for task in tasks if task.number not in streams),
-        *(Task(part.task, unpacked=f"{folder}/{part.name}") for part in needed),
-    ]
+@dataclass(frozen=True)
+class Unpacked(Derived):
+    """The same documents, with a task for each part of a large stream."""
 
+    stage: UnpackStage
 
-def parts_of(task: Task, specs: Sequence[ReadSpec]) -> Iterator[Part]:
-    """Like `cut_parts`, for a task that may be an unpacked part."""
-    return iter([_load(task.unpacked)]) if task.unpacked else cut_parts(task, specs[task.source])
+    def tasks(self) -> Sequence[Task]:
+        others = [task for task in self.upstream.tasks() if task.number not in self.stage.streams]
+        return [*others, *self.stage.numbering.tasks()]
+
+    def parts(self, task: Task) -> Iterator[Part]:
+        if task.number not in self.stage.streams:
+            return self.upstream.parts(task)
+        return (_load(f"{self.stage.folder.url}/{PartId(task.number, part).name}") for part in task.only or ())
 
 
 def _store(part: Part, blocks: Sequence[FileBlock], path: str) -> None:
     stored = []
     contents = []
-    for loaded in blocks:
-        block = loaded.block
+    for read in blocks:
+        block = read.block
         is_table = isinstance(block.content, pa.RecordBatch)
         contents.append(_serialized(block.content) if is_table else block.content[: block.size])
-        empty = loaded._replace(block=block._replace(content=None))
-        stored.append(_StoredBlock(loaded=empty, is_table=is_table, size=len(contents[-1])))
-    header = _Header(part=part.id, split=part.split, source=part.source, reads=part.reads, blocks=stored)
+        empty = read._replace(block=block._replace(content=None))
+        stored.append(_StoredBlock(read=empty, is_table=is_table, size=len(contents[-1])))
+    header = _Header(part=part.id, split=part.split, source=part.source, reads=list(part.reads), blocks=stored)
     with pa.output_stream(path, compression="zstd") as stream:
         stream.write(header.model_dump_json().encode() + b"\n")
         for content in contents:
@@ -98,7 +113,7 @@ def _load(url: str) -> Part:
         for stored in header.blocks:
             data = stream.read(stored.size)
             content = pa.ipc.open_stream(data).read_next_batch() if stored.is_table else with_slack(data)
-            blocks.append(stored.loaded._replace(block=stored.loaded.block._replace(content=content)))
+            blocks.append(stored.read._replace(block=stored.read.block._replace(content=content)))
     return Part(header.part, blocks, header.reads, header.split, header.source)
 
 

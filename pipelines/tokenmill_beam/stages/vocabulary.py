@@ -1,47 +1,52 @@
-"""From batches of documents to the counts of their tokens."""
+"""The stages that count the training data's tokens, and learn a tokenizer from the counts."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import pyarrow as pa
 
+from tokenmill.errors import DataError
 from tokenmill.learning import ranking
 from tokenmill.learning.counts import Counts
 from tokenmill.learning.recipe import Recipe
-from tokenmill_beam.records.batch import Batch, texts_in
+from tokenmill.tokenizer_files import learned_figures
+from tokenmill_beam.offload import offload
+from tokenmill_beam.records.batch import Batch
 from tokenmill_beam.records.splits import by_split
 from tokenmill_beam.settings.paths import TRAIN
-from tokenmill_beam.sources.origins import naming_records
-from tokenmill_beam.sources.reading.documents import Offload, in_place
-from tokenmill_beam.stages.exchange import Exchange, rows_of
-from tokenmill_beam.store.checkpoints import Checkpoint, CheckpointStore
+from tokenmill_beam.sources.reading.parts import Part
+from tokenmill_beam.stages.documents import Documents
+from tokenmill_beam.stages.exchange import Exchange, further_passes, passes_for, rows_of
+from tokenmill_beam.stages.passes import NumberingStage
+from tokenmill_beam.stages.stage import ComputeStage, Report, Stage, task_done
+from tokenmill_beam.store.checkpoints import Checkpoint
 from tokenmill_beam.store.counters import Counters
 from tokenmill_beam.store.manifest import StoredFile
-from tokenmill_beam.store.output import Folder
+from tokenmill_beam.store.output import Output
 from tokenmill_beam.store.tables import table_bytes, table_from
 
 _BYTES_PER_PARTITION = 8 << 20
 """Of the corpus. So a partition's tokens fit in memory even if no word comes twice."""
 _TOPS_AT_ONCE = 16
-LEARNED = "learned-"
+_LEARNED = "learned-"
 """Before the name of each of the tokenizer's files."""
 
 
 class PartCounter:
     """Counts one part, and gives a table of its tokens with their counts."""
 
-    def __init__(self, recipe: Recipe, offload: Offload = in_place) -> None:
+    def __init__(self, recipe: Recipe) -> None:
         self._recipe = recipe
-        self._offload = offload
         self._counter = recipe.counter
         self._counts = Counts()
 
     def add(self, batch: Batch) -> Iterator[pa.Table]:
-        for split, table in by_split(batch.table):
+        for split, own in by_split(batch):
             if split == TRAIN:
-                with naming_records(table):
-                    for texts in texts_in(table):
+                with own.naming_records():
+                    for texts in own.shape.plain_texts(own.columns):
                         self._count(texts)
         if batch.is_last:
             counts = self._counts if self._recipe.holds_gil else self._counter.settle(self._counts)
@@ -49,52 +54,88 @@ class PartCounter:
 
     def _count(self, texts: pa.Array) -> None:
         if self._recipe.holds_gil:
-            self._counts.add_table(self._offload(texts.nbytes, self._recipe.count, texts))
+            self._counts.add_table(offload(texts.nbytes, self._recipe.count, texts))
         else:
             self._counter.count(self._recipe.prepare(texts), self._counts)
 
 
+def vocabulary_stages(
+    output: Output, documents: Documents, size: int, recipe: Recipe, keep: Callable[[Mapping[str, bytes]], None]
+) -> list[Stage]:
+    """For about `size` bytes of text. `keep` is given the files of the tokenizer."""
+    partitions = max(2, math.ceil(size / _BYTES_PER_PARTITION))
+    count = _CountStage(output, documents, recipe, partitions)
+    return [
+        count,
+        *further_passes(count, count.exchange, passes_for(partitions)),
+        ComputeStage(output, "ranked", "Ranking", count.rank, count.partition_count),
+        LearnStage(output, count, keep),
+    ]
+
+
 @dataclass(frozen=True)
-class Counting:
-    """A job's count. Parts send their counts to partitions, each of which adds them up and keeps its best tokens."""
+class _CountStage(NumberingStage):
+    """Parts send their counts to partitions, each of which then adds them up and keeps its best tokens."""
 
     recipe: Recipe
-    exchange: Exchange
+    partitions: int
 
-    @classmethod
-    def plan(cls, recipe: Recipe, corpus_size: int, folder: Folder) -> "Counting":
-        return cls(recipe, Exchange.plan("counts", folder, max(2, math.ceil(corpus_size / _BYTES_PER_PARTITION))))
+    name = "counts"
+    title = "Counting"
 
-    def rank(self, partition: int) -> StoredFile:
-        top = ranking.top_of(ranking.merge([self.exchange.read(partition)]), *self.recipe.cut_off)
+    def partition_count(self) -> int:
+        return self.partitions
+
+    def exchange(self) -> Exchange:
+        return replace(self._sending, writers=self._part_names)
+
+    def work(self, part: Part, report: Report) -> Checkpoint:
+        counter = PartCounter(self.recipe)
+        read = Counters()
+        for batch in self.batches(part, report):
+            own = batch.counters
+            read.add(Counters(progress=own.progress, rejected=own.rejected, reads=own.reads))
+            tables = list(counter.add(batch))
+        [counts] = tables
+        sent = self._sending.write(part.id.name, rows_of(counts), ranking.partition_numbers(counts, self.partitions))
+        return Checkpoint(part=part.id, counters=read, temporaries=(sent,))
+
+    def rank(self, partition: int) -> list[StoredFile]:
+        top = ranking.top_of(ranking.merge([self.exchange().read(partition)]), *self.recipe.cut_off)
         table = top.table.replace_schema_metadata({"distinct": str(top.distinct), "total": str(top.total)})
-        return self.exchange.folder.store(f"top-{partition}", table_bytes(table))
+        return [self.folder.store(f"top-{partition}", table_bytes(table))]
 
-    def learn(self) -> list[StoredFile]:
+    @property
+    def _sending(self) -> Exchange:
+        return Exchange(self.name, self.folder, self.partitions, passes_for(self.partitions))
+
+    @cached_property
+    def _part_names(self) -> list[str]:
+        return [self.numbering.part_at(place).name for place in range(len(self.numbering.parts))]
+
+
+@dataclass(frozen=True)
+class LearnStage(Stage):
+    counted: _CountStage
+    keep: Callable[[Mapping[str, bytes]], None]
+
+    name = "learned"
+    title = "Learning"
+
+    def work(self, part: Part, report: Report) -> Checkpoint:
+        recipe = self.counted.recipe
         tops: list[ranking.Top] = []
-        most = self.recipe.cut_off[1]
-        for partition in range(self.exchange.partitions):
-            table = table_from(self.exchange.folder.fetch(f"top-{partition}"))
+        for partition in range(self.counted.partitions):
+            table = table_from(self.folder.fetch(f"top-{partition}"))
             figures = table.schema.metadata
             tops.append(ranking.Top(table.replace_schema_metadata(), int(figures[b"distinct"]), int(figures[b"total"])))
             if len(tops) == _TOPS_AT_ONCE:
-                tops = [ranking.merge_tops(tops, most)]
-        files = self.recipe.learn(ranking.merge_tops(tops, most))
-        return [self.exchange.folder.store(LEARNED + name, content) for name, content in files.items()]
+                tops = [ranking.merge_tops(tops, recipe.cut_off[1])]
+        files = recipe.learn(ranking.merge_tops(tops, recipe.cut_off[1]))
+        return task_done(part, (self.folder.store(_LEARNED + name, content) for name, content in files.items()))
 
-
-class PartCountSender:
-    def __init__(self, counting: Counting, checkpoints: CheckpointStore, offload: Offload) -> None:
-        self._counter = PartCounter(counting.recipe, offload)
-        self._exchange = counting.exchange
-        self._checkpoints = checkpoints
-        self._counters = Counters()
-
-    def add(self, batch: Batch) -> Iterator[Checkpoint]:
-        self._counters.add(
-            Counters(progress=batch.counters.progress, rejected=batch.counters.rejected, reads=batch.counters.reads)
-        )
-        for counts in self._counter.add(batch):
-            partitions = ranking.partition_numbers(counts, self._exchange.partitions)
-            sent = self._exchange.write(batch.part, rows_of(counts), partitions)
-            yield self._checkpoints.write(Checkpoint(part=batch.part, counters=self._counters, temporaries=(sent,)))
+    def conclude(self, checkpoints: Sequence[Checkpoint]) -> None:
+        files = {file.path.removeprefix(_LEARNED): self.folder.fetch(file.path) for file in checkpoints[0].files}
+        if not learned_figures(files)["counted_tokens"]:
+            raise DataError("there is nothing to build a vocabulary from: the training data holds no token")
+        self.keep(files)

@@ -2,7 +2,7 @@
 
 import contextlib
 import random
-from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,53 +11,41 @@ import pyarrow as pa
 from tokenmill.errors import DataError
 from tokenmill.kernels.arrays import Ragged
 from tokenmill.kernels.jit import Int32s
-from tokenmill_beam.lifecycle.state import check_attempt
 from tokenmill_beam.records.batch import Batch
+from tokenmill_beam.records.rows import tokens_in
 from tokenmill_beam.settings.formats import SHARD_FORMATS
 from tokenmill_beam.sources.tasks import PartId
-from tokenmill_beam.steps.encoding.arranger import tokens_in
-from tokenmill_beam.store.checkpoints import Checkpoint, CheckpointStore
+from tokenmill_beam.store.checkpoints import Checkpoint
 from tokenmill_beam.store.counters import Counters
 from tokenmill_beam.store.manifest import Shard
-from tokenmill_beam.store.output import Output
+from tokenmill_beam.store.output import Folder, Output
 from tokenmill_beam.store.shards import shard_format
 
 _MOST_IDS_READ_BACK = 1 << 19
 
 
-@dataclass(frozen=True)
-class Destination:
-    output: Output
-    format: str
-    vocabulary_size: int
-
-
 class PartWriter:
     """Writes the rows of one part: a shard for each split that has any."""
 
-    def __init__(self, destination: Destination) -> None:
-        self._destination = destination
+    def __init__(self, output: Output, format_: str, vocabulary_size: int) -> None:
+        self._output = output
+        self._begin_shard = partial(_OpenShard, output.target, format_, vocabulary_size)
         self._open: dict[str, _OpenShard] = {}
         self._counters = Counters()
 
-    def add(self, batch: Batch) -> list[Checkpoint]:
-        """Returns the part's checkpoint with its last batch, and nothing before."""
+    def add(self, batch: Batch) -> None:
         self._counters.add(batch.counters)
         if len(batch):
             if batch.split not in self._open:
-                self._open[batch.split] = _OpenShard(self._destination, batch)
+                self._open[batch.split] = self._begin_shard(batch)
             self._open[batch.split].write(batch)
-        if not batch.is_last:
-            return []
-        self._check_balance(batch.part)
-        output = self._destination.output
-        check_attempt(output)
+
+    def finish(self, part: PartId) -> Checkpoint:
+        """Publish the shards. The checkpoint that names them is yet to be written."""
+        self._check_balance(part)
+        self._output.own_state()
         shards = tuple(shard.publish() for shard in self._open.values())
-        return [
-            CheckpointStore.of(output, "shards").write(
-                Checkpoint(part=batch.part, counters=self._counters, shards=shards)
-            )
-        ]
+        return Checkpoint(part=part, counters=self._counters, shards=shards)
 
     def _check_balance(self, part: PartId) -> None:
         counters = self._counters
@@ -70,27 +58,27 @@ class PartWriter:
             )
 
 
-class _Sample(NamedTuple):
+class _WrittenRow(NamedTuple):
     row: int
     ids: Int32s
 
 
 class _OpenShard:
-    def __init__(self, destination: Destination, first: Batch) -> None:
-        self._folder = destination.output.target
-        self._format = shard_format(destination.format)
+    def __init__(self, folder: Folder, format_: str, vocabulary_size: int, first: Batch) -> None:
+        self._folder = folder
+        self._format = shard_format(format_)
         self._split = first.split
         self._rng = random.Random(first.part.name)
-        self._sample: _Sample | None = None
+        self._sample: _WrittenRow | None = None
         self._batches = 0
         self._rows = 0
         self._ambiguous_padding: list[int] = []
         self.tokens = 0
-        extensions = SHARD_FORMATS[destination.format].extensions
+        extensions = SHARD_FORMATS[format_].extensions
         self._drafts = [self._folder.draft(f"{first.split}/data-{first.part.name}.{one}") for one in extensions]
         with self._drafts[0].writing():
             paths = [draft.path for draft in self._drafts]
-            self._writer = self._format.create(paths, first.table.schema, destination.vocabulary_size)
+            self._writer = self._format.create(paths, first.table.schema, vocabulary_size)
 
     def write(self, batch: Batch) -> None:
         with self._drafts[0].writing():
@@ -121,9 +109,9 @@ class _OpenShard:
         early_rows = int(np.searchsorted(ids.offsets[1:], ids.offsets[0] + _MOST_IDS_READ_BACK, side="right"))
         if early_rows and (self._sample is None or self._rng.randrange(self._batches) == 0):
             index = self._rng.randrange(early_rows)
-            self._sample = _Sample(self._rows + index, ids.row(index).copy())
+            self._sample = _WrittenRow(self._rows + index, ids.row(index).copy())
 
-    def _read_back(self, sample: _Sample) -> None:
+    def _read_back(self, sample: _WrittenRow) -> None:
         """The spot check vouches for the ids that reach this step, and this for what the file makes of them."""
         with contextlib.ExitStack() as stack:
             files = [stack.enter_context(pa.memory_map(draft.path)) for draft in self._drafts]

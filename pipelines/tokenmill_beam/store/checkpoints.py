@@ -1,7 +1,7 @@
 """Receipts: a worker's record that a part is finished. They are what a rerun resumes from."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
@@ -10,8 +10,9 @@ from pydantic import Field, ValidationError
 
 from tokenmill import storage
 from tokenmill.errors import DataError
+from tokenmill_beam.settings.paths import TRAIN
 from tokenmill_beam.sources.digests import digest_of
-from tokenmill_beam.sources.tasks import PartId, Task
+from tokenmill_beam.sources.tasks import PartId
 from tokenmill_beam.store.counters import Counters, StoredCounters
 from tokenmill_beam.store.integrity import Fault, find_faults
 from tokenmill_beam.store.manifest import Model, Shard, StoredFile
@@ -37,6 +38,9 @@ class Checkpoint(Model):
     shards: tuple[Shard, ...] = ()
     temporaries: tuple[StoredFile, ...] = ()
     """What a stage before the last wrote for the part."""
+    source: int = 0
+    split: str = TRAIN
+    """The given one."""
     stage: str = ""
     input_digest: int = 0
     versions: dict[str, str] = Field(default_factory=dict)
@@ -45,6 +49,9 @@ class Checkpoint(Model):
     @property
     def files(self) -> list[StoredFile]:
         return [*self.temporaries, *(file for shard in self.shards for file in shard.files)]
+
+    def has_file(self, name: str) -> bool:
+        return any(file.path == name for file in self.temporaries)
 
     def brief(self) -> "Checkpoint":
         """Without what grows with the part's files, ids or bad records, so that a launcher can hold those of all."""
@@ -73,6 +80,10 @@ class CheckpointStore:
     def stage(self) -> str:
         return self.folder.url.rpartition("/")[2]
 
+    def beside(self, stage: str) -> "CheckpointStore":
+        """That of another stage, in the same place."""
+        return replace(self, folder=replace(self.folder, url=self.folder.url.removesuffix(self.stage) + stage))
+
     def write(self, checkpoint: Checkpoint) -> Checkpoint:
         stamps = {file.path: storage.stamp(f"{self.products.url}/{file.path}") for file in checkpoint.files}
         versions = {path: stamp.version for path, stamp in stamps.items() if stamp}
@@ -81,9 +92,14 @@ class CheckpointStore:
         self.folder.write(_file_name(checkpoint), checkpoint.model_dump_json(exclude_defaults=True).encode())
         return checkpoint.brief()
 
-    def write_with(self, part: PartId, counters: Counters, files: Mapping[str, bytes | memoryview]) -> Checkpoint:
+    def with_files(self, part: PartId, counters: Counters, files: Mapping[str, bytes | memoryview]) -> Checkpoint:
+        """Store a part's files. The checkpoint that names them is yet to be written."""
         stored = tuple(self.products.store(name, content) for name, content in files.items())
-        return self.write(Checkpoint(part=part, counters=counters, temporaries=stored))
+        return Checkpoint(part=part, counters=counters, temporaries=stored)
+
+    def fetch(self, part: PartId) -> Checkpoint:
+        """That of a finished part, in full."""
+        return Checkpoint.model_validate_json(self.folder.fetch(f"{part.name}.json"))
 
     def names(self) -> list[str]:
         return list(self.folder.listing())
@@ -98,8 +114,8 @@ class CheckpointStore:
     def remove(self, checkpoints: Iterable[Checkpoint]) -> None:
         storage.remove(self.folder.url, map(_file_name, checkpoints))
 
-    def standing(self, *, may_reject: Callable[[int], bool]) -> list[Checkpoint]:
-        """Those that an earlier run left and whose files are whole. The others are removed. `may_reject` is by task."""
+    def standing(self, *, may_reject: Sequence[bool]) -> list[Checkpoint]:
+        """Those of an earlier run whose files are whole. The others are removed. `may_reject` is by source."""
         checkpoints = self.read()
         # A bucket keeps an object whole. A disk may not have, after a power cut.
         faults = self.faults(checkpoints, trusts_versions=bool(storage.scheme(self.products.url)))
@@ -107,7 +123,7 @@ class CheckpointStore:
 
         def stands(checkpoint: Checkpoint) -> bool:
             is_whole = damaged.isdisjoint(file.path for file in checkpoint.files)
-            return is_whole and (not checkpoint.counters.rejected or may_reject(checkpoint.part.task))
+            return is_whole and (not checkpoint.counters.rejected or may_reject[checkpoint.source])
 
         self.remove(checkpoint for checkpoint in checkpoints if not stands(checkpoint))
         return list(filter(stands, checkpoints))
@@ -125,8 +141,8 @@ class CheckpointStore:
         return find_faults(self.products.url, files, self.products.listing(), is_trusted) if files else []
 
 
-def in_full(output: Output, checkpoints: Iterable[Checkpoint]) -> Iterator[Checkpoint]:
-    """Read some brief checkpoints again, a few at a time."""
+def read_in_full(output: Output, checkpoints: Iterable[Checkpoint]) -> Iterator[Checkpoint]:
+    """Some brief checkpoints, read again, a few at a time."""
     for checkpoint in _read_each((output.work / one.stage, _file_name(one)) for one in checkpoints):
         if checkpoint is None:
             raise DataError(f"a checkpoint in {output.work.url} was lost during the run. Run again.")
@@ -141,22 +157,6 @@ def _read_each(places: Iterator[tuple[Folder, str]]) -> Iterator[Checkpoint | No
             except ValidationError:
                 checkpoint = None
             yield checkpoint
-
-
-def unfinished(tasks: Sequence[Task], checkpoints: Iterable[Checkpoint]) -> list[Task]:
-    """The tasks that still lack a checkpoint for some part, each knowing the parts that it can skip."""
-    done: dict[int, set[int]] = defaultdict(set)
-    part_counts = {}
-    for checkpoint in checkpoints:
-        done[checkpoint.part.task].add(checkpoint.part.part)
-        if checkpoint.part.is_final:
-            part_counts[checkpoint.part.task] = checkpoint.part.part + 1
-
-    def is_finished(task: Task) -> bool:
-        has_all_parts = len(done[task.number]) == part_counts.get(task.number)
-        return has_all_parts or (task.only is not None and task.only <= done[task.number])
-
-    return [task._replace(done=frozenset(done[task.number])) for task in tasks if not is_finished(task)]
 
 
 def _file_name(checkpoint: Checkpoint) -> str:

@@ -12,6 +12,7 @@ from pydantic import Field
 
 from tokenmill.layouts.protocol import LayoutCounts
 from tokenmill_beam.sources.digests import RangeRead
+from tokenmill_beam.sources.origins import Origin
 
 
 @dataclass(frozen=True)
@@ -27,22 +28,15 @@ class Rejected:
     """Their numbers and reasons, in a few bytes each."""
 
     @classmethod
-    def of(cls, file: str, unit: str, start: int, reasons: Mapping[int, str]) -> Self:
-        return cls(file, unit, start, base64.b64encode(zlib.compress(json.dumps(reasons).encode(), 1)).decode())
+    def of(cls, origin: Origin, reasons: Mapping[int, str]) -> Self:
+        packed = base64.b64encode(zlib.compress(json.dumps(reasons).encode(), 1)).decode()
+        return cls(origin.name, origin.unit, origin.start, packed)
 
     @property
     def reasons(self) -> dict[int, str]:
         """By the records' numbers."""
         stored = json.loads(zlib.decompress(base64.b64decode(self.packed)))
         return {int(number): reason for number, reason in stored.items()}
-
-
-@dataclass(frozen=True)
-class Excerpt:
-    """The start of a record that the report shows."""
-
-    number: int
-    text: str
 
 
 @dataclass(slots=True)
@@ -91,7 +85,6 @@ class Counters(LayoutCounts):
     """For each of `ReadSpec.unseen`: the records that have it."""
     source_tokens: Counter[str] = field(default_factory=Counter)
     """The tokens in the rows of `train`, by the name of their source."""
-    excerpts: list[Excerpt] = field(default_factory=list)
     rejections: list[Rejected] = field(default_factory=list)
     reads: list[RangeRead] = field(default_factory=list)
 

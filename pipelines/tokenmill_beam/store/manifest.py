@@ -13,7 +13,6 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationErr
 from tokenmill import storage
 from tokenmill.errors import DataError
 from tokenmill.layouts import LAYOUTS, LayoutKind
-from tokenmill_beam.job.shapes import FIELD_KEYS, Shape
 from tokenmill_beam.settings.formats import SHARD_FORMATS
 
 FORMAT_VERSION = 3
@@ -172,11 +171,6 @@ class Manifest(Model):
     def first_source(self) -> dict[str, Any]:
         """The keys of the input. All sources name the same kinds of field."""
         return next(iter(sources_in(self.job).values()))
-
-    @property
-    def shape(self) -> Shape:
-        named = (name for name, keys in FIELD_KEYS.items() if any(map(self.first_source.get, keys)))
-        return Shape(next(named, "text"), bool(self.classes), tuple(self.classes) if self.classes else None)
 
     @property
     def layout_kind(self) -> LayoutKind:

@@ -14,6 +14,7 @@ from tokenmill_beam.store.manifest import MANIFEST, StoredFile
 WORK = ".tokenmill"
 """Holds an unfinished job's state. It is hidden so that neither `datasets` nor another job takes it for data."""
 
+STATE = f"{WORK}/state.json"
 CARD = "README.md"
 LEDGER = "ledger.json.gz"
 REJECTED = "rejected.jsonl"
@@ -129,6 +130,13 @@ class Output:
         """Where one machine shuffles for a bucket: in the user's cache, where the next run finds it."""
         url = self.in_cache("spools")
         return Folder(url, f"{url}/drafts")
+
+    def own_state(self) -> bytes:
+        """The content of the state, which has to name this attempt."""
+        content = self.root.read(STATE) or b""
+        if f'"attempt":"{self.attempt}"'.encode() not in content:
+            raise DataError(f"another run has taken over {self.url}, or a worker can't reach it")
+        return content
 
     def in_cache(self, kind: str) -> str:
         """A path in the user's cache that is this output's own."""

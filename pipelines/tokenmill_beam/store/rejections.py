@@ -50,9 +50,10 @@ class RejectionList:
                 file.writelines(_line(block.file, *one) for one in placed)
             self._is_empty = False
 
-    def finish(self) -> WorkFile | None:
+    def finish(self) -> dict[str, WorkFile]:
+        """The file by its name, unless it would be empty."""
         folder = self._output.temporaries
-        return None if self._is_empty else WorkFile(folder, folder.publish(self._draft))
+        return {} if self._is_empty else {REJECTED: WorkFile(folder, folder.publish(self._draft))}
 
 
 def _line(file: str, line: int, reason: str) -> str:

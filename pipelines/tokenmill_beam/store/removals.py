@@ -36,7 +36,6 @@ class DuplicatePair(Model):
     removed: ShownRecord
     reason: str
     similarity: float | None
-    """For near copies."""
 
 
 class EvaluationHit(ShownRecord):

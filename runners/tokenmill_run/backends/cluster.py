@@ -6,8 +6,8 @@ import time
 from collections.abc import Iterator
 
 from tokenmill.errors import DataError
-from tokenmill_beam.driver.runner import Stage
 from tokenmill_beam.lifecycle.identity import DECIDING
+from tokenmill_beam.stages.stage import Backlog
 from tokenmill_run.backends.progress import every, showing
 
 SAME_ON_WORKERS = (*DECIDING, "apache-beam", "numba", "numpy", "pydantic", "zstandard")
@@ -17,9 +17,9 @@ _OUR_ERROR = re.compile(r"tokenmill[\w.]*Error: (.*?)(?: \[while running|\n\n|\Z
 
 
 @contextlib.contextmanager
-def watching(stage: Stage) -> Iterator[None]:
+def watching(backlog: Backlog) -> Iterator[None]:
     """Show progress from the checkpoints that workers write, which works the same on every runner."""
-    seen = set(stage.checkpoints.names())
+    seen = set(backlog.stage.checkpoints.names())
     next_look = 0.0
 
     def look() -> None:
@@ -27,13 +27,13 @@ def watching(stage: Stage) -> Iterator[None]:
         started = time.monotonic()
         if started >= next_look:
             with contextlib.suppress(Exception):  # The job itself doesn't depend on this.
-                new = set(stage.checkpoints.names()) - seen
-                advance(sum(checkpoint.counters.progress for checkpoint in stage.checkpoints.read(new)))
+                new = set(backlog.stage.checkpoints.names()) - seen
+                advance(sum(checkpoint.counters.progress for checkpoint in backlog.stage.checkpoints.read(new)))
                 seen.update(new)
             # Listing a large output takes long and costs money, so it gets a tenth of the time at most.
             next_look = started + 10 * (time.monotonic() - started)
 
-    with showing(stage) as advance, every(1, look):
+    with showing(backlog) as advance, every(1, look):
         yield
 
 

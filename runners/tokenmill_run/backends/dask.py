@@ -9,11 +9,11 @@ import apache_beam as beam
 
 from tokenmill.errors import DataError
 from tokenmill.storage import install_hint
-from tokenmill_beam.beam.workers import Machines
-from tokenmill_beam.driver.runner import Stage
+from tokenmill_beam.beam.stages import RunStage
 from tokenmill_beam.job.code import code_digest
 from tokenmill_beam.job.schema import Job
 from tokenmill_beam.settings.values import JobError
+from tokenmill_beam.stages.stage import Backlog
 from tokenmill_run.backends.cluster import SAME_ON_WORKERS, watching
 from tokenmill_run.backends.local import cores
 from tokenmill_run.backends.options import beam_options, refuse_unknown
@@ -44,13 +44,12 @@ class DaskRunner:
             with client:
                 _check_workers(client)
 
-    def run(self, stage: Stage) -> None:
+    def run(self, backlog: Backlog) -> None:
         self._address = self._address or self._start_cluster()
         options = self._settings.options | {"dask_client_address": self._address, "dask_partition_size": 1}
         pipeline = beam.Pipeline(self._beam_runner(), beam_options(options))
-        # On Dask a reshuffle does nothing, so each task has to be an element from the start, and can't be in a page.
-        stage.build(pipeline, Machines(pages=None, code=code_digest()))
-        with watching(stage):
+        pipeline | RunStage(backlog, code_digest())
+        with watching(backlog):
             result = pipeline.run()
             # Closing the client also cancels whatever is left of a failed or interrupted run.
             with contextlib.closing(result.client):

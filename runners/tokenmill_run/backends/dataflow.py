@@ -17,11 +17,11 @@ from apache_beam.runners.runner import PipelineState
 
 from tokenmill import storage
 from tokenmill.errors import DataError, DryRun
-from tokenmill_beam.beam.workers import Machines
-from tokenmill_beam.driver.runner import Stage
+from tokenmill_beam.beam.stages import RunStage
 from tokenmill_beam.job.code import code_digest
 from tokenmill_beam.job.schema import Job
 from tokenmill_beam.settings.values import JobError
+from tokenmill_beam.stages.stage import Backlog
 from tokenmill_run.backends.cluster import watching, worker_failure
 from tokenmill_run.backends.options import beam_options, refuse_unknown
 from tokenmill_run.backends.worker_wheel import build_wheel
@@ -57,20 +57,20 @@ class DataflowRunner:
         except ValueError as error:
             raise JobError("runner.options", str(error)) from None
 
-    def run(self, stage: Stage) -> None:
-        name = "-".join([self._name, *re.findall(r"[a-z0-9]+", stage.title.lower())])
+    def run(self, backlog: Backlog) -> None:
+        name = "-".join([self._name, *re.findall(r"[a-z0-9]+", backlog.stage.title.lower())])
         options = beam_options(self._options | {"job_name": name})
         pipeline = beam.Pipeline(options=options)
-        stage.build(pipeline, Machines(stage.pages, code_digest()))
+        pipeline | RunStage(backlog, code_digest())
         try:
             result = pipeline.run()
         except self._already_exists as error:
             raise DataError(f"an earlier run is still going on Dataflow. Wait for it, or cancel it.\n{error}") from None
         if options.view_as(TestOptions).dry_run:
             raise DryRun
-        self._follow(stage, result, pipeline.runner.dataflow_client)
+        self._follow(backlog, result, pipeline.runner.dataflow_client)
 
-    def _follow(self, stage: Stage, result: Any, client: Any) -> None:
+    def _follow(self, backlog: Backlog, result: Any, client: Any) -> None:
         job_id = result.job_id()
         project = self._options["project"]
         region = self._options["region"]
@@ -81,8 +81,8 @@ class DataflowRunner:
         with contextlib.ExitStack() as progress:
             try:
                 # A process that is killed has no last words, so the command is also given at the start.
-                _log.info("%s on Dataflow as job %s\n  %s\n  To cancel: %s", stage.title, job_id, link, cancel)
-                progress.enter_context(watching(stage))
+                _log.info("%s on Dataflow as job %s\n  %s\n  To cancel: %s", backlog.stage.title, job_id, link, cancel)
+                progress.enter_context(watching(backlog))
                 state = _wait(result)
             except BaseException:
                 _log.warning("The job goes on in Dataflow, and is billed. To cancel it:\n  %s", cancel)

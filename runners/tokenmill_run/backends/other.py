@@ -6,10 +6,10 @@ import apache_beam as beam
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 from tokenmill.errors import DataError, DryRun, TokenmillError
-from tokenmill_beam.beam.workers import Machines
-from tokenmill_beam.driver.runner import Stage
+from tokenmill_beam.beam.stages import RunStage
 from tokenmill_beam.job.code import code_digest
 from tokenmill_beam.job.schema import Job
+from tokenmill_beam.stages.stage import Backlog
 from tokenmill_run.backends.cluster import watching, worker_failure
 from tokenmill_run.backends.options import beam_options
 
@@ -22,10 +22,10 @@ class OtherRunner:
     def __init__(self, job: Job, resources: contextlib.ExitStack) -> None:
         self._options = job.runner.options
 
-    def run(self, stage: Stage) -> None:
+    def run(self, backlog: Backlog) -> None:
         pipeline = beam.Pipeline(options=beam_options(self._options))
-        stage.build(pipeline, Machines(stage.pages, code_digest()))
-        with watching(stage):
+        pipeline | RunStage(backlog, code_digest())
+        with watching(backlog):
             try:
                 pipeline.run().wait_until_finish()
             except TokenmillError as error:
@@ -42,6 +42,6 @@ class DryRunner:
     def __init__(self, job: Job, resources: contextlib.ExitStack) -> None:
         pass
 
-    def run(self, stage: Stage) -> None:
-        stage.build(beam.Pipeline(FnApiRunner(), argv=[]), Machines(stage.pages, code_digest()))
+    def run(self, backlog: Backlog) -> None:
+        beam.Pipeline(FnApiRunner(), argv=[]) | RunStage(backlog, code_digest())
         raise DryRun

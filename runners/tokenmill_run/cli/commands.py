@@ -58,7 +58,7 @@ def run(
             say(f"{path} is already complete.")
         else:
             say(f"Wrote {path} in {duration(time.monotonic() - started)}.")
-        say(summarize(path, manifest, plan.corpus.passed_over, plan.corpus.unread_fields))
+        say(summarize(path, manifest, plan.corpus.passed_over, plan.unread_fields))
 
 
 @app.command()

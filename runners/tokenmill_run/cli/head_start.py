@@ -8,8 +8,8 @@ from functools import partial
 from tokenmill.kernels.native.helper import Helper
 from tokenmill.kernels.spans import strings
 from tokenmill.tokenizer import Tokenizer
-from tokenmill_beam.encoding.tokenizer_choice import tokenizer_of
 from tokenmill_beam.job.file import JobFile
+from tokenmill_beam.job.schema import tokenizer_of
 
 
 def warming_tokenizer(file: JobFile) -> Tokenizer | None:

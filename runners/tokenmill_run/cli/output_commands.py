@@ -3,11 +3,10 @@
 from tokenmill.errors import DataError, SettingError
 from tokenmill.loading.loader import load_tokenizer
 from tokenmill.wording import counted, visible
-from tokenmill_beam.lifecycle.state import STATE
 from tokenmill_beam.report.row_view import view_rows
 from tokenmill_beam.report.verification import EDITED, verify
 from tokenmill_beam.store.manifest import MANIFEST, Manifest, read_manifest
-from tokenmill_beam.store.output import LEDGER, TOKENIZER, Output
+from tokenmill_beam.store.output import LEDGER, STATE, TOKENIZER, Output
 from tokenmill_run.cli.console import say, say_json
 from tokenmill_run.cli.rows import REACH, print_rows
 from tokenmill_run.cli.summary import summarize

@@ -3,6 +3,7 @@
 from typing import Any
 
 from tokenmill.wording import counted, size
+from tokenmill_beam.cleaning.step import CorpusStep
 from tokenmill_beam.driver.outcome import foresee
 from tokenmill_beam.job.file import JobFile
 from tokenmill_beam.lifecycle.decision import Action, Decision
@@ -56,7 +57,7 @@ def _as_json(plan: Plan, found: Estimate, decision: Decision) -> dict[str, Any]:
         "files": len(plan.corpus.files),
         "input_bytes": plan.corpus.size,
         "tasks": len(plan.corpus.tasks),
-        "splits": plan.corpus.splits,
+        "splits": list(plan.request.splits),
         "passed_over": plan.corpus.passed_over,
         "engine": found.tokenizer.engine.name,
         "sampled": found.sampled,
@@ -70,15 +71,20 @@ def _as_json(plan: Plan, found: Estimate, decision: Decision) -> dict[str, Any]:
         "classes": found.classes,
         "trained": found.trained,
         "left_out": found.left_out,
-        "unread_fields": plan.corpus.unread_fields,
+        "unread_fields": plan.unread_fields,
         "unread_keys": found.unread_keys,
         "warnings": _warnings(plan, found),
         "first_row": found.first_row.to_json() if found.first_row else None,
     }
 
 
+def _corpus_steps(plan: Plan) -> list[str]:
+    """The keys of those that a sample can't tell of."""
+    return [next(iter(step.keys.model_fields)) for step in plan.job.steps if issubclass(step, CorpusStep)]
+
+
 def _is_exact(plan: Plan, found: Estimate) -> bool:
-    return found.is_whole and not plan.job.clean.duplicates and not plan.job.input.has_budget
+    return found.is_whole and not _corpus_steps(plan) and not plan.job.input.has_budget
 
 
 def _figures(plan: Plan, found: Estimate) -> list[tuple[str, str]]:
@@ -103,7 +109,7 @@ def _figures(plan: Plan, found: Estimate) -> list[tuple[str, str]]:
             f"{files}, {size(corpus.size)}, in {counted(len(corpus.tasks), 'task')}",
         ),
         *passed_over(corpus.passed_over),
-        ("Splits", ", ".join(corpus.splits)),
+        ("Splits", ", ".join(plan.request.splits)),
         ("Engine", f"{found.tokenizer.engine.name}, {found.tokenizer.size:,} ids"),
         ("Records", records),
         *removed_rows(found.removed, shown=shown),
@@ -111,7 +117,7 @@ def _figures(plan: Plan, found: Estimate) -> list[tuple[str, str]]:
         ("Rows", f"{shown(totals.rows)} {plan.job.layout.kind}"),
         ("Tokens", shown(totals.tokens)),
         *answer_rows(found.trained, found.left_out),
-        *unread_rows(corpus.unread_fields, found.unread_keys),
+        *unread_rows(plan.unread_fields, found.unread_keys),
         ("Padding", f"{found.padding:.1%}"),
         ("Overflow", f"{found.overflow:.1%} of documents are longer than a row"),
         ("Lengths", lengths),
@@ -125,16 +131,16 @@ def _warnings(plan: Plan, found: Estimate) -> list[str]:
     job = plan.job
     warnings = plan.warnings
     overflow = job.layout.resolved(job.output.format).overflow
-    if found.has_several_windows and (overflow == "fail" or (overflow is None and plan.shape.has_label)):
+    if found.has_several_windows and (overflow == "fail" or (overflow is None and plan.shape.labels)):
         warnings.append("The run will stop at the first document that takes several windows. Set layout.overflow.")
     elif found.overflow and overflow == "fail":
         warnings.append(
             "The run will stop at the first document that is too long. Raise layout.length, or set layout.overflow."
         )
-    if job.tokenizer.is_learned and (not found.is_whole or len(plan.corpus.splits) > 1):
+    if job.tokenizer.is_learned and (not found.is_whole or len(plan.request.splits) > 1):
         warnings.append("The vocabulary was learned from the sample, so the run's ids will differ.")
-    if job.clean.duplicates:
-        warnings.append("Only the run can find duplicates, so these figures are from before they are removed.")
+    for key in _corpus_steps(plan):
+        warnings.append(f"Only the run can find {key}, so these figures are from before they are removed.")
     if found.refusal:
         warnings.append(f"By these figures, the run will stop before it encodes. {found.refusal}.")
     if job.shuffle_seed is not None:

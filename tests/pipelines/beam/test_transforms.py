@@ -2,6 +2,7 @@ import json
 import runpy
 import sys
 from collections import Counter
+from dataclasses import replace
 
 import apache_beam as beam
 import pytest
@@ -93,11 +94,11 @@ def test_counting_and_building_a_vocabulary(mill):
         (lambda p, read: p | beam.Create([]) | FromRecords(), "no rows"),
         (lambda p, read: (p | "A" >> read(), p | "B" >> read()) | beam.Flatten(), "two sources"),
         (
-            lambda p, read: p | read() | beam.Map(lambda b: type(b)(b.part, 1, True, b.table, b.counters)),
+            lambda p, read: p | read() | beam.Map(lambda b: replace(b, index=1)),
             "together and in order",
         ),
         (
-            lambda p, read: p | read() | beam.Map(lambda b: type(b)(b.part, 0, True, b.table[1:], b.counters)),
+            lambda p, read: p | read() | beam.Map(lambda b: replace(b, table=b.table[1:])),
             "went missing",
         ),
     ],

@@ -7,6 +7,7 @@ import pytest
 from jobs import call, edit_unseen, hashes, jsonl, times, written_since
 from texts import documents
 from tokenmill import SettingError
+from tokenmill_beam.stages.writer import PartWriter
 from tokenmill_beam.store.output import UNFINISHED_CARD
 from tokenmill_beam.store.shards import arrow
 from tokenmill_run import run_job
@@ -59,7 +60,7 @@ def test_a_repair_reads_only_what_the_damaged_shard_came_from(mill):
     assert (found["action"], found["reason"]) == ("repair", f"{mill.out} is damaged: {shards[-1].path} is missing.")
     with pytest.MonkeyPatch.context() as patch:
         made = []
-        patch.setattr("tokenmill_beam.stages.writer.check_attempt", made.append)
+        patch.setattr(PartWriter, "_check_balance", made.append)
         run_job(job)
     assert len(made) == 1 < len(shards)
     assert call("verify", mill.out, "--json")["ok"]

@@ -4,12 +4,13 @@ import re
 
 import pytest
 
+from jobs import planned
 from tokenmill import SettingError
 from tokenmill_beam.job.input import InputSettings
-from tokenmill_beam.job.reading.yaml_values import read_yaml
+from tokenmill_beam.planning.splits import check_shuffle
+from tokenmill_beam.settings.yaml_values import read_yaml
 from tokenmill_beam.sources.finding.given_splits import split_in
 from tokenmill_beam.sources.finding.search import find_files
-from tokenmill_beam.sources.planning.corpus import check_shuffle, plan_corpus
 
 
 def write(mill, names):
@@ -129,7 +130,7 @@ def test_a_seed_needs_a_split_named_train(mill, is_map):
     names = {split: f"{split}-00000-of-00001.jsonl" for split in ("test_sft", "train_sft")}
     write(mill, names.values())
     path = {split: f"{mill.corpus}/{name}" for split, name in names.items()} if is_map else str(mill.corpus)
-    corpus = plan_corpus(InputSettings(path=path))
+    corpus = planned(path=path)
     check_shuffle(None, corpus)
     with pytest.raises(SettingError, match=r"output\.shuffle_seed") as refusal:
         check_shuffle(0, corpus)

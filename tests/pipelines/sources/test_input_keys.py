@@ -8,11 +8,9 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from jobs import call, cli, jsonl, parquet
+from jobs import call, cli, jsonl, parquet, planned
 from texts import documents
 from tokenmill import DataError, SettingError, TokenmillError
-from tokenmill_beam.job.input import InputSettings
-from tokenmill_beam.sources.planning.corpus import plan_corpus
 from tokenmill_beam.sources.reading.blocks import TaskReader
 from tokenmill_run import run_job
 
@@ -229,9 +227,9 @@ def test_a_long_text_that_many_rows_repeat_is_decoded_a_little_at_a_time(mill, s
     if shape == "nested":
         column = pa.StructArray.from_arrays([column], ["body"])
     path = mill.write(parquet({"a": column}, store_schema=False), "a.parquet")
-    corpus = plan_corpus(InputSettings(path=str(path), text="a.body" if shape == "nested" else "a"))
+    corpus = planned(path=str(path), text="a.body" if shape == "nested" else "a")
     before = pa.total_allocated_bytes()
-    blocks = iter(TaskReader(corpus.tasks[0], corpus.specs[0]))
+    blocks = iter(TaskReader(corpus.tasks[0], corpus.sources[0].spec))
     assert next(blocks).block.size < 10 << 20
     assert pa.total_allocated_bytes() - before < 50 << 20
 

@@ -8,13 +8,11 @@ from unittest import mock
 import pytest
 
 from fuzzing import ROUNDS, mutated
+from jobs import parts_of, planned
 from texts import awkward
 from tokenmill import TokenmillError
-from tokenmill_beam.job.input import InputSettings
 from tokenmill_beam.sources.formats.csv import scanner as csv_scanner
 from tokenmill_beam.sources.formats.json.stream import JsonStream
-from tokenmill_beam.sources.planning.corpus import plan_corpus
-from tokenmill_beam.sources.reading.parts import cut_parts, read_part
 
 pytestmark = [pytest.mark.fuzz, pytest.mark.kernels]
 
@@ -22,10 +20,7 @@ pytestmark = [pytest.mark.fuzz, pytest.mark.kernels]
 def outcome(path, shard_size, **settings):
     """Each part's rows and rejections, or the error."""
     try:
-        settings = InputSettings(path=str(path), on_bad_record="skip", keep=["n"], **settings)
-        corpus = plan_corpus(settings, shard_size=shard_size)
-        [spec] = corpus.specs
-        parts = [list(read_part(part, spec)) for task in corpus.tasks for part in cut_parts(task, spec)]
+        parts = parts_of(planned(shard_size, path=str(path), on_bad_record="skip", keep=["n"], **settings))
     except TokenmillError as error:
         return str(error).partition("(")[0]  # Where in its buffer a decoder failed is of no account.
     return [[(batch.table.to_pylist(), batch.counters.rejections) for batch in part] for part in parts]

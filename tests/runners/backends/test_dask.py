@@ -120,15 +120,8 @@ def test_a_split_that_two_workers_run_at_once_gives_the_same_bytes(mill, cluster
     mill.write(TEXTS)
     once = DaskRunner.run
 
-    def twice(self, stage):
-        import apache_beam as beam
-
-        def doubled(pipeline, workers):
-            # Dask runs only a graph's last leaf, so the two copies are joined into one.
-            copies = [pipeline | name >> beam.ptransform_fn(stage.build)(workers) for name in ("A", "B")]
-            return copies | beam.Flatten()
-
-        once(self, stage._replace(build=doubled))
+    def twice(self, backlog):
+        once(self, backlog._replace(tasks=[task for task in backlog.tasks for _ in range(2)]))
 
     expected = clean_run(mill, output=SMALL)
     monkeypatch.setattr(DaskRunner, "run", twice)

@@ -158,7 +158,6 @@ def service(bucket, worker):
 
 
 def test_the_staged_graphs_give_the_local_runner_s_bytes(mill, bucket, service, monkeypatch, caplog):
-    monkeypatch.setattr("tokenmill_beam.beam.workers._MOST_BYTES_IN_GRAPH", 0)
     caplog.set_level("INFO", "tokenmill")
     job = {
         "input": {"path": "gs://bucket/in"},
@@ -173,7 +172,7 @@ def test_the_staged_graphs_give_the_local_runner_s_bytes(mill, bucket, service, 
         "counting",
         "ranking",
         "learning",
-        "surveying",
+        "records",
         "shuffling",
         "encoding",
     ]
@@ -292,7 +291,6 @@ def test_a_cluster_shares_a_stream_through_files_that_hold_no_code(mill, name, m
     job = {"input": {"text_unit": "paragraph"}, "output": {"shard_size": 4000}}
     expected = clean_run(mill, **job)
     work = {}
-    monkeypatch.setattr("tokenmill_beam.beam.workers._MOST_BYTES_IN_GRAPH", 0)
     monkeypatch.setattr("tokenmill_beam.lifecycle.claim.clear_work", lambda output: work.update(hashes(mill.out)))
     mill.run(**job, runner={"options": {"runner": FN_API_RUNNER}})
     assert expected.items() < work.items()

@@ -11,8 +11,8 @@ from recipes import recipe
 from servers import wait_until
 from texts import documents
 from tokenmill import DataError
-from tokenmill_beam.beam.processes import Processes
 from tokenmill_run.backends import local
+from tokenmill_run.backends.processes import Processes
 
 pytestmark = pytest.mark.slow
 TWO = {"workers": 4, "processes": 2}
@@ -28,7 +28,7 @@ def test_every_stage_gives_the_bytes_of_one_thread(mill):
 def test_many_workers_take_processes_by_default_and_a_bad_record_is_named(mill, monkeypatch):
     mill.write([*documents(200), {}])
     monkeypatch.setattr(local, "_WORTH_PROCESSES", 1000)
-    monkeypatch.setattr(local, "_run_here", None)
+    monkeypatch.setattr(local, "WorkQueue", None)
     with pytest.raises(DataError, match=r"a\.jsonl, line 201: it has no field 'text'"):
         mill.run(output={"shard_size": 5000}, runner={"workers": 5})
 

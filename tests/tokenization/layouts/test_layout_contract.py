@@ -41,7 +41,7 @@ def lay_out(kind, rng):
 
     for count in (3, 0, 4):
         ids = texts(count, 60)
-        queries = texts(count, 20) if LAYOUTS[kind].reads_pairs else None
+        queries = texts(count, 20) if LAYOUTS[kind].takes_queries else None
         given += len(ids.values) + (len(queries.values) if queries else 0)
         made += maker.add(Encoded(ids, ids.values % 2 == 0, queries), counts)
     return layout, [*made, *maker.finish()], counts, given

@@ -44,7 +44,7 @@ def test_each_row_is_the_library_s_template_around_the_same_slices(name):
             for side in zip(*pairs, strict=True)
         )
         layout = WindowLayout(ours.template, length, cap, overlap, ours.pad_id)
-        [rows] = layout.add(Encoded(texts, queries=queries), LayoutCounts())
+        [rows] = layout.add(Encoded(texts, second=queries), LayoutCounts())
         assert rows.documents.tolist() == sorted(rows.documents)
         covered = [set() for _ in pairs]
         for index, pair in enumerate(rows.documents):

@@ -16,7 +16,7 @@ class LayoutKind(NamedTuple):
     fills_length: bool = True
     """Whether its rows have one length, which the job must give."""
     joins_documents: bool = False
-    reads_pairs: bool = False
+    takes_queries: bool = False
 
 
 _KEYS = ("overflow", "prepend_bos", "append_eos", "labels", "train_on")
@@ -27,8 +27,5 @@ LAYOUTS = {
     "ragged": LayoutKind("documents", (*_KEYS, "target_length"), _APART, fills_length=False),
     "padded": LayoutKind("documents", (*_KEYS, "target_length", "pad_side"), _APART),
     "packed": LayoutKind("packing", (*_KEYS, "packing"), _JOINED, joins_documents=True),
-    "windows": LayoutKind("windows", ("overflow", "query_cap", "overlap", "pad", "template"), {}, reads_pairs=True),
+    "windows": LayoutKind("windows", ("overflow", "query_cap", "overlap", "pad", "template"), {}, takes_queries=True),
 }
-
-BY_SHAPE = {"pair": "pairs", "target": "targets"}
-"""The module that makes ragged and padded rows for records with a second text."""

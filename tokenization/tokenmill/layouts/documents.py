@@ -73,7 +73,7 @@ class DocumentLayout:
 
     def sizes(self, documents: Encoded, unwanted: Flags | None = None) -> Int64s:
         plan = self._plan(documents, LayoutCounts(), unwanted)
-        return np.bincount(plan.documents, plan.used, len(documents.lengths)).astype(np.int64)
+        return np.bincount(plan.documents, plan.used, len(documents.ids.lengths)).astype(np.int64)
 
     def start(self) -> Self:
         return self
@@ -134,7 +134,7 @@ class DocumentLayout:
         elif self.overflow == "split":
             row_counts[too_long] = (lengths[too_long] + self._eos_size + room - 1) // room
         elif too_long.any():
-            others = "split or drop" if encoded.trained is None and encoded.tags is None else "drop"
+            others = "split or drop" if encoded.trained is None and encoded.labels is None else "drop"
             raise too_long_error(too_long, lengths + self.special_count, self.length or 0, others)
         if unwanted is not None:
             kept[unwanted] = 0
@@ -156,9 +156,9 @@ class DocumentLayout:
         wrapped = self._wrapped(documents, plan)
         ids = wrapped.ids
         columns = {"input_ids": ids.to_arrow()}
-        if documents.tags is not None:
+        if documents.labels is not None:
             columns["labels"] = list_array(
-                self._placed_tags(len(ids.values), ids.starts, documents.tags, plan), ids.offsets
+                self._placed_labels(len(ids.values), ids.starts, documents.labels, plan), ids.offsets
             )
         elif self.labels:
             columns["labels"] = list_array(labels_of(ids.values, wrapped.trained), ids.offsets)
@@ -187,8 +187,8 @@ class DocumentLayout:
         self._place_ids(ids, row_starts, documents.ids, plan)
         mask = (places < plan.used.astype(np.int32)[:, None]).reshape(-1)
         columns = {"input_ids": fixed_column(ids, length), "attention_mask": fixed_column(mask.view(np.int8), length)}
-        if documents.tags is not None:
-            columns["labels"] = fixed_column(self._placed_tags(len(ids), row_starts, documents.tags, plan), length)
+        if documents.labels is not None:
+            columns["labels"] = fixed_column(self._placed_labels(len(ids), row_starts, documents.labels, plan), length)
         elif self.labels:
             trained = mask
             if documents.trained is not None:
@@ -207,9 +207,9 @@ class DocumentLayout:
         if self.eos is not None:
             cells[text_ends[plan.gets_eos] + len(self.suffix)] = self.eos
 
-    def _placed_tags(self, size: int, row_starts: Int64s, tags: Int32s, plan: _Plan) -> Int32s:
+    def _placed_labels(self, size: int, row_starts: Int64s, given: Int32s, plan: _Plan) -> Int32s:
         labels = np.full(size, IGNORED, np.int32)
-        copy_ranges(labels, row_starts + len(self.prefix), tags, plan.starts, plan.sizes)
+        copy_ranges(labels, row_starts + len(self.prefix), given, plan.starts, plan.sizes)
         return labels
 
     def _placed_flags(self, size: int, row_starts: Int64s, trained: Flags, plan: _Plan) -> Flags:
@@ -234,6 +234,6 @@ def build(spec: LayoutSpec) -> DocumentLayout:
         eos=spec.appended_id(),
         pad=spec.required_pad_id() if spec.kind == "padded" else None,
         pad_side=spec.pad_side,
-        labels=spec.labels or spec.shape == "tags",
+        labels=spec.labels,
         will_be_joined=spec.will_be_joined,
     )

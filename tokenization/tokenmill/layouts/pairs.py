@@ -64,7 +64,7 @@ class PairLayout:
     def _fit(self, documents: Encoded, counts: LayoutCounts) -> tuple[Int64s, Text, Text]:
         """The pairs that get a row, and what is kept of each pair's texts."""
         firsts = documents.ids
-        seconds = documents.seconds
+        seconds = documents.second
         assert seconds is not None
         lengths = firsts.lengths + seconds.lengths
         room = int(lengths.max(initial=0)) if self.length is None else self.length - self.special_count
@@ -94,9 +94,10 @@ def _longest_first(firsts: Int64s, seconds: Int64s, room: int) -> tuple[Int64s, 
     return np.where(first_is_longer, longer, shorter), np.where(first_is_longer, shorter, longer)
 
 
-def build(spec: LayoutSpec) -> PairLayout:
+def build(spec: LayoutSpec, has_types: bool) -> PairLayout:
+    """`has_types` says whether the model takes `token_type_ids`."""
     slots = spec.template.pair
     if (eos := spec.appended_id()) is not None:
         slots = (*slots, Slot(eos, slots[-1].type_id))
     padding = Padding(spec.required_pad_id(), spec.required_length(), spec.pad_side) if spec.kind == "padded" else None
-    return PairLayout(slots, spec.length, spec.overflow, padding, spec.has_types)
+    return PairLayout(slots, spec.length, spec.overflow, padding, has_types)

@@ -8,10 +8,9 @@ from typing import Literal, Protocol
 
 from tokenmill.errors import RecordError, SettingError
 from tokenmill.kernels.jit import Int64s
-from tokenmill.layouts import BY_SHAPE, LAYOUTS
+from tokenmill.layouts import LAYOUTS
 from tokenmill.layouts.rows import Rows
 from tokenmill.shapes.encoded import Encoded, Flags
-from tokenmill.shapes.prompts import Prompt
 from tokenmill.shapes.template import Template
 
 Overflow = Literal["fail", "truncate", "drop", "split"]
@@ -36,18 +35,10 @@ class LayoutSpec:
     query_cap: int | None = None
     overlap: int = 0
     pad: bool = True
-    shape: str = "text"
-    target_length: int | None = None
-    has_types: bool = False
-    """Whether the tokenizer's model takes `token_type_ids`."""
-    prompt: Prompt | None = None
-    """For windows, in place of the template."""
     is_mixed: bool = False
     """Whether any stretch of rows has to hold the documents' mixture, while their order is of no account."""
     will_be_joined: bool = False
     """Whether the rows will be joined end to end, as in Megatron's files."""
-    target_template: Template | None = None
-    """For targets, where it is another."""
     encloses_pieces: bool = False
     """Whether the model takes no text without its template, so that each piece of a packed document needs it."""
 
@@ -122,7 +113,7 @@ class Layout(Protocol):
 
 def build_layout(spec: LayoutSpec) -> Layout:
     """A `SettingError` from here names the key of `layout` that is at fault."""
-    module = BY_SHAPE.get(spec.shape) or LAYOUTS[spec.kind].module
+    module = LAYOUTS[spec.kind].module
     layout: Layout = importlib.import_module(f"tokenmill.layouts.{module}").build(spec)
     return layout
 

@@ -14,6 +14,7 @@ from tokenmill.layouts.labels import IGNORED
 from tokenmill.layouts.protocol import LayoutCounts, LayoutSpec
 from tokenmill.layouts.rows import Rows
 from tokenmill.shapes.encoded import Encoded, Flags
+from tokenmill.shapes.template import Template
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class TargetLayout:
         return self
 
     def add(self, documents: Encoded, counts: LayoutCounts) -> Iterator[Rows]:
-        targets = documents.targets
+        targets = documents.second
         assert targets is not None
         excess = self._excess(documents)
         unwanted = self._unwanted(excess)
@@ -58,8 +59,8 @@ class TargetLayout:
 
     def _excess(self, documents: Encoded) -> Int64s:
         """The ids by which each target is too long."""
-        assert documents.targets is not None
-        sizes = documents.targets.lengths + self.targets.special_count
+        assert documents.second is not None
+        sizes = documents.second.lengths + self.targets.special_count
         excess: Int64s = np.maximum(sizes - (self.targets.length or sizes), 0)
         if self.inputs.overflow == "fail" and excess.any():
             index = int(np.flatnonzero(excess)[0])
@@ -71,11 +72,10 @@ class TargetLayout:
         return excess > 0 if self.inputs.overflow == "drop" else None
 
 
-def build(spec: LayoutSpec) -> TargetLayout:
+def build(spec: LayoutSpec, template: Template, length: int | None) -> TargetLayout:
+    """The template and the length are those of the targets."""
     inputs = documents.build(spec)
-    length = spec.target_length or spec.length
     pad = None if inputs.pad is None else IGNORED
-    template = spec.target_template or spec.template
     try:
         targets = replace(inputs, prefix=template.prefix, suffix=template.suffix)
         return TargetLayout(inputs, replace(targets, length=length, overflow="truncate", pad=pad, pad_side="right"))

@@ -187,13 +187,13 @@ class WindowLayout:
 
 
 def _queries_of(documents: Encoded) -> Ragged:
-    if documents.queries is None:
+    if documents.second is None:
         raise SettingError("windows are cut from pairs of a query and a document, and these are single texts")
-    return documents.queries
+    return documents.second
 
 
-def build(spec: LayoutSpec) -> WindowLayout:
+def build(spec: LayoutSpec, prompt: Prompt | None = None) -> WindowLayout:
     length = spec.required_length()
     pad = spec.required_pad_id() if spec.pad else None
-    template = spec.prompt.template if spec.prompt else spec.template
-    return WindowLayout(template, length, spec.query_cap or length // 2, spec.overlap, pad, spec.prompt, spec.overflow)
+    template = prompt.template if prompt else spec.template
+    return WindowLayout(template, length, spec.query_cap or length // 2, spec.overlap, pad, prompt, spec.overflow)

@@ -17,20 +17,12 @@ class Encoded(NamedTuple):
     ids: Ragged
     trained: Flags | None = None
     """For each of `ids.values`, whether the loss covers it. None stands for all of them."""
-    queries: Ragged | None = None
-    """For windows: the query that goes with each document."""
-    seconds: Ragged | None = None
-    """For pairs: the second text."""
-    targets: Ragged | None = None
-    tags: Int32s | None = None
-    """For tagged words: the label of each of `ids.values`."""
+    second: Ragged | None = None
+    """For a layout that takes two texts: the other one of each document, such as its query."""
+    labels: Int32s | None = None
+    """For each of `ids.values`, a label that is not the id itself."""
     opens_record: Flags | None = None
-    """For windows, where a record has several documents: whether each is its record's first."""
-
-    @property
-    def lengths(self) -> Int64s:
-        """The ids that each document brings into its row."""
-        return self.ids.lengths if self.seconds is None else self.ids.lengths + self.seconds.lengths
+    """Where a record has several documents: whether each is its record's first."""
 
     def first_trained(self) -> Int64s:
         """For each document, how many of its ids come before the first that is trained on."""

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenmill.kernels.jit import Int64s
-from tokenmill_beam.sources.identity import most_of_a_rare_key
+from tokenmill_beam.records.splits import most_of_a_rare_key
 
 _MOST_OF_A_RARE_KEY = 1000
 _MOST_OF_A_RARE_GREETING = 8

@@ -4,28 +4,29 @@ Records are taken in groups of consecutive numbers, and four steps pass rows on 
 
 1. `send_keys`: each group sends its records' keys to partitions, so that equal keys meet.
 2. `pair`: the records with one key are a bucket. Each is paired with a few earlier ones of its bucket, never with
-   all. The pair goes to the later record's group, and a request for the fingerprint to the earlier one's.
-3. `answer`: each group sends the fingerprints that were asked for.
+   all. The pair goes to the later record's group, and a request for the signature to the earlier one's.
+3. `answer`: each group sends the signatures that were asked for.
 4. `compare`: each group scores its pairs, and stores those that are alike.
 
-Split keys go along with the first step, each with its record's number inverted, and the second settles them.
+Split keys go along with the first step, each with its record's number inverted, and the second judges them.
 """
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
-from tokenmill import storage
-from tokenmill.kernels.arrays import allocate, arrow, list_array, offsets_of, view
+from tokenmill.kernels.arrays import allocate, arrow, list_array, offsets_of, table_of, view
 from tokenmill.kernels.jit import Int32s, Int64s, inlined, kernel
 from tokenmill_beam.cleaning.duplicates.held_out import HeldOut
 from tokenmill_beam.cleaning.duplicates.signatures import NO_KEY, MinHashSettings, Signatures, score, split_keys_in
-from tokenmill_beam.stages.exchange import Exchange, rows_of
+from tokenmill_beam.cleaning.step import CorpusFacts, Measured
+from tokenmill_beam.stages.exchange import Exchange, further_passes, passes_for, rows_of
 from tokenmill_beam.stages.numbering import Numbering
-from tokenmill_beam.steps.cleaning.cleaner import prints_name
+from tokenmill_beam.stages.stage import ComputeStage, Stage
 from tokenmill_beam.store.manifest import StoredFile
 from tokenmill_beam.store.output import Folder
 from tokenmill_beam.store.tables import table_bytes, table_from
@@ -39,100 +40,136 @@ _RECENT = 6
 _CROWDED = 32
 
 
+_LIKELY_RECORD_BYTES = 32
+"""Few corpora have shorter records."""
+
+
 @dataclass(frozen=True)
 class Matching:
-    """Each step takes the number of a group or a partition, and gives the file that it wrote."""
+    """Each step takes the number of a group or a partition, and gives the files that it wrote."""
 
-    likeness: MinHashSettings
-    numbering: Numbering
-    folder: Folder
-    group_size: int
-    keys: Exchange
-    pairs: Exchange
-    """It has a partition for each group's pairs, and then one for the requests to each group."""
-    answers: Exchange
-    held_out: HeldOut
+    minhash: MinHashSettings
+    measured: Measured
+    corpus: CorpusFacts
 
-    @classmethod
-    def plan(cls, likeness: MinHashSettings, numbering: Numbering, folder: Folder, held_out: HeldOut) -> "Matching":
-        groups = max(1, math.ceil(numbering.record_count / _RECORDS_IN_A_GROUP))
-        partitions = max(1, math.ceil(numbering.record_count * likeness.key_count / _KEYS_IN_A_PARTITION))
-        keys = Exchange.plan("keys", folder, partitions, writers=groups)
-        pairs = Exchange.plan("pairs", folder, 2 * groups, writers=partitions)
-        answers = Exchange.plan("answers", folder, groups, writers=groups)
-        return cls(likeness, numbering, folder, _RECORDS_IN_A_GROUP, keys, pairs, answers, held_out)
+    def stages(self) -> list[Stage]:
+        steps = (
+            ("keys", self.send_keys, self.group_count, self.keys),
+            ("pairs", self.pair, self.partition_count, self.pairs),
+            ("answers", self.answer, self.group_count, self.answers),
+            ("compared", self.compare, self.group_count, None),
+        )
+        stages: list[Stage] = []
+        for number, (name, make, count, exchange) in enumerate(steps, 1):
+            stages.append(ComputeStage(self.measured.stage.output, name, f"Matching, step {number} of 4", make, count))
+            stages += further_passes(stages[-1], exchange, self._most_passes) if exchange else ()
+        return stages
 
     @property
-    def group_count(self) -> int:
-        return self.keys.writers
+    def numbering(self) -> Numbering:
+        return self.measured.stage.numbering
 
-    def send_keys(self, group: int) -> StoredFile:
-        prints = self._prints(group)
-        keys = self.likeness.keys(prints)
-        if self.likeness.has_split_keys:
-            keys = np.column_stack((keys, split_keys_in(prints)))
-        places = np.flatnonzero(keys != NO_KEY)
-        records = places // keys.shape[1] + group * self.group_size
-        if self.likeness.has_split_keys:
-            np.invert(records, out=records, where=places % keys.shape[1] == self.likeness.key_count)
-        found = keys.reshape(-1)[places]
-        return self.keys.write(
-            group, rows_of(_table(key=arrow(found), record=arrow(records))), found % self.keys.partitions
+    @property
+    def folder(self) -> Folder:
+        return self.measured.stage.folder
+
+    @cached_property
+    def held_out(self) -> HeldOut:
+        numbering = self.numbering
+        others = np.flatnonzero(numbering.parts["is_train"] == 0).tolist()
+        ends = [*map(numbering.records_before, self.corpus.first_tasks[1:]), numbering.record_count]
+        is_named = self.corpus.is_split_key_named
+        return HeldOut(list(map(numbering.records_at, others)), ends, spares_common_keys=not is_named)
+
+    def group_count(self) -> int:
+        return max(1, math.ceil(self.numbering.record_count / _RECORDS_IN_A_GROUP))
+
+    def partition_count(self) -> int:
+        return max(1, math.ceil(self.numbering.record_count * self.minhash.key_count / _KEYS_IN_A_PARTITION))
+
+    def keys(self) -> Exchange:
+        return Exchange("keys", self.folder, self.partition_count(), self._most_passes, range(self.group_count()))
+
+    def pairs(self) -> Exchange:
+        """It has a partition for each group's pairs, and then one for the requests to each group."""
+        return Exchange("pairs", self.folder, 2 * self.group_count(), self._most_passes, range(self.partition_count()))
+
+    def answers(self) -> Exchange:
+        return Exchange("answers", self.folder, self.group_count(), self._most_passes, range(self.group_count()))
+
+    @property
+    def _most_passes(self) -> int:
+        records = self.corpus.size / _LIKELY_RECORD_BYTES
+        return passes_for(
+            max(2 * records / _RECORDS_IN_A_GROUP, records * self.minhash.key_count / _KEYS_IN_A_PARTITION)
         )
+
+    def send_keys(self, group: int) -> list[StoredFile]:
+        signatures = self._signatures(group)
+        keys = self.minhash.keys(signatures)
+        if self.minhash.has_split_keys:
+            keys = np.column_stack((keys, split_keys_in(signatures)))
+        places = np.flatnonzero(keys != NO_KEY)
+        records = places // keys.shape[1] + group * _RECORDS_IN_A_GROUP
+        if self.minhash.has_split_keys:
+            np.invert(records, out=records, where=places % keys.shape[1] == self.minhash.key_count)
+        found = keys.reshape(-1)[places]
+        table = _table(key=arrow(found), record=arrow(records))
+        return [self.keys().write(group, rows_of(table), found % self.partition_count())]
 
     def pair(self, partition: int) -> list[StoredFile]:
         """A pair is sent as one number: the later record's place in its group, and then the earlier record.
 
         So is a request: the earlier record, and then the group that asks for it.
         """
-        keys = self.keys.read(partition)
-        settled = []
-        if self.likeness.has_split_keys:
+        keys = self.keys().read(partition)
+        stored = []
+        if self.minhash.has_split_keys:
             records = view(keys["record"], np.int64)
             shared = self.held_out.pairs(view(keys["key"], np.int64)[records < 0], ~records[records < 0])
-            settled.append(self.folder.store(_shared_name(partition), shared.tobytes()))
+            stored.append(self.folder.store(_shared_name(partition), shared.tobytes()))
             keys = keys.take(arrow(np.flatnonzero(records >= 0)))
         later, earlier = _pairs_in(keys)
-        later_groups, later_places = np.divmod(later, self.group_size)
+        later_groups, later_places = np.divmod(later, _RECORDS_IN_A_GROUP)
         pairs = later_places * self.numbering.record_count + earlier
-        requests = _distinct(earlier * self.group_count + later_groups)
-        asked_records = requests // self.group_count
-        asked_groups = asked_records // self.group_size
+        requests = _distinct(earlier * self.group_count() + later_groups)
+        asked_records = requests // self.group_count()
+        asked_groups = asked_records // _RECORDS_IN_A_GROUP
         table = _table(number=arrow(np.concatenate((pairs, requests))))
-        partitions = np.concatenate((later_groups, self.group_count + asked_groups))
-        return [*settled, self.pairs.write(partition, rows_of(table), partitions)]
+        partitions = np.concatenate((later_groups, self.group_count() + asked_groups))
+        return [*stored, self.pairs().write(partition, rows_of(table), partitions)]
 
-    def answer(self, group: int) -> StoredFile:
-        requests = _distinct(view(self.pairs.read(self.group_count + group)["number"], np.int64))
-        records, asking_groups = np.divmod(requests, self.group_count)
-        prints = self._prints(group)
+    def answer(self, group: int) -> list[StoredFile]:
+        requests = _distinct(view(self.pairs().read(self.group_count() + group)["number"], np.int64))
+        records, asking_groups = np.divmod(requests, self.group_count())
+        signatures = self._signatures(group)
 
         def rows(places: Int64s) -> pa.Table:
             chosen = records[places]
-            return _table(record=arrow(chosen), print=_print_column(prints[chosen % self.group_size]))
+            return _table(record=arrow(chosen), signature=_signature_column(signatures[chosen % _RECORDS_IN_A_GROUP]))
 
-        return self.answers.write(group, rows, asking_groups)
+        return [self.answers().write(group, rows, asking_groups)]
 
-    def compare(self, group: int) -> StoredFile:
+    def compare(self, group: int) -> list[StoredFile]:
         """Stores a row for each record that is like an earlier one, with those and their scores."""
-        pairs = _distinct(view(self.pairs.read(group)["number"], np.int64))
+        pairs = _distinct(view(self.pairs().read(group)["number"], np.int64))
         places, earlier = np.divmod(pairs, max(1, self.numbering.record_count))
-        answers = self.answers.read(group)
-        prints = self._prints(group)
+        answers = self.answers().read(group)
+        signatures = self._signatures(group)
         scores = np.empty(len(pairs), np.int32)
         rows = np.searchsorted(view(answers["record"], np.int64), earlier)
-        _score(prints, places, self.prints_in(answers), rows, scores)
-        are_alike = scores >= self.likeness.least_score
+        _score(signatures, places, self.signatures_in(answers), rows, scores)
+        are_alike = scores >= self.minhash.least_score
         counts = np.bincount(places[are_alike])
         copies = np.flatnonzero(counts)
         offsets = offsets_of(counts[copies])
         table = _table(
-            record=arrow(copies + group * self.group_size),
-            print=_print_column(prints[copies]),
+            record=arrow(copies + group * _RECORDS_IN_A_GROUP),
+            signature=_signature_column(signatures[copies]),
             earlier=list_array(earlier[are_alike], offsets),
             scores=list_array(scores[are_alike], offsets),
         )
-        return self.folder.store(_alike_name(group), table_bytes(table))
+        return [self.folder.store(_alike_name(group), table_bytes(table))]
 
     def alike(self, group: int) -> pa.Table:
         """What `compare` stored."""
@@ -140,25 +177,17 @@ class Matching:
 
     def sharing_split_keys(self) -> Iterator[Int64s]:
         """What `HeldOut.pairs` gave for each partition."""
-        for partition in range(self.keys.partitions if self.likeness.has_split_keys else 0):
+        for partition in range(self.partition_count() if self.minhash.has_split_keys else 0):
             yield np.frombuffer(self.folder.fetch(_shared_name(partition)), np.int64).reshape(-1, 2)
 
-    def prints_in(self, table: pa.Table) -> Signatures:
-        cells = view(table["print"].combine_chunks().flatten(), np.uint16)
-        return cells.reshape(-1, self.likeness.cells)
+    def signatures_in(self, table: pa.Table) -> Signatures:
+        cells = view(table["signature"].combine_chunks().flatten(), np.uint16)
+        return cells.reshape(-1, self.minhash.cells)
 
-    def _prints(self, group: int) -> Signatures:
-        row_size = 2 * self.likeness.cells
-        first = group * self.group_size
-        parts = self.numbering.within_parts(range(first, min(first + self.group_size, self.numbering.record_count)))
-        ranges = [(f"{self.folder.url}/{prints_name(part)}", rows.start, rows.stop) for part, rows in parts]
-
-        def read(one: tuple[str, int, int]) -> bytes:
-            url, start, end = one
-            return storage.read_range(url, start * row_size, end * row_size)
-
-        content = b"".join(storage.fetch_each(read, ranges, self.folder.url))
-        return np.frombuffer(content, np.uint16).reshape(-1, self.likeness.cells)
+    def _signatures(self, group: int) -> Signatures:
+        records = range(self.numbering.record_count)[group * _RECORDS_IN_A_GROUP :][:_RECORDS_IN_A_GROUP]
+        content = self.measured.read(records, 2 * self.minhash.cells)
+        return np.frombuffer(content, np.uint16).reshape(-1, self.minhash.cells)
 
 
 def _shared_name(partition: int) -> str:
@@ -170,11 +199,11 @@ def _alike_name(group: int) -> str:
 
 
 def _table(**columns: pa.Array) -> pa.Table:
-    return pa.Table.from_arrays(list(columns.values()), list(columns))
+    return table_of(columns)
 
 
-def _print_column(prints: Signatures) -> pa.Array:
-    return pa.FixedSizeListArray.from_arrays(arrow(prints.reshape(-1)), prints.shape[1])
+def _signature_column(signatures: Signatures) -> pa.Array:
+    return pa.FixedSizeListArray.from_arrays(arrow(signatures.reshape(-1)), signatures.shape[1])
 
 
 def _distinct(numbers: Int64s) -> Int64s:
@@ -228,6 +257,8 @@ def _pair(bucket_of: Int32s, buckets: Int32s, before: Int32s, pairs: Int32s) -> 
 
 
 @kernel
-def _score(prints: Signatures, rows: Int64s, other_prints: Signatures, other_rows: Int64s, scores: Int32s) -> None:
+def _score(
+    signatures: Signatures, rows: Int64s, other_signatures: Signatures, other_rows: Int64s, scores: Int32s
+) -> None:
     for pair in range(len(scores)):
-        scores[pair] = score(prints, rows[pair], other_prints, other_rows[pair])
+        scores[pair] = score(signatures, rows[pair], other_signatures, other_rows[pair])

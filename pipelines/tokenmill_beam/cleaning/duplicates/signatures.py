@@ -1,6 +1,6 @@
 """What is kept of a record to find its copies: a hash of 128 bits, one of its split key, and MinHash signatures.
 
-A fingerprint is a row of 16-bit cells, the two hashes and then a signature of each text that has to be similar. No
+They are a row of 16-bit cells, the two hashes and then a signature of each text that has to be similar. No
 signature's cell is 0, so a record of too few words has zeros there, and one that is out of the running has only zeros.
 """
 
@@ -18,15 +18,16 @@ from tokenmill.kernels.jit import Int64s, inlined, kernel
 from tokenmill.kernels.machine import get, load_word, low_bits, shift_down, times
 from tokenmill.kernels.spans import Spans
 from tokenmill_beam.cleaning.words import Words, hash_of_run, symbols_of, words_of
-from tokenmill_beam.records.batch import QUERY, SPLIT_KEY
-from tokenmill_beam.sources.identity import Aspects, aspects_of, identities, split_keys
+from tokenmill_beam.records.batch import SPLIT_KEY, Batch
+from tokenmill_beam.records.splits import split_keys
+from tokenmill_beam.shapes.shape import Aspects
 
 Signatures = NDArray[np.uint16]
 UInt32s = NDArray[np.uint32]
 
 HASHES = 128
 SAME_TEXT = HASHES + 1
-"""The score of two fingerprints is this, or else how many of their signatures' cells agree, where the fewest do."""
+"""The score of two records is this, or else how many of their signatures' cells agree, where the fewest do."""
 SAME_SPLIT_KEY = HASHES + 2
 """In place of a score, for a record that has the split key of a held-out one."""
 NO_KEY = 0
@@ -45,14 +46,14 @@ class MinHashSettings:
 
     similarity: float | None
     """None if they have to be the same."""
-    signatures: int = 1
-    """As many as the records have texts that must be similar."""
+    texts: int = 1
+    """How many texts of a record must be similar, each of which gets a signature."""
     has_split_keys: bool = False
     """Whether `train` is to lose what shares one with another given split."""
 
     @property
     def cells(self) -> int:
-        return _FIRST_SIGNATURE + (0 if self.similarity is None else self.signatures * HASHES)
+        return _FIRST_SIGNATURE + (0 if self.similarity is None else self.texts * HASHES)
 
     @property
     def least_score(self) -> int:
@@ -62,27 +63,27 @@ class MinHashSettings:
     def key_count(self) -> int:
         return 1 + (0 if self.similarity is None else HASHES // self._band_size)
 
-    def prints(self, documents: pa.Table) -> Signatures:
-        prints = np.zeros((len(documents), self.cells), np.uint16)
-        _hash_twice(Spans.of(identities(documents)), prints.view(np.int64))
+    def signatures(self, documents: Batch) -> Signatures:
+        signatures = np.zeros((len(documents), self.cells), np.uint16)
+        _hash_twice(Spans.of(documents.shape.identities(documents.columns)), signatures.view(np.int64))
         if self.has_split_keys:
-            split_keys_in(prints)[:] = _hashes_of_split_keys(documents)
+            split_keys_in(signatures)[:] = _hashes_of_split_keys(documents)
         if self.similarity is None:
-            return prints
-        aspects = aspects_of(documents)
+            return signatures
+        aspects = documents.shape.aspects(documents.columns)
         salts = _salts(aspects, len(documents))
         if len(aspects.similar) > 1:
             salts += _unless_answered_at_length(*aspects.similar[:2])
         for place, texts in enumerate(aspects.similar):
             words = words_of(texts)
             cell = _FIRST_SIGNATURE + place * HASHES
-            _sign(words, salts + symbols_of(texts, words), _FACTORS, np.empty(HASHES, np.uint32), prints, cell)
-        return prints
+            _sign(words, salts + symbols_of(texts, words), _FACTORS, np.empty(HASHES, np.uint32), signatures, cell)
+        return signatures
 
-    def keys(self, prints: Signatures) -> Int64s:
+    def keys(self, signatures: Signatures) -> Int64s:
         """For each record, one of its hash and one of each band of its signature. Copies are likely to share one."""
-        keys = np.full((len(prints), self.key_count), NO_KEY, np.int64)
-        _key(prints, self._band_size, self.signatures, keys)
+        keys = np.full((len(signatures), self.key_count), NO_KEY, np.int64)
+        _key(signatures, self._band_size, self.texts, keys)
         return keys
 
     @property
@@ -96,17 +97,17 @@ class MinHashSettings:
         return max(filter(finds_enough, range(1, _MOST_CELLS_IN_A_BAND + 1)))
 
 
-def split_keys_in(prints: Signatures) -> Int64s:
+def split_keys_in(signatures: Signatures) -> Int64s:
     """The hash of each record's split key, or NO_KEY. It is odd for a key that is as short as a greeting."""
-    return prints.view(np.int64)[:, _HASH_CELLS // 4]
+    return signatures.view(np.int64)[:, _HASH_CELLS // 4]
 
 
-def _hashes_of_split_keys(documents: pa.Table) -> Int64s:
+def _hashes_of_split_keys(documents: Batch) -> Int64s:
     """A default key goes by its words. One that the job names is an id, and goes by its letter."""
     keys = split_keys(documents)
     word_counts = np.diff(words_of(keys).offsets)
-    is_greeting = (word_counts <= _MOST_WORDS_OF_A_GREETING) & (QUERY not in documents.column_names)
-    has_words = (word_counts > 0) & (SPLIT_KEY not in documents.column_names)
+    is_greeting = (word_counts <= _MOST_WORDS_OF_A_GREETING) & documents.shape.keys_may_be_greetings
+    has_words = (word_counts > 0) & (SPLIT_KEY not in documents.table.column_names)
     hashes = np.where(has_words, _hashes_of_words(keys), Spans.of(keys).hashes().view(np.int64))
     return np.where(view(pc.binary_length(keys), np.int64) > 0, hashes & ~1 | is_greeting, NO_KEY)
 
@@ -191,15 +192,15 @@ def _hash_twice(spans: Spans, hashes: Int64s) -> None:
 
 
 @kernel
-def _sign(words: Words, salts: Int64s, factors: UInt32s, least: UInt32s, prints: Signatures, cell: int) -> None:
+def _sign(words: Words, salts: Int64s, factors: UInt32s, least: UInt32s, signatures: Signatures, cell: int) -> None:
     """Write each text's signature from a cell on. An answer of too few words for a run is one run.
 
     Each function takes both halves of a run's hash, so that two runs are mistaken only if all 64 bits agree.
     """
-    for text in range(len(prints)):
+    for text in range(len(signatures)):
         first = words.offsets[text]
         count = words.offsets[text + 1] - first
-        has_own_runs = count >= _WORDS_IN_A_RUN if cell == _FIRST_SIGNATURE else prints[text, _FIRST_SIGNATURE] != 0
+        has_own_runs = count >= _WORDS_IN_A_RUN if cell == _FIRST_SIGNATURE else signatures[text, _FIRST_SIGNATURE] != 0
         if not has_own_runs:
             continue
         for function in range(HASHES):
@@ -214,25 +215,25 @@ def _sign(words: Words, salts: Int64s, factors: UInt32s, least: UInt32s, prints:
                 value = np.uint32(factors[0, function] * low + factors[1, function] * high)
                 least[function] = min(least[function], value)
         for function in range(HASHES):
-            prints[text, cell + function] = max(1, shift_down(mix(get(least, function)), 48))
+            signatures[text, cell + function] = max(1, shift_down(mix(get(least, function)), 48))
 
 
 @inlined
-def _hash_of_cells(prints: Signatures, row: int, start: int, end: int, signatures: int) -> int:
+def _hash_of_cells(signatures: Signatures, row: int, start: int, end: int, texts: int) -> int:
     """NO_KEY if all are 0. The cells are taken from the signatures in turn."""
     state = times(start + 1, GOLDEN)
     any_bits = 0
     for cell in range(start, end):
-        value = prints[row, cell + cell % signatures * HASHES]
+        value = signatures[row, cell + cell % texts * HASHES]
         state = mix(state + value)
         any_bits |= value
     return state if any_bits else NO_KEY
 
 
 @kernel
-def _key(prints: Signatures, band_size: int, signatures: int, keys: Int64s) -> None:
-    for row in range(len(prints)):
-        keys[row, 0] = _hash_of_cells(prints, row, 0, _HASH_CELLS, 1)
+def _key(signatures: Signatures, band_size: int, texts: int, keys: Int64s) -> None:
+    for row in range(len(signatures)):
+        keys[row, 0] = _hash_of_cells(signatures, row, 0, _HASH_CELLS, 1)
         for band in range(keys.shape[1] - 1):
             start = _FIRST_SIGNATURE + band * band_size
-            keys[row, 1 + band] = _hash_of_cells(prints, row, start, start + band_size, signatures)
+            keys[row, 1 + band] = _hash_of_cells(signatures, row, start, start + band_size, texts)

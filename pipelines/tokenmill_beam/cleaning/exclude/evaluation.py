@@ -2,9 +2,7 @@
 
 import hashlib
 import threading
-import weakref
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from itertools import groupby
 from typing import Self
 
@@ -12,9 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tokenmill import storage
 from tokenmill.chat.meaning import values_in
-from tokenmill.errors import DataError
 from tokenmill.kernels.arrays import Ragged, arrow, list_array, one_array, view
 from tokenmill.kernels.jit import Int32s, Int64s
 from tokenmill.kernels.spans import Spans, strings
@@ -22,10 +18,7 @@ from tokenmill_beam.cleaning.exclude.reading import read_evaluation_sets
 from tokenmill_beam.cleaning.exclude.runs import SHORTEST_RUN, RunIndex
 from tokenmill_beam.cleaning.words import words_of
 from tokenmill_beam.settings.files import FileSettings
-from tokenmill_beam.store.output import Folder
-from tokenmill_beam.store.tables import table_bytes, table_from
 
-_FILE = "evaluation.arrow"
 _LONGEST_SHORT_TEXT = 400
 """Bytes. A longer text has too many words to be one of those that make no run."""
 _MANY = 10
@@ -57,14 +50,6 @@ class EvaluationTexts:
     def too_short(self) -> int:
         return int(np.count_nonzero(Ragged.from_arrow(self.table["words"]).lengths < SHORTEST_RUN))
 
-    def load(self) -> Self:
-        return self
-
-    def stored(self, folder: Folder) -> "StoredEvaluationTexts":
-        folder.write(_FILE, table_bytes(self.table))
-        _loaded[f"{folder.url}/{_FILE}"] = self
-        return StoredEvaluationTexts(f"{folder.url}/{_FILE}")
-
     def find(self, contents: Iterable[pa.Array], openings: pa.Array) -> Int32s:
         """For each record: the text that it shares a run of words with, or that its opening is. Or else NO_TEXT."""
         with self._indexing:
@@ -76,31 +61,6 @@ class EvaluationTexts:
         for texts in contents:
             self._index.find_runs(_words(texts), found)
         return found
-
-
-@dataclass(frozen=True)
-class StoredEvaluationTexts:
-    """Stands for the texts in a pipeline's graph. Its URL is of one attempt, and so of one content."""
-
-    url: str
-
-    def load(self) -> EvaluationTexts:
-        global _latest
-        with _loading:
-            if (texts := _loaded.get(self.url)) is None:
-                content = storage.read(self.url)
-                if content is None:
-                    raise DataError(
-                        f"a worker did not find the evaluation texts at {self.url}. Can all workers reach it?"
-                    )
-                texts = _latest = _loaded[self.url] = EvaluationTexts(table_from(content))
-        return texts
-
-
-_loaded = weakref.WeakValueDictionary[str, EvaluationTexts]()
-_latest: EvaluationTexts | None = None
-"""This keeps a worker's own copy. A launcher's threads share the one that its plan keeps."""
-_loading = threading.Lock()
 
 
 def texts_at(sets: Sequence[FileSettings], places: Iterable[int]) -> dict[int, str]:

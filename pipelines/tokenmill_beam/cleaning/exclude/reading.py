@@ -3,23 +3,23 @@
 import contextlib
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from dataclasses import replace
+from itertools import chain
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from tokenmill.errors import DataError
-from tokenmill.kernels.arrays import one_array
-from tokenmill_beam.job.input import InputSettings
-from tokenmill_beam.records.batch import MESSAGES, NUMBER, ORIGIN, TEXT
-from tokenmill_beam.settings.files import FileSettings
+from tokenmill.kernels.arrays import arrow, table_of
+from tokenmill.kernels.spans import strings
+from tokenmill_beam.settings.files import FileSettings, ReadSettings
 from tokenmill_beam.settings.values import JobError
-from tokenmill_beam.sources.formats import Columns
-from tokenmill_beam.sources.origins import file_names
+from tokenmill_beam.sources.finding.files import name_from
+from tokenmill_beam.sources.formats import Kind, Role
 from tokenmill_beam.sources.planning.corpus import plan_corpus
+from tokenmill_beam.sources.planning.fields import SourceRequest
 from tokenmill_beam.sources.reading.parts import cut_parts, read_part
-from tokenmill_beam.store.counters import Counters
 
 _MOST_MEGABYTES = 100
 _WHOLE_FILES = 1 << 40
@@ -38,34 +38,24 @@ def read_evaluation_sets(sets: Sequence[FileSettings]) -> Iterator[tuple[int, pa
                     raise DataError(f"the sets may hold {_MOST_MEGABYTES} MB of text, as each worker keeps its words")
         except JobError as error:
             key, reason = error.args
-            own_key = key.removeprefix("input.").replace("messages", "text")
-            raise JobError(f"clean.exclude.{index}.{own_key}", reason) from error
+            raise JobError(f"clean.exclude.{index}{key.removeprefix('input')}", reason) from error
         except DataError as error:
             raise JobError(f"clean.exclude.{index}", str(error).partition("\n")[0]) from error
 
 
 def _tables_of(settings: FileSettings) -> Iterator[pa.Table]:
-    keys = dict(settings)
-    if isinstance(settings.text, str):
-        keys |= {"messages": keys.pop("text"), "system": "", "tools": ""}  # That key takes a field of any type.
-    corpus = plan_corpus(InputSettings(**keys), shard_size=_WHOLE_FILES)
-    [spec] = corpus.specs
-    spec = replace(spec, composing=_EveryText(), optional=frozenset(spec.texts))
+    role = Role(settings.text, Kind.JSON if isinstance(settings.text, str) else Kind.TEXT)
+    corpus = plan_corpus({"": SourceRequest(ReadSettings(**dict(settings)), {"text": role})}, _WHOLE_FILES)
+    spec = replace(corpus.sources[0].spec, optional=frozenset(corpus.sources[0].spec.texts))
     for part in (part for task in corpus.tasks for part in cut_parts(task, spec)):
-        for batch in read_part(part, spec):
-            texts = one_array(batch.table[TEXT])
-            records = batch.table.take(pc.list_parent_indices(texts))
-            columns = [texts.flatten(), file_names(records[ORIGIN], corpus.root), records[NUMBER]]
-            yield pa.Table.from_arrays(columns, ["text", "file", "line"])
-
-
-@dataclass(frozen=True)
-class _EveryText:
-    types: ClassVar = {TEXT: pa.list_(pa.large_string())}
-
-    def compose(self, columns: Columns, bad: dict[int, str], counters: Counters, offload: object) -> Columns:
-        values = columns[MESSAGES if MESSAGES in columns else TEXT].to_pylist()
-        return {TEXT: pa.array([list(_texts_in(_parsed(value))) for value in values], self.types[TEXT])}
+        for block in read_part(part, spec):
+            for index in sorted(block.bad)[:1]:
+                raise DataError(f"{block.place(index)}: {block.bad[index]}.")
+            texts = [list(_texts_in(_parsed(value))) for value in block.by_key["text"].to_pylist()]
+            records = np.repeat(np.arange(len(texts)), list(map(len, texts)))
+            files = strings(name_from(corpus.root, origin.url) for origin in block.origins)
+            places = {"file": files.take(arrow(block.owners[records])), "line": arrow(block.numbers[records])}
+            yield table_of({"text": strings(chain.from_iterable(texts))} | places)
 
 
 def _parsed(value: Any) -> Any:

@@ -5,6 +5,7 @@ from typing import Any
 
 from tokenmill.loading.files import is_hub_id
 from tokenmill.tokenizer_files import JINJA
+from tokenmill_beam.cleaning import STEPS
 
 
 def anchor_paths(values: dict[str, Any], folder: str) -> None:
@@ -22,10 +23,11 @@ def anchor_paths(values: dict[str, Any], folder: str) -> None:
 
 
 def _anchor_cleaning(clean: dict[str, Any], folder: str) -> None:
-    if "steps" in clean:
-        clean["steps"] = _anchored(clean["steps"], folder)
-    if sets := clean.get("exclude"):
-        clean["exclude"] = [_with_path(one, folder) for one in (sets if isinstance(sets, list) else [sets])]
+    def anchored(item: Any) -> Any:
+        return _with_path(item, folder) if isinstance(item, dict) else _anchored(item, folder)
+
+    for key in clean.keys() & {key for step in STEPS for key in step.paths}:
+        clean[key] = list(map(anchored, clean[key])) if isinstance(clean[key], list) else anchored(clean[key])
 
 
 def _map_at(values: Any, key: str) -> dict[str, Any]:

@@ -6,8 +6,9 @@ from typing import Any
 from pydantic import ValidationError
 
 from tokenmill.errors import suggest
-from tokenmill_beam.job.reading.keys import DOTTED_KEYS, SECTIONS, Key, model_at
+from tokenmill_beam.job.reading.keys import DOTTED_KEYS, SECTIONS, model_at
 from tokenmill_beam.settings.values import JobError
+from tokenmill_beam.settings.yaml_values import Key
 
 
 def explain(error: ValidationError, within: Key = ()) -> list[JobError]:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tokenmill.tokenizer import Family
+from tokenmill.tokenizer_files import DEFINITION
 from tokenmill_beam.shapes.cards.subject import Subject
 
 _TRAINER = """## {title} with transformers
@@ -83,11 +84,14 @@ class _Objective(NamedTuple):
     notes: str = ""
 
 
-def trainer_section(subject: Subject) -> str | None:
+def language_model_sections(subject: Subject, has_loss_mask: bool = False) -> list[str | None]:
+    family: Family = "causal" if has_loss_mask else subject.tokenizer.family
+    is_for_trl = family == "causal" and DEFINITION in subject.tokenizer.spec.files and subject.can_train
+    return [_trainer(subject, _OBJECTIVES[family](subject)), _trl(subject, has_loss_mask) if is_for_trl else None]
+
+
+def _trainer(subject: Subject, objective: _Objective) -> str:
     manifest = subject.manifest
-    if manifest.layout_kind.reads_pairs or subject.is_supervised or subject.field("text_pair"):
-        return None
-    objective = _OBJECTIVES[subject.family](subject)
     return _TRAINER.format(
         title="Training" if subject.can_train else "Evaluating",
         model=objective.model,
@@ -102,17 +106,16 @@ def trainer_section(subject: Subject) -> str | None:
     )
 
 
-def trl_section(subject: Subject) -> str | None:
-    has_answers = subject.has_answers and "attention_mask" not in subject.manifest.columns
-    is_usable = subject.family == "causal" and subject.has_tokenizer_json and subject.can_train
-    if not is_usable or not (_is_packed(subject) or has_answers):
+def _trl(subject: Subject, has_loss_mask: bool) -> str | None:
+    is_labelled = has_loss_mask and "attention_mask" not in subject.manifest.columns
+    if not (_is_packed(subject) or is_labelled):
         return None
     padding_free = "padding_free=True, " if _is_packed(subject) else ""
     return _TRL.format(
         rows=subject.rows,
         padding_free=padding_free,
         dispatching=_dispatching(subject),
-        notes=_LABELLED if has_answers else "",
+        notes=_LABELLED if is_labelled else "",
     )
 
 

@@ -3,8 +3,7 @@
 import json
 from typing import NamedTuple
 
-from tokenmill.tokenizer import Family, Tokenizer
-from tokenmill.tokenizer_files import DEFINITION
+from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.shapes.cards.splits import roles_of
 from tokenmill_beam.store.manifest import Manifest
 
@@ -12,40 +11,7 @@ from tokenmill_beam.store.manifest import Manifest
 class Subject(NamedTuple):
     manifest: Manifest
     tokenizer: Tokenizer
-
-    @property
-    def has_tokenizer_json(self) -> bool:
-        return DEFINITION in self.tokenizer.spec.files
-
-    @property
-    def family(self) -> Family:
-        return "causal" if self.has_answers else self.tokenizer.family
-
-    @property
-    def has_answers(self) -> bool:
-        return self.manifest.job["layout"].get("train_on") is not None
-
-    @property
-    def is_supervised(self) -> bool:
-        return any(map(self.field, ("label", "positives", "negatives", "tags", "target")))
-
-    @property
-    def has_binary_labels(self) -> bool:
-        """Whether it is a reranker's, with labels that say yes, no or how likely."""
-        manifest = self.manifest
-        if not manifest.layout_kind.reads_pairs or not self.is_supervised:
-            return False
-        if manifest.classes:
-            return manifest.classes in (["0", "1"], ["false", "true"])
-        return "unbounded_scores" not in manifest.statistics
-
-    @property
-    def scores_with_prompt(self) -> bool:
-        return self.manifest.job["layout"].get("template") is not None
-
-    def field(self, key: str) -> object:
-        """What the job's `input` has for a key."""
-        return self.manifest.first_source.get(key)
+    has_label: bool
 
     @property
     def pad_id(self) -> int:
@@ -66,6 +32,8 @@ class Subject(NamedTuple):
 
     def columns(self, *wanted: str) -> str:
         """The code for a list of those that the rows have."""
-        has_label = any(map(self.field, ("label", "positives", "negatives")))
-        names = [*self.manifest.columns, *(["label"] if has_label else [])]
+        names = [
+            *self.manifest.columns,
+            *(["label"] if self.has_label and "labels" not in self.manifest.columns else []),
+        ]
         return json.dumps([name for name in names if name in wanted])

@@ -1,10 +1,10 @@
-"""The card's lines for rows with a label, with tags or with a target."""
+"""The card's lines for training a model with a head of its own on the rows."""
 
 from tokenmill_beam.shapes.cards.subject import Subject
 
 _SECTION = """## {title} with transformers
 
-`model` is your `{model}`{made_with}.
+`model` is your {model}.
 {notes}
 ```python
 from tokenmill import Collator
@@ -20,45 +20,30 @@ trainer.{method}()
 ```
 """
 
+_SEQUENCE_CLASSIFIER = "AutoModelForSequenceClassification"
 _CLASSES = "`classes` in `manifest.json` names them, for the model's `id2label`.\n"
 _PADDING = "A causal model also needs `pad_token_id={pad_id}` in its config.\n"
 
 
-_BINARY = """from torch.nn.functional import binary_cross_entropy_with_logits
-
-
-def loss(outputs, labels, num_items_in_batch=None):
-    total = binary_cross_entropy_with_logits(outputs.logits[:, 0], labels.float(), reduction="sum")
-    return total / (num_items_in_batch or len(labels))
-
-"""
-_ONE_LOGIT = "Its one logit says whether a document answers the query, so the loss is binary cross-entropy.\n"
-
-
-def section(subject: Subject) -> str | None:
-    if not subject.is_supervised or subject.scores_with_prompt:
-        return None
+def classifier_section(subject: Subject, model: str = _SEQUENCE_CLASSIFIER) -> str:
     classes = subject.manifest.classes
-    notes = _CLASSES if classes else ""
-    made_with = f", made with `num_labels={len(classes or [None])}`"
-    if subject.has_binary_labels:
-        notes = _ONE_LOGIT
-        made_with = ", made with `num_labels=1`"
-    if subject.field("target"):
-        model = "AutoModelForSeq2SeqLM"
-        made_with = ""
-    elif subject.field("tags"):
-        model = "AutoModelForTokenClassification"
-    else:
-        model = "AutoModelForSequenceClassification"
-        notes += _PADDING.format(pad_id=subject.pad_id) if subject.family == "causal" else ""
+    notes = (_CLASSES if classes else "") + (padding_note(subject) if model == _SEQUENCE_CLASSIFIER else "")
+    return supervised_section(subject, f"`{model}`, made with `num_labels={len(classes or [None])}`", notes)
+
+
+def padding_note(subject: Subject) -> str:
+    """For a model that scores a whole row."""
+    return _PADDING.format(pad_id=subject.pad_id) if subject.tokenizer.family == "causal" else ""
+
+
+def supervised_section(subject: Subject, model: str, notes: str = "", loss: str = "") -> str:
+    """`loss` is code that defines a function of that name."""
     return _SECTION.format(
         title="Training" if subject.can_train else "Evaluating",
         model=model,
-        made_with=made_with,
         notes=notes,
-        loss=_BINARY if subject.has_binary_labels else "",
-        loss_argument="\n    compute_loss_func=loss," if subject.has_binary_labels else "",
+        loss=loss,
+        loss_argument="\n    compute_loss_func=loss," if loss else "",
         argument="train_dataset" if subject.can_train else "eval_dataset",
         rows=subject.rows,
         columns=subject.columns("input_ids", "attention_mask", "token_type_ids", "labels", "label"),

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from tokenmill.errors import DataError
 from tokenmill.storage import Stamp
-from tokenmill_beam.job.input import InputSettings
+from tokenmill_beam.settings.files import ReadSettings
 from tokenmill_beam.settings.paths import TRAIN
 from tokenmill_beam.sources.containers import archives, signatures
 from tokenmill_beam.sources.containers.compression import decompressed
@@ -51,7 +51,7 @@ def naming(url: str) -> Iterator[None]:
 class Contents:
     """Those of one stored file. Each can be read until the next is taken."""
 
-    def __init__(self, file: IO[bytes], file_range: FileRange, settings: InputSettings) -> None:
+    def __init__(self, file: IO[bytes], file_range: FileRange, settings: ReadSettings) -> None:
         self._file = file
         self._range = file_range
         self._settings = settings
@@ -142,7 +142,7 @@ def _plain(stream: IO[bytes], opening: bytes, file: InputFile, is_stored: bool) 
     if file.format == names.ARCHIVE:
         raise BrokenFile("its name does not tell its format. Set input.format")
     _check_format(opening, file)
-    if format_named(file.format).UNIT != "row":
+    if not format_named(file.format).IS_COLUMNAR:
         yield Content(stream, FileRange(file, 0, file.size))
         return
     if not is_stored and signatures.columnar_format(opening) != file.format:

@@ -9,9 +9,9 @@ from typing import Any
 
 from tokenmill import storage
 from tokenmill.wording import some_of
-from tokenmill_beam.job.reading.yaml_values import YamlError, read_yaml
 from tokenmill_beam.settings.paths import TRAIN
 from tokenmill_beam.settings.values import JobError
+from tokenmill_beam.settings.yaml_values import YamlError, read_yaml
 from tokenmill_beam.sources.finding.given_splits import Splits, map_of, split_in
 
 CARD = "README.md"

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from tokenmill import storage
 from tokenmill.commits import as_given, pinned, repository_of
 from tokenmill.storage import Stamp
-from tokenmill_beam.job.input import InputSettings
+from tokenmill_beam.settings.files import ReadSettings
 from tokenmill_beam.settings.paths import TRAIN
 from tokenmill_beam.settings.values import JobError
 from tokenmill_beam.sources.finding import given_splits, listing, selection
@@ -54,7 +54,7 @@ class _Expansion:
 
 
 def find_files(
-    settings: InputSettings, is_output: Callable[[str], bool] = lambda url: False, commits: dict[str, str] | None = None
+    settings: ReadSettings, is_output: Callable[[str], bool] = lambda url: False, commits: dict[str, str] | None = None
 ) -> FoundFiles:
     """`is_output` tells the job's own files, which are left out. `commits` gains that of each repository on the Hub."""
     commits = {} if commits is None else commits

@@ -1,19 +1,19 @@
 """Input formats. Each is a module with the functions of `Format`, and a line in `job/formats.py`."""
 
 import importlib
-from collections.abc import Iterator
+import json
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import IO, Any, NamedTuple, Protocol, cast
 
 import pyarrow as pa
 
 from tokenmill.kernels.jit import Int64s
-from tokenmill_beam.job.conditions import Condition
-from tokenmill_beam.job.input import InputSettings
 from tokenmill_beam.settings.fields import FormatString, names_in
+from tokenmill_beam.settings.files import ReadSettings
 from tokenmill_beam.settings.formats import INPUT_FORMATS
 from tokenmill_beam.sources.finding.files import InputFile
-from tokenmill_beam.store.counters import Counters
 
 MAX_RECORD = 256 << 20
 BLOCK_BYTES = 4 << 20
@@ -28,64 +28,60 @@ CLASSES_OF = "\0classes of "
 Columns = dict[str, pa.Array]
 
 
-class Composing(Protocol):
-    """Turns the fields that a shape reads into the text to encode. It is pickled into the graph."""
+class Kind(Enum):
+    """What a field holds. Where it may hold either of two things, the first records decide."""
 
-    @property
-    def types(self) -> dict[str, pa.DataType]:
-        """Those of the columns that it gives."""
+    TEXT = auto()
+    LIST = auto()
+    """Of texts."""
+    TEXT_OR_LIST = auto()
+    LIST_OR_TEXT = auto()
+    """The same, but taken for a list where there are no records to look at."""
+    JSON = auto()
+    """Lists and objects. From JSON they come as written, and from columns as they are."""
+    TEXT_OR_JSON = auto()
+    LABEL = auto()
+    """A name, a number or a boolean, as it is written."""
+    LABELS = auto()
 
-    def compose(self, columns: Columns, bad: dict[int, str], counters: Counters, offload: Any) -> Columns:
-        """It may add to the bad records, and what it gives for those is arbitrary."""
+
+class Role(NamedTuple):
+    """What a key of the job reads: a field, or a format string of several."""
+
+    field: str | FormatString
+    kind: Kind = Kind.TEXT
+    is_optional: bool = False
+    """Whether a record may lack it."""
+    is_implied: bool = False
+    """Whether it is read without the job's saying so, and so may be in no record at all."""
 
 
 @dataclass(frozen=True)
 class ReadSpec:
-    """What to take from the files."""
+    """What to take from the files of a source."""
 
-    settings: InputSettings
+    settings: ReadSettings
     texts: dict[str, pa.DataType]
-    """The fields that are encoded. Most are a string or a list of strings."""
+    """The fields that roles read. Most are a string or a list of strings."""
     keep: dict[str, pa.DataType] = field(default_factory=dict)
-    roles: dict[str, str | FormatString] = field(default_factory=dict)
-    """For each of our own columns, what it is made of."""
+    """The other fields that are read: the kept ones, and the hidden ones."""
+    hidden: frozenset[str] = frozenset()
+    """The fields that are read for a step or for the splits, and go into no row."""
+    roles: Mapping[str, Role] = field(default_factory=dict)
+    """By the job's key."""
     partitions: tuple[str, ...] = ()
     """The fields that the names of folders give, to the records that lack them."""
-    unseen: tuple[str, ...] = ()
-    """Kept fields that the first records lack."""
     loose: frozenset[str] = frozenset()
-    """Those of `texts` that may be lists and objects. From JSON they come as written, and from columns as they are."""
+    """Those of `texts` that hold JSON."""
     optional: frozenset[str] = frozenset()
     """Those of `texts` that a record may lack."""
-    has_float_labels: bool = False
-    has_text_labels: bool = False
-    """Whether a format that has numbers too stores them as text."""
-    stored_classes: tuple[str, ...] | None = None
-    """The names that the files have for the labels or tags."""
-    composing: Composing | None = None
     shard_size: int = BLOCK_BYTES
-    shares: dict[str, float] = field(default_factory=dict)
-    """The held-out splits."""
-    split_by: str | None = None
-    hashes_rows: bool = False
-    """Whether the output that is added to picks splits as format version 2 did."""
-    is_cleaned: bool = False
-    """Whether documents need the columns of FOR_CLEANING."""
-    writes_kept: bool = True
-    """False where kept columns are only for the user's steps."""
-    skips_all_bad: bool = False
-    """For records that are in the output already, whatever an earlier release made of them."""
-    unread: tuple[str, ...] = ()
-    """For conversations: the other fields of the first records."""
-    where: dict[str, Condition] = field(default_factory=dict)
-    passed_on: dict[str, pa.DataType] | None = None
-    """The kept columns of documents, if they are not `keep`: without the fields of `where`, or with other sources'."""
-    source: str = ""
-    """Its name, in a job that has sources."""
+    width: int = 0
+    """How many columns all sources together keep."""
 
     @property
     def kept_columns(self) -> dict[str, pa.DataType]:
-        return self.keep if self.passed_on is None else self.passed_on
+        return {name: type_ for name, type_ in self.keep.items() if name not in self.hidden}
 
     @property
     def fields(self) -> dict[str, pa.DataType]:
@@ -109,19 +105,36 @@ class ReadSpec:
     @property
     def batch_size(self) -> int:
         """Every field takes room in every row, even where it is missing, so the batches of many fields are smaller."""
-        return BLOCK_BYTES * _USUAL_FIELDS // max(_USUAL_FIELDS, len(self.fields), len(self.kept_columns))
+        return BLOCK_BYTES * _USUAL_FIELDS // max(_USUAL_FIELDS, len(self.fields), self.width)
 
     @property
-    def may_reject(self) -> bool:
-        return self.settings.on_bad_record == "skip" or self.skips_all_bad
+    def formatted(self) -> list[str]:
+        """The fields in format strings."""
+        return [
+            name for role in self.roles.values() if not isinstance(role.field, str) for name in names_in(role.field)
+        ]
+
+    def kind_of(self, name: str) -> Kind | None:
+        """The kind of a field that is a role by itself."""
+        return next((role.kind for role in self.roles.values() if role.field == name), None)
 
     def states_text(self, name: str) -> bool:
         """Whether the job itself asks for a field as text, so that a number or a boolean will do as written."""
-        if name in self.roles.values():
-            return name == self.settings.label
+        if kind := self.kind_of(name):
+            return kind == Kind.LABEL
         if name in self.keep:
             return self.keep[name] == pa.string() and bool(self.settings.keep[name])
-        return any(name in names_in(role) for role in self.roles.values())
+        return name in self.formatted
+
+    def keep_with(self, name: str, type_name: str) -> str:
+        """The job's `keep`, as it is written with a type for one of its fields."""
+        entries = []
+        for kept, stated in (self.settings.keep | {name: type_name}).items():
+            key = kept if kept.isidentifier() else json.dumps(kept, ensure_ascii=False)
+            type_ = "~" if stated is None else stated
+            if kept not in self.hidden:
+                entries.append(f"{key}: {json.dumps(type_) if '[' in type_ else type_}")
+        return f"keep: {{{', '.join(entries)}}}"
 
 
 class FileRange(NamedTuple):
@@ -146,7 +159,7 @@ class Block(NamedTuple):
     stored: int | None = None
     """The bytes of the file that it stands for, where the reader's position would not tell."""
     unit: str | None = None
-    """In place of the format's UNIT."""
+    """What its records are called, if not lines or rows."""
     files: Any = None
     """If it joins whole files: an array with the start, the end and the first line of each."""
 
@@ -163,17 +176,17 @@ class Records(NamedTuple):
 class Format(Protocol):
     """Reading is sequential and should be cheap. Parsing can run on any core."""
 
-    UNIT: str
-    """What `Records.numbers` count, for messages."""
+    IS_COLUMNAR: bool
+    """Whether it has rows, numbered from the start of the file, and not lines, numbered from that of a range."""
 
     HOLDS_GIL: bool
     """Whether parsing is slow Python, for which a local run needs processes."""
 
-    def can_cut(self, settings: InputSettings) -> bool:
-        """Whether a file that is not packed can be read from any offset."""
+    def can_cut(self, settings: ReadSettings) -> bool:
+        """Whether a file that is not compressed can be read from any offset."""
 
     def read(self, file: IO[bytes], file_range: FileRange, spec: ReadSpec) -> Iterator[Block]:
-        """`file` is decompressed. It can seek unless it was packed, or in any case if the unit is the row."""
+        """`file` is decompressed. It can seek unless it was compressed, or in any case if the format is columnar."""
 
     def parse(self, block: Block, spec: ReadSpec) -> Records: ...
 
@@ -189,5 +202,5 @@ def format_named(name: str) -> Format:
     return cast(Format, importlib.import_module(f"{__name__}.{INPUT_FORMATS[name].module}"))
 
 
-def can_cut(file: InputFile, settings: InputSettings) -> bool:
+def can_cut(file: InputFile, settings: ReadSettings) -> bool:
     return not file.is_compressed and format_named(file.format).can_cut(settings)

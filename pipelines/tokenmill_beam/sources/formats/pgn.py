@@ -14,13 +14,13 @@ import numpy as np
 import pyarrow as pa
 
 from tokenmill.chess.notation import write_move
-from tokenmill_beam.job.input import InputSettings
+from tokenmill_beam.settings.files import ReadSettings
 from tokenmill_beam.sources.formats import Block, BrokenFile, FileRange, ReadSpec, Records, values
 from tokenmill_beam.sources.formats.reasons import Reason
 from tokenmill_beam.sources.formats.streams import NOT_UTF8
 from tokenmill_beam.sources.formats.text_blocks import bytes_of, multiline_blocks
 
-UNIT = "line"
+IS_COLUMNAR = False
 HOLDS_GIL = True
 
 _PEEKED_BYTES = 1 << 20
@@ -79,7 +79,7 @@ class _Game:
             self.moves.append(token[0])
 
 
-def can_cut(settings: InputSettings) -> bool:
+def can_cut(settings: ReadSettings) -> bool:
     return False
 
 

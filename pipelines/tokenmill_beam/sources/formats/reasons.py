@@ -1,8 +1,9 @@
-"""Why a record is bad."""
+"""The reasons for which records are bad."""
 
 from typing import Any, Self
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 _MOST_SHOWN_CHARS = 39
 _KINDS = {bool: "true or false", int: "a number", float: "a number", str: "text", list: "a list", dict: "an object"}
@@ -10,24 +11,31 @@ _TYPE_NAMES = {bool: "bool", int: "int64", float: "float64", str: "string"}
 
 
 class Reason(str):
-    """As text it holds nothing of the record, since it is stored in the output, which may be passed on."""
+    """Why a record is bad. As text it holds nothing of the record, since it is stored in the output."""
 
-    in_full: str
+    in_full: str | None = None
     """For the terminal: with the value at fault."""
     better_type: tuple[str, str] | None = None
     """A kept field, and a type that would hold the value."""
     remedy: str | None = None
     """Where the fault is the job's, so that the record must not be skipped: the setting to make."""
 
+    lacking: str | None = None
+    """The field that the record lacks."""
+    has_hint: bool = False
+    """Whether it names a setting that may mend it."""
+
     @classmethod
-    def of(cls, text: str, in_full: str) -> Self:
+    def of(cls, text: str, in_full: str | None = None, **details: object) -> Self:
         reason = cls(text)
-        reason.in_full = in_full
+        vars(reason).update(details, in_full=in_full)
         return reason
 
 
-def in_full(reason: str) -> str:
-    return reason.in_full if isinstance(reason, Reason) else reason
+def mark(bad: dict[int, str], are_bad: pa.Array, reason: str) -> None:
+    """Give a reason to the flagged records that have none yet."""
+    for index in pc.indices_nonzero(are_bad).to_pylist():
+        bad.setdefault(index, reason)
 
 
 def misfit(name: str, value: Any, type_: pa.DataType) -> Reason:

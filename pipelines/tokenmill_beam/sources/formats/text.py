@@ -11,11 +11,11 @@ from tokenmill.kernels.arrays import allocate, copy_ranges, offsets_of
 from tokenmill.kernels.jit import Bytes, Int64s, inlined, kernel
 from tokenmill.kernels.machine import equal_to, get, lowest_bit
 from tokenmill.kernels.spans import SLACK, string_array, with_slack
-from tokenmill_beam.job.input import InputSettings
+from tokenmill_beam.settings.files import ReadSettings
 from tokenmill_beam.sources.formats import Block, BrokenFile, FileRange, ReadSpec, Records, values
 from tokenmill_beam.sources.formats.text_blocks import bytes_of, line_blocks, multiline_blocks
 
-UNIT = "line"
+IS_COLUMNAR = False
 HOLDS_GIL = False
 
 _LAST_BLANK_LINE = re.compile(rb".*\n[ \t]*\n", re.DOTALL)
@@ -37,7 +37,7 @@ class _Extents(NamedTuple):
     """The line on which it begins, counted from 0."""
 
 
-def can_cut(settings: InputSettings) -> bool:
+def can_cut(settings: ReadSettings) -> bool:
     return settings.text_unit == "line" and settings.encoding == "utf-8"
 
 

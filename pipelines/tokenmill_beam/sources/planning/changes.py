@@ -9,12 +9,27 @@ from typing import NamedTuple
 from tokenmill import storage
 from tokenmill.commits import as_given
 from tokenmill.storage import Stamp
+from tokenmill.wording import some_of
 from tokenmill_beam.settings.paths import TRAIN
 from tokenmill_beam.sources.digests import RangeRead, still_holds
 from tokenmill_beam.sources.finding.files import InputFile, without_shared_folder
 
-NEW = "is new"
 _MOST_PREFIXES = 8
+
+
+class InputChanges(NamedTuple):
+    """How some files differ from those of an earlier run. It is false if they are the same."""
+
+    new: Sequence[str] = ()
+    """The names of the files that have come since."""
+    others: Sequence[str] = ()
+    """A phrase for each file that is gone or has changed."""
+
+    def __bool__(self) -> bool:
+        return bool(self.new or self.others)
+
+    def __str__(self) -> str:
+        return some_of(sorted([*self.others, *(f"{name} is new" for name in self.new)]))
 
 
 class KnownFile(NamedTuple):
@@ -45,8 +60,8 @@ def changed_files(
     *,
     was_read: Callable[[InputFile], bool] = lambda file: False,
     was_checked: Callable[[InputFile], bool] = lambda file: False,
-) -> list[str]:
-    """A phrase for each file that is new, gone or changed. Only files whose stamp is another are read.
+) -> InputChanges:
+    """The files that are new, gone or changed. Only files whose stamp is another are read.
 
     `was_read` tells the files on which the earlier work rests even if there is no read of them.
     """
@@ -75,8 +90,7 @@ def changed_files(
     changes |= {name: "may have changed" for name in unread if was_read(doubtful[name])}
     holds = storage.in_parallel(lambda key: still_holds(doubtful[key[0]].url, ranges[key]), ranges, files[0].url)
     changes |= {name: "changed" for (name, _), is_same in zip(ranges, holds, strict=True) if not is_same}
-    changes |= {file.name: NEW for file in now.values()}
-    return [f"{name} {change}" for name, change in sorted(changes.items())]
+    return InputChanges(sorted(now), [f"{name} {change}" for name, change in sorted(changes.items())])
 
 
 def named_as_before(known: Iterable[KnownFile], files: Sequence[InputFile]) -> Sequence[InputFile]:
@@ -117,3 +131,8 @@ def stamp_fingerprint(files: Sequence[InputFile]) -> str:
     if any(file.source for file in files):
         facts.append(tuple(file.source for file in files))
     return hashlib.sha256(repr(facts).encode()).hexdigest()
+
+
+def changes_by_stamps(fingerprint: str | None, files: Sequence[InputFile]) -> InputChanges:
+    """For an earlier run of which only the `stamp_fingerprint` is known."""
+    return InputChanges(others=[] if fingerprint == stamp_fingerprint(files) else ["their names, sizes or times"])

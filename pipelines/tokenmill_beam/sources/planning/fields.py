@@ -1,127 +1,137 @@
 """The types of the fields that a job reads, taken from a fixed sample of its corpus."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from tokenmill.chat.reading.messages import is_conversation
 from tokenmill.errors import suggest
-from tokenmill_beam.job.conditions import Condition
-from tokenmill_beam.job.input import InputSettings
-from tokenmill_beam.records.batch import OURS
-from tokenmill_beam.settings.fields import EXAMPLE, FormatString, names_in, optional_names_in
+from tokenmill_beam.settings.fields import EXAMPLE, OURS, names_in, optional_names_in
+from tokenmill_beam.settings.files import ReadSettings
 from tokenmill_beam.settings.values import JobError
 from tokenmill_beam.sources.containers.contents import Contents, naming
 from tokenmill_beam.sources.finding.files import InputFile
 from tokenmill_beam.sources.finding.names import family
-from tokenmill_beam.sources.formats import CLASSES_OF, FileRange, ReadSpec, format_named, values
+from tokenmill_beam.sources.formats import CLASSES_OF, FileRange, Kind, ReadSpec, Role, format_named, values
 from tokenmill_beam.sources.formats.csv.header import NO_HEADER_HINT
 from tokenmill_beam.sources.planning.late_fields import late_type
-from tokenmill_beam.sources.planning.roles import (
-    COLUMN_OF,
-    LOOSE_KEYS,
-    USUAL_FIELDS,
-    fields_by_key,
-    optional_fields,
-)
 from tokenmill_beam.sources.reading.blocks import opened
-from tokenmill_beam.sources.reading.documents import keep_with
 
 SAMPLE_FILES = 200
 SAMPLE_BYTES = 1 << 20
+_TEXTS = pa.list_(pa.large_string())
 _TYPE_NAMES = "string, bool, int32, int64, float32, float64, date32, timestamp[s], timestamp[s, tz=UTC] or list<...>"
 
 
-def typed_spec(
-    files: Sequence[InputFile], settings: InputSettings, pairs: bool, where: dict[str, Condition], split_by: str | None
-) -> ReadSpec:
-    """With `pairs`, the query and the document are read in place of the text."""
-    by_key = fields_by_key(settings, pairs)
-    read_anyway = {*settings.keep, *(name for role in by_key.values() for name in names_in(role))}
-    # A field that is only there for a condition or for the splits is read like a kept one, as it is written.
-    hidden = {name: "string" for name in (*where, split_by) if name and name not in read_anyway}
-    sample = _Sample(files, settings.model_copy(update={"keep": settings.keep | hidden}), by_key)
-    for name in where:
-        sample.check_value(f"clean.where.{name}", name, is_hidden=name in hidden)
-    if split_by and not sample.is_messages(split_by):
-        sample.check_value("output.split_by", split_by, is_hidden=split_by in hidden)
-    spec = sample.spec()
-    # A step may rewrite the text, and its split goes by what the step gives.
-    is_the_text = split_by is not None and by_key.get("text") == split_by
-    if not where and not split_by:
-        return spec
-    passed_on = {name: type_ for name, type_ in spec.keep.items() if name not in hidden}
-    unseen = tuple(name for name in spec.unseen if name not in hidden)
-    return replace(spec, where=where, split_by=None if is_the_text else split_by, passed_on=passed_on, unseen=unseen)
+class SourceRequest(NamedTuple):
+    """What a job wants of a source."""
+
+    settings: ReadSettings
+    roles: Mapping[str, Role]
+    """By the job's key."""
+    extra: Sequence[str] = ()
+    """The fields that steps and splits go by."""
+    recognize: Callable[[Mapping[str, Any]], tuple[str, str] | None] = lambda values: None
+    """From the first value or the type of some fields: what they seem to hold, and the keys that would read it."""
+
+    @property
+    def keys(self) -> dict[str, str]:
+        """For each field that a role reads: its key."""
+        return {name: key for key, role in self.roles.items() for name in names_in(role.field)}
+
+    @property
+    def marked(self) -> set[str]:
+        """The fields that a format string marks as optional."""
+        return {name for role in self.roles.values() for name in optional_names_in(role.field)}
+
+    @property
+    def optional(self) -> frozenset[str]:
+        return frozenset(self.marked | {name for name, key in self.keys.items() if self.roles[key].is_optional})
+
+    def stated_spec(self, takes_json: bool) -> ReadSpec:
+        """The spec for records that can't be sampled, whose kept fields have stated types."""
+        kinds = {name: self.roles[key].kind for name, key in self.keys.items()}
+        lists = (Kind.LIST, Kind.LIST_OR_TEXT, Kind.LABELS)
+        loose = (Kind.JSON, Kind.TEXT_OR_JSON) if takes_json else (Kind.JSON,)
+        return ReadSpec(
+            self.settings,
+            texts={name: _TEXTS if kind in lists else pa.large_string() for name, kind in kinds.items()},
+            keep={name: values.type_named(type_ or "") for name, type_ in self.settings.keep.items()},
+            roles=self.roles,
+            loose=frozenset(name for name, kind in kinds.items() if kind in loose),
+            optional=self.optional,
+        )
 
 
-class _Sample:
-    def __init__(self, files: Sequence[InputFile], settings: InputSettings, by_key: dict[str, str | FormatString]):
-        self._stored_classes: tuple[str, ...] | None = None
+class FieldSample:
+    """The fields at the start of a source."""
+
+    def __init__(self, files: Sequence[InputFile], request: SourceRequest) -> None:
         self._files = files[:SAMPLE_FILES]
-        self._settings = settings
-        self._by_key = by_key
-        self._needed = {name: key for key, role in by_key.items() for name in names_in(role)}
+        self._request = request
+        self._keys = request.keys
+        # A hidden field is read like a kept one, as it is written.
+        self._hidden = [name for name in request.extra if name not in (*request.settings.keep, *self._keys)]
+        keep = request.settings.keep | dict.fromkeys(self._hidden, "string")
+        self._settings = request.settings.model_copy(update={"keep": keep})
         self._in_folders = dict.fromkeys(name for file in files for name in file.folder_values())
+        self._implied = {name for name, key in self._keys.items() if request.roles[key].is_implied}
         self._formats: set[str] = set()
         # For each field, its first values, or its type in each file.
         self._seen: dict[str, list[Any]] = defaultdict(list)
-        self._optional = optional_fields(by_key)
-        self._unasked = {
-            name for key, name in USUAL_FIELDS.items() if by_key.get(key) == name and not getattr(settings, key, None)
-        }
-        self._marked = {name for role in by_key.values() for name in optional_names_in(role)}
-        texts = {name: pa.large_string() for name in self._needed if name not in {*self._in_folders, *self._optional}}
-        self._untyped = ReadSpec(settings, texts)
+        self.stored_classes: dict[str, tuple[str, ...]] = {}
+        """By field: the names that the files have for its numbers."""
+        required = self._keys.keys() - self._in_folders.keys() - request.optional
+        texts = {name: pa.large_string() for name in self._keys if name in required}
+        self._untyped = ReadSpec(self._settings, texts, hidden=frozenset(self._hidden))
         self._peek()
 
     def spec(self) -> ReadSpec:
-        wanted = dict.fromkeys([*self._needed, *self._settings.keep])
+        roles = self._request.roles
+        wanted = dict.fromkeys([*self._keys, *self._settings.keep])
         # A folder's name never stands in for a text that records lack.
-        texts_in_records = [name for name in self._seen if name in self._by_key.values()]
-        partitions = tuple(name for name in wanted if name in self._in_folders and name not in texts_in_records)
+        in_records = [role.field for role in roles.values() if role.field in self._seen]
+        partitions = tuple(name for name in wanted if name in self._in_folders and name not in in_records)
         self._seen |= {name: [pa.string()] for name in partitions if name not in self._seen}
         keep = {name: self._kept_type(name, stated) for name, stated in self._settings.keep.items()}
-        texts = {name: self._text_type(key, name, keep) for name, key in self._needed.items()}
-        return ReadSpec(
-            self._settings,
-            texts=texts,
-            keep=keep,
-            roles={COLUMN_OF[key]: role for key, role in self._by_key.items()},
-            partitions=partitions,
-            loose=frozenset(name for name, key in self._needed.items() if self._is_loose(key, name)),
-            optional=self._optional,
-            has_float_labels=any(map(_is_float_type, self._seen.get(self._settings.label or "", []))),
-            has_text_labels=self._has_text_labels(),
-            stored_classes=self._stored_classes,
-            unread=tuple(name for name in self._seen if self._is_unread(name)) if self._settings.has_answers else (),
-            unseen=tuple(name for name in keep if name not in self._seen),
+        texts = {name: self._text_type(key, name, keep) for name, key in self._keys.items()}
+        loose = frozenset(filter(self._is_loose, self._keys))
+        optional = self._request.optional
+        return replace(
+            self._untyped, texts=texts, keep=keep, roles=roles, partitions=partitions, loose=loose, optional=optional
         )
 
-    def is_messages(self, name: str) -> bool:
-        return self._needed.get(name) in ("messages", "prompt", "completion")
+    @property
+    def unseen(self) -> list[str]:
+        """The kept fields that the first records lack."""
+        return [name for name in self._request.settings.keep if name not in self._seen]
 
-    def check_value(self, key: str, name: str, is_hidden: bool) -> None:
+    @property
+    def unread(self) -> list[str]:
+        return list(filter(self._is_unread, self._seen))
+
+    def check_value(self, key: str, name: str, advice: str = "") -> None:
         """Refuse a field that holds more than one value, or that the source lacks, for the key that names it."""
         if any(map(_is_nested, self._seen.get(name, []))) or any(one.startswith(f"{name}.") for one in self._seen):
-            advice = ". Use clean.steps" if key.startswith("clean.") else ""
             raise JobError(key, f"{name!r} holds lists or objects, and this key is for one value{advice}")
-        if not is_hidden or not self._is_missing(name) or name in self._in_folders:
+        if name not in self._hidden or not self._is_missing(name) or name in self._in_folders:
             return
         if not self._has_fields_by_record() or not late_type(name, self._files, self._untyped):
             raise JobError(key, self._missing("keep", name).args[1])
 
-    def _has_text_labels(self) -> bool:
-        found = self._seen.get(self._settings.label or "", [])
-        is_typed = self._formats.isdisjoint({"csv", "tsv", "pgn"})
-        return is_typed and bool(found) and all(map(_is_text, found))
+    def is_stored_as_text(self, name: str) -> bool:
+        """Whether a format that has numbers too holds a field as text."""
+        found = self._seen.get(name, [])
+        return self._formats.isdisjoint({"csv", "tsv", "pgn"}) and bool(found) and all(map(_is_text, found))
+
+    def is_stored_as_floats(self, name: str) -> bool:
+        return any(map(_is_float_type, self._seen.get(name, [])))
 
     def _is_unread(self, name: str) -> bool:
         """Whether it is a field at the top of a record, of which nothing is read."""
-        read = (*self._needed, *self._settings.keep)
+        read = (*self._keys, *self._settings.keep)
         return "." not in name and not any(f"{one}.".startswith(f"{name}.") for one in read)
 
     def _has_fields_by_record(self) -> bool:
@@ -129,16 +139,15 @@ class _Sample:
 
     def _peek(self) -> None:
         """It reads on only while a field has shown no type."""
-        wanted = {*self._needed, *self._settings.keep} - self._in_folders.keys() - self._unasked
+        wanted = {*self._keys, *self._settings.keep} - self._in_folders.keys() - self._implied
         size = 0
         for count, (file, fields) in enumerate(self._fields_of_files(), 1):
             self._formats.add(file.format)
-            labels = self._settings.label or self._settings.tags
-            self._stored_classes = self._stored_classes or fields.get(f"{CLASSES_OF}{labels}")
             for name, found in fields.items():
                 if name.startswith(CLASSES_OF):
-                    continue
-                self._seen[name] += filter(_tells_type, found if isinstance(found, list) else [found])
+                    self.stored_classes.setdefault(name.removeprefix(CLASSES_OF), found)
+                else:
+                    self._seen[name] += filter(_tells_type, found if isinstance(found, list) else [found])
             size += min(file.size, SAMPLE_BYTES)
             is_enough = size >= SAMPLE_BYTES or not self._settings.keep
             has_all = all(self._seen.get(name) for name in wanted)
@@ -166,10 +175,8 @@ class _Sample:
             message += f" A format string is written as {EXAMPLE}."
         elif self._formats & {"csv", "tsv"} and not self._settings.columns and not self._has_texts():
             message += f" {NO_HEADER_HINT}."
-        elif chats := [one for one, found in self._seen.items() if any(map(_holds_messages, found[:1]))]:
-            is_pair = {"prompt", "completion"} <= set(chats)
-            keys = "`prompt: prompt, completion: completion`" if is_pair else f"`messages: {chats[0]}`"
-            message += f" For its conversations, write {keys} under input."
+        elif recognized := self._recognize(self._seen):
+            message += " For its {}, write {} under input.".format(*recognized)
         elif "jsonl" in self._formats and (lists := self._lists_that_hold(name)):
             message += f" If the records are those in {lists[0]!r}, set input.format: json and input.records."
         return JobError(f"input.{key}", message)
@@ -183,46 +190,55 @@ class _Sample:
 
         return [field for field, found in self._seen.items() if any(map(holds, found))]
 
-    def _is_loose(self, key: str, name: str) -> bool:
-        if key in ("prompt", "completion") and self._by_key[key] == name:
-            found = self._seen.get(name, [])
-            return 2 * sum(map(_is_list, found)) > len(found)
-        return key in LOOSE_KEYS
+    def _recognize(self, names: Iterable[str]) -> tuple[str, str] | None:
+        return self._request.recognize({name: self._seen[name][0] for name in names if self._seen.get(name)})
+
+    def _holds_lists(self, name: str) -> bool:
+        found = self._seen.get(name, [])
+        return 2 * sum(map(_is_list, found)) > len(found)
+
+    def _is_loose(self, name: str) -> bool:
+        role = self._request.roles[self._keys[name]]
+        return role.kind == Kind.JSON or (role[:2] == (name, Kind.TEXT_OR_JSON) and self._holds_lists(name))
 
     def _text_type(self, key: str, name: str, keep: dict[str, pa.DataType]) -> pa.DataType:
-        if self._is_missing(name) and name not in self._unasked and not self._may_come_late(name):
+        kind = self._request.roles[key].kind
+        if self._is_missing(name) and name not in self._implied and not self._may_come_late(name):
             raise self._missing(key, name)
-        if key == "text" and any(map(_holds_messages, self._seen.get(name, [])[:1])):
-            raise JobError("input.text", f"{name!r} holds conversations. Write `messages: {name}` in its place")
-        if name in keep and (key in ("label", "tags") or self._is_loose(key, name)):
-            advice = f". If it is not meant so, set input.{key}: ''" if name in self._unasked else ""
+        if kind == Kind.TEXT and (recognized := self._recognize([name])):
+            raise JobError(f"input.{key}", "{!r} holds {}. Write {} in its place".format(name, *recognized))
+        if name in keep and (kind in (Kind.LABEL, Kind.LABELS) or self._is_loose(name)):
+            advice = f". If it is not meant so, set input.{key}: ''" if name in self._implied else ""
             raise JobError("input.keep", f"{name!r} is read as input.{key}, and can't be kept as well{advice}")
-        if name not in self._by_key.values():
+        if all(role.field != name for role in self._request.roles.values()):
             # A format string takes a kept field in its own type, and its text comes from a second parse.
             if pa.types.is_nested(type_ := keep.get(name, pa.large_string())):
                 raise JobError(f"input.{key}", f"{name!r} is {type_}, which has no place in a format string")
             return type_
-        found = self._seen.get(name, [])
-        lists = [one for one in found if _is_list(one)]
-        are_lists = 2 * len(lists) > len(found)
-        if key == "label" and are_lists:
-            raise JobError("input.label", f"{name!r} holds lists, and a label is one class or score. Use input.keep")
-        if key == "tags" and not self._stored_classes and any(map(_holds_numbers, lists)):
+        if kind == Kind.LABEL and self._holds_lists(name):
+            raise JobError(f"input.{key}", f"{name!r} holds lists, and a label is one class or score. Use input.keep")
+        lists = filter(_is_list, self._seen.get(name, []))
+        if kind == Kind.LABELS and name not in self.stored_classes and any(map(_holds_numbers, lists)):
             return pa.list_(pa.int64())
-        if key in ("words", "tags") or (key in ("document", "positives", "negatives") and are_lists):
-            return pa.list_(pa.large_string())
-        return pa.large_string()
+        may_be_list = kind in (Kind.TEXT_OR_LIST, Kind.LIST_OR_TEXT)
+        is_list = kind in (Kind.LIST, Kind.LABELS) or (may_be_list and self._holds_lists(name))
+        type_ = _TEXTS if is_list else pa.large_string()
+        if name in keep and not self._settings.keep[name]:
+            keep[name] = values.plain_type(type_)  # Any other value makes a bad record.
+        return type_
 
     def _may_come_late(self, name: str) -> bool:
         """Whether an optional field that the first records lack is in a later one, and so is not misspelt."""
         return (
-            name in self._marked and self._has_fields_by_record() and bool(late_type(name, self._files, self._untyped))
+            name in self._request.marked
+            and self._has_fields_by_record()
+            and bool(late_type(name, self._files, self._untyped))
         )
 
     def _kept_type(self, name: str, stated: str | None) -> pa.DataType:
         if name.startswith(OURS):
             raise JobError("input.keep", f"names that begin with {OURS!r} are reserved")
-        if self._is_missing(name):
+        if self._is_missing(name) and name not in self._hidden:
             self._check_unseen(name, stated)
         if stated:
             try:
@@ -241,21 +257,14 @@ class _Sample:
         if stated:
             return
         if type_name := late_type(name, self._files, self._untyped):
-            advice = f"State it: {keep_with(self._untyped, name, type_name)}"
+            advice = f"State it: {self._untyped.keep_with(name, type_name)}"
             raise JobError("input.keep", f"the first records have no field {name!r}, so its type is unknown. {advice}")
-        advice = f" If only later records have it, state its type, as in {keep_with(self._untyped, name, 'string')}"
+        advice = f" If only later records have it, state its type, as in {self._untyped.keep_with(name, 'string')}"
         raise JobError("input.keep", self._missing("keep", name).args[1] + advice)
 
 
 def _tells_type(value: Any) -> bool:
     return value != pa.null() if isinstance(value, pa.DataType) else value is not None
-
-
-def _holds_messages(value: Any) -> bool:
-    if not isinstance(value, pa.DataType):
-        return is_conversation(value)
-    is_objects = values.is_list(value) and pa.types.is_struct(value.value_type)
-    return is_objects and any(field.name in ("role", "from") for field in value.value_type)
 
 
 def _is_text(value: Any) -> bool:

@@ -2,21 +2,18 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any, Self
 
-import pyarrow as pa
-
-from tokenmill_beam.job.conditions import Condition
-from tokenmill_beam.job.input import InputSettings
+from tokenmill_beam.settings.files import ReadSettings
 from tokenmill_beam.settings.paths import TRAIN
-from tokenmill_beam.settings.values import JobError
+from tokenmill_beam.settings.values import JobError, keys_of_source
 from tokenmill_beam.sources.finding.files import InputFile
 from tokenmill_beam.sources.finding.names import ARCHIVE
 from tokenmill_beam.sources.formats import SAMPLE_RECORDS, FileRange, ReadSpec
-from tokenmill_beam.sources.planning.fields import SAMPLE_BYTES, SAMPLE_FILES, typed_spec
+from tokenmill_beam.sources.planning.fields import SAMPLE_BYTES, SAMPLE_FILES, FieldSample, SourceRequest
 from tokenmill_beam.sources.reading.blocks import TaskReader
-from tokenmill_beam.sources.reading.documents import parse_block
-from tokenmill_beam.sources.tasks import Task
-from tokenmill_beam.store.counters import Counters
+from tokenmill_beam.sources.reading.records import RecordBlock, parse_block
+from tokenmill_beam.sources.tasks import InputTask
 
 FEWEST_TO_JUDGE = 20
 """Records. Where they are long, a sample grows until it has as many."""
@@ -26,46 +23,42 @@ _FORMATS_BY_KEY = {"columns": {"csv", "tsv"}, "records": {"json"}}
 
 @dataclass(frozen=True)
 class Source:
+    name: str
+    """Empty in a job without `sources`."""
+    request: SourceRequest
     files: list[InputFile]
+    sample: FieldSample
     spec: ReadSpec
-    settings: InputSettings
-    pairs: bool
-    split_by: str | None
 
     @classmethod
-    def of(
-        cls,
-        files: list[InputFile],
-        settings: InputSettings,
-        pairs: bool,
-        where: dict[str, Condition],
-        split_by: str | None,
-    ) -> "Source":
-        """With `pairs`, the query and the document are read in place of the text."""
-        _check_keys(settings, files)
-        spec = typed_spec(_train_first(files), settings, pairs, where, split_by)
+    def of(cls, name: str, request: SourceRequest, files: list[InputFile]) -> Self:
+        with keys_of_source(name):
+            _check_keys(request.settings, files)
+            sample = FieldSample(_train_first(files), request)
+            spec = sample.spec()
         files = [_with_partition(file, spec) for file in files] if spec.partitions else files
-        return cls(files, spec, settings, pairs, split_by)
+        return cls(name, request, files, sample, spec)
 
-    def typed_by(self, files: list[InputFile]) -> "Source":
-        spec = typed_spec(_train_first(files), self.settings, self.pairs, self.spec.where, self.split_by)
-        return replace(self, files=files, spec=replace(spec, source=self.spec.source))
-
-    def first_records(self) -> Iterator[pa.Table]:
-        """The good records among the first thousand or the first megabyte."""
-        spec = replace(self.spec, skips_all_bad=True, shard_size=SAMPLE_BYTES)
+    def first_records(self) -> Iterator[RecordBlock]:
+        """The first thousand records, or the first megabyte."""
+        spec = replace(self.spec, shard_size=SAMPLE_BYTES)
         ranges = tuple(FileRange(file, 0, file.size) for file in _train_first(self.files)[:SAMPLE_FILES])
         most_records = min(SAMPLE_RECORDS, spec.settings.limit or SAMPLE_RECORDS)
         records = 0
         size = 0
-        for loaded in TaskReader(Task(0, ranges), spec):
-            table = parse_block(loaded, spec, Counters())[: most_records - records]
-            yield table
-            records += len(table)
-            size += loaded.block.size
+        for read in TaskReader(InputTask(0, ranges), spec):
+            block = parse_block(read, spec).first(most_records - records)
+            yield block
+            records += len(block.numbers) - len(block.bad)
+            size += read.size
             most_bytes = SAMPLE_BYTES if records >= FEWEST_TO_JUDGE else 16 * SAMPLE_BYTES
             if records >= most_records or size >= most_bytes:
                 return
+
+    def first_values(self, key: str) -> list[Any]:
+        """What the first good records have for one of the roles."""
+        pairs = ((block.by_key[key].to_pylist(), block.bad) for block in self.first_records())
+        return [value for found, bad in pairs for index, value in enumerate(found) if index not in bad]
 
 
 def _train_first(files: list[InputFile]) -> list[InputFile]:
@@ -76,9 +69,9 @@ def _with_partition(file: InputFile, spec: ReadSpec) -> InputFile:
     return file._replace(partition=tuple(map(file.folder_values().get, spec.partitions)))
 
 
-def _check_keys(settings: InputSettings, files: list[InputFile]) -> None:
+def _check_keys(settings: ReadSettings, files: list[InputFile]) -> None:
     """Refuse a key that would be ignored, since whoever set it expects it to do something."""
     formats = {file.format for file in files}
     for key, takers in _FORMATS_BY_KEY.items():
-        if getattr(settings, key) is not None and formats.isdisjoint({*takers, ARCHIVE}):
+        if files and getattr(settings, key) is not None and formats.isdisjoint({*takers, ARCHIVE}):
             raise JobError(f"input.{key}", f"only applies when input.format is {' or '.join(sorted(takers))}")

@@ -1,1 +1,1 @@
-"""From a task to batches of documents: blocks, their records, and where each record stands and goes."""
+"""From a task to its records: its blocks, its parts, and parsing."""

@@ -9,7 +9,7 @@ from tokenmill.errors import DataError
 from tokenmill_beam.sources.containers.contents import Content, Contents, naming
 from tokenmill_beam.sources.digests import HashingFile, RangeRead
 from tokenmill_beam.sources.formats import Block, BrokenFile, FileRange, ReadSpec, format_named
-from tokenmill_beam.sources.tasks import Task
+from tokenmill_beam.sources.tasks import InputTask
 
 
 class FileBlock(NamedTuple):
@@ -29,7 +29,7 @@ class FileBlock(NamedTuple):
 class TaskReader:
     """Gives the blocks of a task, and at any time what it has read for them."""
 
-    def __init__(self, task: Task, spec: ReadSpec) -> None:
+    def __init__(self, task: InputTask, spec: ReadSpec) -> None:
         self._task = task
         self._spec = spec
         self._finished: list[RangeRead] = []
@@ -50,14 +50,14 @@ class TaskReader:
 
     def _first_blocks(self, wanted: int) -> Iterator[FileBlock]:
         """Only parsing tells how many records a block holds, so for a trial each is parsed twice."""
-        for loaded in self._blocks():
-            with naming(loaded.range.file.url):
-                count = len(format_named(loaded.range.file.format).parse(loaded.block, self._spec).numbers)
+        for read in self._blocks():
+            with naming(read.range.file.url):
+                count = len(format_named(read.range.file.format).parse(read.block, self._spec).numbers)
             if count >= wanted:
-                yield loaded._replace(most=wanted)
+                yield read._replace(most=wanted)
                 return
             wanted -= count
-            yield loaded
+            yield read
 
 
 class _RangeReader:

@@ -7,7 +7,7 @@ from itertools import groupby, pairwise
 from tokenmill_beam.sources.finding.names import ARCHIVE
 from tokenmill_beam.sources.formats import FileRange, ReadSpec, format_named
 from tokenmill_beam.sources.reading.blocks import FileBlock, TaskReader
-from tokenmill_beam.sources.tasks import Task
+from tokenmill_beam.sources.tasks import InputTask
 
 _PLACES = 16
 _SAMPLE_BYTES = 4 << 20
@@ -19,7 +19,7 @@ _BYTES_FOR_A_RATIO = 4 << 20
 class Sample:
     """Gives the first blocks from each place. Once they have been taken, it knows what they stand for."""
 
-    def __init__(self, tasks: Sequence[Task], spec: ReadSpec) -> None:
+    def __init__(self, tasks: Sequence[InputTask], spec: ReadSpec) -> None:
         self._places = _places(tasks)
         formats = {one.file.format for task in tasks for one in task.ranges} - {ARCHIVE}
         is_slow = any(format_named(name).HOLDS_GIL for name in formats)
@@ -34,18 +34,18 @@ class Sample:
             if len(ranges) > _MOST_FILES and tasks[0].limit is None:
                 self.is_whole = False
                 ranges = ranges[:_MOST_FILES]
-            yield from self._first_blocks(Task(0, tuple(ranges), limit=tasks[0].limit))
+            yield from self._first_blocks(InputTask(0, tuple(ranges), limit=tasks[0].limit))
 
-    def _first_blocks(self, task: Task) -> Iterator[FileBlock]:
+    def _first_blocks(self, task: InputTask) -> Iterator[FileBlock]:
         taken = 0
         size = 0
         stored = 0
-        for loaded in TaskReader(task, self._spec):
-            size += loaded.block.size
-            stored += loaded.progress
+        for read in TaskReader(task, self._spec):
+            size += read.block.size
+            stored += read.progress
             if taken < self._budget:
-                taken += loaded.block.size
-                yield loaded
+                taken += read.block.size
+                yield read
                 continue
             self.is_whole = False
             # A decompressor reads ahead, so its ratio only shows over a longer way.
@@ -54,14 +54,14 @@ class Sample:
         self.stored_bytes += stored * taken // max(1, size)
 
 
-def _places(tasks: Sequence[Task]) -> list[Sequence[Task]]:
+def _places(tasks: Sequence[InputTask]) -> list[Sequence[InputTask]]:
     """Runs of tasks. A task with a limit is a whole split, and a place of its own."""
     count = _PLACES if tasks[0].limit is None else len(tasks)
     edges = sorted({len(tasks) * step // count for step in range(count + 1)})
     return [tasks[start:end] for start, end in pairwise(edges)]
 
 
-def _joined(tasks: Sequence[Task]) -> list[FileRange]:
+def _joined(tasks: Sequence[InputTask]) -> list[FileRange]:
     """A range for each file. A task alone may hold no record, if a row group or a line is longer than it."""
     joined = []
     for file, group in groupby((one for task in tasks for one in task.ranges), key=lambda one: one.file):

@@ -1,21 +1,19 @@
 """Reading many small files of lines as one block. One by one, each would take half a millisecond."""
 
 import codecs
+import contextlib
 import io
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 import xxhash
 
 from tokenmill import storage
 from tokenmill.errors import TokenmillError
-from tokenmill.kernels.arrays import arrow, offsets_of, view
-from tokenmill.kernels.spans import strings, with_slack
-from tokenmill_beam.records.batch import NUMBER, ORIGIN
+from tokenmill.kernels.arrays import offsets_of
+from tokenmill.kernels.spans import with_slack
 from tokenmill_beam.sources.containers import signatures
 from tokenmill_beam.sources.containers.contents import naming
 from tokenmill_beam.sources.digests import RangeRead
@@ -23,9 +21,8 @@ from tokenmill_beam.sources.finding.files import InputFile
 from tokenmill_beam.sources.formats import Block, FileRange, ReadSpec, format_named
 from tokenmill_beam.sources.origins import Origin
 from tokenmill_beam.sources.reading.blocks import FileBlock, TaskReader
-from tokenmill_beam.sources.reading.documents import Offload, parse_block
-from tokenmill_beam.sources.tasks import Task
-from tokenmill_beam.store.counters import Counters
+from tokenmill_beam.sources.reading.records import RecordBlock, parse_block
+from tokenmill_beam.sources.tasks import InputTask
 
 _FORMATS = ("jsonl", "text")
 _FEWEST_FILES = 16
@@ -45,18 +42,15 @@ class SmallFiles(NamedTuple):
     def size(self) -> int:
         return sum(map(len, self.contents))
 
-    def parse(self, spec: ReadSpec, counters: Counters, offload: Offload) -> list[pa.Table]:
-        """If any record is bad, each file is parsed alone, so that it is named as it always is."""
-        strict = replace(spec, settings=spec.settings.model_copy(update={"on_bad_record": "fail"}), skips_all_bad=False)
-        own = Counters()
-        try:
-            table = self._parse_joined(strict, own, offload)
-        except TokenmillError:
-            return [parse_block(loaded, spec, counters, offload) for loaded in self._one_by_one(spec)]
-        counters.add(own)
-        return [table]
+    def parse(self, spec: ReadSpec) -> list[RecordBlock]:
+        """If any record is bad, each file is parsed alone, so that its reason is the usual one."""
+        with contextlib.suppress(TokenmillError):
+            if not (joined := self._parse_joined(spec)).bad:
+                return [joined]
+        *others, last = (parse_block(read, spec) for read in self._one_by_one(spec))
+        return [*(block._replace(size=0) for block in others), last._replace(size=self.size)]
 
-    def _parse_joined(self, spec: ReadSpec, counters: Counters, offload: Offload) -> pa.Table:
+    def _parse_joined(self, spec: ReadSpec) -> RecordBlock:
         first = self.files[0]
         contents = self.contents
         if first.format == "text":
@@ -66,14 +60,10 @@ class SmallFiles(NamedTuple):
         lines = offsets_of([content.count(b"\n") + len(_BETWEEN) for content in contents])
         files = np.stack((starts[:-1], starts[:-1] + sizes, lines[:-1]), axis=1)
         block = Block(with_slack(_BETWEEN.join([*contents, b""])), int(starts[-1]), 1, int(lines[-1]), files=files)
-        table = parse_block(FileBlock(FileRange(first, 0, first.size), block, self.size), spec, counters, offload)
-
-        numbers = view(table[NUMBER], np.int64)
-        owners = np.searchsorted(lines, numbers) - 1
-        names = strings(str(Origin("line", 0, file.url)) for file in self.files)
-        origins = pa.DictionaryArray.from_arrays(arrow(owners.astype(np.int32)), names)
-        table = table.set_column(table.column_names.index(ORIGIN), ORIGIN, origins)
-        return table.set_column(table.column_names.index(NUMBER), NUMBER, arrow(numbers - lines[owners]))
+        records = parse_block(FileBlock(FileRange(first, 0, first.size), block, self.size), spec)
+        owners = (np.searchsorted(lines, records.numbers) - 1).astype(np.int32)
+        origins = [Origin("line", 0, file.url, file.name) for file in self.files]
+        return records._replace(numbers=records.numbers - lines[owners], origins=origins, owners=owners, size=self.size)
 
     def _one_by_one(self, spec: ReadSpec) -> Iterator[FileBlock]:
         for file, content in zip(self.files, self.contents, strict=True):
@@ -83,14 +73,14 @@ class SmallFiles(NamedTuple):
             yield from (FileBlock(whole, block, file.size // len(blocks)) for block in blocks)
 
 
-def has_small_files(task: Task, spec: ReadSpec) -> bool:
+def has_small_files(task: InputTask, spec: ReadSpec) -> bool:
     """Such a task has one part, as none of its files is compressed."""
     if len(task.ranges) < _FEWEST_FILES or task.limit is not None or spec.settings.encoding != "utf-8":
         return False
     return all(one.file.format in _FORMATS and not one.file.is_compressed for one in task.ranges)
 
 
-def read_small_files(task: Task, spec: ReadSpec, reads: list[RangeRead]) -> Iterator[SmallFiles | FileBlock]:
+def read_small_files(task: InputTask, spec: ReadSpec, reads: list[RangeRead]) -> Iterator[SmallFiles | FileBlock]:
     """Any file that is large, or is not plainly what it seems, is left to the usual reader."""
     for start in range(0, len(task.ranges), _FILES_IN_A_BLOCK):
         files = [one.file for one in task.ranges[start : start + _FILES_IN_A_BLOCK]]
@@ -106,7 +96,7 @@ def read_small_files(task: Task, spec: ReadSpec, reads: list[RangeRead]) -> Iter
 
 
 def _as_usual(files: Sequence[InputFile], spec: ReadSpec, reads: list[RangeRead]) -> Iterator[FileBlock]:
-    reader = TaskReader(Task(0, tuple(FileRange(file, 0, file.size) for file in files)), spec)
+    reader = TaskReader(InputTask(0, tuple(FileRange(file, 0, file.size) for file in files)), spec)
     yield from reader
     reads += reader.reads()
 

@@ -5,11 +5,11 @@ from typing import IO, Any
 
 import pyarrow as pa
 
-from tokenmill_beam.job.input import InputSettings
+from tokenmill_beam.settings.files import ReadSettings
 from tokenmill_beam.sources.formats import Block, BrokenFile, FileRange, ReadSpec
 from tokenmill_beam.sources.formats.columns import columnar
 
-UNIT = "row"
+IS_COLUMNAR = True
 HOLDS_GIL = False
 
 _FILE_MAGIC = b"ARROW1"
@@ -18,7 +18,7 @@ _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 parse = columnar.parse
 
 
-def can_cut(settings: InputSettings) -> bool:
+def can_cut(settings: ReadSettings) -> bool:
     return False
 
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokenmill.chat.reading.values import plain
-from tokenmill_beam.sources.formats import CLASSES_OF, MAX_RECORD, Block, BrokenFile, ReadSpec, Records, values
+from tokenmill_beam.sources.formats import CLASSES_OF, MAX_RECORD, Block, BrokenFile, Kind, ReadSpec, Records, values
 from tokenmill_beam.sources.formats.columns.class_labels import as_names, stored_classes
 from tokenmill_beam.sources.formats.loose import holds_json, with_json_read
 from tokenmill_beam.sources.formats.reasons import misfit
@@ -55,7 +55,7 @@ def parse(block: Block, spec: ReadSpec) -> Records:
         if holds_json(field):
             columns[name] = _from_json(name, values.checked_text(column, bad), field, type_, spec, bad)
             continue
-        if name in (spec.settings.label, spec.settings.tags) and (names := stored_classes(batch.schema).get(name)):
+        if spec.kind_of(name) in (Kind.LABEL, Kind.LABELS) and (names := stored_classes(batch.schema).get(name)):
             column = as_names(column, names)
         columns[name] = _in_type(name, values.checked_text(column, bad), type_, spec, bad)
     return Records(columns, np.arange(len(batch)) + block.first, bad)

@@ -5,13 +5,13 @@ from typing import IO, Any, NamedTuple
 
 import pyarrow.parquet as pq
 
-from tokenmill_beam.job.input import InputSettings
+from tokenmill_beam.settings.files import ReadSettings
 from tokenmill_beam.sources.formats import MAX_RECORD, Block, BrokenFile, FileRange, ReadSpec
 from tokenmill_beam.sources.formats.columns import columnar
 from tokenmill_beam.sources.formats.columns.parquet_repeats import could_swell
 from tokenmill_beam.sources.formats.streams import TOO_LARGE
 
-UNIT = "row"
+IS_COLUMNAR = True
 HOLDS_GIL = False
 
 _MOST_ROWS = 1 << 13
@@ -31,7 +31,7 @@ class _RowGroup(NamedTuple):
     """The compressed bytes of its column chunks."""
 
 
-def can_cut(settings: InputSettings) -> bool:
+def can_cut(settings: ReadSettings) -> bool:
     return True
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tokenmill_beam.job.input import InputSettings
+from tokenmill_beam.settings.files import ReadSettings
 from tokenmill_beam.sources.formats import BrokenFile
 from tokenmill_beam.sources.formats.csv.escapes import BACKSLASH_HINT, Watched, with_doubled_quotes
 from tokenmill_beam.sources.formats.csv.header import QUOTES_HINT, Header, is_blank
@@ -28,9 +28,10 @@ class Row(NamedTuple):
     cells: list[str]
     problem: str = ""
     """Why it is a bad record, if it is one."""
+    has_hint: bool = False
 
 
-def careful_rows(header: Header, later: LaterHeaders, text: HeldText, settings: InputSettings) -> Iterator[Row]:
+def careful_rows(header: Header, later: LaterHeaders, text: HeldText, settings: ReadSettings) -> Iterator[Row]:
     """The next rows, with all their cells. Each is taken only when it is asked for. Blank rows are no records."""
     lines = iter(text)
     if settings.escape == "backslash":
@@ -47,7 +48,7 @@ def careful_rows(header: Header, later: LaterHeaders, text: HeldText, settings: 
 
 
 def _rows(
-    header: Header, later: LaterHeaders, lines: Iterator[str], text: HeldText, settings: InputSettings
+    header: Header, later: LaterHeaders, lines: Iterator[str], text: HeldText, settings: ReadSettings
 ) -> Iterator[Row]:
     watched = Watched(lines)
     reader = csv.reader(watched, strict=True, **header.dialect)
@@ -75,7 +76,7 @@ def _rows(
         else:
             reason = f"it has {len(cells)} fields and {names_from} {len(header.names)}"
             hint = BACKSLASH_HINT if may_need_escape and watched.has_escaped_quote else _COUNT_HINT
-            yield Row(line, cells, f"{reason}. {hint}")
+            yield Row(line, cells, f"{reason}. {hint}", has_hint=hint == BACKSLASH_HINT)
 
 
 def _unreadable_row(error: csv.Error, line: int, last_line: int, hint: str) -> Row:
@@ -85,4 +86,4 @@ def _unreadable_row(error: csv.Error, line: int, last_line: int, hint: str) -> R
     if last_line > line or "end of data" in str(error):
         reason = f"a quotation mark in the record on line {line} is never closed, or the file is truncated"
         raise BrokenFile(f"{reason}. {hint}") from None
-    return Row(line, [], f"text follows a closing quotation mark. {hint}")
+    return Row(line, [], f"text follows a closing quotation mark. {hint}", has_hint=True)

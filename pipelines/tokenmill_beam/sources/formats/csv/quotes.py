@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from tokenmill_beam.job.input import InputSettings
+from tokenmill_beam.settings.files import ReadSettings
 from tokenmill_beam.sources.formats import BrokenFile
 from tokenmill_beam.sources.formats.csv.header import QUOTES_HINT, Header
 
@@ -12,7 +12,7 @@ _DIGIT = re.compile(r"\d")
 _NEEDLESSLY_QUOTED = re.compile(r'(?:^|\t)"([^"\t\r\n]+)"(?=[\t\r\n]|$)')
 
 
-def are_quotes_unsure(header: Header, settings: InputSettings) -> bool:
+def are_quotes_unsure(header: Header, settings: ReadSettings) -> bool:
     """Many TSV files don't quote."""
     return settings.quotes is None and header.dialect["delimiter"] == "\t"
 
@@ -36,7 +36,7 @@ def refuse_swallowed_rows(cells: Sequence[str], line: int) -> None:
             raise BrokenFile(f"{reason}. {QUOTES_HINT}, and otherwise true")
 
 
-def may_have_stray_quotes(header: Header, settings: InputSettings) -> bool:
+def may_have_stray_quotes(header: Header, settings: ReadSettings) -> bool:
     return settings.quotes is None and not header.is_quoted and len(header.names) > 1
 
 

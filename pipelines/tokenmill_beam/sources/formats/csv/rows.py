@@ -8,11 +8,12 @@ from typing import IO, Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from tokenmill.kernels.arrays import arrow, view
 from tokenmill.kernels.jit import Int64s
 from tokenmill.kernels.spans import string_array, strings
-from tokenmill_beam.job.input import InputSettings
+from tokenmill_beam.settings.files import ReadSettings
 from tokenmill_beam.sources.formats import Block, BrokenFile, FileRange, ReadSpec, Records, values
 from tokenmill_beam.sources.formats.csv import scanner
 from tokenmill_beam.sources.formats.csv.careful import careful_rows
@@ -21,9 +22,10 @@ from tokenmill_beam.sources.formats.csv.header import DELIMITERS, NO_HEADER_HINT
 from tokenmill_beam.sources.formats.csv.held import HeldText
 from tokenmill_beam.sources.formats.csv.joins import LaterHeaders
 from tokenmill_beam.sources.formats.csv.quotes import are_quotes_unsure, refuse_swallowed_rows
+from tokenmill_beam.sources.formats.reasons import Reason
 from tokenmill_beam.sources.formats.streams import utf8_stream
 
-UNIT = "line"
+IS_COLUMNAR = False
 HOLDS_GIL = False
 
 _CAREFUL_ROWS = 200
@@ -32,7 +34,7 @@ _LONGEST_SCANNED = 32 << 20
 """A longer row may lack its closing quotation mark, and the careful reader knows the limit."""
 
 
-def can_cut(settings: InputSettings) -> bool:
+def can_cut(settings: ReadSettings) -> bool:
     return False
 
 
@@ -50,9 +52,10 @@ def read(file: IO[bytes], file_range: FileRange, spec: ReadSpec) -> Iterator[Blo
 
 
 def parse(block: Block, spec: ReadSpec) -> Records:
-    lines, problems, *cells_by_field = block.content.columns
+    lines, problems, hints, *cells_by_field = block.content.columns
     has_problem = view(pc.binary_length(problems), np.int64) > 0
-    bad = {index: problems[index].as_py() for index in np.flatnonzero(has_problem).tolist()}
+    places = np.flatnonzero(has_problem).tolist()
+    bad: dict[int, str] = {index: Reason.of(problems[index].as_py(), has_hint=hints[index].as_py()) for index in places}
     columns = {}
     for (name, type_), cells in zip(spec.fields.items(), cells_by_field, strict=True):
         columns[name] = values.from_text(name, cells, type_, bad, blanks=[""])
@@ -79,7 +82,7 @@ def _header(text: HeldText, file_range: FileRange, spec: ReadSpec) -> Header | N
 class _Reader:
     """Gives a kernel the rows that it can take, and the careful reader the others.
 
-    A block is a batch of each row's line, its problem, and then a column for each of `ReadSpec.fields`.
+    A block is a batch of each row's line, its problem, whether that has a hint, and then `ReadSpec.fields`.
     """
 
     def __init__(self, text: HeldText, header: Header, spec: ReadSpec) -> None:
@@ -112,7 +115,7 @@ class _Reader:
         cells, lines, size, stop = scanner.take_rows(self._text, self._dialect, self._wanted)
         if len(lines):
             no_problems = string_array(np.empty(0, np.uint8), np.zeros(len(lines) + 1, np.int64))
-            self._add(lines, no_problems, cells, size)
+            self._add(lines, no_problems, np.zeros(len(lines), np.int8), cells, size)
         if stop == scanner.UNFINISHED:
             return self._text.size < _LONGEST_SCANNED and self._text.read_more()
         return stop == scanner.FULL
@@ -129,12 +132,13 @@ class _Reader:
                 break
         if rows:
             cells = strings(cell for row in rows for cell in islice(chain(row.cells, repeat("")), width))
-            self._add(np.array([row.line for row in rows]), strings(row.problem for row in rows), cells, size)
+            lines, _, problems, hints = zip(*rows, strict=True)
+            self._add(np.array(lines), strings(problems), np.array(hints, np.int8), cells, size)
         return bool(rows)
 
-    def _add(self, lines: Int64s, problems: pa.Array, cells: pa.Array, size: int) -> None:
+    def _add(self, lines: Int64s, problems: pa.Array, hints: NDArray[np.int8], cells: pa.Array, size: int) -> None:
         """`cells` has those of every column, row after row."""
-        columns = {"line": arrow(lines), "problem": problems}
+        columns = {"line": arrow(lines), "problem": problems, "has_hint": arrow(hints)}
         row_starts = np.arange(0, len(cells), len(self._header.names))
         for field, place in enumerate(self._places):
             column = pa.nulls(len(lines), cells.type) if place is None else cells.take(arrow(row_starts + place))

@@ -26,7 +26,7 @@ from tokenmill.kernels.machine import (
 )
 from tokenmill.kernels.spans import SLACK, string_array, with_slack
 from tokenmill.kernels.utf8 import FIRST_LEAD, FIRST_TRAILING, read_char
-from tokenmill_beam.job.input import InputSettings
+from tokenmill_beam.settings.files import ReadSettings
 from tokenmill_beam.sources.formats.csv.header import Header
 from tokenmill_beam.sources.formats.csv.held import HeldText
 from tokenmill_beam.sources.formats.csv.quotes import are_quotes_unsure, may_have_stray_quotes
@@ -58,7 +58,7 @@ class Dialect(NamedTuple):
     may_have_stray_quotes: bool
 
     @classmethod
-    def of(cls, header: Header, anchor: str, settings: InputSettings) -> "Dialect | None":
+    def of(cls, header: Header, anchor: str, settings: ReadSettings) -> "Dialect | None":
         """None for a delimiter that the kernel can't tell from other bytes."""
         delimiter = header.dialect["delimiter"]
         if not delimiter.isascii() or delimiter in '" \n\r\0':

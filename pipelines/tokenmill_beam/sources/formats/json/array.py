@@ -10,7 +10,7 @@ import numpy as np
 from tokenmill.kernels.arrays import allocate
 from tokenmill.kernels.jit import Bytes
 from tokenmill.kernels.spans import SLACK
-from tokenmill_beam.job.input import InputSettings
+from tokenmill_beam.settings.files import ReadSettings
 from tokenmill_beam.sources.formats import Block, FileRange, ReadSpec
 from tokenmill_beam.sources.formats.json import lines as json_lines
 from tokenmill_beam.sources.formats.json.elements import Lines
@@ -19,7 +19,7 @@ from tokenmill_beam.sources.formats.json.wrappers import is_wrapper, wrapped_rec
 from tokenmill_beam.sources.formats.streams import check_utf8, utf8_stream
 from tokenmill_beam.sources.formats.text_blocks import stream_blocks
 
-UNIT = "line"
+IS_COLUMNAR = False
 HOLDS_GIL = False
 
 _OBJECT_ON_ONE_LINE = re.compile(rb"\s*\{[ \t]*[^\s]")
@@ -28,7 +28,7 @@ _OPENING_BYTES = 1 << 20
 parse = json_lines.parse
 
 
-def can_cut(settings: InputSettings) -> bool:
+def can_cut(settings: ReadSettings) -> bool:
     return False
 
 

@@ -16,14 +16,15 @@ from tokenmill.kernels.arrays import arrow
 from tokenmill.kernels.jit import Bytes, Int32s
 from tokenmill.kernels.spans import string_array
 from tokenmill.kernels.trie import build_trie
-from tokenmill_beam.job.input import InputSettings
+from tokenmill_beam.settings.files import ReadSettings
 from tokenmill_beam.sources.formats import SAMPLE_RECORDS, Block, BrokenFile, FileRange, ReadSpec, Records, values
 from tokenmill_beam.sources.formats.json import scalars, scanner
 from tokenmill_beam.sources.formats.json.lists import parse_lists
+from tokenmill_beam.sources.formats.reasons import Reason
 from tokenmill_beam.sources.formats.streams import NOT_UTF8
 from tokenmill_beam.sources.formats.text_blocks import bytes_of, line_blocks
 
-UNIT = "line"
+IS_COLUMNAR = False
 HOLDS_GIL = False
 
 read = line_blocks
@@ -33,7 +34,7 @@ _STRING = re.compile(rb'("(?:\\u[0-9a-fA-F]{4}|\\.|[^"\\\n][\x80-\xbf]*+){0,1000
 """Its first thousand characters, and the others."""
 
 
-def can_cut(settings: InputSettings) -> bool:
+def can_cut(settings: ReadSettings) -> bool:
     return settings.encoding == "utf-8"
 
 
@@ -163,7 +164,7 @@ def _column(
         bad.setdefault(index, f"{name!r} holds a lone surrogate, which is not valid Unicode")
     if name in spec.required:
         for index in _indices(kinds == scalars.MISSING):
-            bad.setdefault(index, f"it has no field {name!r}")
+            bad.setdefault(index, Reason.of(f"it has no field {name!r}", lacking=name))
     if name in spec.loose:
         is_absent = np.isin(kinds, (scalars.MISSING, scalars.NULL))
         return pc.if_else(arrow(is_absent.view(np.uint8)).cast(pa.bool_()), pa.nulls(1, type_)[0], written)

@@ -1,0 +1,87 @@
+"""`min_chars`, `max_chars`, `min_tokens` and `max_tokens`: bounds on a record's length."""
+
+import copy
+from typing import Annotated, Any
+
+import numpy as np
+import pyarrow.compute as pc
+from pydantic import Field
+
+from tokenmill.kernels.arrays import view
+from tokenmill.kernels.jit import Int64s
+from tokenmill.tokenizer import Tokenizer
+from tokenmill_beam.cleaning.step import Step, StepSetup, Verdicts
+from tokenmill_beam.encoding.encoder import StoredTokenizer
+from tokenmill_beam.records.batch import INDEX, Batch
+from tokenmill_beam.records.rows import encode_batch
+from tokenmill_beam.settings import Section
+from tokenmill_beam.settings.tokenizer import TokenizerSettings
+from tokenmill_beam.settings.values import JobError, Number
+from tokenmill_beam.store.output import Output
+
+Length = Annotated[Number, Field(ge=1)]
+Least = Annotated[Number, Field(ge=0)]
+
+
+class CharKeys(Section):
+    min_chars: Least | None = None
+    """The fewest characters that a record may have."""
+    max_chars: Length | None = None
+    """The most."""
+
+
+class TokenKeys(Section):
+    min_tokens: Least | None = None
+    """The fewest tokens, without those that the layout adds."""
+    max_tokens: Length | None = None
+    """The most."""
+
+
+class _Bounds(Step):
+    is_per_source = True
+
+    @classmethod
+    def check(cls, keys: Any, tokenizer: TokenizerSettings) -> None:
+        lower, upper = cls.keys.model_fields
+        least, most = getattr(keys, lower), getattr(keys, upper)
+        if least and most and least > most:
+            raise JobError(f"clean.{lower}", f"is {least:,}, which is above {upper}, {most:,}")
+
+    def _within_bounds(self, lengths: Int64s) -> Verdicts:
+        least, most = (getattr(self.settings, key) for key in self.reasons)
+        return Verdicts.of(lengths < (least or 0), lengths > (most or np.inf))
+
+
+class CharBounds(_Bounds):
+    keys = CharKeys
+    reasons = tuple(CharKeys.model_fields)
+
+    def apply(self, batch: Batch) -> Verdicts:
+        return self._within_bounds(view(pc.utf8_length(batch.contents), np.int64))
+
+
+class TokenBounds(_Bounds):
+    keys = TokenKeys
+    reasons = tuple(TokenKeys.model_fields)
+
+    def __init__(self, keys: TokenKeys, setup: StepSetup) -> None:
+        super().__init__(keys, setup)
+        self._tokenizer: Tokenizer | StoredTokenizer = setup.tokenizer
+        self._layout = setup.layout
+
+    @classmethod
+    def check(cls, keys: TokenKeys, tokenizer: TokenizerSettings) -> None:
+        super().check(keys, tokenizer)
+        if tokenizer.is_learned:
+            key = "clean.min_tokens" if keys.min_tokens else "clean.max_tokens"
+            raise JobError(key, "needs a tokenizer, and this job learns its own from what is left. Bound the chars")
+
+    def shared(self, output: Output) -> Step:
+        step = copy.copy(self)
+        step._tokenizer = StoredTokenizer(output)
+        return step
+
+    def apply(self, batch: Batch) -> Verdicts:
+        """A record may have several documents."""
+        encoded = encode_batch(batch.without([INDEX]).numbered(), self._tokenizer, self._layout)
+        return self._within_bounds(np.bincount(encoded.indices, encoded.id_counts(), len(batch)).astype(np.int64))

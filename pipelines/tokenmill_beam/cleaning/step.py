@@ -1,0 +1,186 @@
+"""What a cleaning step owns: its keys under `clean`, and its verdicts on records."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenmill import storage
+from tokenmill.kernels.jit import Bytes, Int64s
+from tokenmill.shapes.encoded import Flags
+from tokenmill.tokenizer import Tokenizer
+from tokenmill_beam.records.batch import Batch
+from tokenmill_beam.records.documents import Screening
+from tokenmill_beam.settings import Section
+from tokenmill_beam.settings.layout import LayoutSettings
+from tokenmill_beam.settings.tokenizer import TokenizerSettings
+from tokenmill_beam.sources.formats import Columns
+from tokenmill_beam.sources.planning.source import Source
+from tokenmill_beam.sources.tasks import PartId
+from tokenmill_beam.stages.passes import NumberingStage
+from tokenmill_beam.stages.stage import Stage
+from tokenmill_beam.store.output import Output
+
+KEPT = -1
+"""In place of a reason."""
+
+
+class Match(NamedTuple):
+    """What a record was taken out for, where that is no record of the corpus."""
+
+    number: int
+    file: str
+    line: int
+
+
+class Verdicts(NamedTuple):
+    reasons: NDArray[np.int16]
+    """For each record: the place of its reason among the step's, or KEPT."""
+    rewritten: Batch | None = None
+    """The records that stay, if the step may have changed them."""
+    matches: Mapping[int, Match] = {}
+    """By a record's place."""
+
+    @classmethod
+    def of(cls, *fail: Flags) -> Self:
+        """From the records that go for each of the step's reasons. The first that holds is the one given."""
+        return cls(np.select(fail, list(range(len(fail))), KEPT).astype(np.int16))
+
+
+class StepSetup(NamedTuple):
+    """What a step is made from, beside its keys."""
+
+    tokenizer: Tokenizer
+    layout: LayoutSettings
+
+
+class Cleaning:
+    """What both kinds of step declare."""
+
+    keys: ClassVar[type[Section]]
+    """Its keys under `clean`. A job that sets none of them does not have the step."""
+    paths: ClassVar[tuple[str, ...]] = ()
+    """Those of them that hold paths, which start from the job file's folder."""
+    is_per_source: ClassVar[bool] = False
+    """Whether a source may have one of its own."""
+    rewrites: ClassVar[bool] = False
+    """Whether it may change records. Then it is given the kept columns, and the other splits than `train` too."""
+
+    reasons: Sequence[str]
+    """Why it takes records out, as `removed.parquet` says it."""
+
+    @classmethod
+    def is_set_in(cls, keys: Section) -> bool:
+        own = ((getattr(keys, name, None), field.default) for name, field in cls.keys.model_fields.items())
+        return any(value and value != default for value, default in own)
+
+    @classmethod
+    def check(cls, keys: Any, tokenizer: TokenizerSettings) -> None:
+        """Refuse keys that don't go together."""
+
+
+class Step(Cleaning, ABC):
+    """A step that judges or rewrites each record alone."""
+
+    fields: Collection[str] = ()
+    """The fields that it goes by. A batch has them as they were read."""
+    warnings: Sequence[str] = ()
+    """What is worth knowing before the run."""
+    statistics: Mapping[str, int] = {}
+
+    def __init__(self, keys: Any, setup: StepSetup) -> None:
+        self.settings = keys
+
+    @classmethod
+    def of(cls, keys: Any, setup: StepSetup) -> Sequence["Step"]:
+        return [cls(keys, setup)]
+
+    @classmethod
+    def digests(cls, steps: Sequence[Any]) -> dict[str, str | None]:
+        """For the manifest: hashes of the files that all a job's steps of this kind have read."""
+        return {}
+
+    def check_source(self, source: Source) -> None:
+        """Refuse a source whose first records it can't judge."""
+
+    def screen(self, fields: Columns) -> Screening:
+        """For a step with `fields`: what it makes of records before they are counted as good."""
+        raise NotImplementedError
+
+    def shared(self, output: Output) -> "Step":
+        """The step for workers. What is too large for a graph goes to them through the output's folder."""
+        return self
+
+    @abstractmethod
+    def apply(self, batch: Batch) -> Verdicts: ...
+
+    def quote(self, numbers: Collection[int]) -> Mapping[int, str]:
+        """The texts of some of its matches."""
+        return {}
+
+
+class CorpusFacts(NamedTuple):
+    """What a step for the whole corpus is made from, beside its keys."""
+
+    example: Batch
+    """It has the documents' columns."""
+    size: int
+    """Bytes of text, by a guess."""
+    has_other_splits: bool
+    is_split_key_named: bool
+    first_tasks: Sequence[int]
+    """That of each append."""
+
+
+class Decision(NamedTuple):
+    """What a step made of all records, by their numbers."""
+
+    scores: Bytes
+    """0 for a record that stays. The lower a score, the more doubtful the removal."""
+    matches: Int64s
+    """The earlier record for which each goes."""
+    outcomes: Mapping[int, tuple[str, float | None]]
+    """For each score: the reason, and the similarity."""
+    conflict: tuple[int, int] | None = None
+    """A new record for which one that is in the output already would have to go, and that one."""
+
+
+class CorpusStep(Cleaning, ABC):
+    """A step that needs the whole corpus. It measures the records that the others leave, and then decides on all."""
+
+    def __init__(self, keys: Any, corpus: CorpusFacts) -> None:
+        self.settings = keys
+
+    @abstractmethod
+    def measure(self, batch: Batch) -> NDArray[Any]:
+        """A row of numbers for each record. One that an earlier step took out gets zeros."""
+
+    def stages(self, measured: "Measured") -> list[Stage]:
+        """The work that is shared out between measuring and deciding."""
+        return []
+
+    @abstractmethod
+    def decide(self, measured: "Measured", first_new: int) -> Decision:
+        """This runs on one worker. The records before `first_new` are in the output already."""
+
+
+class Measured(NamedTuple):
+    """The rows that a step has measured, in a file for each part."""
+
+    stage: NumberingStage
+    place: int
+    """The step's, among those for the whole corpus."""
+
+    def name(self, part: PartId) -> str:
+        return f"{part.name}.measured-{self.place}"
+
+    def read(self, records: range, row_size: int) -> bytes:
+        folder = self.stage.folder.url
+
+        def read_one(one: tuple[PartId, range]) -> bytes:
+            part, rows = one
+            return storage.read_range(f"{folder}/{self.name(part)}", rows.start * row_size, rows.stop * row_size)
+
+        return b"".join(storage.fetch_each(read_one, list(self.stage.numbering.within_parts(records)), folder))

@@ -1,0 +1,72 @@
+"""One attempt at a job: its plan, its claim on the output, and its runner."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import TypeVar
+
+from tokenmill.tokenizer import Tokenizer
+from tokenmill_beam.driver.runner import Runner, run_stages
+from tokenmill_beam.driver.stages import Order, stages_of
+from tokenmill_beam.encoding.encoder import StoredTokenizer
+from tokenmill_beam.encoding.tokenizer_choice import as_stored, from_files
+from tokenmill_beam.lifecycle.claim import Claim
+from tokenmill_beam.planning.plan import Plan
+from tokenmill_beam.settings.layout import LayoutSettings
+from tokenmill_beam.settings.tokenizer import TokenizerSettings
+from tokenmill_beam.stages.encoding import EncodeStage
+from tokenmill_beam.stages.stage import Stage
+from tokenmill_beam.stages.vocabulary import LearnStage
+from tokenmill_beam.store.checkpoints import Checkpoint
+
+S = TypeVar("S", bound=Stage)
+
+
+class Attempt:
+    def __init__(self, plan: Plan, claim: Claim, runner: Runner) -> None:
+        self.plan = plan
+        self.claim = claim
+        self._runner = runner
+        self._stages: list[Stage] = []
+        self._finished: dict[str, list[Checkpoint]] = {}
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        return StoredTokenizer(self.claim.output).load()
+
+    def run(self, order: Order, goals: Sequence[type[Stage]] = (EncodeStage,)) -> None:
+        """Run the job as far as the last of some stages, and in any case until it has its tokenizer."""
+        job = self.plan.job
+        keep = partial(_share_learned, self.claim, job.tokenizer, job.layout)
+        order = order._replace(is_local=self._runner.is_local)
+        if not job.tokenizer.is_learned:
+            self.claim.share_tokenizer(self.plan.tokenizer)
+        elif files := self.claim.stored_tokenizer():
+            logging.getLogger("tokenmill").info("The vocabulary from an earlier run is kept.")
+            self.claim.share_tokenizer(from_files(job.tokenizer, files))
+        else:
+            order = order._replace(keep_vocabulary=keep)
+        stages = stages_of(self.plan.shared(self.claim.output), self.claim.output, order)
+        while stages and not isinstance(stages[-1], (LearnStage, *goals)):
+            stages.pop()
+        self._stages = stages
+        self._finished = run_stages(stages, self._runner, [maker.may_reject for maker in self.plan.makers])
+
+    def stages(self, kind: type[S]) -> list[S]:
+        """Those of a kind that have run."""
+        return [stage for stage in self._stages if isinstance(stage, kind)]
+
+    def checkpoints(self, kind: type[Stage]) -> list[Checkpoint]:
+        return [checkpoint for stage in self.stages(kind) for checkpoint in self._finished[stage.name]]
+
+    def checked_shards(self) -> list[Checkpoint]:
+        """The checkpoints of the shards, if neither they nor the input have changed since."""
+        self.claim.check_input(self.plan.request.files)
+        self.claim.check_shards(self.checkpoints(EncodeStage))
+        return self.checkpoints(EncodeStage)
+
+
+def _share_learned(
+    claim: Claim, settings: TokenizerSettings, layout: LayoutSettings, files: Mapping[str, bytes]
+) -> None:
+    claim.share_tokenizer(as_stored(from_files(settings, files), layout))

@@ -1,0 +1,175 @@
+"""From the records that a source gives to batches of documents. A bad record goes no further than this."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tokenmill.errors import DataError, SettingError
+from tokenmill.kernels.arrays import arrow, table_of
+from tokenmill.kernels.spans import strings
+from tokenmill.shapes.encoded import Flags
+from tokenmill_beam.records.batch import FIELD, NUMBER, ORIGIN, SOURCE, SPLIT_KEY, Batch
+from tokenmill_beam.records.kept_copies import Copy, noting
+from tokenmill_beam.records.splits import split_key_from
+from tokenmill_beam.settings.fields import names_in
+from tokenmill_beam.settings.paths import TRAIN
+from tokenmill_beam.shapes.shape import OF_SHAPE, Draft, Shape
+from tokenmill_beam.sources.formats import Columns, ReadSpec
+from tokenmill_beam.sources.formats.reasons import Reason, mark
+from tokenmill_beam.sources.planning.source import Source
+from tokenmill_beam.sources.reading.parts import Part, read_part
+from tokenmill_beam.sources.reading.records import RecordBlock
+from tokenmill_beam.sources.tasks import PartId
+from tokenmill_beam.store.counters import Counters, Rejected
+
+
+class Screening(NamedTuple):
+    """What a step makes of records by their fields alone."""
+
+    fail: Flags
+    """For each record: whether the step will take it out."""
+    doubts: dict[int, str]
+    """By index: why it can't tell. Such a record is bad, unless some step will take it out anyway."""
+
+
+@dataclass(frozen=True)
+class DocumentMaker:
+    """Makes the documents of one source."""
+
+    spec: ReadSpec
+    shape: Shape
+    kept: Mapping[str, pa.DataType]
+    """The kept columns of all sources."""
+    source: str = ""
+    """Its name, in a job that has sources."""
+    unseen: Sequence[str] = ()
+    """Kept fields that the first records lack."""
+    split_by: str | None = None
+    is_cleaned: bool = False
+    step_fields: Sequence[str] = ()
+    screens: Sequence[Callable[[Columns], Screening]] = ()
+    writes_kept: bool = True
+    """False where kept columns are only for the user's steps."""
+    skips_all_bad: bool = False
+    """For a sample, and for records that are in the output already, whatever an earlier release made of them."""
+
+    @classmethod
+    def of(cls, source: Source, shape: Shape, kept: Mapping[str, pa.DataType], split_by: str | None = None) -> Self:
+        # A step may rewrite the text, and its split goes by what the step gives.
+        is_the_text = "text" in source.spec.roles and source.spec.roles["text"].field == split_by
+        spec = replace(source.spec, width=len(kept))
+        return cls(spec, shape, kept, source.name, source.sample.unseen, None if is_the_text else split_by)
+
+    @property
+    def may_reject(self) -> bool:
+        return self.spec.settings.on_bad_record == "skip" or self.skips_all_bad
+
+    @property
+    def example(self) -> Batch:
+        """A batch without documents, which has their columns."""
+        return self.batch(PartId(0), 0, True, [RecordBlock.empty(self.spec)])
+
+    def batches(self, part: Part) -> Iterator[Batch]:
+        """The documents of a part, a few megabytes at a time."""
+        held: list[RecordBlock] = []
+        size = 0
+        index = 0
+        for block in read_part(part, self.spec):
+            held.append(block)
+            size += block.size
+            if size >= self.spec.batch_size // 2:
+                batch = self.batch(part.id, index, False, held, part.split == TRAIN)
+                held = []
+                size = 0
+                index += 1
+                yield batch
+        last = self.batch(part.id, index, True, held or [RecordBlock.empty(self.spec)], part.split == TRAIN)
+        last.counters.reads += part.reads
+        yield last
+
+    def batch(self, part: PartId, index: int, is_last: bool, blocks: list[RecordBlock], is_train: bool = True) -> Batch:
+        counters = Counters()
+        table = pa.concat_tables([self._documents(block, counters, is_train) for block in blocks])
+        return Batch(part, index, is_last, table.combine_chunks(), counters, self.shape)
+
+    def _documents(self, block: RecordBlock, counters: Counters, is_train: bool) -> pa.Table:
+        """Only in `train` do the fields that steps and splits go by have to be readable."""
+        count = len(block.numbers)
+        kept = {name: block.fields[name] for name in self.spec.kept_columns}
+        composed = self.shape.compose(Draft(block.by_key, kept, block.bad, counters, self.is_cleaned))
+        columns = {OF_SHAPE + name: column for name, column in composed.items()}
+        columns[ORIGIN] = pa.DictionaryArray.from_arrays(arrow(block.owners), strings(map(str, block.origins)))
+        columns[NUMBER] = arrow(block.numbers)
+        if self.source:
+            columns[SOURCE] = pa.DictionaryArray.from_arrays(arrow(np.zeros(count, np.int32)), strings([self.source]))
+        columns |= {FIELD + name: block.fields[name] for name in self.step_fields}
+        if is_train:
+            self._screen(block)
+        if self.split_by:
+            columns[SPLIT_KEY] = split_key_from(block.fields[self.split_by], self.split_by in self.spec.loose)
+            reason = f"it has no value in {self.split_by!r}, which output.split_by names"
+            mark(block.bad if is_train else {}, pc.equal(columns[SPLIT_KEY], ""), reason)
+        self._account_for(block, counters)
+        table = table_of(columns)
+        for name, type_ in self.kept.items():
+            column = kept[name].cast(type_) if name in kept else pa.nulls(count, type_)
+            table = table.append_column(noting(pa.field(name, type_), list(self._copies_in(name))), column)
+        return table.take(arrow(np.delete(np.arange(count), list(block.bad)))) if block.bad else table
+
+    def _screen(self, block: RecordBlock) -> None:
+        screenings = [screen(block.fields) for screen in self.screens]
+        for screening in screenings:
+            for index, reason in screening.doubts.items():
+                if not any(other.fail[index] for other in screenings):
+                    block.bad.setdefault(index, reason)
+
+    def _account_for(self, block: RecordBlock, counters: Counters) -> None:
+        """Bad records stop the job, or are listed."""
+        bad = sorted(block.bad)
+        for index in bad:
+            reason = block.bad[index]
+            if isinstance(reason, Reason) and reason.remedy and not self.skips_all_bad:
+                raise SettingError(f"{block.place(index)}: {reason}.\n{reason.remedy}")
+        if bad and not self.may_reject:
+            raise _bad_record(block, bad[0], self.spec)
+        counters.progress += block.progress
+        counters.documents += len(block.numbers)
+        counters.rejected += len(bad)
+        for owner, indices in groupby(bad, block.owners.__getitem__):
+            reasons = {int(block.numbers[index]): str(block.bad[index]) for index in indices}
+            counters.rejections.append(Rejected.of(block.origins[owner], reasons))
+        for name in self.unseen if len(block.numbers) else ():
+            counters.filled[name] += len(block.numbers) - block.fields[name].null_count
+
+    def _copies_in(self, kept: str) -> Iterator[Copy]:
+        """Where a kept column holds some of a text that steps can rewrite."""
+        for key, role in self.spec.roles.items() if kept in self.spec.keep else ():
+            column = self.shape.column_of(key)
+            is_whole = isinstance(role.field, str) and column == key
+            if column in self.shape.texts and (is_whole or self.writes_kept):
+                names = (name for name in names_in(role.field) if f"{name}.".startswith(f"{kept}."))
+                yield from (Copy(OF_SHAPE + column, name.removeprefix(kept).split(".")[1:], is_whole) for name in names)
+
+
+def _bad_record(block: RecordBlock, index: int, spec: ReadSpec) -> DataError:
+    reason = block.bad[index]
+    reason = reason if isinstance(reason, Reason) else Reason(reason)
+    message = f"{block.place(index)}: {reason.in_full or reason}."
+    better_type = reason.better_type
+    if better_type and better_type[0] in spec.keep and not spec.settings.keep[better_type[0]]:
+        return DataError(f"{message}\nThe type came from the first records. State it: {spec.keep_with(*better_type)}")
+    if reason.lacking in spec.formatted:
+        return DataError(f"{message}\nIf it is optional, write it as {{{reason.lacking}?}} in the format string.")
+    # Where many of a file's records are bad, the job is more likely wrong than they are.
+    of_file = block.owners == block.owners[index]
+    numbers = block.numbers[of_file]
+    is_last_of_many = len(numbers) <= 2 and bool(block.origins[block.owners[index]].start or numbers[0] > 2)
+    is_rare = is_last_of_many or 2 * of_file[list(block.bad)].sum() < len(numbers)
+    if is_rare and not reason.has_hint:
+        message += "\nTo leave out such records, set input.on_bad_record: skip."
+    return DataError(message)

@@ -1,0 +1,106 @@
+"""Choosing the shape that a job's keys ask for, and making it for each source."""
+
+from collections.abc import Mapping, Sequence
+from itertools import chain, combinations
+from typing import Any, cast
+
+from tokenmill_beam.settings import Section
+from tokenmill_beam.settings.files import ReadSettings
+from tokenmill_beam.settings.layout import LayoutSettings
+from tokenmill_beam.settings.values import JobError
+from tokenmill_beam.shapes import SHAPES
+from tokenmill_beam.shapes.labels import LabelKeys, Labels
+from tokenmill_beam.shapes.shape import Setup, Shape
+from tokenmill_beam.sources.formats import Kind, Role
+from tokenmill_beam.sources.planning.fields import SourceRequest
+from tokenmill_beam.sources.planning.source import Source
+from tokenmill_beam.store.manifest import Manifest
+
+SECTIONS = tuple(dict.fromkeys(section for shape in reversed(SHAPES) for section in reversed(shape.sections)))
+"""The keys that shapes bring to `input`, as base classes: the last come first."""
+
+
+def shape_for(keys: Mapping[str, Any], takes_queries: bool) -> type[Shape]:
+    """For the keys of a source, and a layout that takes queries or not."""
+    named = (shape for shape in SHAPES if any(map(keys.get, shape.chosen_by)))
+    usual = (shape for shape in SHAPES if not shape.chosen_by and shape.takes_queries == takes_queries)
+    return next(chain(named, usual))
+
+
+def roles_for(shape: type[Shape], keys: ReadSettings) -> dict[str, Role]:
+    """What to read for the keys of a source. It refuses a key that the shape would ignore."""
+    roles = shape.roles(keys)
+    labels = cast(LabelKeys, keys)
+    if labels.label and shape.label_key == "label":
+        roles["label"] = Role(labels.label, Kind.LABEL)
+    for key, field in type(keys).model_fields.items():
+        takers = [one for one in SHAPES if key in _keys_of(one)]
+        if takers and shape not in takers and getattr(keys, key) not in (field.default, ""):
+            own = [name for name in (*shape.chosen_by, *shape.fields) if name in roles]
+            is_rival = shape.chosen_by or key in shape_for({}, False).fields
+            reason = f"does not go with input.{own[0]}, so give only one of them" if is_rival else _only_with(takers)
+            raise JobError(f"input.{key}", reason)
+    if labels.classes and shape.label_key not in roles:
+        keys_of_labels = [f"input.{key}" for key in dict.fromkeys(one.label_key for one in SHAPES) if key]
+        raise JobError("input.classes", f"only applies with {' or '.join(keys_of_labels)}")
+    if labels.label_type and not labels.label:
+        raise JobError("input.label_type", "only applies with input.label")
+    for (key, role), (other, same) in combinations(roles.items(), 2):
+        if role.field == same.field and not shape.may_share_a_field:
+            raise JobError(f"input.{other}", f"must be another field than input.{key}")
+    return roles
+
+
+def refuse_keys_of_others(shape: type[Shape], sections: Mapping[str, Section]) -> None:
+    """Refuse a key of another section than `input` that applies only to other shapes."""
+    for key in (key for other in SHAPES for key in other.other_keys if key not in shape.other_keys):
+        section, name = key.split(".")
+        if section in sections and getattr(sections[section], name):
+            raise JobError(key, _only_with([other for other in SHAPES if key in other.other_keys]))
+
+
+def request_for(shape: type[Shape], keys: ReadSettings, extra: Sequence[str] = ()) -> SourceRequest:
+    return SourceRequest(keys, roles_for(shape, keys), extra, _recognize)
+
+
+def shapes_of(
+    shapes: Sequence[type[Shape]], sources: Sequence[Source], setup: Setup, output: Manifest | None = None
+) -> list[Shape]:
+    """Make the shape of each source. `output` is the one that their records are added to."""
+    key = shapes[0].label_key
+    labels = Labels.of(sources, key) if key and key in sources[0].spec.roles else None
+    if labels and output:
+        labels = labels.as_in(output)
+    pairs = zip(shapes, sources, strict=True)
+    return [shape.of(source, labels and labels.in_source(source), setup) for shape, source in pairs]
+
+
+def layout_for(shape: type[Shape], has_label: bool, layout: LayoutSettings, output_format: str) -> LayoutSettings:
+    """The layout with a shape's defaults. It refuses one that has no place for the records or their labels."""
+    layout = shape.layout_for(layout, output_format)
+    if has_label:
+        layout.require_own_rows("input.label", output_format)
+    return layout
+
+
+def shape_in(manifest: Manifest) -> Shape:
+    """The shape of an output's rows, as far as showing them needs it."""
+    keys = manifest.first_source
+    shape = shape_for(keys, manifest.layout_kind.takes_queries)
+    labels = Labels().as_in(manifest)
+    return shape(labels) if keys.get(shape.label_key or "") else shape()
+
+
+def _keys_of(shape: type[Shape]) -> set[str]:
+    own = (key for section in shape.sections for key in section.model_fields)
+    return {*shape.fields, *own, shape.label_key or ""}
+
+
+def _only_with(shapes: Sequence[type[Shape]]) -> str:
+    if not shapes[0].chosen_by:
+        return "only applies when layout.kind is windows"
+    return "only applies with " + " or ".join(f"input.{shape.chosen_by[0]}" for shape in shapes)
+
+
+def _recognize(first_values: Mapping[str, Any]) -> tuple[str, str] | None:
+    return next(filter(None, (shape.recognize(first_values) for shape in reversed(SHAPES))), None)

@@ -1,0 +1,177 @@
+"""Labels, which several shapes take. They are read as text, and numbered when the rows are made."""
+
+import functools
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Literal, NamedTuple, Self, cast
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import BeforeValidator, Field, model_validator
+
+from tokenmill.kernels.arrays import arrow, one_array, view
+from tokenmill.kernels.jit import Int32s
+from tokenmill.kernels.spans import strings
+from tokenmill.layouts.labels import IGNORED
+from tokenmill_beam.settings import Section
+from tokenmill_beam.settings.values import Distinct, JobError, OneOrMore, Text
+from tokenmill_beam.shapes.labels.classes import (
+    UNLABELLED,
+    WITHOUT_CLASS,
+    ClassNames,
+    are_floats,
+    are_whole_numbers,
+    classes_among,
+    have_fractions,
+    meaning_of,
+)
+from tokenmill_beam.sources.formats import NO_CLASS, Kind, values
+from tokenmill_beam.sources.formats.reasons import mark
+from tokenmill_beam.sources.planning.source import Source
+from tokenmill_beam.store.counters import Counters
+from tokenmill_beam.store.manifest import Manifest
+
+
+def _as_name(value: Any) -> Any:
+    return json.dumps(value) if isinstance(value, int | float) else value
+
+
+ClassName = Annotated[Text, BeforeValidator(_as_name, json_schema_input_type=str | int | float | bool)]
+
+
+class LabelKeys(Section):
+    label: Text | None = None
+    """The field with each record's class or score."""
+    label_type: Literal["class", "score"] | None = None
+    """What the labels are. By default they tell, and the job is refused where they could be either."""
+
+    classes: Annotated[tuple[ClassName, ...], Field(min_length=1), OneOrMore, Distinct] | None = None
+    """The names of the labels or tags, in the order of their numbers. By default the file's own, or else those
+    in all splits."""
+
+    @model_validator(mode="after")
+    def _check_label_type(self) -> Self:
+        if self.label_type == "score" and self.classes:
+            raise JobError("input.label_type", "is score, and scores have no input.classes")
+        return self
+
+
+@dataclass(frozen=True)
+class Labels:
+    """What is known of a job's labels."""
+
+    classes: tuple[str, ...] | None = None
+    """Their names, in order."""
+    are_scores: bool = False
+    are_classes: bool = False
+    """Whether the job says so, where their names are yet to be found."""
+    keeps_numbers: bool = False
+    """Whether the spelling of a number is a name."""
+    takes_positions: bool = True
+    """Whether the classes are in an order that the records know, so that a label may give a class's place."""
+
+    @classmethod
+    def of(cls, sources: Sequence[Source], key: str) -> Self:
+        """From what the job says, or else from the first labels of all its sources."""
+        keys = cast(LabelKeys, sources[0].request.settings)
+        if keys.classes or keys.label_type == "score":
+            return cls(keys.classes, are_scores=not keys.classes)
+        seen = [_FirstLabels.of(source, key) for source in sources]
+        if stored := {one.stored_classes for one in seen} - {None}:
+            others = (label for one in seen if not one.stored_classes for label in one.values)
+            return cls(stored.pop() if len(stored) == 1 and are_whole_numbers(others) else None)
+        typed = [one for one in seen if not one.are_text]
+        are_all_floats = len(typed) == len(seen) and all(one.are_floats or are_floats(one.values) for one in typed)
+        are_scores = are_all_floats or any(have_fractions(one.values) for one in typed)
+        return cls(are_scores=are_scores and not keys.label_type)
+
+    @property
+    def are_unknown(self) -> bool:
+        """Whether it takes a pass over the corpus to tell the classes."""
+        return self.classes is None and not self.are_scores
+
+    def in_source(self, source: Source) -> Self:
+        keys = cast(LabelKeys, source.request.settings)
+        are_text = source.sample.is_stored_as_text(keys.label or "")
+        return replace(self, are_classes=bool(keys.label_type), keeps_numbers=bool(keys.label_type) or are_text)
+
+    def as_in(self, output: Manifest) -> Self:
+        """The labels of new records, which share the classes or the scores of the output that they are added to."""
+        classes = tuple(output.classes) if output.classes else None
+        return replace(self, classes=classes, are_scores=classes is None, takes_positions=classes == self.classes)
+
+    def found_among(self, in_train: Iterable[str], in_all: Iterable[str]) -> Self:
+        """With the classes or the scores that the names in a corpus make."""
+        names = {*in_train, *set(in_all).difference(WITHOUT_CLASS)} - {NO_CLASS, str(IGNORED)}
+        classes = classes_among(names, self.are_classes, self.keeps_numbers)
+        return replace(self, classes=classes, are_scores=classes is None)
+
+    def read(self, labels: pa.Array, bad: dict[int, str]) -> pa.Array:
+        """Each record's score, or the name of its class."""
+        if self.are_scores:
+            scores = values.from_text("label", labels, pa.float32(), bad, blanks=[""])
+            mark(bad, pc.invert(pc.is_finite(scores)).fill_null(True), "its score is not a number")
+            return scores
+        names = self.names_of(labels)
+        mark(bad, names.is_null(), f"its label {self.fault}")
+        return names
+
+    @property
+    def fault(self) -> str:
+        """What is wrong with a label that has no name."""
+        return "is empty" if self.classes is None else "is not one of the classes"
+
+    def names_of(self, labels: pa.Array) -> pa.Array:
+        """The name of each one's class, as far as that is known, or null."""
+        distinct = labels.dictionary_encode()
+        written = map(str, distinct.dictionary.to_pylist())
+        if self.classes is None:
+            names = [meaning_of(label, self.keeps_numbers) or None for label in written]
+        else:
+            names = list(map(_class_names(self.classes, self.takes_positions, self.keeps_numbers).name_of, written))
+        return pa.array(names, pa.large_string()).take(distinct.indices)
+
+    def numbers_of(self, names: pa.Array) -> Int32s:
+        """The place of each among the classes, or UNLABELLED."""
+        return view(pc.index_in(names, strings(self.classes or ())).fill_null(UNLABELLED), np.int32)
+
+    def in_rows(self, rows: pa.Table, split: str, counters: Counters) -> pa.Table:
+        """The rows with their `label` as a trainer takes it."""
+        place = rows.column_names.index("label")
+        if self.classes is None:
+            scores = rows["label"].cast(pa.float32())
+            counters.unbounded_scores += int(np.count_nonzero(abs(view(scores, np.float32) - 0.5) > 0.5))
+            return rows.set_column(place, "label", scores)
+        numbers = self.numbers_of(one_array(rows["label"]))
+        count_classes(numbers, split, counters)
+        features = {"label": {"names": list(self.classes), "_type": "ClassLabel"}}
+        rows = rows.set_column(place, "label", arrow(numbers.astype(np.int64)))
+        return rows.replace_schema_metadata({b"huggingface": json.dumps({"info": {"features": features}})})
+
+
+def count_classes(numbers: Int32s, split: str, counters: Counters) -> None:
+    counts = np.bincount(numbers[numbers >= 0])
+    counters.classes.update({f"{split} {number}": int(counts[number]) for number in np.flatnonzero(counts)})
+
+
+class _FirstLabels(NamedTuple):
+    """The labels of a source's first records, and how its files store them."""
+
+    values: list[str]
+    stored_classes: tuple[str, ...] | None
+    are_text: bool
+    are_floats: bool
+
+    @classmethod
+    def of(cls, source: Source, key: str) -> Self:
+        name, kind, *_ = source.spec.roles[key]
+        stored = source.sample.stored_classes.get(str(name))
+        if kind == Kind.LABELS:
+            return cls([], stored, False, False)
+        stored_as = (source.sample.is_stored_as_text(str(name)), source.sample.is_stored_as_floats(str(name)))
+        return cls(source.first_values(key), stored, *stored_as)
+
+
+_class_names = functools.lru_cache(maxsize=4)(ClassNames)

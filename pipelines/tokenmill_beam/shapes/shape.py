@@ -1,0 +1,289 @@
+"""What a shape of record owns. The defaults suit records whose fields are all texts that are encoded."""
+
+import datetime
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tokenmill.kernels.arrays import Ragged, view
+from tokenmill.kernels.jit import Int64s
+from tokenmill.kernels.spans import strings
+from tokenmill.layouts.protocol import Layout, LayoutSpec, build_layout
+from tokenmill.shapes.encoded import Encoded
+from tokenmill.tokenizer import Tokenizer
+from tokenmill_beam.encoding.encoder import TextEncoder
+from tokenmill_beam.settings import Section
+from tokenmill_beam.settings.fields import OURS
+from tokenmill_beam.settings.layout import LayoutSettings
+from tokenmill_beam.settings.tokenizer import TokenizerSettings
+from tokenmill_beam.settings.values import JobError
+from tokenmill_beam.shapes.cards.language_models import language_model_sections
+from tokenmill_beam.shapes.cards.subject import Subject
+from tokenmill_beam.shapes.cards.supervised import classifier_section
+from tokenmill_beam.shapes.labels import Labels
+from tokenmill_beam.sources.formats import Columns, Kind, Role, values
+from tokenmill_beam.sources.planning.source import Source
+from tokenmill_beam.store.counters import Counters
+
+OF_SHAPE = f"{OURS}shape:"
+"""In a batch's table, the names of a shape's columns begin with this."""
+IDS = ("ids", "second")
+"""The columns of an encoded document that hold the ids of its texts."""
+
+
+class Setup(NamedTuple):
+    """What a shape is made from, beside its source."""
+
+    tokenizer: Tokenizer | None
+    tokenizer_settings: TokenizerSettings
+    layout: LayoutSettings
+    first_day: Callable[[], datetime.date] = datetime.date.today
+    """Gives the day of the job's first run."""
+
+
+class Draft(NamedTuple):
+    """Some records on their way to being documents."""
+
+    columns: Columns
+    """By the key of the job that reads each."""
+    kept: Columns
+    bad: dict[int, str]
+    """The reason for each bad record, by its index. A shape adds to it, and may give anything for those."""
+    counters: Counters
+    is_cleaned: bool
+
+
+class Aspects(NamedTuple):
+    """What near copies have in common."""
+
+    similar: list[pa.Array]
+    """Texts that must each be similar: the record's own, and then those that are trained on."""
+    same_words: list[pa.Array]
+    """Without these, one long system prompt or passage would make all records alike."""
+    same: list[pa.Array]
+
+
+class Notes(NamedTuple):
+    """What is shown with a row, beside its tokens and its columns."""
+
+    of_row: Mapping[str, object] = {}
+    of_tokens: Mapping[int, str] = {}
+
+
+@dataclass(frozen=True)
+class Shape:
+    """A kind of record: its keys in a job, and its way from fields to documents, ids and rows.
+
+    Methods get a batch's columns by the names that the shape gave them, and never see any others.
+    """
+
+    labels: Labels | None = None
+
+    # In a job.
+
+    sections: ClassVar[tuple[type[Section], ...]] = ()
+    """The keys that it brings to `input`."""
+    fields: ClassVar[Mapping[str, Kind]]
+    """The keys that name its fields."""
+    chosen_by: ClassVar[tuple[str, ...]] = ()
+    """A job that sets one of these keys has this shape. Without any, it is the default for its layouts."""
+    other_keys: ClassVar[tuple[str, ...]] = ()
+    """The keys of other sections that apply only to it."""
+    label_key: ClassVar[str | None] = None
+    """The key that names its labels, if it takes any."""
+    may_share_a_field: ClassVar[bool] = False
+    """Whether two of its keys may name one field."""
+    advice_on_mixing: ClassVar[str] = ""
+    """What to do where the documents of two sources come out unlike."""
+    takes_queries: ClassVar[bool] = False
+    """Whether it is for the layouts that take a query with each document."""
+    has_own_rows: ClassVar[bool] = False
+    """Whether its rows hold more than ids, so that they can't be joined."""
+
+    @classmethod
+    def roles(cls, keys: Any) -> dict[str, Role]:
+        """What to read for the keys of a source. It refuses keys that don't go together."""
+        return {key: Role(field, kind) for key, kind in cls.fields.items() if (field := getattr(keys, key))}
+
+    @classmethod
+    def recognize(cls, first_values: Mapping[str, Any]) -> tuple[str, str] | None:
+        """For a job that names the wrong fields: what these hold, and the keys that read it, if it is this shape."""
+        return None
+
+    @classmethod
+    def mixes_with(cls, other: type["Shape"]) -> bool:
+        """Whether one job may have sources of both shapes, as far as their keys tell."""
+        return other is cls
+
+    @classmethod
+    def layout_for(cls, layout: LayoutSettings, output_format: str) -> LayoutSettings:
+        """The layout with this shape's defaults. It refuses one that has no place for its records."""
+        if cls.has_own_rows:
+            layout.require_own_rows(f"input.{cls.chosen_by[0]}", output_format)
+        if layout.takes_queries != cls.takes_queries:
+            kinds = "windows" if cls.takes_queries else "ragged or padded"
+            raise JobError("layout.kind", f"must be {kinds} for input.{(*cls.chosen_by, *cls.fields)[0]}")
+        return layout
+
+    @classmethod
+    def of(cls, source: Source, labels: Labels | None, setup: Setup) -> "Shape":
+        return cls(labels)
+
+    @property
+    def resolved(self) -> dict[str, dict[str, object]]:
+        """By section: the settings that it has filled in, for the manifest."""
+        return {}
+
+    def warnings(self, tokenizer: Tokenizer) -> list[str]:
+        return []
+
+    # From records to documents.
+
+    texts: ClassVar[tuple[str, ...]]
+    """The columns that are encoded, the main one first."""
+    compared: ClassVar[tuple[str, ...]] = ()
+    """The columns that only cleaning and the splits need."""
+    is_rendered: ClassVar[bool] = False
+    """Whether its texts hold markup, and are slow to make."""
+    can_be_rewritten: ClassVar[bool] = True
+
+    def compose(self, draft: Draft) -> Columns:
+        """The columns of its documents."""
+        if self.labels is None:
+            return draft.columns
+        return draft.columns | {"label": self.labels.read(draft.columns["label"], draft.bad)}
+
+    def column_of(self, key: str) -> str:
+        """The column into which a key's field goes."""
+        return key
+
+    def unrendered(self) -> Self:
+        """The shape for a quick look at what records say, which need not be fit to encode."""
+        return self
+
+    # For filters, duplicates and splits. None of this depends on how a record was stored, or on a template.
+
+    keys_may_be_greetings: ClassVar[bool] = True
+    """Whether a split key of a word or two may say nothing of its record."""
+
+    def main_texts(self, columns: Columns) -> pa.Array:
+        return columns[self.texts[0]]
+
+    def contents(self, columns: Columns) -> pa.Array:
+        """All that each record says."""
+        return joined(columns, self.texts, "\n")
+
+    def searched(self, columns: Columns) -> list[pa.Array]:
+        """The texts in which an evaluation text may lie."""
+        return [self.contents(columns)]
+
+    def identities(self, columns: Columns) -> pa.Array:
+        """For each record, a text that is another's just if the two would train a model in the same way."""
+        return joined(columns, columns, "\0")
+
+    def aspects(self, columns: Columns) -> Aspects:
+        main, *others = (joined(columns, [name], " ") for name in self.texts)
+        return Aspects([main], others, [joined(columns, [name], " ") for name in columns if name == self.label_key])
+
+    def openings(self, columns: Columns) -> pa.Array:
+        """What each record asks, or else its main text."""
+        return joined(columns, self.texts[:1], " ")
+
+    def split_keys(self, columns: Columns, as_in_format_2: bool = False) -> pa.Array:
+        """For each record, the text that it shares with all those which must be in its split."""
+        return self.openings(columns)
+
+    @property
+    def is_its_own_key(self) -> bool:
+        """Whether records share a split key only if they are the same."""
+        return self.labels is None and len(self.fields) == 1
+
+    # From documents to ids and rows.
+
+    row_columns: ClassVar[tuple[str, ...]] = ("label",)
+    """The columns that go into the rows as they are, if its documents have them."""
+    input_ids: ClassVar[tuple[str, ...]] = IDS
+    """The columns of ids that go into the rows' `input_ids`."""
+    may_spell_edges: ClassVar[bool] = True
+    """Whether a text may hold a begin or an end token that the layout would add again."""
+    has_loss_mask: ClassVar[bool] = False
+    """Whether the loss covers only a part of each record."""
+    encodes_words: ClassVar[bool] = False
+    """Whether its texts are single words, which some tokenizers must be told."""
+
+    @property
+    def stop_token(self) -> str | None:
+        """The token that ends what is trained on, unless that is the tokenizer's end token."""
+        return None
+
+    def plain_texts(self, columns: Columns) -> list[pa.Array]:
+        """The texts that a vocabulary has to cover."""
+        return [flat(columns[name]) for name in self.texts]
+
+    def expanded(self, table: pa.Table, counters: Counters) -> pa.Table:
+        """A batch's table with a row for each document, where a record may have several."""
+        return table
+
+    def encode(self, columns: Columns, encoder: TextEncoder, layout: LayoutSettings) -> Columns:
+        """The columns that `encoded` reads."""
+        return {ids: encoder.encode(columns[name]).to_arrow() for ids, name in zip(IDS, self.texts, strict=False)}
+
+    def encoded(self, columns: Columns, /) -> Encoded:
+        """The ids as its layout takes them."""
+        second = Ragged.from_arrow(columns["second"]) if "second" in columns else None
+        # Columns with a value for each id need not begin at the same place in their buffers, so all are trimmed.
+        return Encoded(Ragged.from_arrow(columns["ids"]), second=second).trimmed()
+
+    def lengths(self, documents: Encoded) -> Int64s:
+        """The ids of each document that count against `layout.length`."""
+        return documents.ids.lengths
+
+    def layout(self, spec: LayoutSpec, settings: LayoutSettings, tokenizer: Tokenizer) -> Layout:
+        return build_layout(spec)
+
+    def with_labels(self, rows: pa.Table, split: str, counters: Counters) -> pa.Table:
+        """Finished rows, whose labels are counted."""
+        return self.labels.in_rows(rows, split, counters) if self.labels else rows
+
+    # For people.
+
+    labels_are_ids: ClassVar[bool] = True
+    """Whether a row's `labels` are its own ids, where those are trained on."""
+
+    def notes(self, row: Mapping[str, Any], tokenizer: Tokenizer) -> Notes:
+        classes = self.labels and self.labels.classes
+        return Notes({"class": classes[row["label"]]} if classes and row["label"] >= 0 else {})
+
+    def card(self, subject: Subject) -> list[str | None]:
+        """The card's sections on training with its rows."""
+        return [classifier_section(subject)] if self.labels else language_model_sections(subject)
+
+
+def flat(column: pa.Array) -> pa.Array:
+    """The values of a column, or all the items of its lists."""
+    return column.flatten() if values.is_list(column.type) else column
+
+
+def joined(columns: Columns, names: Iterable[str], separator: str) -> pa.Array:
+    """Some columns as one text for each record, with a separator between them and between the items of lists."""
+    [between] = strings([separator])
+    texts = [
+        pc.binary_join(column.cast(pa.list_(between.type)), between)
+        if values.is_list(column.type)
+        else column.cast(between.type)
+        for column in map(columns.__getitem__, names)
+    ]
+    return texts[0] if len(texts) == 1 else pc.binary_join_element_wise(*texts, between)
+
+
+def list_lengths(lists: pa.ListArray) -> Int64s:
+    return np.diff(view(lists.offsets, np.int32)).astype(np.int64)
+
+
+def require_both(keys: Any, one: str, other: str) -> None:
+    if (getattr(keys, one) is None) != (getattr(keys, other) is None):
+        raise JobError(f"input.{other if getattr(keys, one) else one}", "is required: the two go together")

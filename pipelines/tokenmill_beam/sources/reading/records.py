@@ -1,0 +1,135 @@
+"""From a block to its records."""
+
+from dataclasses import replace
+from typing import NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tokenmill.kernels.jit import Int32s, Int64s
+from tokenmill.kernels.spans import strings
+from tokenmill_beam.offload import offload
+from tokenmill_beam.settings.fields import OURS, FormatString, names_in
+from tokenmill_beam.sources.containers.contents import naming
+from tokenmill_beam.sources.finding.files import InputFile
+from tokenmill_beam.sources.formats import Columns, ReadSpec, Records, format_named, values
+from tokenmill_beam.sources.formats.reasons import Reason
+from tokenmill_beam.sources.origins import Origin
+from tokenmill_beam.sources.reading.blocks import FileBlock
+
+_WRITTEN = f"{OURS}written:"
+"""Before the name of a kept field, for its values as they are written."""
+
+
+class RecordBlock(NamedTuple):
+    """The records of a block, good and bad, each with its place. This is all that reading gives."""
+
+    by_key: Columns
+    """A column for each role."""
+    fields: Columns
+    """A column for each field that was read, by its name."""
+    bad: dict[int, str]
+    """The reason for each bad record, by its index. What such a record holds is arbitrary."""
+    numbers: Int64s
+    origins: list[Origin]
+    owners: Int32s
+    """For each record: which of the origins is its own."""
+    progress: int = 0
+    """Stored bytes that it accounts for."""
+    size: int = 0
+    """Bytes, once decompressed."""
+
+    @classmethod
+    def of(cls, records: Records, origin: Origin, spec: ReadSpec) -> Self:
+        """With the roles' columns made of the fields, and with the records marked that lack one."""
+        fields, numbers, bad = records
+        for name in (name for role in spec.roles.values() for name in names_in(role.field)):
+            if name not in spec.optional:
+                _mark_nulls(name, fields[name], bad)
+        by_key = {key: _column_of(role.field, fields) for key, role in spec.roles.items()}
+        return cls(by_key, fields, bad, numbers, [origin], np.zeros(len(numbers), np.int32))
+
+    @classmethod
+    def empty(cls, spec: ReadSpec) -> Self:
+        fields = {name: pa.nulls(0, type_) for name, type_ in spec.fields.items()}
+        return cls.of(Records(fields, np.empty(0, np.int64), {}), Origin("line", 0, ""), spec)
+
+    def place(self, index: int) -> str:
+        return self.origins[int(self.owners[index])].place(int(self.numbers[index]))
+
+    def first(self, count: int) -> Self:
+        by_key, fields = ({name: column[:count] for name, column in one.items()} for one in (self.by_key, self.fields))
+        bad = {index: reason for index, reason in self.bad.items() if index < count}
+        return self._replace(
+            by_key=by_key, fields=fields, bad=bad, numbers=self.numbers[:count], owners=self.owners[:count]
+        )
+
+
+def parse_block(read: FileBlock, spec: ReadSpec) -> RecordBlock:
+    file = read.range.file
+    format_ = format_named(file.format)
+
+    def parsed(spec: ReadSpec) -> Records:
+        with naming(file.url):
+            records = offload(read.size if format_.HOLDS_GIL else 0, format_.parse, read.block, spec)
+        _add_partitions(records, file, spec)
+        return records
+
+    records = parsed(spec)
+    # In the type in which it is kept, 1.50 is 1.5, and 007 is 7.
+    if typed := [name for name in spec.formatted if name in spec.keep and not values.is_text(spec.keep[name])]:
+        written = parsed(_as_text(spec, typed))
+        records.columns.update({_WRITTEN + name: written.columns[name] for name in typed})
+        records.bad.update(written.bad | records.bad)
+    unit, start = ("row", 0) if format_.IS_COLUMNAR else ("line", read.range.start)
+    block = RecordBlock.of(records, Origin(read.block.unit or unit, start, file.url, file.name), spec)
+    block = block._replace(progress=read.progress, size=read.size)
+    return block if read.most is None else block.first(read.most)
+
+
+def _mark_nulls(name: str, column: pa.Array, bad: dict[int, str]) -> None:
+    if column.null_count or (values.is_list(column.type) and column.values.null_count):
+        for index, value in enumerate(map(values.shown, column)):
+            if value is None:
+                bad.setdefault(index, Reason.of(f"{name!r} is null", lacking=name))
+            elif isinstance(value, list) and None in value:
+                bad.setdefault(index, f"{name!r} holds a null")
+
+
+def _column_of(field: str | FormatString, fields: Columns) -> pa.Array:
+    """In a format string, an optional field without a value is empty."""
+    if isinstance(field, str):
+        return fields[field]
+    [nothing] = strings([""])
+    pieces = []
+    for literal, name, is_optional in field.pieces:
+        pieces.append(strings([literal])[0])
+        if name is not None:
+            text = fields.get(_WRITTEN + name, fields[name]).cast(pa.large_string())
+            pieces.append(text.fill_null(nothing) if is_optional else text)
+    return pc.binary_join_element_wise(*pieces, nothing)
+
+
+def _as_text(spec: ReadSpec, names: list[str]) -> ReadSpec:
+    return replace(
+        spec,
+        settings=spec.settings.model_copy(update={"keep": spec.settings.keep | dict.fromkeys(names, "string")}),
+        keep=spec.keep | dict.fromkeys(names, pa.string()),
+        texts=spec.texts | dict.fromkeys(names, pa.large_string()),
+    )
+
+
+def _add_partitions(records: Records, file: InputFile, spec: ReadSpec) -> None:
+    """A record's own value comes before its folder's."""
+    for name, value in zip(spec.partitions, file.partition, strict=True):
+        own = records.columns[name]
+        if value is None or not own.null_count:
+            continue
+        misfit: dict[int, str] = {}
+        [of_folder] = values.cast(name, strings([value]), own.type, misfit)
+        if misfit:
+            lacking = pc.indices_nonzero(own.is_null()).to_pylist()
+            records.bad.update(dict.fromkeys(lacking, misfit[0]) | records.bad)
+        else:
+            records.columns[name] = pc.coalesce(own, of_folder)

@@ -1,1 +1,0 @@
-"""Composing records that are more than one text: conversations, completions, labels and tags."""

@@ -1,0 +1,61 @@
+"""The last stage: encode, lay out and write."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from pydantic import TypeAdapter
+
+from tokenmill_beam.encoding.encoder import StoredTokenizer
+from tokenmill_beam.records.batch import Batch
+from tokenmill_beam.records.rows import PartLayout, RowFormat, encode_batch
+from tokenmill_beam.settings.layout import LayoutSettings
+from tokenmill_beam.shapes.labels import Labels
+from tokenmill_beam.shapes.shape import Shape
+from tokenmill_beam.sources.reading.parts import Part
+from tokenmill_beam.stages.passes import PassStage
+from tokenmill_beam.stages.stage import Report
+from tokenmill_beam.stages.writer import PartWriter
+from tokenmill_beam.store.checkpoints import Checkpoint
+
+LABELS = "labels.json"
+"""What a pass over the corpus found its labels to be."""
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """How a job's documents become rows. Its tokenizer and its classes may be yet to be found."""
+
+    tokenizer: StoredTokenizer
+    shape: Shape
+    layout: LayoutSettings
+    output_format: str
+    is_mixed: bool
+
+    def encode(self, batch: Batch) -> Batch:
+        return encode_batch(batch, self.tokenizer, self.layout)
+
+    def row_format(self, shape: Shape) -> RowFormat:
+        return RowFormat.of(shape, self.layout, self.tokenizer.load(), self.output_format, self.is_mixed)
+
+
+@dataclass(frozen=True)
+class EncodeStage(PassStage):
+    encoding: Encoding
+
+    name = "shards"
+    title = "Encoding"
+
+    @cached_property
+    def row_format(self) -> RowFormat:
+        shape = self.encoding.shape
+        if shape.labels and shape.labels.are_unknown:
+            shape = replace(shape, labels=TypeAdapter(Labels).validate_json(self.output.temporaries.fetch(LABELS)))
+        return self.encoding.row_format(shape)
+
+    def work(self, part: Part, report: Report) -> Checkpoint:
+        layout = PartLayout(self.row_format)
+        writer = PartWriter(self.output, self.encoding.output_format, self.encoding.tokenizer.load().size)
+        for batch in self.batches(part, report):
+            for rows in layout.add(self.encoding.encode(batch)):
+                writer.add(rows)
+        return writer.finish(part.id)

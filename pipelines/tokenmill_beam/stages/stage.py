@@ -1,0 +1,166 @@
+"""What every stage offers a runner.
+
+A stage is a value, made before anything has run. What it needs of the stages before it, it reads from storage, on
+whichever machine it is. A runner asks for its backlog, runs those tasks anywhere, and then has it conclude.
+"""
+
+import logging
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
+
+from tokenmill.errors import DataError
+from tokenmill_beam.sources.reading.parts import Part
+from tokenmill_beam.sources.tasks import PartId
+from tokenmill_beam.store.checkpoints import Checkpoint, CheckpointStore
+from tokenmill_beam.store.counters import Counters
+from tokenmill_beam.store.manifest import StoredFile
+from tokenmill_beam.store.output import Folder, Output
+
+Report = Callable[[int], None]
+"""Is told of progress as a part is worked on. It may raise, to stop that."""
+
+
+class Task(NamedTuple):
+    """What one worker takes on. It has one part, or several that have to be cut in order."""
+
+    number: int
+    size: int = 1
+    """Its share of its stage's progress."""
+    done: frozenset[int] = frozenset()
+    """The parts that an earlier run finished."""
+    only: frozenset[int] | None = None
+    """The parts that are wanted, if not all."""
+
+
+class Backlog(NamedTuple):
+    """What is left to do of a stage."""
+
+    stage: "Stage"
+    tasks: Sequence[Task]
+    total: int
+    done: int
+    """The stage's progress: at its end, and from an earlier run."""
+
+
+@dataclass(frozen=True)
+class Stage(ABC):
+    output: Output
+
+    if TYPE_CHECKING:
+
+        @property
+        def name(self) -> str:
+            """The folder of its checkpoints."""
+
+        @property
+        def title(self) -> str:
+            """What people see."""
+
+    counts_bytes: ClassVar[bool] = False
+    """Whether its progress is in bytes, and not in tasks."""
+
+    def __str__(self) -> str:
+        return self.title
+
+    def tasks(self) -> Sequence[Task]:
+        """All its tasks, once the stages before it have concluded."""
+        return [Task(0)]
+
+    def parts(self, task: Task) -> Iterator[Part]:
+        """All parts of a task. Only this has to run in order."""
+        yield Part(PartId(task.number))
+
+    @abstractmethod
+    def work(self, part: Part, report: Report) -> Checkpoint:
+        """Do one part, and store its files."""
+
+    def conclude(self, checkpoints: Sequence[Checkpoint]) -> None:  # noqa: B027
+        """Check the work of all parts, and store what later stages need to know of it."""
+
+    @property
+    def checkpoints(self) -> CheckpointStore:
+        return CheckpointStore.of(self.output, self.name)
+
+    @property
+    def folder(self) -> Folder:
+        """Where its files go."""
+        return self.checkpoints.products
+
+    def waiting_parts(self, task: Task) -> Iterator[Part]:
+        for part in self.parts(task):
+            if part.id.part not in task.done and (task.only is None or part.id.part in task.only):
+                yield part
+            if task.only is not None and part.id.part >= max(task.only):
+                return
+
+    def run(self, part: Part, report: Report = lambda progress: None) -> None:
+        """Do one part. Its checkpoint is written last."""
+        checkpoint = self.work(part, report)
+        self.checkpoints.write(checkpoint.model_copy(update={"source": part.source, "split": part.split}))
+
+    def backlog(self, may_reject: Sequence[bool]) -> Backlog:
+        """`may_reject` says for each source whether work that skipped a bad record still stands."""
+        tasks = self.tasks()
+        earlier = _of_tasks(tasks, self.checkpoints.standing(may_reject=may_reject)) if tasks else []
+        waiting = _unfinished(tasks, earlier)
+        if waiting and earlier:
+            logging.getLogger("tokenmill").info("%s: resuming after %d finished parts.", self.title, len(earlier))
+        done = sum(checkpoint.counters.progress for checkpoint in earlier)
+        return Backlog(self, waiting, sum(task.size for task in tasks), done)
+
+    def finished(self) -> list[Checkpoint]:
+        """The checkpoints of all its parts, in brief and in order."""
+        tasks = self.tasks()
+        checkpoints = _of_tasks(tasks, self.checkpoints.read()) if tasks else []
+        # A repair may ask for a part that these libraries don't cut, and finds that out for itself.
+        if any(task.only is None for task in _unfinished(tasks, checkpoints)):
+            folder = self.checkpoints.folder.url
+            raise DataError(f"the runner reported success, but {folder} lacks checkpoints. Can all workers reach it?")
+        return checkpoints
+
+
+@dataclass(frozen=True)
+class ComputeStage(Stage):
+    """A stage that reads no documents. Each of its tasks makes some files, from its number."""
+
+    name: str
+    title: str
+    make: Callable[[int], Sequence[StoredFile]]
+    count: Callable[[], int]
+
+    def tasks(self) -> Sequence[Task]:
+        return list(map(Task, range(self.count())))
+
+    def work(self, part: Part, report: Report) -> Checkpoint:
+        files = self.make(part.id.task)
+        report(1)
+        return task_done(part, files)
+
+
+def task_done(part: Part, files: Iterable[StoredFile]) -> Checkpoint:
+    """The checkpoint of a task that read no documents."""
+    return Checkpoint(part=part.id, counters=Counters(progress=1), temporaries=tuple(files))
+
+
+def _of_tasks(tasks: Sequence[Task], checkpoints: Iterable[Checkpoint]) -> list[Checkpoint]:
+    numbers = {task.number for task in tasks}
+    return [checkpoint for checkpoint in checkpoints if checkpoint.part.task in numbers]
+
+
+def _unfinished(tasks: Sequence[Task], checkpoints: Iterable[Checkpoint]) -> list[Task]:
+    """The tasks that still lack a checkpoint for some part, each knowing the parts that it can skip."""
+    done: dict[int, set[int]] = defaultdict(set)
+    part_counts = {}
+    for checkpoint in checkpoints:
+        done[checkpoint.part.task].add(checkpoint.part.part)
+        if checkpoint.part.is_final:
+            part_counts[checkpoint.part.task] = checkpoint.part.part + 1
+
+    def is_finished(task: Task) -> bool:
+        has_all_parts = len(done[task.number]) == part_counts.get(task.number)
+        return has_all_parts or (task.only is not None and task.only <= done[task.number])
+
+    return [task._replace(done=frozenset(done[task.number])) for task in tasks if not is_finished(task)]

@@ -1,1 +1,0 @@
-"""From documents to shards: encode, check, lay out and write."""

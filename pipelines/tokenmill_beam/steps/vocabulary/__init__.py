@@ -1,1 +1,0 @@
-"""Counting tokens, and storing the tokenizer that is learned from them."""
