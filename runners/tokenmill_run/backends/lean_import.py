@@ -1,13 +1,13 @@
-"""Importing Beam without the parts that a local run never uses, which are more than half of the time it takes.
+"""Importing Beam without its optional connectors, which a local run never uses.
 
-Only the `tokenmill` command does this. A library must leave its caller's Beam whole.
+That saves 0.4 s of every run, and a job of ten lines takes about a second. No module is patched: Python takes a None
+among its modules for one that is not installed, and Beam does without each of these. Only the `tokenmill` command
+does this, as a library must leave its caller's Beam whole.
 """
 
 import contextlib
-import importlib
 import sys
-from collections.abc import Callable, Iterator
-from types import ModuleType
+from collections.abc import Iterator
 from typing import Any
 
 _OPTIONAL = (
@@ -21,40 +21,14 @@ _OPTIONAL = (
     "pandas",
     "pymongo",
 )
-"""Beam does without these if their import fails."""
-
-_NOT_CALLED = (
-    "apache_beam.internal.http_client",
-    "beartype.door",
-    "beartype.roar",
-    "fastavro",
-    "fastavro.read",
-    "fastavro.write",
-    "yaml",
-)
-"""Beam imports names from these, for type hints, downloads and formats that our graphs don't have."""
 
 
 @contextlib.contextmanager
 def lean() -> Iterator[None]:
-    stand_ins = dict.fromkeys(_OPTIONAL) | {name: _StandIn(name) for name in _NOT_CALLED}
-    absent: dict[str, Any] = {name: module for name, module in stand_ins.items() if name not in sys.modules}
+    absent: dict[str, Any] = {name: None for name in _OPTIONAL if name not in sys.modules}
     sys.modules.update(absent)
     try:
         yield
     finally:
         for name in absent:
             del sys.modules[name]
-
-
-class _StandIn(ModuleType):
-    """Each of its names is a function that imports the real module if it is called after all."""
-
-    def __getattr__(self, name: str) -> Callable[..., Any]:
-        if name.startswith("__"):
-            raise AttributeError(name)
-
-        def call(*arguments: Any, **options: Any) -> Any:
-            return getattr(importlib.import_module(self.__name__), name)(*arguments, **options)
-
-        return call

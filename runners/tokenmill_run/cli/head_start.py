@@ -5,7 +5,6 @@ import threading
 from collections.abc import Callable
 from functools import partial
 
-from tokenmill.kernels.native.helper import Helper
 from tokenmill.kernels.spans import strings
 from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.job.file import JobFile
@@ -16,18 +15,12 @@ def warming_tokenizer(file: JobFile) -> Tokenizer | None:
     """A local job's pretrained tokenizer, whose kernel and whose reference for the spot check go on loading."""
     if file.job.runner.kind != "local" or file.job.tokenizer.kind != "pretrained":
         return None
-    helper = Helper()
     with file.naming_lines():
         tokenizer = tokenizer_of(file.job)
     if tokenizer.reference:
         _in_background(partial(tokenizer.reference, []))
-    _in_background(partial(_load_kernel, tokenizer, helper))
+    _in_background(lambda: tokenizer.engine.encode(strings(["a"])))
     return tokenizer
-
-
-def _load_kernel(tokenizer: Tokenizer, helper: Helper) -> None:
-    with helper.serving_this_thread():
-        tokenizer.engine.encode(strings(["a"]))
 
 
 def _in_background(work: Callable[[], object]) -> None:

@@ -8,7 +8,6 @@ import pytest
 
 from tokenmill.kernels.jit import inlined, kernel
 from tokenmill.kernels.machine import get
-from tokenmill.kernels.native import helper
 
 pytestmark = pytest.mark.kernels
 
@@ -64,10 +63,3 @@ def test_a_stray_index_is_an_error_where_bounds_are_checked():
             fetch(beyond, 2)
     else:
         assert fetch(beyond, 2) == 2
-
-
-def test_the_helper_process_compiles_for_the_thread_that_asks(tmp_path, monkeypatch):
-    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr("tokenmill.kernels.native.compiler.compile_here", None)
-    with helper.Helper().serving_this_thread():
-        assert fetch(np.array([5, 7], np.int16), 1) == 7

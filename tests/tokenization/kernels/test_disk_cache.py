@@ -9,7 +9,6 @@ import pytest
 
 from tokenmill import SettingError
 from tokenmill.kernels.jit import kernel
-from tokenmill.kernels.native import helper
 
 
 def double(number):
@@ -18,8 +17,8 @@ def double(number):
 
 def run(argument=21):
     """The result from a kernel that nothing has called yet, and whether that came from the cache."""
-    with mock.patch("tokenmill.kernels.jit.compile_kernel", wraps=helper.compile_kernel) as compiler:
-        return kernel(double)(argument), not compiler.called
+    with mock.patch("tokenmill.kernels.jit._explain_the_pause") as compiling:
+        return kernel(double)(argument), not compiling.called
 
 
 def files_in(folder):

@@ -16,7 +16,6 @@ from numpy.typing import NDArray
 
 from tokenmill.kernels.native.arguments import Kind, flatten
 from tokenmill.kernels.native.disk_cache import Slot
-from tokenmill.kernels.native.helper import compile_kernel
 from tokenmill.kernels.native.program import MachineCode, Program
 
 Bytes = NDArray[np.uint8]
@@ -85,6 +84,8 @@ class Kernel:
         slot = Slot(self.function, kinds)
         if code := slot.read():
             return code
+        from tokenmill.kernels.native.compiler import compile_kernel  # It imports Numba.
+
         _explain_the_pause()
         code = compile_kernel(self.function, kinds)
         slot.write(code)

@@ -23,17 +23,12 @@ _NUMBERS = {int: types.int64, bool: types.boolean, float: types.float64}
 _DATA, _, _SHAPE, _STRIDES = range(object.__basicsize__ // 8, object.__basicsize__ // 8 + 4)
 
 
-def load_numba() -> Any:
-    """Numba imports most of itself only now. Returns its context for this processor."""
-    cpu_target.target_context.refresh()
-    return cpu_target.target_context
-
-
-def compile_here(function: Callable[..., Any], kinds: tuple[Kind, ...]) -> MachineCode:
+def compile_kernel(function: Callable[..., Any], kinds: tuple[Kind, ...]) -> MachineCode:
     if numba.config.DISABLE_JIT:
         raise SettingError("Tokenmill's kernels have to be compiled, so unset NUMBA_DISABLE_JIT")
     with global_compiler_lock:
-        context = load_numba()
+        context = cpu_target.target_context
+        context.refresh()
         translated = translate(function, tuple(map(_numba_type, kinds)), is_inlined=False)
         library = _Whole(context.codegen(), function.__qualname__)
         entry = _Entry(context, library.create_ir_module(ENTRY))
