@@ -35,13 +35,14 @@ class _WritePart:
     """Writes the shards of a part, and gives its checkpoint with its last batch."""
 
     def __init__(self, output: Output, output_format: str, vocabulary_size: int) -> None:
-        self._writer = PartWriter(output, output_format, vocabulary_size)
-        self._checkpoints = CheckpointStore.of(output, EncodeStage.name)
+        self._writer = PartWriter(output.target, output_format, vocabulary_size)
+        self._output = output
 
     def add(self, batch: Batch) -> Iterator[Checkpoint]:
         self._writer.add(batch)
         if batch.is_last:
-            yield self._checkpoints.write(self._writer.finish(batch.part))
+            self._output.own_state()
+            yield CheckpointStore.of(self._output, EncodeStage.name).write(self._writer.finish(batch.part))
 
 
 class WriteShards(beam.PTransform):

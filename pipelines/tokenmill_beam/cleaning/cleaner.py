@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,13 +15,12 @@ from tokenmill_beam.records.batch import NUMBER, ORIGIN, Batch
 from tokenmill_beam.settings.paths import TRAIN
 from tokenmill_beam.shapes.shape import Shape
 from tokenmill_beam.sources.reading.parts import Part
-from tokenmill_beam.sources.tasks import PartId
 from tokenmill_beam.stages.documents import Derived
-from tokenmill_beam.stages.passes import NumberingStage, saved_batches, saved_name
+from tokenmill_beam.stages.passes import NumberingStage
 from tokenmill_beam.stages.stage import Report
 from tokenmill_beam.store.checkpoints import Checkpoint
 from tokenmill_beam.store.counters import Counters
-from tokenmill_beam.store.tables import batches_bytes, table_from
+from tokenmill_beam.store.tables import table_from, tables_bytes, tables_from
 
 REASON = "reason"
 
@@ -64,14 +63,21 @@ class Cleaner:
 
 @dataclass(frozen=True)
 class CleanStage(NumberingStage):
-    """Judges each record, and has it measured by the steps that need the whole corpus."""
+    """The pass that judges each record, and has it measured by the steps that need the whole corpus.
+
+    It saves a part's documents if a step changed any, or if they are slow to make. So each is made only once.
+    """
 
     cleaners: Sequence[Cleaner]
     """By source."""
     corpus_steps: Sequence[CorpusStep]
+    shape: Shape
+    _: KW_ONLY
+    name: str = "cleaned"
+    title: str = "Cleaning"
 
-    name = "cleaned"
-    title = "Cleaning"
+    def may_save(self, source: int) -> bool:
+        return self.shape.is_rendered or any(step.rewrites for step in self.cleaners[source].steps)
 
     @property
     def measured(self) -> list[Measured]:
@@ -79,19 +85,18 @@ class CleanStage(NumberingStage):
         return [Measured(self, place) for place in range(len(self.corpus_steps))]
 
     def work(self, part: Part, report: Report) -> Checkpoint:
-        """If a step changed any record, all that stay are saved. So a step sees each record once."""
         cleaner = self.cleaners[part.source]
         counters = Counters()
         verdicts, left = [], []
         measures: list[list[NDArray[Any]]] = [[] for _ in self.corpus_steps]
         matches: dict[int, Match] = {}
-        is_rewritten = False
+        is_saved = self.shape.is_rendered
         for batch in self.batches(part, report):
             cleaned = cleaner.clean(batch, part.split == TRAIN, counters.good_records)
             verdicts.append(batch.table.select([ORIGIN, NUMBER]).append_column(REASON, arrow(cleaned.reasons)))
             matches |= cleaned.matches
-            is_rewritten = is_rewritten or cleaned.is_rewritten
-            if any(step.rewrites for step in cleaner.steps):
+            is_saved = is_saved or cleaned.is_rewritten
+            if self.may_save(part.source):
                 left.append(cleaned.left.table)
             for step, own in zip(self.corpus_steps, measures, strict=True):
                 rows = step.measure(cleaned.left)
@@ -99,20 +104,20 @@ class CleanStage(NumberingStage):
                 own[-1][cleaned.reasons == KEPT] = rows
             counters.add(batch.counters)
             counters.good_records += len(batch)
-        files: dict[str, bytes | memoryview] = {_verdicts_name(part.id): batches_bytes(verdicts)}
+        files: dict[str, bytes | memoryview] = {f"{part.id.name}.verdicts": tables_bytes(*verdicts, compression="lz4")}
         for measured, own in zip(self.measured, measures, strict=True):
             files[measured.name(part.id)] = np.concatenate(own).reshape(-1).view(np.uint8).data
         if matches:
-            files[_matches_name(part.id)] = json.dumps(list(matches.items())).encode()
-        if is_rewritten:
-            files[saved_name(self, part.id)] = batches_bytes(left)
+            files[f"{part.id.name}.matches"] = json.dumps(list(matches.items())).encode()
+        if is_saved:
+            files[f"{part.id.name}.saved"] = tables_bytes(*left, compression="lz4")
         return self.checkpoints.with_files(part.id, counters, files)
 
     def verdicts(self, checkpoint: Checkpoint) -> tuple[pa.Table, dict[int, Match]]:
         """For a part: a row for each good record, with its place and its reason, and what some of them matched."""
-        name = _matches_name(checkpoint.part)
+        name = f"{checkpoint.part.name}.matches"
         matches = json.loads(self.folder.fetch(name)) if checkpoint.has_file(name) else []
-        verdicts = table_from(self.folder.fetch(_verdicts_name(checkpoint.part))).combine_chunks()
+        verdicts = table_from(self.folder.fetch(f"{checkpoint.part.name}.verdicts")).combine_chunks()
         return verdicts, {place: Match(*match) for place, match in matches}
 
 
@@ -121,19 +126,15 @@ class Rewritten(Derived):
     """The documents as the steps have made them, each with its place in its part. None is left out yet."""
 
     stage: CleanStage
-    shape: Shape
 
     def batches(self, part: Part) -> Iterator[Batch]:
-        if any(step.rewrites for step in self.stage.cleaners[part.source].steps):
-            checkpoint = self.stage.checkpoints.fetch(part.id)
-            if checkpoint.has_file(saved_name(self.stage, part.id)):
-                return saved_batches(self.stage, checkpoint, self.shape)
-        return self.stage.numbering.numbered(part.id, self.upstream.batches(part))
-
-
-def _verdicts_name(part: PartId) -> str:
-    return f"{part.name}.verdicts"
-
-
-def _matches_name(part: PartId) -> str:
-    return f"{part.name}.matches"
+        """The last of a saved part's batches accounts for all that was read for it."""
+        name = f"{part.id.name}.saved"
+        checkpoint = self.stage.checkpoints.fetch(part.id) if self.stage.may_save(part.source) else None
+        if not (checkpoint and checkpoint.has_file(name)):
+            yield from self.stage.numbering.numbered(part.id, self.upstream.batches(part))
+            return
+        *tables, last = tables_from(self.stage.folder.fetch(name))
+        for index, table in enumerate(tables):
+            yield Batch(part.id, index, False, table, Counters(), self.stage.shape)
+        yield Batch(part.id, len(tables), True, last, replace(checkpoint.counters, good_records=0), self.stage.shape)

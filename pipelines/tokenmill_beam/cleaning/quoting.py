@@ -1,74 +1,54 @@
-"""Reading the few records that the private report shows."""
+"""The texts of the few records that the private report shows."""
 
-import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
 
-from tokenmill_beam.cleaning.removal_log import RemovalStage
-from tokenmill_beam.sources.reading.parts import Part
+from tokenmill import storage
+from tokenmill_beam.cleaning.cleaner import CleanStage, Rewritten
+from tokenmill_beam.cleaning.step import Step
 from tokenmill_beam.sources.tasks import PartId
 from tokenmill_beam.stages.documents import Scope
-from tokenmill_beam.stages.passes import PassStage
-from tokenmill_beam.stages.stage import Report, Task
-from tokenmill_beam.store.checkpoints import Checkpoint
-from tokenmill_beam.store.counters import Counters
+from tokenmill_beam.stages.stage import Task
 from tokenmill_beam.store.removals import Examples, ShownRecord
 
 Shown = TypeVar("Shown", bound=ShownRecord)
 _MOST_CHARS = 20_000
 
 
-@dataclass(frozen=True)
-class QuoteStage(PassStage):
-    """Its documents are those that `Rewritten` gives."""
+def with_records_quoted(examples: Examples, cleaned: CleanStage) -> Examples:
+    """The examples with the texts of their pairs. Only the parts that hold those are read, and only as far."""
+    wanted: dict[PartId, dict[int, int]] = defaultdict(dict)
+    for record in (one.number for pair in examples.pairs for one in (pair.kept, pair.removed)):
+        [(part, places)] = cleaned.numbering.within_parts(range(record, record + 1))
+        wanted[part][places.start] = record
+    texts: dict[int, str] = {}
 
-    removed: RemovalStage
+    def read(task: Task) -> None:
+        for part in cleaned.waiting_parts(task):
+            numbers = wanted[part.id]
+            for batch in Rewritten(cleaned.documents, cleaned).batches(part):
+                shown = batch.take(np.flatnonzero(np.isin(batch.indices, list(numbers))))
+                texts.update(zip(map(numbers.pop, shown.indices.tolist()), shown.contents.to_pylist(), strict=True))
+                if not numbers:
+                    break
 
-    name = "quoted"
-    title = "Reading examples"
+    storage.in_parallel(read, Scope(parts=frozenset(wanted)).among(cleaned.tasks()), cleaned.folder.url)
+    pairs = [
+        pair.model_copy(update={"kept": _quoted(pair.kept, texts), "removed": _quoted(pair.removed, texts)})
+        for pair in examples.pairs
+    ]
+    return examples.model_copy(update={"pairs": pairs})
 
-    @cached_property
-    def _wanted(self) -> dict[PartId, dict[int, int]]:
-        """For each part: by the place of a record in it, the record's number."""
-        wanted: dict[PartId, dict[int, int]] = defaultdict(dict)
-        for record in (one.number for pair in self.removed.examples().pairs for one in (pair.kept, pair.removed)):
-            [(part, places)] = self.removed.cleaned.numbering.within_parts(range(record, record + 1))
-            wanted[part][places.start] = record
-        return wanted
 
-    def tasks(self) -> Sequence[Task]:
-        return Scope(parts=frozenset(self._wanted)).among(super().tasks())
+def with_matches_quoted(examples: Examples, steps: Sequence[Step]) -> Examples:
+    """Add the texts that records matched. These must not go near the output, so the launcher does it."""
+    numbers = [hit.number for hit in examples.evaluation_hits]
+    texts = {number: text for step in steps for number, text in step.quote(numbers).items()}
+    return examples.model_copy(update={"evaluation_hits": [_quoted(hit, texts) for hit in examples.evaluation_hits]})
 
-    def work(self, part: Part, report: Report) -> Checkpoint:
-        wanted = self._wanted[part.id]
-        texts = {}
-        for batch in self.batches(part, report):
-            shown = batch.take(np.flatnonzero(np.isin(batch.indices, list(wanted))))
-            for place, text in zip(shown.indices.tolist(), shown.contents.to_pylist(), strict=True):
-                texts[wanted[place]] = text[:_MOST_CHARS]
-            if len(texts) == len(wanted):
-                break
-        return self.checkpoints.with_files(part.id, Counters(), {f"{part.id.name}.quoted": json.dumps(texts).encode()})
 
-    def examples(self) -> Examples:
-        """With their texts."""
-        examples = self.removed.examples()
-        files = (self.folder.fetch(file.path) for checkpoint in self.finished() for file in checkpoint.files)
-        texts = {int(number): text for file in files for number, text in json.loads(file).items()}
-        hit = [one.number for one in examples.evaluation_hits]
-        steps = self.removed.cleaned.cleaners[0].steps
-        matched = {number: text for step in steps for number, text in step.quote(hit).items()}
-
-        def with_text(record: Shown, texts: Mapping[int, str]) -> Shown:
-            return record.model_copy(update={"text": texts.get(record.number, "")})
-
-        pairs = [
-            pair.model_copy(update={"kept": with_text(pair.kept, texts), "removed": with_text(pair.removed, texts)})
-            for pair in examples.pairs
-        ]
-        return Examples(pairs=pairs, evaluation_hits=[with_text(one, matched) for one in examples.evaluation_hits])
+def _quoted(record: Shown, texts: Mapping[int, str]) -> Shown:
+    return record.model_copy(update={"text": texts.get(record.number, "")[:_MOST_CHARS]})

@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from itertools import chain
 from typing import BinaryIO, NamedTuple
 
@@ -19,6 +19,7 @@ from tokenmill.kernels.jit import Int64s
 from tokenmill.kernels.spans import strings
 from tokenmill_beam.cleaning.cleaner import REASON, CleanStage
 from tokenmill_beam.cleaning.disk_arrays import on_disk
+from tokenmill_beam.cleaning.quoting import with_matches_quoted, with_records_quoted
 from tokenmill_beam.cleaning.step import KEPT, Match
 from tokenmill_beam.records.batch import NUMBER, ORIGIN, Batch
 from tokenmill_beam.sources.formats import Columns
@@ -70,9 +71,9 @@ class RemovalStage(Stage):
     source_names: Sequence[str]
     root: str
     earlier: EarlierRemovals | None
-
-    name = "settled"
-    title = "Listing removals"
+    _: KW_ONLY
+    name: str = "removals"
+    title: str = "Listing removals"
 
     def work(self, part: Part, report: Report) -> Checkpoint:
         log = _RemovalLog(self)
@@ -85,7 +86,7 @@ class RemovalStage(Stage):
             pq.ParquetWriter(listed_path, _SCHEMA, compression="zstd") as writer,
         ):
             log.write(file, writer)
-        found = {_REMOVALS: log.removals(), _EXAMPLES: log.examples()}
+        found = {_REMOVALS: log.removals(), _EXAMPLES: with_records_quoted(log.examples(), self.cleaned)}
         stored = (self.folder.store(name, model.model_dump_json().encode()) for name, model in found.items())
         return task_done(part, [self.folder.publish(listed), self.folder.publish(copies), *stored])
 
@@ -107,8 +108,8 @@ class RemovalStage(Stage):
         return Removals.model_validate_json(self.folder.fetch(_REMOVALS))
 
     def examples(self) -> Examples:
-        """Without their texts."""
-        return Examples.model_validate_json(self.folder.fetch(_EXAMPLES))
+        examples = Examples.model_validate_json(self.folder.fetch(_EXAMPLES))
+        return with_matches_quoted(examples, self.cleaned.cleaners[0].steps)
 
     def listed(self) -> WorkFile:
         return WorkFile(self.folder, self.checkpoints.fetch(PartId(0)).temporaries[0])

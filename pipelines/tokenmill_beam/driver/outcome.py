@@ -11,6 +11,7 @@ from tokenmill.loading.loader import load_tokenizer
 from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.driver import finalize
 from tokenmill_beam.driver.attempt import Attempt
+from tokenmill_beam.driver.repair import repair
 from tokenmill_beam.driver.runner import Runner
 from tokenmill_beam.driver.stages import Order
 from tokenmill_beam.lifecycle.claim import Claim, leave_complete, look_and_decide, permitted, remember
@@ -111,7 +112,7 @@ def _is_finished_first(found: Findings, decision: Decision) -> bool:
 def _finish(plan: Plan, found: Findings, decision: Decision, get_runner: GetRunner, overwrite: bool) -> Manifest:
     run = _begin(plan, found, decision, get_runner, overwrite)
     if decision.action == Action.REPAIR:
-        manifest = finalize.repair(run, found)
+        manifest = repair(run, found)
     elif decision.action == Action.APPEND:
         manifest = finalize.append(run, found)
     else:

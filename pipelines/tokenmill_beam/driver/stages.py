@@ -7,7 +7,6 @@ from itertools import pairwise, starmap
 from typing import NamedTuple, TypeVar
 
 from tokenmill_beam.cleaning.cleaner import CleanStage, Rewritten
-from tokenmill_beam.cleaning.quoting import QuoteStage
 from tokenmill_beam.cleaning.removal_log import EarlierRemovals, Kept, RemovalStage
 from tokenmill_beam.cleaning.step import CorpusFacts, CorpusStep
 from tokenmill_beam.encoding.encoder import StoredTokenizer
@@ -20,7 +19,6 @@ from tokenmill_beam.stages.documents import Documents, Input, Scope, Split, With
 from tokenmill_beam.stages.encoding import EncodeStage, Encoding
 from tokenmill_beam.stages.exchange import further_passes
 from tokenmill_beam.stages.mixing import Mixed, MixStage
-from tokenmill_beam.stages.passes import Rendered, RenderStage
 from tokenmill_beam.stages.shuffling import Shuffled, ShuffleStage
 from tokenmill_beam.stages.stage import Stage
 from tokenmill_beam.stages.unpacking import Unpacked, UnpackStage, large_streams
@@ -72,24 +70,25 @@ class _Chain:
         self._appends = list(starmap(range, pairwise([*firsts, sys.maxsize])))
         """The numbers of each one's tasks."""
         self._counts_all = order.lists_rejected or bool(plan.shape.labels and plan.shape.labels.are_unknown)
+        self._reads_all = bool(job.steps or order.keep_vocabulary or self._counts_all or job.input.has_budget)
 
     def read(self) -> Documents:
         order = self._order
         documents: Documents = Input(self._output.work, self._plan.makers, first_new=order.scope.numbers[0].start)
-        reads_all = self._job.steps or order.keep_vocabulary or self._counts_all or self._job.input.has_budget
-        is_shuffled = self._plan.corpus.is_shuffled
-        if not reads_all:
-            documents = Within(documents, Scope(self._reached()) if is_shuffled else order.scope)
+        if not self._reads_all:
+            documents = Within(documents, Scope(self._reached()) if self._plan.corpus.is_shuffled else order.scope)
         if not order.is_local and (streams := large_streams(self._plan.corpus)):
             documents = Unpacked(documents, self._add(UnpackStage(self._output, documents, streams)))
-        if self._plan.shape.is_rendered and (reads_all or is_shuffled):
-            documents = Rendered(self._add(RenderStage(self._output, documents)), self._plan.shape)
         return documents
 
     def clean(self, documents: Documents) -> Documents:
-        if not self._job.steps:
-            return documents
+        """Documents that are slow to make go through this pass in any case, if several others follow."""
         plan = self._plan
+        if not self._job.steps:
+            if plan.shape.is_rendered and (self._reads_all or plan.corpus.is_shuffled):
+                stage = CleanStage(self._output, documents, plan.cleaners, [], plan.shape, title="Rendering")
+                return Rewritten(documents, self._add(stage))
+            return documents
         facts = CorpusFacts(
             example=plan.makers[0].example,
             size=self._size,
@@ -98,15 +97,12 @@ class _Chain:
             first_tasks=[numbers.start for numbers in self._appends],
         )
         corpus_steps = [kind(self._job.clean, facts) for kind in self._job.steps if issubclass(kind, CorpusStep)]
-        cleaned = self._add(CleanStage(self._output, documents, plan.cleaners, corpus_steps))
+        cleaned = self._add(CleanStage(self._output, documents, plan.cleaners, corpus_steps, plan.shape))
         for step, measured in zip(corpus_steps, cleaned.measured, strict=True):
             self.stages += step.stages(measured)
         names = [source.name for source in plan.corpus.sources]
-        removed = self._add(RemovalStage(self._output, cleaned, names, plan.corpus.root, self._order.earlier))
-        documents = Rewritten(documents, cleaned, plan.shape)
-        if self._order.scope.parts is None:
-            self._add(QuoteStage(self._output, documents, removed))
-        return Kept(documents, removed)
+        removed = RemovalStage(self._output, cleaned, names, plan.corpus.root, self._order.earlier)
+        return Kept(Rewritten(documents, cleaned), self._add(removed))
 
     def split(self, documents: Documents) -> Documents:
         return Split(documents, self._plan.splitter, self._plan.makers[0].writes_kept)
@@ -124,7 +120,11 @@ class _Chain:
         if not trains and not self._counts_all:
             return documents
         to_count = documents if self._counts_all else Within(documents, Scope(trains))
-        counted = self._add(CountRecordsStage(self._output, to_count, self._encoding, job.input.has_budget))
+        name, title = ("weighed", "Counting tokens") if job.input.has_budget else ("survey", "Counting records")
+        counted = CountRecordsStage(
+            self._output, to_count, self._encoding, job.input.has_budget, name=name, title=title
+        )
+        self._add(counted)
         for train in trains:
             mixed = None
             if job.input.has_budget:

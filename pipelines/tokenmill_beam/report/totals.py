@@ -92,7 +92,7 @@ def add_up(
     rejections = RejectionList(output)
     if before and earlier and before.counters.rejected:
         rejections.go_on_from(before.first_rejections, earlier.prefix)
-    counters, reads, members_passed_over = _sums(read_in_full(output, checkpoints), before, rejections)
+    counters, reads = _sums(read_in_full(output, checkpoints), before, rejections)
     written = [shard for checkpoint in checkpoints for shard in checkpoint.shards]
     shards = _in_order([*(before.manifest.shards if before else ()), *written], plan)
     _check_records(counters, shards, rejections.first, selected)
@@ -128,7 +128,7 @@ def add_up(
         truncated=counters.truncated,
         rows=sum(shard.rows for shard in shards),
         tokens=sum(shard.tokens for shard in shards),
-        statistics=_statistics(counters, members_passed_over, selected),
+        statistics=_statistics(counters, sum(read.passed_over for read in reads), selected),
         unread_keys=sorted(counters.unread_keys),
         files=[StoredFile.of(path, content) for path, content in tokenizer_paths(tokenizer.spec.files).items()],
         shards=shards,
@@ -149,10 +149,9 @@ def add_up(
 
 def _sums(
     checkpoints: Iterable[Checkpoint], before: Ledger | None, rejections: RejectionList
-) -> tuple[Counters, LongList[RangeRead], int]:
-    """The counters, all reads, and the archives' members that those passed over, in one pass over the checkpoints."""
+) -> tuple[Counters, LongList[RangeRead]]:
+    """The counters and all reads, in one pass over the checkpoints, which are large."""
     counters = Counters.total([before.counters] if before else [])
-    passed_over = 0
 
     def reads() -> Iterator[RangeRead]:
         yield from before.reads if before else ()
@@ -164,13 +163,7 @@ def _sums(
                 own += checkpoint.counters.reads
             yield from final_reads(own)
 
-    def counted(read: RangeRead) -> RangeRead:
-        nonlocal passed_over
-        passed_over += read.passed_over
-        return read
-
-    packed = LongList.of(RangeRead, map(counted, reads()))
-    return counters, packed, passed_over
+    return counters, LongList.of(RangeRead, reads())
 
 
 def _in_order(shards: Sequence[Shard], plan: Plan | None) -> list[Shard]:

@@ -42,14 +42,6 @@ class CountRecordsStage(NumberingStage):
     counts_tokens: bool
     """Whether each record's tokens are counted too, just as the rows will hold them."""
 
-    @property
-    def name(self) -> str:
-        return "weighed" if self.counts_tokens else "survey"
-
-    @property
-    def title(self) -> str:
-        return "Counting tokens" if self.counts_tokens else "Counting records"
-
     def work(self, part: Part, report: Report) -> Checkpoint:
         labels = self.encoding.shape.labels
         counters = Counters()

@@ -1,6 +1,6 @@
 """The last stage: encode, lay out and write."""
 
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 
 from pydantic import TypeAdapter
@@ -41,9 +41,9 @@ class Encoding:
 @dataclass(frozen=True)
 class EncodeStage(PassStage):
     encoding: Encoding
-
-    name = "shards"
-    title = "Encoding"
+    _: KW_ONLY
+    name: str = "shards"
+    title: str = "Encoding"
 
     @cached_property
     def row_format(self) -> RowFormat:
@@ -54,8 +54,9 @@ class EncodeStage(PassStage):
 
     def work(self, part: Part, report: Report) -> Checkpoint:
         layout = PartLayout(self.row_format)
-        writer = PartWriter(self.output, self.encoding.output_format, self.encoding.tokenizer.load().size)
+        writer = PartWriter(self.output.target, self.encoding.output_format, self.encoding.tokenizer.load().size)
         for batch in self.batches(part, report):
             for rows in layout.add(self.encoding.encode(batch)):
                 writer.add(rows)
+        self.output.own_state()
         return writer.finish(part.id)

@@ -8,7 +8,7 @@ file of its own. A file begins with where its slices end, and each slice is an A
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import count, pairwise
 
 import numpy as np
@@ -19,12 +19,10 @@ from tokenmill import storage
 from tokenmill.kernels.arrays import arrow, offsets_of, view
 from tokenmill.kernels.jit import Int64s
 from tokenmill_beam.settings.fields import OURS
-from tokenmill_beam.sources.reading.parts import Part
-from tokenmill_beam.stages.stage import Report, Stage, Task, task_done
-from tokenmill_beam.store.checkpoints import Checkpoint, CheckpointStore
+from tokenmill_beam.stages.stage import ComputeStage, Stage
 from tokenmill_beam.store.manifest import StoredFile
 from tokenmill_beam.store.output import Folder
-from tokenmill_beam.store.tables import table_from, write_table
+from tokenmill_beam.store.tables import table_from, tables_bytes
 
 _MOST_SLICES = 128
 _PARTITION = f"{OURS}partition"
@@ -106,7 +104,7 @@ class Exchange:
                     slice_ = _with_short_dictionaries(rows(chosen))
                     if pass_ + 1 < self.passes:
                         slice_ = slice_.append_column(_PARTITION, arrow(partitions[chosen]))
-                    write_table(slice_, file)
+                    file.write(tables_bytes(slice_))
                     offsets.append(file.tell())
             with open(path, "r+b") as head:
                 head.write(np.array(offsets, np.int64).tobytes())
@@ -131,32 +129,25 @@ def passes_for(partitions: float) -> int:
 
 def further_passes(writers: Stage, exchange: Callable[[], Exchange], most_passes: int) -> list[Stage]:
     """The stages that follow an exchange's writers. Those that it turns out not to need have no task."""
-    return [_PassOfExchange(writers.output, writers, exchange, pass_) for pass_ in range(1, most_passes)]
+    return [
+        ComputeStage(
+            writers.output,
+            name=f"{writers.name}-{pass_}",
+            title=f"{writers.title}, pass {pass_ + 1}",
+            make=partial(_refine, exchange, pass_),
+            count=partial(_file_count, exchange, pass_),
+            is_on_this_machine=writers.is_on_this_machine,
+        )
+        for pass_ in range(1, most_passes)
+    ]
 
 
-@dataclass(frozen=True)
-class _PassOfExchange(Stage):
-    writers: Stage
-    exchange: Callable[[], Exchange]
-    pass_: int
+def _refine(exchange: Callable[[], Exchange], pass_: int, number: int) -> list[StoredFile]:
+    return [exchange().refine(pass_, number)]
 
-    @property
-    def name(self) -> str:
-        return f"{self.writers.name}-{self.pass_}"
 
-    @property
-    def title(self) -> str:
-        return f"{self.writers.title}, pass {self.pass_ + 1}"
-
-    @property
-    def checkpoints(self) -> CheckpointStore:
-        return self.writers.checkpoints.beside(self.name)
-
-    def tasks(self) -> Sequence[Task]:
-        return list(map(Task, range(self.exchange().file_count(self.pass_))))
-
-    def work(self, part: Part, report: Report) -> Checkpoint:
-        return task_done(part, [self.exchange().refine(self.pass_, part.id.task)])
+def _file_count(exchange: Callable[[], Exchange], pass_: int) -> int:
+    return exchange().file_count(pass_)
 
 
 def _with_short_dictionaries(table: pa.Table) -> pa.Table:

@@ -5,7 +5,7 @@ seeded hash of their text. The last of those is found in two passes, without hol
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -81,9 +81,9 @@ class MixStage(Stage):
     """The numbers of the tasks that are mixed."""
     budget: Budget
     seed: int
-
-    name = "mixed"
-    title = "Mixing"
+    _: KW_ONLY
+    name: str = "mixed"
+    title: str = "Mixing"
 
     @cached_property
     def numbering(self) -> Numbering:

@@ -7,7 +7,7 @@ buckets, each of which becomes a part of the output. They travel through an exch
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from itertools import pairwise
 
@@ -32,7 +32,7 @@ from tokenmill_beam.stages.mixing import COPIES, MixStage
 from tokenmill_beam.stages.numbering import Copies, Numbering
 from tokenmill_beam.stages.passes import PassStage
 from tokenmill_beam.stages.stage import Report, Task
-from tokenmill_beam.store.checkpoints import Checkpoint, CheckpointStore
+from tokenmill_beam.store.checkpoints import Checkpoint
 from tokenmill_beam.store.counters import Counters
 
 _ORDER = f"{OURS}order"
@@ -43,7 +43,6 @@ _LEAST_BYTES_IN_A_PILE = 1 << 22
 class ShuffleStage(PassStage):
     """Sends the records of one run's `train` to their piles, each as often as it has copies."""
 
-    name: str
     train: range
     """The numbers of the tasks that are shuffled. The buckets take the first of them."""
     seed: int
@@ -52,13 +51,8 @@ class ShuffleStage(PassStage):
     mixed: MixStage | None
     likely_size: int
     """Bytes of text, by a generous guess."""
-    is_on_this_machine: bool
-
-    title = "Shuffling"
-
-    @property
-    def checkpoints(self) -> CheckpointStore:
-        return CheckpointStore.of(self.output, self.name, on_this_machine=self.is_on_this_machine)
+    _: KW_ONLY
+    title: str = "Shuffling"
 
     @property
     def most_passes(self) -> int:

@@ -8,8 +8,8 @@ import logging
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from dataclasses import dataclass, field
+from typing import ClassVar, NamedTuple
 
 from tokenmill.errors import DataError
 from tokenmill_beam.sources.reading.parts import Part
@@ -47,17 +47,15 @@ class Backlog(NamedTuple):
 
 @dataclass(frozen=True)
 class Stage(ABC):
+    """A step of a job whose tasks all end before the next begins."""
+
     output: Output
-
-    if TYPE_CHECKING:
-
-        @property
-        def name(self) -> str:
-            """The folder of its checkpoints."""
-
-        @property
-        def title(self) -> str:
-            """What people see."""
+    name: str = field(kw_only=True)
+    """The folder of its checkpoints."""
+    title: str = field(kw_only=True)
+    """What people see."""
+    is_on_this_machine: bool = field(default=False, kw_only=True)
+    """Whether its files may stay on the launcher's disk, where the output is in a bucket."""
 
     counts_bytes: ClassVar[bool] = False
     """Whether its progress is in bytes, and not in tasks."""
@@ -82,7 +80,7 @@ class Stage(ABC):
 
     @property
     def checkpoints(self) -> CheckpointStore:
-        return CheckpointStore.of(self.output, self.name)
+        return CheckpointStore.of(self.output, self.name, on_this_machine=self.is_on_this_machine)
 
     @property
     def folder(self) -> Folder:
@@ -126,8 +124,6 @@ class Stage(ABC):
 class ComputeStage(Stage):
     """A stage that reads no documents. Each of its tasks makes some files, from its number."""
 
-    name: str
-    title: str
     make: Callable[[int], Sequence[StoredFile]]
     count: Callable[[], int]
 

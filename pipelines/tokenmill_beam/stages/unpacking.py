@@ -8,7 +8,7 @@ A stored part is compressed. It holds a line of JSON that describes its blocks, 
 
 import io
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, cast
 
 import pyarrow as pa
@@ -27,6 +27,7 @@ from tokenmill_beam.stages.stage import Report, Task
 from tokenmill_beam.store.checkpoints import Checkpoint
 from tokenmill_beam.store.counters import Counters
 from tokenmill_beam.store.manifest import Model
+from tokenmill_beam.store.tables import tables_bytes
 
 
 class _StoredBlock(Model):
@@ -57,9 +58,9 @@ def large_streams(corpus: Corpus) -> frozenset[int]:
 @dataclass(frozen=True)
 class UnpackStage(NumberingStage):
     streams: frozenset[int]
-
-    name = "unpacked"
-    title = "Unpacking"
+    _: KW_ONLY
+    name: str = "unpacked"
+    title: str = "Unpacking"
 
     def tasks(self) -> Sequence[Task]:
         return [task._replace(only=None) for task in super().tasks() if task.number in self.streams]
@@ -95,7 +96,9 @@ def _store(part: Part, blocks: Sequence[FileBlock], path: str) -> None:
     for read in blocks:
         block = read.block
         is_table = isinstance(block.content, pa.RecordBatch)
-        contents.append(_serialized(block.content) if is_table else block.content[: block.size])
+        contents.append(
+            tables_bytes(pa.Table.from_batches([block.content])) if is_table else block.content[: block.size]
+        )
         empty = read._replace(block=block._replace(content=None))
         stored.append(_StoredBlock(read=empty, is_table=is_table, size=len(contents[-1])))
     header = _Header(part=part.id, split=part.split, source=part.source, reads=list(part.reads), blocks=stored)
@@ -115,10 +118,3 @@ def _load(url: str) -> Part:
             content = pa.ipc.open_stream(data).read_next_batch() if stored.is_table else with_slack(data)
             blocks.append(stored.read._replace(block=stored.read.block._replace(content=content)))
     return Part(header.part, blocks, header.reads, header.split, header.source)
-
-
-def _serialized(batch: pa.RecordBatch) -> pa.Buffer:
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, batch.schema) as writer:
-        writer.write_batch(batch)
-    return sink.getvalue()

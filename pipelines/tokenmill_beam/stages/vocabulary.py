@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 
 import pyarrow as pa
@@ -25,7 +25,7 @@ from tokenmill_beam.store.checkpoints import Checkpoint
 from tokenmill_beam.store.counters import Counters
 from tokenmill_beam.store.manifest import StoredFile
 from tokenmill_beam.store.output import Output
-from tokenmill_beam.store.tables import table_bytes, table_from
+from tokenmill_beam.store.tables import table_from, tables_bytes
 
 _BYTES_PER_PARTITION = 8 << 20
 """Of the corpus. So a partition's tokens fit in memory even if no word comes twice."""
@@ -68,7 +68,7 @@ def vocabulary_stages(
     return [
         count,
         *further_passes(count, count.exchange, passes_for(partitions)),
-        ComputeStage(output, "ranked", "Ranking", count.rank, count.partition_count),
+        ComputeStage(output, count.rank, count.partition_count, name="ranked", title="Ranking"),
         LearnStage(output, count, keep),
     ]
 
@@ -79,9 +79,9 @@ class _CountStage(NumberingStage):
 
     recipe: Recipe
     partitions: int
-
-    name = "counts"
-    title = "Counting"
+    _: KW_ONLY
+    name: str = "counts"
+    title: str = "Counting"
 
     def partition_count(self) -> int:
         return self.partitions
@@ -103,7 +103,7 @@ class _CountStage(NumberingStage):
     def rank(self, partition: int) -> list[StoredFile]:
         top = ranking.top_of(ranking.merge([self.exchange().read(partition)]), *self.recipe.cut_off)
         table = top.table.replace_schema_metadata({"distinct": str(top.distinct), "total": str(top.total)})
-        return [self.folder.store(f"top-{partition}", table_bytes(table))]
+        return [self.folder.store(f"top-{partition}", tables_bytes(table))]
 
     @property
     def _sending(self) -> Exchange:
@@ -118,9 +118,9 @@ class _CountStage(NumberingStage):
 class LearnStage(Stage):
     counted: _CountStage
     keep: Callable[[Mapping[str, bytes]], None]
-
-    name = "learned"
-    title = "Learning"
+    _: KW_ONLY
+    name: str = "learned"
+    title: str = "Learning"
 
     def work(self, part: Part, report: Report) -> Checkpoint:
         recipe = self.counted.recipe

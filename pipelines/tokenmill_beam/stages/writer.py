@@ -18,7 +18,7 @@ from tokenmill_beam.sources.tasks import PartId
 from tokenmill_beam.store.checkpoints import Checkpoint
 from tokenmill_beam.store.counters import Counters
 from tokenmill_beam.store.manifest import Shard
-from tokenmill_beam.store.output import Folder, Output
+from tokenmill_beam.store.output import Folder
 from tokenmill_beam.store.shards import shard_format
 
 _MOST_IDS_READ_BACK = 1 << 19
@@ -27,9 +27,8 @@ _MOST_IDS_READ_BACK = 1 << 19
 class PartWriter:
     """Writes the rows of one part: a shard for each split that has any."""
 
-    def __init__(self, output: Output, format_: str, vocabulary_size: int) -> None:
-        self._output = output
-        self._begin_shard = partial(_OpenShard, output.target, format_, vocabulary_size)
+    def __init__(self, folder: Folder, format_: str, vocabulary_size: int) -> None:
+        self._begin_shard = partial(_OpenShard, folder, format_, vocabulary_size)
         self._open: dict[str, _OpenShard] = {}
         self._counters = Counters()
 
@@ -43,7 +42,6 @@ class PartWriter:
     def finish(self, part: PartId) -> Checkpoint:
         """Publish the shards. The checkpoint that names them is yet to be written."""
         self._check_balance(part)
-        self._output.own_state()
         shards = tuple(shard.publish() for shard in self._open.values())
         return Checkpoint(part=part, counters=self._counters, shards=shards)
 

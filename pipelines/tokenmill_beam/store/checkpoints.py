@@ -13,22 +13,12 @@ from tokenmill.errors import DataError
 from tokenmill_beam.settings.paths import TRAIN
 from tokenmill_beam.sources.digests import digest_of
 from tokenmill_beam.sources.tasks import PartId
-from tokenmill_beam.store.counters import Counters, StoredCounters
+from tokenmill_beam.store.counters import HISTOGRAMS, Counters, StoredCounters
 from tokenmill_beam.store.integrity import Fault, find_faults
 from tokenmill_beam.store.manifest import Model, Shard, StoredFile
 from tokenmill_beam.store.output import Folder, Output
 
 _READ_AT_ONCE = 256
-_LEFT_OUT_IN_BRIEF = (
-    "classes",
-    "commonest",
-    "filled",
-    "left_out",
-    "lengths",
-    "source_tokens",
-    "unread_keys",
-    "windows",
-)
 _NOTHING: Any = Counter()
 
 
@@ -56,8 +46,8 @@ class Checkpoint(Model):
     def brief(self) -> "Checkpoint":
         """Without what grows with the part's files, ids or bad records, so that a launcher can hold those of all."""
         reads = self.counters.reads if len(self.counters.reads) == 1 else []
-        empty = dict.fromkeys(_LEFT_OUT_IN_BRIEF, _NOTHING)
-        counters = replace(self.counters, reads=reads, rejections=[], names=self.counters.names or _NOTHING, **empty)
+        empty: dict[str, Any] = dict.fromkeys(HISTOGRAMS, _NOTHING) | {"names": self.counters.names or _NOTHING}
+        counters = replace(self.counters, reads=reads, rejections=[], **empty)
         return self.model_copy(update={"counters": counters})
 
 
@@ -79,10 +69,6 @@ class CheckpointStore:
     @property
     def stage(self) -> str:
         return self.folder.url.rpartition("/")[2]
-
-    def beside(self, stage: str) -> "CheckpointStore":
-        """That of another stage, in the same place."""
-        return replace(self, folder=replace(self.folder, url=self.folder.url.removesuffix(self.stage) + stage))
 
     def write(self, checkpoint: Checkpoint) -> Checkpoint:
         stamps = {file.path: storage.stamp(f"{self.products.url}/{file.path}") for file in checkpoint.files}

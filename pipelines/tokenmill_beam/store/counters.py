@@ -114,3 +114,4 @@ _NAMES = [one.name for one in fields(Counters)]
 
 StoredCounters = Annotated[Counters, Field(validation_alias="tally", serialization_alias="tally")]
 """As a field of a stored model, under the name that its files have for it."""
+HISTOGRAMS = [name for name in _NAMES if isinstance(getattr(Counters(), name), Counter)]

@@ -133,7 +133,7 @@ def test_with_another_writer_a_shard_may_come_out_in_other_bytes_but_not_with_ot
     os.unlink(mill.out / shard.path)
     with pytest.raises(SettingError, match="can't be repaired"):
         run_job(job)
-    monkeypatch.setattr("tokenmill_beam.driver.finalize.version", lambda name: "1.0")
+    monkeypatch.setattr("tokenmill_beam.driver.repair.version", lambda name: "1.0")
     before = times(mill.out)
     assert run_job(job).manifest.shards[1].sha256 != shard.sha256
     assert written_since(before, mill.out) == {shard.path, "manifest.json", "ledger.json.gz"}

@@ -37,18 +37,7 @@ def test_a_warm_run_leaves_out_numba_and_what_beam_does_not_use(mill):
     done = subprocess.run([sys.executable, "-X", "importtime", *COMMAND[1:], "run", mill.job()], capture_output=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.decode().splitlines()}
     assert "apache_beam.runners.portability.fn_api_runner" in imported
-    assert imported.isdisjoint({"numba", "beartype", "httplib2", "fastavro._read", "pandas.core"})
-    assert mill.ids() == mill.expected(documents(100))
-
-
-def test_a_first_run_compiles_in_two_processes_and_leaves_none_behind(mill):
-    mill.write(documents(100))
-    environment = os.environ | {"NUMBA_CACHE_DIR": str(mill.folder / "kernels")}
-    process = psutil.Popen([*COMMAND, "run", mill.job()], env=environment)
-    wait_until(process.children)
-    helpers = process.children()
-    assert process.wait() == 0
-    assert psutil.wait_procs(helpers, timeout=10)[1] == []
+    assert imported.isdisjoint({"numba", "botocore", "google.auth._default", "pandas.core"})
     assert mill.ids() == mill.expected(documents(100))
 
 

@@ -29,7 +29,7 @@ from tokenmill_beam.stages.numbering import Numbering
 from tokenmill_beam.stages.stage import ComputeStage, Stage
 from tokenmill_beam.store.manifest import StoredFile
 from tokenmill_beam.store.output import Folder
-from tokenmill_beam.store.tables import table_bytes, table_from
+from tokenmill_beam.store.tables import table_from, tables_bytes
 
 _RECORDS_IN_A_GROUP = 1 << 16
 _KEYS_IN_A_PARTITION = 1 << 20
@@ -61,7 +61,8 @@ class Matching:
         )
         stages: list[Stage] = []
         for number, (name, make, count, exchange) in enumerate(steps, 1):
-            stages.append(ComputeStage(self.measured.stage.output, name, f"Matching, step {number} of 4", make, count))
+            title = f"Matching, step {number} of 4"
+            stages.append(ComputeStage(self.measured.stage.output, make, count, name=name, title=title))
             stages += further_passes(stages[-1], exchange, self._most_passes) if exchange else ()
         return stages
 
@@ -169,7 +170,7 @@ class Matching:
             earlier=list_array(earlier[are_alike], offsets),
             scores=list_array(scores[are_alike], offsets),
         )
-        return [self.folder.store(_alike_name(group), table_bytes(table))]
+        return [self.folder.store(_alike_name(group), tables_bytes(table))]
 
     def alike(self, group: int) -> pa.Table:
         """What `compare` stored."""

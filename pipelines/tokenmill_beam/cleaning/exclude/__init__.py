@@ -18,7 +18,7 @@ from tokenmill_beam.settings import Section
 from tokenmill_beam.settings.files import FileSettings
 from tokenmill_beam.settings.values import path_alone
 from tokenmill_beam.store.output import Folder, Output
-from tokenmill_beam.store.tables import table_bytes, table_from
+from tokenmill_beam.store.tables import table_from, tables_bytes
 
 _SHORT_TEXTS = "They take out only a record whose whole text or prompt they are, and none if they have under 4."
 _MOST_CHARS_QUOTED = 500
@@ -72,7 +72,7 @@ class Exclude(Step):
 
     def shared(self, output: Output) -> Step:
         assert self._texts is not None
-        output.work.write(_FILE, table_bytes(self._texts.table))
+        output.work.write(_FILE, tables_bytes(self._texts.table))
         step = copy.copy(self)
         step._folder = output.work
         return step

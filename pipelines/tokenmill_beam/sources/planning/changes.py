@@ -49,8 +49,7 @@ class KnownFile(NamedTuple):
     @classmethod
     def portable(cls, file: InputFile) -> "KnownFile":
         """Without the times of a local file, which would make two outputs of the same content differ."""
-        stamp = file.stamp if storage.scheme(file.url) else Stamp(file.size, "")
-        return cls(file.name, file.format, stamp, file.split, file.partition, file.source)
+        return cls.of(file if storage.scheme(file.url) else file._replace(stamp=Stamp(file.size, "")))
 
 
 def changed_files(

@@ -11,17 +11,13 @@ from typing import IO
 import pyarrow.parquet as pq
 
 from tokenmill_beam.sources.formats.columns import thrift
+from tokenmill_beam.sources.formats.columns.parquet_numbers import DataPageHeader, PageHeader
 
 _MOST_DECODED_BYTES = 256 << 20
 _HEADER_BYTES = 1 << 14
 
-# From parquet.thrift: the fields of a page's header, and of the details that each kind of page has.
-_PLAIN_SIZE = 2
-_STORED_SIZE = 3
-_DICTIONARY_DETAILS = 7
 _ENCODING_BY_DETAILS = {5: 2, 8: 4}
 """For data pages of version 1 and of version 2: where the details are, and where in those the encoding."""
-_VALUE_COUNT = 1
 _DICTIONARY_ENCODINGS = (2, 8)
 
 
@@ -43,14 +39,14 @@ def _repeats(file: IO[bytes], chunk: pq.ColumnChunkMetaData) -> tuple[int, int]:
     """The bytes of the dictionary, and how many more values refer to it than it has entries."""
     headers = _headers(file, chunk)
     first = next(headers)
-    repeats = -first[_DICTIONARY_DETAILS].value[_VALUE_COUNT].value
+    repeats = -first[PageHeader.DICTIONARY_PAGE_HEADER].value[DataPageHeader.NUM_VALUES].value
     for header in headers:
         [place] = _ENCODING_BY_DETAILS.keys() & header.keys()
         details = header[place].value
         if details[_ENCODING_BY_DETAILS[place]].value not in _DICTIONARY_ENCODINGS:
             break  # The dictionary was full, and the rest is plain.
-        repeats += details[_VALUE_COUNT].value
-    return first[_PLAIN_SIZE].value, repeats
+        repeats += details[DataPageHeader.NUM_VALUES].value
+    return first[PageHeader.UNCOMPRESSED_PAGE_SIZE].value, repeats
 
 
 def _headers(file: IO[bytes], chunk: pq.ColumnChunkMetaData) -> Iterator[thrift.Struct]:
@@ -61,4 +57,4 @@ def _headers(file: IO[bytes], chunk: pq.ColumnChunkMetaData) -> Iterator[thrift.
         content = io.BytesIO(file.read(_HEADER_BYTES))
         header = thrift.decode(content)
         yield header
-        at += content.tell() + max(0, header[_STORED_SIZE].value)
+        at += content.tell() + max(0, header[PageHeader.COMPRESSED_PAGE_SIZE].value)
