@@ -1,4 +1,4 @@
-"""The job: its schema, reading, Beam transforms, shards and the manifest."""
+"""A job, from its file to its shards: reading, cleaning, stages, Beam transforms and the output folder."""
 
 from typing import TYPE_CHECKING
 

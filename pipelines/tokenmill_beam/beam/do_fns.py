@@ -2,13 +2,15 @@
 
 import pickle
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Protocol
+from typing import Any, Generic, Protocol, TypeVar
 
 import apache_beam as beam
 
 from tokenmill.errors import DataError, SettingError
 from tokenmill_beam.records.batch import Batch
 from tokenmill_beam.sources.tasks import PartId
+
+T = TypeVar("T")
 
 
 class _BatchCoder(beam.coders.Coder):
@@ -33,7 +35,7 @@ class PartStep(Protocol):
         """Take the part's next batch, and give whatever is ready."""
 
 
-def each(function: Callable[[Any], Iterable[object]], output: object = Any) -> beam.ParDo:
+def each(function: Callable[[T], Iterable[object]], output: object = Any) -> beam.ParDo:
     """Like `beam.FlatMap`, whose look at a function's type hints takes long and may refuse them."""
     return beam.ParDo(_Each(function)).with_output_types(output)
 
@@ -43,8 +45,8 @@ def each_part(start: Callable[[], PartStep], output: object = Any) -> beam.ParDo
     return beam.ParDo(_EachPart(start)).with_output_types(output)
 
 
-class _Each(beam.DoFn):
-    def __init__(self, function: Callable[[Any], Iterable[object]]) -> None:
+class _Each(beam.DoFn, Generic[T]):
+    def __init__(self, function: Callable[[T], Iterable[object]]) -> None:
         self._function = function
 
     def process(self, element: Any) -> Iterator[Any]:

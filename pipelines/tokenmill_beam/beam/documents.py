@@ -17,7 +17,7 @@ from tokenmill_beam.planning.splits import check_shares, check_split_key
 from tokenmill_beam.records.batch import Batch
 from tokenmill_beam.records.documents import DocumentMaker
 from tokenmill_beam.records.from_python import batches_of, keyed
-from tokenmill_beam.records.splits import Splitter
+from tokenmill_beam.records.splits import SplitRule
 from tokenmill_beam.settings.layout import LayoutSettings
 from tokenmill_beam.settings.output import OutputSettings
 from tokenmill_beam.settings.paths import TRAIN
@@ -71,7 +71,7 @@ class ReadDocuments(beam.PTransform):
         maker = _maker(corpus.sources[0], shape, _setup(tokenizer, chat_options, train_on), split_by)
         self.shape = maker.shape
         self._tasks = corpus.tasks
-        self._read = partial(_read, maker=maker, splitter=Splitter(output.splits))
+        self._read = partial(_read, maker=maker, split_rule=SplitRule(output.splits))
 
     def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
         return begin | beam.Create(self._tasks).with_output_types(Any) | "Read" >> each(self._read, output=Batch)
@@ -120,15 +120,15 @@ class FromRecords(beam.PTransform):
             "", request, [], FieldSample([], request), request.stated_spec(takes_json=tokenizer is not None)
         )
         self._maker = replace(_maker(source, shape, _setup(tokenizer, chat_options, train_on)), unseen=())
-        self._splitter = Splitter(settings(OutputSettings, "output", path="unused", splits=splits or {}).splits)
+        self._split_rule = SplitRule(settings(OutputSettings, "output", path="unused", splits=splits or {}).splits)
         self._shards = shards
         self.shape = self._maker.shape
 
     def expand(self, elements: beam.PCollection) -> beam.PCollection:
-        shards, maker, splitter = self._shards, self._maker, self._splitter
+        shards, maker, split_rule = self._shards, self._maker, self._split_rule
 
         def batches(group: tuple[int, Iterable[list[Any] | None]]) -> Iterator[Batch]:
-            return (splitter.split(batch, TRAIN) for batch in batches_of(*group, maker))
+            return (split_rule.split(batch, TRAIN) for batch in batches_of(*group, maker))
 
         by_shard = elements | "Key" >> each(lambda record: [keyed(record, maker.spec, shards)], output=tuple[int, Any])
         # Without any record there would be no batch, and nothing to notice that there are no rows.
@@ -150,9 +150,9 @@ def _maker(source: Source, kind: type[Shape], setup: Setup, split_by: str | None
     return replace(DocumentMaker.of(source, shape, source.spec.kept_columns, split_by), is_cleaned=True)
 
 
-def _read(task: InputTask, maker: DocumentMaker, splitter: Splitter) -> Iterator[Batch]:
+def _read(task: InputTask, maker: DocumentMaker, split_rule: SplitRule) -> Iterator[Batch]:
     for part in cut_parts(task, maker.spec):
-        yield from (splitter.split(batch, part.split) for batch in maker.batches(part))
+        yield from (split_rule.split(batch, part.split) for batch in maker.batches(part))
 
 
 def _listed(paths: Paths) -> list[str]:

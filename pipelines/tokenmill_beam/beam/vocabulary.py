@@ -72,7 +72,7 @@ class BuildVocabulary(beam.PTransform):
             | "TopOfPartition" >> each(lambda table: [(0, ranking.top_of(table, least, most))], output=tuple[int, Top])
             # CombineGlobally would bring a side input, which Dask gets wrong.
             | "MergeTops" >> beam.CombinePerKey(partial(ranking.merge_tops, most=most))
-            | "Save" >> each(lambda merged: [save(merged[1])])
+            | "Save" >> beam.MapTuple(lambda _, top: save(top))
         )
 
 

@@ -9,7 +9,7 @@ import traceback
 import types
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 import numpy as np
 import pyarrow as pa
@@ -102,13 +102,13 @@ class Function(Step):
             )
         return replace(batch, table=result.table)
 
-    def _loaded(self) -> Callable[[Batch], Any]:
+    def _loaded(self) -> Callable[[Batch], object]:
         try:
             with _importing:
                 names = vars(_module(self.path, self.code))
         except (Exception, SystemExit) as error:
             raise SettingError(f"{self.path} can't be run: {self._described(error)}") from error
-        function: Callable[[Batch], Any] | None = names.get(self.function)
+        function: Callable[[Batch], object] | None = names.get(self.function)
         if function is None or not callable(function):
             hint = suggest(self.function, (name for name, value in names.items() if callable(value)))
             raise SettingError(f"{self.path} has no function {self.function!r}.{hint}")

@@ -134,7 +134,7 @@ class CorpusFacts(NamedTuple):
     """That of each append."""
 
 
-class Decision(NamedTuple):
+class CorpusVerdicts(NamedTuple):
     """What a step made of all records, by their numbers."""
 
     scores: Bytes
@@ -162,7 +162,7 @@ class CorpusStep(Cleaning, ABC):
         return []
 
     @abstractmethod
-    def decide(self, measured: "Measured", first_new: int) -> Decision:
+    def decide(self, measured: "Measured", first_new: int) -> CorpusVerdicts:
         """This runs on one worker. The records before `first_new` are in the output already."""
 
 

@@ -99,7 +99,7 @@ def rehearse(plan: Plan, get_runner: GetRunner, *, overwrite: bool, append: bool
 
 
 def _check_sample(plan: Plan, overwrite: bool) -> None:
-    """What a finished output has settled is not asked again."""
+    """Refuse what a sample shows to be ambiguous, unless a finished output has decided it."""
     if overwrite or storage.stamp(f"{plan.request.output.url}/{MANIFEST}") is None:
         check_sample(plan)
 

@@ -16,7 +16,7 @@ from tokenmill_beam.settings.paths import TRAIN
 from tokenmill_beam.sources.tasks import unpacked_size
 from tokenmill_beam.stages.counting import CountRecordsStage
 from tokenmill_beam.stages.documents import Documents, Input, Scope, Split, Within
-from tokenmill_beam.stages.encoding import EncodeStage, Encoding
+from tokenmill_beam.stages.encoding import EncodeStage, RowEncoder
 from tokenmill_beam.stages.exchange import further_passes
 from tokenmill_beam.stages.mixing import Mixed, MixStage
 from tokenmill_beam.stages.shuffling import Shuffled, ShuffleStage
@@ -64,7 +64,7 @@ class _Chain:
         self._job = job = plan.job
         self._output = output
         self._order = order
-        self._encoding = Encoding(StoredTokenizer(output), plan.shape, job.layout, job.output.format, plan.is_mixed)
+        self._encoding = RowEncoder(StoredTokenizer(output), plan.shape, job.layout, job.output.format, plan.is_mixed)
         self._size = unpacked_size(plan.corpus.files)
         firsts = [one.first_task for one in plan.corpus.appends]
         self._appends = list(starmap(range, pairwise([*firsts, sys.maxsize])))
@@ -105,7 +105,7 @@ class _Chain:
         return Kept(Rewritten(documents, cleaned), self._add(removed))
 
     def split(self, documents: Documents) -> Documents:
-        return Split(documents, self._plan.splitter, self._plan.makers[0].writes_kept)
+        return Split(documents, self._plan.split_rule, self._plan.makers[0].writes_kept)
 
     def learn_vocabulary(self, documents: Documents) -> None:
         if keep := self._order.keep_vocabulary:

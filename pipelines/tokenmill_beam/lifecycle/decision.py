@@ -64,8 +64,6 @@ class Unfinished:
 class Situation:
     finished: Finished | None = None
     unfinished: Unfinished | None = None
-    is_switching: bool = False
-    """An overwrite is complete, but its files are not all in place. The rest describes that output."""
     strangers: Sequence[str] = ()
     """Files that have one of our names, and that no job wrote."""
     edited: Sequence[str] = ()
@@ -74,6 +72,8 @@ class Situation:
     """Files and links that stand where we need a folder."""
     obstacle: str | None = None
     """Why the folder's manifest can't be used."""
+    is_switching: bool = False
+    """An overwrite is complete, but its files are not all in place. The rest describes that output."""
 
 
 class Action(StrEnum):

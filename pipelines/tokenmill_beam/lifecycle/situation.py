@@ -72,11 +72,11 @@ class EarlierVocabulary:
     """Whether an overwrite learns it anew all the same, as it may come out otherwise or was asked for again."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Findings:
     """The situation, and what lies behind it, for whoever acts on the decision."""
 
-    situation: Situation
+    situation: Situation = field(default_factory=Situation)
     state: State = field(default_factory=State)
     listing: Mapping[str, Stamp] = field(default_factory=dict)
     description: Description | None = None
@@ -107,7 +107,7 @@ def look(request: Request) -> Findings:
         description = read_description(request.output.root)
     except DataError as error:
         return Findings(Situation(obstacle=str(error)))
-    return _Look(request, state, description).found()
+    return _Look(request, state, description).found
 
 
 class _Look:
@@ -116,36 +116,21 @@ class _Look:
         self._output = request.output
         self._listing = self._output.root.listing()
         self._memo = Memo(self._output)
+        if state.is_in_place and MANIFEST in self._listing:
+            state = State()  # Its run ended just before it could clear up.
+        elif state.is_in_place:
+            description = None  # A first run writes its ledger before its manifest.
+        elif description is None and not state.is_staged and self._output.root.read(CARD) == UNFINISHED_CARD:
+            state = State(unchecked=list(filter(is_reserved, self._listing)))  # The state was lost.
         self._state = state
         self._description = description
-        self._vocabulary: EarlierVocabulary | None = None
-        self._is_input_checked = True
-        self._prefix = ""
-        self._begun_with: list[str] = []
-        if state.is_in_place and MANIFEST in self._listing:
-            self._state = State()  # Its run ended just before it could clear up.
-        elif state.is_in_place:
-            self._description = None  # A first run writes its ledger before its manifest.
-        elif description is None and not state.is_staged and self._output.root.read(CARD) == UNFINISHED_CARD:
-            self._state = State.owning(filter(is_reserved, self._listing))  # The state was lost.
+        self.found = Findings(state=state, listing=self._listing, description=description, is_input_checked=True)
 
-    def found(self) -> Findings:
-        finished = self._finished(self._description) if self._description else None
-        unfinished = self._unfinished(self._state.identity) if self._state.identity else None
+        finished = self._finished(description) if description else None
+        unfinished = self._unfinished(state.identity) if state.identity else None
         strangers, edited = self._files_in_the_way()
-        folders = (TOKENIZER, *self._request.splits)
-        not_folders = [name for name in folders if name in self._listing]
-        situation = Situation(finished, unfinished, strangers=strangers, edited=edited, not_folders=not_folders)
-        return Findings(
-            situation,
-            self._state,
-            self._listing,
-            self._description,
-            self._is_input_checked,
-            self._vocabulary,
-            self._prefix,
-            self._begun_with,
-        )
+        not_folders = [name for name in (TOKENIZER, *request.splits) if name in self._listing]
+        self.found.situation = Situation(finished, unfinished, strangers, edited, not_folders)
 
     def _finished(self, description: Description) -> Finished:
         manifest = description.manifest
@@ -165,15 +150,15 @@ class _Look:
         inputs = self._changes_to_input(description)
         doubt = None
         if manifest.format_version == 1 and self._was_input_written_to():
-            self._is_input_checked = False
+            self.found.is_input_checked = False
             doubt = "its input was written to since, and it has no hashes to tell whether that changed anything"
         if would_learn_it and not inputs:
             learned = read_tokenizer(self._output.root, {file.path: [file.sha256] for file in manifest.files})
             if learned and self._has_other_roles(learned):
                 doubt = "this release gives its special tokens other roles"
-            elif learned and self._is_input_checked and not (manifest.appended and settings):
+            elif learned and self.found.is_input_checked and not (manifest.appended and settings):
                 counted = description.ledger.reads if description.ledger else LongList(RangeRead)
-                self._vocabulary = EarlierVocabulary(learned, counted, self._is_renewed(learned, bool(settings)))
+                self.found.vocabulary = EarlierVocabulary(learned, counted, self._is_renewed(learned, bool(settings)))
         difference = Difference(settings, inputs)
         damage = [] if difference.beside_growth else self._damage(description)
         return Finished(difference, damage, None if difference else doubt, _why_it_cannot_grow(description))
@@ -202,7 +187,7 @@ class _Look:
             return changes_by_stamps(fingerprint, files)
         if (manifest.inputs.files, manifest.inputs.bytes) != (len(files), sum(file.size for file in files)):
             return InputChanges(others=["their number or sizes"])
-        self._is_input_checked = all(map(was_checked, files))
+        self.found.is_input_checked = all(map(was_checked, files))
         return InputChanges()
 
     def _changes_by_name(self, ledger: Ledger, was_checked: Callable[[InputFile], bool]) -> InputChanges:
@@ -215,7 +200,7 @@ class _Look:
             changes = changed_files(
                 moved.files, moved.reads, files, was_checked=was_checked if len(prefixes) == 1 else lambda file: False
             )
-            self._prefix = prefix
+            self.found.prefix = prefix
             if Difference(inputs=changes).is_growth:
                 break
         return changes
@@ -245,7 +230,7 @@ class _Look:
         is_of_all_files = self._state.may_replace or not (self._state.is_append or was_appended_to)
         learned = self._state.tokenizer_files(attempt) if earlier.learns_tokenizer and is_of_all_files else None
         if identity.inputs is not None and earlier.inputs is not None:
-            # So a budget that was refused can be put right without losing the cleaning and the weighing.
+            # So a budget that was refused can be put right without losing the cleaning and the counts.
             is_undecided = self._has_checkpoints("weighed") and not self._has_checkpoints("mixed", "shards")
             may_go_on = is_undecided and identity.differs_in_budget_alone(earlier)
             difference = Difference([] if may_go_on else identity.changes_since(earlier))
@@ -254,10 +239,12 @@ class _Look:
                 difference = replace(difference, inputs=changes_to_input(self._state, attempt, self._request.files))
             if learned and would_learn_it and not difference.inputs:
                 counted = LongList.of(RangeRead, reads_so_far(attempt))
-                self._vocabulary = EarlierVocabulary(learned, counted, self._is_renewed(learned, bool(difference)))
+                self.found.vocabulary = EarlierVocabulary(learned, counted, self._is_renewed(learned, bool(difference)))
             if difference.inputs and not difference.settings and self._description is None:
                 difference = self._as_growth(attempt) or difference
-        loses_vocabulary = learned is not None and (self._vocabulary is None or self._vocabulary.files != learned)
+        loses_vocabulary = learned is not None and (
+            self.found.vocabulary is None or self.found.vocabulary.files != learned
+        )
         has_checkpoints = self._has_checkpoints("cleaned", "weighed", "spooled", "shards")
         return Unfinished(
             difference, has_checkpoints or loses_vocabulary, self._state.may_replace, self._state.is_append
@@ -272,9 +259,9 @@ class _Look:
             below = (file for file in self._request.files if file.name.startswith(prefix))
             files = [file._replace(name=file.name.removeprefix(prefix)) for file in below]
             if files and not changes_to_input(self._state, attempt, files).others:
-                self._prefix = prefix
-                self._begun_with = [file.name for file in known.files]
-                old = {prefix + name for name in self._begun_with}
+                self.found.prefix = prefix
+                self.found.begun_with = [file.name for file in known.files]
+                old = {prefix + name for name in self.found.begun_with}
                 return Difference(
                     inputs=InputChanges([file.name for file in self._request.files if file.name not in old])
                 )

@@ -6,7 +6,7 @@ does. So a kill at any moment leaves nothing that the next run can't tell for ou
 
 import operator
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import starmap, zip_longest
 from typing import Annotated, NamedTuple
 
@@ -16,14 +16,9 @@ from tokenmill_beam.lifecycle.identity import Identity
 from tokenmill_beam.settings.paths import TRAIN
 from tokenmill_beam.sources.digests import RangeRead
 from tokenmill_beam.sources.finding.files import InputFile
-from tokenmill_beam.sources.planning.changes import (
-    InputChanges,
-    KnownFile,
-    changed_files,
-    changes_by_stamps,
-)
+from tokenmill_beam.sources.planning.changes import InputChanges, KnownFile, changed_files, changes_by_stamps
 from tokenmill_beam.store.checkpoints import CheckpointStore, read_in_full
-from tokenmill_beam.store.long_lists import LongList, packed, unpacked
+from tokenmill_beam.store.long_lists import LongList, gzipped_lists, read_lists
 from tokenmill_beam.store.manifest import Model, RelativePath, StoredFile, sources_in
 from tokenmill_beam.store.output import LEDGER, SHARD_NAME, STATE, TOKENIZER, Folder, Output
 
@@ -61,10 +56,6 @@ class State(Model):
     switch: Switch | None = None
     """Once this is set, the staged output is the output."""
 
-    @classmethod
-    def owning(cls, names: Iterable[str]) -> "State":
-        return cls(unchecked=list(names))
-
     @property
     def is_in_place(self) -> bool:
         """Whether an attempt has been writing to the folder itself."""
@@ -101,7 +92,7 @@ class KnownInputs(NamedTuple):
     """What an earlier attempt read for a vocabulary that this one has taken over."""
 
     def save(self, output: Output) -> None:
-        output.work.write(_INPUTS, packed(b"{}", self._asdict()))
+        output.work.write(_INPUTS, gzipped_lists(b"{}", self._asdict()))
 
 
 def read_tokenizer(folder: Folder, hashes: Mapping[str, Sequence[str]]) -> dict[str, bytes] | None:
@@ -129,7 +120,7 @@ def check_attempt(output: Output) -> State:
 
 
 def read_inputs(output: Output) -> KnownInputs | None:
-    head, pieces = unpacked(output.work.read(_INPUTS))
+    head, pieces = read_lists(output.work.read(_INPUTS))
     return KnownInputs(LongList(KnownFile, pieces["files"]), LongList(RangeRead, pieces["counted"])) if head else None
 
 

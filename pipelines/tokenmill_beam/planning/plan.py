@@ -23,7 +23,7 @@ from tokenmill_beam.lifecycle.state import read_state
 from tokenmill_beam.planning.splits import check_split_key, check_splits
 from tokenmill_beam.records.documents import DocumentMaker
 from tokenmill_beam.records.rows import RowFormat
-from tokenmill_beam.records.splits import Splitter
+from tokenmill_beam.records.splits import SplitRule
 from tokenmill_beam.settings.tokenizer import COUNTED
 from tokenmill_beam.settings.values import JobError
 from tokenmill_beam.shapes.choice import request_for, shapes_of
@@ -50,7 +50,7 @@ class Plan:
     makers: list[DocumentMaker]
     cleaners: list[Cleaner]
     """These two are by source."""
-    splitter: Splitter
+    split_rule: SplitRule
 
     @property
     def shape(self) -> Shape:
@@ -84,9 +84,9 @@ class Plan:
         return replace(
             self,
             corpus=corpus,
-            request=replace(self.request, files=files, splits=[*corpus.given_splits, *self.splitter.shares]),
+            request=replace(self.request, files=files, splits=[*corpus.given_splits, *self.split_rule.shares]),
             makers=_makers(self.job, corpus, self.cleaners, self.setup, self.makers[0].writes_kept, output),
-            splitter=replace(self.splitter, as_in_format_2=bool(output and output.splits_by_row)),
+            split_rule=replace(self.split_rule, as_in_format_2=bool(output and output.splits_by_row)),
         )
 
     def shared(self, output: Output) -> Self:
@@ -121,7 +121,7 @@ def prepare(job: Job, tokenizer: Tokenizer) -> Plan:
     spec = None if job.tokenizer.is_learned else tokenizer.spec
     identity = Identity.of_run(described, stamp_fingerprint(corpus.files), spec)
     request = Request(output, identity, corpus.files, [*corpus.given_splits, *job.output.splits], tokenizer.spec.files)
-    return Plan(job, corpus, tokenizer, request, setup, makers, cleaners, Splitter(job.output.splits))
+    return Plan(job, corpus, tokenizer, request, setup, makers, cleaners, SplitRule(job.output.splits))
 
 
 def _checked_format(job: Job, tokenizer: Tokenizer) -> RowFormat:

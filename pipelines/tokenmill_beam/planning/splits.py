@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from tokenmill_beam.job.schema import Job
 from tokenmill_beam.settings.paths import TRAIN
 from tokenmill_beam.settings.values import JobError
+from tokenmill_beam.sources.finding.advice import as_yaml
 from tokenmill_beam.sources.finding.given_splits import map_of, split_in
-from tokenmill_beam.sources.finding.spelling import as_yaml
 from tokenmill_beam.sources.formats import Kind
 from tokenmill_beam.sources.planning.corpus import Corpus
 from tokenmill_beam.sources.planning.source import Source

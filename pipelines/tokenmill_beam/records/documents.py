@@ -18,7 +18,7 @@ from tokenmill_beam.records.kept_copies import Copy, noting
 from tokenmill_beam.records.splits import split_key_from
 from tokenmill_beam.settings.fields import names_in
 from tokenmill_beam.settings.paths import TRAIN
-from tokenmill_beam.shapes.shape import OF_SHAPE, Draft, Shape
+from tokenmill_beam.shapes.shape import OF_SHAPE, PendingRecords, Shape
 from tokenmill_beam.sources.formats import Columns, ReadSpec
 from tokenmill_beam.sources.formats.reasons import Reason, mark
 from tokenmill_beam.sources.planning.source import Source
@@ -101,7 +101,7 @@ class DocumentMaker:
         """Only in `train` do the fields that steps and splits go by have to be readable."""
         count = len(block.numbers)
         kept = {name: block.fields[name] for name in self.spec.kept_columns}
-        composed = self.shape.compose(Draft(block.by_key, kept, block.bad, counters, self.is_cleaned))
+        composed = self.shape.compose(PendingRecords(block.by_key, kept, block.bad, counters, self.is_cleaned))
         columns = {OF_SHAPE + name: column for name, column in composed.items()}
         columns[ORIGIN] = pa.DictionaryArray.from_arrays(arrow(block.owners), strings(map(str, block.origins)))
         columns[NUMBER] = arrow(block.numbers)

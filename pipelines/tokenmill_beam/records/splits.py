@@ -20,7 +20,7 @@ _COMMON_SHARE = 0.1
 
 
 @dataclass(frozen=True)
-class Splitter:
+class SplitRule:
     """Gives documents their splits."""
 
     shares: Mapping[str, float] = field(default_factory=dict)

@@ -1,8 +1,7 @@
-"""What the report is made of, and its rendering. Each kind of block has a macro in blocks.html."""
+"""What the report is made of, and its rendering. Each kind of block has a macro of its name in blocks.html."""
 
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,13 +15,11 @@ Ticks = Mapping[float, str]
 """Labels by their place on the axis, from 0 to 1."""
 
 
-@dataclass(frozen=True)
-class Table:
+class Table(NamedTuple):
     rows: Sequence[Sequence[str]]
     head: Sequence[str] = ()
     """With one, the table is of numbers."""
     folded_as: str | None = None
-    macro = "table"
 
 
 class Bar(NamedTuple):
@@ -36,28 +33,22 @@ class Limit(NamedTuple):
     label: str
 
 
-@dataclass(frozen=True)
-class Histogram:
+class Histogram(NamedTuple):
     bars: Sequence[Bar]
     top: str
     ticks: Ticks
     limit: Limit | None = None
-    macro = "histogram"
 
 
-@dataclass(frozen=True)
-class Curve:
+class Curve(NamedTuple):
     points: Sequence[tuple[float, float]]
     """In the unit square."""
     ticks: Ticks
-    macro = "curve"
 
 
-@dataclass(frozen=True)
-class Ranking:
+class Ranking(NamedTuple):
     shares: Sequence[tuple[str, float]]
     """The largest first."""
-    macro = "ranking"
 
 
 class ShownRow(NamedTuple):
@@ -66,10 +57,8 @@ class ShownRow(NamedTuple):
     cells: Sequence[Cell]
 
 
-@dataclass(frozen=True)
-class ShownRows:
+class ShownRows(NamedTuple):
     rows: Sequence[ShownRow]
-    macro = "rows"
 
 
 class ShownPair(NamedTuple):
@@ -78,20 +67,25 @@ class ShownPair(NamedTuple):
     """Each with its caption."""
 
 
-@dataclass(frozen=True)
-class SideBySide:
+class SideBySide(NamedTuple):
     pairs: Sequence[ShownPair]
-    macro = "pairs"
 
 
-class Section(NamedTuple):
+def share_table(counts: Mapping[str, int], total: int) -> Table:
+    """Some counts of records, each with its share of a total."""
+    return Table(
+        [(name, f"{count:,}", f"{count / total:.2%}") for name, count in counts.items()], ("", "Records", "Share")
+    )
+
+
+class Panel(NamedTuple):
     title: str
     note: str
     body: Table | Histogram | Curve | Ranking | ShownRows | SideBySide
     is_wide: bool = False
 
 
-def render(subtitle: str, tiles: Mapping[str, str], sections: Sequence[Section]) -> str:
+def render(subtitle: str, tiles: Mapping[str, str], sections: Sequence[Panel]) -> str:
     return _page().render(subtitle=subtitle, tiles=tiles, sections=sections)
 
 

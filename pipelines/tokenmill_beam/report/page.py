@@ -14,12 +14,13 @@ from tokenmill_beam.report.blocks import (
     Curve,
     Histogram,
     Limit,
+    Panel,
     Ranking,
-    Section,
     ShownRow,
     ShownRows,
     Table,
     render,
+    share_table,
 )
 from tokenmill_beam.report.row_view import RowView
 from tokenmill_beam.report.selection import selection_sections
@@ -74,7 +75,7 @@ def _subtitle(manifest: Manifest) -> str:
     return f"{rows}, from a vocabulary of {manifest.tokenizer.size:,}. Engine: {manifest.tokenizer.engine}."
 
 
-def _lengths(counters: Counters, length: int | None) -> Section:
+def _lengths(counters: Counters, length: int | None) -> Panel:
     note = "Tokens in a document, on a doubling scale."
     shown = list(counters.lengths)
     first_over = len(LENGTH_EDGES)
@@ -99,10 +100,10 @@ def _lengths(counters: Counters, length: int | None) -> Section:
     labelled = powers[:: 1 + len(powers) // 8]
     ticks = {place(index + 1): _power_of_two(int(LENGTH_EDGES[index])) for index in labelled}
     limit = Limit(place(first_over), f"length {length:,}") if length else None
-    return Section("Document lengths", note, Histogram(bars, _short(top), ticks, limit))
+    return Panel("Document lengths", note, Histogram(bars, _short(top), ticks, limit))
 
 
-def _windows(counters: Counters) -> Section | None:
+def _windows(counters: Counters) -> Panel | None:
     if not counters.windows:
         return None
     pairs = Counter[int]()
@@ -115,10 +116,10 @@ def _windows(counters: Counters) -> Section | None:
     labelled = numbers if len(numbers) < 12 else [1, *numbers[3::4]]
     ticks = {(number - 0.5) / len(numbers): labels[number] for number in labelled}
     note = f"Of {counted(counters.pairs, 'pair')}, {counters.capped_queries:,} had their query capped."
-    return Section("Windows per pair", note, Histogram(bars, _short(top), ticks))
+    return Panel("Windows per pair", note, Histogram(bars, _short(top), ticks))
 
 
-def _coverage(manifest: Manifest, tokenizer: Tokenizer) -> Section | None:
+def _coverage(manifest: Manifest, tokenizer: Tokenizer) -> Panel | None:
     learned = manifest.tokenizer.learned
     if not learned.get("covered_tokens"):
         return None
@@ -134,20 +135,20 @@ def _coverage(manifest: Manifest, tokenizer: Tokenizer) -> Section | None:
         f"The share of the counted text that the commonest tokens make up. The {len(covered):,} that were kept, "
         f"of {learned['distinct_tokens']:,} distinct ones, cover {covered[-1]:.2%}."
     )
-    return Section("Vocabulary coverage", note, Curve(points, ticks))
+    return Panel("Vocabulary coverage", note, Curve(points, ticks))
 
 
-def _commonest(counters: Counters, tokenizer: Tokenizer) -> Section:
+def _commonest(counters: Counters, tokenizer: Tokenizer) -> Panel:
     best = sorted(counters.commonest, key=lambda id_: (-counters.commonest[id_], id_))[:_COMMONEST]
     shares = []
     for id_ in best:
         token = visible(tokenizer.show(id_)).replace(" ", "␣")
         shares.append((token[:24], counters.commonest[id_] / counters.encoded))
     note = "Their share of the documents' ids, estimated from an even sample."
-    return Section("Commonest tokens", note, Ranking(shares))
+    return Panel("Commonest tokens", note, Ranking(shares))
 
 
-def _records(manifest: Manifest, counters: Counters) -> Section:
+def _records(manifest: Manifest, counters: Counters) -> Panel:
     fates = {
         "Written in full": counters.written - counters.truncated,
         "Truncated": counters.truncated,
@@ -155,7 +156,6 @@ def _records(manifest: Manifest, counters: Counters) -> Section:
         "Rejected as bad": counters.rejected,
     }
     fates |= {fate: count for fate, count in (("Removed", manifest.removed), ("Unused", manifest.unused)) if count}
-    rows = [(fate, f"{count:,}", f"{count / sum(fates.values()):.2%}") for fate, count in fates.items()]
     repeats = f", and of {counted(manifest.repeats, 'repeat')}," if manifest.repeats else ""
     note = f"Each of the {counters.documents:,} read{repeats} is accounted for."
     if counters.untrained:
@@ -164,10 +164,10 @@ def _records(manifest: Manifest, counters: Counters) -> Section:
         note += f" The text of a special token is in {counted(counters.special_text, 'document')}."
     if counters.unknown:
         note += f" {counters.unknown / counters.encoded:.2%} of tokens are unknown."
-    return Section("What became of the records", note, Table(rows, ("", "Records", "Share")))
+    return Panel("What became of the records", note, share_table(fates, sum(fates.values())))
 
 
-def _classes(manifest: Manifest, counters: Counters) -> Section | None:
+def _classes(manifest: Manifest, counters: Counters) -> Panel | None:
     if not manifest.classes:
         return None
     splits = list(manifest.by_split())
@@ -178,19 +178,18 @@ def _classes(manifest: Manifest, counters: Counters) -> Section | None:
     note = "How often each is in the rows."
     if len(rows) < len(manifest.classes):
         note += f" These are the first of {len(manifest.classes):,}."
-    return Section("Classes", note, Table(rows, ("", *splits)))
+    return Panel("Classes", note, Table(rows, ("", *splits)))
 
 
-def _left_out(counters: Counters) -> Section | None:
+def _left_out(counters: Counters) -> Panel | None:
     if not counters.left_out:
         return None
-    counts = sorted(counters.left_out.items())
-    rows = [(kind.capitalize(), f"{count:,}", f"{count / counters.documents:.2%}") for kind, count in counts]
+    counts = {kind.capitalize(): count for kind, count in sorted(counters.left_out.items())}
     note = "The chat template does not print these, so the model will not see them. Another template may."
-    return Section("Left out by the template", note, Table(rows, ("", "Records", "Share")))
+    return Panel("Left out by the template", note, share_table(counts, counters.documents))
 
 
-def _splits(manifest: Manifest) -> Section:
+def _splits(manifest: Manifest) -> Panel:
     rows = []
     for split, shards in manifest.by_split().items():
         count = sum(shard.rows for shard in shards)
@@ -198,18 +197,18 @@ def _splits(manifest: Manifest) -> Section:
         padding = 1 - tokens / (count * manifest.setting("layout.length")) if manifest.fill else 0
         rows.append((split, f"{len(shards):,}", f"{count:,}", f"{tokens:,}", f"{padding:.1%}"))
     head = ("", "Shards", "Rows", "Tokens", "Padding")
-    return Section("Splits", "Tokens are counted without padding.", Table(rows, head))
+    return Panel("Splits", "Tokens are counted without padding.", Table(rows, head))
 
 
-def _rejected(ledger: Ledger) -> Section | None:
+def _rejected(ledger: Ledger) -> Panel | None:
     if not ledger.first_rejections:
         return None
     rows = [(f"{one.file}, {one.unit} {one.number}", one.reason) for one in ledger.first_rejections]
     note = f"All {ledger.counters.rejected:,} are listed in {REJECTED}."
-    return Section("Rejected records", note, Table(rows), is_wide=True)
+    return Panel("Rejected records", note, Table(rows), is_wide=True)
 
 
-def _rows(rows: Sequence[RowView]) -> Section | None:
+def _rows(rows: Sequence[RowView]) -> Panel | None:
     if not rows:
         return None
     shown = []
@@ -217,10 +216,10 @@ def _rows(rows: Sequence[RowView]) -> Section | None:
         cells = [cell._replace(text=visible(cell.text)[:80]) for cell in row.cells(_REACH)]
         others = "".join(f" · {name} {str(value)[:60]}" for name, value in row.others.items())
         shown.append(ShownRow(f"Row {row.number:,}", others, cells))
-    return Section("The first rows", "As a trainer will get them.", ShownRows(shown), is_wide=True)
+    return Panel("The first rows", "As a trainer will get them.", ShownRows(shown), is_wide=True)
 
 
-def _job(manifest: Manifest) -> Section:
+def _job(manifest: Manifest) -> Panel:
     rows = []
     for section, settings in manifest.job.items():
         for key, value in settings.items():
@@ -228,7 +227,7 @@ def _job(manifest: Manifest) -> Section:
                 text = ", ".join(map(str, value)) if isinstance(value, list) else str(value)
                 rows.append((f"{section}.{key}", text[:400]))
     table = Table([*rows, *manifest.versions.items()], folded_as="All settings and versions")
-    return Section("The job", "manifest.json holds the same, and every shard's checksum.", table, is_wide=True)
+    return Panel("The job", "manifest.json holds the same, and every shard's checksum.", table, is_wide=True)
 
 
 def _height(count: int, top: int) -> float:

@@ -1,7 +1,7 @@
 """The report's sections on what was removed, and on what each source gave."""
 
 from tokenmill.wording import counted, visible
-from tokenmill_beam.report.blocks import Section, ShownPair, SideBySide, Table, render
+from tokenmill_beam.report.blocks import Panel, ShownPair, SideBySide, Table, render, share_table
 from tokenmill_beam.report.differences import differences
 from tokenmill_beam.store.manifest import Manifest
 from tokenmill_beam.store.output import REMOVED
@@ -11,7 +11,7 @@ _CONTEXT = 10
 _MOST_PIECES = 90
 
 
-def selection_sections(manifest: Manifest) -> list[Section | None]:
+def selection_sections(manifest: Manifest) -> list[Panel | None]:
     return [_sources(manifest), _reasons(manifest) if manifest.removed else None]
 
 
@@ -22,12 +22,12 @@ def write_private_report(manifest: Manifest, examples: Examples) -> bytes:
     return render(subtitle, {}, [section for section in sections if section]).encode()
 
 
-def likeness_of(pair: DuplicatePair) -> str:
+def similarity_phrase(pair: DuplicatePair) -> str:
     phrases = {HELD_OUT: "the split key of a held-out record", DUPLICATE: "the same text"}
     return phrases.get(pair.reason) or f"similarity {pair.similarity:.2f}"
 
 
-def _sources(manifest: Manifest) -> Section | None:
+def _sources(manifest: Manifest) -> Panel | None:
     if not manifest.sources:
         return None
     rows = [
@@ -40,17 +40,16 @@ def _sources(manifest: Manifest) -> Section | None:
         for name, one in manifest.sources.items()
     ]
     head = ("", "Records", "Removed", "Unused", "Tokens available", "Tokens written", "Share", "Epochs")
-    return Section("Sources", "Tokens are those of train, after cleaning.", Table(rows, head), is_wide=True)
+    return Panel("Sources", "Tokens are those of train, after cleaning.", Table(rows, head), is_wide=True)
 
 
-def _reasons(manifest: Manifest) -> Section:
-    counts = manifest.removed_by.items()
-    rows = [(visible(reason), f"{count:,}", f"{count / manifest.documents:.2%}") for reason, count in counts]
+def _reasons(manifest: Manifest) -> Panel:
+    counts = {visible(reason): count for reason, count in manifest.removed_by.items()}
     note = f"{counted(manifest.removed, 'record')}, each by the first step that caught it. {REMOVED} lists them."
-    return Section("Removed", note, Table(rows, ("", "Records", "Share")))
+    return Panel("Removed", note, share_table(counts, manifest.documents))
 
 
-def _pairs(examples: Examples) -> Section | None:
+def _pairs(examples: Examples) -> Panel | None:
     if not examples.pairs:
         return None
     shown = []
@@ -59,12 +58,12 @@ def _pairs(examples: Examples) -> Section | None:
             f"{verb}: {one.file}, line {one.line:,}" for verb, one in (("Kept", pair.kept), ("Removed", pair.removed))
         )
         texts = differences(pair.kept.text, pair.removed.text, _CONTEXT, _MOST_PIECES)
-        shown.append(ShownPair(likeness_of(pair).capitalize(), list(zip(places, texts, strict=True))))
+        shown.append(ShownPair(similarity_phrase(pair).capitalize(), list(zip(places, texts, strict=True))))
     note = "The least alike come first. If they should both have stayed, raise clean.similarity."
-    return Section("Duplicates", note, SideBySide(shown), is_wide=True)
+    return Panel("Duplicates", note, SideBySide(shown), is_wide=True)
 
 
-def _evaluation(examples: Examples) -> Section | None:
+def _evaluation(examples: Examples) -> Panel | None:
     if not examples.evaluation_hits:
         return None
     rows = [
@@ -72,4 +71,4 @@ def _evaluation(examples: Examples) -> Section | None:
         for hit in examples.evaluation_hits
     ]
     note = "Those that removed the most records. One that removes many may be a stock phrase, and no leak."
-    return Section("Evaluation texts", note, Table(rows), is_wide=True)
+    return Panel("Evaluation texts", note, Table(rows), is_wide=True)

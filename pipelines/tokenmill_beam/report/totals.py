@@ -99,7 +99,7 @@ def add_up(
     if plan:
         _check_corpus(counters, shards, plan)
         if not (plan.job.output.split_by or plan.shape.is_its_own_key or earlier):
-            _check_shares(counters, plan.splitter.shares)
+            _check_shares(counters, plan.split_rule.shares)
     train_tokens = sum(shard.tokens for shard in shards if shard.split == TRAIN)
     sources = before.manifest.sources if before else {}
     inputs = None
@@ -112,7 +112,7 @@ def add_up(
         job=job,
         inputs=inputs,
         appended=_appended(corpus) if corpus else [],
-        has_row_hashes=bool(plan and plan.splitter.as_in_format_2),
+        has_row_hashes=bool(plan and plan.split_rule.as_in_format_2),
         tokenizer=_facts(tokenizer, row_format),
         columns=row_format.layout.columns,
         classes=list(labels.classes) if labels and labels.classes else None,
@@ -213,7 +213,7 @@ def _check_records(
 
 
 def _check_corpus(counters: Counters, shards: Sequence[Shard], plan: Plan) -> None:
-    shares = plan.splitter.shares
+    shares = plan.split_rule.shares
     if empty := sorted(set(plan.request.splits) - {shard.split for shard in shards}):
         is_by_share = shares and empty[0] in (TRAIN, *shares)
         advice = "Change the shares in output.splits" if is_by_share else "Leave it out of input.path"

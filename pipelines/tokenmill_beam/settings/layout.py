@@ -94,10 +94,6 @@ class LayoutSettings(Section):
         if self.labels:
             raise JobError("layout.labels", f"would train on the text itself, which doesn't go with {key}")
 
-    def require_whole_records(self, key: str) -> None:
-        if self.overflow == "split":
-            raise JobError("layout.overflow", f"must be fail, truncate or drop for {key}")
-
     def check_format(self, output_format: str, kept: Sequence[str] = ()) -> None:
         """Refuse kept columns and kinds of row that have no place in the output."""
         if kept and LAYOUTS[self.kind].joins_documents:

@@ -41,18 +41,6 @@ class JobError(SettingError):
         return ": ".join(self.args)
 
 
-@contextlib.contextmanager
-def keys_within(place: str) -> Iterator[None]:
-    """For settings that are like those of `input`, and stand in another place of the job."""
-    try:
-        yield
-    except JobError as error:
-        key, reason = error.args
-        if not key.startswith("input."):
-            raise
-        raise JobError(place + key.removeprefix("input"), reason) from error
-
-
 class Bracketed(list[Any]):
     """A YAML list in brackets that remembers how it was typed, since `[PAD]` may be meant as text."""
 
@@ -149,6 +137,13 @@ Encoding = Annotated[str, AfterValidator(_encoding)]
 OneOrMore = BeforeValidator(_as_list, json_schema_input_type=str | list[str])
 
 
-def keys_of_source(name: str) -> contextlib.AbstractContextManager[None]:
+@contextlib.contextmanager
+def keys_of_source(name: str) -> Iterator[None]:
     """Errors about keys of `input` become errors about this source's."""
-    return keys_within(f"input.sources.{name}") if name else contextlib.nullcontext()
+    try:
+        yield
+    except JobError as error:
+        key, reason = error.args
+        if not (name and key.startswith("input.")):
+            raise
+        raise JobError(f"input.sources.{name}{key.removeprefix('input')}", reason) from error

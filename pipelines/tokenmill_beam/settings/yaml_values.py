@@ -46,7 +46,7 @@ def read_yaml(text: str, key: Key = ()) -> tuple[Any, dict[Key, int]]:
         root = yaml.composer.get_single_node()
     if root is None:
         return None, {}
-    reader = _Reader(text)
+    reader = _NodeReader(text)
     return reader.value(root, key), reader.lines
 
 
@@ -120,7 +120,7 @@ def _line_of(node_or_event: Any) -> int:
     return int(node_or_event.start_mark.line) + 1
 
 
-class _Reader:
+class _NodeReader:
     """Turns ruamel's nodes into values, and notes the line of each key."""
 
     def __init__(self, text: str) -> None:

@@ -102,5 +102,5 @@ def _only_with(shapes: Sequence[type[Shape]]) -> str:
     return "only applies with " + " or ".join(f"input.{shape.chosen_by[0]}" for shape in shapes)
 
 
-def _recognize(first_values: Mapping[str, Any]) -> tuple[str, str] | None:
+def _recognize(first_values: Mapping[str, object]) -> tuple[str, str] | None:
     return next(filter(None, (shape.recognize(first_values) for shape in reversed(SHAPES))), None)

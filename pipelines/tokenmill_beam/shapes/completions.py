@@ -26,7 +26,7 @@ from tokenmill_beam.shapes.conversations import (
     with_usual_fields,
 )
 from tokenmill_beam.shapes.labels import Labels
-from tokenmill_beam.shapes.shape import Aspects, Draft, Setup, Shape, joined, require_both
+from tokenmill_beam.shapes.shape import Aspects, PendingRecords, Setup, Shape, joined, require_both
 from tokenmill_beam.sources.formats import Columns, Kind, Role
 from tokenmill_beam.sources.formats.reasons import mark
 from tokenmill_beam.sources.planning.source import Source
@@ -53,7 +53,7 @@ class Completions(Answers):
         return with_usual_fields(super().roles(keys), keys)
 
     @classmethod
-    def recognize(cls, first_values: Mapping[str, Any]) -> tuple[str, str] | None:
+    def recognize(cls, first_values: Mapping[str, object]) -> tuple[str, str] | None:
         are_messages = all(holds_messages(first_values.get(name)) for name in cls.fields)
         return ("conversations", "`prompt: prompt, completion: completion`") if are_messages else None
 
@@ -80,7 +80,7 @@ class Completions(Answers):
     def resolved(self) -> dict[str, dict[str, object]]:
         return {"layout": {"append_eos": False}}
 
-    def compose(self, draft: Draft) -> Columns:
+    def compose(self, draft: PendingRecords) -> Columns:
         columns = {key: draft.columns[key] for key in self.fields}
         mark(draft.bad, pc.equal(columns["completion"], ""), "its completion is empty")
         return {"text": joined(columns, self.fields, "")} | columns

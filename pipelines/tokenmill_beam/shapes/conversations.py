@@ -28,7 +28,7 @@ from tokenmill_beam.settings.layout import LayoutSettings
 from tokenmill_beam.settings.values import JobError, Text
 from tokenmill_beam.shapes.answers import Answers, with_flags
 from tokenmill_beam.shapes.labels import Labels
-from tokenmill_beam.shapes.shape import Aspects, Draft, Setup, joined
+from tokenmill_beam.shapes.shape import Aspects, PendingRecords, Setup, joined
 from tokenmill_beam.sources.formats import Columns, Kind, Role, values
 from tokenmill_beam.sources.formats.loose import as_python
 from tokenmill_beam.sources.formats.reasons import Reason
@@ -96,7 +96,7 @@ class Conversations(Answers):
         return with_usual_fields(super().roles(keys), keys)
 
     @classmethod
-    def recognize(cls, first_values: Mapping[str, Any]) -> tuple[str, str] | None:
+    def recognize(cls, first_values: Mapping[str, object]) -> tuple[str, str] | None:
         names = (name for name, value in first_values.items() if holds_messages(value))
         return next((("conversations", f"`messages: {name}`") for name in names), None)
 
@@ -127,7 +127,7 @@ class Conversations(Answers):
     def resolved(self) -> dict[str, dict[str, object]]:
         return {"layout": {"append_eos": bool(self.chat and self.chat.appended)}, "tokenizer": {"chat_date": self.date}}
 
-    def compose(self, draft: Draft) -> Columns:
+    def compose(self, draft: PendingRecords) -> Columns:
         from tokenmill.chat.encoder import Marked
 
         records = list(zip(*map(as_python, draft.columns.values()), strict=True))

@@ -24,13 +24,8 @@ class Pairs(Shape):
     chosen_by = ("text_pair",)
     label_key = "label"
     has_own_rows = True
+    can_be_split = False
     texts = ("text", "text_pair")
-
-    @classmethod
-    def layout_for(cls, layout: LayoutSettings, output_format: str) -> LayoutSettings:
-        layout = super().layout_for(layout, output_format)
-        layout.require_whole_records("input.text_pair")
-        return layout
 
     def warnings(self, tokenizer: Tokenizer) -> list[str]:
         warning = "The tokenizer puts nothing between the texts of a pair. A format string as input.text can."

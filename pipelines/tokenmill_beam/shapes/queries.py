@@ -23,7 +23,7 @@ from tokenmill_beam.settings.layout import LayoutSettings
 from tokenmill_beam.settings.values import JobError
 from tokenmill_beam.shapes.cards.subject import Subject
 from tokenmill_beam.shapes.cards.supervised import classifier_section, padding_note, supervised_section
-from tokenmill_beam.shapes.shape import OF_SHAPE, Aspects, Draft, Shape, flat, joined, list_lengths
+from tokenmill_beam.shapes.shape import OF_SHAPE, Aspects, PendingRecords, Shape, flat, joined, list_lengths
 from tokenmill_beam.sources.formats import Columns, Kind, values
 from tokenmill_beam.store.counters import Counters
 from tokenmill_beam.store.manifest import Manifest
@@ -77,7 +77,7 @@ class Queries(Shape):
     row_columns = ("document_index", "label")
     may_spell_edges = False
 
-    def compose(self, draft: Draft) -> Columns:
+    def compose(self, draft: PendingRecords) -> Columns:
         columns = super().compose(draft)
         mark_misaligned(columns["document"], draft)
         return columns
@@ -161,7 +161,7 @@ class Queries(Shape):
         return [training, scoring]
 
 
-def mark_misaligned(documents: pa.Array, draft: Draft) -> None:
+def mark_misaligned(documents: pa.Array, draft: PendingRecords) -> None:
     """A kept list gives each document its own element, so it must be as long as the list of documents."""
     for name, column in draft.kept.items():
         if values.is_list(documents.type) and values.is_list(column.type):

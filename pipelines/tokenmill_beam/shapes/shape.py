@@ -45,7 +45,7 @@ class Setup(NamedTuple):
     """Gives the day of the job's first run."""
 
 
-class Draft(NamedTuple):
+class PendingRecords(NamedTuple):
     """Some records on their way to being documents."""
 
     columns: Columns
@@ -103,6 +103,8 @@ class Shape:
     """Whether it is for the layouts that take a query with each document."""
     has_own_rows: ClassVar[bool] = False
     """Whether its rows hold more than ids, so that they can't be joined."""
+    can_be_split: ClassVar[bool] = True
+    """Whether a record that is too long may go on in further rows."""
 
     @classmethod
     def roles(cls, keys: Any) -> dict[str, Role]:
@@ -110,7 +112,7 @@ class Shape:
         return {key: Role(field, kind) for key, kind in cls.fields.items() if (field := getattr(keys, key))}
 
     @classmethod
-    def recognize(cls, first_values: Mapping[str, Any]) -> tuple[str, str] | None:
+    def recognize(cls, first_values: Mapping[str, object]) -> tuple[str, str] | None:
         """For a job that names the wrong fields: what these hold, and the keys that read it, if it is this shape."""
         return None
 
@@ -127,6 +129,8 @@ class Shape:
         if layout.takes_queries != cls.takes_queries:
             kinds = "windows" if cls.takes_queries else "ragged or padded"
             raise JobError("layout.kind", f"must be {kinds} for input.{(*cls.chosen_by, *cls.fields)[0]}")
+        if layout.overflow == "split" and not cls.can_be_split:
+            raise JobError("layout.overflow", f"must be fail, truncate or drop for input.{cls.chosen_by[0]}")
         return layout
 
     @classmethod
@@ -151,7 +155,7 @@ class Shape:
     """Whether its texts hold markup, and are slow to make."""
     can_be_rewritten: ClassVar[bool] = True
 
-    def compose(self, draft: Draft) -> Columns:
+    def compose(self, draft: PendingRecords) -> Columns:
         """The columns of its documents."""
         if self.labels is None:
             return draft.columns

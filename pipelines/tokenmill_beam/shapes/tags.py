@@ -22,7 +22,7 @@ from tokenmill_beam.shapes.cards.subject import Subject
 from tokenmill_beam.shapes.cards.supervised import classifier_section
 from tokenmill_beam.shapes.labels import Labels, count_classes
 from tokenmill_beam.shapes.labels.classes import UNLABELLED
-from tokenmill_beam.shapes.shape import Draft, Notes, Setup, Shape, joined, list_lengths, require_both
+from tokenmill_beam.shapes.shape import Notes, PendingRecords, Setup, Shape, joined, list_lengths, require_both
 from tokenmill_beam.sources.formats import Columns, Kind, Role
 from tokenmill_beam.sources.planning.source import Source
 from tokenmill_beam.store.counters import Counters
@@ -56,7 +56,7 @@ class Tags(Shape):
     def of(cls, source: Source, labels: Labels | None, setup: Setup) -> Shape:
         return cls(labels and replace(labels, are_classes=True))
 
-    def compose(self, draft: Draft) -> Columns:
+    def compose(self, draft: PendingRecords) -> Columns:
         assert self.labels is not None
         words, tags = draft.columns["words"], draft.columns["tags"]
         word_counts, tag_counts = list_lengths(words), list_lengths(tags)

@@ -30,15 +30,10 @@ class Targets(Shape):
     other_keys = ("layout.target_length",)
     may_share_a_field = True
     has_own_rows = True
+    can_be_split = False
     texts = ("text", "target")
     input_ids = ("ids",)
     labels_are_ids = False
-
-    @classmethod
-    def layout_for(cls, layout: LayoutSettings, output_format: str) -> LayoutSettings:
-        layout = super().layout_for(layout, output_format)
-        layout.require_whole_records("input.target")
-        return layout
 
     def encode(self, columns: Columns, encoder: TextEncoder, layout: LayoutSettings) -> Columns:
         encoded = super().encode(columns, encoder, layout)

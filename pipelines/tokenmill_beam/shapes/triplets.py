@@ -11,7 +11,7 @@ from tokenmill_beam.settings import Section
 from tokenmill_beam.settings.values import Text
 from tokenmill_beam.shapes.labels import Labels
 from tokenmill_beam.shapes.queries import Queries, mark_misaligned
-from tokenmill_beam.shapes.shape import Draft, Setup, Shape
+from tokenmill_beam.shapes.shape import PendingRecords, Setup, Shape
 from tokenmill_beam.sources.formats import Columns, Kind, values
 from tokenmill_beam.sources.planning.source import Source
 
@@ -38,7 +38,7 @@ class Triplets(Queries):
     def of(cls, source: Source, labels: Labels | None, setup: Setup) -> Shape:
         return cls()
 
-    def compose(self, draft: Draft) -> Columns:
+    def compose(self, draft: PendingRecords) -> Columns:
         queries = draft.columns["query"]
         scores = {key: score for key, score in (("positives", 1.0), ("negatives", 0.0)) if key in draft.columns}
         lists = [_as_lists(draft.columns[key]) for key in scores]

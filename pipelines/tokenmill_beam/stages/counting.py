@@ -18,7 +18,7 @@ from tokenmill_beam.shapes.labels import Labels
 from tokenmill_beam.shapes.shape import flat, joined
 from tokenmill_beam.sources.reading.parts import Part
 from tokenmill_beam.sources.tasks import PartId
-from tokenmill_beam.stages.encoding import LABELS, Encoding
+from tokenmill_beam.stages.encoding import LABELS, RowEncoder
 from tokenmill_beam.stages.passes import NumberingStage
 from tokenmill_beam.stages.stage import Report
 from tokenmill_beam.store.checkpoints import Checkpoint
@@ -38,7 +38,7 @@ def measures_name(part: PartId) -> str:
 class CountRecordsStage(NumberingStage):
     """Its checkpoints also account for the rejected records."""
 
-    encoding: Encoding
+    encoding: RowEncoder
     counts_tokens: bool
     """Whether each record's tokens are counted too, just as the rows will hold them."""
 

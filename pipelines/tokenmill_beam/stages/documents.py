@@ -12,7 +12,7 @@ from pydantic import TypeAdapter
 
 from tokenmill_beam.records.batch import Batch
 from tokenmill_beam.records.documents import DocumentMaker
-from tokenmill_beam.records.splits import Splitter
+from tokenmill_beam.records.splits import SplitRule
 from tokenmill_beam.sources.reading.parts import Part, cut_parts
 from tokenmill_beam.sources.tasks import InputTask, PartId
 from tokenmill_beam.stages.stage import Task
@@ -116,9 +116,9 @@ class Within(Derived):
 class Split(Derived):
     """The documents, each with its split."""
 
-    splitter: Splitter
+    split_rule: SplitRule
     writes_kept: bool
 
     def batches(self, part: Part) -> Iterator[Batch]:
         for batch in self.upstream.batches(part):
-            yield self.splitter.split(batch, part.split).after_cleaning(self.writes_kept)
+            yield self.split_rule.split(batch, part.split).after_cleaning(self.writes_kept)

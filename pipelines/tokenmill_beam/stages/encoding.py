@@ -22,7 +22,7 @@ LABELS = "labels.json"
 
 
 @dataclass(frozen=True)
-class Encoding:
+class RowEncoder:
     """How a job's documents become rows. Its tokenizer and its classes may be yet to be found."""
 
     tokenizer: StoredTokenizer
@@ -40,10 +40,10 @@ class Encoding:
 
 @dataclass(frozen=True)
 class EncodeStage(PassStage):
-    encoding: Encoding
+    encoding: RowEncoder
     _: KW_ONLY
     name: str = "shards"
-    title: str = "Encoding"
+    title: str = "RowEncoder"
 
     @cached_property
     def row_format(self) -> RowFormat:

@@ -37,7 +37,7 @@ class _StoredBlock(Model):
     size: int
 
 
-class _Header(Model):
+class _PartHeader(Model):
     part: PartId
     split: str
     source: int
@@ -101,7 +101,7 @@ def _store(part: Part, blocks: Sequence[FileBlock], path: str) -> None:
         )
         empty = read._replace(block=block._replace(content=None))
         stored.append(_StoredBlock(read=empty, is_table=is_table, size=len(contents[-1])))
-    header = _Header(part=part.id, split=part.split, source=part.source, reads=list(part.reads), blocks=stored)
+    header = _PartHeader(part=part.id, split=part.split, source=part.source, reads=list(part.reads), blocks=stored)
     with pa.output_stream(path, compression="zstd") as stream:
         stream.write(header.model_dump_json().encode() + b"\n")
         for content in contents:
@@ -112,7 +112,7 @@ def _load(url: str) -> Part:
     blocks = []
     with storage.open_file(url) as file:
         stream = io.BufferedReader(cast(Any, pa.CompressedInputStream(file, "zstd")))
-        header = _Header.model_validate_json(stream.readline())
+        header = _PartHeader.model_validate_json(stream.readline())
         for stored in header.blocks:
             data = stream.read(stored.size)
             content = pa.ipc.open_stream(data).read_next_batch() if stored.is_table else with_slack(data)

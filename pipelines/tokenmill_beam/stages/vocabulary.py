@@ -49,7 +49,7 @@ class PartCounter:
                     for texts in own.shape.plain_texts(own.columns):
                         self._count(texts)
         if batch.is_last:
-            counts = self._counts if self._recipe.holds_gil else self._counter.settle(self._counts)
+            counts = self._counts if self._recipe.holds_gil else self._counter.token_counts(self._counts)
             yield counts.to_table()
 
     def _count(self, texts: pa.Array) -> None:

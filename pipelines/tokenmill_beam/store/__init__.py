@@ -1,1 +1,1 @@
-"""The output folder: its manifest, ledger, card and shards, and what a run may do to it."""
+"""The output folder: its manifest, ledger, checkpoints and shards."""

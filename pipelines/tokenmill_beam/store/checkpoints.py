@@ -1,4 +1,4 @@
-"""Receipts: a worker's record that a part is finished. They are what a rerun resumes from."""
+"""Checkpoints: a worker's record that a part is finished. They are what a rerun resumes from."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence

@@ -61,10 +61,10 @@ class Counters(LayoutCounts):
     checked_bytes: int = 0
     """Text that also went through the reference."""
     text_size: int = 0
-    """For a survey: the size of the good records."""
+    """For a count: the size of the good records."""
     good_records: int = 0
     available: int = 0
-    """For a survey that weighs them: the tokens of those that are not held out."""
+    """For a count of tokens: the tokens of those that are not held out."""
     trained: int = 0
     """For records with an answer: the ids in the rows that the loss covers."""
     left_out: Counter[str] = field(default_factory=Counter)
@@ -74,7 +74,7 @@ class Counters(LayoutCounts):
     held_out: Counter[str] = field(default_factory=Counter)
     """The records of each split but `train`."""
     names: Counter[str] = field(default_factory=Counter)
-    """For a survey: the labels or tags that occur."""
+    """For a count: the labels or tags that occur."""
     classes: Counter[str] = field(default_factory=Counter)
     """Labels or tags in the rows, by their split and their number with a space between."""
     lengths: Counter[int] = field(default_factory=Counter)
@@ -82,7 +82,7 @@ class Counters(LayoutCounts):
     commonest: Counter[int] = field(default_factory=Counter)
     """An estimate of how often the commonest ids occur."""
     filled: Counter[str] = field(default_factory=Counter)
-    """For each of `ReadSpec.unseen`: the records that have it."""
+    """For each of `DocumentMaker.unseen`: the records that have it."""
     source_tokens: Counter[str] = field(default_factory=Counter)
     """The tokens in the rows of `train`, by the name of their source."""
     rejections: list[Rejected] = field(default_factory=list)

@@ -46,7 +46,7 @@ def read_description(folder: Folder) -> Description | None:
     return Description(manifest, None, faults)
 
 
-class Changes(NamedTuple):
+class FileChanges(NamedTuple):
     damage: list[Fault]
     edited: list[str]
     """The files that are the user's now."""
@@ -57,11 +57,11 @@ def find_changes(
     description: Description,
     listing: Mapping[str, Stamp],
     is_trusted: Callable[[StoredFile, Stamp], bool] = lambda file, stamp: False,
-) -> Changes:
+) -> FileChanges:
     files = (file for file in description.manifest.all_files if file.path != LEDGER)
     faults = find_faults(folder.url, files, listing, is_trusted)
     edited = [fault.path for fault in faults if is_editable(fault.path) and was_edited(folder, fault.path)]
-    return Changes([fault for fault in faults if fault.path not in edited] + description.faults, edited)
+    return FileChanges([fault for fault in faults if fault.path not in edited] + description.faults, edited)
 
 
 def was_edited(folder: Folder, name: str) -> bool:

@@ -7,7 +7,7 @@ from pydantic import Field, InstanceOf, ValidationError
 from tokenmill_beam.sources.digests import RangeRead
 from tokenmill_beam.sources.planning.changes import KnownFile
 from tokenmill_beam.store.counters import StoredCounters
-from tokenmill_beam.store.long_lists import LongList, packed, unpacked
+from tokenmill_beam.store.long_lists import LongList, gzipped_lists, read_lists
 from tokenmill_beam.store.manifest import MANIFEST, Manifest, Model, StoredFile
 from tokenmill_beam.store.output import LEDGER, Folder
 from tokenmill_beam.store.rejections import Rejection
@@ -46,7 +46,7 @@ class Ledger(Model):
 
     def write_with_manifest(self, folder: Folder) -> Manifest:
         """The manifest goes last, and lists the ledger."""
-        content = packed(
+        content = gzipped_lists(
             self.model_dump_json(exclude_defaults=True).encode(), {"files": self.files, "reads": self.reads}
         )
         manifest = self.manifest.with_files([StoredFile.of(LEDGER, content)])
@@ -59,7 +59,7 @@ class Ledger(Model):
 def read_ledger(folder: Folder) -> tuple[Ledger, Manifest] | None:
     """The ledger, and the manifest that goes with it. None if it is missing or fails gzip's checksum."""
     content = folder.read(LEDGER) or b""
-    head, pieces = unpacked(content)
+    head, pieces = read_lists(content)
     lists: dict[str, object] = {
         "files": LongList(KnownFile, pieces["files"]),
         "reads": LongList(RangeRead, pieces["reads"]),

@@ -43,7 +43,7 @@ class LongList(Generic[T]):
                 ) from None
 
 
-def packed(head: bytes, lists: Mapping[str, LongList[Any]]) -> bytes:
+def gzipped_lists(head: bytes, lists: Mapping[str, LongList[Any]]) -> bytes:
     """Gzipped JSON Lines: the head, and then each piece of a list as `{"name":[...]}`."""
     content = io.BytesIO()
     with gzip.GzipFile(fileobj=content, mode="wb", compresslevel=3, mtime=0) as file:
@@ -54,7 +54,7 @@ def packed(head: bytes, lists: Mapping[str, LongList[Any]]) -> bytes:
     return content.getvalue()
 
 
-def unpacked(content: bytes | None) -> tuple[bytes, dict[str, tuple[bytes, ...]]]:
+def read_lists(content: bytes | None) -> tuple[bytes, dict[str, tuple[bytes, ...]]]:
     """The head, and the pieces of each list. The head is empty if the content is missing or damaged."""
     pieces: dict[str, tuple[bytes, ...]] = defaultdict(tuple)
     try:

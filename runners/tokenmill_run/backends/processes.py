@@ -25,11 +25,11 @@ class Processes:
         self._pool: Any = None
         self._starting = threading.Lock()
 
-    def call(self, function: Callable[..., T], *arguments: Any) -> T:
+    def call(self, function: Callable[..., T], *arguments: object) -> T:
         [result] = self.call_each(function, [arguments])
         return result
 
-    def call_each(self, function: Callable[..., T], calls: Iterable[tuple[Any, ...]]) -> list[T]:
+    def call_each(self, function: Callable[..., T], calls: Iterable[tuple[object, ...]]) -> list[T]:
         """Side by side, with the results as they come. The first failure is raised at once."""
         import loky
 

@@ -7,7 +7,7 @@ from tokenmill.tokenizer import Tokenizer
 from tokenmill.tokenizer_files import learned_figures
 from tokenmill.wording import counted, size, some_of, visible
 from tokenmill_beam.report.differences import Stretch, differences
-from tokenmill_beam.report.selection import likeness_of
+from tokenmill_beam.report.selection import similarity_phrase
 from tokenmill_beam.settings.paths import TRAIN
 from tokenmill_beam.shapes.cards.megatron import arguments_line
 from tokenmill_beam.store.manifest import Manifest
@@ -84,7 +84,7 @@ def _least_alike(path: str, manifest: Manifest) -> list[tuple[str, str]]:
     kept, removed = differences(pair.kept.text, pair.removed.text, context=4, most_pieces=16)
     places = f"{pair.kept.file}, line {pair.kept.line:,} and {pair.removed.file}, line {pair.removed.line:,}"
     return [
-        ("Least alike", f"{visible(places)}: {likeness_of(pair)}"),
+        ("Least alike", f"{visible(places)}: {similarity_phrase(pair)}"),
         ("  kept", _on_one_line(kept)),
         ("  removed", _on_one_line(removed)),
     ]

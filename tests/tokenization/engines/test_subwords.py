@@ -5,16 +5,7 @@ import pytest
 import tokenizers
 from tokenizers import Tokenizer, normalizers
 
-from reference import (
-    BERT,
-    BERT_CASED,
-    BERT_MULTILINGUAL,
-    T5,
-    XLMR,
-    assert_same_ids,
-    definition,
-    reference_ids,
-)
+from reference import BERT, BERT_CASED, BERT_MULTILINGUAL, T5, XLMR, assert_same_ids, definition, reference_ids
 from texts import PROSE, awkward, every_char
 from tokenmill import load_tokenizer
 

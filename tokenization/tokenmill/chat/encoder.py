@@ -70,18 +70,18 @@ class MarkedEncoder:
             return None
         return lambda texts: [
             self._real_ids[ids].tolist()
-            for ids in engine.reference_ids(self._settled_texts(strings(texts)).to_pylist())
+            for ids in engine.reference_ids(self._texts_without_misses(strings(texts)).to_pylist())
         ]
 
     def is_disputed(self, text: str) -> bool:
         return isinstance(self.engine, CompiledEngine) and self.engine.is_disputed(text)
 
     def ids_of(self, texts: pa.Array) -> Ragged:
-        ids = self.engine.encode(self._settled_texts(texts))
+        ids = self.engine.encode(self._texts_without_misses(texts))
         return Ragged(self._real_ids.take(ids.values), ids.offsets)
 
     def encode(self, marked: Marked) -> Encoded:
-        marked = self._settled(marked)
+        marked = self._without_misses(marked)
         ids = self.engine.encode(marked.texts)
         spans = Spans.of(marked.texts)
         trained: Flags = allocate(len(ids.values), np.bool_)
@@ -92,7 +92,7 @@ class MarkedEncoder:
             trained[ids.offsets[index] : ids.offsets[index + 1]] = flags
         return Encoded(Ragged(self._real_ids.take(ids.values), ids.offsets), trained)
 
-    def _settled(self, marked: Marked) -> Marked:
+    def _without_misses(self, marked: Marked) -> Marked:
         """Without the aliases that the engine would leave as text."""
         if not self._may_miss:
             return marked
@@ -103,10 +103,10 @@ class MarkedEncoder:
             documents.append([piece.encode() for piece in without_misses(pieces, self.engine, self._first_alias)])
         return Marked.of(documents)
 
-    def _settled_texts(self, texts: pa.Array) -> pa.Array:
+    def _texts_without_misses(self, texts: pa.Array) -> pa.Array:
         if not self._may_miss:
             return texts
-        return self._settled(Marked.of([[text.encode()] for text in texts.to_pylist()])).texts
+        return self._without_misses(Marked.of([[text.encode()] for text in texts.to_pylist()])).texts
 
     def _by_offsets(self, text: str, edges: Int32s) -> list[bool]:
         """For a text that the tokenizer changes, as by normalizing it."""

@@ -60,7 +60,7 @@ def lowercase() -> dict[int, str]:
 
 
 def property_set(name: str) -> str | None:
-    """The name of the set for a general category or a script, in any spelling that `\\p{...}` takes."""
+    """The name of the set for a general category or a script, in any form that `\\p{...}` takes."""
     names: dict[str, str] = _tables()["properties"]  # type: ignore[assignment]
     return names.get(re.sub("[ _-]", "", name).lower())
 

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenmill.kernels.native.arguments import Kind, flatten
-from tokenmill.kernels.native.disk_cache import Slot
+from tokenmill.kernels.native.disk_cache import CacheEntry
 from tokenmill.kernels.native.program import MachineCode, Program
 
 Bytes = NDArray[np.uint8]
@@ -81,7 +81,7 @@ class Kernel:
         return self._programs[kinds]
 
     def _machine_code(self, kinds: tuple[Kind, ...]) -> MachineCode:
-        slot = Slot(self.function, kinds)
+        slot = CacheEntry(self.function, kinds)
         if code := slot.read():
             return code
         from tokenmill.kernels.native.compiler import compile_kernel  # It imports Numba.

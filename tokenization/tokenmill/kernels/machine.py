@@ -1,4 +1,4 @@
-"""Processor operations that Numba has no spelling for, as portable LLVM. All assume a little-endian machine.
+"""Processor operations that Numba has no function for, as portable LLVM. All assume a little-endian machine.
 
 Every integer is an int64, because Numba turns a mix of signed and unsigned into a float. Memory operations
 count in elements of the array they are given, and honour NUMBA_BOUNDSCHECK.

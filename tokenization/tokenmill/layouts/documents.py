@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,15 @@ from tokenmill.errors import SettingError
 from tokenmill.kernels.arrays import Ragged, allocate, copy_ranges, list_array, offsets_of, spread
 from tokenmill.kernels.jit import Int32s, Int64s
 from tokenmill.layouts.labels import IGNORED, labels_of
-from tokenmill.layouts.protocol import LayoutCounts, LayoutSpec, Overflow, PadSide, check_room, too_long_error
+from tokenmill.layouts.protocol import (
+    LayoutCounts,
+    LayoutSpec,
+    Overflow,
+    PadSide,
+    UnpackedLayout,
+    check_room,
+    too_long_error,
+)
 from tokenmill.layouts.rows import Rows, fixed_column, in_steps
 from tokenmill.shapes.encoded import Encoded, Flags
 
@@ -34,7 +42,7 @@ class _Plan(NamedTuple):
 
 
 @dataclass(frozen=True)
-class DocumentLayout:
+class DocumentLayout(UnpackedLayout):
     """A row is `prefix`, some of the document's ids, `suffix`, and `eos` if it is the document's last row."""
 
     prefix: tuple[int, ...] = ()
@@ -75,9 +83,6 @@ class DocumentLayout:
         plan = self._plan(documents, LayoutCounts(), unwanted)
         return np.bincount(plan.documents, plan.used, len(documents.ids.lengths)).astype(np.int64)
 
-    def start(self) -> Self:
-        return self
-
     def add(self, documents: Encoded, counts: LayoutCounts, unwanted: Flags | None = None) -> Iterator[Rows]:
         plan = self._plan(documents, counts, unwanted)
         if self.pad is None or self.length is None:
@@ -85,9 +90,6 @@ class DocumentLayout:
             return
         for step in in_steps(len(plan.documents), self.length):
             yield self._rows(documents, plan.select(step))
-
-    def finish(self) -> Iterator[Rows]:
-        return iter(())
 
     def all_rows(self, ids: Ragged) -> Rows:
         """The rows at once, however much memory they take."""

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 
 from tokenmill.errors import SettingError
 from tokenmill.kernels.jit import Int64s
-from tokenmill.layouts.protocol import LayoutCounts, LayoutSpec, Overflow, check_room, too_long_error
+from tokenmill.layouts.protocol import LayoutCounts, LayoutSpec, Overflow, UnpackedLayout, check_room, too_long_error
 from tokenmill.layouts.rows import Rows, in_steps
 from tokenmill.layouts.slots import Padding, Text, fill_slots
 from tokenmill.shapes.encoded import Encoded
@@ -16,7 +15,7 @@ from tokenmill.shapes.template import FIRST, SECOND, Slot
 
 
 @dataclass(frozen=True)
-class PairLayout:
+class PairLayout(UnpackedLayout):
     slots: tuple[Slot, ...]
     length: int | None = None
     overflow: Overflow = "fail"
@@ -37,26 +36,16 @@ class PairLayout:
     def special_count(self) -> int:
         return len(self.slots) - 2
 
-    @property
-    def keeps_columns(self) -> bool:
-        return True
-
     def sizes(self, documents: Encoded) -> Int64s:
         rows, first, second = self._fit(documents, LayoutCounts())
         sizes = np.zeros(len(first.sizes), np.int64)
         sizes[rows] = (first.sizes + second.sizes)[rows] + self.special_count
         return sizes
 
-    def start(self) -> Self:
-        return self
-
     def add(self, documents: Encoded, counts: LayoutCounts) -> Iterator[Rows]:
         rows, first, second = self._fit(documents, counts)
         for step in in_steps(len(rows), self.padding.length if self.padding else 1):
             yield self._rows(rows[step], first, second)
-
-    def finish(self) -> Iterator[Rows]:
-        return iter(())
 
     def all_rows(self, documents: Encoded) -> Rows:
         return self._rows(*self._fit(documents, LayoutCounts()))

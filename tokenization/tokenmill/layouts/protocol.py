@@ -111,6 +111,20 @@ class Layout(Protocol):
         """Begin the rows of one shard."""
 
 
+class UnpackedLayout(Layout, RowMaker):
+    """A layout in which each row comes from one document, so that none is held back."""
+
+    @property
+    def keeps_columns(self) -> bool:
+        return True
+
+    def start(self) -> RowMaker:
+        return self
+
+    def finish(self) -> Iterator[Rows]:
+        return iter(())
+
+
 def build_layout(spec: LayoutSpec) -> Layout:
     """A `SettingError` from here names the key of `layout` that is at fault."""
     module = LAYOUTS[spec.kind].module

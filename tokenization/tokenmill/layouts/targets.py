@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Self
 
 import numpy as np
 
@@ -11,14 +10,14 @@ from tokenmill.kernels.jit import Int64s
 from tokenmill.layouts import documents
 from tokenmill.layouts.documents import DocumentLayout
 from tokenmill.layouts.labels import IGNORED
-from tokenmill.layouts.protocol import LayoutCounts, LayoutSpec
+from tokenmill.layouts.protocol import LayoutCounts, LayoutSpec, UnpackedLayout
 from tokenmill.layouts.rows import Rows
 from tokenmill.shapes.encoded import Encoded, Flags
 from tokenmill.shapes.template import Template
 
 
 @dataclass(frozen=True)
-class TargetLayout:
+class TargetLayout(UnpackedLayout):
     inputs: DocumentLayout
     targets: DocumentLayout
     """It truncates, as any other fate of a target is decided here first."""
@@ -31,15 +30,8 @@ class TargetLayout:
     def special_count(self) -> int:
         return self.inputs.special_count
 
-    @property
-    def keeps_columns(self) -> bool:
-        return True
-
     def sizes(self, documents: Encoded) -> Int64s:
         return self.inputs.sizes(documents, self._unwanted(self._excess(documents)))
-
-    def start(self) -> Self:
-        return self
 
     def add(self, documents: Encoded, counts: LayoutCounts) -> Iterator[Rows]:
         targets = documents.second
@@ -53,9 +45,6 @@ class TargetLayout:
             counts.cut_from_targets += int(excess[rows.documents].sum())
             labels = self.targets.all_rows(targets.take(rows.documents)).columns["input_ids"]
             yield rows._replace(columns=rows.columns | {"labels": labels})
-
-    def finish(self) -> Iterator[Rows]:
-        return iter(())
 
     def _excess(self, documents: Encoded) -> Int64s:
         """The ids by which each target is too long."""

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import count
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
 from tokenmill.errors import RecordError, SettingError
 from tokenmill.kernels.arrays import Ragged, arrow, copy_ranges, spread
 from tokenmill.kernels.jit import Int64s
-from tokenmill.layouts.protocol import LayoutCounts, LayoutSpec, Overflow
+from tokenmill.layouts.protocol import LayoutCounts, LayoutSpec, Overflow, UnpackedLayout
 from tokenmill.layouts.rows import Rows, in_steps
 from tokenmill.layouts.slots import Padding, Text, fill_slots
 from tokenmill.shapes.encoded import Encoded
@@ -35,7 +35,7 @@ _PLACES = _Windows._fields[1:]
 
 
 @dataclass(frozen=True)
-class WindowLayout:
+class WindowLayout(UnpackedLayout):
     template: Template
     length: int
     query_cap: int
@@ -75,18 +75,11 @@ class WindowLayout:
     def special_count(self) -> int:
         return 0
 
-    @property
-    def keeps_columns(self) -> bool:
-        return True
-
     def sizes(self, documents: Encoded) -> Int64s:
         query_sizes = self._query_sizes(_queries_of(documents))
         windows = self._cut(documents.ids.lengths, query_sizes)
         row_sizes = query_sizes[windows.pair] + windows.token_end - windows.token_start + self._pair_specials
         return np.bincount(windows.pair, row_sizes, len(query_sizes)).astype(np.int64)
-
-    def start(self) -> Self:
-        return self
 
     def add(self, documents: Encoded, counts: LayoutCounts) -> Iterator[Rows]:
         """Query i and document i make pair i. Its windows are adjacent, and in order."""
@@ -108,9 +101,6 @@ class WindowLayout:
             window_starts = documents.ids.starts[some.pair] + some.token_start
             window = Text(documents.ids.values, window_starts, some.token_end - some.token_start)
             yield self._assemble(some, query, window)
-
-    def finish(self) -> Iterator[Rows]:
-        return iter(())
 
     def _query_sizes(self, queries: Ragged) -> Int64s:
         return np.minimum(queries.lengths, self.query_cap - self._single_specials)

@@ -22,7 +22,7 @@ class CharSplitter:
         seen = np.flatnonzero(by_point)
         counts.add(Spans.of(strings(map(chr, seen.tolist()))), by_point[seen])
 
-    def settle(self, counts: Counts) -> Counts:
+    def token_counts(self, counts: Counts) -> Counts:
         return counts
 
     def encoder(self, ids: Mapping[str, int]) -> Callable[[Spans], Ragged]:

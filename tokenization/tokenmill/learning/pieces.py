@@ -21,7 +21,7 @@ class PieceCounter:
     def count(self, spans: Spans, counts: Counts) -> None:
         counts.add_chunks(self._cutter, spans)
 
-    def settle(self, counts: Counts) -> Counts:
+    def token_counts(self, counts: Counts) -> Counts:
         return counts.taken_apart(self._find_pieces)
 
     def _find_pieces(self, chunks: Spans, found: Int64s) -> int:

@@ -21,7 +21,7 @@ from tokenmill.learning.normalizers import Normalizer, normalizer
 from tokenmill.learning.pieces import PieceCounter
 from tokenmill.learning.ranking import Top, ranked
 from tokenmill.learning.roles import roles_of
-from tokenmill.learning.splitters import Countable, FunctionSplitter, PreTokenizer, RegexSplitter, Splitter
+from tokenmill.learning.splitters import Countable, FunctionSplitter, PreTokenizer, RegexSplitter, TokenSplitter
 from tokenmill.learning.vocabulary import RESERVED, Vocabulary
 from tokenmill.shapes.template import Template
 from tokenmill.spec import SpecialText
@@ -74,7 +74,7 @@ class Recipe:
         return list(map(normalizer, self.normalize))
 
     @property
-    def splitter(self) -> Splitter:
+    def splitter(self) -> TokenSplitter:
         if self.pre_tokenizer:
             return FunctionSplitter(self.pre_tokenizer)
         if self.pattern is not None:
@@ -126,7 +126,7 @@ class Recipe:
         counts = Counts()
         counter = self.counter
         counter.count(self.prepare(texts), counts)
-        return counter.settle(counts).to_table()
+        return counter.token_counts(counts).to_table()
 
     def choose(self, top: Top) -> Vocabulary:
         """A token that is spelled like a reserved one is known already, and so takes no slot."""
@@ -211,7 +211,7 @@ def _json(content: dict[str, Any]) -> bytes:
 
 
 @functools.cache
-def _compiled_splitter(kind: str) -> Splitter:
+def _compiled_splitter(kind: str) -> TokenSplitter:
     return words.WordSplitter() if kind == "words" else CharSplitter()
 
 

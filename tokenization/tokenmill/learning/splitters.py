@@ -26,13 +26,13 @@ class Countable(Protocol):
     holds_gil: bool
 
     def count(self, spans: Spans, counts: Counts) -> None:
-        """Add the text's tokens to `counts`, or stretches of several tokens, for `settle` to take apart."""
+        """Add the text's tokens to `counts`, or stretches of several tokens, for `token_counts` to take apart."""
 
-    def settle(self, counts: Counts) -> Counts:
+    def token_counts(self, counts: Counts) -> Counts:
         """The counts of the tokens themselves."""
 
 
-class Splitter(Countable, Protocol):
+class TokenSplitter(Countable, Protocol):
     joiner: str
     """What decoding puts between tokens."""
 
@@ -57,7 +57,7 @@ class FunctionSplitter:
             found.update(tokens)
         counts.add(Spans.of(strings(found)), np.fromiter(found.values(), np.int64, len(found)))
 
-    def settle(self, counts: Counts) -> Counts:
+    def token_counts(self, counts: Counts) -> Counts:
         return counts
 
     def encoder(self, ids: Mapping[str, int]) -> Callable[[Spans], Ragged]:

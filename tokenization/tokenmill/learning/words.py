@@ -42,7 +42,7 @@ class WordSplitter:
     def count(self, spans: Spans, counts: Counts) -> None:
         counts.add_chunks(self._cutter, spans)
 
-    def settle(self, counts: Counts) -> Counts:
+    def token_counts(self, counts: Counts) -> Counts:
         return counts.taken_apart(partial(_split, self._classes))
 
     def encoder(self, ids: Mapping[str, int]) -> Callable[[Spans], Ragged]:

@@ -7,11 +7,17 @@ from typing import Any, Literal
 
 from tokenmill.errors import SettingError
 from tokenmill.loading import files, makers
+from tokenmill.loading.canonical import (
+    canonical_files,
+    with_added_tokens,
+    with_chat_template,
+    with_options,
+    with_prefix_space,
+)
 from tokenmill.loading.classes import family_of
 from tokenmill.loading.configs import Configs
 from tokenmill.loading.objects import files_of
 from tokenmill.loading.roles import with_roles
-from tokenmill.loading.settling import settle, with_added_tokens, with_chat_template, with_options, with_prefix_space
 from tokenmill.spec import SpecialText, TokenizerSpec
 from tokenmill.tokenizer import Build, Tokenizer, already_built, build_once
 from tokenmill.tokenizer_files import RECIPE, explaining
@@ -68,7 +74,7 @@ def load_tokenizer(
             found = with_options(found, **languages)
         found_sha256 = None
         if add_tokens or RECIPE not in found:
-            found, found_sha256 = settle(found, family, prepend_bos, special_text == "parse")
+            found, found_sha256 = canonical_files(found, family, prepend_bos, special_text == "parse")
         tokenizer = shared(with_roles(TokenizerSpec(found, special_text, add_special_tokens, engine, found_sha256), {}))
         if languages and tokenizer.languages is None:
             raise SettingError("its template has no language code, as those of NLLB and mBART do", min(languages))

@@ -3,7 +3,7 @@
 import json
 from dataclasses import replace
 
-from tokenmill.loading.settling import as_json
+from tokenmill.loading.canonical import as_json
 from tokenmill.spec import TokenizerSpec
 from tokenmill.tokenizer_files import CONFIG, MODEL_CONFIG, TABLE, TOKEN_MAP
 

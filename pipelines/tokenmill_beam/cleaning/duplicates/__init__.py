@@ -7,7 +7,7 @@ from pydantic import Field
 from tokenmill_beam.cleaning.duplicates.matching import Matching
 from tokenmill_beam.cleaning.duplicates.representatives import find_representatives
 from tokenmill_beam.cleaning.duplicates.signatures import HASHES, SAME_SPLIT_KEY, SAME_TEXT, MinHashSettings, Signatures
-from tokenmill_beam.cleaning.step import CorpusFacts, CorpusStep, Decision, Measured
+from tokenmill_beam.cleaning.step import CorpusFacts, CorpusStep, CorpusVerdicts, Measured
 from tokenmill_beam.records.batch import Batch
 from tokenmill_beam.records.splits import has_shared_keys
 from tokenmill_beam.settings import Section
@@ -55,7 +55,7 @@ class Duplicates(CorpusStep):
     def stages(self, measured: Measured) -> list[Stage]:
         return Matching(self._minhash, measured, self._corpus).stages()
 
-    def decide(self, measured: Measured, first_new: int) -> Decision:
+    def decide(self, measured: Measured, first_new: int) -> CorpusVerdicts:
         found = find_representatives(Matching(self._minhash, measured, self._corpus), first_new)
         new, old = found.leak.tolist()
-        return Decision(found.scores, found.records, _OUTCOMES, (new, old) if found.leak.any() else None)
+        return CorpusVerdicts(found.scores, found.records, _OUTCOMES, (new, old) if found.leak.any() else None)

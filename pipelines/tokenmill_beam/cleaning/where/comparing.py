@@ -19,7 +19,7 @@ _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _PLAIN_NUMBER = r"^-?(0|[1-9]\d{0,14})(\.\d+)?$"
 """A number that stands for its value. 007 and a long id are only themselves."""
 _DATE = r"^\d{4}(-(0[1-9]|1[0-2])(-(0[1-9]|[12]\d|3[01])([T ].*)?)?)?$"
-_DATE_SPELLINGS = (
+_DATE_FORMS = (
     (r"^(\d{4})(\d\d)(\d\d)($|T)", r"\1-\2-\3\4"),
     (r"^(\d{4})[/.](\d\d?)[/.](\d\d?)", r"\1-\2-\3"),
     (r"^(\d{4})/(\d\d?)$", r"\1-\2"),
@@ -95,10 +95,10 @@ def _compare_dates(dates: pa.Array, bound: str, holds: Callable[..., pa.Array]) 
 
 
 def _dates(texts: pa.Array) -> pa.Array:
-    """Dates that are written year first, in the spelling of ISO 8601. Any other text becomes null."""
+    """Dates that are written year first, in the form of ISO 8601. Any other text becomes null."""
     is_date = pc.match_substring_regex(texts, _DATE)
     if not pc.all(is_date).as_py():
-        for pattern, replacement in _DATE_SPELLINGS:
+        for pattern, replacement in _DATE_FORMS:
             texts = pc.replace_substring_regex(texts, pattern, replacement)
         is_date = pc.match_substring_regex(texts, _DATE)
     return pc.if_else(is_date, texts, None)

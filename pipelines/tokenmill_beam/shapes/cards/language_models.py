@@ -1,28 +1,8 @@
 """The card's lines for training a language model on documents."""
 
-from collections.abc import Callable
-from typing import NamedTuple
-
 from tokenmill.tokenizer import Family
 from tokenmill.tokenizer_files import DEFINITION
 from tokenmill_beam.shapes.cards.subject import Subject
-
-_TRAINER = """## {title} with transformers
-
-`model` is your {model}, with at least {size:,} embeddings.
-{notes}
-```python
-from tokenmill import Collator
-{code}
-trainer = Trainer(
-    model,
-    TrainingArguments("checkpoints", remove_unused_columns=False{dispatching}),
-    {argument}={rows}.select_columns({columns}),
-    data_collator=collate,
-)
-trainer.{method}()
-```
-"""
 
 _CAUSAL = """from transformers import Trainer, TrainingArguments
 
@@ -76,34 +56,30 @@ trainer.train()
 """
 
 
-class _Objective(NamedTuple):
-    model: str
-    code: str
-    """The imports, and what defines `collate`."""
-    columns: str
-    notes: str = ""
-
-
 def language_model_sections(subject: Subject, has_loss_mask: bool = False) -> list[str | None]:
     family: Family = "causal" if has_loss_mask else subject.tokenizer.family
     is_for_trl = family == "causal" and DEFINITION in subject.tokenizer.spec.files and subject.can_train
-    return [_trainer(subject, _OBJECTIVES[family](subject)), _trl(subject, has_loss_mask) if is_for_trl else None]
+    return [_trainer(subject, family), _trl(subject, has_loss_mask) if is_for_trl else None]
 
 
-def _trainer(subject: Subject, objective: _Objective) -> str:
-    manifest = subject.manifest
-    return _TRAINER.format(
-        title="Training" if subject.can_train else "Evaluating",
-        model=objective.model,
-        size=manifest.tokenizer.size,
-        notes=objective.notes + ("" if manifest.setting("layout.length") else _UNBOUNDED),
-        code=objective.code,
-        argument="train_dataset" if subject.can_train else "eval_dataset",
-        rows=subject.rows,
-        columns=objective.columns,
-        dispatching=_dispatching(subject),
-        method="train" if subject.can_train else "evaluate",
-    )
+def _trainer(subject: Subject, family: Family) -> str:
+    columns = ["input_ids", "attention_mask", "seq_lengths"]
+    notes = ""
+    if family == "causal":
+        model = "causal language model"
+        code = _CAUSAL.format(pad_id=subject.pad_id)
+        columns.append("labels")
+        notes = _BOUNDARIES if _is_packed(subject) else ""
+    elif family == "masked":
+        model = "masked language model"
+        code = _MASKED.format(padder=_padder(subject), mask=subject.tokenizer.mask_token)
+    else:
+        model = "encoder-decoder model"
+        code = _ENCODER_DECODER.format(padder=_padder(subject))
+        notes = _HALVES
+    model += f", with at least {subject.manifest.tokenizer.size:,} embeddings"
+    notes += "" if subject.manifest.setting("layout.length") else _UNBOUNDED
+    return subject.trainer_section(model, notes, code, subject.columns(*columns), "collate", _dispatching(subject))
 
 
 def _trl(subject: Subject, has_loss_mask: bool) -> str | None:
@@ -119,29 +95,6 @@ def _trl(subject: Subject, has_loss_mask: bool) -> str | None:
     )
 
 
-def _causal(subject: Subject) -> _Objective:
-    columns = subject.columns("input_ids", "attention_mask", "seq_lengths", "labels")
-    notes = _BOUNDARIES if _is_packed(subject) else ""
-    return _Objective("causal language model", _CAUSAL.format(pad_id=subject.pad_id), columns, notes)
-
-
-def _masked(subject: Subject) -> _Objective:
-    code = _MASKED.format(padder=_padder(subject), mask=subject.tokenizer.mask_token)
-    return _Objective("masked language model", code, _inputs(subject))
-
-
-def _encoder_decoder(subject: Subject) -> _Objective:
-    code = _ENCODER_DECODER.format(padder=_padder(subject))
-    return _Objective("encoder-decoder model", code, _inputs(subject), _HALVES)
-
-
-_OBJECTIVES: dict[Family, Callable[[Subject], _Objective]] = {
-    "causal": _causal,
-    "masked": _masked,
-    "encoder_decoder": _encoder_decoder,
-}
-
-
 def _dispatching(subject: Subject) -> str:
     """For a streamed dataset, accelerate would deal out slices of one batch, which cuts its boundaries off."""
     return ', accelerator_config={"dispatch_batches": False}' if _is_packed(subject) else ""
@@ -151,10 +104,6 @@ def _padder(subject: Subject) -> str:
     """An encoder reads across a packed row's boundaries, so each segment gets a row of its own."""
     unpacking = ', packing="unpack"' if _is_packed(subject) else ""
     return f"Collator(pad_id={subject.pad_id}{unpacking})"
-
-
-def _inputs(subject: Subject) -> str:
-    return subject.columns("input_ids", "attention_mask", "seq_lengths")
 
 
 def _is_packed(subject: Subject) -> bool:

@@ -7,6 +7,27 @@ from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.shapes.cards.splits import roles_of
 from tokenmill_beam.store.manifest import Manifest
 
+_TRAINER = """## {title} with transformers
+
+`model` is your {model}.
+{notes}
+```python
+from tokenmill import Collator
+{code}
+trainer = Trainer(
+    model,
+    TrainingArguments("checkpoints", remove_unused_columns=False{options}),
+    {argument}={rows}.select_columns({columns}),
+    data_collator={collator},
+)
+trainer.{method}()
+```
+"""
+
+
+_TRAINING = ("Training", "train_dataset", "train")
+_EVALUATING = ("Evaluating", "eval_dataset", "evaluate")
+
 
 class Subject(NamedTuple):
     manifest: Manifest
@@ -37,3 +58,19 @@ class Subject(NamedTuple):
             *(["label"] if self.has_label and "labels" not in self.manifest.columns else []),
         ]
         return json.dumps([name for name in names if name in wanted])
+
+    def trainer_section(self, model: str, notes: str, code: str, columns: str, collator: str, options: str = "") -> str:
+        """The lines that hand the rows to a `Trainer`. `code` comes before them, and `options` end its arguments."""
+        title, argument, method = _TRAINING if self.can_train else _EVALUATING
+        return _TRAINER.format(
+            title=title,
+            model=model,
+            notes=notes,
+            code=code,
+            options=options,
+            argument=argument,
+            rows=self.rows,
+            columns=columns,
+            collator=collator,
+            method=method,
+        )

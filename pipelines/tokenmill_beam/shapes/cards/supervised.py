@@ -2,24 +2,7 @@
 
 from tokenmill_beam.shapes.cards.subject import Subject
 
-_SECTION = """## {title} with transformers
-
-`model` is your {model}.
-{notes}
-```python
-from tokenmill import Collator
-from transformers import Trainer, TrainingArguments
-{loss}
-trainer = Trainer(
-    model,
-    TrainingArguments("checkpoints", remove_unused_columns=False),
-    {argument}={rows}.select_columns({columns}),
-    data_collator=Collator(pad_id={pad_id}),{loss_argument}
-)
-trainer.{method}()
-```
-"""
-
+_IMPORTS = "from transformers import Trainer, TrainingArguments\n"
 _SEQUENCE_CLASSIFIER = "AutoModelForSequenceClassification"
 _CLASSES = "`classes` in `manifest.json` names them, for the model's `id2label`.\n"
 _PADDING = "A causal model also needs `pad_token_id={pad_id}` in its config.\n"
@@ -37,16 +20,7 @@ def padding_note(subject: Subject) -> str:
 
 
 def supervised_section(subject: Subject, model: str, notes: str = "", loss: str = "") -> str:
-    """`loss` is code that defines a function of that name."""
-    return _SECTION.format(
-        title="Training" if subject.can_train else "Evaluating",
-        model=model,
-        notes=notes,
-        loss=loss,
-        loss_argument="\n    compute_loss_func=loss," if loss else "",
-        argument="train_dataset" if subject.can_train else "eval_dataset",
-        rows=subject.rows,
-        columns=subject.columns("input_ids", "attention_mask", "token_type_ids", "labels", "label"),
-        pad_id=subject.pad_id,
-        method="train" if subject.can_train else "evaluate",
-    )
+    """The section for rows that hold their own labels. `loss` is code that defines a function of that name."""
+    columns = subject.columns("input_ids", "attention_mask", "token_type_ids", "labels", "label")
+    collator = f"Collator(pad_id={subject.pad_id})" + (",\n    compute_loss_func=loss" if loss else "")
+    return subject.trainer_section(model, notes, _IMPORTS + loss, columns, collator)

@@ -68,7 +68,7 @@ class Labels:
     are_classes: bool = False
     """Whether the job says so, where their names are yet to be found."""
     keeps_numbers: bool = False
-    """Whether the spelling of a number is a name."""
+    """Whether a number is a name as it is written."""
     takes_positions: bool = True
     """Whether the classes are in an order that the records know, so that a label may give a class's place."""
 

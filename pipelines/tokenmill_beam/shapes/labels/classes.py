@@ -26,7 +26,7 @@ _LIST = re.compile(r"""[\[({]\s*([-0-9"'].*)?[\])}]""")
 
 
 def meaning_of(label: str, keeps_numbers: bool = False) -> str:
-    """The one spelling of a label: True is true, and 1.0 is 1. A code such as 007 is only itself."""
+    """The canonical form of a label: True is true, and 1.0 is 1. A code such as 007 is only itself."""
     label = label.strip()
     if label.lower() in ("true", "false"):
         return label.lower()
@@ -127,10 +127,10 @@ def _refuse_ambiguous(names: Collection[str], are_stated: bool) -> None:
 
     if str(UNLABELLED) in names:
         raise refusal("-1 may mean unlabelled, or be a class such as negative. List the classes, with -1 if it is one")
-    spellings: dict[object, str] = {}
+    first_names: dict[object, str] = {}
     for name in sorted(names):
         parts = [name] if are_stated else re.split(r"\s*[,;|]\s*", name)
-        first = spellings.setdefault(tuple(sorted(map(_caseless, parts))), name)
+        first = first_names.setdefault(tuple(sorted(map(_caseless, parts))), name)
         if first != name:
             raise refusal(f"{first[:40]!a} and {name[:40]!a} may be one class or two. List each class once")
     words = sorted(name for name in names if not _NUMBER.fullmatch(name))

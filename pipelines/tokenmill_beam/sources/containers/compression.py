@@ -4,11 +4,14 @@ import io
 import lzma
 import zlib
 from collections.abc import Callable, Iterator
-from typing import IO, Any, cast
+from typing import IO, TYPE_CHECKING, Any, cast
 
 import pyarrow as pa
 
 from tokenmill_beam.sources.formats import BrokenFile
+
+if TYPE_CHECKING:
+    from zstandard import ZstdDecompressionObj
 
 _LARGEST_WINDOW = 1 << 31
 _LARGEST_WINDOW_OF_ARROW = 1 << 27
@@ -69,7 +72,12 @@ def _has_long_window(opening: bytes) -> bool:
         return True
 
 
-def _frames(file: IO[bytes], start: Callable[[], Any], failure: type[Exception], padding: int = 0) -> Iterator[bytes]:
+def _frames(
+    file: IO[bytes],
+    start: Callable[[], "lzma.LZMADecompressor | ZstdDecompressionObj"],
+    failure: type[Exception],
+    padding: int = 0,
+) -> Iterator[bytes]:
     """`start` gives the decompressor of one frame. Between frames, zero bytes may come in multiples of `padding`."""
     frame = None
     zeros = 0

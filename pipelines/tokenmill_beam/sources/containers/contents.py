@@ -67,10 +67,10 @@ class Contents:
         opening = self._file.read(signatures.OPENING_BYTES)
         self._file.seek(0)
         if stored.is_compressed:
-            _check_packed(opening, stored)
+            _check_compressed(opening, stored)
             yield from self._unpacked(self._file, opening, stored, layers=0)
         else:
-            _check_not_packed(opening)
+            _check_not_compressed(opening)
             _check_readable(opening)
             _check_format(opening, stored)
             yield Content(self._file, self._range)
@@ -182,7 +182,7 @@ def _is_compressed(opening: bytes) -> bool:
     return bool(signatures.compression_of(opening)) or signatures.is_tar(opening) or signatures.is_zip(opening)
 
 
-def _check_packed(opening: bytes, file: InputFile) -> None:
+def _check_compressed(opening: bytes, file: InputFile) -> None:
     """Parquet compresses within, and is often named after its codec."""
     may_be_empty_tar = file.url.lower().endswith(".tar") and not any(opening)
     if _is_compressed(opening) or file.format == "parquet" or may_be_empty_tar:
@@ -191,7 +191,7 @@ def _check_packed(opening: bytes, file: InputFile) -> None:
     raise BrokenFile("it is not compressed or archived as its name says. If it was unpacked, rename it")
 
 
-def _check_not_packed(opening: bytes) -> None:
+def _check_not_compressed(opening: bytes) -> None:
     if _is_compressed(opening):
         archive = "tar" if signatures.is_tar(opening) else "zip"
         kind = signatures.compression_of(opening) or archive

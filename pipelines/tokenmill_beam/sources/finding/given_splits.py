@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from tokenmill_beam.settings.paths import TRAIN, is_split_name
 from tokenmill_beam.settings.values import JobError
+from tokenmill_beam.sources.finding.advice import as_yaml, paths_for
 from tokenmill_beam.sources.finding.names import suffixes, without_shard_number
-from tokenmill_beam.sources.finding.spelling import as_yaml, paths_for
 from tokenmill_beam.sources.finding.split_words import splits_named_in, words_in
 
 Splits = Mapping[str, str | None]

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 
 from tokenmill.storage import Stamp
 from tokenmill_beam.settings.values import JobError
+from tokenmill_beam.sources.finding.advice import as_yaml, paths_for
 from tokenmill_beam.sources.finding.names import SHARD_NUMBER, format_of, is_never_data
 from tokenmill_beam.sources.finding.rules import Formats
-from tokenmill_beam.sources.finding.spelling import as_yaml, paths_for
 
 
 def refuse_gaps(url: str, found: Mapping[str, Stamp], picked: Formats) -> None:

@@ -31,7 +31,7 @@ def _shards(url: str, folder: str, found: Mapping[str, Stamp]) -> list[str]:
     return names
 
 
-def _listed(url: str, names: Callable[[Any], list[Any]]) -> list[str]:
+def _listed(url: str, names: Callable[[dict[str, list[Any]]], list[object]]) -> list[str]:
     try:
         return list(map(str, names(json.loads(storage.read(url) or b""))))
     except (ValueError, LookupError, TypeError) as error:

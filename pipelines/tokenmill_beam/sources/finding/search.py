@@ -86,8 +86,8 @@ def _at_one_commit(url: str, commits: dict[str, str]) -> str:
 
 
 def _with_siblings(files: list[InputFile]) -> list[InputFile]:
-    packed = Counter(file.split for file in files if file.is_compressed)
-    return [file._replace(has_siblings=True) if packed[file.split] > 1 else file for file in files]
+    compressed = Counter(file.split for file in files if file.is_compressed)
+    return [file._replace(has_siblings=True) if compressed[file.split] > 1 else file for file in files]
 
 
 def _of_named_splits(paths: Mapping[str, Sequence[str]], expansions: Mapping[str, _Expansion]) -> list[InputFile]:

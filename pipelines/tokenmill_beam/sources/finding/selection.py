@@ -9,9 +9,9 @@ from tokenmill.storage import Stamp
 from tokenmill.wording import some_of
 from tokenmill_beam.settings.values import JobError
 from tokenmill_beam.sources.finding import rules
+from tokenmill_beam.sources.finding.advice import as_yaml, paths_for
 from tokenmill_beam.sources.finding.names import EXTENSIONS, family, format_of, is_never_data, suffixes
 from tokenmill_beam.sources.finding.rules import Formats, Sizes
-from tokenmill_beam.sources.finding.spelling import as_yaml, paths_for
 
 _FIRST_LINE_BYTES = 1 << 20
 

@@ -1,4 +1,4 @@
-"""Input formats. Each is a module with the functions of `Format`, and a line in `job/formats.py`."""
+"""Input formats. Each is a module with the functions of `Format`, and a line in `settings/formats.py`."""
 
 import importlib
 import json

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from tokenmill_beam.sources.formats.reasons import misfit
 from tokenmill_beam.sources.formats.streams import NOT_UTF8
 
+T = TypeVar("T")
 _ALIASES = {"int": "int64", "integer": "int64", "float": "float64", "text": "string", "boolean": "bool"}
 _REFUSALS = (pa.ArrowException, ValueError, TypeError, OverflowError)
 
@@ -68,7 +69,7 @@ def from_python(name: str, values: list[Any], type_: pa.DataType, bad: dict[int,
             bad.setdefault(index, misfit(name, value, type_))
             values[index] = None
 
-    def convert(part: list[Any]) -> pa.Array:
+    def convert(part: Sequence[object]) -> pa.Array:
         if pa.types.is_temporal(type_):
             return pa.array(part, pa.string()).cast(type_)
         return pa.array(part, type_)
@@ -117,11 +118,11 @@ def checked_text(column: pa.Array, bad: dict[int, str]) -> pa.Array:
 
 
 def _converted(
-    values: list[Any] | pa.Array,
-    convert: Callable[[Any], pa.Array],
+    values: Sequence[T],
+    convert: Callable[[Sequence[T]], pa.Array],
     type_: pa.DataType,
     bad: dict[int, str],
-    explain: Callable[[Any], str],
+    explain: Callable[[T], str],
 ) -> pa.Array:
     """Convert all at once, and only where that fails, narrow down by halves to the values at fault."""
     parts = []

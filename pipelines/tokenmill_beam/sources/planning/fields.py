@@ -33,7 +33,7 @@ class SourceRequest(NamedTuple):
     """By the job's key."""
     extra: Sequence[str] = ()
     """The fields that steps and splits go by."""
-    recognize: Callable[[Mapping[str, Any]], tuple[str, str] | None] = lambda values: None
+    recognize: Callable[[Mapping[str, object]], tuple[str, str] | None] = lambda values: None
     """From the first value or the type of some fields: what they seem to hold, and the keys that would read it."""
 
     @property

@@ -1,4 +1,4 @@
-"""Shard formats. Each is a module with the members of `ShardFormat`, and a line in `job/formats.py`."""
+"""Shard formats. Each is a module with the members of `ShardFormat`, and a line in `settings/formats.py`."""
 
 import importlib
 from collections.abc import Iterator, Mapping, Sequence

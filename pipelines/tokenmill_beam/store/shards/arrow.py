@@ -11,7 +11,7 @@ from tokenmill_beam.store.manifest import Shard, digest
 from tokenmill_beam.store.shards import skipping
 
 
-class _Writer:
+class _ArrowWriter:
     def __init__(self, path: str, schema: pa.Schema) -> None:
         self._file = pa.OSFile(path, "wb")
         self._writer = pa.ipc.new_stream(self._file, schema)
@@ -24,8 +24,8 @@ class _Writer:
         self._file.close()
 
 
-def create(paths: Sequence[str], schema: pa.Schema, vocabulary_size: int) -> _Writer:
-    return _Writer(paths[0], schema)
+def create(paths: Sequence[str], schema: pa.Schema, vocabulary_size: int) -> _ArrowWriter:
+    return _ArrowWriter(paths[0], schema)
 
 
 def read(files: Sequence[IO[bytes]], first_row: int) -> Iterator[pa.RecordBatch]:

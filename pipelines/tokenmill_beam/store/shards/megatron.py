@@ -32,7 +32,7 @@ class _Header(NamedTuple):
 _HEADER_LAYOUT = struct.Struct("<9sQBQQ")
 
 
-class _Writer:
+class _MegatronWriter:
     def __init__(self, paths: Sequence[str], type_code: int) -> None:
         data_path, index_path = paths
         self._data = pa.OSFile(data_path, "wb")
@@ -60,8 +60,8 @@ class _Writer:
             index.write(document_bounds.astype("<i8").tobytes())
 
 
-def create(paths: Sequence[str], schema: pa.Schema, vocabulary_size: int) -> _Writer:
-    return _Writer(paths, _UINT16 if vocabulary_size <= 1 << 16 else _INT32)
+def create(paths: Sequence[str], schema: pa.Schema, vocabulary_size: int) -> _MegatronWriter:
+    return _MegatronWriter(paths, _UINT16 if vocabulary_size <= 1 << 16 else _INT32)
 
 
 def read(files: Sequence[IO[bytes]], first_row: int) -> Iterator[pa.RecordBatch]:

@@ -35,7 +35,7 @@ def read_conversation(
     given = listed(messages, "its messages")
     if not given:
         raise Refused("it has no messages")
-    reader = _Reader(system)
+    reader = _MessageReader(system)
     for number, message in enumerate(given, 1):
         reader.add(message, number)
     if loss_mask:
@@ -73,7 +73,7 @@ def is_conversation(value: Any) -> bool:
     return False
 
 
-class _Reader:
+class _MessageReader:
     """Gathers the messages of one conversation, and what they say of the loss."""
 
     def __init__(self, system: str | None) -> None:

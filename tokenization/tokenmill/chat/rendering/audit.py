@@ -8,14 +8,18 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from tokenmill.chat import Refused
 from tokenmill.chat.conversation import ASSISTANT, Conversation
-from tokenmill.chat.rendering.passages import Kind, Marking, Passage
+from tokenmill.chat.rendering.passages import Passage, PassageKind, PassageMarks
 from tokenmill.chat.rendering.stops import StopTokens
 from tokenmill.chat.rendering.tags import Span, Untagged, with_tags
 from tokenmill.chat.rendering.template import ChatTemplate
 from tokenmill.chat.units import any_of
 
 _WORD = re.compile(r"[^\W_]+")
-_NAMES = {Kind.TEXT: "the text of", Kind.CALL: "a call in", Kind.ARGUMENT: "an argument of a call in"}
+_NAMES = {
+    PassageKind.TEXT: "the text of",
+    PassageKind.CALL: "a call in",
+    PassageKind.ARGUMENT: "an argument of a call in",
+}
 
 
 class Audit:
@@ -35,7 +39,7 @@ class Audit:
         self._stop_tokens = stop_tokens
         self._conversation = conversation
         self._text = text
-        self._marking = Marking(conversation, data)
+        self._marking = PassageMarks(conversation, data)
         self._probe = Untagged(template.render(with_tags(self._marking.conversation, sign)), sign)
         self._places = self._marking.places_in(self._probe.text)
         self._printed: dict[int, list[int]] = defaultdict(list)
@@ -49,11 +53,11 @@ class Audit:
         kinds = set()
         for number in self._lost:
             passage = self._marking.passages[number]
-            if passage.kind == Kind.REASONING:
+            if passage.kind == PassageKind.REASONING:
                 kinds.add("reasoning")
-            elif passage.kind == Kind.DEFINITION:
+            elif passage.kind == PassageKind.DEFINITION:
                 kinds.add("tool definitions")
-            elif passage.kind == Kind.ARGUMENT and not self._reads_arguments():
+            elif passage.kind == PassageKind.ARGUMENT and not self._reads_arguments():
                 kinds.add("call arguments")
             else:
                 role = self._conversation.messages[passage.message]["role"]
@@ -103,7 +107,7 @@ class Audit:
         last_of_form = {}
         for number in self._lost:
             passage = self._marking.passages[number]
-            if passage.kind == Kind.REASONING:
+            if passage.kind == PassageKind.REASONING:
                 message = self._conversation.messages[passage.message]
                 last_of_form[passage.texts[0] in message["content"], "tool_calls" in message] = number
         for number in last_of_form.values():

@@ -17,7 +17,7 @@ _THINKING_TAG = re.compile(f"({_OPENING}|{_CLOSING})")
 _CLOSING_TAG = re.compile(_CLOSING)
 
 
-class Kind(Enum):
+class PassageKind(Enum):
     TEXT = "text"
     REASONING = "reasoning"
     CALL = "call"
@@ -28,12 +28,12 @@ class Kind(Enum):
 class Passage(NamedTuple):
     message: int
     """Its index, or -1 for a tool's definition."""
-    kind: Kind
+    kind: PassageKind
     texts: tuple[str, ...]
     """An argument has any number."""
 
 
-class Marking:
+class PassageMarks:
     """Marks the passages of one conversation.
 
     Attributes:
@@ -58,19 +58,19 @@ class Marking:
             places.setdefault(int(found[1]), found.end())
         return places
 
-    def _marker(self, message: int, kind: Kind, *texts: str) -> str:
+    def _marker(self, message: int, kind: PassageKind, *texts: str) -> str:
         self.passages.append(Passage(message, kind, texts))
         return f"{self._stem}{len(self.passages) - 1}z"
 
-    def _text(self, text: str, message: int, kind: Kind) -> str:
+    def _text(self, text: str, message: int, kind: PassageKind) -> str:
         """The marker goes inside the white space at the end, which a template may trim."""
         core = text.rstrip()
         return f"{core} {self._marker(message, kind, core.lstrip())}{text[len(core) :]}" if core else text
 
     def _message(self, message: Message, index: int) -> Message:
         if message["role"] != ASSISTANT:
-            return message | {"content": self._text(message["content"], index, Kind.TEXT)}
-        reasoning = self._text(reasoning_of(message), index, Kind.REASONING)
+            return message | {"content": self._text(message["content"], index, PassageKind.TEXT)}
+        reasoning = self._text(reasoning_of(message), index, PassageKind.REASONING)
         marked = message | {key: reasoning for key in REASONING_KEYS if key in message}
         marked["content"] = self._answer(message["content"], index)
         if "tool_calls" in message:
@@ -83,16 +83,18 @@ class Marking:
         for place in range(0, len(pieces), 2):
             is_opened = place == 0 or not _CLOSING_TAG.match(pieces[place - 1])
             is_closed = place + 1 < len(pieces) and _CLOSING_TAG.match(pieces[place + 1])
-            pieces[place] = self._text(pieces[place], index, Kind.REASONING if is_opened and is_closed else Kind.TEXT)
+            pieces[place] = self._text(
+                pieces[place], index, PassageKind.REASONING if is_opened and is_closed else PassageKind.TEXT
+            )
         return "".join(pieces)
 
     def _call(self, call: dict[str, Any], index: int) -> dict[str, Any]:
         function = call["function"]
-        name = function["name"] + self._marker(index, Kind.CALL, function["name"])
+        name = function["name"] + self._marker(index, PassageKind.CALL, function["name"])
         arguments = function["arguments"]
         if isinstance(arguments, dict):
             arguments = {
-                f"{key}{self._marker(index, Kind.ARGUMENT, *_texts_in(value))}": value
+                f"{key}{self._marker(index, PassageKind.ARGUMENT, *_texts_in(value))}": value
                 for key, value in arguments.items()
             }
         return call | {"function": function | {"name": name, "arguments": arguments}}
@@ -101,7 +103,7 @@ class Marking:
         function = tool.get("function") if isinstance(tool, dict) else None
         if not isinstance(function, dict) or "name" not in function:
             return tool
-        return tool | {"function": function | {"name": f"{function['name']}{self._marker(-1, Kind.DEFINITION)}"}}
+        return tool | {"function": function | {"name": f"{function['name']}{self._marker(-1, PassageKind.DEFINITION)}"}}
 
 
 def _texts_in(value: Any) -> list[str]:

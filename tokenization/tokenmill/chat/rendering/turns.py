@@ -186,12 +186,12 @@ class TurnFinder:
         through = self._template.render(conversation.before(index + 1))
         prompt = self._template.render(before, opens_turn=True)
         closed = self._template.render(before)
-        settled = closed if prompt.startswith(closed) else prompt
-        if not text.startswith(through) or not through.startswith(settled):
+        shared = closed if prompt.startswith(closed) else prompt
+        if not text.startswith(through) or not through.startswith(shared):
             raise Refused(UNCLEAR)
         stop = None if self._stop_tokens.closes_turns else self._stop.match(text, len(through))
         end = stop.end() if stop else len(through)
-        return Span(self._units.shared_end(prompt[len(settled) :], text, len(settled)), end)
+        return Span(self._units.shared_end(prompt[len(shared) :], text, len(shared)), end)
 
 
 def is_caller_with_text(message: Message) -> bool:

@@ -3,15 +3,7 @@
 from tokenmill.engines.bpe.table import ABSENT, NO_RANK, NO_TOKEN, Merges, rank_of
 from tokenmill.kernels.cache import Scratch
 from tokenmill.kernels.jit import Bytes, Int32s, Int64s, inlined, subroutine
-from tokenmill.kernels.machine import (
-    get,
-    highest_bit,
-    least_of_16,
-    least_of_64,
-    low_bits,
-    lowest_bit,
-    put,
-)
+from tokenmill.kernels.machine import get, highest_bit, least_of_16, least_of_64, low_bits, lowest_bit, put
 
 # A piece of up to _LONGEST_SCANNED bytes is merged by scanning numbers that hold a rank above a place. Its tokens
 # have the places from 1 on, with NO_TOKEN on either side, and each place has a bit in a word, below the sign.

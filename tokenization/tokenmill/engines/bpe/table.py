@@ -6,12 +6,7 @@ import numpy as np
 
 from tokenmill.kernels.hashing import GOLDEN
 from tokenmill.kernels.jit import Bytes, Int32s, Int64s, inlined, kernel, subroutine
-from tokenmill.kernels.machine import (
-    get,
-    least_unsigned,
-    shift_down,
-    times,
-)
+from tokenmill.kernels.machine import get, least_unsigned, shift_down, times
 from tokenmill.kernels.spans import Spans
 
 ABSENT = -1

@@ -15,7 +15,7 @@ from tokenmill.engines.added import AddedToken, Matcher
 from tokenmill.engines.definition import Definition, Json
 from tokenmill.engines.sentencepiece import rewrites
 from tokenmill.engines.sentencepiece.precompiled import Precompiled
-from tokenmill.engines.sentencepiece.rewrites import MARKER, Prepending, Rewrite, Trimming, Unmarking
+from tokenmill.engines.sentencepiece.rewrites import MARKER, PrependRewrite, Rewrite, TrimRewrite, UnmarkRewrite
 from tokenmill.engines.unicode import among, members
 from tokenmill.kernels.spans import Spans
 
@@ -40,12 +40,12 @@ class Marking:
     def __init__(self, definition: Definition, parse_special: bool) -> None:
         late = [token for token in definition.added if token.normalized]
         self._rewrites = _read_normalizers(definition.steps("normalizer"), late)
-        has_markers = any(isinstance(rewrite, Unmarking) for rewrite in self._rewrites)
+        has_markers = any(isinstance(rewrite, UnmarkRewrite) for rewrite in self._rewrites)
         self._scheme, self.splits_words = _read_pre_tokenizer(definition.steps("pre_tokenizer"), has_markers)
-        may_drop = any(isinstance(rewrite, Trimming | rewrites.Mapping) for rewrite in self._rewrites)
+        may_drop = any(isinstance(rewrite, TrimRewrite | rewrites.MapRewrite) for rewrite in self._rewrites)
         if self._scheme == "first" and may_drop:
             raise Unsupported("a marker for the first word only, after a normalizer that drops characters")
-        self._unmarking = [] if has_markers else [Unmarking()]
+        self._unmarking = [] if has_markers else [UnmarkRewrite()]
         self._before = Matcher([token for token in definition.added if not token.normalized], parse_special)
         self._after = Matcher([self._normalized(token, has_markers) for token in late], parse_special)
 
@@ -73,7 +73,7 @@ class Marking:
             steps = [rewrite.trace for rewrite in self._unmarking]
             is_due = self._scheme == "always" or (self._scheme == "first" and is_first)
             if is_due and not part.startswith((" ", MARKER)):
-                steps.append(Prepending().trace)
+                steps.append(PrependRewrite().trace)
             is_first = False
             return offsets.through(part, steps, place)
 
@@ -105,19 +105,19 @@ def _read_normalizers(steps: Sequence[Json], late: Sequence[AddedToken]) -> list
         symbols = [token.content for token in late]
         match step:
             case {"type": "Replace", "pattern": {"String": " "} | {"Regex": " "}, "content": "▁"}:
-                found.append(Unmarking())
+                found.append(UnmarkRewrite())
             case {"type": "Prepend", "prepend": "▁"}:
-                found.append(Prepending())
+                found.append(PrependRewrite())
             case {"type": "Replace", "pattern": {"Regex": pattern}, "content": "▁"} if pattern in _STARTS:
-                found.append(Prepending())
+                found.append(PrependRewrite())
             case {"type": "Replace", "pattern": {"Regex": pattern}, "content": "▁"} if pattern == start_unless(symbols):
-                found.append(Prepending(frozenset(symbols)))
+                found.append(PrependRewrite(frozenset(symbols)))
             case _ if has_markers:
                 raise Unsupported(f"a {step['type']} normalizer after its markers")
             case _:
                 found.append(_read_cleaner(step))
         has_markers = has_markers or step.get("content", step.get("prepend")) == MARKER
-    if has_markers and late and not any(isinstance(rewrite, Unmarking) for rewrite in found):
+    if has_markers and late and not any(isinstance(rewrite, UnmarkRewrite) for rewrite in found):
         raise Unsupported("added tokens that are looked for among both spaces and markers")
     return found
 
@@ -125,15 +125,15 @@ def _read_normalizers(steps: Sequence[Json], late: Sequence[AddedToken]) -> list
 def _read_cleaner(step: Json) -> Rewrite:
     match step:
         case {"type": "NFC"}:
-            return rewrites.Composing()
+            return rewrites.NfcRewrite()
         case {"type": "Precompiled", "precompiled_charsmap": str(rules)} if rules:
-            return rewrites.Mapping(Precompiled.read(rules))
+            return rewrites.MapRewrite(Precompiled.read(rules))
         case {"type": "Strip", "strip_left": bool(left), "strip_right": bool(right)}:
-            return Trimming(members("space"), left, right)
+            return TrimRewrite(members("space"), left, right)
         case {"type": "Replace", "pattern": {"Regex": pattern}, "content": ""} if pattern == OUTER_SPACES:
-            return Trimming(among(" "), left=True, right=True)
+            return TrimRewrite(among(" "), left=True, right=True)
         case {"type": "Replace", "pattern": {"Regex": pattern}, "content": " " | "▁"} if pattern == SPACE_RUNS:
-            return rewrites.Squeezing()
+            return rewrites.SqueezeRewrite()
     raise Unsupported(f"its {step['type']} normalizer")
 
 

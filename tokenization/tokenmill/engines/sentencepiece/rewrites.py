@@ -28,12 +28,12 @@ class Rewrite(Protocol):
     def trace(self, text: str) -> Traced: ...
 
 
-class Composing:
+class NfcRewrite:
     apply = staticmethod(nfc_spans)
     trace = staticmethod(trace_nfc)
 
 
-class Mapping(NamedTuple):
+class MapRewrite(NamedTuple):
     rules: Precompiled
 
     def apply(self, spans: Spans) -> Spans:
@@ -49,7 +49,7 @@ class Mapping(NamedTuple):
         return self.rules.trace(text)
 
 
-class Squeezing:
+class SqueezeRewrite:
     """Each run of spaces becomes one, which comes from the last of them."""
 
     def apply(self, spans: Spans) -> Spans:
@@ -63,7 +63,7 @@ class Squeezing:
         return Traced("".join(found[0] for found in kept), [found.span() for found in kept])
 
 
-class Trimming(NamedTuple):
+class TrimRewrite(NamedTuple):
     chars: Members
     left: bool
     right: bool
@@ -80,7 +80,7 @@ class Trimming(NamedTuple):
         return Traced(kept, each_alone(range(start, start + len(kept))))
 
 
-class Prepending(NamedTuple):
+class PrependRewrite(NamedTuple):
     """A space goes before each text that is not empty, and comes from its first character."""
 
     exceptions: Collection[str] = ()
@@ -99,7 +99,7 @@ class Prepending(NamedTuple):
         return Traced(" " + text, [origins[0], *origins])
 
 
-class Unmarking:
+class UnmarkRewrite:
     """A marker in the text becomes a space, so that the two are one as they are to the reference."""
 
     def __init__(self) -> None:

@@ -23,7 +23,7 @@ _MOST_MOVES = 50_000
 _LONGEST_STRING = 500
 
 
-class Step(NamedTuple):
+class SplitStep(NamedTuple):
     automaton: Automaton
     joins: set[tuple[int, int]]
     """The kinds of segment, left and right, that stay in one piece."""
@@ -34,7 +34,7 @@ class Step(NamedTuple):
 
 class Chain(NamedTuple):
     classes: list[int]
-    steps: list[Step]
+    steps: list[SplitStep]
     prefix_space: bool
 
 
@@ -84,7 +84,7 @@ def _read_split(component: dict[str, Any]) -> _Split | None:
     raise Unsupported(f"a {component['type']} step in its pre-tokenizer")
 
 
-def _step(split: _Split, classes: list[int], reads_bytes: bool) -> Step:
+def _step(split: _Split, classes: list[int], reads_bytes: bool) -> SplitStep:
     if may_be_empty(split.pattern):
         raise Unsupported("a split pattern that may match no text at all")
     delimiter, content = (GAP, MATCH) if split.invert else (MATCH, GAP)
@@ -99,4 +99,4 @@ def _step(split: _Split, classes: list[int], reads_bytes: bool) -> Step:
         raise Unsupported(f"the split behaviour {split.behavior}")
     drops = {delimiter} if split.behavior == "Removed" else set()
     # The characters of a gap are always together, which lets each count as a segment.
-    return Step(build_automaton(split.pattern, classes), joins[split.behavior] | {(GAP, GAP)}, drops, reads_bytes)
+    return SplitStep(build_automaton(split.pattern, classes), joins[split.behavior] | {(GAP, GAP)}, drops, reads_bytes)

@@ -15,15 +15,7 @@ from tokenmill.engines.splitting.proofs import safe_cuts
 from tokenmill.engines.unicode import Members
 from tokenmill.kernels.chunks import boundaries
 from tokenmill.kernels.jit import Bytes, Int64s, implementing, inlined
-from tokenmill.kernels.machine import (
-    adjacent,
-    before_end,
-    between,
-    equal_to,
-    get,
-    lowest_bit,
-    shift_down,
-)
+from tokenmill.kernels.machine import adjacent, before_end, between, equal_to, get, lowest_bit, shift_down
 from tokenmill.kernels.utf8 import FIRST_LEAD, FIRST_TRAILING, read_char
 
 # The kinds are named after their members in ASCII. Any character that behaves as a letter or a symbol does joins

@@ -8,7 +8,7 @@ towards yes, so a proof can miss a safe cut but never invents one.
 import numpy as np
 
 from tokenmill.engines.splitting.automaton import DEAD
-from tokenmill.engines.splitting.chain import GAP, MATCH, Chain, Step
+from tokenmill.engines.splitting.chain import GAP, MATCH, Chain, SplitStep
 from tokenmill.engines.unicode import Members
 
 _EDGE = -1
@@ -23,7 +23,7 @@ def safe_cuts(chain: Chain, earlier: Members) -> Members:
     return _safe_from(chain.steps, np.tile(earlier[:, None], count))
 
 
-def _safe_from(steps: list[Step], earlier: Members) -> Members:
+def _safe_from(steps: list[SplitStep], earlier: Members) -> Members:
     """`earlier` is by earlier and left class."""
     if not steps or steps[0].reads_bytes:
         return np.zeros((len(earlier),) * 3, np.bool_)
@@ -45,7 +45,7 @@ def _any_pair(left: Members, right: Members) -> Members:
 class _Claims:
     """What one step may do. An attempt is a run of its automaton, from a place where a match could begin."""
 
-    def __init__(self, step: Step) -> None:
+    def __init__(self, step: SplitStep) -> None:
         self._step = step
         starts, moves, accepts = step.automaton
         numbers = np.arange(len(starts))

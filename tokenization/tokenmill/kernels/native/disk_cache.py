@@ -22,7 +22,7 @@ _FOLDER = "NUMBA_CACHE_DIR"
 _MOST_BYTES = 20_000_000
 
 
-class Slot:
+class CacheEntry:
     """Where one variant of a kernel is kept."""
 
     def __init__(self, function: Callable[..., Any], kinds: tuple[Kind, ...]) -> None:

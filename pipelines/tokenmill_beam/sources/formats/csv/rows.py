@@ -46,7 +46,7 @@ def read(file: IO[bytes], file_range: FileRange, spec: ReadSpec) -> Iterator[Blo
     if are_quotes_unsure(header, spec.settings):
         refuse_swallowed_rows(header.names, header.line)
     deque(islice(text, header.last_line), maxlen=0)
-    reader = _Reader(text, header, spec)
+    reader = _RowReader(text, header, spec)
     while block := reader.next_block():
         yield block
 
@@ -66,9 +66,9 @@ def peek(file: IO[bytes], file_range: FileRange, spec: ReadSpec) -> dict[str, An
     header = _header(HeldText(utf8_stream(file, spec.settings.encoding)), file_range, spec)
     if header is None:
         return {}
-    # A column that the job names is reported in the job's spelling.
-    spellings = {header.place(name): name for name in (*spec.texts, *spec.settings.keep)}
-    return {spellings.get(place, name.strip()): pa.string() for place, name in enumerate(header.names)}
+    # A column that the job names is reported under the job's name for it.
+    job_names = {header.place(name): name for name in (*spec.texts, *spec.settings.keep)}
+    return {job_names.get(place, name.strip()): pa.string() for place, name in enumerate(header.names)}
 
 
 def _header(text: HeldText, file_range: FileRange, spec: ReadSpec) -> Header | None:
@@ -79,7 +79,7 @@ def _header(text: HeldText, file_range: FileRange, spec: ReadSpec) -> Header | N
     return find_header(opening_of(lines), "\t" if file_range.file.format == "tsv" else ",", spec)
 
 
-class _Reader:
+class _RowReader:
     """Gives a kernel the rows that it can take, and the careful reader the others.
 
     A block is a batch of each row's line, its problem, whether that has a hint, and then `ReadSpec.fields`.

@@ -42,7 +42,7 @@ class _Encoded(NamedTuple):
     footer: Struct
 
 
-class _Writer:
+class _ParquetWriter:
     def __init__(self, path: str, schema: pa.Schema) -> None:
         self._file = pa.OSFile(path, "wb")
         self._file.write(_MAGIC)
@@ -137,8 +137,8 @@ def _by_pyarrow(table: pa.Table) -> _Encoded:
     return _Encoded(content[len(_MAGIC) : footer_start], footer)
 
 
-def create(paths: Sequence[str], schema: pa.Schema, vocabulary_size: int) -> _Writer:
-    return _Writer(paths[0], schema)
+def create(paths: Sequence[str], schema: pa.Schema, vocabulary_size: int) -> _ParquetWriter:
+    return _ParquetWriter(paths[0], schema)
 
 
 def read(files: Sequence[IO[bytes]], first_row: int) -> Iterator[pa.RecordBatch]:

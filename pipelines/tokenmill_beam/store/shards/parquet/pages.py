@@ -31,7 +31,7 @@ _VALUES_PER_PAGE = 1 << 19
 _MOST_VALUES_COPIED = 2 * _VALUES_PER_PAGE
 
 
-class Plan(NamedTuple):
+class ColumnPlan(NamedTuple):
     """A column, and the dictionary that it gets."""
 
     offsets: Int64s
@@ -83,15 +83,15 @@ def can_encode(column: pa.Array) -> bool:
     return is_ours and not column.null_count and not column.values.null_count
 
 
-def plan(column: pa.ListArray) -> Plan:
+def plan(column: pa.ListArray) -> ColumnPlan:
     """It follows from the values alone, so the same rows always give the same bytes."""
     offsets = view(column.offsets, np.int32).astype(np.int64)
     dtype = np.int8 if column.type.value_type == pa.int8() else np.int32
     values = view(column.values, dtype)
-    return Plan(offsets, values, dictionary_of(values[offsets[0] : offsets[-1]]))
+    return ColumnPlan(offsets, values, dictionary_of(values[offsets[0] : offsets[-1]]))
 
 
-def encode(column: Plan) -> Chunk:
+def encode(column: ColumnPlan) -> Chunk:
     """Pages hold whole rows, and are small enough to stay in the processor's cache while they are compressed."""
     offsets, values, dictionary = column
     cut_rows = np.searchsorted(offsets, np.arange(offsets[0], offsets[-1], _VALUES_PER_PAGE)).tolist()

@@ -33,13 +33,13 @@ _NOW_IN_THE_PIPELINE = ("add_bos_token", "add_eos_token", "from_slow", "legacy",
 _ROLES = ("pad", "unk", "bos", "eos", "cls", "sep", "mask")
 
 
-class Settled(NamedTuple):
+class CanonicalFiles(NamedTuple):
     files: Files
     found_sha256: str | None
     """The hash of the files as they were found, if their tokenizer.json and first config alone give the same ids."""
 
 
-def settle(found: Files, family: str, prepend_bos: bool | None, parse_special: bool) -> Settled:
+def canonical_files(found: Files, family: str, prepend_bos: bool | None, parse_special: bool) -> CanonicalFiles:
     configs = Configs(found)
     original = definition_of(found[DEFINITION].removeprefix(codecs.BOM_UTF8))
     definition = _changed(original, overrides.pipeline_changes(original, configs))
@@ -60,8 +60,8 @@ def settle(found: Files, family: str, prepend_bos: bool | None, parse_special: b
         files[MODEL_CONFIG] = as_json(_without(configs.model, *_CHOOSING_CODE))
     before, after = (_deciding_ids(version, configs, parse_special) for version in (original, definition))
     if before != after or configs.is_overruled:
-        return Settled(files, None)
-    return Settled(files, sha256_of({name: found[name] for name in (DEFINITION, *COMPANIONS) if name in found}))
+        return CanonicalFiles(files, None)
+    return CanonicalFiles(files, sha256_of({name: found[name] for name in (DEFINITION, *COMPANIONS) if name in found}))
 
 
 def with_chat_template(files: Files, choice: str) -> Files:
