@@ -46,7 +46,7 @@ def _write(records: Any, stem: str) -> str:
 
 
 def _table(columns: Any) -> pa.Table:
-    """From a dict of columns, or a data frame of any library."""
+    """An Arrow table from a dict of columns, or from a data frame of any library."""
     try:
         return pa.table(dict(columns) if isinstance(columns, Mapping) else columns)
     except (pa.ArrowException, TypeError) as error:

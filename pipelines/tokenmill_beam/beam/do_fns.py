@@ -36,7 +36,7 @@ class PartStep(Protocol):
 
 
 def each(function: Callable[[T], Iterable[object]], output: object = Any) -> beam.ParDo:
-    """Like `beam.FlatMap`, whose look at a function's type hints takes long and may refuse them."""
+    """Apply a function to each element. `beam.FlatMap` would look at its type hints, slowly, and may refuse them."""
     return beam.ParDo(_Each(function)).with_output_types(output)
 
 
@@ -54,7 +54,7 @@ class _Each(beam.DoFn, Generic[T]):
 
 
 class _EachPart(beam.DoFn):
-    """Runners fuse our steps, which keeps a part's batches together. Beam doesn't promise it, so this checks."""
+    """Feeds each part's batches to its step. Fusion keeps them together, which Beam doesn't promise, so it checks."""
 
     def __init__(self, start: Callable[[], PartStep]) -> None:
         self._start = start

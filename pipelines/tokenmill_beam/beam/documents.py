@@ -143,7 +143,7 @@ def _setup(tokenizer: Tokenizer | None, options: Mapping[str, Any] | None, train
 
 
 def _maker(source: Source, kind: type[Shape], setup: Setup, split_by: str | None = None) -> DocumentMaker:
-    """Its documents have all that a filter of the user's may ask for."""
+    """The maker of a pipeline's documents, which have all that a filter of the user's may ask for."""
     [shape] = shapes_of([kind], [source], setup)
     if shape.labels and shape.labels.are_unknown:
         raise SettingError("a pipeline can't look through its labels first, so give their names as `classes=`")

@@ -69,7 +69,7 @@ class LayOut(beam.PTransform):
 
 
 class _CheckedLayout(PartLayout):
-    """Only in a user's own pipeline can the layout be made for other documents than it gets."""
+    """A part's layout that refuses documents for which it was not made, as a user's pipeline may give."""
 
     def add(self, batch: Batch) -> Iterator[Batch]:
         own, theirs = self._shape, batch.shape

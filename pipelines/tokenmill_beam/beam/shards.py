@@ -116,7 +116,7 @@ def _complete(
 
 
 def _finished_before(output: Output, checkpoints: list[Checkpoint]) -> Manifest | None:
-    """A runner may run the last step again, after it has succeeded or has died on the way."""
+    """The manifest, if the output is finished already. A runner may run the last step twice."""
     state = read_state(output)
     if state.attempt == output.attempt:
         if state.switch is None:

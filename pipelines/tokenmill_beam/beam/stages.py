@@ -12,7 +12,7 @@ from tokenmill_beam.stages.stage import Backlog
 
 
 class RunStage(beam.PTransform):
-    """Nothing in, and nothing out: the stage's work is in its files and checkpoints.
+    """Runs the tasks of a stage. It gives nothing, as the work is in the stage's files and checkpoints.
 
     Args:
         code: The digest of the launcher's code, which a worker has to share whenever it joins.

@@ -14,7 +14,7 @@ _NEVER_LEARNED = {"config.json", "special_tokens_map.json", "chat_template.jinja
 
 
 def save_learned(top: ranking.Top, recipe: Recipe, folder: str) -> str:
-    """After a kill, the recipe tells whose the other files are, and without the last file the folder doesn't load."""
+    """Write the files in an order that is safe to kill: the recipe owns the others, and the last lets them load."""
     files = recipe.learn(top)
     storage.remove(folder, check_folder(folder) - {RECIPE})
     order = {RECIPE: 0, DEFINITION: 2}
@@ -24,7 +24,7 @@ def save_learned(top: ranking.Top, recipe: Recipe, folder: str) -> str:
 
 
 def check_folder(folder: str) -> set[str]:
-    """A tokenizer may replace one that was learned into the folder before, and no other. Returns that one's names."""
+    """The files of a tokenizer that was learned into the folder before. Any other tokenizer there is refused."""
     found = read_files(folder, {DEFINITION, *COMPANIONS})
     parent, _, last_name = folder.rpartition("/")
     is_of_an_output = last_name == TOKENIZER and storage.stamp(f"{parent}/{MANIFEST}") is not None

@@ -1,18 +1,16 @@
 """The cleaning steps. Each is one module with a `Step` or a `CorpusStep`, and a line in this table."""
 
-from tokenmill_beam.cleaning.bounds import CharBounds, TokenBounds
-from tokenmill_beam.cleaning.duplicates import Duplicates
-from tokenmill_beam.cleaning.exclude import Exclude
-from tokenmill_beam.cleaning.functions import Function
-from tokenmill_beam.cleaning.step import Cleaning
-from tokenmill_beam.cleaning.where import Where
+from pkgutil import resolve_name
 
-STEPS: tuple[type[Cleaning], ...] = (
-    Where,
-    Function,
-    CharBounds,
-    TokenBounds,
-    Exclude,
-    Duplicates,
+from tokenmill_beam.cleaning.step import Cleaning
+
+_TABLE = (
+    "where:Where",
+    "functions:Function",
+    "bounds:CharBounds",
+    "bounds:TokenBounds",
+    "exclude:Exclude",
+    "duplicates:Duplicates",
 )
-"""In the order in which they apply."""
+STEPS: tuple[type[Cleaning], ...] = tuple(resolve_name(f"{__name__}.{line}") for line in _TABLE)
+"""All steps, in the order in which they apply."""

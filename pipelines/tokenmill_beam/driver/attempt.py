@@ -53,7 +53,7 @@ class Attempt:
         self._finished = run_stages(stages, self._runner, [maker.may_reject for maker in self.plan.makers])
 
     def stages(self, kind: type[S]) -> list[S]:
-        """Those of a kind that have run."""
+        """The stages of a kind that have run."""
         return [stage for stage in self._stages if isinstance(stage, kind)]
 
     def checkpoints(self, kind: type[Stage]) -> list[Checkpoint]:

@@ -24,7 +24,7 @@ def make(run: Attempt) -> Manifest:
 
 
 def append(run: Attempt, found: Findings) -> Manifest:
-    """New records are encoded with the output's own tokenizer, even if the job learned it."""
+    """Add the new files' records, encoded with the output's own tokenizer even if the job learned it."""
     assert found.description is not None and found.description.ledger is not None
     if run.plan.job.tokenizer.is_learned:
         hashes = {file.path: [file.sha256] for file in found.description.manifest.files}

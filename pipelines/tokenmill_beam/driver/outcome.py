@@ -90,7 +90,7 @@ def foresee(plan: Plan, *, overwrite: bool, append: bool) -> tuple[Decision, Pla
 
 
 def rehearse(plan: Plan, get_runner: GetRunner, *, overwrite: bool, append: bool = False) -> None:
-    """For a runner that stops at the first graph. That is built for a scratch folder, so the output is untouched."""
+    """Run with a runner that stops at the first graph. That is built for a scratch folder, not for the output."""
     decision = permitted(plan.request, foresee(plan, overwrite=overwrite, append=append)[0])
     _log.info("%s %s", plan.request.output.url, decision.reason)
     with tempfile.TemporaryDirectory() as scratch:

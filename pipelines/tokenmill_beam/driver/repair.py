@@ -79,7 +79,7 @@ def _make_damaged(run: Attempt, damaged: Collection[str]) -> tuple[list[Shard], 
 
 
 def _is_same_tokenizer(run: Attempt, manifest: Manifest) -> bool:
-    """Another release may word the other files of a learned one otherwise."""
+    """Whether the tokenizer gives the output's ids. Another release may word its other files otherwise."""
     if not run.plan.job.tokenizer.is_learned:
         return run.tokenizer.spec.is_known_by(manifest.tokenizer.sha256)
     own = run.tokenizer.spec.files
@@ -89,7 +89,7 @@ def _is_same_tokenizer(run: Attempt, manifest: Manifest) -> bool:
 
 
 def _may_differ_in_bytes(run: Attempt, manifest: Manifest) -> bool:
-    """Another writer may give the same rows other bytes. A step may give other rows of the same size, so not then."""
+    """Whether the same rows may now take other bytes. A step may give other rows of one size, so not then."""
     is_other_writer = manifest.format_version == 1 or manifest.versions.get("pyarrow") != version("pyarrow")
     may_have_had_others = bool(manifest.appended)  # Its versions are those of the last append.
     return (is_other_writer or may_have_had_others) and not run.plan.request.identity.has_steps

@@ -82,7 +82,7 @@ class _Chain:
         return documents
 
     def clean(self, documents: Documents) -> Documents:
-        """Documents that are slow to make go through this pass in any case, if several others follow."""
+        """Apply the steps. Documents that are slow to make are saved by this pass anyway, if several others follow."""
         plan = self._plan
         if not self._job.steps:
             if plan.shape.is_rendered and (self._reads_all or plan.corpus.is_shuffled):
@@ -113,7 +113,7 @@ class _Chain:
             self.stages += vocabulary_stages(self._output, train, self._size, recipe_of(self._job.tokenizer), keep)
 
     def mix_and_shuffle(self, documents: Documents) -> Documents:
-        """Both are done to `train`, for each append alone, and both go by a count of the records. So do classes."""
+        """Mix and shuffle each append's `train`. Both go by a count of the records, and so do classes."""
         job = self._job
         is_moved = job.input.has_budget or self._plan.corpus.is_shuffled
         trains = [train for train in map(self._train_of, self._reached()) if train and is_moved]

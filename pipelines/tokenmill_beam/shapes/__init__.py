@@ -1,23 +1,18 @@
 """The shapes of record. Each is one module with a `Shape`, and a line in this table."""
 
-from tokenmill_beam.shapes.completions import Completions
-from tokenmill_beam.shapes.conversations import Conversations
-from tokenmill_beam.shapes.pairs import Pairs
-from tokenmill_beam.shapes.queries import Queries
-from tokenmill_beam.shapes.shape import Shape
-from tokenmill_beam.shapes.tags import Tags
-from tokenmill_beam.shapes.targets import Targets
-from tokenmill_beam.shapes.texts import Texts
-from tokenmill_beam.shapes.triplets import Triplets
+from pkgutil import resolve_name
 
-SHAPES: tuple[type[Shape], ...] = (
-    Texts,
-    Queries,
-    Conversations,
-    Completions,
-    Pairs,
-    Targets,
-    Tags,
-    Triplets,
+from tokenmill_beam.shapes.shape import Shape
+
+_TABLE = (
+    "texts:Texts",
+    "queries:Queries",
+    "conversations:Conversations",
+    "completions:Completions",
+    "pairs:Pairs",
+    "targets:Targets",
+    "tags:Tags",
+    "triplets:Triplets",
 )
-"""In the order of their keys in the job's reference."""
+SHAPES: tuple[type[Shape], ...] = tuple(resolve_name(f"{__name__}.{line}") for line in _TABLE)
+"""All shapes, in the order of their keys in the job's reference."""

@@ -36,7 +36,7 @@ def measures_name(part: PartId) -> str:
 
 @dataclass(frozen=True)
 class CountRecordsStage(NumberingStage):
-    """Its checkpoints also account for the rejected records."""
+    """Counts each part's records and finds their labels. Its checkpoints account for the rejected ones too."""
 
     encoding: RowEncoder
     counts_tokens: bool

@@ -43,7 +43,7 @@ class EncodeStage(PassStage):
     encoding: RowEncoder
     _: KW_ONLY
     name: str = "shards"
-    title: str = "RowEncoder"
+    title: str = "Encoding"
 
     @cached_property
     def row_format(self) -> RowFormat:

@@ -53,12 +53,12 @@ class Exchange:
 
     @cached_property
     def passes(self) -> int:
-        """The writers make the first."""
+        """How many passes there are, of which the writers make the first."""
         return min(passes_for(self.partitions), self.most_passes)
 
     @cached_property
     def slices(self) -> int:
-        """In a file."""
+        """How many slices a file has."""
         return next(number for number in count(1) if number**self.passes >= self.partitions)
 
     def write(self, writer: object, rows: RowSource, partitions: Int64s) -> StoredFile:
@@ -79,7 +79,7 @@ class Exchange:
         return self._write(pass_, number, rows_of(table.drop_columns(_PARTITION)), partitions)
 
     def read(self, partition: int) -> pa.Table:
-        """Its rows, in the order of the writers, and as each had them."""
+        """A partition's rows, in the order of the writers, and as each had them."""
         last = self.passes - 1
         return self._gather(last, partition, range(self._files_per_range(last)))
 
@@ -111,7 +111,7 @@ class Exchange:
         return self.folder.publish(draft)
 
     def _gather(self, pass_: int, slice_: int, groups: Iterable[int]) -> pa.Table:
-        """`slice_` counts through all ranges of the pass."""
+        """Read one slice of some files. `slice_` counts through all ranges of the pass."""
         range_, place = divmod(slice_, self.slices)
 
         def read_one(group: int) -> pa.Table:
@@ -151,7 +151,7 @@ def _file_count(exchange: Callable[[], Exchange], pass_: int) -> int:
 
 
 def _with_short_dictionaries(table: pa.Table) -> pa.Table:
-    """A part may come from thousands of files, whose names must not go into every slice."""
+    """The table with only the entries that it uses, as a part may name thousands of files."""
     for place, field in enumerate(table.schema):
         if pa.types.is_dictionary(field.type) and field.type.index_type == pa.int32():
             column = table[place].combine_chunks()

@@ -63,7 +63,7 @@ class _Measured(NamedTuple):
 
 
 class _Cut(NamedTuple):
-    """Each record gets `epochs` copies, and one more if it comes before the one of this key and number."""
+    """Where a source's share ends: each record gets `epochs` copies, and one more if it is before this one."""
 
     epochs: int
     key: int
@@ -116,7 +116,7 @@ class MixStage(Stage):
             yield _Measured(source, numbers, keys, np.maximum(tokens, 0), tokens == HELD_OUT_TOKENS, measures["size"])
 
     def _cuts(self, bins: Int64s, targets: Sequence[int]) -> list[_Cut]:
-        """`bins` has each source's tokens by ranges of keys. Only the range in which its share ends is looked into."""
+        """Each source's cut, from its tokens by ranges of keys. Only the range in which its share ends is looked into."""
         epochs, rests = np.divmod(targets, np.maximum(bins.sum(axis=1), 1))
         ends = bins.cumsum(axis=1)
         last_bins = (ends > rests[:, None]).argmax(axis=1)
@@ -183,6 +183,6 @@ def _end_of_share(records: Int64s, wanted: int) -> tuple[int, int]:
 
 @kernel
 def _seed(keys: Int64s, seed: int) -> None:
-    """From hashes to keys of 63 bits that have nothing to do with which records are held out."""
+    """Turn hashes into keys of 63 bits that have nothing to do with which records are held out."""
     for index in range(len(keys)):
         keys[index] = shift_down(mix(keys[index] ^ mix(times(seed + 1, GOLDEN))), 1)

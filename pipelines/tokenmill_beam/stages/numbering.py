@@ -49,7 +49,7 @@ class Numbering:
 
     @cached_property
     def first_records(self) -> Int64s:
-        """For each part, how many records come before it. The last entry is the number of all."""
+        """How many records come before each part. The last entry is the number of all."""
         return offsets_of(self.parts["records"])
 
     @property
@@ -117,7 +117,7 @@ class Numbering:
         return batch
 
     def copies_in(self, url: str, part: PartId) -> NDArray[Copies]:
-        """Those of a part's records, from a file that has them for all."""
+        """The copies of a part's records, from a file that has them for all."""
         place = min(self.place_of(part), len(self.parts) - 1)
         records = self.records_at(place)
         size = np.dtype(Copies).itemsize

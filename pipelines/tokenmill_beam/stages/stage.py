@@ -100,7 +100,7 @@ class Stage(ABC):
         self.checkpoints.write(checkpoint.model_copy(update={"source": part.source, "split": part.split}))
 
     def backlog(self, may_reject: Sequence[bool]) -> Backlog:
-        """`may_reject` says for each source whether work that skipped a bad record still stands."""
+        """What is left to do. `may_reject` says for each source whether work that skipped a bad record stands."""
         tasks = self.tasks()
         earlier = _of_tasks(tasks, self.checkpoints.standing(may_reject=may_reject)) if tasks else []
         waiting = _unfinished(tasks, earlier)

@@ -62,7 +62,7 @@ class PartCounter:
 def vocabulary_stages(
     output: Output, documents: Documents, size: int, recipe: Recipe, keep: Callable[[Mapping[str, bytes]], None]
 ) -> list[Stage]:
-    """For about `size` bytes of text. `keep` is given the files of the tokenizer."""
+    """The stages for about `size` bytes of text. `keep` is given the files of the tokenizer."""
     partitions = max(2, math.ceil(size / _BYTES_PER_PARTITION))
     count = _CountStage(output, documents, recipe, partitions)
     return [
@@ -75,7 +75,7 @@ def vocabulary_stages(
 
 @dataclass(frozen=True)
 class _CountStage(NumberingStage):
-    """Parts send their counts to partitions, each of which then adds them up and keeps its best tokens."""
+    """Sends each part's counts to partitions, each of which then adds them up and keeps its best tokens."""
 
     recipe: Recipe
     partitions: int

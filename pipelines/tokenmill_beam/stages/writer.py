@@ -102,7 +102,7 @@ class _OpenShard:
         )
 
     def _draw_sample(self, ids: Ragged) -> None:
-        """From any batch. Reading a row decodes all before it in its batch, so it is one of the first."""
+        """Pick a row to read back, from any batch. Reading one decodes all before it, so it is an early one."""
         self._batches += 1
         early_rows = int(np.searchsorted(ids.offsets[1:], ids.offsets[0] + _MOST_IDS_READ_BACK, side="right"))
         if early_rows and (self._sample is None or self._rng.randrange(self._batches) == 0):
@@ -110,7 +110,7 @@ class _OpenShard:
             self._sample = _WrittenRow(self._rows + index, ids.row(index).copy())
 
     def _read_back(self, sample: _WrittenRow) -> None:
-        """The spot check vouches for the ids that reach this step, and this for what the file makes of them."""
+        """Check that the file holds a row's ids. The spot check only vouches for those that reach this step."""
         with contextlib.ExitStack() as stack:
             files = [stack.enter_context(pa.memory_map(draft.path)) for draft in self._drafts]
             rows = next(self._format.read(files, sample.row), None)

@@ -71,7 +71,7 @@ class DaskRunner:
 
 
 def _check_workers(client: Any) -> None:
-    """Those that are there now. One that joins later checks its own code, with each task."""
+    """Refuse workers with other libraries or code. One that joins later checks its own code, with each task."""
     for package in SAME_ON_WORKERS:
         for worker, theirs in client.run(version, package, on_error="return").items():
             if theirs != version(package):

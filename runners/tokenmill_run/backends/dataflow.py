@@ -94,7 +94,7 @@ class DataflowRunner:
 
 
 def _options(job: Job, folder: Path) -> dict[str, Any]:
-    """The job's own, between our defaults and what it takes to run our code. The wheel is built in the folder."""
+    """The pipeline's options: the job's own, our defaults, and the wheel, which is built in the folder."""
     schemes = {storage.scheme(path) for path in (*job.input.all_paths, job.output.path)}
     for scheme in schemes:
         storage.locate(f"{scheme}://")  # Refuses a scheme whose extra is not installed.
@@ -122,7 +122,7 @@ def _check_job(job: Job) -> None:
 
 
 def _wait(result: Any) -> str:
-    """Beam retries a server's errors, but not a 429 or a token that has just expired."""
+    """Poll until the job ends. Beam retries a server's errors, but not a 429 or a token that has just expired."""
     pause = _FIRST_PAUSE
     failures = 0
     while True:
@@ -141,7 +141,7 @@ def _wait(result: Any) -> str:
 
 
 def _failure(client: Any, job_id: str) -> DataError:
-    """Messages can arrive some time after the job's state."""
+    """The error of a failed job. Its messages can arrive some time after its state."""
     for _ in range(_SECONDS_FOR_MESSAGES):
         texts = []
         with contextlib.suppress(Exception):  # The next try may get through.

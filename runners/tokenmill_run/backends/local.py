@@ -32,7 +32,7 @@ _WORTH_PROCESSES = 1 << 30
 
 
 def cores() -> int:
-    """Those that this process may use, within its affinity and its container's quota."""
+    """The cores that this process may use, within its affinity and its container's quota."""
     return int(loky.cpu_count())
 
 
@@ -100,7 +100,7 @@ def _work(lane: object) -> None:
 
 @contextlib.contextmanager
 def _without_beam_s_log() -> Iterator[None]:
-    """It warns, wrongly, that threads don't run in parallel, and logs each error that we go on to raise."""
+    """Silence Beam, which warns wrongly that threads don't run in parallel, and logs errors that we raise."""
     log = logging.getLogger("apache_beam")
     previous = log.level
     log.setLevel(logging.CRITICAL)

@@ -15,7 +15,7 @@ _SWITCHES = {"true": True, "yes": True, "false": False, "no": False}
 
 
 def beam_options(options: dict[str, Any]) -> PipelineOptions:
-    """A job file's values arrive as text, and Beam takes a switch only as a bool."""
+    """Beam's options from a job's. Those arrive as text, and Beam takes a switch only as a bool."""
     typed = {name: _typed(value) for name, value in options.items()}
     if "dry_run" in typed:
         typed["dry_run"] = "true" if typed["dry_run"] else False  # This switch alone wants a value.
@@ -23,7 +23,7 @@ def beam_options(options: dict[str, Any]) -> PipelineOptions:
 
 
 def refuse_unknown(options: dict[str, Any]) -> None:
-    """Beam would pass over a misspelt option. No message shows a value, which may be a secret."""
+    """Refuse a misspelt option, which Beam would pass over. No message shows a value, which may be a secret."""
     for name, value in options.items():
         key = f"runner.options.{name}"
         try:
@@ -44,7 +44,7 @@ def _typed(value: Any) -> Any:
 
 @contextlib.contextmanager
 def _silence() -> Iterator[None]:
-    """Beam's log and argparse's usage message would both show the value."""
+    """Silence Beam's log and argparse's usage message, which would both show the value."""
     previous = logging.root.manager.disable
     logging.disable()
     try:

@@ -35,7 +35,7 @@ class OtherRunner:
 
 
 class DryRunner:
-    """For `dry_run` anywhere but on Dataflow, since Beam's other runners would pass over the option and run."""
+    """Builds a graph and stops. Only Dataflow honours `dry_run`, and Beam's other runners would run."""
 
     is_local = False
 

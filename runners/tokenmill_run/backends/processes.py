@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 
 class Processes:
-    """They start on the first call."""
+    """A pool of processes that start on the first call."""
 
     def __init__(self, count: int) -> None:
         self._count = count
@@ -49,7 +49,7 @@ class Processes:
 
 
 def _serve(parent: int) -> None:
-    """Ctrl-C is the parent's to handle."""
+    """Set up a process of the pool. Ctrl-C is the parent's to handle."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     # Importing Beam warns of connectors that no job uses.
     logging.captureWarnings(True)

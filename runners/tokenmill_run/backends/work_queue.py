@@ -44,13 +44,13 @@ class WorkQueue:
                 self._turn.notify_all()
 
     def stop(self, failure: BaseException) -> None:
-        """The first failure is the one that is kept."""
+        """Stop all threads. The first failure is the one that is kept."""
         with self._turn:
             self.failure = self.failure or failure
             self._turn.notify_all()
 
     def wait(self, seconds: float) -> None:
-        """Until no thread is still writing."""
+        """Wait until no thread is still writing."""
         with self._turn:
             self._turn.wait_for(lambda: not self._working, seconds)
 
@@ -60,7 +60,7 @@ class WorkQueue:
             raise _Stopped
 
     def _next_part(self) -> Part | None:
-        """With no task free, this waits while other threads are cutting, as their tasks may have more parts."""
+        """The next part to work on. With no task free, it waits for those that other threads are cutting."""
         while True:
             with self._turn:
                 self._turn.wait_for(lambda: self.failure or self._free or not self._cutting)

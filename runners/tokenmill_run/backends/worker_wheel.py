@@ -12,7 +12,7 @@ _WHEEL_FILE = "Wheel-Version: 1.0\nGenerator: tokenmill\nRoot-Is-Purelib: true\n
 
 
 def build_wheel(folder: Path, more_packages: Iterable[str] = ()) -> Path:
-    """It requires the very versions that are installed here."""
+    """Write a wheel that requires the very versions that are installed here."""
     # Only the gcp extra brings this, and the backend has to be importable in order to say that the extra is missing.
     from wheel.wheelfile import WheelFile  # type: ignore[import-untyped]
 

@@ -16,7 +16,7 @@ def say(text: str) -> None:
 
 
 def say_json(content: dict[str, Any]) -> None:
-    """JSON has no NaN or infinity, so those become text."""
+    """Print JSON. That has no NaN or infinity, so those become text."""
     strict = json.loads(json.dumps(content, default=str), parse_constant=str)
     say(json.dumps(strict))
 
@@ -33,7 +33,7 @@ class _Remarks(logging.Handler):
 
 
 def set_up_logging(debug: bool) -> None:
-    """Our own remarks are shown. What Beam and other libraries log or warn of is only shown for debugging."""
+    """Show our own remarks. What Beam and other libraries log or warn of is only shown for debugging."""
     # Below warnings, libraries log pipeline options and signed URLs, which can hold credentials.
     handler = logging.StreamHandler() if debug else logging.NullHandler()
     logging.basicConfig(level=logging.WARNING, handlers=[handler])

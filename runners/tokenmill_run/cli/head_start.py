@@ -28,6 +28,6 @@ def _in_background(work: Callable[[], object]) -> None:
 
 
 def _quietly(work: Callable[[], object]) -> None:
-    """Whatever fails here is tried again by the first batch, which reports it."""
+    """Do some work, and ignore a failure. The first batch tries it again, and reports it."""
     with contextlib.suppress(Exception):
         work()

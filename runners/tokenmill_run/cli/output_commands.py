@@ -35,7 +35,7 @@ def show_output(path: str, row: int | None, split: str | None, as_json: bool) ->
 
 
 def show_faults(path: str, as_json: bool) -> bool:
-    """Returns whether the output is whole."""
+    """Print what is wrong with an output, and return whether it is whole."""
     output, manifest = _finished(path)
     faults = verify(output, manifest)
     if as_json:

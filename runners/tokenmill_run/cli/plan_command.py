@@ -92,7 +92,7 @@ def _figures(plan: Plan, found: Estimate) -> list[tuple[str, str]]:
     totals = found.totals
 
     def shown(figure: int) -> str:
-        """An estimate has three digits."""
+        """A figure in full, or to three digits if it is an estimate."""
         return f"{figure:,}" if _is_exact(plan, found) else f"about {round(figure, 3 - len(str(figure))):,}"
 
     files = counted(len(corpus.files), "file")

@@ -68,7 +68,7 @@ def removed_rows(
 def source_rows(
     sources: Mapping[str, tuple[int, float, float]], shown: Callable[[int], str] = "{:,}".format
 ) -> list[tuple[str, str]]:
-    """From each one's tokens, share and epochs."""
+    """A row for each source, from its tokens, share and epochs."""
     return [
         ("Source", f"{name}: {shown(tokens)} tokens, {share:.1%} of train, {epochs:.2f} epochs")
         for name, (tokens, share, epochs) in sources.items()

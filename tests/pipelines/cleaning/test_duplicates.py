@@ -22,6 +22,7 @@ def removed_lines(mill):
     return {row["line"]: row["matched_line"] for row in mill.removed()}
 
 
+@pytest.mark.sample
 def test_the_first_copy_stays_and_each_other_names_it(mill):
     rng = random.Random(0)
     texts = rng.choices([*documents(150), "", " ", "a", "A"], k=600)
@@ -70,6 +71,7 @@ def test_planted_copies_go_or_stay_as_their_exact_similarity_says(mill):
 
 
 @pytest.mark.parametrize(("similarity", "gone"), [(0.5, 3), (0.8, 2), (0.97, 1), (1, 1)])
+@pytest.mark.sample
 def test_the_threshold(mill, similarity, gone):
     text = " ".join(made_up(random.Random(0), 400))
     mill.write([text, text.upper(), edited(text, 5, 1), edited(text, 19, 2), edited(text, 80, 3)])
@@ -166,6 +168,7 @@ def test_no_size_of_the_work_and_no_number_of_workers_changes_what_goes(mill, mo
     assert (mill.rows(), mill.removed()) == (rows, removed)
 
 
+@pytest.mark.sample
 def test_other_splits_stay_whole_and_train_loses_what_they_hold(mill):
     texts = real_texts(4)
     mill.write([texts[0], texts[0], "a", texts[1]], "test.jsonl")

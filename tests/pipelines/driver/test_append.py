@@ -66,6 +66,7 @@ def test_each_append_has_the_shards_that_it_would_have_alone_and_any_can_be_repa
         assert hashes(mill.out) == whole
 
 
+@pytest.mark.sample
 def test_a_grown_input_is_told_of_the_flag_and_plan_estimates_the_new_files(mill):
     mill.write(FIRST)
     mill.run()
@@ -145,6 +146,7 @@ def test_an_overwrite_learns_from_all_files_after_an_append_or_a_failed_one(mill
     assert manifest.tokenizer.learned["counted_tokens"] == 4
 
 
+@pytest.mark.sample
 def test_a_damaged_output_is_repaired_and_then_grows(mill):
     mill.write(FIRST, "b.jsonl")
     (mill.out / mill.run(output=SMALL).shards[1].path).unlink()
@@ -173,6 +175,7 @@ def test_the_vocabulary_the_classes_and_the_columns_types_stay(mill):
     assert hashes(mill.out) == whole
 
 
+@pytest.mark.sample
 def test_new_records_are_cleaned_against_all_earlier_ones_in_any_source(mill):
     texts = real_texts(5)
     mill.write([texts[0], "short"], "web/b.jsonl")

@@ -57,6 +57,7 @@ def kills(mill, job, **flags):
     assert turn > 10
 
 
+@pytest.mark.sample
 def test_a_run_that_replaces_unfinished_work(mill):
     mill.write([*TEXTS, {}])
     with pytest.raises(DataError):
@@ -83,6 +84,7 @@ def test_an_append_which_leaves_the_earlier_rows_or_all_at_every_moment(mill):
         assert hashes(mill.out) == hashes(mill.folder / "whole")
 
 
+@pytest.mark.sample
 def test_a_repair(mill):
     mill.write(TEXTS)
     shard = mill.run(**NEW).shards[0]

@@ -50,6 +50,7 @@ def test_each_file_that_is_lost_or_altered_is_made_again_and_no_other(mill, name
     assert run_job(job).was_complete
 
 
+@pytest.mark.sample
 def test_a_repair_reads_only_what_the_damaged_shard_came_from(mill):
     for number in range(3):
         mill.write(TEXTS[number::3], f"{number}.jsonl")
@@ -82,6 +83,7 @@ def test_an_edited_card_is_no_damage_and_survives_a_repair(mill):
 @pytest.mark.parametrize(
     ("old", "new"), [('"documents": 120', '"documents": 7'), ('"labels": false', '"labels": true')]
 )
+@pytest.mark.sample
 def test_a_manifest_that_was_altered_is_found_out_and_put_right(mill, old, new):
     mill.write(TEXTS)
     mill.run()

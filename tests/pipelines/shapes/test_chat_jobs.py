@@ -5,13 +5,17 @@ import json
 import re
 import shutil
 
+import apache_beam as beam
 import pyarrow as pa
 import pytest
+from apache_beam.testing.util import assert_that, equal_to
 
 from conversations import AGAIN, ANSWER, ASK, KINDS, LATER, WEATHER, plain, say, source_of, with_template
 from jobs import call, clean_run, hashes, parquet
 from reference import GPT2
 from tokenmill import DataError, SettingError, load_tokenizer
+from tokenmill.chat import composer
+from tokenmill_beam import ReadDocuments
 from tokenmill_run import run_job
 
 CHATS = plain(300)
@@ -369,3 +373,21 @@ def test_a_template_without_any_stop_token_has_to_choose(mill):
         mill.run(input=MESSAGES)
     mill.run(input=MESSAGES, layout={"append_eos": True})
     assert mill.rows()[0]["labels"][-1] == 2
+
+
+@pytest.mark.parametrize("clean", [{}, {"duplicates": "near", "min_chars": 1}])
+def test_each_conversation_is_rendered_once_however_many_passes_follow(mill, monkeypatch, clean):
+    rendered = []
+    compose = composer.compose_each
+    monkeypatch.setattr(composer, "compose_each", lambda spec, chats: rendered.extend(chats) or compose(spec, chats))
+    mill.write(records(plain(60)))
+    mill.run(input=MESSAGES | {"tokens": 2000}, clean=clean, output={"shuffle_seed": 1}, runner={"workers": 1})
+    assert len(rendered) == 60
+
+
+def test_a_pipeline_s_own_filter_sees_no_markup(mill):
+    mill.write(records([[ASK, ANSWER]]))
+    with beam.Pipeline("FnApiRunner") as pipeline:
+        documents = pipeline | ReadDocuments(mill.corpus, tokenizer=load_tokenizer(mill.tokenizer), **MESSAGES)
+        texts = documents | beam.FlatMap(lambda batch: batch.texts.to_pylist())
+        assert_that(texts, equal_to([f"{ASK['content']}\n{ANSWER['content']}"]))

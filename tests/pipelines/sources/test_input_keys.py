@@ -299,3 +299,9 @@ def test_a_format_string_has_values_as_written_though_they_are_kept(mill):
     mill.run(input={"path": "corpus/*", "text": text, "keep": {"price": "float64", "id": "int8"}})
     assert mill.texts() == ["1.50 7 true", "2.50 007 false"]
     assert [(row["price"], row["id"]) for row in mill.rows()] == [(1.5, 7), (2.5, 7)]
+
+
+def test_the_text_may_be_kept_too(mill):
+    mill.write(["one", "two"])
+    mill.run(input={"keep": "text"})
+    assert [row["text"] for row in mill.rows()] == mill.texts() == ["one", "two"]
