@@ -7,7 +7,7 @@ from typing import Any
 
 from tokenmill_beam.job.input import InputSettings, SourceSettings
 from tokenmill_beam.job.json_schema import alternatives, json_schema
-from tokenmill_beam.job.reading.keys import SECTIONS
+from tokenmill_beam.job.schema import SECTIONS
 
 DOCS = Path(__file__).parents[1] / "docs"
 MARK = "<!-- scripts/make_job_reference.py writes the rest of this page. -->\n"

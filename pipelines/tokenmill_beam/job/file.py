@@ -11,8 +11,7 @@ from pydantic import ValidationError
 from tokenmill.errors import SettingError
 from tokenmill_beam.job.reading.anchoring import anchor_paths
 from tokenmill_beam.job.reading.explanations import explain
-from tokenmill_beam.job.reading.keys import DOTTED_KEYS, SECTIONS
-from tokenmill_beam.job.schema import Job
+from tokenmill_beam.job.schema import DOTTED_KEYS, SECTIONS, Job
 from tokenmill_beam.settings import Section
 from tokenmill_beam.settings.paths import TRAIN
 from tokenmill_beam.settings.values import JobError
@@ -124,12 +123,8 @@ def _parts_of(name: str) -> Key:
     if name.startswith("input.sources."):
         _, _, source, *rest = name.split(".", 3)
         inner = rest[0] if rest else ""
-        return (
-            "input",
-            "sources",
-            source,
-            *(inner.split(".", 2 if inner.startswith("clean.") else 1) if inner else ()),
-        )
+        inner_parts = inner.split(".", 2 if inner.startswith("clean.") else 1) if inner else []
+        return ("input", "sources", source, *inner_parts)
     return tuple(name.split(".", 2))
 
 

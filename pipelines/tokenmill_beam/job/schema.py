@@ -116,6 +116,11 @@ class Job(Section):
         return described
 
 
+SECTIONS: dict[str, Any] = {name: field.annotation for name, field in Job.model_fields.items()}
+"""Each section's model, by its name."""
+DOTTED_KEYS = [f"{section}.{key}" for section, model in SECTIONS.items() for key in model.model_fields]
+
+
 def with_defaults(described: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
     """What `Job.describe` gave in an earlier release, with the defaults of the keys that it did not have yet."""
     given = {name: dict(described.get(name, {})) for name in ("input", "clean", "tokenizer", "layout", "output")}

@@ -55,9 +55,8 @@ def names_in(field: str | FormatString) -> list[str]:
 
 
 def optional_names_in(field: str | FormatString) -> list[str]:
-    return (
-        [] if isinstance(field, str) else [piece.field for piece in field.pieces if piece.field and piece.is_optional]
-    )
+    pieces = () if isinstance(field, str) else field.pieces
+    return [piece.field for piece in pieces if piece.field and piece.is_optional]
 
 
 def _field(value: Any) -> str | FormatString:

@@ -1,6 +1,6 @@
 """The keys that say where some files are, and how to read a text from each of their records."""
 
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
@@ -8,12 +8,7 @@ from tokenmill_beam.settings import Section
 from tokenmill_beam.settings.fields import TextField
 from tokenmill_beam.settings.formats import INPUT_FORMATS
 from tokenmill_beam.settings.paths import InputPaths
-from tokenmill_beam.settings.values import Distinct, Encoding, Number, OneOrMore, Text
-
-if TYPE_CHECKING:
-    InputFormat = str
-else:
-    InputFormat = Literal[*INPUT_FORMATS]
+from tokenmill_beam.settings.values import Distinct, Encoding, Number, OneOrMore, Text, one_of
 
 
 def _untyped(value: Any) -> Any:
@@ -34,7 +29,7 @@ class FileSettings(Section):
     path: InputPaths
     """A file, folder, glob or list of them; local, `s3://`, `gs://` or `hf://datasets/...`. Or a map of split to
     those, such as `{train: train.csv, test: test.csv}`."""
-    format: InputFormat | None = None
+    format: Annotated[str, one_of(INPUT_FORMATS)] | None = None
     """By default, the files' extensions decide."""
     text: TextField = "text"
     """The field to encode. `meta.body` reaches into objects. Any field may be a format string of several, such as

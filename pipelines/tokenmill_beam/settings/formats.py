@@ -6,6 +6,12 @@ from typing import NamedTuple
 class FileFormat(NamedTuple):
     module: str
     extensions: tuple[str, ...]
+    is_splittable: bool = False
+    """Whether its reader can begin at any offset. See `can_cut` for what the file and the job must allow."""
+    is_columnar: bool = False
+    """Whether it has rows, numbered from the start of the file, and not lines, numbered from that of a range."""
+    holds_gil: bool = False
+    """Whether parsing is slow Python, for which a local run needs processes."""
 
 
 class ShardKind(NamedTuple):
@@ -18,14 +24,14 @@ class ShardKind(NamedTuple):
 
 
 INPUT_FORMATS = {
-    "jsonl": FileFormat("json.lines", ("jsonl", "ndjson")),
+    "jsonl": FileFormat("json.lines", ("jsonl", "ndjson"), is_splittable=True),
     "json": FileFormat("json.array", ("json",)),
-    "parquet": FileFormat("columns.parquet", ("parquet", "pq")),
-    "arrow": FileFormat("columns.arrow", ("arrow", "feather")),
+    "parquet": FileFormat("columns.parquet", ("parquet", "pq"), is_splittable=True, is_columnar=True),
+    "arrow": FileFormat("columns.arrow", ("arrow", "feather"), is_columnar=True),
     "csv": FileFormat("csv.rows", ("csv",)),
     "tsv": FileFormat("csv.rows", ("tsv",)),
-    "text": FileFormat("text", ("txt", "text")),
-    "pgn": FileFormat("pgn", ("pgn",)),
+    "text": FileFormat("text", ("txt", "text"), is_splittable=True),
+    "pgn": FileFormat("pgn", ("pgn",), holds_gil=True),
 }
 """The modules are in `sources/formats`. A file has one of the extensions."""
 

@@ -1,19 +1,14 @@
 """A job's `layout`."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
 from tokenmill.layouts import LAYOUTS
 from tokenmill_beam.settings import Section
 from tokenmill_beam.settings.formats import SHARD_FORMATS
-from tokenmill_beam.settings.values import JobError, Number, Text
-
-if TYPE_CHECKING:
-    LayoutName = str
-else:
-    LayoutName = Literal[*LAYOUTS]
+from tokenmill_beam.settings.values import JobError, Number, Text, one_of
 
 MAX_LENGTH = 1 << 24
 _LAYOUT_KEYS = {
@@ -24,7 +19,7 @@ _LAYOUT_KEYS = {
 
 
 class LayoutSettings(Section):
-    kind: LayoutName = "ragged"
+    kind: Annotated[str, one_of(LAYOUTS)] = "ragged"
     """How documents become rows."""
     length: Annotated[Number, Field(ge=1, le=MAX_LENGTH)] | None = None
     """Ids in a row. Required, except that ragged rows have no limit without it."""

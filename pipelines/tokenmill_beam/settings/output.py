@@ -1,18 +1,15 @@
 """A job's `output`."""
 
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated
 
 from pydantic import Field, field_validator
 
 from tokenmill_beam.settings import Section
 from tokenmill_beam.settings.formats import SHARD_FORMATS
 from tokenmill_beam.settings.paths import TRAIN, is_split_name
-from tokenmill_beam.settings.values import Location, Number, Size, Text
+from tokenmill_beam.settings.values import Location, Number, Size, Text, one_of
 
-if TYPE_CHECKING:
-    OutputFormat = str
-else:
-    OutputFormat = Literal[*SHARD_FORMATS]
+OutputFormat = Annotated[str, one_of(SHARD_FORMATS)]
 
 
 class OutputSettings(Section):

@@ -3,11 +3,11 @@
 import codecs
 import contextlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from decimal import Decimal, InvalidOperation
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, WithJsonSchema
+from pydantic import AfterValidator, BeforeValidator, GetPydanticSchema, WithJsonSchema
 
 from tokenmill.errors import SettingError
 from tokenmill.tokenizer_files import JINJA
@@ -88,6 +88,11 @@ def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
 def path_alone(value: Any) -> Any:
     """The short form of a map whose only key is `path`."""
     return {"path": value} if isinstance(value, str | list) else value
+
+
+def one_of(names: Iterable[str]) -> GetPydanticSchema:
+    """The annotation for a text that must be one of a table's names."""
+    return GetPydanticSchema(lambda _, schema_of: schema_of(Literal[*names]))
 
 
 def _size(value: Any) -> Any:

@@ -91,7 +91,7 @@ def plan_tasks(
             # These parts don't become shards, so tiny shards need not make them tiny.
             size = max(size, min(unpacked_size(own) // 64, 4 * _MB))
         # Where the first records end is only found by reading them in order.
-        groups = [[FileRange(file, 0, file.size) for file in own]] if settings.limit else _groups(own, settings, size)
+        groups = [[FileRange.whole(file) for file in own]] if settings.limit else _groups(own, settings, size)
         for ranges in groups:
             tasks.append(InputTask(append.first_task + len(tasks), tuple(ranges), limit=settings.limit, part_size=size))
     return tasks
@@ -110,7 +110,7 @@ def _groups(files: Iterable[InputFile], settings: ReadSettings, shard_size: int)
             edges = (file.size * index // pieces for index in range(pieces + 1))
             yield from ([FileRange(file, start, end)] for start, end in pairwise(edges))
         else:
-            group.append(FileRange(file, 0, file.size))
+            group.append(FileRange.whole(file))
             held += file.size
     if group:
         yield group

@@ -11,7 +11,7 @@ import pytest
 from jobs import call, cli, jsonl, parquet, planned
 from texts import documents
 from tokenmill import DataError, SettingError, TokenmillError
-from tokenmill_beam.sources.reading.blocks import TaskReader
+from tokenmill_beam.sources.reading.blocks import BlockReader
 from tokenmill_run import run_job
 
 TEXTS = documents(60)
@@ -229,7 +229,7 @@ def test_a_long_text_that_many_rows_repeat_is_decoded_a_little_at_a_time(mill, s
     path = mill.write(parquet({"a": column}, store_schema=False), "a.parquet")
     corpus = planned(path=str(path), text="a.body" if shape == "nested" else "a")
     before = pa.total_allocated_bytes()
-    blocks = iter(TaskReader(corpus.tasks[0], corpus.sources[0].spec))
+    blocks = iter(BlockReader(corpus.tasks[0].ranges, corpus.sources[0].spec))
     assert next(blocks).block.size < 10 << 20
     assert pa.total_allocated_bytes() - before < 50 << 20
 

@@ -1,1 +1,1 @@
-"""The parts of reading a job file: its keys, its paths, and what to say of a mistake."""
+"""The parts of reading a job file: its paths, and what to say of a mistake."""

@@ -6,6 +6,7 @@ from typing import Any
 from tokenmill.loading.files import is_hub_id
 from tokenmill.tokenizer_files import JINJA
 from tokenmill_beam.cleaning import STEPS
+from tokenmill_beam.settings.values import path_alone
 
 
 def anchor_paths(values: dict[str, Any], folder: str) -> None:
@@ -37,8 +38,7 @@ def _map_at(values: Any, key: str) -> dict[str, Any]:
 
 def _with_path(section: Any, folder: str, is_tokenizer: bool = False) -> Any:
     """A map that has a `path`, or the path alone."""
-    if isinstance(section, str | list):
-        section = {"path": section}
+    section = path_alone(section)
     if isinstance(section, dict) and "path" in section:
         may_be_hub_id = is_tokenizer and section.get("kind", "pretrained") == "pretrained"
         section["path"] = _anchored(section["path"], folder, may_be_hub_id)

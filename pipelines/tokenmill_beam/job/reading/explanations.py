@@ -1,12 +1,13 @@
 """Pydantic's complaints about a job, in the words of a job file."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, get_args, get_origin
 
 from pydantic import ValidationError
 
 from tokenmill.errors import suggest
-from tokenmill_beam.job.reading.keys import DOTTED_KEYS, SECTIONS, model_at
+from tokenmill_beam.job.schema import DOTTED_KEYS, SECTIONS, Job
+from tokenmill_beam.settings import Section
 from tokenmill_beam.settings.values import JobError
 from tokenmill_beam.settings.yaml_values import Key
 
@@ -41,7 +42,7 @@ def _reason(problem: Mapping[str, Any], key: Key) -> str:
             choices = expected.split("'")[1::2]  # Every other piece of "'a', 'b' or 'c'".
             return f"must be {expected}, not {value!r}." + suggest(str(value), choices)
         case "model_type":
-            first_key = next(iter(model_at(key).model_fields))
+            first_key = next(iter(_model_at(key).model_fields))
             return f"must be a map, such as {{{first_key}: ...}}"
         case "bool_parsing":
             return f"must be true or false, not {value!r}"
@@ -59,5 +60,23 @@ def _hint_for_unknown(key: Key) -> str:
     in_other_sections = [known for known in DOTTED_KEYS if known.endswith(f".{name}")]
     if in_other_sections:
         return f" Did you mean {' or '.join(in_other_sections)}?"
-    siblings = list(model_at(key[:-1]).model_fields if len(key) > 1 else SECTIONS)
+    siblings = list(_model_at(key[:-1]).model_fields if len(key) > 1 else SECTIONS)
     return suggest(name, siblings) or f" The keys here are {', '.join(siblings)}."
+
+
+def _model_at(key: Key) -> Any:
+    """The model of the map that stands at a key. A part that is no field of a model is a name or a place in a list."""
+    model: Any = Job
+    parts = iter(key)
+    for part in parts:
+        annotation = model.model_fields[part].annotation
+        if get_origin(annotation) in (dict, tuple):
+            next(parts, None)
+        model = _section_in(annotation)
+    return model
+
+
+def _section_in(annotation: Any) -> Any:
+    if isinstance(annotation, type) and issubclass(annotation, Section):
+        return annotation
+    return next(filter(None, map(_section_in, get_args(annotation))), None)

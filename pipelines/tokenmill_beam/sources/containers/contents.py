@@ -6,13 +6,14 @@ import shutil
 import tarfile
 import tempfile
 from collections.abc import Iterator
-from typing import IO, NamedTuple
+from typing import IO
 
 import pyarrow as pa
 
 from tokenmill.errors import DataError
 from tokenmill.storage import Stamp
 from tokenmill_beam.settings.files import ReadSettings
+from tokenmill_beam.settings.formats import INPUT_FORMATS
 from tokenmill_beam.settings.paths import TRAIN
 from tokenmill_beam.sources.containers import archives, signatures
 from tokenmill_beam.sources.containers.compression import decompressed
@@ -20,16 +21,15 @@ from tokenmill_beam.sources.containers.members import Selection
 from tokenmill_beam.sources.finding import names
 from tokenmill_beam.sources.finding.files import InputFile
 from tokenmill_beam.sources.finding.given_splits import split_in
-from tokenmill_beam.sources.formats import BrokenFile, FileRange, format_named
+from tokenmill_beam.sources.formats import BrokenFile, FileRange
 from tokenmill_beam.sources.formats.streams import Stream, buffered
 
 _MOST_LAYERS = 8
 _MOST_SPOOLED_IN_MEMORY = 64 << 20
 
 
-class Content(NamedTuple):
-    stream: IO[bytes]
-    range: FileRange
+Content = tuple[IO[bytes], FileRange]
+"""A stream of plain data, and the range to read of it."""
 
 
 @contextlib.contextmanager
@@ -62,31 +62,33 @@ class Contents:
     def __iter__(self) -> Iterator[Content]:
         stored = self._range.file
         if self._range.start:
-            yield Content(self._file, self._range)
+            yield self._file, self._range
             return
         opening = self._file.read(signatures.OPENING_BYTES)
         self._file.seek(0)
         if stored.is_compressed:
             _check_compressed(opening, stored)
             yield from self._unpacked(self._file, opening, stored, layers=0)
+        elif kind := signatures.container_of(opening):
+            raise BrokenFile(f"it is {kind} data, which its name does not say. Add .{kind} to the name")
         else:
-            _check_not_compressed(opening)
             _check_readable(opening)
             _check_format(opening, stored)
-            yield Content(self._file, self._range)
+            yield self._file, self._range
 
     def _unpacked(self, stream: IO[bytes], opening: bytes, file: InputFile, layers: int) -> Iterator[Content]:
         """What the bytes are decides, since names leave layers out."""
         if layers > _MOST_LAYERS:
             raise BrokenFile(f"it has more than {_MOST_LAYERS} layers of compression and archives")
-        if compression := signatures.compression_of(opening):
-            inner = buffered(decompressed(stream, compression, opening))
-            yield from self._unpacked(inner, _opening(inner), file, layers + 1)
-        elif signatures.is_tar(opening):
+        container = signatures.container_of(opening)
+        if container == "tar":
             yield from self._members(archives.tar_members(stream), file, layers)
-        elif signatures.is_zip(opening):
+        elif container == "zip":
             with _seekable(stream, is_stored=not layers) as copy:
                 yield from self._members(archives.zip_members(copy), file, layers)
+        elif container:
+            inner = buffered(decompressed(stream, container, opening))
+            yield from self._unpacked(inner, _opening(inner), file, layers + 1)
         else:
             yield from _plain(stream, opening, file, is_stored=not layers)
 
@@ -142,15 +144,15 @@ def _plain(stream: IO[bytes], opening: bytes, file: InputFile, is_stored: bool) 
     if file.format == names.ARCHIVE:
         raise BrokenFile("its name does not tell its format. Set input.format")
     _check_format(opening, file)
-    if not format_named(file.format).IS_COLUMNAR:
-        yield Content(stream, FileRange(file, 0, file.size))
+    if not INPUT_FORMATS[file.format].is_columnar:
+        yield stream, FileRange.whole(file)
         return
     if not is_stored and signatures.columnar_format(opening) != file.format:
         raise BrokenFile(f"what it holds is not {file.format}")
     with _seekable(stream, is_stored) as copy:
         size = copy.seek(0, 2)
         copy.seek(0)
-        yield Content(copy, FileRange(file._replace(stamp=Stamp(size, "")), 0, size))
+        yield copy, FileRange(file._replace(stamp=Stamp(size, "")), 0, size)
 
 
 def _is_empty_tar(stream: IO[bytes], opening: bytes, file: InputFile) -> bool:
@@ -178,24 +180,13 @@ def _opening(stream: Stream) -> bytes:
     return stream.peek(signatures.OPENING_BYTES)[: signatures.OPENING_BYTES]
 
 
-def _is_compressed(opening: bytes) -> bool:
-    return bool(signatures.compression_of(opening)) or signatures.is_tar(opening) or signatures.is_zip(opening)
-
-
 def _check_compressed(opening: bytes, file: InputFile) -> None:
     """Parquet compresses within, and is often named after its codec."""
     may_be_empty_tar = file.url.lower().endswith(".tar") and not any(opening)
-    if _is_compressed(opening) or file.format == "parquet" or may_be_empty_tar:
+    if signatures.container_of(opening) or file.format == "parquet" or may_be_empty_tar:
         return
     _check_readable(opening)
     raise BrokenFile("it is not compressed or archived as its name says. If it was unpacked, rename it")
-
-
-def _check_not_compressed(opening: bytes) -> None:
-    if _is_compressed(opening):
-        archive = "tar" if signatures.is_tar(opening) else "zip"
-        kind = signatures.compression_of(opening) or archive
-        raise BrokenFile(f"it is {kind} data, which its name does not say. Add .{kind} to the name")
 
 
 def _check_format(opening: bytes, file: InputFile) -> None:

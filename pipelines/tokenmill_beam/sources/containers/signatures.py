@@ -30,7 +30,16 @@ _UNREADABLE = {
 _MAGICS = (*_COMPRESSIONS, *_UNREADABLE, b"BZh", b"PK", b"PAR1", b"\xff", b"\xfe")
 
 
-def compression_of(opening: bytes) -> str | None:
+def container_of(opening: bytes) -> str | None:
+    """The name of the compression or the kind of archive, if there is one."""
+    if compression := _compression_of(opening):
+        return compression
+    if _is_tar(opening):
+        return "tar"
+    return "zip" if opening.startswith((b"PK\x03\x04", b"PK\x05\x06")) else None
+
+
+def _compression_of(opening: bytes) -> str | None:
     if opening.startswith(b"BZh") and opening[4:10] in _BZIP2_BLOCKS:
         return "bz2"
     if opening[1:4] == _SKIPPABLE_ZSTD and opening[0] & 0xF0 == 0x50:
@@ -40,7 +49,7 @@ def compression_of(opening: bytes) -> str | None:
     return next((name for magic, name in _COMPRESSIONS.items() if opening.startswith(magic)), None)
 
 
-def is_tar(opening: bytes) -> bool:
+def _is_tar(opening: bytes) -> bool:
     """A header has a checksum, which text has no chance to match."""
     if b"\0" not in opening:
         return False
@@ -49,10 +58,6 @@ def is_tar(opening: bytes) -> bool:
     except tarfile.HeaderError:
         return False
     return True
-
-
-def is_zip(opening: bytes) -> bool:
-    return opening.startswith((b"PK\x03\x04", b"PK\x05\x06"))
 
 
 def columnar_format(opening: bytes) -> str | None:

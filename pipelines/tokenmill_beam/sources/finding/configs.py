@@ -9,10 +9,9 @@ from typing import Any
 
 from tokenmill import storage
 from tokenmill.wording import some_of
-from tokenmill_beam.settings.paths import TRAIN
 from tokenmill_beam.settings.values import JobError
 from tokenmill_beam.settings.yaml_values import YamlError, read_yaml
-from tokenmill_beam.sources.finding.given_splits import Splits, map_of, split_in
+from tokenmill_beam.sources.finding.given_splits import Splits, are_mixed, map_of, split_in
 
 CARD = "README.md"
 _FRONT_MATTER = re.compile(rb"\s*---\r?\n(.*?)\n---", re.DOTALL)
@@ -42,7 +41,7 @@ def _by_shape(splits: Splits) -> dict[str, list[str]]:
     for name in splits:
         above_split = takewhile(lambda part: not split_in(part), name.split("/")[:-1])
         folders["/".join(part for part in above_split if "=" not in part) or "."].append(name)
-    return {folder: names for folder, names in folders.items() if len({splits[name] or TRAIN for name in names}) > 1}
+    return {folder: names for folder, names in folders.items() if are_mixed([splits[name] for name in names])}
 
 
 def _in_card(url: str, names: Collection[str]) -> dict[str, list[str]]:

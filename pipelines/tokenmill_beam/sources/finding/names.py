@@ -47,6 +47,7 @@ class Suffixes(NamedTuple):
     """What comes before the suffixes that we know."""
     format: str | None
     is_compressed: bool
+    """Whether it names a compression or an archive."""
     is_archive: bool
 
 
@@ -57,8 +58,7 @@ def suffixes(url: str) -> Suffixes:
 
 
 def is_compressed(url: str) -> bool:
-    found = _suffixes_of(_ending(url))
-    return found.is_compressed or found.is_archive
+    return _suffixes_of(_ending(url)).is_compressed
 
 
 def _ending(url: str) -> str:
@@ -78,7 +78,7 @@ def _suffixes_of(ending: str) -> Suffixes:
     format_ = EXTENSIONS.get(extension)
     if format_:
         stem = stem[: -len(extension) - 1]
-    return Suffixes(stem, format_, not wrappers.isdisjoint(_COMPRESSED), not wrappers.isdisjoint(_ARCHIVES))
+    return Suffixes(stem, format_, bool(wrappers), not wrappers.isdisjoint(_ARCHIVES))
 
 
 def format_of(url: str) -> str | None:

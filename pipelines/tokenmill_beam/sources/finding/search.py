@@ -3,7 +3,7 @@
 import functools
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from tokenmill import storage
@@ -12,14 +12,11 @@ from tokenmill.storage import Stamp
 from tokenmill_beam.settings.files import ReadSettings
 from tokenmill_beam.settings.paths import TRAIN
 from tokenmill_beam.settings.values import JobError
-from tokenmill_beam.sources.finding import given_splits, listing, selection
-from tokenmill_beam.sources.finding.configs import CARD, refuse_configs
+from tokenmill_beam.sources.finding import configs, given_splits, listing, numbered, selection, tables
 from tokenmill_beam.sources.finding.files import InputFile, name_from, shared_folder
 from tokenmill_beam.sources.finding.names import format_of, is_never_data
-from tokenmill_beam.sources.finding.numbered import refuse_gaps
 from tokenmill_beam.sources.finding.rules import Formats
 from tokenmill_beam.sources.finding.saved import saved_shards
-from tokenmill_beam.sources.finding.tables import refuse_tables
 
 _USUAL_ORDER = {TRAIN: 0, "validation": 1, "test": 2}
 
@@ -104,7 +101,7 @@ def _of_unnamed_splits(expansions: Mapping[str, _Expansion]) -> list[InputFile]:
     """A folder whose files all belong to splits gives those. Anything else is all `train`, and must be of one split."""
     first, *others = expansions.values()
     if first.is_folder and not others:
-        refuse_configs(first.root, first.splits, has_card=CARD in first.found)
+        configs.refuse_configs(first.root, first.splits, has_card=configs.CARD in first.found)
         if all(map(given_splits.is_clear, first.splits.values())):
             files = first.files(lambda name: first.splits[name] or TRAIN)
             return _with_splits_of_members(files, [file.split for file in files])
@@ -155,7 +152,7 @@ def _expand(url: str, chosen: str | None, is_output: Callable[[str], bool]) -> _
         raise JobError("input.path", f"no file matches {url}." if not expansion.found else f"{url} holds no data file.")
     selection.refuse_twins(expansion.root, expansion.picked)
     if expansion.is_folder:
-        refuse_gaps(url, expansion.found, expansion.picked)
+        numbered.refuse_gaps(url, expansion.found, expansion.picked)
     return expansion
 
 
@@ -176,7 +173,7 @@ def _folder(url: str, chosen: str | None, is_output: Callable[[str], bool]) -> _
     saved = saved_shards(url, found)
     if saved is not None and chosen in (None, "arrow"):
         return _Expansion(url, {name: found[name] for name in saved}, dict.fromkeys(saved, "arrow"), saved, True)
-    _refuse_tables(url, found)
+    tables.refuse_tables(url, found)
     picked = selection.in_folder(url, found, chosen)
     return _Expansion(url, found, picked, given_splits.splits_of(picked), is_folder=True)
 
@@ -184,7 +181,7 @@ def _folder(url: str, chosen: str | None, is_output: Callable[[str], bool]) -> _
 def _pattern(url: str, root: str, chosen: str | None, is_output: Callable[[str], bool]) -> _Expansion:
     matches, folders = listing.matches(url)
     found = {name: stamp for name, stamp in matches.items() if not is_output(f"{root}/{name}")}
-    _refuse_tables(root, found)
+    tables.refuse_tables(root, found)
     picked = selection.among_matches(root, found, chosen, url)
     for folder in folders:
         if not is_never_data(f"{folder}/"):
@@ -192,11 +189,6 @@ def _pattern(url: str, root: str, chosen: str | None, is_output: Callable[[str],
             found |= {f"{folder}/{name}": stamp for name, stamp in inner.found.items()}
             picked |= {f"{folder}/{name}": format_ for name, format_ in inner.picked.items()}
     return _Expansion(root, found, picked, given_splits.splits_of(picked))
-
-
-def _refuse_tables(root: str, names: Iterable[str]) -> None:
-    if parquet := [name for name in names if format_of(name) == "parquet"]:
-        refuse_tables(root, parquet)
 
 
 def _distinct(files: Sequence[InputFile]) -> list[InputFile]:
@@ -211,10 +203,7 @@ def _distinct(files: Sequence[InputFile]) -> list[InputFile]:
     return list(distinct.values())
 
 
-def _passed_over(expansions: Iterable[_Expansion], root: str) -> list[str]:
-    seen: set[str] = set()
-    read: set[str] = set()
-    for expansion in expansions:
-        seen.update(f"{expansion.root}/{name}" for name in expansion.found)
-        read.update(f"{expansion.root}/{name}" for name in expansion.picked)
+def _passed_over(expansions: Collection[_Expansion], root: str) -> list[str]:
+    seen = {f"{one.root}/{name}" for one in expansions for name in one.found}
+    read = {f"{one.root}/{name}" for one in expansions for name in one.picked}
     return sorted(name_from(root, url) for url in seen - read)

@@ -59,7 +59,7 @@ def _refuse_several_formats(url: str, picked: Formats) -> None:
 def _is_like_lines(url: str) -> bool:
     """As against a small description of the data, which is one value and never compressed."""
     found = suffixes(url)
-    if found.format == "jsonl" or found.is_compressed or found.is_archive:
+    if found.format == "jsonl" or found.is_compressed:
         return True
     with storage.open_file(url) as file:
         opening = file.read(_FIRST_LINE_BYTES)

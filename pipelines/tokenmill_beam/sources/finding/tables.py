@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from tokenmill import storage
 from tokenmill_beam.settings.values import JobError
+from tokenmill_beam.sources.finding.names import format_of
 
 ADVICE = "Only its log tells which rows are current, and its files also hold others. Export it to plain Parquet first"
 
@@ -19,7 +20,10 @@ _MOST_REMOTE_FOLDERS = 200
 
 def refuse_tables(root: str, names: Iterable[str]) -> None:
     """For Parquet files, by their paths from a root. A table's top may lie below the root, or a little above it."""
-    folders = sorted(_possible_tops(root, names), key=len)
+    parquet = [name for name in names if format_of(name) == "parquet"]
+    if not parquet:
+        return
+    folders = sorted(_possible_tops(root, parquet), key=len)
     if storage.scheme(root):
         folders = folders[:_MOST_REMOTE_FOLDERS]
     for folder, kind in zip(folders, storage.in_parallel(_kind_of_table, folders, root), strict=True):

@@ -2,7 +2,7 @@
 
 import importlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import IO, Any, NamedTuple, Protocol, cast
@@ -144,6 +144,10 @@ class FileRange(NamedTuple):
     start: int
     end: int
 
+    @classmethod
+    def whole(cls, file: InputFile) -> "FileRange":
+        return cls(file, 0, file.size)
+
 
 class Block(NamedTuple):
     """Whole records, read but not yet parsed."""
@@ -176,15 +180,6 @@ class Records(NamedTuple):
 class Format(Protocol):
     """Reading is sequential and should be cheap. Parsing can run on any core."""
 
-    IS_COLUMNAR: bool
-    """Whether it has rows, numbered from the start of the file, and not lines, numbered from that of a range."""
-
-    HOLDS_GIL: bool
-    """Whether parsing is slow Python, for which a local run needs processes."""
-
-    def can_cut(self, settings: ReadSettings) -> bool:
-        """Whether a file that is not compressed can be read from any offset."""
-
     def read(self, file: IO[bytes], file_range: FileRange, spec: ReadSpec) -> Iterator[Block]:
         """`file` is decompressed. It can seek unless it was compressed, or in any case if the format is columnar."""
 
@@ -203,4 +198,13 @@ def format_named(name: str) -> Format:
 
 
 def can_cut(file: InputFile, settings: ReadSettings) -> bool:
-    return not file.is_compressed and format_named(file.format).can_cut(settings)
+    """Whether a file can be read from any offset. A text file needs records of one line each, in UTF-8."""
+    if file.is_compressed or not INPUT_FORMATS[file.format].is_splittable:
+        return False
+    has_line_records = file.format != "text" or settings.text_unit == "line"
+    return INPUT_FORMATS[file.format].is_columnar or (has_line_records and settings.encoding == "utf-8")
+
+
+def holds_any(name: str, fields: Iterable[str]) -> bool:
+    """Whether a name is that of one of these dotted fields, or of an object around one."""
+    return any(f"{one}.".startswith(f"{name}.") for one in fields)

@@ -14,14 +14,10 @@ import numpy as np
 import pyarrow as pa
 
 from tokenmill.chess.notation import write_move
-from tokenmill_beam.settings.files import ReadSettings
 from tokenmill_beam.sources.formats import Block, BrokenFile, FileRange, ReadSpec, Records, values
 from tokenmill_beam.sources.formats.reasons import Reason
 from tokenmill_beam.sources.formats.streams import NOT_UTF8
 from tokenmill_beam.sources.formats.text_blocks import bytes_of, multiline_blocks
-
-IS_COLUMNAR = False
-HOLDS_GIL = True
 
 _PEEKED_BYTES = 1 << 20
 _STANDARD_VARIANTS = ("standard", "chess", "normal", "classical", "from position", "")
@@ -79,12 +75,8 @@ class _Game:
             self.moves.append(token[0])
 
 
-def can_cut(settings: ReadSettings) -> bool:
-    return False
-
-
 def read(file: IO[bytes], file_range: FileRange, spec: ReadSpec) -> Iterator[Block]:
-    return multiline_blocks(file, spec, _last_game_start)
+    return multiline_blocks(file, spec, _LAST_GAME)
 
 
 def parse(block: Block, spec: ReadSpec) -> Records:
@@ -117,11 +109,6 @@ def peek(file: IO[bytes], file_range: FileRange, spec: ReadSpec) -> dict[str, An
         for game in _games(bytes_of(block)[:_PEEKED_BYTES], block.first):
             names.extend(game.tags)
     return dict.fromkeys(names, pa.string())
-
-
-def _last_game_start(text: bytes) -> int:
-    found = _LAST_GAME.match(text)
-    return found.end() if found else 0
 
 
 def _games(content: bytes, first_line: int) -> list[_Game]:

@@ -11,12 +11,8 @@ from tokenmill.kernels.arrays import allocate, copy_ranges, offsets_of
 from tokenmill.kernels.jit import Bytes, Int64s, inlined, kernel
 from tokenmill.kernels.machine import equal_to, get, lowest_bit
 from tokenmill.kernels.spans import SLACK, string_array, with_slack
-from tokenmill_beam.settings.files import ReadSettings
 from tokenmill_beam.sources.formats import Block, BrokenFile, FileRange, ReadSpec, Records, values
 from tokenmill_beam.sources.formats.text_blocks import bytes_of, line_blocks, multiline_blocks
-
-IS_COLUMNAR = False
-HOLDS_GIL = False
 
 _LAST_BLANK_LINE = re.compile(rb".*\n[ \t]*\n", re.DOTALL)
 _NEWLINE = ord("\n")
@@ -37,16 +33,12 @@ class _Extents(NamedTuple):
     """The line on which it begins, counted from 0."""
 
 
-def can_cut(settings: ReadSettings) -> bool:
-    return settings.text_unit == "line" and settings.encoding == "utf-8"
-
-
 def read(file: IO[bytes], file_range: FileRange, spec: ReadSpec) -> Iterator[Block]:
     if spec.settings.text_unit == "line":
         return line_blocks(file, file_range, spec)
     if spec.settings.text_unit == "paragraph":
-        return multiline_blocks(file, spec, _last_paragraph_start)
-    return multiline_blocks(file, spec, last_start=lambda text: 0)  # The file is never cut.
+        return multiline_blocks(file, spec, _LAST_BLANK_LINE)
+    return multiline_blocks(file, spec, up_to_last=None)  # The file is never cut.
 
 
 def parse(block: Block, spec: ReadSpec) -> Records:
@@ -70,11 +62,6 @@ def parse(block: Block, spec: ReadSpec) -> Records:
 
 def peek(file: IO[bytes], file_range: FileRange, spec: ReadSpec) -> dict[str, Any]:
     return {spec.body: pa.string()}
-
-
-def _last_paragraph_start(text: bytes) -> int:
-    found = _LAST_BLANK_LINE.match(text)
-    return found.end() if found else 0
 
 
 def _with_plain_line_ends(block: Block) -> Bytes:

@@ -1,6 +1,7 @@
 """Cutting text into blocks of whole records. Each block's content is a byte array that ends in zeroed slack."""
 
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Iterator
 from typing import IO
 
 import numpy as np
@@ -79,8 +80,8 @@ def _with_more_room(beginning: Bytes, more: int) -> Bytes:
     return data
 
 
-def multiline_blocks(file: IO[bytes], spec: ReadSpec, last_start: Callable[[bytes], int]) -> Iterator[Block]:
-    """For records of several lines. CRLF becomes LF, and blocks are cut where `last_start` says a record begins."""
+def multiline_blocks(file: IO[bytes], spec: ReadSpec, up_to_last: re.Pattern[bytes] | None) -> Iterator[Block]:
+    """Yield blocks of records of several lines, with LF for CRLF. `up_to_last` matches all before the last record."""
     stream = utf8_stream(file, spec.settings.encoding)
     held = b""
     first = 1
@@ -93,8 +94,8 @@ def multiline_blocks(file: IO[bytes], spec: ReadSpec, last_start: Callable[[byte
         if more.endswith(b"\r"):
             more += stream.read(1)  # It may be half of a CRLF.
         held += more.replace(b"\r\n", b"\n")
-        cut = last_start(held)
-        if cut > 0:
+        if up_to_last and (found := up_to_last.match(held)):
+            cut = found.end()
             yield Block(with_slack(memoryview(held)[:cut]), cut, first)
             first += held.count(b"\n", 0, cut) + held.count(b"\r", 0, cut)
             held = held[cut:]

@@ -113,10 +113,7 @@ def likely_prefixes(known: Iterable[KnownFile], files: Sequence[InputFile]) -> l
 
 def content_fingerprint(reads: Iterable[RangeRead]) -> str:
     """For the final reads of a whole corpus."""
-    digest = hashlib.sha256()
-    for read in reads:
-        digest.update(read.digest.encode())
-    return digest.hexdigest()
+    return hashlib.sha256("".join(read.digest for read in reads).encode()).hexdigest()
 
 
 def stamp_fingerprint(files: Sequence[InputFile]) -> str:

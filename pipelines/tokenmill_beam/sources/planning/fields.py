@@ -14,7 +14,7 @@ from tokenmill_beam.settings.values import JobError
 from tokenmill_beam.sources.containers.contents import Contents, naming
 from tokenmill_beam.sources.finding.files import InputFile
 from tokenmill_beam.sources.finding.names import family
-from tokenmill_beam.sources.formats import CLASSES_OF, FileRange, Kind, ReadSpec, Role, format_named, values
+from tokenmill_beam.sources.formats import CLASSES_OF, FileRange, Kind, ReadSpec, Role, format_named, holds_any, values
 from tokenmill_beam.sources.formats.csv.header import NO_HEADER_HINT
 from tokenmill_beam.sources.planning.late_fields import late_type
 from tokenmill_beam.sources.reading.blocks import opened
@@ -110,7 +110,9 @@ class FieldSample:
 
     @property
     def unread(self) -> list[str]:
-        return list(filter(self._is_unread, self._seen))
+        """The fields at the top of a record of which nothing is read."""
+        read = (*self._keys, *self._settings.keep)
+        return [name for name in self._seen if "." not in name and not holds_any(name, read)]
 
     def check_value(self, key: str, name: str, advice: str = "") -> None:
         """Refuse a field that holds more than one value, or that the source lacks, for the key that names it."""
@@ -118,7 +120,7 @@ class FieldSample:
             raise JobError(key, f"{name!r} holds lists or objects, and this key is for one value{advice}")
         if name not in self._hidden or not self._is_missing(name) or name in self._in_folders:
             return
-        if not self._has_fields_by_record() or not late_type(name, self._files, self._untyped):
+        if not self._late_type(name):
             raise JobError(key, self._missing("keep", name).args[1])
 
     def is_stored_as_text(self, name: str) -> bool:
@@ -129,13 +131,11 @@ class FieldSample:
     def is_stored_as_floats(self, name: str) -> bool:
         return any(map(_is_float_type, self._seen.get(name, [])))
 
-    def _is_unread(self, name: str) -> bool:
-        """Whether it is a field at the top of a record, of which nothing is read."""
-        read = (*self._keys, *self._settings.keep)
-        return "." not in name and not any(f"{one}.".startswith(f"{name}.") for one in read)
-
     def _has_fields_by_record(self) -> bool:
         return {family(format_) for format_ in self._formats} <= {"jsonl", "pgn"}
+
+    def _late_type(self, name: str) -> str | None:
+        return late_type(name, self._files, self._untyped) if self._has_fields_by_record() else None
 
     def _peek(self) -> None:
         """It reads on only while a field has shown no type."""
@@ -156,9 +156,8 @@ class FieldSample:
 
     def _fields_of_files(self) -> Iterator[tuple[InputFile, dict[str, Any]]]:
         for stored in self._files:
-            whole = FileRange(stored, 0, stored.size)
-            with opened(whole) as file:
-                for stream, file_range in Contents(file, whole, self._settings):
+            with opened(stored.url) as file:
+                for stream, file_range in Contents(file, FileRange.whole(stored), self._settings):
                     with naming(file_range.file.url):
                         fields = format_named(file_range.file.format).peek(stream, file_range, self._untyped)
                     yield file_range.file, fields
@@ -171,18 +170,16 @@ class FieldSample:
         names = [*self._seen, *(name for name in self._in_folders if name not in self._seen)]
         shown = ", ".join(repr(one[:40]) for one in names[:30])
         message = f"the input has no field {name!r}. It has {shown}.{suggest(name, names)}"
+        has_texts = any(text in self._seen for text in self._untyped.texts)
         if "{" in name:
             message += f" A format string is written as {EXAMPLE}."
-        elif self._formats & {"csv", "tsv"} and not self._settings.columns and not self._has_texts():
+        elif self._formats & {"csv", "tsv"} and not self._settings.columns and not has_texts:
             message += f" {NO_HEADER_HINT}."
         elif recognized := self._recognize(self._seen):
             message += " For its {}, write {} under input.".format(*recognized)
         elif "jsonl" in self._formats and (lists := self._lists_that_hold(name)):
             message += f" If the records are those in {lists[0]!r}, set input.format: json and input.records."
         return JobError(f"input.{key}", message)
-
-    def _has_texts(self) -> bool:
-        return any(name in self._seen for name in self._untyped.texts)
 
     def _lists_that_hold(self, name: str) -> list[str]:
         def holds(value: Any) -> bool:
@@ -203,7 +200,9 @@ class FieldSample:
 
     def _text_type(self, key: str, name: str, keep: dict[str, pa.DataType]) -> pa.DataType:
         kind = self._request.roles[key].kind
-        if self._is_missing(name) and name not in self._implied and not self._may_come_late(name):
+        # An optional field that the first records lack is not misspelt if a later one has it.
+        is_lacking = self._is_missing(name) and name not in self._implied
+        if is_lacking and not (name in self._request.marked and self._late_type(name)):
             raise self._missing(key, name)
         if kind == Kind.TEXT and (recognized := self._recognize([name])):
             raise JobError(f"input.{key}", "{!r} holds {}. Write {} in its place".format(name, *recognized))
@@ -227,14 +226,6 @@ class FieldSample:
             keep[name] = values.plain_type(type_)  # Any other value makes a bad record.
         return type_
 
-    def _may_come_late(self, name: str) -> bool:
-        """Whether an optional field that the first records lack is in a later one, and so is not misspelt."""
-        return (
-            name in self._request.marked
-            and self._has_fields_by_record()
-            and bool(late_type(name, self._files, self._untyped))
-        )
-
     def _kept_type(self, name: str, stated: str | None) -> pa.DataType:
         if name.startswith(OURS):
             raise JobError("input.keep", f"names that begin with {OURS!r} are reserved")
@@ -256,7 +247,7 @@ class FieldSample:
             raise self._missing("keep", name)
         if stated:
             return
-        if type_name := late_type(name, self._files, self._untyped):
+        if type_name := self._late_type(name):
             advice = f"State it: {self._untyped.keep_with(name, type_name)}"
             raise JobError("input.keep", f"the first records have no field {name!r}, so its type is unknown. {advice}")
         advice = f" If only later records have it, state its type, as in {self._untyped.keep_with(name, 'string')}"

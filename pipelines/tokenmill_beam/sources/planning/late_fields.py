@@ -8,8 +8,8 @@ from typing import Any
 from tokenmill_beam.sources.finding.files import InputFile
 from tokenmill_beam.sources.formats import FileRange, ReadSpec
 from tokenmill_beam.sources.formats.reasons import type_name_for
-from tokenmill_beam.sources.reading.blocks import TaskReader
-from tokenmill_beam.sources.tasks import InputTask
+from tokenmill_beam.sources.formats.text_blocks import bytes_of
+from tokenmill_beam.sources.reading.blocks import BlockReader
 
 _BLOCK_BYTES = 1 << 20
 _MOST_BYTES_SEARCHED = 256 << 20
@@ -18,13 +18,11 @@ _MOST_BYTES_SEARCHED = 256 << 20
 def late_type(name: str, files: Sequence[InputFile], spec: ReadSpec) -> str | None:
     """The type of the field's first value further on. Only a job that is about to be refused pays for the search."""
     key = json.dumps(name.rpartition(".")[2], ensure_ascii=False).encode()
-    task = InputTask(0, tuple(FileRange(file, 0, file.size) for file in files))
     searched = 0
-    for read in TaskReader(task, replace(spec, shard_size=_BLOCK_BYTES)):
-        lines = read.block.content[: read.block.size].tobytes().split(b"\n")
-        found = (_value_in(line, name) for line in lines if key in line)
-        if (value := next((value for value in found if value is not None), None)) is not None:
-            return type_name_for(value)
+    for read in BlockReader(map(FileRange.whole, files), replace(spec, shard_size=_BLOCK_BYTES)):
+        for line in bytes_of(read.block).split(b"\n"):
+            if key in line and (value := _value_in(line, name)) is not None:
+                return type_name_for(value)
         searched += read.block.size
         if searched > _MOST_BYTES_SEARCHED:
             break

@@ -11,9 +11,8 @@ from tokenmill_beam.sources.finding.files import InputFile
 from tokenmill_beam.sources.finding.names import ARCHIVE
 from tokenmill_beam.sources.formats import SAMPLE_RECORDS, FileRange, ReadSpec
 from tokenmill_beam.sources.planning.fields import SAMPLE_BYTES, SAMPLE_FILES, FieldSample, SourceRequest
-from tokenmill_beam.sources.reading.blocks import TaskReader
+from tokenmill_beam.sources.reading.blocks import BlockReader
 from tokenmill_beam.sources.reading.records import RecordBlock, parse_block
-from tokenmill_beam.sources.tasks import InputTask
 
 FEWEST_TO_JUDGE = 20
 """Records. Where they are long, a sample grows until it has as many."""
@@ -42,11 +41,11 @@ class Source:
     def first_records(self) -> Iterator[RecordBlock]:
         """The first thousand records, or the first megabyte."""
         spec = replace(self.spec, shard_size=SAMPLE_BYTES)
-        ranges = tuple(FileRange(file, 0, file.size) for file in _train_first(self.files)[:SAMPLE_FILES])
+        ranges = map(FileRange.whole, _train_first(self.files)[:SAMPLE_FILES])
         most_records = min(SAMPLE_RECORDS, spec.settings.limit or SAMPLE_RECORDS)
         records = 0
         size = 0
-        for read in TaskReader(InputTask(0, ranges), spec):
+        for read in BlockReader(ranges, spec):
             block = parse_block(read, spec).first(most_records - records)
             yield block
             records += len(block.numbers) - len(block.bad)

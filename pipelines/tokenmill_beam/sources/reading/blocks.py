@@ -1,15 +1,14 @@
 """From the files of a task to blocks."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import IO, NamedTuple, cast
 
 from tokenmill import storage
 from tokenmill.errors import DataError
-from tokenmill_beam.sources.containers.contents import Content, Contents, naming
+from tokenmill_beam.sources.containers.contents import Contents, naming
 from tokenmill_beam.sources.digests import HashingFile, RangeRead
 from tokenmill_beam.sources.formats import Block, BrokenFile, FileRange, ReadSpec, format_named
-from tokenmill_beam.sources.tasks import InputTask
 
 
 class FileBlock(NamedTuple):
@@ -26,23 +25,24 @@ class FileBlock(NamedTuple):
         return self.block.size
 
 
-class TaskReader:
-    """Gives the blocks of a task, and at any time what it has read for them."""
+class BlockReader:
+    """A reader of the blocks in some ranges, up to `limit` records. At any time it can say what it has read."""
 
-    def __init__(self, task: InputTask, spec: ReadSpec) -> None:
-        self._task = task
+    def __init__(self, ranges: Iterable[FileRange], spec: ReadSpec, limit: int | None = None) -> None:
+        self._ranges = ranges
         self._spec = spec
+        self._limit = limit
         self._finished: list[RangeRead] = []
         self._current: _RangeReader | None = None
 
     def __iter__(self) -> Iterator[FileBlock]:
-        return self._blocks() if self._task.limit is None else self._first_blocks(self._task.limit)
+        return self._blocks() if self._limit is None else self._first_blocks(self._limit)
 
     def reads(self) -> list[RangeRead]:
         return [*self._finished, self._current.so_far()] if self._current else list(self._finished)
 
     def _blocks(self) -> Iterator[FileBlock]:
-        for file_range in self._task.ranges:
+        for file_range in self._ranges:
             self._current = _RangeReader(file_range, self._spec)
             yield from self._current
             self._finished.append(self._current.so_far())
@@ -60,6 +60,13 @@ class TaskReader:
             yield read
 
 
+def streamed(ranges: Iterable[FileRange], spec: ReadSpec, reads: list[RangeRead]) -> Iterator[FileBlock]:
+    """Yield the blocks of some ranges, and then add what was read for them to `reads`."""
+    reader = BlockReader(ranges, spec)
+    yield from reader
+    reads += reader.reads()
+
+
 class _RangeReader:
     def __init__(self, file_range: FileRange, spec: ReadSpec) -> None:
         self._range = file_range
@@ -69,12 +76,12 @@ class _RangeReader:
 
     def __iter__(self) -> Iterator[FileBlock]:
         try:
-            with opened(self._range) as file:
+            with opened(self._range.file.url) as file:
                 self._file = HashingFile(file)
                 self._contents = Contents(cast(IO[bytes], self._file), self._range, self._spec.settings)
-                for content in self._contents:
-                    with naming(content.range.file.url):
-                        yield from self._blocks(content)
+                for stream, file_range in self._contents:
+                    with naming(file_range.file.url):
+                        yield from self._blocks(stream, file_range)
         except DataError:
             self._check_unchanged()
             raise
@@ -85,15 +92,15 @@ class _RangeReader:
         spans = tuple(self._file.spans)
         return RangeRead(file.name, start, end, self._lines, spans, self._file.digest, self._contents.passed_over)
 
-    def _blocks(self, content: Content) -> Iterator[FileBlock]:
-        for block in format_named(content.range.file.format).read(content.stream, content.range, self._spec):
+    def _blocks(self, stream: IO[bytes], file_range: FileRange) -> Iterator[FileBlock]:
+        for block in format_named(file_range.file.format).read(stream, file_range, self._spec):
             self._lines += block.lines
             reached = min(max(self._position, self._file.tell()), self._range.end)
             progress = reached - self._position
             if block.stored is not None and not self._range.file.is_compressed:
                 progress = block.stored
             self._position = reached
-            yield FileBlock(content.range, block, progress)
+            yield FileBlock(file_range, block, progress)
 
     def _check_unchanged(self) -> None:
         if self._range.file.has_changed():
@@ -101,8 +108,7 @@ class _RangeReader:
 
 
 @contextlib.contextmanager
-def opened(file_range: FileRange) -> Iterator[IO[bytes]]:
-    url = file_range.file.url
+def opened(url: str) -> Iterator[IO[bytes]]:
     with naming(url), storage.open_file(url) as file:
         if storage.scheme(url) == "gs" and getattr(file, "details", {}).get("contentEncoding") == "gzip":
             raise BrokenFile(

@@ -5,10 +5,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tokenmill.kernels.arrays import discard
+from tokenmill_beam.settings.formats import INPUT_FORMATS
 from tokenmill_beam.settings.paths import TRAIN
 from tokenmill_beam.sources.digests import RangeRead
-from tokenmill_beam.sources.formats import FileRange, ReadSpec, can_cut, format_named
-from tokenmill_beam.sources.reading.blocks import FileBlock, TaskReader
+from tokenmill_beam.sources.formats import FileRange, ReadSpec, can_cut
+from tokenmill_beam.sources.reading.blocks import BlockReader, FileBlock, streamed
 from tokenmill_beam.sources.reading.records import RecordBlock, parse_block
 from tokenmill_beam.sources.reading.small_files import SmallFiles, has_small_files, read_small_files
 from tokenmill_beam.sources.tasks import InputTask, PartId
@@ -34,7 +35,7 @@ def cut_parts(task: InputTask, spec: ReadSpec) -> Iterator[Part]:
         yield Part(PartId(task.number), read_small_files(task, spec, reads), reads, task.split, task.source)
         return
     if task.limit is None and all(_is_lines(file_range, spec) for file_range in task.ranges):
-        yield Part(PartId(task.number), _streamed(task, spec, reads), reads, task.split, task.source)
+        yield Part(PartId(task.number), streamed(task.ranges, spec, reads), reads, task.split, task.source)
         return
     yield from _held_parts(task, spec)
 
@@ -52,26 +53,19 @@ def read_part(part: Part, spec: ReadSpec) -> Iterator[RecordBlock]:
 def _is_lines(file_range: FileRange, spec: ReadSpec) -> bool:
     """Plain lines hold as much as their range is long, so they make one part and need not be held in memory."""
     file = file_range.file
-    return can_cut(file, spec.settings) and not format_named(file.format).IS_COLUMNAR
-
-
-def _streamed(task: InputTask, spec: ReadSpec, reads: list[RangeRead]) -> Iterator[FileBlock]:
-    reader = TaskReader(task, spec)
-    yield from reader
-    reads += reader.reads()
+    return can_cut(file, spec.settings) and not INPUT_FORMATS[file.format].is_columnar
 
 
 def _held_parts(task: InputTask, spec: ReadSpec) -> Iterator[Part]:
     """A part ends once it holds `shard_size` bytes and another block follows."""
-    reader = TaskReader(task, spec)
+    reader = BlockReader(task.ranges, spec, task.limit)
     number = 0
     held: list[FileBlock] = []
     size = 0
     for read in reader:
         if size >= spec.shard_size:
-            yield Part(
-                PartId(task.number, number, is_final=False), _draining(held), reader.reads(), task.split, task.source
-            )
+            part_id = PartId(task.number, number, is_final=False)
+            yield Part(part_id, _draining(held), reader.reads(), task.split, task.source)
             number += 1
             held = []
             size = 0

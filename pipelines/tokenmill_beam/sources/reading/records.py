@@ -11,6 +11,7 @@ from tokenmill.kernels.jit import Int32s, Int64s
 from tokenmill.kernels.spans import strings
 from tokenmill_beam.offload import offload
 from tokenmill_beam.settings.fields import OURS, FormatString, names_in
+from tokenmill_beam.settings.formats import INPUT_FORMATS
 from tokenmill_beam.sources.containers.contents import naming
 from tokenmill_beam.sources.finding.files import InputFile
 from tokenmill_beam.sources.formats import Columns, ReadSpec, Records, format_named, values
@@ -68,11 +69,11 @@ class RecordBlock(NamedTuple):
 
 def parse_block(read: FileBlock, spec: ReadSpec) -> RecordBlock:
     file = read.range.file
-    format_ = format_named(file.format)
+    format_ = INPUT_FORMATS[file.format]
 
     def parsed(spec: ReadSpec) -> Records:
         with naming(file.url):
-            records = offload(read.size if format_.HOLDS_GIL else 0, format_.parse, read.block, spec)
+            records = offload(read.size if format_.holds_gil else 0, format_named(file.format).parse, read.block, spec)
         _add_partitions(records, file, spec)
         return records
 
@@ -82,7 +83,7 @@ def parse_block(read: FileBlock, spec: ReadSpec) -> RecordBlock:
         written = parsed(_as_text(spec, typed))
         records.columns.update({_WRITTEN + name: written.columns[name] for name in typed})
         records.bad.update(written.bad | records.bad)
-    unit, start = ("row", 0) if format_.IS_COLUMNAR else ("line", read.range.start)
+    unit, start = ("row", 0) if format_.is_columnar else ("line", read.range.start)
     block = RecordBlock.of(records, Origin(read.block.unit or unit, start, file.url, file.name), spec)
     block = block._replace(progress=read.progress, size=read.size)
     return block if read.most is None else block.first(read.most)

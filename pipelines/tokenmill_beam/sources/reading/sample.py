@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby, pairwise
 
+from tokenmill_beam.settings.formats import INPUT_FORMATS
 from tokenmill_beam.sources.finding.names import ARCHIVE
-from tokenmill_beam.sources.formats import FileRange, ReadSpec, format_named
-from tokenmill_beam.sources.reading.blocks import FileBlock, TaskReader
+from tokenmill_beam.sources.formats import FileRange, ReadSpec
+from tokenmill_beam.sources.reading.blocks import BlockReader, FileBlock
 from tokenmill_beam.sources.tasks import InputTask
 
 _PLACES = 16
@@ -22,7 +23,7 @@ class Sample:
     def __init__(self, tasks: Sequence[InputTask], spec: ReadSpec) -> None:
         self._places = _places(tasks)
         formats = {one.file.format for task in tasks for one in task.ranges} - {ARCHIVE}
-        is_slow = any(format_named(name).HOLDS_GIL for name in formats)
+        is_slow = any(INPUT_FORMATS[name].holds_gil for name in formats)
         self._budget = (_SLOW_SAMPLE_BYTES if is_slow else _SAMPLE_BYTES) // len(self._places)
         self._spec = replace(spec, shard_size=self._budget // 2)
         self.is_whole = True
@@ -34,13 +35,13 @@ class Sample:
             if len(ranges) > _MOST_FILES and tasks[0].limit is None:
                 self.is_whole = False
                 ranges = ranges[:_MOST_FILES]
-            yield from self._first_blocks(InputTask(0, tuple(ranges), limit=tasks[0].limit))
+            yield from self._first_blocks(ranges, tasks[0].limit)
 
-    def _first_blocks(self, task: InputTask) -> Iterator[FileBlock]:
+    def _first_blocks(self, ranges: list[FileRange], limit: int | None) -> Iterator[FileBlock]:
         taken = 0
         size = 0
         stored = 0
-        for read in TaskReader(task, self._spec):
+        for read in BlockReader(ranges, self._spec, limit):
             size += read.block.size
             stored += read.progress
             if taken < self._budget:

@@ -3,7 +3,7 @@
 import codecs
 import contextlib
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import groupby
 from typing import NamedTuple
 
@@ -20,7 +20,7 @@ from tokenmill_beam.sources.digests import RangeRead
 from tokenmill_beam.sources.finding.files import InputFile
 from tokenmill_beam.sources.formats import Block, FileRange, ReadSpec, format_named
 from tokenmill_beam.sources.origins import Origin
-from tokenmill_beam.sources.reading.blocks import FileBlock, TaskReader
+from tokenmill_beam.sources.reading.blocks import FileBlock, streamed
 from tokenmill_beam.sources.reading.records import RecordBlock, parse_block
 from tokenmill_beam.sources.tasks import InputTask
 
@@ -60,14 +60,14 @@ class SmallFiles(NamedTuple):
         lines = offsets_of([content.count(b"\n") + len(_BETWEEN) for content in contents])
         files = np.stack((starts[:-1], starts[:-1] + sizes, lines[:-1]), axis=1)
         block = Block(with_slack(_BETWEEN.join([*contents, b""])), int(starts[-1]), 1, int(lines[-1]), files=files)
-        records = parse_block(FileBlock(FileRange(first, 0, first.size), block, self.size), spec)
+        records = parse_block(FileBlock(FileRange.whole(first), block, self.size), spec)
         owners = (np.searchsorted(lines, records.numbers) - 1).astype(np.int32)
         origins = [Origin("line", 0, file.url, file.name) for file in self.files]
         return records._replace(numbers=records.numbers - lines[owners], origins=origins, owners=owners, size=self.size)
 
     def _one_by_one(self, spec: ReadSpec) -> Iterator[FileBlock]:
         for file, content in zip(self.files, self.contents, strict=True):
-            whole = FileRange(file, 0, file.size)
+            whole = FileRange.whole(file)
             with naming(file.url):
                 blocks = list(format_named(file.format).read(io.BytesIO(content), whole, spec))
             yield from (FileBlock(whole, block, file.size // len(blocks)) for block in blocks)
@@ -89,16 +89,10 @@ def read_small_files(task: InputTask, spec: ReadSpec, reads: list[RangeRead]) ->
         for (_, _, are_left), run in runs:
             own_files, own_contents = map(list, zip(*run, strict=True))
             if are_left:
-                yield from _as_usual(own_files, spec, reads)
+                yield from streamed(map(FileRange.whole, own_files), spec, reads)
             else:
                 reads += map(_read_of, own_files, own_contents)
                 yield SmallFiles(own_files, own_contents)
-
-
-def _as_usual(files: Sequence[InputFile], spec: ReadSpec, reads: list[RangeRead]) -> Iterator[FileBlock]:
-    reader = TaskReader(InputTask(0, tuple(FileRange(file, 0, file.size) for file in files)), spec)
-    yield from reader
-    reads += reader.reads()
 
 
 def _plain_content(file: InputFile) -> bytes:

@@ -5,12 +5,8 @@ from typing import IO, Any
 
 import pyarrow as pa
 
-from tokenmill_beam.settings.files import ReadSettings
-from tokenmill_beam.sources.formats import Block, BrokenFile, FileRange, ReadSpec
+from tokenmill_beam.sources.formats import Block, BrokenFile, FileRange, ReadSpec, holds_any
 from tokenmill_beam.sources.formats.columns import columnar
-
-IS_COLUMNAR = True
-HOLDS_GIL = False
 
 _FILE_MAGIC = b"ARROW1"
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
@@ -18,16 +14,12 @@ _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 parse = columnar.parse
 
 
-def can_cut(settings: ReadSettings) -> bool:
-    return False
-
-
 def read(file: IO[bytes], file_range: FileRange, spec: ReadSpec) -> Iterator[Block]:
     schema, batches = _open(file, file_range)
     if not schema.names:
         return
     columnar.check_fields(schema, spec)
-    used = [name for name in schema.names if _is_used(name, spec)]
+    used = [name for name in schema.names if holds_any(name, spec.fields)]
     first = 1
     for batch in batches:
         batch.validate()
@@ -45,11 +37,6 @@ def _size(batch: pa.RecordBatch) -> int:
 def peek(file: IO[bytes], file_range: FileRange, spec: ReadSpec) -> dict[str, Any]:
     schema, _ = _open(file, file_range)
     return columnar.peek_at(schema)
-
-
-def _is_used(column: str, spec: ReadSpec) -> bool:
-    """Whether the column is one of the fields, or a struct that holds one."""
-    return any(field == column or field.startswith(f"{column}.") for field in spec.fields)
 
 
 def _open(file: IO[bytes], file_range: FileRange) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:

@@ -5,14 +5,10 @@ from typing import IO, Any, NamedTuple
 
 import pyarrow.parquet as pq
 
-from tokenmill_beam.settings.files import ReadSettings
 from tokenmill_beam.sources.formats import MAX_RECORD, Block, BrokenFile, FileRange, ReadSpec
 from tokenmill_beam.sources.formats.columns import columnar
 from tokenmill_beam.sources.formats.columns.parquet_repeats import could_swell
 from tokenmill_beam.sources.formats.streams import TOO_LARGE
-
-IS_COLUMNAR = True
-HOLDS_GIL = False
 
 _MOST_ROWS = 1 << 13
 _BUFFER_BYTES = 1 << 20
@@ -29,10 +25,6 @@ class _RowGroup(NamedTuple):
     """Counted from 1 at the start of the file."""
     stored: int
     """The compressed bytes of its column chunks."""
-
-
-def can_cut(settings: ReadSettings) -> bool:
-    return True
 
 
 def read(file: IO[bytes], file_range: FileRange, spec: ReadSpec) -> Iterator[Block]:

@@ -5,18 +5,12 @@ from typing import NamedTuple
 
 from tokenmill_beam.settings.files import ReadSettings
 from tokenmill_beam.sources.formats import BrokenFile
+from tokenmill_beam.sources.formats.csv import quotes
 from tokenmill_beam.sources.formats.csv.escapes import BACKSLASH_HINT, Watched, with_doubled_quotes
 from tokenmill_beam.sources.formats.csv.header import QUOTES_HINT, Header, is_blank
 from tokenmill_beam.sources.formats.csv.held import HeldText
 from tokenmill_beam.sources.formats.csv.joins import LaterHeaders
 from tokenmill_beam.sources.formats.csv.library import csv
-from tokenmill_beam.sources.formats.csv.quotes import (
-    are_quotes_unsure,
-    may_have_stray_quotes,
-    refuse_stray_quotes,
-    refuse_swallowed_rows,
-    refusing_needless_quotes,
-)
 from tokenmill_beam.sources.formats.streams import TOO_LARGE
 
 _COUNT_HINT = "Check the quotes, and input.delimiter"
@@ -36,14 +30,14 @@ def careful_rows(header: Header, later: LaterHeaders, text: HeldText, settings: 
     lines = iter(text)
     if settings.escape == "backslash":
         lines = with_doubled_quotes(lines, header.dialect["delimiter"], header.dialect.get("skipinitialspace", False))
-    is_unsure = are_quotes_unsure(header, settings)
+    is_unsure = quotes.are_quotes_unsure(header, settings)
     if is_unsure:
-        lines = refusing_needless_quotes(lines, header, text.lines_taken + 1)
+        lines = quotes.refusing_needless_quotes(lines, header, text.lines_taken + 1)
     for row in _rows(header, later, lines, text, settings):
         if is_unsure:
-            refuse_swallowed_rows(row.cells, row.line)
-        elif may_have_stray_quotes(header, settings):
-            refuse_stray_quotes(row.cells, row.line, header)
+            quotes.refuse_swallowed_rows(row.cells, row.line)
+        elif quotes.may_have_stray_quotes(header, settings):
+            quotes.refuse_stray_quotes(row.cells, row.line, header)
         yield row
 
 
@@ -67,9 +61,7 @@ def _rows(
             continue
         if cells is None:
             return
-        if is_blank(cells):
-            continue
-        if later.is_repeat(cells, line):
+        if is_blank(cells) or later.is_repeat(cells, line):
             continue
         if len(cells) >= least_cells and is_blank(cells[len(header.names) :]):
             yield Row(line, cells)

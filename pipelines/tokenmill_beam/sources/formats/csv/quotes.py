@@ -7,6 +7,8 @@ from tokenmill_beam.settings.files import ReadSettings
 from tokenmill_beam.sources.formats import BrokenFile
 from tokenmill_beam.sources.formats.csv.header import QUOTES_HINT, Header
 
+_ADVICE = f"{QUOTES_HINT}, and otherwise true"
+_RUNS_ON = "a quoted value on line {line} runs on over what look like further rows. " + _ADVICE
 _LINE_BREAK = re.compile(r"\r\n?|\n")
 _DIGIT = re.compile(r"\d")
 _NEEDLESSLY_QUOTED = re.compile(r'(?:^|\t)"([^"\t\r\n]+)"(?=[\t\r\n]|$)')
@@ -24,7 +26,7 @@ def refusing_needless_quotes(lines: Iterator[str], header: Header, first_line: i
             quoted = _NEEDLESSLY_QUOTED.findall(line)
             if any(not header.line or "," not in value for value in quoted):
                 reason = f"a value on line {number} is within quotation marks that it doesn't need"
-                raise BrokenFile(f"{reason}. {QUOTES_HINT}, and otherwise true")
+                raise BrokenFile(f"{reason}. {_ADVICE}")
         yield line
 
 
@@ -32,8 +34,7 @@ def refuse_swallowed_rows(cells: Sequence[str], line: int) -> None:
     for cell in cells:
         _, _, later_lines = cell.partition("\n")
         if "\t" in later_lines:
-            reason = f"a quoted value on line {line} runs on over what look like further rows"
-            raise BrokenFile(f"{reason}. {QUOTES_HINT}, and otherwise true")
+            raise BrokenFile(_RUNS_ON.format(line=line))
 
 
 def may_have_stray_quotes(header: Header, settings: ReadSettings) -> bool:
@@ -57,8 +58,7 @@ def refuse_stray_quotes(cells: Sequence[str], line: int, header: Header) -> None
     is_numbered = len(rows) > 2 and any(all(one.strip().isdigit() for one in column) for column in others)
     are_alike = all(len({_digits_in(one) for one in column if one}) < 2 for column in others)
     if are_alike and (is_numbered or not is_prose):
-        reason = f"a quoted value on line {line} runs on over what look like further rows"
-        raise BrokenFile(f"{reason}. {QUOTES_HINT}, and otherwise true")
+        raise BrokenFile(_RUNS_ON.format(line=line))
 
 
 def _digits_in(value: str) -> tuple[bool, bool]:

@@ -13,20 +13,14 @@ from numpy.typing import NDArray
 from tokenmill.kernels.arrays import arrow, view
 from tokenmill.kernels.jit import Int64s
 from tokenmill.kernels.spans import string_array, strings
-from tokenmill_beam.settings.files import ReadSettings
 from tokenmill_beam.sources.formats import Block, BrokenFile, FileRange, ReadSpec, Records, values
-from tokenmill_beam.sources.formats.csv import scanner
+from tokenmill_beam.sources.formats.csv import escapes, quotes, scanner
 from tokenmill_beam.sources.formats.csv.careful import careful_rows
-from tokenmill_beam.sources.formats.csv.escapes import with_doubled_quotes
 from tokenmill_beam.sources.formats.csv.header import DELIMITERS, NO_HEADER_HINT, Header, find_header, opening_of
 from tokenmill_beam.sources.formats.csv.held import HeldText
 from tokenmill_beam.sources.formats.csv.joins import LaterHeaders
-from tokenmill_beam.sources.formats.csv.quotes import are_quotes_unsure, refuse_swallowed_rows
 from tokenmill_beam.sources.formats.reasons import Reason
 from tokenmill_beam.sources.formats.streams import utf8_stream
-
-IS_COLUMNAR = False
-HOLDS_GIL = False
 
 _CAREFUL_ROWS = 200
 """So many follow an unusual row, as changing readers takes longer than a row does."""
@@ -34,17 +28,13 @@ _LONGEST_SCANNED = 32 << 20
 """A longer row may lack its closing quotation mark, and the careful reader knows the limit."""
 
 
-def can_cut(settings: ReadSettings) -> bool:
-    return False
-
-
 def read(file: IO[bytes], file_range: FileRange, spec: ReadSpec) -> Iterator[Block]:
     text = HeldText(utf8_stream(file, spec.settings.encoding))
     header = _header(text, file_range, spec)
     if header is None:
         return
-    if are_quotes_unsure(header, spec.settings):
-        refuse_swallowed_rows(header.names, header.line)
+    if quotes.are_quotes_unsure(header, spec.settings):
+        quotes.refuse_swallowed_rows(header.names, header.line)
     deque(islice(text, header.last_line), maxlen=0)
     reader = _RowReader(text, header, spec)
     while block := reader.next_block():
@@ -75,7 +65,7 @@ def _header(text: HeldText, file_range: FileRange, spec: ReadSpec) -> Header | N
     """None for a blank file."""
     lines = text.lines_ahead()
     if spec.settings.escape == "backslash":
-        lines = with_doubled_quotes(lines, spec.settings.delimiter or DELIMITERS, is_spaced=True)
+        lines = escapes.with_doubled_quotes(lines, spec.settings.delimiter or DELIMITERS, is_spaced=True)
     return find_header(opening_of(lines), "\t" if file_range.file.format == "tsv" else ",", spec)
 
 

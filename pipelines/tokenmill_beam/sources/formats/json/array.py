@@ -10,7 +10,6 @@ import numpy as np
 from tokenmill.kernels.arrays import allocate
 from tokenmill.kernels.jit import Bytes
 from tokenmill.kernels.spans import SLACK
-from tokenmill_beam.settings.files import ReadSettings
 from tokenmill_beam.sources.formats import Block, FileRange, ReadSpec
 from tokenmill_beam.sources.formats.json import lines as json_lines
 from tokenmill_beam.sources.formats.json.elements import Lines
@@ -19,17 +18,10 @@ from tokenmill_beam.sources.formats.json.wrappers import is_wrapper, wrapped_rec
 from tokenmill_beam.sources.formats.streams import check_utf8, utf8_stream
 from tokenmill_beam.sources.formats.text_blocks import stream_blocks
 
-IS_COLUMNAR = False
-HOLDS_GIL = False
-
 _OBJECT_ON_ONE_LINE = re.compile(rb"\s*\{[ \t]*[^\s]")
 _OPENING_BYTES = 1 << 20
 
 parse = json_lines.parse
-
-
-def can_cut(settings: ReadSettings) -> bool:
-    return False
 
 
 def read(file: IO[bytes], file_range: FileRange, spec: ReadSpec) -> Iterator[Block]:

@@ -1,7 +1,6 @@
 """JSON Lines: an object on each line."""
 
 import contextlib
-import functools
 import json
 import re
 from collections import defaultdict, deque
@@ -13,19 +12,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokenmill.kernels.arrays import arrow
-from tokenmill.kernels.jit import Bytes, Int32s
+from tokenmill.kernels.jit import Bytes
 from tokenmill.kernels.spans import string_array
-from tokenmill.kernels.trie import build_trie
-from tokenmill_beam.settings.files import ReadSettings
 from tokenmill_beam.sources.formats import SAMPLE_RECORDS, Block, BrokenFile, FileRange, ReadSpec, Records, values
 from tokenmill_beam.sources.formats.json import scalars, scanner
 from tokenmill_beam.sources.formats.json.lists import parse_lists
 from tokenmill_beam.sources.formats.reasons import Reason
 from tokenmill_beam.sources.formats.streams import NOT_UTF8
 from tokenmill_beam.sources.formats.text_blocks import bytes_of, line_blocks
-
-IS_COLUMNAR = False
-HOLDS_GIL = False
 
 read = line_blocks
 
@@ -34,14 +28,10 @@ _STRING = re.compile(rb'("(?:\\u[0-9a-fA-F]{4}|\\.|[^"\\\n][\x80-\xbf]*+){0,1000
 """Its first thousand characters, and the others."""
 
 
-def can_cut(settings: ReadSettings) -> bool:
-    return settings.encoding == "utf-8"
-
-
 def parse(block: Block, spec: ReadSpec) -> Records:
     fields = spec.fields
     scan = scanner.empty_scan(len(fields), block.size, most_records=block.lines + 1)
-    count = scanner.scan_lines(block.content, block.size, _names(tuple(fields)), scan)
+    count = scanner.scan_lines(block.content, block.size, scanner.trie_of(tuple(fields)), scan)
     bad = {index: _reason(block, scan, index, count) for index in _indices(scan.verdicts[:count] != scanner.FINE)}
     scan.kinds[:, list(bad)] = scalars.MISSING
     columns = {}
@@ -91,12 +81,6 @@ def _for_a_look(block: Block) -> bytes:
         kept.append(text[done : string.end(1)])
         done = string.end(2)
     return b"".join([*kept, text[done:]])
-
-
-@functools.cache
-def _names(fields: tuple[str, ...]) -> Int32s:
-    """A trie from each field's dotted name to its row in the scan."""
-    return build_trie({name.encode(): index for index, name in enumerate(fields)})
 
 
 def _indices(mask: np.typing.NDArray[np.bool_]) -> list[int]:

@@ -67,14 +67,15 @@ def empty_scan(fields: int, size: int, most_records: int) -> Scan:
 def count_valid(data: Bytes, size: int, lines: int) -> int:
     """How many lines, of which none is blank, come before the first that is not JSON."""
     scan = empty_scan(0, size, lines + 1)
-    scan_lines(data, size, _no_names(), scan)
+    scan_lines(data, size, trie_of(()), scan)
     broken = np.flatnonzero(scan.verdicts[:lines] != FINE)
     return int(broken[0]) if len(broken) else lines
 
 
 @functools.cache
-def _no_names() -> Int32s:
-    return build_trie({})
+def trie_of(fields: tuple[str, ...]) -> Int32s:
+    """A trie from each field's dotted name to its row in the scan."""
+    return build_trie({name.encode(): index for index, name in enumerate(fields)})
 
 
 @kernel

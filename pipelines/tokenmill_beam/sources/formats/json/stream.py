@@ -74,9 +74,6 @@ class JsonStream:
         else:
             self.value()
 
-    def broken(self, reason: str) -> BrokenFile:
-        return self._broken(reason, self._at)
-
     def _take_objects(self) -> Iterator[Lines]:
         data = with_slack(self._text.encode("latin-1"))
         self._may_scan = False
@@ -106,9 +103,9 @@ class JsonStream:
                 is_cut_short = error.msg.startswith("Unterminated") or error.pos > len(self._text) - _LONGEST_TOKEN
                 if is_cut_short and self._read_more():
                     continue
-                raise self._broken(error.msg.removesuffix(" at"), error.pos, is_cut_short) from None
+                raise self.broken(error.msg.removesuffix(" at"), error.pos, is_cut_short) from None
             except RecursionError:
-                raise self._broken("it nests too deeply", self._at) from None
+                raise self.broken("it nests too deeply") from None
             # A number near the end of the held text may go on, even after a point or an exponent's sign.
             if end < len(self._text) - _LONGEST_TOKEN or not self._read_more():
                 return end
@@ -147,7 +144,9 @@ class JsonStream:
         self._may_scan = True
         return True
 
-    def _broken(self, reason: str, at: int, is_at_end: bool = False) -> BrokenFile:
+    def broken(self, reason: str, at: int | None = None, is_at_end: bool = False) -> BrokenFile:
+        """The error for a fault at a place in the held text, by default the current one."""
+        at = self._at if at is None else at
         # The fault may be that of another encoding, which this reports.
         codecs.getincrementaldecoder("utf-8")().decode(self._text[self._at :].encode("latin-1"))
         line = self._line + self._text.count("\n", 0, at)

@@ -2,9 +2,9 @@
 
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from tokenmill_beam.sources.formats import BrokenFile, ReadSpec
+from tokenmill_beam.sources.formats import BrokenFile, ReadSpec, holds_any
 from tokenmill_beam.sources.formats.json.elements import Lines
 from tokenmill_beam.sources.formats.json.stream import JsonStream
 
@@ -31,7 +31,7 @@ def is_wrapper(opening: bytes, spec: ReadSpec, is_whole: bool) -> bool:
     has_list = False
     try:
         for key in values.object_keys():
-            if _is_a_field(key, spec) and not (key in spec.texts and _is_a_column(values, text)):
+            if holds_any(key, spec.texts) and not (key in spec.texts and _is_a_column(values, text)):
                 return False
             has_list = has_list or values.is_at_list_of_objects()
             values.value()
@@ -57,7 +57,7 @@ def wrapped_records(values: JsonStream, spec: ReadSpec) -> Iterator[Lines]:
 def _only_list(values: JsonStream, spec: ReadSpec) -> Iterator[Lines]:
     taken = None
     for key in values.object_keys():
-        if _is_a_field(key, spec):
+        if holds_any(key, spec.texts):
             raise BrokenFile(_NO_WRAPPER)
         if not values.is_at_list_of_objects():
             values.skip()
@@ -83,16 +83,9 @@ def _named_list(values: JsonStream, path: str) -> Iterator[Lines]:
         else:
             values.skip()
     if not is_found:
-        raise BrokenFile(f"it has no list {path!r}, which input.records names. Its keys are {_listed(keys)}")
-
-
-def _is_a_field(key: str, spec: ReadSpec) -> bool:
-    return any(f"{name}.".startswith(f"{key}.") for name in spec.texts)
+        shown = ", ".join(map(repr, keys[:30]))
+        raise BrokenFile(f"it has no list {path!r}, which input.records names. Its keys are {shown}")
 
 
 def _is_a_column(values: JsonStream, text: str) -> bool:
     return values.next_char() == "{" and _AS_PANDAS_WRITES.match(text) is not None
-
-
-def _listed(keys: Sequence[str]) -> str:
-    return ", ".join(map(repr, keys[:30]))
