@@ -24,10 +24,10 @@ class Collator:
     """A `collate_fn` for a `DataLoader`, or a `data_collator` for a `Trainer`. Unknown columns are left out."""
 
     pad_id: int | None = None
-    """Needed where rows differ in length."""
+    """The id to pad with, which is needed where rows differ in length."""
     _: KW_ONLY
     causal: bool = False
-    """Make next-token labels for rows that have no `labels`."""
+    """Whether to make next-token labels for rows that have no `labels`."""
     packing: Packing = "flatten"
     """Whether packed rows are joined into one, stay as they are, or give each segment a padded row of its own."""
 
@@ -78,12 +78,12 @@ class Collator:
             yield {name: column[start:end] for name, column in columns.items()}
 
     def _ends_in_padding(self, row: Row, bounds: NDArray[np.int64]) -> bool:
-        """Padding is a last segment of pad ids, and never a whole row."""
+        """Whether a row's last segment is padding, which is all pad ids, and never a whole row."""
         last_segment = np.asarray(row["input_ids"])[bounds[-2] :]
         return len(bounds) > 2 and bool((last_segment == self.pad_id).all())
 
     def _join(self, rows: Sequence[Row]) -> Batch:
-        """Models take the boundaries from the positions only if there is no attention mask and no cache."""
+        """Join rows into one. Models take the boundaries from the positions only without an attention mask or cache."""
         lengths = np.concatenate([np.diff(_bounds(row)) for row in rows])
         ends = np.cumsum(lengths)
         positions = np.arange(ends[-1]) - np.repeat(ends - lengths, lengths)
@@ -129,7 +129,7 @@ class _FlatBatch(dict[str, Any]):
 
 
 def _is_packed(row: Row) -> bool:
-    """A `Trainer` removes `seq_lengths`, which no model takes."""
+    """Whether a row is packed. Its positions tell too, as a `Trainer` removes `seq_lengths`, which no model takes."""
     return "seq_lengths" in row or ("position_ids" in row and "attention_mask" not in row)
 
 
@@ -169,13 +169,13 @@ def _matrix(lists: Sequence[Any], filler: int) -> NDArray[Any]:
 
 
 def _next_token_labels(ids: NDArray[np.int64], mask: NDArray[np.int64]) -> NDArray[np.int64]:
-    """They follow the mask, as the pad id may also be the end id. Nothing comes before a row's first token."""
+    """Labels for all but each row's first token. They follow the mask, as the pad id may also be the end id."""
     is_predicted = (mask == 1) & (np.cumsum(mask, axis=1) > 1)
     return np.where(is_predicted, ids, IGNORED)
 
 
 def _classes(labels: Sequence[Any]) -> NDArray[Any]:
-    """One for each row. Models take integers for classes, and floats for scores."""
+    """The label of each row. Models take integers for classes, and floats for scores."""
     values = np.stack([np.asarray(label) for label in labels])
     if values.dtype.kind not in "biuf":
         raise DataError(f"labels must be numbers, but a batch has {list(labels)[:8]!r}")

@@ -21,7 +21,7 @@ class DataError(TokenmillError, ValueError):
 
 
 class RecordError(DataError):
-    """One text of a batch is at fault. Callers that know where it came from add the file and line."""
+    """A fault in one text of a batch. Callers that know where it came from add the file and line."""
 
     def __init__(self, index: int, reason: str) -> None:
         super().__init__(index, reason)
@@ -33,7 +33,7 @@ class RecordError(DataError):
 
 
 class DryRun(Exception):
-    """Ends a job whose runner was only asked to check it."""
+    """The signal that ends a job whose runner was only asked to check it."""
 
 
 def suggest(name: str, valid: Iterable[str]) -> str:

@@ -8,7 +8,7 @@ _SECONDS_BETWEEN_LOOKS = 0.2
 
 
 def end_with(parent: int) -> None:
-    """Call it in the child, with its parent's id."""
+    """End this process when its parent ends. Call it in the child, with its parent's id."""
     threading.Thread(target=_watch, args=(parent,), daemon=True).start()
 
 

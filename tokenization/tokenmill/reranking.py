@@ -20,12 +20,12 @@ class Window(NamedTuple):
     window_count: int
     token_start: int
     token_end: int
-    """The window holds the document's ids from `token_start` up to `token_end`."""
+    """The end of its ids. The window holds the document's ids from `token_start` up to `token_end`."""
     token_type_ids: list[int] | None = None
 
 
 class Windower:
-    """Cuts the same windows as `layout.kind: windows`. `query_cap` is half of `length` by default."""
+    """A cutter of the same windows as `layout.kind: windows`. `query_cap` is half of `length` by default."""
 
     def __init__(self, tokenizer: Tokenizer, length: int, *, query_cap: int | None = None, overlap: int = 80) -> None:
         self._tokenizer = tokenizer

@@ -22,7 +22,7 @@ class TokenizerSpec:
     found_sha256: str | None = None
     """The hash of the files before loading rewrote them, if that left the ids alone. Outputs of format 1 hold it."""
     loaded_sha256: str | None = None
-    """Their hash before their roles were changed. Outputs of format 2 hold it."""
+    """The hash of the files before their roles were changed. Outputs of format 2 hold it."""
 
     def __post_init__(self) -> None:
         if self.special_text not in ("literal", "parse"):
@@ -68,7 +68,7 @@ class ModelFacts(NamedTuple):
     length: int | None = None
     """The most ids that it takes."""
     languages: tuple[int, int | None] | None = None
-    """For a model that translates: the language's code in the template, and the one for targets if a file names it."""
+    """The language's code in a translation model's template, and the one for targets if a file names it."""
 
 
 NO_FACTS = ModelFacts()

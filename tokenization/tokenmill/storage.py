@@ -39,11 +39,11 @@ class Stamp(NamedTuple):
     """An object's version in a bucket. On disk the modification time, which programs can set back."""
     inode: int = 0
     changed: int = 0
-    """On disk: the inode's change time, which no program can set. Like its number, it differs between copies."""
+    """The inode's change time on disk, which no program can set. Like its number, it differs between copies."""
 
 
 def scheme(url: str) -> str:
-    """Empty for a local path."""
+    """A URL's scheme, which is empty for a local path."""
     return url.partition("://")[0] if "://" in url else ""
 
 
@@ -102,12 +102,12 @@ def in_parallel(action: Callable[[T], R], items: Iterable[T], url: str) -> list[
 
 
 def fetch_each(read_one: Callable[[T], R], items: Iterable[T], url: str) -> list[R]:
-    """For a worker, which has its core already: map over files at `url`, side by side only for a bucket."""
+    """Map over files at `url`, side by side only for a bucket. It is for a worker, which has its core already."""
     return in_parallel(read_one, items, url) if scheme(url) else list(map(read_one, items))
 
 
 def open_file(url: str) -> IO[bytes]:
-    """For reading. A remote file is fetched in ranges, as far as it is read."""
+    """Open a file for reading. A remote file is fetched in ranges, as far as it is read."""
     if not scheme(url):
         return open(url, "rb")
     system, path = locate(url)
@@ -145,7 +145,7 @@ def sha256(url: str) -> str:
 
 
 def is_folder(url: str) -> bool:
-    """fsspec's `isdir` would answer any error with no, so a no is checked."""
+    """Whether it is a folder. fsspec's `isdir` would answer any error with no, so a no is checked."""
     system, path = locate(url)
     try:
         return bool(system.isdir(path) or system.info(path)["type"] == "directory")
@@ -164,7 +164,7 @@ def commit_of(url: str) -> str:
 
 
 def stamp(url: str) -> Stamp | None:
-    """None if there is no such file."""
+    """A file's stamp, or None if there is no such file."""
     try:
         if scheme(url):
             system, path = locate(url)
@@ -176,7 +176,7 @@ def stamp(url: str) -> Stamp | None:
 
 
 def stamp_of(info: dict[str, Any]) -> Stamp:
-    """From what fsspec knows of a remote file."""
+    """A stamp from what fsspec knows of a remote file."""
     versions = (str(info[key]) for key in _VERSION_KEYS if info.get(key))
     return Stamp(int(info["size"]), next(versions, ""))
 
@@ -195,7 +195,7 @@ def listing(folder: str) -> dict[str, Stamp]:
 
 
 def _local_files(folder: str) -> Iterator[str]:
-    """A link to a folder is not followed, and counts as a file."""
+    """Yield the files below a folder. A link to a folder is not followed, and counts as a file."""
 
     def fail(error: OSError) -> None:
         if not isinstance(error, FileNotFoundError | NotADirectoryError):
@@ -255,7 +255,7 @@ class Draft:
     """A local file that takes its final name only when it is whole, so that no reader meets a partial one."""
 
     def __init__(self, url: str, drafts: str) -> None:
-        """`drafts` is a folder on the same disk as `url`. A remote file is drafted in the system's temporary folder."""
+        """Begin a draft in `drafts`, on the same disk as `url`, or for a remote file in the temporary folder."""
         self.url = url
         folder = tempfile.gettempdir() if scheme(url) else drafts
         os.makedirs(folder, exist_ok=True)
@@ -264,7 +264,7 @@ class Draft:
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[str]:
-        """Gives the path to write to. An error in a write, such as a full disk, names no file, so this adds it."""
+        """Give the path to write to. An error in a write, such as a full disk, names no file, so this adds it."""
         try:
             yield self.path
         except OSError as error:
@@ -284,7 +284,7 @@ class Draft:
 
 
 def write(url: str, content: bytes | memoryview, drafts: str) -> None:
-    """A file that appears whole or not at all."""
+    """Write a file that appears whole or not at all."""
     if scheme(url):
         system, path = locate(url)
         system.pipe_file(path, bytes(content))
@@ -296,7 +296,7 @@ def write(url: str, content: bytes | memoryview, drafts: str) -> None:
 
 
 def copy(url: str, target: str, drafts: str) -> None:
-    """Within one disk or bucket. The copy appears whole or not at all, and on most disks takes no space."""
+    """Copy a file within one disk or bucket. The copy appears whole or not at all, and on most disks takes no space."""
     if scheme(url):
         system, path = locate(url)
         system.cp_file(path, locate(target)[1])

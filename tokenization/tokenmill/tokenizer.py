@@ -49,11 +49,11 @@ class Token(NamedTuple):
     token: str
     start: int
     end: int
-    """`text[start:end]` is what the token came from. Tokens that share a character each cover all of it."""
+    """The end of its source, `text[start:end]`. Tokens that share a character each cover all of it."""
 
 
 class Tokenizer:
-    """Turns text into ids and back. It can be shared between threads, and pickled.
+    """A converter of text into ids and back. It can be shared between threads, and pickled.
 
     Attributes:
         added_tokens: The tokens that are matched before the engine's own rules, in the order of their ids.
@@ -74,7 +74,7 @@ class Tokenizer:
         chat: Chat | None = None,
         facts: ModelFacts = NO_FACTS,
     ) -> None:
-        """`build` makes this tokenizer from its spec, which is how it is unpickled."""
+        """Wrap an engine. `build` makes this tokenizer from its spec, which is how it is unpickled."""
         self._spec = spec
         self._tokens = tokens
         self._build = build

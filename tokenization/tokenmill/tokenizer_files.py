@@ -24,7 +24,7 @@ COMPANIONS = (CONFIG, TOKEN_MAP, MODEL_CONFIG, CHAT_TEMPLATE, RECIPE, TABLE)
 PROCESSOR_TEMPLATE = "chat_template.json"
 FOLDED_IN = (PROCESSOR_TEMPLATE, "added_tokens.json")
 MORE_TEMPLATES = "additional_chat_templates/"
-"""Loading moves what these two and this folder say into the other files."""
+"""A folder of further chat templates. Loading moves what it and the two files above say into the other files."""
 OLDER = ("vocab.json", "merges.txt", "vocab.txt")
 """What tokenizers were saved as before there was a tokenizer.json."""
 MAKERS = ("tokenizer.model", "tekken.json", "tiktoken.model", "qwen.tiktoken", "spiece.model")
@@ -53,7 +53,7 @@ def read_path(path: str) -> Files:
 
 
 def read_files(folder: str, names: Iterable[str]) -> dict[str, bytes]:
-    """Those of the named files that are there."""
+    """Read those of the named files that are there."""
     contents = {name: storage.read(f"{folder}/{name}") for name in names}
     return {name: content for name, content in contents.items() if content is not None}
 
@@ -64,14 +64,14 @@ def learned_figures(files: Files) -> dict[str, int]:
 
 
 def lines_of(content: bytes) -> list[str]:
-    """Unlike `splitlines`, this leaves alone the other separators, which can be tokens."""
+    """A file's lines. Unlike `splitlines`, this leaves alone the other separators, which can be tokens."""
     lines = content.decode("utf-8-sig").removesuffix("\n").split("\n")
     return [line.removesuffix("\r") for line in lines]
 
 
 @contextlib.contextmanager
 def explaining(path: object) -> Iterator[None]:
-    """A file of the wrong shape can fail in many ways, and all mean the same to its user."""
+    """Turn the many failures of a file of the wrong shape into one error, as all mean the same to its user."""
     try:
         yield
     except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:

@@ -7,12 +7,12 @@ _CONTROLS = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u206
 
 
 def inert(text: str) -> str:
-    """With escapes in place of the characters that could drive a terminal or reorder a line."""
+    """The text with escapes in place of the characters that could drive a terminal or reorder a line."""
     return _CONTROLS.sub(lambda control: ascii(control[0])[1:-1], text)
 
 
 def visible(text: str) -> str:
-    """Inert, and on one line."""
+    """The text made inert, and on one line."""
     return inert(text).replace("\n", "\\n").replace("\t", "\\t")
 
 

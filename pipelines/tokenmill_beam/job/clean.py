@@ -15,7 +15,7 @@ class FilterSettings(*_PER_SOURCE, Section):  # type: ignore[misc]
 
 class CleanSettings(*_FOR_THE_JOB, FilterSettings):  # type: ignore[misc]
     def after(self, own: FilterSettings) -> Self:
-        """These keys, as they follow a source's own.
+        """The job's keys, as they follow a source's own.
 
         Lists run after the source's. A value, or a key of a map, that the source sets is the source's, and its empty
         map turns the job's off.

@@ -10,7 +10,7 @@ from tokenmill.kernels.own_code import files_under
 
 
 def code_files() -> Iterator[tuple[str, Path]]:
-    """Each with its name in a wheel."""
+    """Yield each file of the code, with its name in a wheel."""
     for root in (Path(tokenmill.__file__).parent, Path(__file__).parents[1]):
         for file in map(Path, files_under(str(root))):
             yield file.relative_to(root.parent).as_posix(), file
@@ -18,7 +18,7 @@ def code_files() -> Iterator[tuple[str, Path]]:
 
 @functools.cache
 def code_digest() -> str:
-    """Two checkouts may have one version number."""
+    """A hash of the code, since two checkouts may have one version number."""
     digest = hashlib.sha256()
     for name, file in code_files():
         digest.update(name.encode() + hashlib.sha256(file.read_bytes()).digest())

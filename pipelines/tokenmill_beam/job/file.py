@@ -25,7 +25,7 @@ class JobFile:
     """A job, and where each of its settings came from."""
 
     def __init__(self, job: str | os.PathLike[str] | Mapping[str, Any], overrides: Sequence[str] = ()) -> None:
-        """Paths are taken from the file's folder, or for a dict from the working directory."""
+        """Read a job. Paths are taken from the file's folder, or for a dict from the working directory."""
         self._overridden: set[Key] = set()
         if isinstance(job, Mapping):
             self._name = "the job"
@@ -117,7 +117,7 @@ def _as_if_read(value: Any) -> Any:
 
 
 def _parts_of(name: str) -> Key:
-    """A third part is a name within a map, such as a kept field, and may have dots of its own."""
+    """Split a dotted key. A third part is a name within a map, such as a kept field, and may have dots of its own."""
     if bound := re.fullmatch(r"(.*clean\.where\..+)\.(min|max)", name):
         return (*_parts_of(bound[1]), bound[2])
     if name.startswith("input.sources."):
@@ -129,7 +129,7 @@ def _parts_of(name: str) -> Key:
 
 
 def _override_value(key: Key, text: str) -> Any:
-    """Only lists, maps, quoted text and null are read as YAML, so a path or a pattern needs no second quoting."""
+    """A `--set`'s value. Only lists, maps, quoted text and null are YAML, so a path or a pattern needs no quoting."""
     if text in ("", "~", "null"):
         return None
     if not text.startswith(("[", "{", "'", '"')):
@@ -162,14 +162,14 @@ def _apply(change: dict[str, Any], key: Key, values: dict[str, Any]) -> None:
 
 
 def _name_the_train_split(values: dict[str, Any]) -> None:
-    """A path stays the training data when `--set` adds a split beside it."""
+    """Turn a path into `{train: path}`, so that it stays the training data when `--set` adds a split beside it."""
     section = values.get("input")
     if isinstance(section, dict) and isinstance(section.get("path"), str | list):
         section["path"] = {TRAIN: section["path"]}
 
 
 def _without_nulls(values: dict[str, Any]) -> dict[str, Any]:
-    """A valid key that is left empty, or set to `~`, takes its default. An unknown key stays, to be refused."""
+    """Drop each valid key that is empty or `~`, so that it takes its default. An unknown key stays, to be refused."""
     kept = {}
     for name, section in values.items():
         if section is None and name in SECTIONS:

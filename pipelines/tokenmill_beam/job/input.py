@@ -33,7 +33,7 @@ class SourceSettings(InputSettings):
     @model_validator(mode="before")
     @classmethod
     def _without_empty_keys(cls, values: Any) -> Any:
-        """Where a key may be null, that undoes what is set beside `sources`."""
+        """Drop the empty keys that can't be null. Where one may be, that undoes what is set beside `sources`."""
         if not isinstance(values, dict):
             return values
         never_null = {name for name, field in cls.model_fields.items() if field.default is not None}

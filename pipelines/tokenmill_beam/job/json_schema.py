@@ -10,7 +10,7 @@ from tokenmill_beam.job.schema import Job
 from tokenmill_beam.settings import Section
 
 _NUMBER_AS_TEXT = {"type": "string", "pattern": r"^[0-9_.]+([eE]\+?[0-9]+)?$"}
-"""YAML 1.2 takes 30_000 for text, and a job takes it for a number."""
+"""The schema of a number in a string. YAML 1.2 takes 30_000 for text, and a job takes it for a number."""
 
 
 def json_schema() -> dict[str, Any]:

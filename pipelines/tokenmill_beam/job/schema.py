@@ -56,7 +56,7 @@ class Job(Section):
 
     @property
     def cleaning_passes(self) -> list[tuple[FilterSettings, CleanSettings]]:
-        """For each source: its own keys of `clean`, and then the job's."""
+        """Each source's own keys of `clean`, and then the job's."""
         own = (source.clean or FilterSettings() for source in self.input.each.values())
         return [(keys, self.clean.after(keys)) for keys in own]
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator, Wit
 from tokenmill_beam.settings.values import Bracketed
 
 OURS = "tokenmill:"
-"""The names of our own columns begin with this, so no kept field's may."""
+"""The prefix of our own columns' names, which no kept field may have."""
 EXAMPLE = '{format: "{title}\\n\\n{text}"}'
 
 

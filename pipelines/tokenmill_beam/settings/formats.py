@@ -33,11 +33,11 @@ INPUT_FORMATS = {
     "text": FileFormat("text", ("txt", "text"), is_splittable=True),
     "pgn": FileFormat("pgn", ("pgn",), holds_gil=True),
 }
-"""The modules are in `sources/formats`. A file has one of the extensions."""
+"""The input formats, whose modules are in `sources/formats`. A file has one of the extensions."""
 
 SHARD_FORMATS = {
     "parquet": ShardKind("parquet", ("parquet",)),
     "arrow": ShardKind("arrow", ("arrow",), companions=("dataset_dict.json", "*/state.json", "*/dataset_info.json")),
     "megatron": ShardKind("megatron", ("bin", "idx"), is_stream_of_ids=True),
 }
-"""The modules are in `store/shards`. A shard has a file with each of the extensions: the data, then any index."""
+"""The shard formats, with modules in `store/shards`. A shard has a file for each extension: data, then any index."""

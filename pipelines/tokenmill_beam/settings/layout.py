@@ -68,7 +68,7 @@ class LayoutSettings(Section):
         return self
 
     def resolved(self, output_format: str) -> Self:
-        """With the defaults that depend on other settings filled in."""
+        """A copy with the defaults that depend on other settings filled in."""
         kind = LAYOUTS[self.kind]
         usual = dict(kind.defaults)
         if "query_cap" in kind.keys:

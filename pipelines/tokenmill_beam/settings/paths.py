@@ -15,7 +15,7 @@ Paths = tuple[str, ...]
 
 
 def is_split_name(name: str) -> bool:
-    """It names a folder of the output, and a split for `datasets`."""
+    """Whether it can name a folder of the output, and a split for `datasets`."""
     is_misspelt_train = name.lower() == TRAIN and name != TRAIN
     return bool(re.fullmatch(r"\w{1,60}", name, re.ASCII)) and name.lower() not in _RESERVED and not is_misspelt_train
 

@@ -36,7 +36,7 @@ _KINDS_OF_TOKENS: dict[bool, TypeAdapter[Any]] = {False: TypeAdapter(_Listed), T
 
 
 def _special_tokens(value: Any) -> Any:
-    """A union would report a mistake once for each of its members."""
+    """Validate a list or a map of tokens. A union would report a mistake once for each of its members."""
     return _KINDS_OF_TOKENS[isinstance(value, dict)].validate_python(value)
 
 
@@ -101,7 +101,7 @@ class TokenizerSettings(Section):
         return self
 
     def resolved(self) -> Self:
-        """With the defaults that depend on the kind filled in."""
+        """A copy with the defaults that depend on the kind filled in."""
         usual: dict[str, Any] = {"min_freq": 1} if self.is_learned else {}
         if self.kind == "bpe":
             usual = {"max_size": 32000, "min_freq": 2, "special_tokens": ("<|endoftext|>",)}

@@ -17,7 +17,7 @@ _SIZE = re.compile(r"(?P<number>[\d_]+(?:\.\d+)?(?:e\d\d?)?) ?(?P<unit>[kmg]i?)?
 _MULTIPLES = {"k": 10**3, "m": 10**6, "b": 10**9, "t": 10**12}
 _COUNT = re.compile(r"(?P<number>\d[\d_]*(?:\.\d+)?) ?(?P<unit>[kmbt])")
 _MOST_DIGITS = 20
-"""Beyond this, a number such as 1e999999999 is refused before it is written out."""
+"""The digits beyond which a number such as 1e999999999 is refused before it is written out."""
 _SCHEMES = ("s3", "gs", "hf")
 _CREDENTIALS = re.compile(
     r"""
@@ -105,7 +105,7 @@ def _size(value: Any) -> Any:
 
 
 def location(value: str) -> str:
-    """No message here quotes the value, which may hold a credential."""
+    """Check a path or URL. No message here quotes the value, which may hold a credential."""
     if not value.strip() or "\0" in value:
         raise ValueError("must be a path")
     location = value.removeprefix("file://")
@@ -144,7 +144,7 @@ OneOrMore = BeforeValidator(_as_list, json_schema_input_type=str | list[str])
 
 @contextlib.contextmanager
 def keys_of_source(name: str) -> Iterator[None]:
-    """Errors about keys of `input` become errors about this source's."""
+    """Turn errors about keys of `input` into errors about this source's."""
     try:
         yield
     except JobError as error:

@@ -51,14 +51,14 @@ def read_yaml(text: str, key: Key = ()) -> tuple[Any, dict[Key, int]]:
 
 
 def plain_value(text: str, key: Key) -> Any:
-    """Of a scalar without quotes. To a template, the text `false` would be true."""
+    """The value of a scalar without quotes. To a template, the text `false` would be true."""
     if key[:2] != _WITHOUT_SCHEMA:
         return text
     return json.loads(text) if _NUMBER.fullmatch(text) else _SWITCHES.get(text.lower(), text)
 
 
 def _check_depth(text: str) -> None:
-    """ruamel composes nodes by recursion, so the depth is first checked on its flat stream of events."""
+    """Refuse deep nesting. ruamel composes nodes by recursion, so this looks at its flat stream of events."""
     depth = 0
     with _loading(text) as yaml:
         while yaml.parser.check_event():
@@ -105,7 +105,7 @@ def _explain(error: MarkedYAMLError, text: str) -> YamlError:
 
 
 def _explain_unexpected(text: str, stopped_at: int) -> YamlError:
-    """Some input trips an assertion or a conversion within ruamel, whose error has no place and no useful words."""
+    """The error for input that trips an assertion or a conversion in ruamel, which gives no place or useful words."""
     # ruamel has read past a directive by the time that it looks at the version.
     if directive := _UNKNOWN_VERSION.search(text, 0, stopped_at):
         return YamlError(_line_at(text, directive.start()), "the YAML version must be 1.1 or 1.2")
@@ -121,7 +121,7 @@ def _line_of(node_or_event: Any) -> int:
 
 
 class _NodeReader:
-    """Turns ruamel's nodes into values, and notes the line of each key."""
+    """A reader that turns ruamel's nodes into values, and notes the line of each key."""
 
     def __init__(self, text: str) -> None:
         self._text = text
@@ -167,7 +167,7 @@ class _NodeReader:
         return self._merged(own, key)
 
     def _merged(self, own: dict[str, Any], key: Key) -> dict[str, Any]:
-        """A map inherits from the maps under its `<<`. Its own keys win, and then those of the earlier map."""
+        """A map with what it inherits from those under `<<`. Its own keys win, and then those of the earlier map."""
         parents = own.pop(_MERGE_KEY, [])
         if not isinstance(parents, list):
             parents = [parents]

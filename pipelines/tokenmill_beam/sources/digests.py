@@ -24,16 +24,16 @@ class RangeRead:
     """What has been read of a file, for the records that begin in a range of it."""
 
     file: str
-    """Its name within the corpus."""
+    """The file's name within the corpus."""
     start: int
     end: int
     lines: int
-    """For a format that is cut between lines: the line breaks in those records."""
+    """The line breaks in those records, for a format that is cut between lines."""
     spans: tuple[Span, ...]
     digest: str
     """XXH3-128 of the spans' bytes, in their order."""
     passed_over: int = 0
-    """For an archive: its members that are no data."""
+    """The number of members that are no data, for an archive."""
 
     @property
     def size(self) -> int:
@@ -41,7 +41,7 @@ class RangeRead:
 
 
 class HashingFile(io.RawIOBase):
-    """Reads from a file, and keeps the spans and the digest of all that was read. Closing it leaves the file open."""
+    """A file that keeps the spans and the digest of all that was read. Closing it leaves the file open."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
@@ -99,7 +99,7 @@ def final_reads(reads: Iterable[RangeRead]) -> list[RangeRead]:
 
 
 def digest_of(reads: Iterable[RangeRead]) -> int:
-    """Of 63 bits."""
+    """A 63-bit digest of some reads."""
     return xxhash.xxh3_64_intdigest("".join(read.digest for read in reads).encode()) >> 1
 
 

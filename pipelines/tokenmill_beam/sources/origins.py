@@ -30,7 +30,7 @@ class Origin(NamedTuple):
         return cls(unit, int(start), url)
 
     def place(self, number: int) -> str:
-        """Only an error pays for counting the lines before its range."""
+        """The file and line of a record, for a message. Only an error pays for counting the lines before its range."""
         if self.start:
             with storage.open_file(self.url) as file:
                 number += count_lines(file, self.start - 1) + 1
@@ -38,20 +38,20 @@ class Origin(NamedTuple):
 
 
 def file_names(origins: pa.ChunkedArray, root: str) -> pa.Array:
-    """For each record: the path of its file from the corpus's root."""
+    """The path of each record's file from the corpus's root."""
     column = origins.combine_chunks()
     urls = (Origin.parse(text).url for text in column.dictionary.to_pylist())
     return strings(name_from(root, url) for url in urls).take(column.indices)
 
 
 class LineCounter:
-    """Goes through the parts of a corpus in order. One that begins within a file has no other file."""
+    """A count of lines over the parts of a corpus, in order. A part that begins within a file has no other file."""
 
     def __init__(self) -> None:
         self._lines = 0
 
     def lines_before(self, reads: Sequence[RangeRead]) -> int:
-        """Those of the next part's file, before the part."""
+        """The number of lines in the next part's file that come before the part."""
         before = self._lines if reads and reads[0].start else 0
         if reads:
             self._lines = before + reads[-1].lines

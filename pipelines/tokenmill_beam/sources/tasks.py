@@ -34,7 +34,7 @@ class InputTask(NamedTuple):
     number: int
     ranges: tuple[FileRange, ...]
     limit: int | None = None
-    """It ends after so many records."""
+    """The number of records after which it ends."""
     part_size: int | None = None
     """The bytes after which a part of it ends, in place of `ReadSpec.shard_size`."""
 
@@ -60,7 +60,7 @@ class Append(NamedTuple):
 
 
 def default_shard_size(files: Sequence[InputFile]) -> int:
-    """Enough shards to keep a laptop's cores even, and few enough that a cluster's output stays easy to list."""
+    """A size that gives enough shards to keep a laptop's cores even, and few enough to list a cluster's with ease."""
     total = unpacked_size(files)
     for_a_laptop = min(max(total // 16, 4 * _MB), 64 * _MB)
     for_a_cluster = min(total // 16384, 1024 * _MB)
@@ -70,7 +70,7 @@ def default_shard_size(files: Sequence[InputFile]) -> int:
 
 
 def unpacked_size(files: Iterable[InputFile]) -> int:
-    """A guess."""
+    """A guess at the files' size once they are decompressed."""
     return sum(map(_unpacked_size, files))
 
 

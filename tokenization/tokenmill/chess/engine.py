@@ -24,7 +24,7 @@ from tokenmill.tokenizer_files import DEFINITION, RECIPE, explaining, read_path
 
 VOCABULARY = "vocab.json"
 _WORD = re.compile(r"[\S\x1c-\x1f]+")
-"""Python takes those four control characters for white space, and the kernel doesn't."""
+"""A word of a game. Python takes those four control characters for white space, and the kernel doesn't."""
 _SPELLINGS = {
     "[UNK]": ".+",
     "->": "",
@@ -112,7 +112,7 @@ def chess_tokenizer(
 
 
 def _read_vocabulary(path: str | os.PathLike[str]) -> bytes:
-    """A JSON file of another name is read as a tokenizer.json."""
+    """The bytes of the vocabulary at a path. A JSON file of another name is read as a tokenizer.json."""
     found = read_path(storage.absolute(path))
     return found.get(VOCABULARY) or found.get(DEFINITION) or b""
 

@@ -26,7 +26,7 @@ _QUEEN = IDS["=Q"]
 _SHORT_CASTLING = IDS["O-O"]
 _LONG_CASTLING = IDS["O-O-O"]
 _PIECES = np.array([IDS[char] if char in "PNBRQK" else 0 for char in map(chr, range(256))])
-"""By byte: the id of that piece, or 0."""
+"""The id of the piece that each byte names, or 0."""
 
 _OPEN, _CLOSE, _EQUALS, _DASH, _LOWER_O, _LOWER_W, _LOWER_B, _FILE_A, _RANK_1 = b"()=-owba1"
 _LOWER_CASE_BIT = 0x20
@@ -52,7 +52,7 @@ def space_classes() -> Bytes:
 
 @kernel
 def encode_games(classes: Bytes, renumbered: Int32s, spans: Spans, out: Int32s, ends: Int64s) -> None:
-    """`renumbered` has the vocabulary's id for each fixed one. No word gives more ids than it has bytes."""
+    """Write the games' ids, at most one for each byte. `renumbered` has the vocabulary's id for each fixed one."""
     data = spans.data
     at = 0
     for span in range(len(spans.starts)):

@@ -24,13 +24,13 @@ _CASTLING = {"WKe1g1": "o", "BKe8g8": "o", "WKe1c1": "O", "BKe8c8": "O"}
 
 
 def write_move(move: str, capture: str = "", check: str = "", promotion: str = "") -> str:
-    """`move` is the colour, the piece and two squares."""
+    """A move in our notation. `move` is the colour, the piece and two squares."""
     suffix = capture + check + promotion + _CASTLING.get(move, "")
     return f"{move}({suffix})" if suffix else move
 
 
 def write_moves(tokens: Iterable[str]) -> str:
-    """Tokens that make no move, as a model may produce, are left as they are."""
+    """Join tokens into moves. Tokens that make no move, as a model may produce, are left as they are."""
 
     def joined(found: re.Match[str]) -> str:
         colour, piece, origin, capture, target, castling, check, promotion = found.groups("")

@@ -17,7 +17,7 @@ class Located(NamedTuple):
 
 
 class Engine(Protocol):
-    """Safe to share between threads. Templates, padding and argument checks are the Tokenizer's business."""
+    """A thread-safe encoder of texts. Templates, padding and argument checks are the Tokenizer's business."""
 
     name: str
     holds_gil: bool
@@ -36,14 +36,14 @@ class SecondOpinion(Protocol):
     """The `tokenizers` library, as a check on another engine."""
 
     def reference_ids(self, texts: Sequence[str]) -> list[list[int]]:
-        """Its ids for a few texts, with nothing around them."""
+        """The library's ids for a few texts, with nothing around them."""
 
     def is_disputed(self, text: str) -> bool:
         """Whether its versions disagree on the text's ids."""
 
 
 class Unsupported(Exception):
-    """Raised by an engine for a tokenizer on which it can't promise the reference's ids.
+    """An engine's error for a tokenizer on which it can't promise the reference's ids.
 
     Its message names the cause for users, in a phrase such as "its Lowercase normalizer".
     """

@@ -28,7 +28,7 @@ class Traced(NamedTuple):
 
     text: str
     origins: list[Range]
-    """For each of its characters, the characters that it came from. The range is empty for one that was put in."""
+    """The characters that each of its characters came from. The range is empty for one that was put in."""
 
 
 def trace(normalize: Callable[[str], str], text: str) -> Traced:
@@ -81,7 +81,7 @@ def _trace_clusters(normalize: Callable[[str], str], text: str) -> Traced:
 
 
 def _align_chars(old: str, new: str, offset: int) -> list[Range]:
-    """`old` begins at `offset`. Characters without a match come from all that lies between the matches around them."""
+    """Trace characters to `old`, which begins at `offset`. Unmatched ones come from all between the matches around."""
     if old == new:
         return each_alone(range(offset, offset + len(old)))
     new_keys = tuple(map(_folded, new))
@@ -103,7 +103,7 @@ def _align_chars(old: str, new: str, offset: int) -> list[Range]:
 
 
 def _folded(text: str) -> str:
-    """Without the differences of case, accent, width and white space that normalizers commonly remove."""
+    """A text without the differences of case, accent, width and white space that normalizers commonly remove."""
     if text.isspace():
         return " "
     if text.isascii():
@@ -113,7 +113,7 @@ def _folded(text: str) -> str:
 
 
 class _Matching(NamedTuple):
-    """Pairs the items of two sequences, in order. `difflib` would take quadratic time on ordinary text."""
+    """A pairing of the items of two sequences, in order. `difflib` would take quadratic time on ordinary text."""
 
     old: _Keys
     new: _Keys

@@ -32,7 +32,7 @@ class CompiledEngine(abc.ABC):
     def encode(self, texts: pa.Array) -> Ragged: ...
 
     def decode(self, ids: Sequence[int]) -> str:
-        """Decoding is never the slow part, so the library's own rules for spaces are used as they are."""
+        """Decode with the library, whose rules for spaces are used as they are. Decoding is never the slow part."""
         return self._library().decode(ids)
 
     @abc.abstractmethod
@@ -51,7 +51,7 @@ class CompiledEngine(abc.ABC):
         return False
 
     def _library(self) -> Engine:
-        """It is loaded when it is first asked for."""
+        """The library's engine, loaded when it is first asked for."""
         with self._loading:
             if self._whole_library is None:
                 self._whole_library = Reference(self._definition, self._parse_special)

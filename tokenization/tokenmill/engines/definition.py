@@ -17,9 +17,9 @@ Json = dict[str, Any]
 
 MAX_ID = 1 << 24
 FLAGS = ("special", "lstrip", "rstrip", "normalized", "single_word")
-"""Those of an added token."""
+"""The flags of an added token."""
 _TYPE_IDS = 128
-"""Type ids are stored as int8."""
+"""The number of type ids there may be, as they are stored as int8."""
 _NESTED = ("normalizers", "pretokenizers", "processors", "decoders")
 """The keys under which a Sequence lists its components."""
 _LONG = ("vocab", "merges")
@@ -68,13 +68,13 @@ class Definition:
         return {token: id_ for id_, token in enumerate(self.tokens) if token is not None}
 
     def id_of(self, token: object) -> int | None:
-        """Quicker than `ids` for a few special tokens."""
+        """A token's id, or None. For a few special tokens this is quicker than `ids`."""
         added = next((added.id for added in self.added if added.content == token), None)
         return self.ids.get(token) if added is None and isinstance(token, str) else added
 
     @property
     def unknown_id(self) -> int | None:
-        """A Unigram model gives the number, and the others the token."""
+        """The unknown token's id. A Unigram model gives the number, and the others the token."""
         if self.kind == "Unigram":
             return self.model.get("unk_id")
         return self.id_of(self.model.get("unk_token"))
@@ -88,7 +88,7 @@ class Definition:
         return (special & self._added_in_model) - {self.model.get("unk_token")}
 
     def pieces(self, parse_special: bool) -> dict[str, int]:
-        """Those of the model's vocabulary that it may find in text. It takes the whole file."""
+        """The pieces of the model's vocabulary that it may find in text. It takes the whole file."""
         hidden = () if parse_special else self.control_pieces
         return {piece: id_ for piece, id_ in self.model_ids.items() if piece not in hidden}
 
@@ -107,7 +107,7 @@ class Definition:
         return np.array(found, np.int64).reshape(-1, 3)
 
     def with_added(self, tokens: list[AddedToken]) -> "Definition":
-        """With more added tokens, which take the next ids. It shares this one's tables, and has no file of its own."""
+        """A copy with more added tokens, which take the next ids. It shares these tables, and has no file."""
         extended = copy.copy(self)
         new = [token._replace(id=id_) for id_, token in enumerate(tokens, len(self.tokens))]
         extended.added = [*self.added, *new]
@@ -151,12 +151,12 @@ class Definition:
 
 @functools.lru_cache(maxsize=2)
 def definition_of(content: bytes) -> Definition:
-    """Loading looks at a file, and then builds an engine from it. This spares it a second parse."""
+    """A file's cached definition. Loading looks at a file and then builds an engine, and so parses it only once."""
     return Definition(content)
 
 
 def _number_added(entries: list[Json], model_ids: dict[str, int], next_id: int) -> list[AddedToken]:
-    """The reference numbers added tokens itself, whatever ids the file gives them."""
+    """Number the added tokens as the reference does, whatever ids the file gives them."""
     added: dict[str, AddedToken] = {}
     for entry in entries:
         content = entry["content"]
@@ -174,7 +174,7 @@ def _number_added(entries: list[Json], model_ids: dict[str, int], next_id: int) 
 
 
 def _implied_kind(model: Json) -> str:
-    """Early files leave the type out."""
+    """The type of model that its keys imply. Early files leave the type out."""
     if "merges" in model:
         return "BPE"
     if isinstance(model["vocab"], list):

@@ -17,7 +17,7 @@ from tokenmill.kernels.spans import TEXT, Spans
 from tokenmill.kernels.utf8 import CODE_POINTS, read_char
 
 _MAY_CHANGE = 255
-"""In place of a combining class, for a character that may compose or be replaced."""
+"""What stands in place of a combining class, for a character that may compose or be replaced."""
 _FIRST_MARK_LEAD = 0xCC
 """The first byte of U+0300, below which no character is unstable."""
 
@@ -32,7 +32,7 @@ def nfc(text: str) -> str:
 
 
 def trace_nfc(text: str) -> Traced:
-    """As in the reference, a composed character comes from its base alone."""
+    """Normalize to NFC, with origins. As in the reference, a composed character comes from its base alone."""
     origins: list[Range] = []
     done = 0
     for start, end in _unstable_runs(text):

@@ -36,7 +36,7 @@ def through(text: str, steps: Sequence[Callable[[str], Traced]], locate: Locate)
 
 
 def traced_back(tokens: Iterable[Located], normalized: Traced) -> Iterator[Located]:
-    """From places in a normalized text to places in the original."""
+    """Translate places in a normalized text to places in the original."""
     origins = normalized.origins
     text_end = origins[-1][1] if origins else 0
     for id_, start, end in tokens:
@@ -46,7 +46,7 @@ def traced_back(tokens: Iterable[Located], normalized: Traced) -> Iterator[Locat
 
 
 def chars_of_bytes(text: str) -> list[int]:
-    """For each byte of the text in UTF-8, the character that it belongs to."""
+    """The character that each byte of the text belongs to, in UTF-8."""
     return [index for index, char in enumerate(text) for _ in char.encode()]
 
 
@@ -55,7 +55,7 @@ def trimmed(tokens: list[Located], text: str, definition: Definition) -> list[Lo
     added = {token.id for token in definition.added}
 
     def spelling(token: Located) -> str:
-        """An added token holds the white space that it stripped."""
+        """A token's text. An added token holds the white space that it stripped."""
         return text[token.start : token.end] if token.id in added else definition.tokens[token.id] or ""
 
     for step in definition.steps("post_processor"):

@@ -25,7 +25,7 @@ class Reference:
     holds_gil = False
 
     def __init__(self, definition: Definition, parse_special: bool, obstacle: str | None = None) -> None:
-        """`obstacle` is what kept a compiled engine from taking the tokenizer."""
+        """Set up the library's engine. `obstacle` is what kept a compiled engine from taking the tokenizer."""
         import tokenizers  # A compiled engine may never need it.
 
         self._version = f"tokenizers {tokenizers.__version__}"
@@ -84,7 +84,7 @@ def _failing_as(kind: type[Exception], what: str) -> Iterator[None]:
 
 
 class _Speller:
-    """Version 1.x gives no offsets, so this spells the tokens out, and aligns what they spell with the text."""
+    """A locator for version 1.x, which gives no offsets. It spells the tokens out, and aligns that with the text."""
 
     def __init__(self, definition: Definition) -> None:
         self._definition = definition
@@ -136,7 +136,7 @@ class _Speller:
 
 
 def _align_spelled(text: str, spelled: str) -> Traced:
-    """A space that was put before the text comes from its first character."""
+    """Align what tokens spell with the text. A space that was put before it comes from its first character."""
     if spelled.startswith(" ") and not text[:1].isspace():
         return Traced(spelled, [(0, 1), *align(text, spelled[1:]).origins])
     return align(text, spelled)

@@ -16,7 +16,7 @@ from tokenmill.kernels.spans import Spans
 
 class SubwordEngine(CompiledEngine):
     _encoder: CachedEncoder
-    """Each engine's constructor sets it."""
+    """The encoder of chunks, which each engine's constructor sets."""
 
     def __init__(self, definition: Definition, parse_special: bool) -> None:
         super().__init__(definition, parse_special)
@@ -30,7 +30,7 @@ class SubwordEngine(CompiledEngine):
 
     @abc.abstractmethod
     def _place(self, text: str, ids: list[int]) -> Iterable[Located]:
-        """Given a text without added tokens and its ids, where each lies."""
+        """Locate each of the ids of a text without added tokens."""
 
     def _locate_untrimmed(self, text: str) -> list[Located]:
         def between_added(part: str) -> Iterable[Located]:

@@ -16,20 +16,20 @@ Members = NDArray[np.bool_]
 
 @functools.cache
 def _tables() -> dict[str, list[int]]:
-    """A set is the list of the code points at which it begins and ends, in turn."""
+    """The sets by name. Each is the list of the code points at which it begins and ends, in turn."""
     tables: dict[str, list[int]] = json.loads(Path(__file__).with_name("unicode.json").read_bytes())
     return tables
 
 
 def members(name: str) -> Members:
-    """For every code point, whether it is in the named set."""
+    """Whether each code point is in the named set."""
     run_lengths = np.diff([0, *_tables()[name], CODE_POINTS])
     is_inside = np.arange(len(run_lengths)) % 2 == 1
     return np.repeat(is_inside, run_lengths)
 
 
 def code_points(name: str) -> list[int]:
-    """Those of the named set, in order."""
+    """The code points of the named set, in order."""
     return [point for first, last in ranges(name) for point in range(first, last + 1)]
 
 
@@ -40,7 +40,7 @@ def among(chars: str) -> Members:
 
 
 def class_table(sets: dict[int, Members]) -> Bytes:
-    """For every code point, the sum of the bits whose set holds it."""
+    """The sum of the bits whose set holds a code point, for every code point."""
     table = np.zeros(CODE_POINTS, np.uint8)
     for bit, found in sets.items():
         table |= found.view(np.uint8) * np.uint8(bit)  # Several times quicker than indexing with the set.

@@ -32,7 +32,7 @@ _TABLE_WORDS = _ENTRY_WORDS << _SLOT_BITS
 _MOST_ENTRIES = (1 << _SLOT_BITS) * 3 // 4
 _ARENA_BYTES = 16 << 20
 _LINE_BYTES = 64
-"""The table begins on a line of the processor's cache, so that no entry lies across two."""
+"""The size of a line of the processor's cache. The table begins on one, so that no entry lies across two."""
 
 _SHORT = 15
 """The most bytes of a chunk that is its own key."""
@@ -52,7 +52,7 @@ _SPILLED_COUNT = -1 << _COUNT_SHIFT
 """_SPILLED in its place, as a signed word."""
 
 _KEY_MASKS = np.frombuffer(b"".join((b"\xff" * size).ljust(16, b"\0") for size in range(_SHORT + 1)), np.int64)
-"""For each length, the two words that keep that many bytes of a key."""
+"""The two words that keep so many bytes of a key, for each length."""
 
 # For each chunk, `Cache.keys` has the key's _LOW and _HIGH words, and then the entry that its search begins at.
 _HOME = 2
@@ -100,7 +100,7 @@ def _new_scratch(size: int) -> Scratch:
 
 
 class CachedEncoder(threading.local):
-    """Encodes with a model whose type implements `encode_chunk`. Each thread has a cache of its own."""
+    """An encoder for a model whose type implements `encode_chunk`. Each thread has a cache of its own."""
 
     def __init__(self, model: tuple[Any, ...], cutter: tuple[Any, ...]) -> None:
         self._model = model

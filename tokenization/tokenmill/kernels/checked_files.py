@@ -28,7 +28,7 @@ def read(path: Path) -> memoryview | None:
 
 
 def write(path: Path, payload: bytes, most_bytes: int | None = None) -> None:
-    """The files that were used longest ago go, once their folder holds more than `most_bytes`."""
+    """Write a file with a checksum. Once its folder holds more than `most_bytes`, those used longest ago go."""
     with contextlib.suppress(OSError):
         _write_whole(path, payload)
         if most_bytes is not None:
@@ -36,7 +36,7 @@ def write(path: Path, payload: bytes, most_bytes: int | None = None) -> None:
 
 
 def _write_whole(path: Path, payload: bytes) -> None:
-    """Any number of processes may write the same file at once."""
+    """Write a file through a draft, so that any number of processes may write it at once."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f"{uuid.uuid4().hex}.draft")
     try:
@@ -56,7 +56,7 @@ def _forget_the_oldest(folder: Path, most_bytes: int) -> None:
 
 
 def _checksum(path: Path, payload: bytes | memoryview) -> bytes:
-    """It covers the name too, so that one file never passes for another."""
+    """A checksum of the payload and the name, so that one file never passes for another."""
     checksum = xxhash.xxh3_128(path.name.encode())
     checksum.update(payload)
     return checksum.digest()

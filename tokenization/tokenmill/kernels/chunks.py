@@ -28,15 +28,15 @@ NEVER, AT_PUNCTUATION, AT_SPACES = range(3)
 LETTER, SYMBOL = range(1, 3)
 
 _STRIDE = 60
-"""Windows overlap, so that each position is judged with two bytes of context before it and one after."""
+"""The step between windows. They overlap, so that each position is judged with two bytes before it and one after."""
 _JUDGED = ((1 << _STRIDE) - 1) << 2
 _JUDGED_AT_FIRST = _JUDGED | 0b10
-"""No window comes before a span's first to judge its second byte."""
+"""The positions judged in a span's first window, as none comes before it to judge its second byte."""
 _ROUND = 8
-"""Cuts are written this many at a time."""
+"""The number of cuts that are written at a time."""
 MAX_CUTS = 512
 _FULL = MAX_CUTS - _STRIDE - 2 * _ROUND
-"""With this many cuts, those of another window may not fit."""
+"""The number of cuts at which those of another window may not fit."""
 
 _UPPER_A, _UPPER_Z, _LOWER_A, _LOWER_Z, _ZERO, _NINE = b"AZaz09"
 _SPACE, _TAB, _LINE_FEED, _RETURN, _QUOTE, _HYPHEN = b" \t\n\r'-"
@@ -46,7 +46,7 @@ _FIRST_VISIBLE, _LAST_VISIBLE = b"!~"
 class Cutter(NamedTuple):
     rule: int
     classes: Bytes
-    """For code points beyond ASCII: LETTER, SYMBOL, or 0 for one that the rule must not cut beside."""
+    """The class of each code point beyond ASCII: LETTER, SYMBOL, or 0 for one that the rule must not cut beside."""
 
 
 @inlined
@@ -85,10 +85,10 @@ def boundaries(cutter: Any, data: Bytes, at: int, end: int) -> int:
 
 @implementing(boundaries, Cutter)
 def _by_rule(cutter: Cutter, data: Bytes, at: int, end: int) -> int:
-    """Each class of characters is a mask of the window's bytes.
+    """A mask of the cuts that the rule allows. Each class of characters is a mask of the window's bytes.
 
-    `x << 1` marks the bytes that follow one of x, and
-    `shift_down(x, 1)` those that come before one. So `(letter << 1) & digit` is each digit after a letter.
+    `x << 1` marks the bytes that follow one of x, and `shift_down(x, 1)` those that come before one. So
+    `(letter << 1) & digit` is each digit after a letter.
     """
     inside = before_end(at, end)
     letter = (between(data, at, _UPPER_A, _UPPER_Z) | between(data, at, _LOWER_A, _LOWER_Z)) & inside

@@ -19,7 +19,7 @@ def mix(value: int) -> int:
 
 @inlined
 def hash_bytes(data: Bytes, start: int, end: int) -> int:
-    """Starting from the length, mix in each little-endian word, the last padded with one to eight zero bytes."""
+    """Hash bytes by mixing each little-endian word into the length. The last is padded with one to eight zero bytes."""
     state = times(end - start + 1, GOLDEN)
     while start + 8 <= end:
         state = mix(state ^ load_word(data, start))

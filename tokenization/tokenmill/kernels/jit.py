@@ -93,7 +93,7 @@ class Kernel:
 
 
 class _Callee:
-    """Numba asks any object that it meets in a kernel for `_numba_type_`."""
+    """A function that kernels can call. Numba asks any object that it meets in a kernel for `_numba_type_`."""
 
     def __init__(self, function: Callable[..., Any], is_inlined: bool) -> None:
         self._function = function

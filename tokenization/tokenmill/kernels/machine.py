@@ -30,7 +30,7 @@ class Array(Protocol):
     is_signed: bool
 
     def pointer(self, index: Word, value_type: Any) -> Any:
-        """To a value of this type that begins at `array[index]`."""
+        """A pointer to a value of this type that begins at `array[index]`."""
 
 
 def _load(builder: Builder, array: Array, index: Word, value_type: Any) -> Any:
@@ -38,7 +38,7 @@ def _load(builder: Builder, array: Array, index: Word, value_type: Any) -> Any:
 
 
 def _call(builder: Builder, name: str, result_type: Any, *arguments: Any) -> Any:
-    """One of LLVM's own functions."""
+    """Call one of LLVM's own functions."""
     kind = ir.FunctionType(result_type, [argument.type for argument in arguments])
     function = builder.module.globals.get(name) or ir.Function(builder.module, kind, name)
     return builder.call(function, arguments)
@@ -59,7 +59,7 @@ def get(builder: Builder, array: Array, index: Word) -> Word:
 
 @operation
 def put(builder: Builder, array: Array, index: Word, value: Word) -> None:
-    """`array[index] = value`, without Python's test for a negative index."""
+    """Set `array[index]` to a value, without Python's test for a negative index."""
     builder.store(builder.trunc(value, array.item), array.pointer(index, array.item))
 
 

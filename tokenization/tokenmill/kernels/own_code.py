@@ -22,7 +22,7 @@ def files_under(root: str) -> list[str]:
 
 @functools.cache
 def digest_of(package: str) -> str:
-    """Of all its files, since a kernel or a table may hold a constant from any of them."""
+    """A hash of all a package's files, since a kernel or a table may hold a constant from any of them."""
     module = sys.modules[package]
     paths = files_under(module.__path__[0]) if hasattr(module, "__path__") else [str(module.__file__)]
     digest = xxhash.xxh3_128()

@@ -31,9 +31,9 @@ class Spans(NamedTuple):
     starts: Int64s
     ends: Int64s
     ids: Int32s
-    """For each span, the added token that it stands for, or TEXT."""
+    """The added token that each span stands for, or TEXT."""
     bounds: Int64s
-    """Document i is the spans from `bounds[i]` up to `bounds[i + 1]`."""
+    """The documents' first spans. Document i is the spans from `bounds[i]` up to `bounds[i + 1]`."""
 
     @classmethod
     def of(cls, texts: pa.Array | pa.ChunkedArray) -> Self:
@@ -89,7 +89,7 @@ class Spans(NamedTuple):
         return self._replace(data=data, starts=starts, ends=ends)
 
     def rewritten_in_pieces(self, indices: Int64s, rewrite: Callable[[str], str], growth: int) -> Self:
-        """Like `rewritten`, without ever holding a huge text as a Python string.
+        """The spans as from `rewritten`, without ever holding a huge text as a Python string.
 
         `rewrite` must allow a cut before any character of ASCII, and make a text at most `growth` times as long.
         """

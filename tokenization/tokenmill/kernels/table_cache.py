@@ -16,7 +16,7 @@ from tokenmill.kernels.own_code import digest_of
 T = TypeVar("T")
 
 _LEAST_BYTES = 200_000
-"""What comes from a smaller file is quicker made than read."""
+"""The smallest file whose tables are cached. What comes from a smaller one is quicker made than read."""
 _MOST_BYTES = 1 << 30
 
 

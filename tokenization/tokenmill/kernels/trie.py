@@ -17,9 +17,9 @@ ROOT = 0
 NONE = -1
 
 _FAN_OUT = 256
-"""A node's children lie within this many rows from its base."""
+"""The rows from a node's base within which its children lie."""
 _TRIES_BEFORE_MOVING_ON = 48
-"""After so many bases that don't fit, the search skips to the last rows, which are nearly empty."""
+"""The bases that may fail to fit before the search skips to the last rows, which are nearly empty."""
 
 # A node that waits to be placed: its row, the range of the keys that pass through it, and the bytes that lead to it.
 _NODE, _FIRST, _LAST, _DEPTH = range(4)

@@ -13,7 +13,7 @@ _FIRST_LEAD_OF_4 = 0xF0
 _TOP_TWO_BITS = 0xC0
 _SIX_BITS = 0x3F
 _LEAD_MARKS = 0xFF80
-"""Shifted down by the number of trailing bytes, its low byte is the top bits of their lead."""
+"""The top bits of a lead byte: the low byte of this, once it is shifted down by the number of trailing bytes."""
 
 
 @inlined

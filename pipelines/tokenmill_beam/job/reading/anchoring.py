@@ -37,7 +37,7 @@ def _map_at(values: Any, key: str) -> dict[str, Any]:
 
 
 def _with_path(section: Any, folder: str, is_tokenizer: bool = False) -> Any:
-    """A map that has a `path`, or the path alone."""
+    """Anchor the path of a section, which is a map that has a `path`, or the path alone."""
     section = path_alone(section)
     if isinstance(section, dict) and "path" in section:
         may_be_hub_id = is_tokenizer and section.get("kind", "pretrained") == "pretrained"

@@ -13,7 +13,7 @@ from tokenmill_beam.settings.yaml_values import Key
 
 
 def explain(error: ValidationError, within: Key = ()) -> list[JobError]:
-    """`within` is the key of the part of the job that was validated."""
+    """An error for each complaint. `within` is the key of the part of the job that was validated."""
     problems = error.errors()
     # A misspelt key also makes the right one missing, and a wrong item makes its list too short.
     causes = [problem for problem in problems if problem["type"] not in ("missing", "too_short")]

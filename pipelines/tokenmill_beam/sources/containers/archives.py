@@ -19,11 +19,11 @@ class Member(NamedTuple):
     name: str
     size: int
     content: IO[bytes] | None
-    """None for a link. It can be read until the next member is taken."""
+    """The member's bytes, or None for a link. They can be read until the next member is taken."""
 
 
 def zip_members(file: IO[bytes]) -> Iterator[Member]:
-    """In the order of their names, like the files of a folder."""
+    """Yield the members in the order of their names, like the files of a folder."""
     with zipfile.ZipFile(file) as archive:
         # `zipfile` goes by the last directory in the file, and ignores whatever lies before what that lists.
         if min((entry.header_offset for entry in archive.infolist()), default=archive.start_dir) > 0:
@@ -41,7 +41,7 @@ def zip_members(file: IO[bytes]) -> Iterator[Member]:
 
 
 def tar_members(file: IO[bytes]) -> Iterator[Member]:
-    """In the archive's order. Reading goes on past the zeros that end it, as archives may have been joined."""
+    """Yield the members in order. Reading goes on past the zeros that end an archive, as some may have been joined."""
     options: dict[str, Any] = {"ignore_zeros": True, "tarinfo": _strict_header(), "bufsize": _TAR_BUFFER}
     with tarfile.open(fileobj=file, mode="r|", errors="backslashreplace", **options) as archive:
         while entry := archive.next():
@@ -52,12 +52,12 @@ def tar_members(file: IO[bytes]) -> Iterator[Member]:
 
 
 def _one_way(content: Any) -> IO[bytes]:
-    """`tarfile`'s own object fails when it is asked whether it can seek."""
+    """A member as a stream that can't seek. `tarfile`'s own object fails when it is asked whether it can."""
     return as_file(iter(lambda: content.read(_TAR_BUFFER), b""))
 
 
 def _strict_header() -> type[tarfile.TarInfo]:
-    """`tarfile` passes over a damaged header, and takes the end of the file for the end of the archive."""
+    """A header class that refuses damage. `tarfile` skips a bad header, and takes a truncated archive for whole."""
     errors: Any = tarfile
 
     class Header(tarfile.TarInfo):

@@ -17,14 +17,14 @@ _LARGEST_WINDOW = 1 << 31
 _LARGEST_WINDOW_OF_ARROW = 1 << 27
 _READ_BYTES = 1 << 16
 _FED_BYTES = 1 << 12
-"""At once. A few bytes can stand for a hundred thousand, so this bounds what one call gives."""
+"""What a decompressor gets at once. A few bytes can stand for a hundred thousand, so this bounds its output."""
 _XZ_PADDING = 4
 _GZIP_WINDOW = 16 + zlib.MAX_WBITS
 _TRUNCATED = "it ends in the middle of its compressed data, so it seems to be truncated"
 
 
 def decompressed(file: IO[bytes], compression: str, opening: bytes) -> IO[bytes]:
-    """Arrow's readers are the fastest, and strict. Those of `lzma` and `zstandard` stop without a word."""
+    """The decompressed stream. Arrow's readers are fastest, and strict, while `lzma` and `zstandard` stop silently."""
     if compression == "gzip":
         return as_file(_gzip_members(file))
     if compression == "lzma":
@@ -40,7 +40,7 @@ def decompressed(file: IO[bytes], compression: str, opening: bytes) -> IO[bytes]
 
 
 def _gzip_members(file: IO[bytes]) -> Iterator[bytes]:
-    """Zeros may pad the end, which Arrow would refuse. Before a further member, they may stand where one was lost."""
+    """Decompress each member. Zeros may pad the end, which Arrow refuses. Amid members, they may hide a lost one."""
     member = None
     is_padded = False
     # It expands a thousandfold at most, so it can be fed all that is read.
@@ -61,7 +61,7 @@ def _gzip_members(file: IO[bytes]) -> Iterator[bytes]:
 
 
 def _has_long_window(opening: bytes) -> bool:
-    """As `zstd --long` makes. Behind a skippable frame, any window may follow."""
+    """Whether the window may be too long for Arrow, as with `zstd --long`. Any window may follow a skippable frame."""
     import zstandard
 
     if not opening.startswith(zstandard.FRAME_HEADER):
@@ -78,7 +78,7 @@ def _frames(
     failure: type[Exception],
     padding: int = 0,
 ) -> Iterator[bytes]:
-    """`start` gives the decompressor of one frame. Between frames, zero bytes may come in multiples of `padding`."""
+    """Decompress each frame with what `start` gives. Between frames, zero bytes may come in multiples of `padding`."""
     frame = None
     zeros = 0
     for piece in _pieces(file):
@@ -119,7 +119,7 @@ class _Joined(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        """It fills the buffer unless the stream ends, as the formats rely on."""
+        """Fill the buffer unless the stream ends, as the formats rely on."""
         target = memoryview(buffer).cast("B")
         filled = 0
         while filled < len(target):

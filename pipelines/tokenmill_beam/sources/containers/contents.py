@@ -49,7 +49,7 @@ def naming(url: str) -> Iterator[None]:
 
 
 class Contents:
-    """Those of one stored file. Each can be read until the next is taken."""
+    """The streams of plain data in one stored file. Each can be read until the next is taken."""
 
     def __init__(self, file: IO[bytes], file_range: FileRange, settings: ReadSettings) -> None:
         self._file = file
@@ -57,7 +57,7 @@ class Contents:
         self._settings = settings
         self._first_of_split: tuple[str, str] | None = None
         self.passed_over = 0
-        """Members that are no data."""
+        """The number of members that are no data."""
 
     def __iter__(self) -> Iterator[Content]:
         stored = self._range.file
@@ -77,7 +77,7 @@ class Contents:
             yield self._file, self._range
 
     def _unpacked(self, stream: IO[bytes], opening: bytes, file: InputFile, layers: int) -> Iterator[Content]:
-        """What the bytes are decides, since names leave layers out."""
+        """Yield the data beneath all layers. The bytes decide what those are, since names leave layers out."""
         if layers > _MOST_LAYERS:
             raise BrokenFile(f"it has more than {_MOST_LAYERS} layers of compression and archives")
         container = signatures.container_of(opening)
@@ -156,7 +156,7 @@ def _plain(stream: IO[bytes], opening: bytes, file: InputFile, is_stored: bool) 
 
 
 def _is_empty_tar(stream: IO[bytes], opening: bytes, file: InputFile) -> bool:
-    """Zeros are also what a download that broke off leaves, so there may be no more of them than `tar` writes."""
+    """Whether it is only zeros, and no more of them than `tar` writes. A download that broke off leaves zeros too."""
     if any(opening) or file.url.lower().endswith(".zip"):
         return False
     content = stream.read(tarfile.RECORDSIZE + 1)
@@ -166,7 +166,7 @@ def _is_empty_tar(stream: IO[bytes], opening: bytes, file: InputFile) -> bool:
 
 @contextlib.contextmanager
 def _seekable(stream: IO[bytes], is_stored: bool) -> Iterator[IO[bytes]]:
-    """Zip, Parquet and Arrow are read from their ends."""
+    """The stream, or a copy of it that can seek. Zip, Parquet and Arrow are read from their ends."""
     if is_stored:
         yield stream
         return
@@ -181,7 +181,7 @@ def _opening(stream: Stream) -> bytes:
 
 
 def _check_compressed(opening: bytes, file: InputFile) -> None:
-    """Parquet compresses within, and is often named after its codec."""
+    """Refuse a file that is only named as compressed. Parquet compresses within, and is often named after its codec."""
     may_be_empty_tar = file.url.lower().endswith(".tar") and not any(opening)
     if signatures.container_of(opening) or file.format == "parquet" or may_be_empty_tar:
         return

@@ -13,10 +13,10 @@ _UNPACK = "Unpack it, and give a glob of the files to read"
 
 
 class Selection:
-    """`chosen` is `input.format`, and `fallback` the format of the members whose names tell none."""
+    """A choice of members. `chosen` is `input.format`, and `fallback` the format of those whose names tell none."""
 
     def __init__(self, chosen: str | None, fallback: str, has_siblings: bool) -> None:
-        """`has_siblings` says whether other archives may hold the rest of its numbered shards."""
+        """Begin an archive. `has_siblings` says whether other archives may hold the rest of its numbered shards."""
         self._has_siblings = has_siblings
         self._empty: dict[str, int] = {}
         self._chosen = chosen
@@ -32,7 +32,7 @@ class Selection:
         self.seen = 0
 
     def of(self, members: Iterator[Member]) -> Iterator[tuple[Member, str]]:
-        """Those to read, each with its format."""
+        """Yield the members to read, each with its format."""
         for member in members:
             self.seen += 1
             self._table = self._table or tables.table_marked_by(member.name)
@@ -53,7 +53,7 @@ class Selection:
         self._check()
 
     def _is_note_beside_others(self, name: str) -> bool:
-        """A tar can't wait to see what its data is, so such a text is held until the job or another member says."""
+        """Whether to hold a note until the job or another member tells the format. A tar can't wait to see its data."""
         is_of_texts = "text" in (self._chosen, self._fallback, self._first_of_format and self._first_of_format[1])
         return names.is_titled_as_a_note(name) and not is_of_texts
 
@@ -81,7 +81,7 @@ class Selection:
         return member, format_
 
     def _format_of(self, name: str) -> str | None:
-        """None for data in another format than the chosen one."""
+        """A member's format, or None for data in another format than the chosen one."""
         own = names.suffixes(name).format
         if own is None:
             return self._fallback

@@ -6,9 +6,9 @@ OPENING_BYTES = 512
 
 _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"\xfd7zXZ\0": "xz", b"\x04\x22\x4d\x18": "lz4"}
 _SKIPPABLE_ZSTD = b"\x2a\x4d\x18"
-"""After a first byte from 0x50 to 0x5F. Parallel compressors begin with such a frame."""
+"""A skippable frame's magic, after a first byte from 0x50 to 0x5F. Parallel compressors begin with such a frame."""
 _LZMA = b"\x5d\0\0"
-"""It has no magic. These are the usual settings, and the low bytes of its dictionary's size."""
+"""The usual settings of an .lzma file, and the low bytes of its dictionary's size. It has no magic."""
 _BZIP2_BLOCKS = (b"1AY&SY", b"\x17\x72\x45\x38\x50\x90")
 
 _WARC = "a WARC or WET file, whose headers are no text to train on. Extract its pages to JSON Lines first"
@@ -50,7 +50,7 @@ def _compression_of(opening: bytes) -> str | None:
 
 
 def _is_tar(opening: bytes) -> bool:
-    """A header has a checksum, which text has no chance to match."""
+    """Whether it is a tar header. That has a checksum, which text has no chance to match."""
     if b"\0" not in opening:
         return False
     try:
@@ -61,7 +61,7 @@ def _is_tar(opening: bytes) -> bool:
 
 
 def columnar_format(opening: bytes) -> str | None:
-    """The magic, and the first bytes that follow it in a file with any data, as text could begin with the magic too."""
+    """The columnar format, if any. The bytes after the magic count too, as text could begin with the magic."""
     if opening.startswith(b"PAR1\x15"):
         return "parquet"
     return "arrow" if opening.startswith((b"ARROW1\0\0", b"\xff\xff\xff\xff")) else None
@@ -72,6 +72,6 @@ def why_unreadable(opening: bytes) -> str | None:
 
 
 def is_plain_text(opening: bytes) -> bool:
-    """A quick test, which nothing of the kinds above passes, and nor does UTF-16. Some text fails it too."""
+    """Whether it is surely none of the kinds above, nor UTF-16. The test is quick, and some text fails it too."""
     is_marked = opening.startswith(_MAGICS) or opening[1:4] == _SKIPPABLE_ZSTD
     return not is_marked and b"\0" not in opening[:OPENING_BYTES]

@@ -15,7 +15,7 @@ _MOST_DIVISIONS = 2
 
 
 def paths_for(root: str, names: Collection[str], divisions: int = _MOST_DIVISIONS) -> list[str]:
-    """A few files are listed. For more, patterns serve as far as they take no others."""
+    """Paths that take exactly these files. A few are listed, and for more, patterns serve where they take no others."""
     if len(names) > _MOST_LISTED:
         pattern = f"{root}/{_pattern_of(list(names))}"
         if _taken_by(pattern) == {f"{root}/{name}" for name in names}:
@@ -48,7 +48,7 @@ def _taken_by(pattern: str) -> set[str]:
 
 
 def _divided(names: Collection[str]) -> list[list[str]]:
-    """By their extensions if those differ, and otherwise by the first character that does."""
+    """Group the names by their extensions if those differ, and otherwise by the first character that does."""
     keys = {name: name.removeprefix(suffixes(name).stem) for name in names}
     if len(set(keys.values())) == 1:
         shared = len(_shared_start(list(names)))

@@ -24,15 +24,15 @@ class InputFile(NamedTuple):
     partition: tuple[str | None, ...] = ()
     """The value of each of `ReadSpec.partitions`."""
     is_member: bool = False
-    """Of an archive. Its URL and its name go on from the archive's."""
+    """Whether it is within an archive. Its URL and its name go on from the archive's."""
     split_of_members: str | None = None
     """What the names within an archive may say, as those of the job's files do. None if they need only agree."""
     has_siblings: bool = False
     """Whether its split has other compressed files or archives."""
     source: int = 0
-    """Its place among the job's."""
+    """The place of its source among the job's."""
     append: int = 0
-    """With which append it came into the output, if any."""
+    """The append with which it came into the output, if any."""
 
     @property
     def size(self) -> int:
@@ -49,7 +49,7 @@ class InputFile(NamedTuple):
         return {unquote(key): None if value == _NULL_PARTITION else unquote(value) for key, _, value in pairs}
 
     def has_changed(self) -> bool:
-        """As far as any machine can tell at a glance."""
+        """Whether it has changed, as far as any machine can tell at a glance."""
         now = storage.stamp(self.url)
         return now is None or (now.size, now.version) != (self.size, self.stamp.version)
 
@@ -60,7 +60,7 @@ def name_from(root: str, url: str) -> str:
 
 
 def shared_folder(paths: Sequence[str]) -> str:
-    """With its last slash."""
+    """The folder that all the paths are in, with its last slash."""
     shared = os.path.commonprefix(paths)  # noqa: RUF071 (`commonpath` would spoil URLs.)
     return shared[: shared.rfind("/") + 1]
 

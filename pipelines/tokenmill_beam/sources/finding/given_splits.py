@@ -18,7 +18,7 @@ _OR = "_or_"
 
 
 def split_in(name: str) -> str | None:
-    """That of the file's own name, or else of the nearest folder. With two, it is such as `test_or_train`."""
+    """The split in a file's own name, or else in the nearest folder's. With two, it is such as `test_or_train`."""
     return next(filter(None, map(_split_of_part, reversed(name.split("/")))), None)
 
 
@@ -27,7 +27,7 @@ def is_clear(split: str | None) -> bool:
 
 
 def splits_of(names: Collection[str]) -> dict[str, str | None]:
-    """The Hub's shards carry their split's whole name, such as `train_sft` or `unsupervised`."""
+    """Each file's split. The Hub's shards carry their split's whole name, such as `train_sft` or `unsupervised`."""
     shards = {name: found[1] for name in names if (found := _AS_ON_THE_HUB.search(name))}
     prefixes = set(shards.values())
     are_splits = len(prefixes) > 1 and any(map(split_in, prefixes)) and all(map(is_split_name, prefixes))
@@ -49,7 +49,7 @@ def are_mixed(splits: Collection[str | None]) -> bool:
 
 
 def refusal(what: str, by_root: Sequence[tuple[str, Splits]], everything: Sequence[str]) -> JobError:
-    """It shows the map to write."""
+    """The error for paths that would mix splits. It shows the map to write."""
     names = ", ".join(_in_order(split or TRAIN for _, splits in by_root for split in splits.values()))
     return JobError(
         "input.path",
@@ -60,7 +60,7 @@ def refusal(what: str, by_root: Sequence[tuple[str, Splits]], everything: Sequen
 
 
 def map_of(by_root: Sequence[tuple[str, Splits]]) -> str:
-    """As `input.path` takes it."""
+    """A map of split to paths, as `input.path` takes it."""
     paths: dict[str, list[str]] = defaultdict(list)
     for root, splits in by_root:
         for split in {split or TRAIN for split in splits.values()}:
@@ -93,7 +93,7 @@ def _rests_on_one_folder(name: str) -> bool:
 
 
 def _within_folder_of(split: str | None, name: str) -> str | None:
-    """Where folders divide a corpus, `train/test_utils.txt` is a document of train, but `train/test.txt` is unclear."""
+    """A file's split where folders divide a corpus: `train/test_utils.txt` is train, `train/test.txt` unclear."""
     if split is None:
         return split_in(name)
     parts = without_shard_number(suffixes(name).stem).split("/")

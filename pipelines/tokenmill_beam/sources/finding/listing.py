@@ -22,7 +22,7 @@ def literal_root(url: str) -> str:
 
 
 def below(url: str) -> dict[str, Stamp]:
-    """By their paths from the folder."""
+    """The files below a folder, by their paths from it."""
     if storage.scheme(url):
         return {name: stamp for name, stamp in storage.listing(url).items() if not is_hidden(name)}
     return {path[len(url) + 1 :]: _existing(path) for path in _walk(url)}
@@ -63,7 +63,7 @@ def _matching(root: str, folders: list[str], wanted: re.Pattern[str], list_: _Li
 
 
 def _entries(url: str, wanted: re.Pattern[str]) -> Iterator[tuple[str, Stamp | None]]:
-    """Those directly in a folder. A subfolder has no stamp."""
+    """Yield the matching entries directly in a folder. A subfolder has no stamp."""
     if not storage.scheme(url):
         for name in filter(wanted.match, os.listdir(f"{url}/")):
             if not name.startswith("."):
@@ -84,7 +84,7 @@ def _all_below(url: str, wanted: re.Pattern[str]) -> Iterator[tuple[str, Stamp |
 
 
 def _walk(top: str) -> Iterator[str]:
-    """Links to folders are followed, but not back to one that has been seen or that lies around `top`."""
+    """Yield the files below `top`. Links to folders are followed, but not to one that was seen or lies around it."""
 
     def fail(error: OSError) -> None:
         raise error

@@ -8,7 +8,7 @@ from tokenmill_beam.settings.formats import INPUT_FORMATS
 
 EXTENSIONS = {extension: name for name, format_ in INPUT_FORMATS.items() for extension in format_.extensions}
 ARCHIVE = "archive"
-"""Stands for the format of an archive whose name doesn't tell that of its members."""
+"""A stand-in for the format of an archive whose name doesn't tell that of its members."""
 
 _COMPRESSED = {"gz", "gzip", "bgz", "zst", "zstd", "bz2", "xz", "lzma", "lz4", "snappy"}
 _ARCHIVES = {"zip", "tar", "tgz", "tbz2", "txz", "tzst"}
@@ -62,14 +62,14 @@ def is_compressed(url: str) -> bool:
 
 
 def _ending(url: str) -> str:
-    """From the first dot of its name."""
+    """A file's name from its first dot on."""
     dot = url.find(".", url.rfind("/") + 1)
     return url[dot:] if dot >= 0 else ""
 
 
 @functools.lru_cache(maxsize=1024)
 def _suffixes_of(ending: str) -> Suffixes:
-    """A million files have a few endings between them."""
+    """The suffixes in an ending. They are cached, as a million files have a few endings between them."""
     stem = ending
     wrappers = set()
     while (extension := _extension(stem)) in _COMPRESSED or extension in _ARCHIVES:
@@ -91,7 +91,7 @@ def without_shard_number(name: str) -> str:
 
 
 def family(format_: str) -> str:
-    """Corpora use .json and .jsonl for the same lines, so the two don't count as different formats."""
+    """The name that a format shares with its kin. Corpora use .json and .jsonl for the same lines."""
     return "jsonl" if format_ == "json" else format_
 
 
@@ -118,7 +118,7 @@ def is_titled_as_a_note(name: str) -> bool:
 
 
 def is_beside_data(name: str) -> bool:
-    """Notes, scripts and settings. They are data only in a corpus of such files."""
+    """Whether it is a note, a script or settings. Those are data only in a corpus of such files."""
     return bool(_BESIDE_DATA.search(name)) or (is_titled_as_a_note(name) and not format_of(name))
 
 

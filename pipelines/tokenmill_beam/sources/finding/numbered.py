@@ -11,7 +11,7 @@ from tokenmill_beam.sources.finding.rules import Formats
 
 
 def refuse_gaps(url: str, found: Mapping[str, Stamp], picked: Formats) -> None:
-    """Such a folder is most often a download that broke off."""
+    """Refuse a folder with an empty or missing shard, which is most often a download that broke off."""
     if fault := gap_in({name: stamp.size for name, stamp in found.items()}, picked):
         raise JobError(
             "input.path",

@@ -6,15 +6,15 @@ from pathlib import PurePosixPath
 from tokenmill_beam.sources.finding import names
 
 Sizes = Mapping[str, int]
-"""Of the files that may be data, by their paths from the folder or within the archive."""
+"""The sizes of the files that may be data, by their paths from the folder or within the archive."""
 Formats = dict[str, str]
-"""For each file that is read."""
+"""The format of each file that is read."""
 
 MOST_BYTES_BESIDE_DATA = 100_000
 
 
 def pick(sizes: Sizes, chosen: str | None, is_like_lines: Callable[[str], bool] = lambda name: True) -> Formats:
-    """`is_like_lines` tells a .json file of records from a description of the data."""
+    """Choose the files to read. `is_like_lines` tells a .json file of records from a description of the data."""
     formats = {name: format_ for name in sizes if (format_ := names.format_of(name))}
     others = {format_ for name, format_ in formats.items() if not names.is_titled_as_a_note(name)}
     if others and "text" not in (*others, chosen):
@@ -39,7 +39,7 @@ def possible_data(sizes: Sizes, picked: Formats) -> list[str]:
 
 
 def twins(picked: Formats) -> tuple[str, str] | None:
-    """The same records in two forms, as when a file was unpacked or converted beside itself."""
+    """Two files with the same records in two forms, as when a file was unpacked or converted beside itself."""
     return _of_one_stem(picked) or _unpacked(picked) or _sharded(picked)
 
 
@@ -61,7 +61,7 @@ def _unpacked(picked: Formats) -> tuple[str, str] | None:
 
 
 def _sharded(picked: Formats) -> tuple[str, str] | None:
-    """Such as train.jsonl and data/train-00000-of-00001.parquet."""
+    """A whole file and a shard of the same name, such as train.jsonl and data/train-00000-of-00001.parquet."""
     if len(set(picked.values())) == 1:
         return None
     stems = {name: names.suffixes(name).stem.rpartition("/")[2] for name in sorted(picked)}

@@ -24,9 +24,9 @@ _USUAL_ORDER = {TRAIN: 0, "validation": 1, "test": 2}
 @dataclass(frozen=True)
 class FoundFiles:
     files: list[InputFile]
-    """Those that hold something. The files of `train` come last, and those of a split are sorted by name."""
+    """The files that hold something. Those of `train` come last, and those of a split are sorted by name."""
     splits: list[str]
-    """The given ones, `train` first."""
+    """The given splits, `train` first."""
     root: str
     """What comes before a file's name in its URL."""
     passed_over: list[str]
@@ -39,10 +39,10 @@ class _Expansion:
     root: str
     """The folder that the path is, or that holds its file or its pattern."""
     found: Mapping[str, Stamp]
-    """By their paths from the root."""
+    """All its files, by their paths from the root."""
     picked: Formats
     splits: given_splits.Splits
-    """What their names say, for the picked files."""
+    """The split that each picked file's name says."""
     is_folder: bool = False
 
     def files(self, split_of: Callable[[str], str]) -> list[InputFile]:
@@ -53,7 +53,7 @@ class _Expansion:
 def find_files(
     settings: ReadSettings, is_output: Callable[[str], bool] = lambda url: False, commits: dict[str, str] | None = None
 ) -> FoundFiles:
-    """`is_output` tells the job's own files, which are left out. `commits` gains that of each repository on the Hub."""
+    """Find a source's files, less the job's own (`is_output`). `commits` gains that of each repository on the Hub."""
     commits = {} if commits is None else commits
     urls = {path: _at_one_commit(storage.absolute(path), commits) for path in settings.all_paths}
     expansions = {path: _expand(url, settings.format, is_output) for path, url in urls.items()}
@@ -98,7 +98,7 @@ def _of_named_splits(paths: Mapping[str, Sequence[str]], expansions: Mapping[str
 
 
 def _of_unnamed_splits(expansions: Mapping[str, _Expansion]) -> list[InputFile]:
-    """A folder whose files all belong to splits gives those. Anything else is all `train`, and must be of one split."""
+    """The files in the splits that one folder gives them all. Anything else is `train`, and must be of one split."""
     first, *others = expansions.values()
     if first.is_folder and not others:
         configs.refuse_configs(first.root, first.splits, has_card=configs.CARD in first.found)
@@ -115,7 +115,7 @@ def _of_unnamed_splits(expansions: Mapping[str, _Expansion]) -> list[InputFile]:
 
 
 def _splits_across(expansions: Sequence[_Expansion]) -> list[tuple[str, given_splits.Splits]]:
-    """Among several paths, the folders in which they differ have a say too."""
+    """The splits of each path's files. Among several paths, the folders in which they differ have a say too."""
     if len(expansions) == 1:
         return [(expansions[0].root, expansions[0].splits)]
     shared = shared_folder([f"{as_given(expansion.root)}/" for expansion in expansions])
@@ -131,7 +131,7 @@ def _splits_across(expansions: Sequence[_Expansion]) -> list[tuple[str, given_sp
 
 
 def _with_splits_of_members(files: list[InputFile], named_splits: Sequence[str | None]) -> list[InputFile]:
-    """An archive's members are only seen when it is read. One that is the whole of train may hold any one split."""
+    """Note the split due from an archive's members, which only reading sees. If it is all of train, any will do."""
     if len(files) == 1 and files[0].split == TRAIN:
         return files
     return [
@@ -192,7 +192,7 @@ def _pattern(url: str, root: str, chosen: str | None, is_output: Callable[[str],
 
 
 def _distinct(files: Sequence[InputFile]) -> list[InputFile]:
-    """A linked folder can lead to one file by two paths. A linked file is an entry of its own, as in the Hub cache."""
+    """Each file once, though linked folders give it two paths. A linked file counts apart, as in the Hub's cache."""
     real_folder = functools.cache(lambda folder: folder if storage.scheme(folder) else os.path.realpath(folder))
     distinct: dict[tuple[str, str], InputFile] = {}
     for file in sorted(files, key=lambda file: file.url):

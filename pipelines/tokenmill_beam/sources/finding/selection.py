@@ -57,7 +57,7 @@ def _refuse_several_formats(url: str, picked: Formats) -> None:
 
 
 def _is_like_lines(url: str) -> bool:
-    """As against a small description of the data, which is one value and never compressed."""
+    """Whether a JSON file may hold records. A small description of the data is one value, and never compressed."""
     found = suffixes(url)
     if found.format == "jsonl" or found.is_compressed:
         return True

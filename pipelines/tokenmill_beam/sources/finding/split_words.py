@@ -20,12 +20,12 @@ _COMPOUND = re.compile(rf"(?:news)?({'|'.join(_SPLITS)})(?:sets?|data|split)?")
 
 
 def words_in(name: str) -> list[str]:
-    """In lower case, also out of camelCase."""
+    """The words of a name in lower case, also out of camelCase."""
     return [re.sub("[-_ ]", "", word).lower() for word in _WORD.findall(name)]
 
 
 def split_words_in(name: str) -> list[str]:
-    """Each is a word of its own, or the core of one such as `testset` or `newstest`."""
+    """The words that name a split. Each is a word of its own, or the core of one such as `testset` or `newstest`."""
     return [found[1] for found in map(_COMPOUND.fullmatch, words_in(name)) if found]
 
 
@@ -35,5 +35,5 @@ def splits_named_in(name: str) -> set[str]:
 
 @functools.lru_cache(maxsize=1024)
 def _splits_named_in(name: str) -> frozenset[str]:
-    """Most files of a corpus have one name but for its digits."""
+    """The splits in a name. They are cached, as most files of a corpus have one name but for its digits."""
     return frozenset(_SPLITS[word] for word in split_words_in(name))

@@ -19,7 +19,7 @@ _MOST_REMOTE_FOLDERS = 200
 
 
 def refuse_tables(root: str, names: Iterable[str]) -> None:
-    """For Parquet files, by their paths from a root. A table's top may lie below the root, or a little above it."""
+    """Refuse Parquet files of a table, given by their paths from a root. Its top may lie below, or a little above."""
     parquet = [name for name in names if format_of(name) == "parquet"]
     if not parquet:
         return
@@ -40,7 +40,7 @@ def table_marked_by(name: str) -> str | None:
 
 
 def _possible_tops(root: str, names: Iterable[str]) -> set[str]:
-    """A partition's folder, such as `lang=en`, is never one."""
+    """The folders that may be a table's top. A partition's folder, such as `lang=en`, is never one."""
     folders = {root}
     for parts in {tuple(name.split("/")[:-1]) for name in names}:
         folders.update("/".join((root, *parts[:depth])) for depth in range(1, len(parts) + 1))

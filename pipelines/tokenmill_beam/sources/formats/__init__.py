@@ -21,9 +21,9 @@ SAMPLE_RECORDS = 1000
 _USUAL_FIELDS = 16
 
 NO_CLASS = "\0"
-"""In place of a class's name, for a record or a word that has none."""
+"""What stands in place of a class's name, for a record or a word that has none."""
 CLASSES_OF = "\0classes of "
-"""Among the fields that `peek` gives, this before a name stands for the class names that the file has for it."""
+"""A prefix among the fields that `peek` gives. Before a name, it stands for the file's class names for that field."""
 
 Columns = dict[str, pa.Array]
 
@@ -33,10 +33,10 @@ class Kind(Enum):
 
     TEXT = auto()
     LIST = auto()
-    """Of texts."""
+    """A list of texts."""
     TEXT_OR_LIST = auto()
     LIST_OR_TEXT = auto()
-    """The same, but taken for a list where there are no records to look at."""
+    """A text or a list, but taken for a list where there are no records to look at."""
     JSON = auto()
     """Lists and objects. From JSON they come as written, and from columns as they are."""
     TEXT_OR_JSON = auto()
@@ -68,13 +68,13 @@ class ReadSpec:
     hidden: frozenset[str] = frozenset()
     """The fields that are read for a step or for the splits, and go into no row."""
     roles: Mapping[str, Role] = field(default_factory=dict)
-    """By the job's key."""
+    """The roles, by the job's key."""
     partitions: tuple[str, ...] = ()
     """The fields that the names of folders give, to the records that lack them."""
     loose: frozenset[str] = frozenset()
-    """Those of `texts` that hold JSON."""
+    """The fields of `texts` that hold JSON."""
     optional: frozenset[str] = frozenset()
-    """Those of `texts` that a record may lack."""
+    """The fields of `texts` that a record may lack."""
     shard_size: int = BLOCK_BYTES
     width: int = 0
     """How many columns all sources together keep."""
@@ -85,12 +85,12 @@ class ReadSpec:
 
     @property
     def fields(self) -> dict[str, pa.DataType]:
-        """Those that are read from the files."""
+        """The fields that are read from the files."""
         return self.keep | self.texts
 
     @property
     def required(self) -> list[str]:
-        """Those that a file must have. Any other is null where it is missing."""
+        """The fields that a file must have. Any other is null where it is missing."""
         return [name for name in self.texts if name not in self.partitions and name not in self.optional]
 
     @property
@@ -104,7 +104,7 @@ class ReadSpec:
 
     @property
     def batch_size(self) -> int:
-        """Every field takes room in every row, even where it is missing, so the batches of many fields are smaller."""
+        """The bytes of a batch. It is smaller for many fields, as each takes room in every row, even where missing."""
         return BLOCK_BYTES * _USUAL_FIELDS // max(_USUAL_FIELDS, len(self.fields), self.width)
 
     @property
@@ -155,17 +155,17 @@ class Block(NamedTuple):
     content: Any
     """An array of bytes that ends in slack, or a RecordBatch."""
     size: int
-    """Bytes, once decompressed."""
+    """The bytes, once decompressed."""
     first: int
     """The number of its first line or record, counted from 1 at the start of the range."""
     lines: int = 0
-    """For a format that is cut between lines: how many line breaks it holds."""
+    """The number of its line breaks, for a format that is cut between lines."""
     stored: int | None = None
     """The bytes of the file that it stands for, where the reader's position would not tell."""
     unit: str | None = None
     """What its records are called, if not lines or rows."""
     files: Any = None
-    """If it joins whole files: an array with the start, the end and the first line of each."""
+    """An array with the start, the end and the first line of each file, if it joins whole files."""
 
 
 class Records(NamedTuple):
@@ -178,10 +178,10 @@ class Records(NamedTuple):
 
 
 class Format(Protocol):
-    """Reading is sequential and should be cheap. Parsing can run on any core."""
+    """A reader of one input format. Reading is sequential and should be cheap. Parsing can run on any core."""
 
     def read(self, file: IO[bytes], file_range: FileRange, spec: ReadSpec) -> Iterator[Block]:
-        """`file` is decompressed. It can seek unless it was compressed, or in any case if the format is columnar."""
+        """Yield the blocks of a range. `file` is decompressed, and can seek if it is stored plain or is columnar."""
 
     def parse(self, block: Block, spec: ReadSpec) -> Records: ...
 
@@ -190,7 +190,7 @@ class Format(Protocol):
 
 
 class BrokenFile(Exception):
-    """A file can't be read on, whatever `on_bad_record` says. The caller adds its name."""
+    """The error for a file that can't be read on, whatever `on_bad_record` says. The caller adds its name."""
 
 
 def format_named(name: str) -> Format:

@@ -11,7 +11,7 @@ _JSON = "arrow.json"
 
 
 def as_python(column: pa.Array) -> list[Any]:
-    """A struct has every key that any row has, so its nulls are taken for keys that the row lacked."""
+    """A column's values. A struct has every key of any row, so its nulls are taken for keys that the row lacked."""
     found: list[Any] = column.to_pylist()
     return list(map(without_nulls, found)) if pa.types.is_nested(column.type) else found
 
@@ -47,6 +47,6 @@ def with_json_read(value: Any, field: pa.Field) -> Any:
 
 
 def _is_json(field: pa.Field) -> bool:
-    """An Arrow that doesn't know the type leaves its name in the field's metadata."""
+    """Whether a field is JSON. An Arrow that doesn't know the type leaves its name in the field's metadata."""
     name = getattr(field.type, "extension_name", None) or (field.metadata or {}).get(b"ARROW:extension:name", b"")
     return name in (_JSON, _JSON.encode())

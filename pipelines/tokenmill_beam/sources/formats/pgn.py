@@ -22,7 +22,7 @@ from tokenmill_beam.sources.formats.text_blocks import bytes_of, multiline_block
 _PEEKED_BYTES = 1 << 20
 _STANDARD_VARIANTS = ("standard", "chess", "normal", "classical", "from position", "")
 _POSITION_FIELDS = 4
-"""Of a FEN. The two after them only count moves."""
+"""The fields of a FEN that give the position. The two after them only count moves."""
 _END_OF_FILE = b"\x1a"
 """Ctrl-Z, with which programs for DOS end a file."""
 
@@ -58,7 +58,7 @@ class _Game:
     open_side_lines: int = 0
 
     def ends_before(self, token: re.Match[str]) -> bool:
-        """A game ends with its result, or failing that, where a tag follows its moves."""
+        """Whether a token is past the game, which ends with its result, or else where a tag follows its moves."""
         return self.has_result or bool(token["tag"] and self.moves)
 
     def add(self, token: re.Match[str]) -> None:
@@ -128,7 +128,7 @@ def _games(content: bytes, first_line: int) -> list[_Game]:
 
 
 def _check_kept_tags(game: _Game, spec: ReadSpec) -> None:
-    """Bytes that are not UTF-8 do no harm in a comment, or in a tag that is not kept."""
+    """Refuse a kept tag that is not UTF-8. Such bytes do no harm in a comment, or in a tag that is not kept."""
     try:
         for name in spec.keep:
             game.tags.get(name, "").encode()

@@ -14,11 +14,11 @@ class Reason(str):
     """Why a record is bad. As text it holds nothing of the record, since it is stored in the output."""
 
     in_full: str | None = None
-    """For the terminal: with the value at fault."""
+    """The reason with the value at fault, for the terminal."""
     better_type: tuple[str, str] | None = None
     """A kept field, and a type that would hold the value."""
     remedy: str | None = None
-    """Where the fault is the job's, so that the record must not be skipped: the setting to make."""
+    """The setting to make, where the fault is the job's, so that the record must not be skipped."""
 
     lacking: str | None = None
     """The field that the record lacks."""
@@ -53,7 +53,7 @@ def misfit(name: str, value: Any, type_: pa.DataType) -> Reason:
 
 
 def type_name_for(value: Any) -> str | None:
-    """As `input.keep` spells it."""
+    """The name of a type that holds the value, as `input.keep` spells it."""
     if isinstance(value, list):
         items = {type_name_for(item) for item in value if item is not None}
         if "float64" in items:

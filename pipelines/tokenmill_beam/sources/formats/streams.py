@@ -47,7 +47,7 @@ def _looks_like_utf16(opening: bytes) -> bool:
 
 
 def check_utf8(content: Bytes) -> None:
-    """Arrow checks faster than Python, whose error says what is wrong."""
+    """Raise if the bytes are not UTF-8. Arrow checks faster than Python, whose error says what is wrong."""
     try:
         string_array(content, np.array([0, len(content)])).validate(full=True)
     except pa.ArrowInvalid:
@@ -65,7 +65,7 @@ def count_lines(file: IO[bytes], end: int) -> int:
 
 @kernel
 def count_line_breaks(data: Bytes, size: int) -> int:
-    """`data` has slack after its first `size` bytes."""
+    """Count the line feeds in the first `size` bytes, after which `data` has slack."""
     count = 0
     for at in range(0, size, WINDOW):
         breaks = equal_to(data, at, _NEWLINE) & before_end(at, size)

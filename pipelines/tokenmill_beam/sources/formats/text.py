@@ -65,7 +65,7 @@ def peek(file: IO[bytes], file_range: FileRange, spec: ReadSpec) -> dict[str, An
 
 
 def _with_plain_line_ends(block: Block) -> Bytes:
-    """Records of several lines hold their line ends. Reading has replaced CRLF, which leaves bare carriage returns."""
+    """A block's text with LF for bare carriage returns, as records hold their line ends. Reading has replaced CRLF."""
     return with_slack(bytes_of(block).replace(b"\r", b"\n"))
 
 
@@ -97,7 +97,7 @@ def _copy_texts(data: Bytes, records: _Extents) -> pa.Array:
 
 @kernel
 def _find_lines(data: Bytes, size: int, found: Int64s) -> int:
-    """The start, end and number of each line that is not blank. Returns how many there are, even if too many to fit."""
+    """List the start, end and number of each line that is not blank. Returns their count, even if too many to fit."""
     start = line = count = 0
     while start < size:
         end = _line_end(data, start, size)
@@ -115,7 +115,7 @@ def _find_lines(data: Bytes, size: int, found: Int64s) -> int:
 
 @inlined
 def _line_end(data: Bytes, at: int, size: int) -> int:
-    """Each step goes to the first line break in a window, or past the window if it has none."""
+    """Where a line ends. Each step goes to the first line break in a window, or past the window if it has none."""
     while at < size and get(data, at) != _NEWLINE and get(data, at) != _RETURN:
         breaks = equal_to(data, at, _NEWLINE) | equal_to(data, at, _RETURN)
         at += lowest_bit(breaks)

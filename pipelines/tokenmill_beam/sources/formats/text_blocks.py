@@ -68,7 +68,7 @@ def _read_whole_lines(stream: Stream, wanted: int) -> Bytes:
 
 
 def _with_more_room(beginning: Bytes, more: int) -> Bytes:
-    """For a line that goes on. Past a few megabytes, that is room for the longest, which takes no memory until used."""
+    """A larger copy for a line that goes on. Past a few megabytes it fits the longest, as unused room is free."""
     room = 2 * (len(beginning) + more)
     if room > _ROOM_THAT_DOUBLES:
         last_break = beginning[:BLOCK_BYTES].tobytes().rfind(b"\n")

@@ -52,7 +52,7 @@ def plain_type(type_: pa.DataType) -> pa.DataType:
 
 
 def shown(scalar: pa.Scalar) -> Any:
-    """As a Python value. Python's own types can't hold nanoseconds, or dates past the year 9999, so those are text."""
+    """A scalar as a Python value. Python's types can't hold nanoseconds, or years past 9999, so those are text."""
     try:
         return scalar.as_py()
     except (ValueError, OverflowError, pa.ArrowException):
@@ -78,7 +78,7 @@ def from_python(name: str, values: list[Any], type_: pa.DataType, bad: dict[int,
 
 
 def cast(name: str, column: pa.Array, type_: pa.DataType, bad: dict[int, str], *, exactly: bool = False) -> pa.Array:
-    """Arrow's safe cast still rounds floats, drops an object's fields and takes 7 for true, unless `exactly` is set."""
+    """Cast a column. Unless `exactly` is set, Arrow rounds floats, drops an object's fields and takes 7 for true."""
     if column.type == type_:
         return column
 
@@ -100,7 +100,7 @@ def _casts_back(result: pa.Array, original: pa.Array) -> bool:
 
 
 def from_text(name: str, column: pa.Array, type_: pa.DataType, bad: dict[int, str], blanks: Sequence[str]) -> pa.Array:
-    """For formats in which every value is text. In a column of another type, `blanks` stand for null."""
+    """Convert a column of a format in which every value is text. For another type, `blanks` stand for null."""
     if not is_text(type_):
         column = pc.utf8_trim_whitespace(column)
         column = pc.if_else(pc.is_in(column, pa.array(blanks)), None, column)
@@ -108,7 +108,7 @@ def from_text(name: str, column: pa.Array, type_: pa.DataType, bad: dict[int, st
 
 
 def checked_text(column: pa.Array, bad: dict[int, str]) -> pa.Array:
-    """Readers hand over strings unchecked."""
+    """The column with null for any invalid UTF-8. Readers hand over strings unchecked."""
 
     def check(part: pa.Array) -> pa.Array:
         part.validate(full=True)
@@ -145,7 +145,7 @@ def _converted(
 
 
 def _fits(value: Any, type_: pa.DataType) -> bool:
-    """Stricter than Arrow, which would take true for 1.0, spell a string out as a list, and drop unknown keys."""
+    """Whether a value is of a type. Arrow would take true for 1.0, spell a string as a list, and drop unknown keys."""
     match value:
         case None:
             return True

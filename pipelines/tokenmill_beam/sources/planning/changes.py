@@ -48,7 +48,7 @@ class KnownFile(NamedTuple):
 
     @classmethod
     def portable(cls, file: InputFile) -> "KnownFile":
-        """Without the times of a local file, which would make two outputs of the same content differ."""
+        """The file without its times if it is local, as they would make two outputs of the same content differ."""
         return cls.of(file if storage.scheme(file.url) else file._replace(stamp=Stamp(file.size, "")))
 
 
@@ -93,7 +93,7 @@ def changed_files(
 
 
 def named_as_before(known: Iterable[KnownFile], files: Sequence[InputFile]) -> Sequence[InputFile]:
-    """Files that were renamed, or are reached from another folder, give the same rows while they keep their order."""
+    """The files under their earlier names. Renamed or moved files give the same rows while they keep their order."""
     renamed = []
     for file, earlier in zip_longest(files, known):
         if file is None or earlier is None or file.size != earlier.stamp.size:
@@ -112,12 +112,12 @@ def likely_prefixes(known: Iterable[KnownFile], files: Sequence[InputFile]) -> l
 
 
 def content_fingerprint(reads: Iterable[RangeRead]) -> str:
-    """For the final reads of a whole corpus."""
+    """A hash of the final reads of a whole corpus."""
     return hashlib.sha256("".join(read.digest for read in reads).encode()).hexdigest()
 
 
 def stamp_fingerprint(files: Sequence[InputFile]) -> str:
-    """Of the files' names, sizes and versions. It is all that format version 1 knows of its input."""
+    """A hash of the files' names, sizes and versions. It is all that format version 1 knows of its input."""
     names = without_shared_folder([as_given(file.url) for file in files])
     facts: list[object] = [
         (name, file.size, file.stamp.version, file.format) for name, file in zip(names, files, strict=True)
@@ -130,5 +130,5 @@ def stamp_fingerprint(files: Sequence[InputFile]) -> str:
 
 
 def changes_by_stamps(fingerprint: str | None, files: Sequence[InputFile]) -> InputChanges:
-    """For an earlier run of which only the `stamp_fingerprint` is known."""
+    """The changes since an earlier run of which only the `stamp_fingerprint` is known."""
     return InputChanges(others=[] if fingerprint == stamp_fingerprint(files) else ["their names, sizes or times"])

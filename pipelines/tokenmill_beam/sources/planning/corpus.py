@@ -25,7 +25,7 @@ class Corpus:
 
     sources: list[Source]
     files: list[InputFile]
-    """By append. Those of `train` come last in each, and within a split they are in the order of their sources."""
+    """The files, by append. Those of `train` come last in each, and within a split they follow their sources' order."""
     appends: list[Append]
     given_splits: list[str]
     root: str
@@ -33,7 +33,7 @@ class Corpus:
     passed_over: list[str]
     """The files beside the data that are not read."""
     commits: dict[str, str]
-    """For each repository on the Hub: the one that is read."""
+    """The commit that is read, for each repository on the Hub."""
     is_shuffled: bool = False
     """Whether the parts of `train` are cut anew before they become shards."""
 
@@ -43,7 +43,7 @@ class Corpus:
 
     @cached_property
     def kept_columns(self) -> dict[str, pa.DataType]:
-        """Those of all sources. One that only some keep is null for the others."""
+        """The kept columns of all sources. One that only some keep is null for the others."""
         columns: dict[str, pa.DataType] = {}
         for source in self.sources:
             for name, type_ in source.spec.kept_columns.items():
@@ -69,7 +69,7 @@ class Corpus:
         return sorted(self.files, key=place) if len(self.appends) > 1 else self.files
 
     def in_appends(self, files: Sequence[InputFile], appends: list[Append]) -> "Corpus":
-        """With these files. Those of the first append decide the fields' types, as they did for its shards."""
+        """The corpus with these files. Those of the first append set the fields' types, as they did for its shards."""
         ordered = sorted(files, key=lambda file: file.append)
         sources = [
             Source.of(one.name, one.request, [file for file in ordered if file.source == place and not file.append])

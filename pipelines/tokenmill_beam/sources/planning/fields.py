@@ -30,15 +30,15 @@ class SourceRequest(NamedTuple):
 
     settings: ReadSettings
     roles: Mapping[str, Role]
-    """By the job's key."""
+    """The roles, by the job's key."""
     extra: Sequence[str] = ()
     """The fields that steps and splits go by."""
     recognize: Callable[[Mapping[str, object]], tuple[str, str] | None] = lambda values: None
-    """From the first value or the type of some fields: what they seem to hold, and the keys that would read it."""
+    """A function from some fields' first values or types to what they seem to hold, and the keys that would read it."""
 
     @property
     def keys(self) -> dict[str, str]:
-        """For each field that a role reads: its key."""
+        """The job's key for each field that a role reads."""
         return {name: key for key, role in self.roles.items() for name in names_in(role.field)}
 
     @property
@@ -82,7 +82,7 @@ class FieldSample:
         # For each field, its first values, or its type in each file.
         self._seen: dict[str, list[Any]] = defaultdict(list)
         self.stored_classes: dict[str, tuple[str, ...]] = {}
-        """By field: the names that the files have for its numbers."""
+        """The class names that the files have for each field's numbers."""
         required = self._keys.keys() - self._in_folders.keys() - request.optional
         texts = {name: pa.large_string() for name in self._keys if name in required}
         self._untyped = ReadSpec(self._settings, texts, hidden=frozenset(self._hidden))
@@ -138,7 +138,7 @@ class FieldSample:
         return late_type(name, self._files, self._untyped) if self._has_fields_by_record() else None
 
     def _peek(self) -> None:
-        """It reads on only while a field has shown no type."""
+        """Collect the fields of the first files, reading on only while a field has shown no type."""
         wanted = {*self._keys, *self._settings.keep} - self._in_folders.keys() - self._implied
         size = 0
         for count, (file, fields) in enumerate(self._fields_of_files(), 1):
@@ -242,7 +242,7 @@ class FieldSample:
             raise JobError("input.keep", f"{name!r} can't be kept: {error}") from None
 
     def _check_unseen(self, name: str, stated: str | None) -> None:
-        """Where each record has its own fields, one may first come late. With its type stated, the job can go on."""
+        """Refuse a kept field that the sample lacks, unless each record has its own fields and the type is stated."""
         if not self._has_fields_by_record():
             raise self._missing("keep", name)
         if stated:
@@ -283,7 +283,7 @@ def _is_list(value: Any) -> bool:
 
 
 def _type_of(found: list[Any]) -> pa.DataType:
-    """Where the values disagree, the first ones decide, and the others will be bad records."""
+    """The type of some values. Where they disagree, the first ones decide, and the others will be bad records."""
     if found and isinstance(found[0], pa.DataType):
         return found[0]
     found = [value for value in found if not isinstance(value, pa.DataType)]

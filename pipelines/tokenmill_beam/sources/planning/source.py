@@ -15,7 +15,7 @@ from tokenmill_beam.sources.reading.blocks import BlockReader
 from tokenmill_beam.sources.reading.records import RecordBlock, parse_block
 
 FEWEST_TO_JUDGE = 20
-"""Records. Where they are long, a sample grows until it has as many."""
+"""The records that a sample needs. Where they are long, it grows until it has as many."""
 
 _FORMATS_BY_KEY = {"columns": {"csv", "tsv"}, "records": {"json"}}
 
@@ -23,7 +23,7 @@ _FORMATS_BY_KEY = {"columns": {"csv", "tsv"}, "records": {"json"}}
 @dataclass(frozen=True)
 class Source:
     name: str
-    """Empty in a job without `sources`."""
+    """The source's name, which is empty in a job without `sources`."""
     request: SourceRequest
     files: list[InputFile]
     sample: FieldSample

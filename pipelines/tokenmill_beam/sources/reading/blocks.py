@@ -13,7 +13,7 @@ from tokenmill_beam.sources.formats import Block, BrokenFile, FileRange, ReadSpe
 
 class FileBlock(NamedTuple):
     range: FileRange
-    """Of the file, or of the archive's member."""
+    """The range of the file, or of the archive's member."""
     block: Block
     progress: int
     """Stored bytes that it accounts for."""
@@ -49,7 +49,7 @@ class BlockReader:
             self._current = None
 
     def _first_blocks(self, wanted: int) -> Iterator[FileBlock]:
-        """Only parsing tells how many records a block holds, so for a trial each is parsed twice."""
+        """Yield the blocks of the first records. Only parsing counts a block's records, so each is parsed twice."""
         for read in self._blocks():
             with naming(read.range.file.url):
                 count = len(format_named(read.range.file.format).parse(read.block, self._spec).numbers)

@@ -23,7 +23,7 @@ class Part(NamedTuple):
     reads: Sequence[RangeRead] = ()
     """All that its task had read when it ended. The list is complete once the blocks have been taken."""
     split: str = TRAIN
-    """The given one."""
+    """The given split."""
     source: int = 0
 
 
@@ -51,13 +51,13 @@ def read_part(part: Part, spec: ReadSpec) -> Iterator[RecordBlock]:
 
 
 def _is_lines(file_range: FileRange, spec: ReadSpec) -> bool:
-    """Plain lines hold as much as their range is long, so they make one part and need not be held in memory."""
+    """Whether a range is plain lines. They hold as much as it is long, so they make one part and can be streamed."""
     file = file_range.file
     return can_cut(file, spec.settings) and not INPUT_FORMATS[file.format].is_columnar
 
 
 def _held_parts(task: InputTask, spec: ReadSpec) -> Iterator[Part]:
-    """A part ends once it holds `shard_size` bytes and another block follows."""
+    """Yield parts that are held in memory. Each ends once it has `shard_size` bytes and another block follows."""
     reader = BlockReader(task.ranges, spec, task.limit)
     number = 0
     held: list[FileBlock] = []
@@ -75,7 +75,7 @@ def _held_parts(task: InputTask, spec: ReadSpec) -> Iterator[Part]:
 
 
 def _draining(blocks: list[FileBlock]) -> Iterator[FileBlock]:
-    """Lets go of each block as it is taken."""
+    """Yield the blocks, and let go of each as it is taken."""
     blocks.reverse()
     while blocks:
         yield blocks.pop()

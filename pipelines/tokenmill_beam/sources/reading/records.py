@@ -20,7 +20,7 @@ from tokenmill_beam.sources.origins import Origin
 from tokenmill_beam.sources.reading.blocks import FileBlock
 
 _WRITTEN = f"{OURS}written:"
-"""Before the name of a kept field, for its values as they are written."""
+"""What goes before the name of a kept field, for its values as they are written."""
 
 
 class RecordBlock(NamedTuple):
@@ -35,15 +35,15 @@ class RecordBlock(NamedTuple):
     numbers: Int64s
     origins: list[Origin]
     owners: Int32s
-    """For each record: which of the origins is its own."""
+    """The index of each record's own origin."""
     progress: int = 0
     """Stored bytes that it accounts for."""
     size: int = 0
-    """Bytes, once decompressed."""
+    """The bytes, once decompressed."""
 
     @classmethod
     def of(cls, records: Records, origin: Origin, spec: ReadSpec) -> Self:
-        """With the roles' columns made of the fields, and with the records marked that lack one."""
+        """The block of some records, with the roles' columns made of the fields, and those that lack one marked."""
         fields, numbers, bad = records
         for name in (name for role in spec.roles.values() for name in names_in(role.field)):
             if name not in spec.optional:
@@ -99,7 +99,7 @@ def _mark_nulls(name: str, column: pa.Array, bad: dict[int, str]) -> None:
 
 
 def _column_of(field: str | FormatString, fields: Columns) -> pa.Array:
-    """In a format string, an optional field without a value is empty."""
+    """The column of a field or a format string. In a format string, an optional field without a value is empty."""
     if isinstance(field, str):
         return fields[field]
     [nothing] = strings([""])
@@ -122,7 +122,7 @@ def _as_text(spec: ReadSpec, names: list[str]) -> ReadSpec:
 
 
 def _add_partitions(records: Records, file: InputFile, spec: ReadSpec) -> None:
-    """A record's own value comes before its folder's."""
+    """Fill in the fields that folders' names give. A record's own value comes before its folder's."""
     for name, value in zip(spec.partitions, file.partition, strict=True):
         own = records.columns[name]
         if value is None or not own.null_count:

@@ -18,7 +18,7 @@ _BYTES_FOR_A_RATIO = 4 << 20
 
 
 class Sample:
-    """Gives the first blocks from each place. Once they have been taken, it knows what they stand for."""
+    """The first blocks from each place. Once they have been taken, it knows what they stand for."""
 
     def __init__(self, tasks: Sequence[InputTask], spec: ReadSpec) -> None:
         self._places = _places(tasks)
@@ -56,7 +56,7 @@ class Sample:
 
 
 def _places(tasks: Sequence[InputTask]) -> list[Sequence[InputTask]]:
-    """Runs of tasks. A task with a limit is a whole split, and a place of its own."""
+    """The runs of tasks to sample from. A task with a limit is a whole split, and a place of its own."""
     count = _PLACES if tasks[0].limit is None else len(tasks)
     edges = sorted({len(tasks) * step // count for step in range(count + 1)})
     return [tasks[start:end] for start, end in pairwise(edges)]

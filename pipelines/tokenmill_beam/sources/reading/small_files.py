@@ -29,11 +29,11 @@ _FEWEST_FILES = 16
 _LARGEST_FILE = 1 << 16
 _FILES_IN_A_BLOCK = 256
 _BETWEEN = b"\n\n"
-"""It ends a line and a paragraph."""
+"""The separator of joined files, which ends a line and a paragraph."""
 
 
 class SmallFiles(NamedTuple):
-    """Of one format, and with the same values from their folders' names."""
+    """Whole files of one format, and with the same values from their folders' names."""
 
     files: list[InputFile]
     contents: list[bytes]
@@ -43,7 +43,7 @@ class SmallFiles(NamedTuple):
         return sum(map(len, self.contents))
 
     def parse(self, spec: ReadSpec) -> list[RecordBlock]:
-        """If any record is bad, each file is parsed alone, so that its reason is the usual one."""
+        """Parse the files as one. If any record is bad, each is parsed alone, so that its reason is the usual one."""
         with contextlib.suppress(TokenmillError):
             if not (joined := self._parse_joined(spec)).bad:
                 return [joined]
@@ -74,14 +74,14 @@ class SmallFiles(NamedTuple):
 
 
 def has_small_files(task: InputTask, spec: ReadSpec) -> bool:
-    """Such a task has one part, as none of its files is compressed."""
+    """Whether a task is many plain files of lines. Such a task has one part, as none of its files is compressed."""
     if len(task.ranges) < _FEWEST_FILES or task.limit is not None or spec.settings.encoding != "utf-8":
         return False
     return all(one.file.format in _FORMATS and not one.file.is_compressed for one in task.ranges)
 
 
 def read_small_files(task: InputTask, spec: ReadSpec, reads: list[RangeRead]) -> Iterator[SmallFiles | FileBlock]:
-    """Any file that is large, or is not plainly what it seems, is left to the usual reader."""
+    """Yield runs of small files. One that is large, or is not plainly what it seems, is left to the usual reader."""
     for start in range(0, len(task.ranges), _FILES_IN_A_BLOCK):
         files = [one.file for one in task.ranges[start : start + _FILES_IN_A_BLOCK]]
         contents = storage.fetch_each(_plain_content, files, files[0].url)
@@ -96,7 +96,7 @@ def read_small_files(task: InputTask, spec: ReadSpec, reads: list[RangeRead]) ->
 
 
 def _plain_content(file: InputFile) -> bytes:
-    """Empty for a file that is left to the usual reader."""
+    """A file's bytes, or none if it is left to the usual reader."""
     if file.size > _LARGEST_FILE:
         return b""
     try:

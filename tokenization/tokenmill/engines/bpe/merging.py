@@ -78,7 +78,7 @@ def merge_ids(merges: Merges, ids: Int32s, at: int, size: int, scratch: Scratch)
 
 @inlined
 def _merge_by_scanning(merges: Merges, out: Int32s, at: int, size: int, work: Int32s) -> int:
-    """Quadratic, but quickest for a word. It merges the tokens in `work` into `out[at:]`, and returns how many.
+    """Merge the tokens in `work` into `out[at:]`, and return how many. It is quadratic, but quickest for a word.
 
     Tokens stay in their places, and a mask says which are left. Each waits with the rank of its pair with the next,
     above its place, so that the least number says what to merge and where.
@@ -127,7 +127,7 @@ def _least_waiting(work: Int32s, size: int) -> int:
 
 @subroutine
 def _merge_by_heap(merges: Merges, ids: Int32s, links: Int64s, heap: Int64s) -> int:
-    """O(n log n) for a piece of any length. Returns how many ids are left.
+    """Merge a piece of any length in O(n log n), and return how many ids are left.
 
     The heap holds at most two entries for each id. A token's first and last position both link
     to its other end, which finds its neighbours. Entries that a merge has outdated are skipped.

@@ -14,12 +14,12 @@ ABSENT = -1
 # A pair is its left id above its right id. An entry of the table is a pair above its rank.
 _BITS = 21
 MOST_IDS = (1 << _BITS) - 1
-"""Two ids and a rank share a word, so there may be no more ids or merges than this."""
+"""The limit on ids and on merges, as two ids and a rank share a word."""
 NO_RANK = MOST_IDS
 NO_TOKEN = MOST_IDS
 _SEEDS = 256
 _BUCKET_SHIFT = 40
-"""A pair's bucket comes from this far up in its hash."""
+"""How far up in a pair's hash its bucket comes from."""
 _BYTE_PAIRS = 1 << 16
 
 _LEFT, _RIGHT, _RESULT = range(3)
@@ -31,19 +31,19 @@ class Merges(NamedTuple):
     table: Int64s
     """A perfect hash table of left id, right id and rank. A pair has only one slot, so no branch is needed."""
     seeds: Bytes
-    """Pairs fall into small buckets. For each, this is a number that sends all its pairs to slots of their own."""
+    """A number for each small bucket of pairs, which sends all its pairs to slots of their own."""
     shift: int
     """How far down to shift a hash for it to be a slot."""
     results: Int32s
-    """By rank: the id that it makes."""
+    """The id that each rank makes."""
     byte_ranks: Int32s
-    """For each two bytes: their rank, which saves hashing on the first round."""
+    """The rank of each two bytes, which saves hashing on the first round."""
     joinable: Bytes
-    """For each two bytes: whether any merge joins a token that ends in the first to one that begins with the second."""
+    """Whether a merge joins a token that ends in one byte to a token that begins with another, for each two bytes."""
 
 
 def build_merges(byte_ids: Int32s, merges: Int64s, first_bytes: Int64s, last_bytes: Int64s) -> Merges:
-    """`merges` has a row of left, right and result for each rank. The other arrays are indexed by id."""
+    """Build the tables from a row of left, right and result for each rank. The other arrays are indexed by id."""
     joinable = np.zeros(_BYTE_PAIRS, np.uint8)
     joinable[(last_bytes[merges[:, _LEFT]] << 8) | first_bytes[merges[:, _RIGHT]]] = 1
     # Of a pair that is listed twice, the later rank counts.
@@ -124,7 +124,7 @@ def rank_of(merges: Merges, left: int, right: int) -> int:
 
 
 def final_ranks(merges: Merges, tokens: Spans) -> Int32s:
-    """For each token, the rank of the merge that completes it when its bytes are merged alone. Else it is ABSENT.
+    """The rank of the merge that completes each token when its bytes are merged alone, or else ABSENT.
 
     Among other text, a token's bytes merge in the same order as alone, so no other merge ever makes that token.
     """
@@ -136,7 +136,7 @@ def final_ranks(merges: Merges, tokens: Spans) -> Int32s:
 
 @kernel
 def _find_final_ranks(merges: Merges, tokens: Spans, ids: Int64s, ranks: Int64s, found: Int32s) -> None:
-    """Quadratic in a token's length. `ranks[i]` is that of the pair that ends with `ids[i]`."""
+    """Merge each token alone, in time quadratic in its length. `ranks[i]` is that of the pair ending with `ids[i]`."""
     for token in range(len(found)):
         size = tokens.ends[token] - tokens.starts[token]
         for place in range(size):

@@ -22,19 +22,19 @@ from tokenmill.kernels.utf8 import CODE_POINTS, FIRST_TRAILING, read_char
 _SPACE = ord(" ")
 _PAIR_SLOTS = 1 << 18
 _PAIR_FACTOR = 40503
-"""Odd, and near the golden share of 2**16, so that the pairs of one script spread out."""
+"""The factor of a pair's hash: odd, and near the golden share of 2**16, so that the pairs of one script spread out."""
 _UNUSED_BYTES = (0xC0, 0xC1, *range(0xF5, 0x100))
-"""No valid UTF-8 holds these."""
+"""The bytes that no valid UTF-8 holds."""
 
 
 class _CharBpeModel(NamedTuple):
     char_ids: Int32s
     joinable: Bytes
-    """By a hash of two characters: whether a merge may join them."""
+    """Whether a merge may join two characters, by their hash."""
     merges: Merges
     byte_ids: Int32s
     unknown: int
-    """NO_ID where every character has a token or falls back."""
+    """The unknown token's id, or NO_ID where every character has a token or falls back."""
     fuses_unknown: bool
 
 
@@ -98,7 +98,7 @@ def _unknown_id(definition: Definition, char_ids: Int32s, fallback: Int32s) -> i
 
 
 def _cutter(lefts: Int64s, rights: Int64s, splits_words: bool, has_unknown: bool) -> KindCutter:
-    """`lefts` and `rights` are the characters that each merge joins."""
+    """A cutter for where no merge joins. `lefts` and `rights` are the characters that each merge joins."""
     safe = ~no_pairs()
     safe[kinds_of(lefts), kinds_of(rights)] = False
     if has_unknown:
@@ -113,7 +113,7 @@ def _cutter(lefts: Int64s, rights: Int64s, splits_words: bool, has_unknown: bool
 def _encode_chunk(
     model: _CharBpeModel, data: Bytes, start: int, end: int, out: Int32s, at: int, scratch: Scratch
 ) -> int:
-    """No token spans two characters that aren't joinable, so the stretches between such places are merged apart."""
+    """Merge each stretch of joinable characters apart, as no token spans two that aren't joinable."""
     if at + end - start > len(out):
         return OUT_IS_FULL
     first = at

@@ -15,12 +15,12 @@ _BLANK, _NEWLINE, _ZERO, _NINE, _UPPER_A, _UPPER_Z, _LOWER_A, _LOWER_Z, _FIRST_V
 _FIRST_WIDE = 0x80
 
 Pairs = NDArray[np.bool_]
-"""By the kind of a byte and of the next."""
+"""A flag by the kind of a byte and of the next."""
 
 
 class KindCutter(NamedTuple):
     allowed: Int64s
-    """For each two kinds: all bits if a cut between them is safe, and else none."""
+    """A mask for each two kinds: all bits if a cut between them is safe, and else none."""
 
     @classmethod
     def of(cls, cuts: Pairs) -> "KindCutter":

@@ -32,7 +32,7 @@ _LEAD, _VOWEL, _TAIL, _OPEN_SYLLABLE, _CLOSED_SYLLABLE = (1 << bit for bit in ra
 _FIRST_SYLLABLE = 0xAC00
 _LAST_SYLLABLE = 0xD7A3
 _TAILS = 28
-"""Each open syllable is followed by its 27 closed ones."""
+"""The syllables from one open syllable to the next: itself, and its 27 closed ones."""
 _FIRST_JAMO = 0x1100
 
 

@@ -32,7 +32,8 @@ def start_unless(texts: Iterable[str]) -> str:
 
 
 class Marking:
-    """
+    """The steps before the model: finding added tokens, normalizing, and marking where words begin.
+
     Attributes:
         splits_words: Whether the model gets each word apart, or else the text between added tokens whole.
     """
@@ -65,7 +66,7 @@ class Marking:
         return spans.prefixed(_SPACE, wanted)
 
     def locate(self, text: str, place: offsets.Locate) -> list[Located]:
-        """`place` locates the tokens of a text as `apply` leaves it."""
+        """Locate a text's tokens. `place` locates the tokens of a text as `apply` leaves it."""
         is_first = not self._before.begins(text)
 
         def in_plain(part: str) -> list[Located]:
@@ -88,7 +89,7 @@ class Marking:
         return offsets.around_added(text, self._before, in_original)
 
     def _normalized(self, token: AddedToken, has_markers: bool) -> AddedToken:
-        """What is looked for in normalized text is normalized too."""
+        """An added token normalized, as it is looked for in normalized text."""
         if has_markers and (token.lstrip or token.rstrip):
             raise Unsupported("an added token that strips spaces after they have become markers")
         content = token.content
@@ -98,7 +99,7 @@ class Marking:
 
 
 def _read_normalizers(steps: Sequence[Json], late: Sequence[AddedToken]) -> list[Rewrite]:
-    """Only a marker may be added once there are markers, since the other steps tell them from spaces."""
+    """The normalizers as rewrites. After markers, only a marker may be added, as other steps tell them from spaces."""
     found: list[Rewrite] = []
     has_markers = False
     for step in steps:

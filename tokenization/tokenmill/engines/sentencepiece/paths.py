@@ -16,7 +16,7 @@ from tokenmill.kernels.trie import NONE, ROOT, build_trie, look_up, step, value_
 from tokenmill.kernels.utf8 import read_char
 
 _UNKNOWN_PENALTY = 10.0
-"""An unknown character scores this much less than the least likely piece, as in SentencePiece."""
+"""How much less an unknown character scores than the least likely piece, as in SentencePiece."""
 # A piece on a path is one number: its size above its id.
 _ID_BITS = 32
 _ID = (1 << _ID_BITS) - 1
@@ -28,11 +28,11 @@ class Pieces(NamedTuple):
     unknown: int
     unknown_score: float
     byte_ids: Int32s
-    """All are NO_ID without byte fallback."""
+    """The id that each byte falls back to. All are NO_ID without byte fallback."""
 
 
 def build_pieces(definition: Definition, ids: Mapping[str, int]) -> Pieces:
-    """`ids` are the pieces that can match, spelled as in the text."""
+    """Build a Unigram model's tables. `ids` are the pieces that can match, spelled as in the text."""
     entries = definition.whole["model"]["vocab"]
     unknown = definition.model.get("unk_id")
     if type(unknown) is not int or not 0 <= unknown < len(entries):
@@ -46,8 +46,11 @@ def build_pieces(definition: Definition, ids: Mapping[str, int]) -> Pieces:
 
 
 def _as_the_reference_parses(score: float) -> float:
-    """Its JSON parser rounds the digits to a float and then scales them, which is off by a bit for a quarter of
-    all scores. Those bits decide between segmentations that tie."""
+    """A score as the reference reads it.
+
+    Its JSON parser rounds the digits to a float and then scales them, which is off by a bit for a quarter of all
+    scores. Those bits decide between segmentations that tie.
+    """
     digits, _, exponent = repr(score).partition("e")
     whole, _, fraction = digits.partition(".")
     power = int(exponent or 0) - len(fraction)
@@ -71,7 +74,7 @@ def segment(model: Pieces, text: Bytes, start: int, end: int, out: Int32s, at: i
 
 @inlined
 def _find_best_paths(model: Pieces, text: Bytes, start: int, end: int, scratch: Scratch) -> None:
-    """Viterbi. The best path through i bytes has its score in `scores[i]` and its last piece in `numbers[i]`."""
+    """Run Viterbi. The best path through i bytes has its score in `scores[i]` and its last piece in `numbers[i]`."""
     for index in range(end - start + 1):
         put(scratch.numbers, index, NONE)
     scratch.scores[0] = 0.0

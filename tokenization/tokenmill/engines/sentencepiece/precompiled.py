@@ -23,7 +23,7 @@ _SHORT_GRAPHEME = 6
 _NO_KEY = -1
 _FIRST_NON_ASCII = 0x80
 _LEAST_ROOM = 8
-"""A step that replaces nothing writes no more than this."""
+"""The most that a step writes if it replaces nothing."""
 
 # A unit of the trie, as the darts-clone library packs it into 32 bits. A leaf has the top bit set and a value below.
 _UNIT_BYTES = 4
@@ -38,14 +38,14 @@ _OFFSET_SHIFT = 10
 class Precompiled(NamedTuple):
     units: np.typing.NDArray[np.uint32]
     replacements: Bytes
-    """Each ends in a zero."""
+    """The replacements, each of which ends in a zero."""
     graphemes: Bytes
     longest: int
     """The most bytes that one step writes."""
 
     @classmethod
     def read(cls, encoded: str) -> "Precompiled":
-        """The map is the size of the trie, the trie, and the replacements."""
+        """Read a map, which is the size of the trie, the trie, and the replacements."""
         blob = base64.b64decode(encoded)
         size = int.from_bytes(blob[:_UNIT_BYTES], "little")
         body = blob[_UNIT_BYTES:]
@@ -65,7 +65,7 @@ class Precompiled(NamedTuple):
         return normalized.decode(errors="replace")
 
     def trace(self, text: str) -> Traced:
-        """As in the reference, each character of a replacement comes from the one in its place, or else the last."""
+        """Normalize with origins. As in the reference, a new character comes from the one in its place, or the last."""
         normalized, steps = self._steps(text)
         char_at = chars_of_bytes(text)
         parts = []
@@ -92,7 +92,7 @@ class Precompiled(NamedTuple):
 
 @kernel
 def _record_steps(rules: Precompiled, data: Bytes, end: int, out: Bytes, steps: Int64s) -> tuple[int, int]:
-    """Returns the number of steps, and of the bytes written."""
+    """Normalize, and note where each step ends. Returns the number of steps, and of the bytes written."""
     start = 0
     cluster_end = 0
     at = 0

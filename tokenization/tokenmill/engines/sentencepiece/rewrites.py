@@ -18,7 +18,7 @@ from tokenmill.kernels.spans import SLACK, TEXT, Spans
 from tokenmill.kernels.utf8 import previous_char, read_char, skip_run
 
 MARKER = "▁"
-"""It stands for a space in a vocabulary. Kernels see a space for both."""
+"""The character that stands for a space in a vocabulary. Kernels see a space for both."""
 _SPACE = ord(" ")
 
 
@@ -50,7 +50,7 @@ class MapRewrite(NamedTuple):
 
 
 class SqueezeRewrite:
-    """Each run of spaces becomes one, which comes from the last of them."""
+    """A rewrite of each run of spaces as one, which comes from the last of them."""
 
     def apply(self, spans: Spans) -> Spans:
         data = allocate(spans.size + SLACK, np.uint8)
@@ -81,7 +81,7 @@ class TrimRewrite(NamedTuple):
 
 
 class PrependRewrite(NamedTuple):
-    """A space goes before each text that is not empty, and comes from its first character."""
+    """A rewrite that puts a space before each text that is not empty. It comes from the text's first character."""
 
     exceptions: Collection[str] = ()
 
@@ -100,7 +100,7 @@ class PrependRewrite(NamedTuple):
 
 
 class UnmarkRewrite:
-    """A marker in the text becomes a space, so that the two are one as they are to the reference."""
+    """A rewrite of each marker in the text as a space, so that the two are one as they are to the reference."""
 
     def __init__(self) -> None:
         self._finder = Matcher([AddedToken(0, MARKER)], parse_special=True)
@@ -128,7 +128,7 @@ def _in_new_data(spans: Spans, data: Bytes, offsets: Int64s) -> Spans:
 
 @kernel
 def _map_all(rules: Precompiled, spans: Spans, out: Bytes, room: int, offsets: Int64s) -> bool:
-    """Returns whether there was room."""
+    """Normalize every span, and return whether there was room."""
     for span in range(len(spans.starts)):
         end = normalize(rules, spans.data, spans.starts[span], spans.ends[span], out, offsets[span], room)
         if end == NO_ROOM:

@@ -24,7 +24,7 @@ def byte_ids(definition: Definition) -> Int32s:
 
 
 class Speller:
-    """The tokens spell out the text, which has a space or a marker for each marker."""
+    """A locator of tokens that spell out the text, which has a space or a marker for each marker."""
 
     def __init__(self, definition: Definition, fallback: Int32s) -> None:
         self._tokens = definition.tokens
@@ -34,7 +34,7 @@ class Speller:
         self._fuses_unknown = self._is_unigram or definition.model.get("fuse_unk")
 
     def place(self, text: str, ids: Sequence[int]) -> Iterator[Located]:
-        """The library gives each byte of a Unigram model the whole run of unknown characters as its place."""
+        """Locate the tokens. As in the library, a Unigram model's byte gets its whole run of unknown characters."""
         for is_byte, run in groupby(self._walk(text.replace(MARKER, " "), ids), lambda found: found[1]):
             tokens = [token for token, _ in run]
             if is_byte and self._is_unigram:

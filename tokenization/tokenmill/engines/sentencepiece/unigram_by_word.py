@@ -32,7 +32,7 @@ _WIDEST_CHAR = 4
 # The classes of characters.
 _IN_WORD, _SPACE, _OPENS_WORD = range(3)
 _WORD = re.compile(r"[\S\x1c-\x1f]+")
-"""Python takes those four control characters for white space, and the reference doesn't."""
+"""A word. Python takes those four control characters for white space, and the reference doesn't."""
 _DISPUTED = re.compile(
     "[\u1acf-\u1add\u1ae0-\u1aeb\U00010efa\U00010efb\U00011a3a\U00011b60-\U00011b67"
     "\U0001e6e3\U0001e6e6\U0001e6ee\U0001e6ef\U0001e6f5]"
@@ -61,14 +61,14 @@ class Unigram(SubwordEngine):
         self._encoder = CachedEncoder(tables, cutter)
 
     def reference_ids(self, texts: Sequence[str]) -> list[list[int]]:
-        """The library takes seconds and most of a gigabyte to load XLM-R whole, so it gets only what these need."""
+        """The library's ids, from only the pieces needed. All of XLM-R takes it seconds and most of a gigabyte."""
         narrowed = self._narrowed(texts)
         rows = Reference(narrowed, self._parse_special).encode(strings(texts)).to_arrow().to_pylist()
         our_ids = {id_: self._definition.ids[token] for token, id_ in narrowed.ids.items()}
         return [[our_ids[id_] for id_ in row] for row in rows]
 
     def is_disputed(self, text: str) -> bool:
-        """`tokenizers` 0.22 ends graphemes otherwise at some recent marks. We follow 0.23."""
+        """Whether the text has a recent mark at which `tokenizers` 0.22 ends graphemes otherwise. We follow 0.23."""
         return _DISPUTED.search(text) is not None
 
     def _narrowed(self, texts: Sequence[str]) -> Definition:
@@ -96,7 +96,7 @@ class Unigram(SubwordEngine):
 
 
 def _read_normalizer(definition: Definition) -> Precompiled:
-    """It must be followed by a split at white space, and a marker before each word."""
+    """Read the normalizer, which must be followed by a split at white space, and a marker before each word."""
     match definition.steps("normalizer"), definition.steps("pre_tokenizer"):
         case (
             [{"type": "Precompiled", "precompiled_charsmap": str(rules)}],
@@ -111,7 +111,7 @@ def _read_normalizer(definition: Definition) -> Precompiled:
 
 
 def _keeps_spaces(normalizer: Precompiled) -> bool:
-    """Chunks are cut before ASCII white space, which is only right if no rule can swallow it."""
+    """Whether no rule can swallow ASCII white space. Only then may chunks be cut before it."""
     probes = ["\t", "\n", "\r", "\r\n"]
     probes += [" " + chr(point) for point in code_points("grapheme_extend")]
     probes += [chr(point) + " " for point in code_points("grapheme_prepend")]
@@ -142,7 +142,7 @@ def _substrings(word: str, longest: int) -> Iterator[str]:
 def _encode_chunk(
     model: _UnigramModel, data: Bytes, start: int, end: int, out: Int32s, at: int, scratch: Scratch
 ) -> int:
-    """Normalizes into `scratch.text`, after room for the first word's marker, and then segments each word."""
+    """Normalize into `scratch.text`, after room for the first word's marker, and then segment each word."""
     text = scratch.text
     size = normalize(model.normalizer, data, start, end, text, _MARKER_BYTES, len(text) - _WIDEST_CHAR)
     if size == NO_ROOM:

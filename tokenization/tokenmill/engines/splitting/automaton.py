@@ -25,7 +25,7 @@ _MATCHED = 0
 _MOST_PLACES = 4000
 _MOST_STATES = 2000
 _MOST_VISITS = 400_000
-"""To places, while the states are worked out. It bounds the time that a monstrous pattern takes to be refused."""
+"""The limit on visits to places while states are worked out. It bounds the time to refuse a monstrous pattern."""
 
 
 class Automaton(NamedTuple):
@@ -34,7 +34,7 @@ class Automaton(NamedTuple):
     moves: Int64s
     """The next state, by state and class."""
     accepts: Members
-    """By state and class: whether a match ends before that class."""
+    """Whether a match ends before a class, by state and class."""
 
 
 class _Place(NamedTuple):

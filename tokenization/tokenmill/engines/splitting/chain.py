@@ -15,11 +15,11 @@ from tokenmill.engines.splitting.tree import Char, Node, Series, may_be_empty, s
 GAP, MATCH = range(2)
 
 BYTE_LEVEL_PATTERN = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
-"""GPT-2's, which is built into the ByteLevel step."""
+"""GPT-2's pattern, which is built into the ByteLevel step."""
 
 _MOST_STEPS = 16
 _MOST_MOVES = 50_000
-"""Of all the automata together. The proofs take time in proportion."""
+"""The limit on the moves of all the automata together. The proofs take time in proportion."""
 _LONGEST_STRING = 500
 
 
@@ -29,7 +29,7 @@ class SplitStep(NamedTuple):
     """The kinds of segment, left and right, that stay in one piece."""
     drops: set[int]
     reads_bytes: bool
-    """After ByteLevel, a step sees each byte as the character that spells it in the vocabulary."""
+    """Whether it follows ByteLevel, and so sees each byte as the character that spells it in the vocabulary."""
 
 
 class Chain(NamedTuple):
@@ -45,7 +45,7 @@ class _Split(NamedTuple):
 
 
 def read_chain(components: list[dict[str, Any]]) -> Chain:
-    """From the components of a tokenizer.json's `pre_tokenizer`."""
+    """Build the chain from the components of a tokenizer.json's `pre_tokenizer`."""
     kinds = [component["type"] for component in components]
     if kinds.count("ByteLevel") != 1:
         raise Unsupported("a pre-tokenizer without exactly one ByteLevel step")

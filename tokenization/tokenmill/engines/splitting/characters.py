@@ -36,7 +36,7 @@ def named(name: str) -> int:
 
 @functools.lru_cache(maxsize=64)
 def in_any_case(chars: int) -> int:
-    """With each character that matches one of these where case is ignored."""
+    """The set with each character that matches one of these where case is ignored."""
     points, partners = _case_pairs()
     found = _unpacked(chars)
     found[partners[found[points]]] = True
@@ -61,12 +61,12 @@ def divide(sets: Iterable[int]) -> list[int]:
 
 
 def touched(classes: list[int], chars: int) -> Members:
-    """For each class, whether it holds any of these characters."""
+    """Whether each class holds any of these characters."""
     return np.array([bool(whole & chars) for whole in classes])
 
 
 def class_numbers(classes: list[int]) -> Bytes:
-    """For each code point, the number of its class. It is built a bit at a time, as bits are fewer than classes."""
+    """The number of each code point's class. It is built a bit at a time, as bits are fewer than classes."""
     planes = [0] * len(classes).bit_length()
     for number, chars in enumerate(classes[:-1]):
         for bit in range(len(planes)):

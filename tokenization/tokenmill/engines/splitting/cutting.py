@@ -29,11 +29,11 @@ _BEYOND_ASCII = EVERY_CHAR ^ span(0, 0x7F)
 # The further rules. These cut before the last character of a run of white space, by what it is and what follows.
 _BLANK_WORD, _BLANK_DIGIT, _NEWLINE_WORD, _NEWLINE_DIGIT = range(4)
 _LEADING_SPACE = 4
-"""Cuts before a space that a letter follows, whatever comes before it."""
+"""The rule that cuts before a space that a letter follows, whatever comes before it."""
 _LONE_WHITE = 5
-"""Cuts after a tab or a line break that begins a chunk."""
+"""The rule that cuts after a tab or a line break that begins a chunk."""
 _TAKEN_SYMBOL = 6
-"""Cuts between a symbol and a letter, where the symbol follows one of _TAKERS and so can't lead the word."""
+"""The rule that cuts between a symbol and a letter, where the symbol follows one of _TAKERS and can't lead the word."""
 _TAKERS = " '" + _PLAIN_SYMBOLS
 
 _UPPER_A, _UPPER_Z, _LOWER_A, _LOWER_Z, _ZERO, _NINE = b"AZaz09"
@@ -42,14 +42,14 @@ _FIRST_VISIBLE, _LAST_VISIBLE = b"!~"
 
 
 class ProvedCutter(NamedTuple):
-    """A permission is a mask of all bits or none."""
+    """A cutter at the places that are proved safe. A permission is a mask of all bits or none."""
 
     kinds: Bytes
-    """For code points beyond ASCII, and plain symbols: the bit of their kind, or 0 for one not to cut beside."""
+    """The bit of the kind of each plain symbol and code point beyond ASCII, or 0 for one not to cut beside."""
     mixed_symbols: int
     """All bits if the plain symbols are of several kinds and must be looked up, or else none."""
     pairs: Int64s
-    """By the kinds on the left and the right: the permission to cut between them."""
+    """The permission to cut between two kinds, by the left and the right one."""
     rules: Int64s
     """The permission for each further rule."""
 
@@ -92,7 +92,7 @@ def _sort_into_kinds(classes: list[int], judge: "_Judge") -> tuple[Members, Byte
 
 
 class _Judge:
-    """Cuts are made from left to right, so each may count on all the text after it, but only on its chunk before."""
+    """A judge of cuts. They go left to right, so each may count on all the text after it, but only its chunk before."""
 
     def __init__(self, chain: Chain) -> None:
         self._any_char = touched(chain.classes, EVERY_CHAR)
@@ -105,7 +105,7 @@ class _Judge:
         self._after_taker = _whatever_follows(safe_cuts(chain, touched(chain.classes, listed(_TAKERS))))
 
     def permissions(self, members: Members) -> Members:
-        """For each pair of kinds and then each further rule, given the classes that each kind holds."""
+        """The permission for each pair of kinds and then each further rule, given the classes that each kind holds."""
         unsafe_before = np.array([~self._always[left].all(axis=0) for left in members])
         pairs = ~(unsafe_before @ members.T)
         white = members[_BLANK] | members[_NEWLINE]
@@ -122,13 +122,16 @@ class _Judge:
 
 
 def _whatever_follows(safe: Members) -> Members:
-    """By left and right class."""
+    """Whether a cut is safe whatever comes later, by left and right class."""
     return np.asarray(safe.all(axis=2))
 
 
 @implementing(boundaries, ProvedCutter)
 def _where_proved(cutter: ProvedCutter, data: Bytes, at: int, end: int) -> int:
-    """Each kind is a mask of the window's bytes. `x << 1` marks those after one of x, `shift_down(x, 1)` before."""
+    """A mask of the safe cuts in a window.
+
+    Each kind is a mask of the window's bytes. `x << 1` marks those after one of x, `shift_down(x, 1)` before.
+    """
     inside = before_end(at, end)
     letter = between(data, at, _UPPER_A, _UPPER_Z) | between(data, at, _LOWER_A, _LOWER_Z)
     digit = between(data, at, _ZERO, _NINE)
@@ -181,7 +184,7 @@ def _look_up_kinds(cutter: ProvedCutter, data: Bytes, at: int, leads: int, trail
 
 @inlined
 def _whole(leads: int, trailing: int) -> int:
-    """With the trailing bytes of these characters, of which each has up to three."""
+    """The mask with the trailing bytes of these characters, of which each has up to three."""
     for _ in range(3):
         leads |= (leads << 1) & trailing
     return leads

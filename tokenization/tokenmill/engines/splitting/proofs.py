@@ -15,7 +15,7 @@ _EDGE = -1
 
 
 def safe_cuts(chain: Chain, earlier: Members) -> Members:
-    """By left, right and later class: whether a cut is safe, given which classes may come before the left one.
+    """Whether a cut is safe, by left, right and later class, given which classes may come before the left one.
 
     Some step must be sure to end a piece there, and neither it nor any step before it may notice the cut.
     """
@@ -24,7 +24,7 @@ def safe_cuts(chain: Chain, earlier: Members) -> Members:
 
 
 def _safe_from(steps: list[SplitStep], earlier: Members) -> Members:
-    """`earlier` is by earlier and left class."""
+    """Whether a cut is safe for these steps, by left, right and later class. `earlier` is by earlier and left class."""
     if not steps or steps[0].reads_bytes:
         return np.zeros((len(earlier),) * 3, np.bool_)
     step = _Claims(steps[0])
@@ -65,7 +65,7 @@ class _Claims:
         self.may_split = self._may_end_match | (self._may_be_gap & (moves[starts] != DEAD))
 
     def states_after(self, earlier: Members) -> Members:
-        """By left class and state: whether an attempt may be in the state at the cut."""
+        """Whether an attempt may be in a state at the cut, by left class and state."""
         starts, moves, _ = self._step.automaton
         may_begin = self._may_end_match | self._may_be_gap
         may_begin[_EDGE] = True
@@ -76,7 +76,7 @@ class _Claims:
         return states
 
     def overlooks_cut(self, states: Members) -> Members:
-        """By left, right and later class: whether the matches are the same with the cut as without.
+        """Whether the matches are the same with the cut as without, by left, right and later class.
 
         One may also fall into two, as a match of `[^\\n]+` does, if the second ends just where the whole would.
         """
@@ -91,7 +91,7 @@ class _Claims:
         return ~may_notice
 
     def ends_piece(self, states: Members) -> Members:
-        """By left, right and later class: whether a piece must end at a cut that the step overlooks."""
+        """Whether a piece must end at a cut that the step overlooks, by left, right and later class."""
         starts, moves, accepts = self._step.automaton
         after_right = moves[starts[_EDGE]]
         on_left = {GAP: self._may_be_gap, MATCH: _any_pair(states, accepts)}

@@ -29,14 +29,14 @@ _ACCEPTS = 1
 """The low bit of a move. A state's row begins at an even place, so the bit is free."""
 _MOST_LOOPING = 63
 _LONG_FAILURE = 32
-"""Reading so many bytes past a match in vain is worth remembering."""
+"""The bytes read in vain past a match from which a failure is worth remembering."""
 
 
 class Splitter(NamedTuple):
     classes: Bytes
-    """By code point."""
+    """The class of each code point."""
     byte_classes: Bytes
-    """By byte: the class of the character that spells it."""
+    """The class of the character that spells each byte."""
     edge: int
     """The class of a piece's edge. It is the last."""
     moves: Int64s
@@ -69,7 +69,10 @@ def build_splitter(chain: Chain) -> Splitter:
 
 
 def _bits_of_looping_states(automaton: Automaton) -> Int64s:
-    """Found by striking out, again and again, each state whose every move accepts or leads to one struck out."""
+    """A bit for each state that may read any amount of text without a match.
+
+    They are found by striking out, again and again, each state whose every move accepts or leads to one struck out.
+    """
     is_looping = np.arange(len(automaton.moves)) != DEAD
     while True:
         remaining = (is_looping[automaton.moves] & ~automaton.accepts).any(axis=1)

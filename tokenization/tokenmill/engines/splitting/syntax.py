@@ -146,7 +146,7 @@ class _Parser:
         _refuse("an unusual group or option")
 
     def _brackets(self, ignores_case: bool) -> int:
-        """Case is folded after intersections and inner classes, but before the class's own negation."""
+        """Parse a class. Case is folded after intersections and inner classes, but before its own negation."""
         self._descend()
         is_negated = self.take(r"\^")
         chars = self._union()
@@ -182,7 +182,7 @@ class _Parser:
         return span(ord(first), ord(last))
 
     def _escaped_set(self, word: str) -> int | None:
-        """`word` names the set for `\\w`, which holds a few more characters outside brackets than inside."""
+        """Parse an escape for a set. `word` names that of `\\w`, which is a little larger outside brackets."""
         if found := self.take(r"\\([pP])\{(\^?)([ -|]*?)\}"):
             chars = named(property_set(found[3]) or _refuse(f"the property {found[3]}"))
             is_negated = (found[1] == "P") != bool(found[2])
@@ -221,7 +221,7 @@ def _repeat(body: Node, least: int, most: int | None, is_lazy: bool) -> Node:
 
 
 def _possessive(body: Node, least: int, most: int | None) -> Node:
-    """A repeat of one character gives nothing back if it may stop only where no other follows."""
+    """A repeat of one character that gives nothing back, since it may stop only where no other follows."""
     if not isinstance(body, Char):
         _refuse("a possessive repeat of a group")
     stop = Between(ANYTHING, ANYTHING ^ body.among)

@@ -10,12 +10,12 @@ class Char:
 
     among: int
     caseless: str = " "
-    """Its case folding, if it was written as a literal where case is ignored. A space stands for any other."""
+    """The case folding of a literal that was written where case is ignored. A space stands for any other."""
 
 
 @dataclass(frozen=True)
 class Between:
-    """No character, but a place whose two neighbours are in these sets."""
+    """A place whose two neighbours are in these sets. It takes no character."""
 
     before: int
     after: int

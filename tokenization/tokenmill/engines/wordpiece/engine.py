@@ -30,13 +30,13 @@ from tokenmill.kernels.utf8 import read_char, write_char
 # The classes of characters. One that stands alone is a word of its own.
 _IN_WORD, _SPACE, _ALONE = range(3)
 _LONGEST_WORD = 10_000
-"""A word of this many characters fits in the usual scratch."""
+"""The characters of the longest word that fits in the usual scratch."""
 
 
 class _WordPieceModel(NamedTuple):
     normalizer: CharMap
     classes: Bytes
-    """Of normalized characters. Chinese ones stand alone, as the spaces that BERT puts around them would have it."""
+    """The classes of normalized characters. Chinese ones stand alone, as BERT's spaces around them would have it."""
     trie: Int32s
     prefix: Bytes
     """What the pieces after a word's first begin with."""
@@ -82,7 +82,7 @@ class WordPiece(SubwordEngine):
         self._encoder = CachedEncoder(self._model, cutter)
 
     def is_disputed(self, text: str) -> bool:
-        """`tokenizers` 1.x splits at some recent punctuation that 0.23 doesn't know. We follow 0.23."""
+        """Whether the text has recent punctuation at which `tokenizers` 1.x splits and 0.23 doesn't. We follow 0.23."""
         return any(self._model.classes[ord(char)] != _ALONE for char in regex.findall(r"\p{P}", text))
 
     def _index_pieces(self) -> tuple[Int32s, int]:
@@ -96,7 +96,7 @@ class WordPiece(SubwordEngine):
         return offsets.traced_back(self._place_in_normalized(normalized.text, ids), normalized)
 
     def _place_in_normalized(self, text: str, ids: list[int]) -> Iterator[Located]:
-        """A word is either one unknown token, or pieces that spell it out."""
+        """Locate the tokens of each word, which is either one unknown token, or pieces that spell it out."""
         words = self._words(text)
         start = word_end = 0
         for id_ in ids:
@@ -126,7 +126,7 @@ class WordPiece(SubwordEngine):
 def _encode_chunk(
     model: _WordPieceModel, data: Bytes, start: int, end: int, out: Int32s, at: int, scratch: Scratch
 ) -> int:
-    """Gathers each word's steps in `scratch.numbers`, as far as a word may be long, and then matches it."""
+    """Gather each word's steps in `scratch.numbers`, as far as a word may be long, and then match it."""
     if at + MOST_STEPS_PER_BYTE * (end - start) > len(out):
         return OUT_IS_FULL
     word = scratch.numbers
@@ -165,7 +165,7 @@ def _encode_chunk(
 
 @inlined
 def _append_in_order(word: Int64s, fixed: int, length: int, step: int) -> None:
-    """A mark goes before those of a higher combining class."""
+    """Add a step to a word. A mark goes before those of a higher combining class."""
     index = length
     while index > fixed and 0 < (step >> CLASS_SHIFT) < (get(word, index - 1) >> CLASS_SHIFT):
         put(word, index, get(word, index - 1))

@@ -11,7 +11,7 @@ from tokenmill.kernels.jit import Int32s
 from tokenmill.kernels.utf8 import CODE_POINTS
 
 CLASS_SHIFT = 21
-"""A step is a code point, with its combining class above it if marks are to be put in order."""
+"""Where a step has its combining class: above its code point, if marks are to be put in order."""
 POINT = (1 << CLASS_SHIFT) - 1
 NOTHING = POINT
 """A step that writes nothing, but that no mark may move across."""
@@ -23,12 +23,12 @@ _REMOVED = 1
 
 class CharMap(NamedTuple):
     places: Int32s
-    """For each code point, where its steps begin, or 0 if it stays as it is."""
+    """Where each code point's steps begin, or 0 if it stays as it is."""
     steps: Int32s
     """Lists of steps, each closed by END."""
 
     def trace(self, text: str) -> Traced:
-        """In Python, for offsets, where the order of marks doesn't matter."""
+        """Normalize in Python, for offsets, where the order of marks doesn't matter."""
         parts = {char: self._normalize(char) for char in set(text)}
         origins = [(index, index + 1) for index, char in enumerate(text) for _ in parts[char]]
         return Traced("".join(parts[char] for char in text), origins)
@@ -46,7 +46,7 @@ class CharMap(NamedTuple):
 
 
 def char_map(options: dict[str, Any] | None) -> CharMap:
-    """From the options of a BertNormalizer. Without any, every character stays as it is."""
+    """The map for the options of a BertNormalizer. Without any, every character stays as it is."""
     places = np.zeros(CODE_POINTS, np.int32)
     steps = [END, END]  # Place 0 means no steps, and the next is _REMOVED.
     if options is None:

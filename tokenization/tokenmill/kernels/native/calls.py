@@ -62,7 +62,7 @@ def type_of_function(choose: Callable[[Any], Callable[..., Any]], like: Callable
 
 
 def type_of_operation(emit: Callable[..., Any]) -> Any:
-    """`emit` gets a builder and a call's arguments. Those that are annotated as a Word are widened to one."""
+    """The type of an operation. `emit` gets a builder and the arguments, widened where they are annotated as a Word."""
     declared = inspect.signature(emit)
     _, *parameters = declared.parameters.values()
     is_word = [parameter.annotation is ir.Value for parameter in parameters]

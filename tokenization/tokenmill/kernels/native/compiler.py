@@ -73,7 +73,7 @@ class _Whole(Unoptimized):
 
 
 class _Entry:
-    """Builds the function that `Program` calls."""
+    """A builder of the function that `Program` calls."""
 
     def __init__(self, context: Any, module: Any) -> None:
         self.module = module
@@ -84,7 +84,7 @@ class _Entry:
         self._builder = ir.IRBuilder(function.append_basic_block())
 
     def call(self, translated: Any) -> tuple[type[int], ...]:
-        """Returns the Python type of each result."""
+        """Emit the call of the kernel, and return the Python type of each result."""
         builder = self._builder
         signature = translated.signature
         arguments = [self._next(type_) for type_ in signature.args]

@@ -18,7 +18,7 @@ class MachineCode(NamedTuple):
     words: str
     """The arguments, as a format of `struct`."""
     results: tuple[type[int], ...]
-    """`int` or `bool` for each. One is returned bare, and none as None."""
+    """The type of each result, `int` or `bool`. One is returned bare, and none as None."""
 
 
 class Program:

@@ -11,7 +11,7 @@ from tokenmill_beam.sources.formats import NO_CLASS, values
 
 
 def stored_classes(schema: pa.Schema) -> dict[str, tuple[str, ...]]:
-    """For each column of classes, or of lists of them."""
+    """The class names for each column of classes, or of lists of them."""
     found = {}
     with contextlib.suppress(ValueError, LookupError, AttributeError, TypeError):  # Anyone may write any metadata.
         for name, feature in json.loads(schema.metadata[b"huggingface"])["info"]["features"].items():
@@ -22,7 +22,7 @@ def stored_classes(schema: pa.Schema) -> dict[str, tuple[str, ...]]:
 
 
 def as_names(column: pa.Array, names: tuple[str, ...]) -> pa.Array:
-    """Each file may number its classes otherwise, so only the names count. A number that has none becomes null."""
+    """Class numbers as names, or null if they have none. Each file may number its classes otherwise."""
     if values.is_list(column.type):
         lists = column.cast(pa.list_(pa.int64()))
         return pa.ListArray.from_arrays(lists.offsets, as_names(lists.values, names))

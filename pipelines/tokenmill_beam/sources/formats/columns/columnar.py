@@ -16,7 +16,7 @@ from tokenmill_beam.sources.formats.reasons import misfit
 from tokenmill_beam.sources.formats.streams import TOO_LARGE
 
 _VIEW_WORDS = 4
-"""A view is four 32-bit words, of which the first is its length."""
+"""The 32-bit words in a view, of which the first is its length."""
 _ROW_OVERHEAD = 16
 """The bytes of offsets and validity that Arrow may count for one row, beside its value."""
 
@@ -113,7 +113,7 @@ def _in_type(name: str, column: pa.Array, type_: pa.DataType, spec: ReadSpec, ba
 
 
 def _holds_text(type_: pa.DataType) -> bool | None:
-    """None for a type that may or may not."""
+    """Whether a type holds text, or None if it may or may not."""
     if values.is_list(type_):
         return _holds_text(type_.value_type)
     if type_ in (pa.null(), pa.binary(), pa.large_binary()):
@@ -154,7 +154,7 @@ def _holds_bytes(type_: pa.DataType) -> bool:
 
 
 def _unshared(type_: pa.DataType) -> pa.DataType:
-    """The rows of a dictionary or a view share one buffer, so Arrow can't tell the size of some of them."""
+    """The type without dictionaries and views. Their rows share a buffer, so Arrow can't tell the size of a slice."""
     if pa.types.is_dictionary(type_):
         return pa.large_string() if values.is_text(type_.value_type) else type_.value_type
     if pa.types.is_struct(type_):

@@ -22,7 +22,7 @@ class _RowGroup(NamedTuple):
     number: int
     metadata: pq.RowGroupMetaData
     first_row: int
-    """Counted from 1 at the start of the file."""
+    """The number of its first row, counted from 1 at the start of the file."""
     stored: int
     """The compressed bytes of its column chunks."""
 
@@ -57,12 +57,12 @@ def _open(file: IO[bytes], footer: pq.FileMetaData = None, as_dictionaries: list
 
 
 def _is_empty(parquet: pq.ParquetFile) -> bool:
-    """Writers leave such files for partitions that got no rows, often without the columns of the others."""
+    """Whether it lacks rows or columns. Writers leave such files for empty partitions, often without the columns."""
     return not parquet.metadata.num_rows or not parquet.metadata.num_columns
 
 
 def _groups_in(file_range: FileRange, footer: pq.FileMetaData) -> Iterator[_RowGroup]:
-    """A group's middle is reckoned from the groups' sizes, scaled so that together they fill the file."""
+    """Yield the groups whose middle is in the range. That is reckoned from their sizes, scaled to fill the file."""
     groups = list(_all_groups(footer))
     total = max(1, sum(group.stored for group in groups))
     file_size = file_range.file.size
@@ -101,14 +101,14 @@ def _read_group(parquet: pq.ParquetFile, group: _RowGroup, spec: ReadSpec) -> It
 
 
 def _refuse_huge_rows(group: pq.RowGroupMetaData, spec: ReadSpec) -> None:
-    """If even the average row is too large, the footer tells so before any is decompressed."""
+    """Refuse a group whose average row is too large, which the footer tells before any is decompressed."""
     size = sum(chunk.total_uncompressed_size for chunk in _wanted_chunks(group, spec))
     if size > (MAX_RECORD + _ROW_OVERHEAD) * group.num_rows:
         raise BrokenFile(TOO_LARGE)
 
 
 def _wanted_chunks(group: pq.RowGroupMetaData, spec: ReadSpec) -> list[pq.ColumnChunkMetaData]:
-    """A list or a struct has a chunk for each of its leaves."""
+    """The chunks of the fields that are read. A list or a struct has a chunk for each of its leaves."""
     prefixes = tuple(f"{name}." for name in spec.fields)
     return [chunk for chunk in _column_chunks(group) if f"{chunk.path_in_schema}.".startswith(prefixes)]
 

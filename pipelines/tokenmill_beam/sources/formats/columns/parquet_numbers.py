@@ -14,7 +14,7 @@ class RowGroup:
 
 class ColumnChunk:
     FILE_OFFSET = 2
-    """Obsolete, but required."""
+    """A field that is obsolete, but required."""
     META_DATA = 3
 
 

@@ -17,7 +17,7 @@ _MOST_DECODED_BYTES = 256 << 20
 _HEADER_BYTES = 1 << 14
 
 _ENCODING_BY_DETAILS = {5: 2, 8: 4}
-"""For data pages of version 1 and of version 2: where the details are, and where in those the encoding."""
+"""The field of a data page's details, for versions 1 and 2, and within those the field of the encoding."""
 _DICTIONARY_ENCODINGS = (2, 8)
 
 

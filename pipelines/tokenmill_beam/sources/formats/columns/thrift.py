@@ -64,7 +64,7 @@ def decode(stream: io.BytesIO, type_: int = STRUCT) -> Any:
 
 
 def _encode_list(value: List) -> bytes:
-    """The count is in the first byte if it is small, and otherwise follows it."""
+    """Encode a list. The count is in the first byte if it is small, and otherwise follows it."""
     count = len(value.items)
     head = _head(min(count, _HALF_MAX), value.item_type)
     if count >= _HALF_MAX:
@@ -80,7 +80,7 @@ def _decode_list(stream: io.BytesIO) -> List:
 
 
 def _encode_struct(fields: Struct) -> bytes:
-    """A field's number is given as the step from the one before, or in full after a step of 0."""
+    """Encode a struct. A field's number is given as the step from the one before, or in full after a step of 0."""
     parts = []
     previous = 0
     for number, field in sorted(fields.items()):
@@ -115,7 +115,7 @@ def _read_head(stream: io.BytesIO) -> tuple[int, int]:
 
 
 def _to_zigzag(number: int) -> int:
-    """Zigzag counts 0, -1, 1, -2, 2 and so on, so that a number near zero has a short varint."""
+    """A number's place in 0, -1, 1, -2, 2 and so on, so that one near zero has a short varint."""
     return 2 * number if number >= 0 else -2 * number - 1
 
 

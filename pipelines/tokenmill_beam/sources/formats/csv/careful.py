@@ -72,7 +72,7 @@ def _rows(
 
 
 def _unreadable_row(error: csv.Error, line: int, last_line: int, hint: str) -> Row:
-    """A fault within one line is a bad record. After any other, nobody can tell where the next row begins."""
+    """The bad record for a fault within one line. Any other raises, as nobody can tell where the next row begins."""
     if "field limit" in str(error):
         raise BrokenFile(TOO_LARGE) from None
     if last_line > line or "end of data" in str(error):

@@ -10,7 +10,7 @@ _WITHIN_QUOTES = {'\\"': '""', "\\\\": "\\"}
 
 
 def with_doubled_quotes(lines: Iterable[str], delimiters: str, is_spaced: bool) -> Iterator[str]:
-    """The standard library's own `escapechar` would also take the backslashes out of values that have no quotes."""
+    """Turn escaped quotes into doubled ones. The library's `escapechar` would also drop backslashes outside quotes."""
     is_within_quotes = False
     closed_at = None
 
@@ -32,7 +32,7 @@ def with_doubled_quotes(lines: Iterable[str], delimiters: str, is_spaced: bool) 
 
 
 def _begins_a_value(mark: re.Match[str], delimiters: str, is_spaced: bool) -> bool:
-    """Anywhere else, as in `5" nail`, a quotation mark is text."""
+    """Whether a quotation mark is at the start of a value. Anywhere else, as in `5" nail`, it is text."""
     at = mark.start()
     while is_spaced and at and mark.string[at - 1] == " ":
         at -= 1
@@ -40,7 +40,7 @@ def _begins_a_value(mark: re.Match[str], delimiters: str, is_spaced: bool) -> bo
 
 
 class Watched:
-    """Passes lines on, and notes when one has a quotation mark after a backslash."""
+    """Lines that are passed on, with a note of when one has a quotation mark after a backslash."""
 
     def __init__(self, lines: Iterator[str]) -> None:
         self._lines = lines

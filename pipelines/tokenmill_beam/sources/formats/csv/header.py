@@ -12,7 +12,7 @@ _END_OF_FILE = "\x1a"
 """Ctrl-Z, with which programs for DOS end a file."""
 DELIMITERS = ",;\t|"
 _HEADER_LINES = 30
-"""A header begins within so many."""
+"""The lines within which a header must begin."""
 _MOST_HEADER_CHARS = 1 << 24
 _MOST_RUN_ON_CHARS = 1 << 16
 QUOTES_HINT = "If quotation marks are ordinary text in this file, set input.quotes: false"
@@ -34,7 +34,7 @@ class Header(NamedTuple):
         return self.line + self.breaks
 
     def place(self, wanted: str) -> int | None:
-        """A name matches in any letter case and with any spaces around it, unless another matches exactly."""
+        """The index of a column. Its name matches in any case and with spaces around it, unless one matches exactly."""
         places = [place for place, name in enumerate(self.names) if name == wanted]
         if not places:
             places = [place for place, name in enumerate(self.names) if plain_name(name) == plain_name(wanted)]
@@ -44,7 +44,7 @@ class Header(NamedTuple):
 
 
 def opening_of(lines: Iterable[str]) -> list[str]:
-    """Those on which a header may begin, and any over which a quoted name could then run on."""
+    """The lines on which a header may begin, and any over which a quoted name could then run on."""
     opening = []
     quotes = 0
     size = 0
@@ -92,7 +92,7 @@ def is_blank(cells: Sequence[str]) -> bool:
 
 
 def _row_as_header(lines: Sequence[str], number: int, dialect: dict[str, Any]) -> Header:
-    """It takes several lines only if its quoted names are closed properly, and hold nothing like rows."""
+    """Read a row as a header. It spans lines only if its quoted names close properly, and hold nothing like rows."""
     spaced: dict[str, Any] = dialect | {"skipinitialspace": True}
     following = (line[:_MOST_HEADER_CHARS] for line in (*lines[number - 1 :], ""))
     reader = csv.reader(following, strict=True, **spaced)
@@ -104,13 +104,13 @@ def _row_as_header(lines: Sequence[str], number: int, dialect: dict[str, Any]) -
 
 
 def _holds_rows(name: str, delimiter: str, width: int) -> bool:
-    """One such line may be chance."""
+    """Whether several lines within a name look like rows. One such line may be chance."""
     later_lines = name.splitlines()[1:]
     return width > 1 and sum(line.count(delimiter) == width - 1 for line in later_lines) > 1
 
 
 def _lists_the_next_row(header: Header, lines: Sequence[str], spec: ReadSpec) -> bool:
-    """Then it is a title or a comment, such as `# columns: id, text`, and the header follows."""
+    """Whether it is a title or a comment, such as `# columns: id, text`, which the real header follows."""
     number, _ = _next_filled_line(lines, after=header.last_line)
     if not number:
         return False
@@ -121,7 +121,7 @@ def _lists_the_next_row(header: Header, lines: Sequence[str], spec: ReadSpec) ->
 
 
 def _next_filled_line(lines: Sequence[str], after: int) -> tuple[int, str]:
-    """With its number, which is 0 if there is none."""
+    """The next line that is not blank, with its number, which is 0 if there is none."""
     numbered = enumerate(lines[after:], after + 1)
     return next(((number, line) for number, line in numbered if line.strip()), (0, ""))
 
@@ -131,7 +131,7 @@ def _words(names: Iterable[str]) -> set[str]:
 
 
 def _given_header(lines: Sequence[str], names: list[str], dialects: Sequence[dict[str, Any]]) -> Header:
-    """The usual delimiter, if it divides the rows. Otherwise the first that gives as many cells as there are names."""
+    """A header of given names, with the usual delimiter if it divides the rows, or else the first that fits them."""
     number, first_row = _next_filled_line(lines, after=0)
     fitting = [dialect for dialect in dialects if len(_cells(first_row, dialect)) == len(names)]
     # Any mark that a row lacks would give it one cell.
@@ -142,7 +142,7 @@ def _given_header(lines: Sequence[str], names: list[str], dialects: Sequence[dic
 
 
 def _divides(lines: Sequence[str], dialect: dict[str, Any]) -> bool:
-    """A tab is seldom text. Another mark has to give each row the same number of cells."""
+    """Whether a delimiter divides the rows. A tab is seldom text, but another has to give each as many cells."""
     counts = [len(_cells(line, dialect)) for line in lines if line.strip()]
     return bool(counts) and counts[0] > 1 and (dialect["delimiter"] == "\t" or len(set(counts)) == 1)
 
@@ -152,7 +152,7 @@ def _names_the_texts(header: Header, spec: ReadSpec) -> bool:
 
 
 def _check_title(header: Header, above: Sequence[str]) -> None:
-    """A record may hold the word that names the column. Then all before it would be lost as a title."""
+    """Refuse rows above the header. A record may hold the column's name, and all before it would be lost as a title."""
     title = {}
     for number, line in enumerate(above, 1):
         if line.startswith(("#", "sep=")):
@@ -170,7 +170,7 @@ def _check_title(header: Header, above: Sequence[str]) -> None:
 
 
 def _is_spaced(header: Header, lines: Sequence[str]) -> bool:
-    """Spaces after the delimiter are layout if the header has them, and the first row too where it has no quotes."""
+    """Whether spaces after the delimiter are layout: the header has them, and so has the first row where unquoted."""
     delimiter = header.dialect["delimiter"]
     gaps = len(header.names) - 1
     if gaps < 1 or "".join(lines[header.line - 1 : header.last_line]).count(f"{delimiter} ") < gaps:

@@ -13,11 +13,11 @@ from tokenmill_beam.sources.formats.streams import MAX_LINE, TOO_LARGE, Stream
 
 _FIRST_READ = 1 << 16
 _LINE = re.compile(rb"[^\r\n]*+(?:\r\n|\n|\r(?!\Z))")
-"""A carriage return at the end of what is held may be half of a line break."""
+"""A whole line. A carriage return at the end of what is held may be half of a line break."""
 
 
 class HeldText:
-    """Iterating takes whole lines.
+    """The text that is in memory. Iterating takes whole lines.
 
     Attributes:
         data: What has been read and not taken, and then slack of zeros.
@@ -41,7 +41,7 @@ class HeldText:
             yield line
 
     def lines_ahead(self) -> Iterator[str]:
-        """Without taking them."""
+        """Yield the next lines without taking them."""
         start = 0
         while (end := self._line_end(start)) > start:
             yield str(self.data[start:end].data, "utf-8")
@@ -52,7 +52,7 @@ class HeldText:
         self.lines_taken += lines
 
     def read_more(self) -> bool:
-        """Unless the file is at its end. Reading as much again as is held keeps the work linear in a huge record."""
+        """Hold more, unless the file has ended. Doubling what is held keeps the work linear in a huge record."""
         if not self._stream.peek():
             return False
         held = self.size

@@ -5,7 +5,7 @@ from tokenmill_beam.sources.formats.csv.header import Header, plain_name
 
 
 class LaterHeaders:
-    """Tells a header from a row by its names, in any letter case and order.
+    """A test that tells a header from a row by its names, in any letter case and order.
 
     Attributes:
         anchor: The name that any header of these records has, which is that of the text's column.

@@ -15,12 +15,15 @@ _NEEDLESSLY_QUOTED = re.compile(r'(?:^|\t)"([^"\t\r\n]+)"(?=[\t\r\n]|$)')
 
 
 def are_quotes_unsure(header: Header, settings: ReadSettings) -> bool:
-    """Many TSV files don't quote."""
+    """Whether quotation marks may be either text or quoting. Many TSV files don't quote."""
     return settings.quotes is None and header.dialect["delimiter"] == "\t"
 
 
 def refusing_needless_quotes(lines: Iterator[str], header: Header, first_line: int) -> Iterator[str]:
-    """A writer that quotes every text also quotes its header. Excel, which writes one, quotes a text with a comma."""
+    """Pass lines on, and refuse a value that is quoted without need.
+
+    A writer that quotes every text also quotes its header. Excel, which writes one, quotes a text with a comma.
+    """
     for number, line in enumerate(lines, first_line):
         if '"' in line and not header.is_quoted:
             quoted = _NEEDLESSLY_QUOTED.findall(line)

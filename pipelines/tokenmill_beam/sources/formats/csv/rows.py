@@ -23,9 +23,9 @@ from tokenmill_beam.sources.formats.reasons import Reason
 from tokenmill_beam.sources.formats.streams import utf8_stream
 
 _CAREFUL_ROWS = 200
-"""So many follow an unusual row, as changing readers takes longer than a row does."""
+"""The rows that are read carefully from an unusual one on, as changing readers takes longer than a row does."""
 _LONGEST_SCANNED = 32 << 20
-"""A longer row may lack its closing quotation mark, and the careful reader knows the limit."""
+"""The kernel's longest row. A longer one may lack its closing quote, and the careful reader knows the limit."""
 
 
 def read(file: IO[bytes], file_range: FileRange, spec: ReadSpec) -> Iterator[Block]:
@@ -62,7 +62,7 @@ def peek(file: IO[bytes], file_range: FileRange, spec: ReadSpec) -> dict[str, An
 
 
 def _header(text: HeldText, file_range: FileRange, spec: ReadSpec) -> Header | None:
-    """None for a blank file."""
+    """The file's header, or None for a blank file."""
     lines = text.lines_ahead()
     if spec.settings.escape == "backslash":
         lines = escapes.with_doubled_quotes(lines, spec.settings.delimiter or DELIMITERS, is_spaced=True)
@@ -70,7 +70,7 @@ def _header(text: HeldText, file_range: FileRange, spec: ReadSpec) -> Header | N
 
 
 class _RowReader:
-    """Gives a kernel the rows that it can take, and the careful reader the others.
+    """A reader that gives a kernel the rows that it can take, and the careful reader the others.
 
     A block is a batch of each row's line, its problem, whether that has a hint, and then `ReadSpec.fields`.
     """
@@ -99,7 +99,7 @@ class _RowReader:
         return Block(content, self._spec.block_size - self._wanted, first=1)
 
     def _scan(self) -> bool:
-        """Returns whether the kernel can go on."""
+        """Add the rows that the kernel takes, and return whether it can go on."""
         if self._dialect is None:
             return False
         cells, lines, size, stop = scanner.take_rows(self._text, self._dialect, self._wanted)
@@ -111,7 +111,7 @@ class _RowReader:
         return stop == scanner.FULL
 
     def _read_carefully(self) -> bool:
-        """Returns whether there was a row."""
+        """Add some rows from the careful reader, and return whether there were any."""
         width = len(self._header.names)
         rows = []
         size = 0
@@ -127,7 +127,7 @@ class _RowReader:
         return bool(rows)
 
     def _add(self, lines: Int64s, problems: pa.Array, hints: NDArray[np.int8], cells: pa.Array, size: int) -> None:
-        """`cells` has those of every column, row after row."""
+        """Add rows to the block. `cells` has those of every column, row after row."""
         columns = {"line": arrow(lines), "problem": problems, "has_hint": arrow(hints)}
         row_starts = np.arange(0, len(cells), len(self._header.names))
         for field, place in enumerate(self._places):

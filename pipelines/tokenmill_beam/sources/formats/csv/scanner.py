@@ -59,7 +59,7 @@ class Dialect(NamedTuple):
 
     @classmethod
     def of(cls, header: Header, anchor: str, settings: ReadSettings) -> "Dialect | None":
-        """None for a delimiter that the kernel can't tell from other bytes."""
+        """The dialect of a header, or None for a delimiter that the kernel can't tell from other bytes."""
         delimiter = header.dialect["delimiter"]
         if not delimiter.isascii() or delimiter in '" \n\r\0':
             return None
@@ -76,16 +76,16 @@ class Dialect(NamedTuple):
 
 class Scanned(NamedTuple):
     cells: pa.Array
-    """Row after row."""
+    """The cells, row after row."""
     lines: Int64s
-    """The one on which each row begins."""
+    """The line on which each row begins."""
     size: int
-    """Characters, with one more for each cell."""
+    """The number of characters, with one more for each cell."""
     stop: int
 
 
 def take_rows(text: HeldText, dialect: Dialect, wanted: int) -> Scanned:
-    """As many as are held and ordinary, but none after the one that brings their size to `wanted`."""
+    """Take as many rows as are held and ordinary, but none after the one that brings their size to `wanted`."""
     most_rows = min(text.size, _MOST_CELLS) // dialect.width + 1
     values = allocate(text.size + SLACK, np.uint8)
     ends = allocate(most_rows * dialect.width + 1, np.int64)
@@ -101,7 +101,7 @@ def take_rows(text: HeldText, dialect: Dialect, wanted: int) -> Scanned:
 def _scan(
     data: Bytes, held: int, dialect: Dialect, wanted: int, values: Bytes, ends: Int64s, lines: Int64s
 ) -> tuple[int, int, int, int]:
-    """Returns the rows, their bytes, their size, and why it stopped. `lines` gets the line breaks before each row."""
+    """Copy rows. Returns their count, bytes and size, and why it stopped. `lines` gets the line breaks before each."""
     at = rows = size = 0
     ends[0] = 0
     lines[0] = 0
@@ -126,7 +126,7 @@ def _scan(
 
 @inlined
 def _copy_row(data: Bytes, at: int, held: int, dialect: Dialect, values: Bytes, ends: Int64s, first: int) -> int:
-    """Returns where the next row begins."""
+    """Copy a row's cells, and return where the next row begins."""
     to = ends[first]
     for column in range(1, dialect.width + 1):
         while dialect.is_spaced and get(data, at) == _SPACE:
@@ -151,7 +151,7 @@ def _copy_row(data: Bytes, at: int, held: int, dialect: Dialect, values: Bytes, 
 
 @inlined
 def _copy_bare(data: Bytes, at: int, held: int, delimiter: int, values: Bytes, to: int) -> tuple[int, int]:
-    """Returns where the cell ends in each array. A whole window is copied unseen, and the excess written over later."""
+    """Copy an unquoted cell, and return its end in each array. Whole windows are copied, and the excess overwritten."""
     plain = WINDOW
     while plain == WINDOW and at < held:
         copy_window(values, to, data, at)
@@ -164,7 +164,7 @@ def _copy_bare(data: Bytes, at: int, held: int, delimiter: int, values: Bytes, t
 
 @inlined
 def _copy_quoted(data: Bytes, at: int, held: int, values: Bytes, to: int) -> tuple[int, int]:
-    """The same from after the opening mark."""
+    """Copy a quoted cell from after its opening mark, and return its end in each array."""
     while at < held:
         copy_window(values, to, data, at)
         plain = lowest_bit(equal_to(data, at, _QUOTE))

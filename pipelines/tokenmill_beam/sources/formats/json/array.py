@@ -41,7 +41,7 @@ def peek(file: IO[bytes], file_range: FileRange, spec: ReadSpec) -> dict[str, An
 
 
 def _blocks(records: Iterator[Lines], block_size: int) -> Iterator[Block]:
-    """Each ends with the record that fills it."""
+    """Gather records into blocks. Each ends with the record that fills it."""
     pieces = []
     first = 1
     count = 0

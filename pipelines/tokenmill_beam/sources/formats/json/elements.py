@@ -27,7 +27,7 @@ class Lines(NamedTuple):
 
 
 def take_objects(data: Bytes, start: int) -> tuple[Lines, int]:
-    """Those from `start` on that are held whole, each with its comma. Also returns where the next element begins."""
+    """The objects from `start` on that are held whole, each with its comma, and where the next element begins."""
     held = len(data) - SLACK
     content = allocate(held - start + 2 * SLACK, np.uint8)
     ends = allocate(_MOST_LINES + 1, np.int64)
@@ -41,7 +41,7 @@ def take_objects(data: Bytes, start: int) -> tuple[Lines, int]:
 
 @kernel
 def _copy_objects(data: Bytes, at: int, held: int, content: Bytes, ends: Int64s, next_starts: Int64s) -> int:
-    """Returns how many. Only their braces and strings are looked at."""
+    """Copy objects as lines, and return how many. Only their braces and strings are looked at."""
     count = 0
     ends[0] = 0
     next_starts[0] = at
@@ -65,7 +65,7 @@ def _copy_objects(data: Bytes, at: int, held: int, content: Bytes, ends: Int64s,
 
 @inlined
 def _copy_object(data: Bytes, at: int, held: int, content: Bytes, to: int) -> tuple[int, int]:
-    """Returns where it ends in each array. That is `held` or more if it is unfinished, or a string breaks its line."""
+    """Copy an object, and return its end in each array: `held` or more if unfinished, or a string breaks its line."""
     depth = 0
     is_in_string = False
     while at < held:

@@ -25,7 +25,7 @@ read = line_blocks
 
 _LARGEST_LOOKED_AT = 16 << 20
 _STRING = re.compile(rb'("(?:\\u[0-9a-fA-F]{4}|\\.|[^"\\\n][\x80-\xbf]*+){0,1000}+)((?:[^"\\\n]++|\\.)*+)"?')
-"""Its first thousand characters, and the others."""
+"""A JSON string, as its first thousand characters and the others."""
 
 
 def parse(block: Block, spec: ReadSpec) -> Records:
@@ -71,7 +71,7 @@ def _first_objects(blocks: Iterable[Block]) -> list[dict[str, Any]]:
 
 
 def _for_a_look(block: Block) -> bytes:
-    """Of a huge record, only the start of each string. As Python's, it would take many times its size."""
+    """A block's text, and if huge, only the start of each string. In Python it would take many times its size."""
     if block.size < _LARGEST_LOOKED_AT:
         return bytes_of(block)
     text = block.content[: block.size].data

@@ -14,7 +14,7 @@ _MIXED = -1
 
 
 def parse_lists(written: pa.Array, type_: pa.DataType) -> pa.Array | None:
-    """Of lists that the scanner has found valid.
+    """Parse lists that the scanner has found valid.
 
     None unless every item is of the type, as then the caller has to find the records at fault.
     """
@@ -35,7 +35,7 @@ def parse_lists(written: pa.Array, type_: pa.DataType) -> pa.Array | None:
 
 @kernel
 def _copy_items(lists: Spans, wanted: int, out: Bytes, offsets: Int64s, firsts: Int64s) -> int:
-    """Strings are unescaped, and numbers copied as written. Returns the number of items, or _MIXED."""
+    """Copy the items, with strings unescaped and numbers as written. Returns their number, or _MIXED."""
     data = lists.data
     count = 0
     to = 0

@@ -28,26 +28,26 @@ _QUOTE, _COMMA, _COLON, _DOT, _NEWLINE, _OPEN_OBJECT, _OPEN_LIST = b'",:.\n{['
 _BYTE_ORDER_MARK = (0xEF, 0xBB, 0xBF)
 
 _TO_CLOSING = 2
-"""In ASCII, both kinds of closing bracket come two places after their opening one."""
+"""The distance in ASCII from either kind of opening bracket to its closing one."""
 
 
 class Scan(NamedTuple):
-    """The result. The arrays by field have one row more, where keys and unwanted strings are put."""
+    """The result of a scan. The arrays by field have one row more, where keys and unwanted strings are put."""
 
     values: Bytes
-    """By field: its values end to end. Each row is as long as the data."""
+    """Each field's values, end to end. Each row is as long as the data."""
     offsets: Int64s
-    """By field and record."""
+    """Where each value begins, by field and record."""
     kinds: Bytes
-    """By field and record."""
+    """The kind of each value, by field and record."""
     verdicts: Bytes
-    """By record: what became of its line."""
+    """What became of each record's line."""
     lines: Int64s
-    """By record: its line, counted from 0."""
+    """Each record's line, counted from 0."""
     starts: Int64s
-    """By record: where its line begins."""
+    """Where each record's line begins."""
     stack: Int64s
-    """By depth: where the open list or object begins, its node in the trie, and the field that it is."""
+    """The open lists and objects, by depth: where each begins, its node in the trie, and the field that it is."""
 
 
 def empty_scan(fields: int, size: int, most_records: int) -> Scan:
@@ -80,7 +80,7 @@ def trie_of(fields: tuple[str, ...]) -> Int32s:
 
 @kernel
 def scan_lines(data: Bytes, size: int, names: Int32s, scan: Scan) -> int:
-    """Returns the number of records. `data` ends in slack of zeros."""
+    """Fill in the scan, and return the number of records. `data` ends in slack of zeros."""
     at = line = record = 0
     while at < size:
         at = _skip_byte_order_mark(data, at)
@@ -103,7 +103,7 @@ def scan_lines(data: Bytes, size: int, names: Int32s, scan: Scan) -> int:
 
 @inlined
 def _begin_record(scan: Scan, record: int, line: int, start: int) -> None:
-    """Every field is missing and empty until the scan finds it."""
+    """Note where a record begins. Every field is missing and empty until the scan finds it."""
     for field in range(len(scan.kinds)):
         scan.kinds[field, record] = MISSING
         scan.offsets[field, record + 1] = scan.offsets[field, record]
@@ -113,7 +113,7 @@ def _begin_record(scan: Scan, record: int, line: int, start: int) -> None:
 
 @inlined
 def _scan_value(data: Bytes, at: int, names: Int32s, scan: Scan, record: int) -> int:
-    """Returns where the value and the blanks after it end, or minus the verdict.
+    """Scan a value, and return where the value and the blanks after it end, or minus the verdict.
 
     Each turn of the loop takes one item: its key if it is in an object, its value or opening bracket, any brackets
     that close after it, and the comma.
@@ -201,7 +201,7 @@ def _is_line_end(data: Bytes, at: int, size: int) -> bool:
 
 @inlined
 def _skip_byte_order_mark(data: Bytes, at: int) -> int:
-    """Files that were joined have one at each seam."""
+    """The position after any byte-order mark. Files that were joined have one at each seam."""
     first, second, third = _BYTE_ORDER_MARK
     if get(data, at) == first and get(data, at + 1) == second and get(data, at + 2) == third:
         return at + len(_BYTE_ORDER_MARK)

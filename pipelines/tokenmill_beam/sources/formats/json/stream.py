@@ -18,11 +18,11 @@ _LIST_OF_OBJECTS = re.compile(r"\[[ \t\r\n]*\{")
 _LEAST_READ = 1 << 21
 _LOOK_AHEAD = 1 << 10
 _LONGEST_TOKEN = 16
-"""An error within so many characters of the end may only mean that a word or an escape has not been read in full."""
+"""The characters before the end within which an error may only mean that a word or an escape is not read in full."""
 
 
 class JsonStream:
-    """Each call takes what comes next, and gives values as they are written.
+    """A reader of JSON text. Each call takes what comes next, and gives values as they are written.
 
     UTF-8 is held as Latin-1, so that a place in the text is the same to Python and to a kernel.
     """
@@ -37,7 +37,7 @@ class JsonStream:
         self._decoder = json.JSONDecoder(parse_int=str, parse_float=str)
 
     def elements(self) -> Iterator[Lines]:
-        """Of the array that comes next. A kernel takes all that it can, and Python the one that it stops at."""
+        """Yield the elements of the next array. A kernel takes all that it can, and Python the one that it stops at."""
         self._expect("[", "a list")
         while True:
             # A try costs as much as all that is held, so there is one for each read.
@@ -50,7 +50,7 @@ class JsonStream:
                 raise self.broken("a comma or a closing bracket should come")
 
     def object_keys(self) -> Iterator[str]:
-        """Of the object that comes next. The caller takes each one's value before it asks for the next."""
+        """Yield the keys of the next object. The caller takes each one's value before it asks for the next."""
         self._expect("{", "an object")
         while not self._take("}"):
             if self.next_char() != '"':

@@ -21,7 +21,7 @@ _NO_WRAPPER = (
 
 
 def is_wrapper(opening: bytes, spec: ReadSpec, is_whole: bool) -> bool:
-    """A file's first object is a wrapper if it is the only one, lacks the job's fields and has a list of objects."""
+    """Whether a file's first object is the only one, lacks the job's fields and has a list of objects."""
     text = opening.decode(errors="ignore")
     values = JsonStream(io.BytesIO(text.encode()))
     if values.next_char() != "{":
@@ -69,7 +69,7 @@ def _only_list(values: JsonStream, spec: ReadSpec) -> Iterator[Lines]:
 
 
 def _named_list(values: JsonStream, path: str) -> Iterator[Lines]:
-    """A dotted path reaches into objects."""
+    """Yield the records of the list at a path. A dotted path reaches into objects."""
     keys = []
     is_found = False
     for key in values.object_keys():
