@@ -10,9 +10,9 @@ from tokenmill_beam.cleaning.removal_log import RemovalStage
 from tokenmill_beam.driver.attempt import Attempt
 from tokenmill_beam.driver.finalize import make_all
 from tokenmill_beam.driver.stages import Order
-from tokenmill_beam.lifecycle.claim import tokenizer_paths
 from tokenmill_beam.lifecycle.identity import Identity
 from tokenmill_beam.lifecycle.situation import Findings
+from tokenmill_beam.lifecycle.state import tokenizer_paths
 from tokenmill_beam.report.completion import pointers, report
 from tokenmill_beam.sources.tasks import PartId
 from tokenmill_beam.stages.counting import CountRecordsStage

@@ -10,7 +10,7 @@ from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.encoding.encoder import StoredTokenizer
 from tokenmill_beam.lifecycle.decision import Action, Decision, decide, in_the_way
 from tokenmill_beam.lifecycle.situation import Findings, Request, look
-from tokenmill_beam.lifecycle.state import KnownInputs, State, changes_to_input, check_attempt, read_inputs, read_state
+from tokenmill_beam.lifecycle.state import KnownInputs, State, check_attempt, read_inputs, read_state, tokenizer_paths
 from tokenmill_beam.lifecycle.switch import carry_out, clear_work, commit
 from tokenmill_beam.settings.formats import SHARD_FORMATS
 from tokenmill_beam.sources.digests import RangeRead
@@ -22,17 +22,7 @@ from tokenmill_beam.store.integrity import Memo
 from tokenmill_beam.store.ledger import Ledger
 from tokenmill_beam.store.long_lists import LongList
 from tokenmill_beam.store.manifest import MANIFEST, Manifest, StoredFile
-from tokenmill_beam.store.output import (
-    CARD,
-    STATE,
-    TOKENIZER,
-    UNFINISHED_CARD,
-    WORK,
-    Folder,
-    Output,
-    WorkFile,
-    is_reserved,
-)
+from tokenmill_beam.store.output import CARD, STATE, UNFINISHED_CARD, WORK, Folder, Output, WorkFile, is_reserved
 
 Files = Mapping[str, bytes | WorkFile]
 
@@ -101,9 +91,8 @@ class Claim:
             counted = known.counted if known else []
         else:
             _remove_unfinished_files(request.output, found, kept=state.files)
-        KnownInputs(LongList.of(KnownFile, map(KnownFile.of, request.files)), LongList.of(RangeRead, counted)).save(
-            claim.output
-        )
+        files = LongList.of(KnownFile, map(KnownFile.of, request.files))
+        KnownInputs(files, LongList.of(RangeRead, counted)).save(claim.output)
         state.save(request.output)
         if not state.is_staged:
             claim.write({CARD: UNFINISHED_CARD})
@@ -116,7 +105,7 @@ class Claim:
     def write(self, files: Files) -> list[StoredFile]:
         """Write files other than shards. Returns their entries for the manifest."""
         state = check_attempt(self.output)
-        entries = _entries_of(files)
+        entries = entries_of(files)
         hashes = {entry.path: sorted({*state.files.get(entry.path, ()), entry.sha256}) for entry in entries}
         if CARD in files:
             self._refuse_edited_card(state)
@@ -141,7 +130,7 @@ class Claim:
         for file in files:
             stamp = file.stamp if storage.scheme(file.url) else storage.stamp(file.url)
             now.append(file if stamp in (None, file.stamp) else file._replace(stamp=stamp))
-        if changes := changes_to_input(check_attempt(self.output), self.output, now):
+        if changes := check_attempt(self.output).changes_to_input(self.output, now):
             raise DataError(f"the input changed during the run ({changes}). When it is final, run again.")
 
     def check_shards(self, checkpoints: Sequence[Checkpoint]) -> None:
@@ -159,8 +148,8 @@ class Claim:
 
         `interim` are the files that lead readers to the shards while those are staged.
         """
-        ledger = ledger.model_copy(update={"manifest": ledger.manifest.with_files(self.write(files))})
-        manifest = ledger.write_with_manifest(self.output.target)
+        entries = self.write(files)
+        manifest = ledger.write_with_manifest(self.output.target, entries)
         if self.output.is_staged:
             carry_out(self.output, commit(self.output, manifest, interim))
         else:
@@ -176,14 +165,12 @@ class Claim:
         """End a repair with the other files. Another release may word one otherwise, so their hashes go first."""
         check_attempt(self.output)
         root = self.output.root
-        entries = _entries_of(files)
+        entries = entries_of(files)
         if ledger:
-            ledger = ledger.model_copy(update={"manifest": ledger.manifest.with_files(entries)})
-            manifest = ledger.write_with_manifest(root)
+            manifest = ledger.write_with_manifest(root, entries)
         else:
             manifest = manifest.with_files(entries)
-            if root.read(MANIFEST) != manifest.to_json():
-                root.write(MANIFEST, manifest.to_json())
+            root.update(MANIFEST, manifest.to_json())
         _put(files, root)
         clear_work(self.output)
         return manifest
@@ -195,7 +182,7 @@ class Claim:
             raise SettingError(f"{self.output.url} {in_the_way([CARD])}")
 
 
-def _entries_of(files: Files) -> list[StoredFile]:
+def entries_of(files: Files) -> list[StoredFile]:
     return [one.entry if isinstance(one, WorkFile) else StoredFile.of(name, one) for name, one in files.items()]
 
 
@@ -203,12 +190,8 @@ def _put(files: Files, folder: Folder) -> None:
     for name, content in files.items():
         if isinstance(content, WorkFile):
             folder.copy_from(content.folder, name)
-        elif folder.read(name) != content:
-            folder.write(name, content)
-
-
-def tokenizer_paths(files: Mapping[str, bytes]) -> dict[str, bytes]:
-    return {f"{TOKENIZER}/{name}": content for name, content in sorted(files.items())}
+        else:
+            folder.update(name, content)
 
 
 def _new_state(request: Request, found: Findings, decision: Decision, overwrite: bool) -> State:

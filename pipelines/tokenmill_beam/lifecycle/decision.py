@@ -101,9 +101,8 @@ def decide(situation: Situation, *, overwrite: bool, append: bool = False) -> De
     is_own_switch = situation.is_switching and situation.finished is not None and not situation.finished.difference
     decision = _for_the_output(situation, overwrite and not is_own_switch, append)
     if situation.is_switching and decision.action == Action.COMPLETE:
-        return Decision(
-            Action.RESUME, "holds a complete overwrite or append, whose files are yet to be put in place.", True
-        )
+        reason = "holds a complete overwrite or append, whose files are yet to be put in place."
+        return Decision(Action.RESUME, reason, keeps_unfinished=True)
     return decision
 
 
@@ -155,9 +154,8 @@ def _for_the_same_job(finished: Finished, unfinished: Unfinished | None) -> Deci
         return Decision(Action.COMPLETE, f"is already complete.{doubt}", keeps_unfinished=others is not None)
     if others:
         return _refuse_to_lose("an unfinished overwrite by", others.difference)
-    return Decision(
-        Action.REPAIR, _damaged(finished), keeps_unfinished=unfinished is not None and not unfinished.difference
-    )
+    is_own = unfinished is not None and not unfinished.difference
+    return Decision(Action.REPAIR, _damaged(finished), keeps_unfinished=is_own)
 
 
 def _for_a_new_output(situation: Situation, overwrite: bool, append: bool) -> Decision:

@@ -65,11 +65,8 @@ class Identity(Model):
         mine = self._settings()
         theirs = earlier._settings()
         changes = [key for key in mine | theirs if mine.get(key) != theirs.get(key)]
-        if (
-            self.tokenizer
-            and earlier.tokenizer
-            and earlier.tokenizer not in (self.tokenizer, *self.tokenizer_as_before)
-        ):
+        own_hashes = (self.tokenizer, *self.tokenizer_as_before)
+        if self.tokenizer and earlier.tokenizer and earlier.tokenizer not in own_hashes:
             changes.append(_TOKENIZER)
         if self.libraries and earlier.libraries and self.libraries != earlier.libraries:
             changes.append(_LIBRARIES)

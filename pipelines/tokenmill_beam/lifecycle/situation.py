@@ -7,46 +7,22 @@ from dataclasses import dataclass, field, replace
 from tokenmill import storage
 from tokenmill.errors import DataError
 from tokenmill.storage import Stamp
+from tokenmill.tokenizer_files import CONFIG
 from tokenmill_beam.lifecycle.decision import Difference, Finished, Situation, Unfinished
 from tokenmill_beam.lifecycle.identity import Identity
-from tokenmill_beam.lifecycle.state import (
-    ANY_SPLIT,
-    State,
-    changes_to_input,
-    read_inputs,
-    read_state,
-    read_tokenizer,
-    reads_so_far,
-)
+from tokenmill_beam.lifecycle.state import ANY_SPLIT, State, read_inputs, read_state, read_tokenizer, reads_so_far
 from tokenmill_beam.settings.paths import TRAIN
 from tokenmill_beam.sources.digests import RangeRead
 from tokenmill_beam.sources.finding.files import InputFile
 from tokenmill_beam.sources.finding.names import is_compressed
-from tokenmill_beam.sources.planning.changes import (
-    InputChanges,
-    changed_files,
-    changes_by_stamps,
-    likely_prefixes,
-    named_as_before,
-)
+from tokenmill_beam.sources.planning import changes
+from tokenmill_beam.sources.planning.changes import InputChanges
 from tokenmill_beam.store.finished import Description, find_changes, read_description, was_edited
 from tokenmill_beam.store.integrity import Fault, Memo
 from tokenmill_beam.store.ledger import Ledger
 from tokenmill_beam.store.long_lists import LongList
 from tokenmill_beam.store.manifest import MANIFEST, StoredFile, sources_in
-from tokenmill_beam.store.output import (
-    CARD,
-    LEDGER,
-    REMOVED,
-    SHARD_NAME,
-    TOKENIZER,
-    UNFINISHED_CARD,
-    WORK,
-    Output,
-    is_reserved,
-)
-
-_CONFIG = "tokenizer_config.json"
+from tokenmill_beam.store.output import CARD, LEDGER, REMOVED, SHARD_NAME, TOKENIZER, WORK, Output, is_reserved
 
 
 @dataclass(frozen=True)
@@ -120,7 +96,7 @@ class _Look:
             state = State()  # Its run ended just before it could clear up.
         elif state.is_in_place:
             description = None  # A first run writes its ledger before its manifest.
-        elif description is None and not state.is_staged and self._output.root.read(CARD) == UNFINISHED_CARD:
+        elif description is None and not state.is_staged and self._output.has_unfinished_card():
             state = State(unchecked=list(filter(is_reserved, self._listing)))  # The state was lost.
         self._state = state
         self._description = description
@@ -173,18 +149,17 @@ class _Look:
             return self._memo.knows(file.url, file.stamp, fingerprint)
 
         if ledger:
-            renamed = named_as_before(ledger.files, files)
+            renamed = changes.named_as_before(ledger.files, files)
             # The memo knows that a file was part of this input, but not in which place.
             moved = {file.url for file, before in zip(files, renamed, strict=True) if file.name != before.name}
-            changes = changed_files(
-                ledger.files,
-                ledger.reads,
-                renamed,
-                was_checked=lambda file: file.url not in moved and was_checked(file),
-            )
-            return changes and (self._changes_by_name(ledger, was_checked) or changes)
+
+            def was_checked_there(file: InputFile) -> bool:
+                return file.url not in moved and was_checked(file)
+
+            by_place = changes.changed_files(ledger.files, ledger.reads, renamed, was_checked=was_checked_there)
+            return by_place and (self._changes_by_name(ledger, was_checked) or by_place)
         if manifest.format_version == 1:
-            return changes_by_stamps(fingerprint, files)
+            return changes.changes_by_stamps(fingerprint, files)
         if (manifest.inputs.files, manifest.inputs.bytes) != (len(files), sum(file.size for file in files)):
             return InputChanges(others=["their number or sizes"])
         self.found.is_input_checked = all(map(was_checked, files))
@@ -193,17 +168,16 @@ class _Look:
     def _changes_by_name(self, ledger: Ledger, was_checked: Callable[[InputFile], bool]) -> InputChanges:
         """The memo knows that a file is one of the earlier ones. It is trusted if the sizes tell which."""
         files = self._request.files
-        prefixes = likely_prefixes(ledger.files, files)
-        changes = InputChanges()
+        prefixes = changes.likely_prefixes(ledger.files, files)
+        is_known = was_checked if len(prefixes) == 1 else lambda file: False
+        by_name = InputChanges()
         for prefix in prefixes:
             moved = ledger.under(prefix)
-            changes = changed_files(
-                moved.files, moved.reads, files, was_checked=was_checked if len(prefixes) == 1 else lambda file: False
-            )
+            by_name = changes.changed_files(moved.files, moved.reads, files, was_checked=is_known)
             self.found.prefix = prefix
-            if Difference(inputs=changes).is_growth:
+            if Difference(inputs=by_name).is_growth:
                 break
-        return changes
+        return by_name
 
     def _was_input_written_to(self) -> bool:
         finished = self._listing[MANIFEST].changed
@@ -211,7 +185,7 @@ class _Look:
 
     def _has_other_roles(self, learned: Mapping[str, bytes]) -> bool:
         def roles(files: Mapping[str, bytes]) -> dict[str, str]:
-            return {key: value for key, value in json.loads(files.get(_CONFIG, "{}")).items() if key.endswith("_token")}
+            return {key: value for key, value in json.loads(files.get(CONFIG, "{}")).items() if key.endswith("_token")}
 
         return roles(learned) != roles(self._request.stand_in)
 
@@ -236,39 +210,35 @@ class _Look:
             difference = Difference([] if may_go_on else identity.changes_since(earlier))
             would_learn_it = bool(learned and identity.would_learn_as(earlier) and not self._has_other_roles(learned))
             if would_learn_it or not difference:
-                difference = replace(difference, inputs=changes_to_input(self._state, attempt, self._request.files))
+                difference = replace(difference, inputs=self._state.changes_to_input(attempt, self._request.files))
             if learned and would_learn_it and not difference.inputs:
                 counted = LongList.of(RangeRead, reads_so_far(attempt))
                 self.found.vocabulary = EarlierVocabulary(learned, counted, self._is_renewed(learned, bool(difference)))
             if difference.inputs and not difference.settings and self._description is None:
                 difference = self._as_growth(attempt) or difference
-        loses_vocabulary = learned is not None and (
-            self.found.vocabulary is None or self.found.vocabulary.files != learned
-        )
-        has_checkpoints = self._has_checkpoints("cleaned", "weighed", "spooled", "shards")
-        return Unfinished(
-            difference, has_checkpoints or loses_vocabulary, self._state.may_replace, self._state.is_append
-        )
+        taken_over = self.found.vocabulary.files if self.found.vocabulary else None
+        loses_vocabulary = learned is not None and learned != taken_over
+        has_work = loses_vocabulary or self._has_checkpoints("cleaned", "weighed", "spooled", "shards")
+        return Unfinished(difference, has_work, self._state.may_replace, self._state.is_append)
 
     def _as_growth(self, attempt: Output) -> Difference | None:
         """How the input differs from an unfinished first run's, if it only has more files."""
         known = read_inputs(attempt)
         if known is None:
             return None
-        for prefix in likely_prefixes(known.files, self._request.files):
+        for prefix in changes.likely_prefixes(known.files, self._request.files):
             below = (file for file in self._request.files if file.name.startswith(prefix))
             files = [file._replace(name=file.name.removeprefix(prefix)) for file in below]
-            if files and not changes_to_input(self._state, attempt, files).others:
+            if files and not self._state.changes_to_input(attempt, files).others:
                 self.found.prefix = prefix
                 self.found.begun_with = [file.name for file in known.files]
                 old = {prefix + name for name in self.found.begun_with}
-                return Difference(
-                    inputs=InputChanges([file.name for file in self._request.files if file.name not in old])
-                )
+                new = [file.name for file in self._request.files if file.name not in old]
+                return Difference(inputs=InputChanges(new))
         return None
 
     def _is_renewed(self, learned: Mapping[str, bytes], is_of_another_job: bool) -> bool:
-        is_current = learned.get(_CONFIG) == self._request.stand_in.get(_CONFIG)
+        is_current = learned.get(CONFIG) == self._request.stand_in.get(CONFIG)
         return self._request.identity.has_steps or not is_of_another_job or not is_current
 
     def _has_checkpoints(self, *stages: str) -> bool:
@@ -290,7 +260,7 @@ class _Look:
         for name in sorted(self._listing):
             if name == MANIFEST or not is_reserved(name) or name.rpartition("/")[0] not in folders:
                 continue
-            if name == CARD and self._output.root.read(CARD) == UNFINISHED_CARD:
+            if name == CARD and self._output.has_unfinished_card():
                 continue
             if name not in listed and not state.owns(name):
                 strangers.append(name)

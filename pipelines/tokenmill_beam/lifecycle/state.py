@@ -83,6 +83,22 @@ class State(Model):
         """The files of a tokenizer that the attempt wrote in full, if they are still as it wrote them."""
         return read_tokenizer(self.of(output).target, self.files)
 
+    def changes_to_input(self, output: Output, files: Sequence[InputFile]) -> InputChanges:
+        """How the files differ from those that the attempt has worked on."""
+        assert self.identity is not None
+        known = read_inputs(output)
+        if known is None:
+            return changes_by_stamps(self.identity.inputs, files)
+        if all(starmap(operator.eq, zip_longest(known.files, map(KnownFile.of, files)))):
+            return InputChanges()
+        has_vocabulary = self.identity.learns_tokenizer and self.tokenizer_files(output) is not None
+        reads_all = all(source.get("limit") is None for source in sources_in(self.identity.job).values())
+
+        def was_counted(file: InputFile) -> bool:
+            return has_vocabulary and reads_all and file.split == TRAIN
+
+        return changed_files(known.files, reads_so_far(output), files, was_read=was_counted)
+
 
 class KnownInputs(NamedTuple):
     """The files that an attempt reads. They are apart from the state, which every worker reads for every part."""
@@ -93,6 +109,10 @@ class KnownInputs(NamedTuple):
 
     def save(self, output: Output) -> None:
         output.work.write(_INPUTS, gzipped_lists(b"{}", self._asdict()))
+
+
+def tokenizer_paths(files: Mapping[str, bytes]) -> dict[str, bytes]:
+    return {f"{TOKENIZER}/{name}": content for name, content in sorted(files.items())}
 
 
 def read_tokenizer(folder: Folder, hashes: Mapping[str, Sequence[str]]) -> dict[str, bytes] | None:
@@ -131,20 +151,3 @@ def reads_so_far(output: Output) -> Iterator[RangeRead]:
     checkpoints = (checkpoint for stage in stages for checkpoint in CheckpointStore.of(output, stage).read())
     yield from known.counted if known else ()
     yield from (read for checkpoint in read_in_full(output, checkpoints) for read in checkpoint.counters.reads)
-
-
-def changes_to_input(state: State, output: Output, files: Sequence[InputFile]) -> InputChanges:
-    """How the files differ from those that an attempt has worked on."""
-    assert state.identity is not None
-    known = read_inputs(output)
-    if known is None:
-        return changes_by_stamps(state.identity.inputs, files)
-    if all(starmap(operator.eq, zip_longest(known.files, map(KnownFile.of, files)))):
-        return InputChanges()
-    has_vocabulary = state.identity.learns_tokenizer and state.tokenizer_files(output) is not None
-    reads_all = all(source.get("limit") is None for source in sources_in(state.identity.job).values())
-
-    def was_counted(file: InputFile) -> bool:
-        return has_vocabulary and reads_all and file.split == TRAIN
-
-    return changed_files(known.files, reads_so_far(output), files, was_read=was_counted)

@@ -73,9 +73,8 @@ class SideBySide(NamedTuple):
 
 def share_table(counts: Mapping[str, int], total: int) -> Table:
     """Some counts of records, each with its share of a total."""
-    return Table(
-        [(name, f"{count:,}", f"{count / total:.2%}") for name, count in counts.items()], ("", "Records", "Share")
-    )
+    rows = [(name, f"{count:,}", f"{count / total:.2%}") for name, count in counts.items()]
+    return Table(rows, ("", "Records", "Share"))
 
 
 class Panel(NamedTuple):
@@ -85,8 +84,8 @@ class Panel(NamedTuple):
     is_wide: bool = False
 
 
-def render(subtitle: str, tiles: Mapping[str, str], sections: Sequence[Panel]) -> str:
-    return _page().render(subtitle=subtitle, tiles=tiles, sections=sections)
+def render(subtitle: str, tiles: Mapping[str, str], sections: Sequence[Panel | None]) -> str:
+    return _page().render(subtitle=subtitle, tiles=tiles, sections=filter(None, sections))
 
 
 @functools.cache

@@ -46,10 +46,8 @@ def write_card(manifest: Manifest, tokenizer: Tokenizer) -> bytes:
         lines.append(f"| {split} | {rows:,} | {tokens:,} | {len(shards):,} |")
     if manifest.sources:
         lines += ["", "| Source | Tokens in train | Share | Epochs |", "|---|--:|--:|--:|"]
-        lines += (
-            f"| {name} | {one.tokens:,} | {one.share:.1%} | {one.epochs:.2f} |"
-            for name, one in manifest.sources.items()
-        )
+        for name, one in manifest.sources.items():
+            lines.append(f"| {name} | {one.tokens:,} | {one.share:.1%} | {one.epochs:.2f} |")
     lines += ["", _usage(manifest, tokenizer)]
     return "\n".join(lines).encode()
 
@@ -58,9 +56,8 @@ def _usage(manifest: Manifest, tokenizer: Tokenizer) -> str:
     """The lines that take an output into a trainer. The tests run them."""
     if manifest.is_stream_of_ids:
         return megatron.section(manifest)
-    shape = shape_in(manifest)
     resizing = _RESIZING.format(size=manifest.tokenizer.size) if manifest.setting("tokenizer.add_tokens") else None
-    sections = shape.card(Subject(manifest, tokenizer, has_label=shape.labels is not None))
+    sections = shape_in(manifest).card(Subject(manifest, tokenizer))
     return "\n".join(filter(None, [_LOADING, resizing, *sections]))
 
 

@@ -54,9 +54,8 @@ def pointers(manifest: Manifest, tokenizer: Tokenizer) -> dict[str, bytes]:
 def report(ledger: Ledger, tokenizer: Tokenizer, folder: str) -> bytes:
     """The shards have taken hours, and no failure here may keep them from being used."""
     try:
-        is_readable = LENGTH_EDGES[max(ledger.counters.lengths)] < _LONGEST_ROW_READ or ledger.manifest.setting(
-            "layout.length"
-        )
+        longest = LENGTH_EDGES[max(ledger.counters.lengths)]
+        is_readable = longest < _LONGEST_ROW_READ or ledger.manifest.setting("layout.length")
         rows = view_rows(folder, ledger.manifest, tokenizer, 0, _ROWS_IN_REPORT if is_readable else 0)
         return write_report(ledger, tokenizer, rows)
     except Exception as error:

@@ -1,9 +1,10 @@
 """What a job will give, from a small sample that goes through the job's own steps."""
 
+import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import chain, groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -17,9 +18,8 @@ from tokenmill_beam.encoding.tokenizer_choice import from_files, recipe_of
 from tokenmill_beam.job.schema import Job
 from tokenmill_beam.planning.plan import Plan
 from tokenmill_beam.records.batch import Batch
-from tokenmill_beam.records.rows import RowFormat
+from tokenmill_beam.records.rows import PartLayout, RowFormat, encode_batch
 from tokenmill_beam.report.row_view import RowView
-from tokenmill_beam.report.trial import Figures, Trial
 from tokenmill_beam.settings.paths import TRAIN
 from tokenmill_beam.settings.values import JobError
 from tokenmill_beam.shapes.shape import Shape
@@ -27,9 +27,21 @@ from tokenmill_beam.sources.reading.parts import Part
 from tokenmill_beam.sources.reading.sample import Sample
 from tokenmill_beam.sources.tasks import InputTask, PartId
 from tokenmill_beam.stages.counting import label_names
+from tokenmill_beam.stages.writer import PartWriter
 from tokenmill_beam.store.counters import Counters
+from tokenmill_beam.store.output import Output
 
 _PERCENTILES = (50, 90, 99, 100)
+
+
+class Figures(NamedTuple):
+    documents: int
+    rejected: int
+    dropped: int
+    rows: int
+    tokens: int
+    output_bytes: int
+    tokens_lost: int
 
 
 class SourceEstimate(NamedTuple):
@@ -83,13 +95,44 @@ class _Stratum(NamedTuple):
     """How many records each stands for."""
 
 
+class _Trial:
+    """Some batches of documents, taken all the way to a shard that is then thrown away."""
+
+    def __init__(self, batches: Sequence[Batch], job: Job, tokenizer: Tokenizer, row_format: RowFormat) -> None:
+        encoded = [encode_batch(batch, tokenizer, job.layout) for batch in batches]
+        lengths = np.concatenate([row_format.shape.lengths(row_format.documents(batch)) for batch in encoded])
+        self.lengths = lengths + row_format.layout.special_count
+        self.first_row: RowView | None = None
+        with tempfile.TemporaryDirectory() as folder:
+            writer = PartWriter(Output(folder).root, job.output.format, tokenizer.size)
+            for rows in chain.from_iterable(map(PartLayout(row_format).add, encoded)):
+                writer.add(rows)
+                if len(rows) and not self.first_row:
+                    pad_id = None if 0 in rows.ambiguous_padding else row_format.spec.pad_id
+                    self.first_row = RowView(0, rows.table, tokenizer, pad_id, row_format.layout.columns, rows.shape)
+            written = writer.finish(PartId(0))
+        self.counters = written.counters
+        self._shards = written.shards
+        self.tokens = sum(shard.tokens for shard in self._shards)
+        self.train_tokens = sum(shard.tokens for shard in self._shards if shard.split == TRAIN)
+
+    def figures(self, epochs: float) -> list[float]:
+        """The values of `Figures`, if what is not held out is gone through so often."""
+        counters = self.counters
+        growth = 1 + (epochs - 1) * self.train_tokens / max(1, self.tokens)
+        rows = sum(shard.rows for shard in self._shards)
+        size = sum(file.bytes for shard in self._shards for file in shard.files)
+        of_the_rows = (counters.dropped, rows, self.tokens, size, counters.cut + counters.cut_from_targets)
+        return [counters.documents, counters.rejected, *(figure * growth for figure in of_the_rows)]
+
+
 def estimate(plan: Plan) -> Estimate:
     job = plan.job
     strata = list(_strata(plan))
     batches = [batch for stratum in strata for batch in stratum.batches]
     tokenizer = _learned(job, batches) if job.tokenizer.is_learned else plan.tokenizer
     row_format = _row_format(plan, tokenizer, _with_sampled_classes(plan.shape, strata))
-    trials = [Trial(stratum.batches, job, tokenizer, row_format) for stratum in strata]
+    trials = [_Trial(stratum.batches, job, tokenizer, row_format) for stratum in strata]
     counters = Counters.total(trial.counters for trial in trials)
     if not counters.documents:
         raise DataError("there are no rows: the sample holds no record")

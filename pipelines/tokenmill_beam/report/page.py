@@ -9,21 +9,10 @@ import numpy as np
 from tokenmill.tokenizer import Tokenizer
 from tokenmill.wording import counted, size, visible
 from tokenmill_beam.encoding.figures import LENGTH_EDGES
-from tokenmill_beam.report.blocks import (
-    Bar,
-    Curve,
-    Histogram,
-    Limit,
-    Panel,
-    Ranking,
-    ShownRow,
-    ShownRows,
-    Table,
-    render,
-    share_table,
-)
+from tokenmill_beam.report import blocks
+from tokenmill_beam.report.blocks import Panel, Table
 from tokenmill_beam.report.row_view import RowView
-from tokenmill_beam.report.selection import selection_sections
+from tokenmill_beam.report.selection import removals_panel, sources_panel
 from tokenmill_beam.store.counters import Counters
 from tokenmill_beam.store.ledger import Ledger
 from tokenmill_beam.store.manifest import Manifest
@@ -57,7 +46,8 @@ def write_report(ledger: Ledger, tokenizer: Tokenizer, rows: Sequence[RowView]) 
         _coverage(manifest, tokenizer),
         _commonest(counters, tokenizer),
         _records(manifest, counters),
-        *selection_sections(manifest),
+        sources_panel(manifest),
+        removals_panel(manifest) if manifest.removed else None,
         _left_out(counters),
         _classes(manifest, counters),
         _splits(manifest),
@@ -65,7 +55,7 @@ def write_report(ledger: Ledger, tokenizer: Tokenizer, rows: Sequence[RowView]) 
         _rows(rows),
         _job(manifest),
     ]
-    return render(_subtitle(manifest), tiles, [section for section in sections if section]).encode()
+    return blocks.render(_subtitle(manifest), tiles, sections).encode()
 
 
 def _subtitle(manifest: Manifest) -> str:
@@ -80,9 +70,8 @@ def _lengths(counters: Counters, length: int | None) -> Panel:
     shown = list(counters.lengths)
     first_over = len(LENGTH_EDGES)
     if length:
-        note += (
-            f" {counters.too_long:,} ({counters.too_long / counters.lengths.total():.1%}) are longer than {length:,}."
-        )
+        share = counters.too_long / counters.lengths.total()
+        note += f" {counters.too_long:,} ({share:.1%}) are longer than {length:,}."
         first_over = int(np.searchsorted(LENGTH_EDGES, length, side="right"))
         shown.append(first_over)
     bins = range(max(0, min(shown) - _SPARE_BINS), max(shown) + _SPARE_BINS + 1)
@@ -95,12 +84,12 @@ def _lengths(counters: Counters, length: int | None) -> Panel:
     bars = []
     for index in bins:
         tip = f"up to {LENGTH_EDGES[index]:,} tokens: {counted(counters.lengths[index], 'document')}"
-        bars.append(Bar(_height(counters.lengths[index], top), tip, is_over=index >= first_over))
+        bars.append(blocks.Bar(_height(counters.lengths[index], top), tip, is_over=index >= first_over))
     powers = [index for index in bins[:-_SPARE_BINS] if int(LENGTH_EDGES[index]).bit_count() == 1]
     labelled = powers[:: 1 + len(powers) // 8]
     ticks = {place(index + 1): _power_of_two(int(LENGTH_EDGES[index])) for index in labelled}
-    limit = Limit(place(first_over), f"length {length:,}") if length else None
-    return Panel("Document lengths", note, Histogram(bars, _short(top), ticks, limit))
+    limit = blocks.Limit(place(first_over), f"length {length:,}") if length else None
+    return Panel("Document lengths", note, blocks.Histogram(bars, _short(top), ticks, limit))
 
 
 def _windows(counters: Counters) -> Panel | None:
@@ -112,11 +101,11 @@ def _windows(counters: Counters) -> Panel | None:
     numbers = range(1, max(*pairs, 6) + 1)
     labels = {number: str(number) for number in numbers} | {_MOST_WINDOWS: f"{_MOST_WINDOWS}+"}
     top = max(pairs.values())
-    bars = [Bar(_height(pairs[n], top), f"{labels[n]}: {counted(pairs[n], 'pair')}") for n in numbers]
+    bars = [blocks.Bar(_height(pairs[n], top), f"{labels[n]}: {counted(pairs[n], 'pair')}") for n in numbers]
     labelled = numbers if len(numbers) < 12 else [1, *numbers[3::4]]
     ticks = {(number - 0.5) / len(numbers): labels[number] for number in labelled}
     note = f"Of {counted(counters.pairs, 'pair')}, {counters.capped_queries:,} had their query capped."
-    return Panel("Windows per pair", note, Histogram(bars, _short(top), ticks))
+    return Panel("Windows per pair", note, blocks.Histogram(bars, _short(top), ticks))
 
 
 def _coverage(manifest: Manifest, tokenizer: Tokenizer) -> Panel | None:
@@ -135,7 +124,7 @@ def _coverage(manifest: Manifest, tokenizer: Tokenizer) -> Panel | None:
         f"The share of the counted text that the commonest tokens make up. The {len(covered):,} that were kept, "
         f"of {learned['distinct_tokens']:,} distinct ones, cover {covered[-1]:.2%}."
     )
-    return Panel("Vocabulary coverage", note, Curve(points, ticks))
+    return Panel("Vocabulary coverage", note, blocks.Curve(points, ticks))
 
 
 def _commonest(counters: Counters, tokenizer: Tokenizer) -> Panel:
@@ -145,7 +134,7 @@ def _commonest(counters: Counters, tokenizer: Tokenizer) -> Panel:
         token = visible(tokenizer.show(id_)).replace(" ", "␣")
         shares.append((token[:24], counters.commonest[id_] / counters.encoded))
     note = "Their share of the documents' ids, estimated from an even sample."
-    return Panel("Commonest tokens", note, Ranking(shares))
+    return Panel("Commonest tokens", note, blocks.Ranking(shares))
 
 
 def _records(manifest: Manifest, counters: Counters) -> Panel:
@@ -164,7 +153,7 @@ def _records(manifest: Manifest, counters: Counters) -> Panel:
         note += f" The text of a special token is in {counted(counters.special_text, 'document')}."
     if counters.unknown:
         note += f" {counters.unknown / counters.encoded:.2%} of tokens are unknown."
-    return Panel("What became of the records", note, share_table(fates, sum(fates.values())))
+    return Panel("What became of the records", note, blocks.share_table(fates, sum(fates.values())))
 
 
 def _classes(manifest: Manifest, counters: Counters) -> Panel | None:
@@ -186,7 +175,7 @@ def _left_out(counters: Counters) -> Panel | None:
         return None
     counts = {kind.capitalize(): count for kind, count in sorted(counters.left_out.items())}
     note = "The chat template does not print these, so the model will not see them. Another template may."
-    return Panel("Left out by the template", note, share_table(counts, counters.documents))
+    return Panel("Left out by the template", note, blocks.share_table(counts, counters.documents))
 
 
 def _splits(manifest: Manifest) -> Panel:
@@ -215,8 +204,8 @@ def _rows(rows: Sequence[RowView]) -> Panel | None:
     for row in rows:
         cells = [cell._replace(text=visible(cell.text)[:80]) for cell in row.cells(_REACH)]
         others = "".join(f" · {name} {str(value)[:60]}" for name, value in row.others.items())
-        shown.append(ShownRow(f"Row {row.number:,}", others, cells))
-    return Panel("The first rows", "As a trainer will get them.", ShownRows(shown), is_wide=True)
+        shown.append(blocks.ShownRow(f"Row {row.number:,}", others, cells))
+    return Panel("The first rows", "As a trainer will get them.", blocks.ShownRows(shown), is_wide=True)
 
 
 def _job(manifest: Manifest) -> Panel:

@@ -79,10 +79,8 @@ class RowView:
         cells: list[Cell] = []
         mask_changes = np.flatnonzero(np.diff(self._mask)) + 1
         # A segment's first token is never trained on, and is no stretch of its own for that.
-        loss_changes = set((np.flatnonzero(np.diff(self._ignored)) + 1).tolist()) - {
-            1,
-            *(at + 1 for at in self._openings),
-        }
+        second_tokens = {at + 1 for at in (0, *self._openings)}
+        loss_changes = set((np.flatnonzero(np.diff(self._ignored)) + 1).tolist()) - second_tokens
         edges = sorted({0, *self._openings, *mask_changes.tolist(), *loss_changes, len(self.ids)})
         for start, end in pairwise(edges):
             if not self._mask[start]:

@@ -5,21 +5,17 @@ from tokenmill_beam.report.blocks import Panel, ShownPair, SideBySide, Table, re
 from tokenmill_beam.report.differences import differences
 from tokenmill_beam.store.manifest import Manifest
 from tokenmill_beam.store.output import REMOVED
-from tokenmill_beam.store.removals import DUPLICATE, HELD_OUT, DuplicatePair, Examples
+from tokenmill_beam.store.removals import DUPLICATE, HELD_OUT, DuplicatePair, Examples, ShownRecord
 
 _CONTEXT = 10
 _MOST_PIECES = 90
 
 
-def selection_sections(manifest: Manifest) -> list[Panel | None]:
-    return [_sources(manifest), _reasons(manifest) if manifest.removed else None]
-
-
 def write_private_report(manifest: Manifest, examples: Examples) -> bytes:
     """The page with the examples of what was removed."""
     subtitle = "Private: this page quotes removed records and evaluation texts, which the output does not hold."
-    sections = (_reasons(manifest), _pairs(examples), _evaluation(examples))
-    return render(subtitle, {}, [section for section in sections if section]).encode()
+    sections = (removals_panel(manifest), _pairs(examples), _evaluation(examples))
+    return render(subtitle, {}, sections).encode()
 
 
 def similarity_phrase(pair: DuplicatePair) -> str:
@@ -27,23 +23,18 @@ def similarity_phrase(pair: DuplicatePair) -> str:
     return phrases.get(pair.reason) or f"similarity {pair.similarity:.2f}"
 
 
-def _sources(manifest: Manifest) -> Panel | None:
+def sources_panel(manifest: Manifest) -> Panel | None:
     if not manifest.sources:
         return None
-    rows = [
-        (
-            name,
-            *(f"{count:,}" for count in (one.documents, one.removed, one.unused, one.available_tokens, one.tokens)),
-            f"{one.share:.1%}",
-            f"{one.epochs:.2f}",
-        )
-        for name, one in manifest.sources.items()
-    ]
+    rows = []
+    for name, one in manifest.sources.items():
+        counts = (one.documents, one.removed, one.unused, one.available_tokens, one.tokens)
+        rows.append((name, *(f"{count:,}" for count in counts), f"{one.share:.1%}", f"{one.epochs:.2f}"))
     head = ("", "Records", "Removed", "Unused", "Tokens available", "Tokens written", "Share", "Epochs")
     return Panel("Sources", "Tokens are those of train, after cleaning.", Table(rows, head), is_wide=True)
 
 
-def _reasons(manifest: Manifest) -> Panel:
+def removals_panel(manifest: Manifest) -> Panel:
     counts = {visible(reason): count for reason, count in manifest.removed_by.items()}
     note = f"{counted(manifest.removed, 'record')}, each by the first step that caught it. {REMOVED} lists them."
     return Panel("Removed", note, share_table(counts, manifest.documents))
@@ -54,9 +45,7 @@ def _pairs(examples: Examples) -> Panel | None:
         return None
     shown = []
     for pair in examples.pairs:
-        places = (
-            f"{verb}: {one.file}, line {one.line:,}" for verb, one in (("Kept", pair.kept), ("Removed", pair.removed))
-        )
+        places = (f"Kept: {_place(pair.kept)}", f"Removed: {_place(pair.removed)}")
         texts = differences(pair.kept.text, pair.removed.text, _CONTEXT, _MOST_PIECES)
         shown.append(ShownPair(similarity_phrase(pair).capitalize(), list(zip(places, texts, strict=True))))
     note = "The least alike come first. If they should both have stayed, raise clean.similarity."
@@ -66,9 +55,10 @@ def _pairs(examples: Examples) -> Panel | None:
 def _evaluation(examples: Examples) -> Panel | None:
     if not examples.evaluation_hits:
         return None
-    rows = [
-        (f"{counted(hit.removed, 'record')}: {hit.file}, line {hit.line:,}", hit.text)
-        for hit in examples.evaluation_hits
-    ]
+    rows = [(f"{counted(hit.removed, 'record')}: {_place(hit)}", hit.text) for hit in examples.evaluation_hits]
     note = "Those that removed the most records. One that removes many may be a stock phrase, and no leak."
     return Panel("Evaluation texts", note, Table(rows), is_wide=True)
+
+
+def _place(record: ShownRecord) -> str:
+    return f"{record.file}, line {record.line:,}"

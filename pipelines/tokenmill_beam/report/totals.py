@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 from tokenmill.errors import DataError
 from tokenmill.tokenizer import Tokenizer
 from tokenmill.tokenizer_files import learned_figures
-from tokenmill_beam.lifecycle.claim import tokenizer_paths
+from tokenmill_beam.lifecycle.claim import entries_of
 from tokenmill_beam.lifecycle.identity import DECIDING
+from tokenmill_beam.lifecycle.state import tokenizer_paths
 from tokenmill_beam.planning.plan import Plan
 from tokenmill_beam.records.rows import RowFormat
 from tokenmill_beam.report.selected import Selected
@@ -23,16 +24,7 @@ from tokenmill_beam.store.checkpoints import Checkpoint, read_in_full
 from tokenmill_beam.store.counters import Counters
 from tokenmill_beam.store.ledger import Ledger
 from tokenmill_beam.store.long_lists import LongList
-from tokenmill_beam.store.manifest import (
-    FORMAT_VERSION,
-    LEFT_OUT,
-    Appended,
-    Inputs,
-    Manifest,
-    Shard,
-    StoredFile,
-    TokenizerFacts,
-)
+from tokenmill_beam.store.manifest import FORMAT_VERSION, LEFT_OUT, Appended, Inputs, Manifest, Shard, TokenizerFacts
 from tokenmill_beam.store.output import REMOVED, Output, WorkFile
 from tokenmill_beam.store.rejections import Rejection, RejectionList
 from tokenmill_beam.store.removals import Examples
@@ -104,9 +96,8 @@ def add_up(
     sources = before.manifest.sources if before else {}
     inputs = None
     if corpus:
-        inputs = Inputs(
-            files=len(corpus.files), bytes=corpus.size, fingerprint=content_fingerprint(reads), commits=corpus.commits
-        )
+        fingerprint = content_fingerprint(reads)
+        inputs = Inputs(files=len(corpus.files), bytes=corpus.size, fingerprint=fingerprint, commits=corpus.commits)
     manifest = Manifest(
         format_version=FORMAT_VERSION,
         job=job,
@@ -130,7 +121,7 @@ def add_up(
         tokens=sum(shard.tokens for shard in shards),
         statistics=_statistics(counters, sum(read.passed_over for read in reads), selected),
         unread_keys=sorted(counters.unread_keys),
-        files=[StoredFile.of(path, content) for path, content in tokenizer_paths(tokenizer.spec.files).items()],
+        files=entries_of(tokenizer_paths(tokenizer.spec.files)),
         shards=shards,
     )
     ledger = Ledger(

@@ -19,7 +19,7 @@ def verify(output: Output, manifest: Manifest) -> list[Fault]:
     folder = output.root / manifest.prefix.removesuffix("/") if manifest.prefix else output.root
     description = read_description(folder) or Description(manifest.in_place(), None, [])
     listing = folder.listing()
-    faults, edited = find_changes(folder, description, listing)
+    faults, edited = find_changes(folder, description, listing, is_trusted=lambda file, stamp: False)
     faults += [Fault(path, EDITED) for path in edited if path == f"{TOKENIZER}/{DEFINITION}"]
     if faults:
         Memo(output).forget()  # Whatever it says of these files, the next run must look for itself.

@@ -93,9 +93,8 @@ class CheckpointStore:
     def read(self, names: Iterable[str] | None = None) -> list[Checkpoint]:
         """In brief, and in the order of their parts. One that a power cut damaged counts as not written."""
         found = _read_each((self.folder, name) for name in (self.names() if names is None else names))
-        return sorted(
-            (checkpoint.brief() for checkpoint in found if checkpoint), key=lambda checkpoint: checkpoint.part
-        )
+        briefs = (checkpoint.brief() for checkpoint in found if checkpoint)
+        return sorted(briefs, key=lambda checkpoint: checkpoint.part)
 
     def remove(self, checkpoints: Iterable[Checkpoint]) -> None:
         storage.remove(self.folder.url, map(_file_name, checkpoints))

@@ -2,15 +2,15 @@
 
 import datetime
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from tokenmill.errors import DataError
 from tokenmill.storage import Stamp
 from tokenmill.tokenizer_files import JINJA
-from tokenmill_beam.store.integrity import MISSING, Fault, find_faults
+from tokenmill_beam.store.integrity import MISSING, Fault, Trust, find_faults
 from tokenmill_beam.store.ledger import Ledger, read_ledger
-from tokenmill_beam.store.manifest import MANIFEST, Manifest, NewerFormat, StoredFile, read_manifest
+from tokenmill_beam.store.manifest import MANIFEST, Manifest, NewerFormat, read_manifest
 from tokenmill_beam.store.output import LEDGER, REPORT, UNFINISHED_CARD, WORK, Folder, is_editable
 
 
@@ -30,14 +30,14 @@ def read_description(folder: Folder) -> Description | None:
     except DataError as error:
         if stored is None or isinstance(error, NewerFormat):
             raise
-        return Description(stored[1], stored[0], [Fault(MANIFEST, "altered")])
+        return Description(*stored, [Fault(MANIFEST, "altered")])
     if found is None:
-        return stored and Description(stored[1], stored[0], [Fault(MANIFEST, MISSING)])
+        return stored and Description(*stored, [Fault(MANIFEST, MISSING)])
     manifest = found.in_place()
     # A switch that has lost its state may not have come to the report, which would then pass for an edited one.
     faults = [Fault(MANIFEST, "altered"), Fault(REPORT, "altered")] if found.prefix else []
-    if stored and _belong_together(manifest, stored[1]):
-        ledger, copy = stored
+    if stored and _belong_together(manifest, stored[0]):
+        copy, ledger = stored
         if _agree(manifest, copy):
             return Description(manifest, ledger, faults)
         return Description(copy, ledger, [Fault(MANIFEST, "altered")])
@@ -53,10 +53,7 @@ class FileChanges(NamedTuple):
 
 
 def find_changes(
-    folder: Folder,
-    description: Description,
-    listing: Mapping[str, Stamp],
-    is_trusted: Callable[[StoredFile, Stamp], bool] = lambda file, stamp: False,
+    folder: Folder, description: Description, listing: Mapping[str, Stamp], is_trusted: Trust
 ) -> FileChanges:
     files = (file for file in description.manifest.all_files if file.path != LEDGER)
     faults = find_faults(folder.url, files, listing, is_trusted)

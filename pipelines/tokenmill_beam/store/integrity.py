@@ -15,6 +15,9 @@ from tokenmill_beam.store.output import Output
 MISSING = "missing"
 _FACT_BYTES = 16
 
+Trust = Callable[[StoredFile, Stamp], bool]
+"""Tells whether a file with this stamp is known to be whole, and need not be read."""
+
 
 class Fault(NamedTuple):
     path: str
@@ -25,10 +28,7 @@ class Fault(NamedTuple):
 
 
 def find_faults(
-    folder: str,
-    files: Iterable[StoredFile],
-    listing: Mapping[str, Stamp],
-    is_trusted: Callable[[StoredFile, Stamp], bool] = lambda file, stamp: False,
+    folder: str, files: Iterable[StoredFile], listing: Mapping[str, Stamp], is_trusted: Trust
 ) -> list[Fault]:
     """Each file that is not as it was written, and how. All are read, but for the trusted ones."""
 

@@ -44,20 +44,19 @@ class Ledger(Model):
         }
         return self.model_copy(update=renamed)
 
-    def write_with_manifest(self, folder: Folder) -> Manifest:
-        """The manifest goes last, and lists the ledger."""
-        content = gzipped_lists(
-            self.model_dump_json(exclude_defaults=True).encode(), {"files": self.files, "reads": self.reads}
-        )
-        manifest = self.manifest.with_files([StoredFile.of(LEDGER, content)])
-        for name, wanted in ((LEDGER, content), (MANIFEST, manifest.to_json())):
-            if folder.read(name) != wanted:
-                folder.write(name, wanted)
+    def write_with_manifest(self, folder: Folder, entries: list[StoredFile]) -> Manifest:
+        """Write the ledger and then the manifest, which lists it. Both list the files in `entries` too."""
+        ledger = self.model_copy(update={"manifest": self.manifest.with_files(entries)})
+        head = ledger.model_dump_json(exclude_defaults=True).encode()
+        content = gzipped_lists(head, {"files": self.files, "reads": self.reads})
+        manifest = ledger.manifest.with_files([StoredFile.of(LEDGER, content)])
+        folder.update(LEDGER, content)
+        folder.update(MANIFEST, manifest.to_json())
         return manifest
 
 
-def read_ledger(folder: Folder) -> tuple[Ledger, Manifest] | None:
-    """The ledger, and the manifest that goes with it. None if it is missing or fails gzip's checksum."""
+def read_ledger(folder: Folder) -> tuple[Manifest, Ledger] | None:
+    """The manifest that goes with the ledger, and the ledger. None if that is missing or fails gzip's checksum."""
     content = folder.read(LEDGER) or b""
     head, pieces = read_lists(content)
     lists: dict[str, object] = {
@@ -68,4 +67,4 @@ def read_ledger(folder: Folder) -> tuple[Ledger, Manifest] | None:
         ledger = Ledger.model_validate_json(head).model_copy(update=lists)
     except ValidationError:
         return None
-    return ledger, ledger.manifest.with_files([StoredFile.of(LEDGER, content)])
+    return ledger.manifest.with_files([StoredFile.of(LEDGER, content)]), ledger

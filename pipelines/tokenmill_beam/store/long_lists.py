@@ -38,9 +38,8 @@ class LongList(Generic[T]):
             try:
                 yield from _adapter(self.kind).validate_json(zlib.decompress(piece))
             except ValidationError:
-                raise DataError(
-                    "a list of input files in the output has been edited. Remove the file that holds it"
-                ) from None
+                message = "a list of input files in the output has been edited. Remove the file that holds it"
+                raise DataError(message) from None
 
 
 def gzipped_lists(head: bytes, lists: Mapping[str, LongList[Any]]) -> bytes:

@@ -68,6 +68,11 @@ class Folder:
     def write(self, name: str, content: bytes | memoryview) -> None:
         storage.write(f"{self.url}/{name}", content, self.drafts)
 
+    def update(self, name: str, content: bytes) -> None:
+        """Write a file, unless it has this content already."""
+        if self.read(name) != content:
+            self.write(name, content)
+
     def store(self, name: str, content: bytes | memoryview) -> StoredFile:
         self.write(name, content)
         return StoredFile.of(name, content)
@@ -130,6 +135,9 @@ class Output:
         """Where one machine shuffles for a bucket: in the user's cache, where the next run finds it."""
         url = self.in_cache("spools")
         return Folder(url, f"{url}/drafts")
+
+    def has_unfinished_card(self) -> bool:
+        return self.root.read(CARD) == UNFINISHED_CARD
 
     def own_state(self) -> bytes:
         """The content of the state, which has to name this attempt."""

@@ -1,6 +1,7 @@
 """rejected.jsonl, written from checkpoints as they come."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from tokenmill import storage
@@ -30,14 +31,9 @@ class RejectionList:
     def go_on_from(self, first: list[Rejection], prefix: str) -> None:
         """Begin with the output's own list. `prefix` now comes before the names of its files."""
         self.first = first[:]
-        self._is_empty = False
-        with (
-            storage.open_file(f"{self._output.url}/{REJECTED}") as old,
-            self._draft.writing() as path,
-            open(path, "a") as file,
-        ):
+        with storage.open_file(f"{self._output.url}/{REJECTED}") as old:
             entries = map(json.loads, old)
-            file.writelines(_line(prefix + entry["file"], entry["line"], entry["reason"]) for entry in entries)
+            self._write((prefix + entry["file"], entry["line"], entry["reason"]) for entry in entries)
 
     def add(self, counters: Counters) -> None:
         """Takes that of each part in turn."""
@@ -46,15 +42,15 @@ class RejectionList:
             first_line = lines_before if block.start else 0
             placed = [(first_line + number, reason) for number, reason in block.reasons.items()]
             self.first += (Rejection(block.file, block.unit, *one) for one in placed[: _FIRST_KEPT - len(self.first)])
-            with self._draft.writing() as path, open(path, "a") as file:
-                file.writelines(_line(block.file, *one) for one in placed)
-            self._is_empty = False
+            self._write((block.file, *one) for one in placed)
 
     def finish(self) -> dict[str, WorkFile]:
         """The file by its name, unless it would be empty."""
         folder = self._output.temporaries
         return {} if self._is_empty else {REJECTED: WorkFile(folder, folder.publish(self._draft))}
 
-
-def _line(file: str, line: int, reason: str) -> str:
-    return json.dumps({"file": file, "line": line, "reason": reason}) + "\n"
+    def _write(self, entries: Iterable[tuple[str, int, str]]) -> None:
+        self._is_empty = False
+        with self._draft.writing() as path, open(path, "a") as listed:
+            for file, line, reason in entries:
+                listed.write(json.dumps({"file": file, "line": line, "reason": reason}) + "\n")

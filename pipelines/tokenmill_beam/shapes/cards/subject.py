@@ -25,14 +25,13 @@ trainer.{method}()
 """
 
 
-_TRAINING = ("Training", "train_dataset", "train")
-_EVALUATING = ("Evaluating", "eval_dataset", "evaluate")
+_TRAINING = {"title": "Training", "argument": "train_dataset", "method": "train"}
+_EVALUATING = {"title": "Evaluating", "argument": "eval_dataset", "method": "evaluate"}
 
 
 class Subject(NamedTuple):
     manifest: Manifest
     tokenizer: Tokenizer
-    has_label: bool
 
     @property
     def pad_id(self) -> int:
@@ -52,25 +51,19 @@ class Subject(NamedTuple):
         return f"dataset[{json.dumps(split)}]"
 
     def columns(self, *wanted: str) -> str:
-        """The code for a list of those that the rows have."""
-        names = [
-            *self.manifest.columns,
-            *(["label"] if self.has_label and "labels" not in self.manifest.columns else []),
-        ]
-        return json.dumps([name for name in names if name in wanted])
+        """The code for a list of the wanted columns that the rows have. `label` stands in for `labels`."""
+        label = [] if "labels" in self.manifest.columns else ["label"]
+        return json.dumps([name for name in (*self.manifest.columns, *label) if name in wanted])
 
     def trainer_section(self, model: str, notes: str, code: str, columns: str, collator: str, options: str = "") -> str:
         """The lines that hand the rows to a `Trainer`. `code` comes before them, and `options` end its arguments."""
-        title, argument, method = _TRAINING if self.can_train else _EVALUATING
         return _TRAINER.format(
-            title=title,
             model=model,
             notes=notes,
             code=code,
             options=options,
-            argument=argument,
             rows=self.rows,
             columns=columns,
             collator=collator,
-            method=method,
+            **(_TRAINING if self.can_train else _EVALUATING),
         )

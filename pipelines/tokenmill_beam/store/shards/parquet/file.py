@@ -13,15 +13,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tokenmill.kernels.arrays import one_array
-from tokenmill_beam.sources.formats.columns import thrift
-from tokenmill_beam.sources.formats.columns.parquet_numbers import (
-    ColumnChunk,
-    ColumnMetaData,
-    CompressionCodec,
-    FileMetaData,
-    RowGroup,
-    Type,
-)
+from tokenmill_beam.sources.formats.columns import parquet_numbers, thrift
+from tokenmill_beam.sources.formats.columns.parquet_numbers import ColumnChunk, ColumnMetaData, FileMetaData, RowGroup
 from tokenmill_beam.sources.formats.columns.thrift import BINARY, I32, I64, STRUCT, Field, Struct, list_field
 from tokenmill_beam.store.manifest import Shard
 from tokenmill_beam.store.shards import skipping
@@ -82,10 +75,10 @@ class _ParquetWriter:
             with page.body.content as body:
                 shutil.copyfileobj(body, self._file, _COPIED_AT_ONCE)
         metadata = {
-            ColumnMetaData.TYPE: Field(I32, Type.INT32),
+            ColumnMetaData.TYPE: Field(I32, parquet_numbers.Type.INT32),
             ColumnMetaData.ENCODINGS: list_field(I32, chunk.encodings),
             ColumnMetaData.PATH_IN_SCHEMA: list_field(BINARY, [name.encode(), b"list", b"element"]),
-            ColumnMetaData.CODEC: Field(I32, CompressionCodec.ZSTD),
+            ColumnMetaData.CODEC: Field(I32, parquet_numbers.CompressionCodec.ZSTD),
             ColumnMetaData.NUM_VALUES: Field(I64, sum(page.levels for page in chunk.pages)),
             ColumnMetaData.TOTAL_UNCOMPRESSED_SIZE: Field(I64, sum(page.plain_size for page in chunk.pages)),
             ColumnMetaData.TOTAL_COMPRESSED_SIZE: Field(I64, chunk.size),

@@ -71,13 +71,6 @@ class Chunk(NamedTuple):
         return [*always, Encoding.RLE_DICTIONARY] if self.dictionary else always
 
 
-class _Rows(NamedTuple):
-    """What goes into one data page."""
-
-    levels: Levels
-    values: Integers
-
-
 def can_encode(column: pa.Array) -> bool:
     is_ours = column.type in (pa.list_(pa.int32()), pa.list_(pa.int8()))
     return is_ours and not column.null_count and not column.values.null_count
@@ -96,10 +89,10 @@ def encode(column: ColumnPlan) -> Chunk:
     offsets, values, dictionary = column
     cut_rows = np.searchsorted(offsets, np.arange(offsets[0], offsets[-1], _VALUES_PER_PAGE)).tolist()
     pages = [
-        _Rows(levels_of(offsets[first : end + 1]), values[offsets[first] : offsets[end]])
+        _data_page(levels_of(offsets[first : end + 1]), values[offsets[first] : offsets[end]], dictionary)
         for first, end in pairwise(sorted({0, *cut_rows, len(offsets) - 1}))
     ]
-    return Chunk(dictionary and _dictionary_page(dictionary), [_data_page(rows, dictionary) for rows in pages])
+    return Chunk(dictionary and _dictionary_page(dictionary), pages)
 
 
 def _as_int32(values: Integers) -> Iterator[Bytes]:
@@ -120,23 +113,23 @@ def _dictionary_page(dictionary: Dictionary) -> Page:
     return _page(header, compress(_as_int32(dictionary.entries), FOR_IDS), levels=0)
 
 
-def _data_page(rows: _Rows, dictionary: Dictionary | None) -> Page:
+def _data_page(levels: Levels, values: Integers, dictionary: Dictionary | None) -> Page:
     encoding = Encoding.RLE_DICTIONARY if dictionary else Encoding.PLAIN
     details = {
-        DataPageHeader.NUM_VALUES: Field(I32, rows.levels.entries),
+        DataPageHeader.NUM_VALUES: Field(I32, levels.entries),
         DataPageHeader.ENCODING: Field(I32, encoding),
         DataPageHeader.DEFINITION_LEVEL_ENCODING: Field(I32, Encoding.RLE),
         DataPageHeader.REPETITION_LEVEL_ENCODING: Field(I32, Encoding.RLE),
     }
     header = {PageHeader.TYPE: Field(I32, PageType.DATA_PAGE), PageHeader.DATA_PAGE_HEADER: Field(STRUCT, details)}
-    return _page(header, _data_body(rows, dictionary), rows.levels.entries)
+    return _page(header, _data_body(levels, values, dictionary), levels.entries)
 
 
-def _data_body(rows: _Rows, dictionary: Dictionary | None) -> Compressed:
-    values = indices_of(rows.values, dictionary) if dictionary else _as_int32(rows.values)
-    pieces = chain([rows.levels.encoded], values)
+def _data_body(levels: Levels, values: Integers, dictionary: Dictionary | None) -> Compressed:
+    encoded = indices_of(values, dictionary) if dictionary else _as_int32(values)
+    pieces = chain([levels.encoded], encoded)
     settings = FOR_BYTES if dictionary and dictionary.indices.itemsize == 1 else FOR_IDS
-    if len(rows.values) > _MOST_VALUES_COPIED:
+    if len(values) > _MOST_VALUES_COPIED:
         return compress_in_pieces(pieces, settings)
     return compress(pieces, settings)
 
