@@ -185,9 +185,8 @@ class _RemovalLog:
         with storage.open_file(f"{self._stage.output.url}/{REMOVED}") as file:
             listed = pq.ParquetFile(file)
             for batch in listed.iter_batches(columns=_SCHEMA.names) if listed.num_row_groups else ():
-                own, matched = (
-                    pc.binary_join_element_wise(prefix, batch[name], "") for name in ("file", "matched_file")
-                )
+                own = pc.binary_join_element_wise(prefix, batch["file"], "")
+                matched = pc.binary_join_element_wise(prefix, batch["matched_file"], "")
                 is_record = pc.is_in(batch["reason"], pa.array(self._corpus_reasons, pa.string()))
                 renamed = {"file": own, "matched_file": pc.if_else(is_record, matched, batch["matched_file"])}
                 yield pa.table({name: batch[name] for name in _SCHEMA.names} | renamed, schema=_SCHEMA)

@@ -93,9 +93,8 @@ class Plan:
         """The plan for workers, which find what is large in an attempt's folder."""
         Input.store(self.corpus.tasks, output.work)
         shared = {step: step.shared(output) for step in _all_steps(self.cleaners)}
-        return replace(
-            self, cleaners=[replace(one, steps=list(map(shared.__getitem__, one.steps))) for one in self.cleaners]
-        )
+        cleaners = [replace(one, steps=[shared[step] for step in one.steps]) for one in self.cleaners]
+        return replace(self, cleaners=cleaners)
 
 
 def prepare(job: Job, tokenizer: Tokenizer) -> Plan:
@@ -112,9 +111,8 @@ def prepare(job: Job, tokenizer: Tokenizer) -> Plan:
         for source, maker in zip(corpus.sources, makers, strict=True):
             _check_special_text(source, maker, tokenizer)
     tokenizer = as_stored(tokenizer, job.layout, shape.stop_token)
-    job = job.model_copy(
-        update={name: getattr(job, name).model_copy(update=own) for name, own in shape.resolved.items()}
-    )
+    resolved = {name: getattr(job, name).model_copy(update=own) for name, own in shape.resolved.items()}
+    job = job.model_copy(update=resolved)
     described = job.describe(corpus.root)
     for kind in (kind for kind in STEPS if issubclass(kind, Step)):
         described["clean"] |= kind.digests([step for one in cleaners for step in one.steps if isinstance(step, kind)])

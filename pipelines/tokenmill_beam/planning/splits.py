@@ -30,10 +30,9 @@ def check_shuffle(seed: int | None, corpus: Corpus) -> None:
     """Only `train` is shuffled, so without it a seed would be ignored."""
     if seed is None or TRAIN in corpus.given_splits:
         return
+    given = ", ".join(corpus.given_splits)
     if corpus.sources[0].name:
-        raise JobError(
-            "output.shuffle_seed", f"shuffles train, and the sources have only {', '.join(corpus.given_splits)}"
-        )
+        raise JobError("output.shuffle_seed", f"shuffles train, and the sources have only {given}")
     renamed = min(corpus.given_splits, key=lambda split: split_in(split) != TRAIN)
     paths = corpus.sources[0].spec.settings.path
     if isinstance(paths, dict):
@@ -42,11 +41,8 @@ def check_shuffle(seed: int | None, corpus: Corpus) -> None:
     else:
         splits = {file.name: TRAIN if file.split == renamed else file.split for file in corpus.files}
         advice = map_of([(corpus.root.removesuffix("/"), splits)])
-    raise JobError(
-        "output.shuffle_seed",
-        f"shuffles train, and the input has only {', '.join(corpus.given_splits)}. "
-        f"To shuffle {renamed}, name it train:\n  path: {advice}",
-    )
+    reason = f"shuffles train, and the input has only {given}"
+    raise JobError("output.shuffle_seed", f"{reason}. To shuffle {renamed}, name it train:\n  path: {advice}")
 
 
 def check_shares(shares: dict[str, float], given: Sequence[str]) -> None:

@@ -66,8 +66,7 @@ def _batch(part: PartId, index: int, is_last: bool, records: list[list[Any]], ma
     block = RecordBlock.of(Records(columns, np.arange(1, len(records) + 1), bad), origin, spec)
     batch = replace(maker, skips_all_bad=True).batch(part, index, is_last, [block])
     if bad:
-        reason = bad[min(bad)]
-        raise DataError(
-            f"the record {ascii(records[min(bad)])[:80]} is bad: {getattr(reason, 'in_full', None) or reason}"
-        )
+        first = min(bad)
+        reason = getattr(bad[first], "in_full", None) or bad[first]
+        raise DataError(f"the record {ascii(records[first])[:80]} is bad: {reason}")
     return batch

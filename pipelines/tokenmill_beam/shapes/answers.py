@@ -30,6 +30,7 @@ class Answers(Shape):
     advice_on_mixing = ". To make messages of texts, set tokenizer.chat_template: default"
     texts = ("text",)
     can_be_rewritten = False
+    is_its_own_key = False
     may_spell_edges = False
     has_loss_mask = True
 
@@ -59,10 +60,6 @@ class Answers(Shape):
         if as_in_format_2 or pc.all(pc.string_is_ascii(keys)).as_py():
             return keys
         return strings(unicodedata.normalize("NFC", key or "") for key in keys.to_pylist())
-
-    @property
-    def is_its_own_key(self) -> bool:
-        return False
 
     def encoded(self, columns: Columns) -> Encoded:
         return super().encoded(columns)._replace(trained=view(columns["trained"].flatten(), np.bool_))

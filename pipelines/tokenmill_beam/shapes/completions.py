@@ -17,14 +17,9 @@ from tokenmill_beam.settings import Section
 from tokenmill_beam.settings.fields import TextField
 from tokenmill_beam.settings.layout import LayoutSettings
 from tokenmill_beam.settings.values import JobError
+from tokenmill_beam.shapes import conversations
 from tokenmill_beam.shapes.answers import Answers, with_flags
-from tokenmill_beam.shapes.conversations import (
-    ChatKeys,
-    Conversations,
-    holds_messages,
-    usual_fields_of,
-    with_usual_fields,
-)
+from tokenmill_beam.shapes.conversations import ChatKeys, Conversations
 from tokenmill_beam.shapes.labels import Labels
 from tokenmill_beam.shapes.shape import Aspects, PendingRecords, Setup, Shape, joined, require_both
 from tokenmill_beam.sources.formats import Columns, Kind, Role
@@ -50,11 +45,11 @@ class Completions(Answers):
     @classmethod
     def roles(cls, keys: Any) -> dict[str, Role]:
         require_both(keys, "prompt", "completion")
-        return with_usual_fields(super().roles(keys), keys)
+        return conversations.with_usual_fields(super().roles(keys), keys)
 
     @classmethod
     def recognize(cls, first_values: Mapping[str, object]) -> tuple[str, str] | None:
-        are_messages = all(holds_messages(first_values.get(name)) for name in cls.fields)
+        are_messages = all(conversations.holds_messages(first_values.get(name)) for name in cls.fields)
         return ("conversations", "`prompt: prompt, completion: completion`") if are_messages else None
 
     @classmethod
@@ -117,7 +112,7 @@ class _AsMessages(Conversations):
             [{"role": role, "content": record[key]}] if key in self.plain else record[key]
             for key, role in (("prompt", "user"), ("completion", ASSISTANT))
         )
-        return read_completion(prompt, completion, *usual_fields_of(record))
+        return read_completion(prompt, completion, *conversations.usual_fields_of(record))
 
 
 def _is_plain(source: Source, key: str) -> bool:

@@ -81,7 +81,7 @@ class ChatKeys(Section):
 class Conversations(Answers):
     chat: "ChatSpec | None" = None
     """None to leave the text empty."""
-    stop: str | None = None
+    stop_token: str | None = None
     date: datetime.date | None = None
     """The day that the template prints."""
 
@@ -121,7 +121,7 @@ class Conversations(Answers):
         end_token = None if tokenizer.eos_id is None else tokenizer.id_to_token(tokenizer.eos_id)
         if stops.last_stop is None:
             chat = replace(chat, appended=_appended(layout, end_token))
-        return cls(chat=chat, stop=None if end_token in stops.stops else stops.last_stop, date=date)
+        return cls(chat=chat, stop_token=None if end_token in stops.stops else stops.last_stop, date=date)
 
     @property
     def resolved(self) -> dict[str, dict[str, object]]:
@@ -170,10 +170,6 @@ class Conversations(Answers):
 
     def openings(self, columns: Columns) -> pa.Array:
         return columns["opening"]
-
-    @property
-    def stop_token(self) -> str | None:
-        return self.stop
 
     def encode(self, columns: Columns, encoder: TextEncoder, layout: LayoutSettings) -> Columns:
         from tokenmill.chat.encoder import Marked

@@ -21,7 +21,7 @@ from tokenmill_beam.settings.values import Text
 from tokenmill_beam.shapes.cards.subject import Subject
 from tokenmill_beam.shapes.cards.supervised import classifier_section
 from tokenmill_beam.shapes.labels import Labels, count_classes
-from tokenmill_beam.shapes.labels.classes import UNLABELLED
+from tokenmill_beam.shapes.labels.rules import UNLABELLED
 from tokenmill_beam.shapes.shape import Notes, PendingRecords, Setup, Shape, joined, list_lengths, require_both
 from tokenmill_beam.sources.formats import Columns, Kind, Role
 from tokenmill_beam.sources.planning.source import Source

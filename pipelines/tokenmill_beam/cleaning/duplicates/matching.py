@@ -101,9 +101,8 @@ class Matching:
     @property
     def _most_passes(self) -> int:
         records = self.corpus.size / _LIKELY_RECORD_BYTES
-        return passes_for(
-            max(2 * records / _RECORDS_IN_A_GROUP, records * self.minhash.key_count / _KEYS_IN_A_PARTITION)
-        )
+        partitions = max(2 * records / _RECORDS_IN_A_GROUP, records * self.minhash.key_count / _KEYS_IN_A_PARTITION)
+        return passes_for(partitions)
 
     def send_keys(self, group: int) -> list[StoredFile]:
         signatures = self._signatures(group)
@@ -115,7 +114,7 @@ class Matching:
         if self.minhash.has_split_keys:
             np.invert(records, out=records, where=places % keys.shape[1] == self.minhash.key_count)
         found = keys.reshape(-1)[places]
-        table = _table(key=arrow(found), record=arrow(records))
+        table = table_of({"key": arrow(found), "record": arrow(records)})
         return [self.keys().write(group, rows_of(table), found % self.partition_count())]
 
     def pair(self, partition: int) -> list[StoredFile]:
@@ -136,7 +135,7 @@ class Matching:
         requests = _distinct(earlier * self.group_count() + later_groups)
         asked_records = requests // self.group_count()
         asked_groups = asked_records // _RECORDS_IN_A_GROUP
-        table = _table(number=arrow(np.concatenate((pairs, requests))))
+        table = table_of({"number": arrow(np.concatenate((pairs, requests)))})
         partitions = np.concatenate((later_groups, self.group_count() + asked_groups))
         return [*stored, self.pairs().write(partition, rows_of(table), partitions)]
 
@@ -147,7 +146,8 @@ class Matching:
 
         def rows(places: Int64s) -> pa.Table:
             chosen = records[places]
-            return _table(record=arrow(chosen), signature=_signature_column(signatures[chosen % _RECORDS_IN_A_GROUP]))
+            column = _signature_column(signatures[chosen % _RECORDS_IN_A_GROUP])
+            return table_of({"record": arrow(chosen), "signature": column})
 
         return [self.answers().write(group, rows, asking_groups)]
 
@@ -164,13 +164,13 @@ class Matching:
         counts = np.bincount(places[are_alike])
         copies = np.flatnonzero(counts)
         offsets = offsets_of(counts[copies])
-        table = _table(
-            record=arrow(copies + group * _RECORDS_IN_A_GROUP),
-            signature=_signature_column(signatures[copies]),
-            earlier=list_array(earlier[are_alike], offsets),
-            scores=list_array(scores[are_alike], offsets),
-        )
-        return [self.folder.store(_alike_name(group), tables_bytes(table))]
+        columns = {
+            "record": arrow(copies + group * _RECORDS_IN_A_GROUP),
+            "signature": _signature_column(signatures[copies]),
+            "earlier": list_array(earlier[are_alike], offsets),
+            "scores": list_array(scores[are_alike], offsets),
+        }
+        return [self.folder.store(_alike_name(group), tables_bytes(table_of(columns)))]
 
     def alike(self, group: int) -> pa.Table:
         """What `compare` stored."""
@@ -197,10 +197,6 @@ def _shared_name(partition: int) -> str:
 
 def _alike_name(group: int) -> str:
     return f"alike-{group:06}"
-
-
-def _table(**columns: pa.Array) -> pa.Table:
-    return table_of(columns)
 
 
 def _signature_column(signatures: Signatures) -> pa.Array:

@@ -110,11 +110,8 @@ def _decide(
         record = alike.records[row]
         representative, best_score = _best_representative(alike, row, representatives, stand_ins)
         if representatives.is_protected[record]:
-            if (
-                best_score >= least_score
-                and representative < first_new <= record
-                and not representatives.is_protected[representative]
-            ):
+            copies_an_old_one = best_score >= least_score and representative < first_new <= record
+            if copies_an_old_one and not representatives.is_protected[representative]:
                 representatives.leak[0] = record
                 representatives.leak[1] = representative
             continue

@@ -22,6 +22,7 @@ The vocabulary has {size:,} ids{end}. Each prefix follows its weight, which is i
 ```
 """
 
+_UNUSED = "Megatron has one split each to train, validate and test on, which leaves out {splits}.\n"
 _MERGING = """\
 Megatron takes at most {limit:,} prefixes, so merge the shards first. Run these lines in this folder, or set `path`
 to it, with the variable `MERGED` set to an empty folder elsewhere.
@@ -64,9 +65,7 @@ def section(manifest: Manifest) -> str:
         lines = _argument_lines(merged, lambda path: f'"$MERGED/{path}"')
     end = f", and documents end in {manifest.tokenizer.eos_id}" if manifest.setting("layout.append_eos") else ""
     unused = ", ".join(f"`{split}`" for split in prefixes if split not in roles_of(prefixes))
-    notes = (
-        f"Megatron has one split each to train, validate and test on, which leaves out {unused}.\n" if unused else ""
-    )
+    notes = _UNUSED.format(splits=unused) if unused else ""
     arguments = " \\\n  ".join(lines)
     return _SECTION.format(size=manifest.tokenizer.size, end=end, notes=notes, setting=setting, arguments=arguments)
 

@@ -4,13 +4,8 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from tokenmill_beam.settings.paths import TRAIN
-from tokenmill_beam.sources.finding.split_words import (
-    EVALUATION_WORDS,
-    TEST,
-    VALIDATION,
-    split_words_in,
-    splits_named_in,
-)
+from tokenmill_beam.sources.finding import split_words
+from tokenmill_beam.sources.finding.split_words import TEST, VALIDATION
 
 
 class SplitRoles(NamedTuple):
@@ -32,6 +27,9 @@ def roles_of(splits: Collection[str]) -> SplitRoles:
 
 def _role(split: str) -> str | None:
     """Trainers call their validation data `eval`, though `datasets` takes files of that name for a test."""
-    words = split_words_in(split)
-    roles = {VALIDATION if word in EVALUATION_WORDS else splits_named_in(word).pop() for word in words}
+    words = split_words.split_words_in(split)
+    roles = {
+        VALIDATION if word in split_words.EVALUATION_WORDS else split_words.splits_named_in(word).pop()
+        for word in words
+    }
     return next((role for role in (TEST, VALIDATION, TRAIN) if role in roles), None)

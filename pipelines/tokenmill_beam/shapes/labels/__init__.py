@@ -17,16 +17,8 @@ from tokenmill.kernels.spans import strings
 from tokenmill.layouts.labels import IGNORED
 from tokenmill_beam.settings import Section
 from tokenmill_beam.settings.values import Distinct, JobError, OneOrMore, Text
-from tokenmill_beam.shapes.labels.classes import (
-    UNLABELLED,
-    WITHOUT_CLASS,
-    ClassNames,
-    are_floats,
-    are_whole_numbers,
-    classes_among,
-    have_fractions,
-    meaning_of,
-)
+from tokenmill_beam.shapes.labels import rules
+from tokenmill_beam.shapes.labels.rules import UNLABELLED, WITHOUT_CLASS, ClassNames
 from tokenmill_beam.sources.formats import NO_CLASS, Kind, values
 from tokenmill_beam.sources.formats.reasons import mark
 from tokenmill_beam.sources.planning.source import Source
@@ -81,10 +73,12 @@ class Labels:
         seen = [_FirstLabels.of(source, key) for source in sources]
         if stored := {one.stored_classes for one in seen} - {None}:
             others = (label for one in seen if not one.stored_classes for label in one.values)
-            return cls(stored.pop() if len(stored) == 1 and are_whole_numbers(others) else None)
+            return cls(stored.pop() if len(stored) == 1 and rules.are_whole_numbers(others) else None)
         typed = [one for one in seen if not one.are_text]
-        are_all_floats = len(typed) == len(seen) and all(one.are_floats or are_floats(one.values) for one in typed)
-        are_scores = are_all_floats or any(have_fractions(one.values) for one in typed)
+        are_all_floats = len(typed) == len(seen) and all(
+            one.are_floats or rules.are_floats(one.values) for one in typed
+        )
+        are_scores = are_all_floats or any(rules.have_fractions(one.values) for one in typed)
         return cls(are_scores=are_scores and not keys.label_type)
 
     @property
@@ -105,7 +99,7 @@ class Labels:
     def found_among(self, in_train: Iterable[str], in_all: Iterable[str]) -> Self:
         """With the classes or the scores that the names in a corpus make."""
         names = {*in_train, *set(in_all).difference(WITHOUT_CLASS)} - {NO_CLASS, str(IGNORED)}
-        classes = classes_among(names, self.are_classes, self.keeps_numbers)
+        classes = rules.classes_among(names, self.are_classes, self.keeps_numbers)
         return replace(self, classes=classes, are_scores=classes is None)
 
     def read(self, labels: pa.Array, bad: dict[int, str]) -> pa.Array:
@@ -128,7 +122,7 @@ class Labels:
         distinct = labels.dictionary_encode()
         written = map(str, distinct.dictionary.to_pylist())
         if self.classes is None:
-            names = [meaning_of(label, self.keeps_numbers) or None for label in written]
+            names = [rules.meaning_of(label, self.keeps_numbers) or None for label in written]
         else:
             names = list(map(_class_names(self.classes, self.takes_positions, self.keeps_numbers).name_of, written))
         return pa.array(names, pa.large_string()).take(distinct.indices)

@@ -107,18 +107,13 @@ def _are_scores(names: Collection[str], is_text: bool) -> bool:
 
 
 def _refuse_several_values(names: Collection[str]) -> None:
+    advice = "If these are the names of classes, list input.classes"
     if lists := sorted(filter(_LIST.fullmatch, names)):
-        raise JobError(
-            "input.label",
-            f"holds lists, such as {lists[0][:40]!r}, and a label is one class or score. Use input.keep. "
-            "If these are the names of classes, list input.classes",
-        )
+        reason = f"holds lists, such as {lists[0][:40]!r}, and a label is one class or score"
+        raise JobError("input.label", f"{reason}. Use input.keep. {advice}")
     if with_commas := sorted(filter(_WITH_COMMAS.fullmatch, names)):
-        raise JobError(
-            "input.label",
-            f"holds {with_commas[0][:40]!r}, which may be a score or a list. Write scores with a decimal point. "
-            "If these are the names of classes, list input.classes",
-        )
+        reason = f"holds {with_commas[0][:40]!r}, which may be a score or a list"
+        raise JobError("input.label", f"{reason}. Write scores with a decimal point. {advice}")
 
 
 def _refuse_ambiguous(names: Collection[str], are_stated: bool) -> None:
@@ -138,9 +133,8 @@ def _refuse_ambiguous(names: Collection[str], are_stated: bool) -> None:
     if numbers and words and all(_MISSING.fullmatch(word) for word in words):
         raise refusal(f"{words[0]!r} may mean unlabelled, or be a class. List the classes, with it if it is one")
     if len(words) > 1 and numbers and numbers <= set(map(str, range(len(words)))):
-        raise refusal(
-            f"the numbers {some_of(sorted(numbers))} may stand for {some_of(words)}. List the classes in order"
-        )
+        doubt = f"the numbers {some_of(sorted(numbers))} may stand for {some_of(words)}"
+        raise refusal(f"{doubt}. List the classes in order")
 
 
 def _in_order(names: Collection[str]) -> tuple[str, ...]:
