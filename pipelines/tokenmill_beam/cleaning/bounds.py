@@ -82,6 +82,6 @@ class TokenBounds(_Bounds):
         return step
 
     def apply(self, batch: Batch) -> Verdicts:
-        """A record may have several documents."""
+        """Judge each record by the tokens of all its documents, of which it may have several."""
         encoded = encode_batch(batch.without([INDEX]).numbered(), self._tokenizer, self._layout)
         return self._within_bounds(np.bincount(encoded.indices, encoded.id_counts(), len(batch)).astype(np.int64))

@@ -31,7 +31,7 @@ class Cleaned(NamedTuple):
     reasons: NDArray[np.int16]
     """For each record that came in: the place of its reason among `Cleaner.reasons`, or KEPT."""
     matches: dict[int, Match]
-    """By the records' numbers."""
+    """What records were taken out for, by their numbers."""
     is_rewritten: bool
 
 
@@ -69,7 +69,7 @@ class CleanStage(NumberingStage):
     """
 
     cleaners: Sequence[Cleaner]
-    """By source."""
+    """The cleaner of each source."""
     corpus_steps: Sequence[CorpusStep]
     shape: Shape
     _: KW_ONLY
@@ -81,7 +81,7 @@ class CleanStage(NumberingStage):
 
     @property
     def measured(self) -> list[Measured]:
-        """For each of `corpus_steps`."""
+        """The measurements of each of `corpus_steps`."""
         return [Measured(self, place) for place in range(len(self.corpus_steps))]
 
     def work(self, part: Part, report: Report) -> Checkpoint:
@@ -128,7 +128,7 @@ class Rewritten(Derived):
     stage: CleanStage
 
     def batches(self, part: Part) -> Iterator[Batch]:
-        """The last of a saved part's batches accounts for all that was read for it."""
+        """A part's documents, saved or made anew. The last saved batch accounts for all that was read for the part."""
         name = f"{part.id.name}.saved"
         checkpoint = self.stage.checkpoints.fetch(part.id) if self.stage.may_save(part.source) else None
         if not (checkpoint and checkpoint.has_file(name)):

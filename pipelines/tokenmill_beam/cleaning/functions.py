@@ -32,7 +32,7 @@ _importing = threading.Lock()
 
 
 def _name(reference: str) -> str:
-    """Without the file's folder, which tells of the machine."""
+    """A step's name, without the file's folder, which tells of the machine."""
     return reference.rpartition("/")[2]
 
 
@@ -57,7 +57,7 @@ class Function(Step):
     rewrites = True
 
     def __init__(self, reference: str) -> None:
-        """From `file.py:name`. It runs the file, so that a mistake in it shows before the job starts."""
+        """Load `file.py:name`. This runs the file, so that a mistake in it shows before the job starts."""
         self.path, _, self.function = reference.rpartition(":")
         self.name = _name(reference)
         self.reasons = [self.name]

@@ -54,10 +54,10 @@ _log = logging.getLogger("tokenmill")
 
 
 class EarlierRemovals(NamedTuple):
-    """Those of an output that is appended to. Its records keep their fates, whatever we would make of them."""
+    """The removals of an output that is appended to. Its records keep their fates, whatever we would make of them."""
 
     first_task: int
-    """The first of the append."""
+    """The first task of the append."""
     removals: Removals
     prefix: str
     """What now comes before the names of its input files."""
@@ -65,7 +65,7 @@ class EarlierRemovals(NamedTuple):
 
 @dataclass(frozen=True)
 class RemovalStage(Stage):
-    """One worker goes through all parts in order. What it has to remember of each record lies on its disk."""
+    """The stage in which one worker goes through all parts in order. What it remembers of each record is on disk."""
 
     cleaned: CleanStage
     source_names: Sequence[str]
@@ -178,7 +178,7 @@ class _RemovalLog:
         return Examples(pairs=[self._pairs[score] for score in shown], evaluation_hits=hits)
 
     def _earlier_removals(self) -> Iterator[pa.Table]:
-        """With the input's files named as they are now. A match that is no record is in no such file."""
+        """The earlier rows, with input files named as they are now. A match that is no record is in no such file."""
         if self._stage.earlier is None:
             return
         prefix = self._stage.earlier.prefix

@@ -24,7 +24,7 @@ from tokenmill_beam.stages.stage import Stage
 from tokenmill_beam.store.output import Output
 
 KEPT = -1
-"""In place of a reason."""
+"""What a record that stays has in place of a reason."""
 
 
 class Match(NamedTuple):
@@ -41,11 +41,11 @@ class Verdicts(NamedTuple):
     rewritten: Batch | None = None
     """The records that stay, if the step may have changed them."""
     matches: Mapping[int, Match] = {}
-    """By a record's place."""
+    """What records were taken out for, by their places."""
 
     @classmethod
     def of(cls, *fail: Flags) -> Self:
-        """From the records that go for each of the step's reasons. The first that holds is the one given."""
+        """The verdicts, from the records that go for each of the step's reasons. The first that holds is given."""
         return cls(np.select(fail, list(range(len(fail))), KEPT).astype(np.int16))
 
 
@@ -62,7 +62,7 @@ class Cleaning:
     keys: ClassVar[type[Section]]
     """Its keys under `clean`. A job that sets none of them does not have the step."""
     paths: ClassVar[tuple[str, ...]] = ()
-    """Those of them that hold paths, which start from the job file's folder."""
+    """The keys that hold paths, which start from the job file's folder."""
     is_per_source: ClassVar[bool] = False
     """Whether a source may have one of its own."""
     rewrites: ClassVar[bool] = False
@@ -125,20 +125,20 @@ class CorpusFacts(NamedTuple):
     """What a step for the whole corpus is made from, beside its keys."""
 
     example: Batch
-    """It has the documents' columns."""
+    """A batch that has the documents' columns."""
     size: int
     """Bytes of text, by a guess."""
     has_other_splits: bool
     is_split_key_named: bool
     first_tasks: Sequence[int]
-    """That of each append."""
+    """The first task of each append."""
 
 
 class CorpusVerdicts(NamedTuple):
     """What a step made of all records, by their numbers."""
 
     scores: Bytes
-    """0 for a record that stays. The lower a score, the more doubtful the removal."""
+    """Each record's score, which is 0 if it stays. The lower a score, the more doubtful the removal."""
     matches: Int64s
     """The earlier record for which each goes."""
     outcomes: Mapping[int, tuple[str, float | None]]
@@ -163,7 +163,7 @@ class CorpusStep(Cleaning, ABC):
 
     @abstractmethod
     def decide(self, measured: "Measured", first_new: int) -> CorpusVerdicts:
-        """This runs on one worker. The records before `first_new` are in the output already."""
+        """Judge all records, on one worker. Those before `first_new` are in the output already."""
 
 
 class Measured(NamedTuple):
@@ -171,7 +171,7 @@ class Measured(NamedTuple):
 
     stage: NumberingStage
     place: int
-    """The step's, among those for the whole corpus."""
+    """The step's place among those for the whole corpus."""
 
     def name(self, part: PartId) -> str:
         return f"{part.name}.measured-{self.place}"

@@ -32,7 +32,7 @@ _UNSEEN = "\xad\u200c\u200d\u2060\ufeff"
 _WITH_OTHER_FORMS = r"(?V1)[[\p{L}\p{M}\p{N}]&&[\p{Changes_When_Casefolded}\P{Decomposition_Type=None}]]+"
 _MOST_IN_A_FORM = 4
 _SHORT_TEXT = 64
-"""Words. In a text of fewer, one symbol may be all the difference."""
+"""The number of words below which a text is short, so that one symbol may be all the difference."""
 
 # What a character is to a word. An entry of the table above 0 is the code point that it folds to.
 _SEPARATOR = 0
@@ -42,11 +42,11 @@ _SYMBOL = -3
 _PAUSE = -4
 """Punctuation that is a symbol only where no space follows, as in 2.5 and :)."""
 _FIRST_EXPANSION = -5
-"""And downwards: the number of a character that stands for others, as ß does for ss, and é for e and its accent."""
+"""The entry from which, downwards, characters are numbered that stand for others, as ß does for ss."""
 
 
 class Words(NamedTuple):
-    """Text i has `hashes[offsets[i]:offsets[i + 1]]`."""
+    """The hashes of some texts' words. Text i has `hashes[offsets[i]:offsets[i + 1]]`."""
 
     hashes: Int64s
     offsets: Int64s
@@ -132,7 +132,7 @@ def _runs(pattern: str, characters: str) -> Iterator[slice]:
 
 @inlined
 def _with_char(word: int, point: int) -> int:
-    """The state is rotated, so that its high bits bear on the low ones of what follows."""
+    """A word's hash with one more character. It is rotated, so its high bits bear on the low ones of what follows."""
     return times(((word << 23) | ((word >> 41) & 0x7FFFFF)) ^ point, GOLDEN)
 
 
@@ -183,7 +183,7 @@ def _cut(spans: Spans, table: Int32s, expansions: Int32s, words: Words) -> None:
 
 @kernel
 def _hash_symbols(spans: Spans, table: Int32s, word_offsets: Int64s, hashes: Int64s) -> None:
-    """A symbol counts with the letter or digit after it, so that `-1 and 2` differs from `1 and -2`."""
+    """Hash each short text's symbols, each with the letter or digit after it, so `-1 and 2` is not `1 and -2`."""
     for text in range(len(hashes)):
         if word_offsets[text + 1] - word_offsets[text] >= _SHORT_TEXT:
             continue

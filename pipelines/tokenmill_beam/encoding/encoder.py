@@ -51,10 +51,10 @@ class StoredTokenizer:
 
 
 class TextEncoder:
-    """Encodes the texts of one batch, and counts what it finds."""
+    """The encoder of one batch's texts, which counts what it finds."""
 
     def __init__(self, tokenizer: Tokenizer | StoredTokenizer, seed: str | None) -> None:
-        """With a seed, the passages that it picks are compared with the reference."""
+        """Make an encoder. With a seed, the passages that it picks are compared with the reference."""
         self.tokenizer = _loaded(tokenizer)
         self.counts = Counters()
         self._stored = tokenizer

@@ -22,7 +22,7 @@ def count_lengths(lengths: Int64s, limit: int | None, counters: Counters) -> Non
 
 
 def count_commonest(ids: Ragged, counters: Counters) -> None:
-    """An estimate, from evenly spaced ids. Counting them all would take a tenth of the run."""
+    """Estimate the commonest ids from evenly spaced ones. Counting them all would take a tenth of the run."""
     # An odd step doesn't fall in with text that repeats every two or four tokens.
     step = (len(ids.values) // _SAMPLED_IDS) | 1
     found, times = np.unique(ids.values[::step], return_counts=True)

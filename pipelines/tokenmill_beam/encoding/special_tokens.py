@@ -20,7 +20,7 @@ def eos_id_of(layout: LayoutSettings, tokenizer: Tokenizer) -> int | None:
 
 
 def pad_id_of(layout: LayoutSettings, tokenizer: Tokenizer) -> int | None:
-    """A tokenizer that names no pad token pads with the end token."""
+    """The id to pad with. A tokenizer that names no pad token pads with the end token."""
     if layout.pad_token is not None:
         return _id_of("pad_token", layout.pad_token, tokenizer)
     has_none = tokenizer.pad_id is None and "pad_token" not in tokenizer.missing_roles

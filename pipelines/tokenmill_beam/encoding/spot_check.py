@@ -22,7 +22,7 @@ _PASSAGES = 4
 _PASSAGE_BYTES = 1024
 _COUNTED_AT_ONCE = 1 << 20
 _EDGE_IDS = 8
-"""At a cut, a passage may have this many other ids than its document."""
+"""How many ids at a cut a passage may have that differ from its document's."""
 
 
 class Checked(Protocol):
@@ -64,7 +64,7 @@ def spot_check(tokenizer: Checked, texts: pa.Array, ids: Ragged, seed: str = "")
 
 
 def _pick(spans: Spans, rng: random.Random) -> list[_Passage]:
-    """Each byte is as likely as any other, and one passage is the end of the longest document."""
+    """Pick passages. Each byte is as likely as any other, and one passage is the end of the longest document."""
     sizes = spans.ends - spans.starts
     longest = int(sizes.argmax())
     middles = [(longest, int(sizes[longest]))]
@@ -100,5 +100,5 @@ def _count_ids(tokenizer: Checked, content: Bytes) -> int:
 
 
 def _decoded(content: Bytes) -> str:
-    """Without a character that the cut has broken."""
+    """The text, without a character that the cut has broken."""
     return content.tobytes().decode(errors="ignore")

@@ -37,7 +37,7 @@ def as_stored(tokenizer: Tokenizer, layout: LayoutSettings, stop: str | None = N
 def choose_tokenizer(
     settings: TokenizerSettings, prepend_bos: bool | None = None, for_words: bool = False
 ) -> Tokenizer:
-    """For a tokenizer that is yet to be learned, this is one learned from no text, good for checking settings."""
+    """The job's tokenizer. If it is yet to be learned, this is one learned from no text, good for checking settings."""
     special_text = settings.special_text or "literal"
     wraps = settings.add_special_tokens
     try:

@@ -79,7 +79,7 @@ class Claim:
 
     @classmethod
     def take(cls, request: Request, found: Findings, decision: Decision, overwrite: bool) -> "Claim":
-        """A finished output is left as it is. The work of an unfinished one goes, unless the decision keeps it."""
+        """Take the folder. A finished output stays, and an unfinished one's work goes unless the decision keeps it."""
         # Without its drafts, a worker of an earlier run can't publish the shard that it is writing.
         storage.remove_all(request.output.root.drafts)
         resumed = found.state.model_copy(update={"identity": request.identity})
@@ -125,7 +125,7 @@ class Claim:
         return check_attempt(self.output).tokenizer_files(self.output)
 
     def check_input(self, files: Sequence[InputFile]) -> None:
-        """Workers notice another size or time. This notices an edit that kept both."""
+        """Refuse changed input. Workers notice another size or time, and this notices an edit that kept both."""
         now = []
         for file in files:
             stamp = file.stamp if storage.scheme(file.url) else storage.stamp(file.url)
@@ -134,7 +134,7 @@ class Claim:
             raise DataError(f"the input changed during the run ({changes}). When it is final, run again.")
 
     def check_shards(self, checkpoints: Sequence[Checkpoint]) -> None:
-        """A worker that this run has superseded may have written over one of them."""
+        """Check the shards against their checkpoints, as a superseded worker may have written over one."""
         target = self.output.target
         if faults := CheckpointStore.of(self.output, "shards").faults(checkpoints, trusts_versions=True):
             raise DataError(f"{target.url}/{faults[0]}. Can all workers reach the output? Run again.")
@@ -211,7 +211,7 @@ def _new_state(request: Request, found: Findings, decision: Decision, overwrite:
 
 
 def _remove_unfinished_files(output: Output, found: Findings, kept: Collection[str]) -> None:
-    """The state goes on owning the files until they are gone, but no longer names a job that could resume."""
+    """Remove an unfinished job's files. Its state owns them until they are gone, but names no job to resume."""
     state = found.state
     if state.is_staged:
         return

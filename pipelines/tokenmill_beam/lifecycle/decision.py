@@ -20,7 +20,7 @@ class Difference:
     settings: Sequence[str] = ()
     inputs: InputChanges = _NO_CHANGES
     is_unknown: bool = False
-    """One of them is a user's own pipeline."""
+    """Whether one of the two is a user's own pipeline."""
 
     def __bool__(self) -> bool:
         return bool(self.settings or self.inputs or self.is_unknown)
@@ -43,7 +43,7 @@ class Difference:
 class Finished:
     difference: Difference
     damage: Sequence[Fault] = ()
-    """Only looked for if there is no difference, or none but new files."""
+    """The faults in its files. They are only looked for if there is no difference, or none but new files."""
     doubt: str | None = None
     """Why the job might not give this output again, though there is no difference."""
     cannot_grow: str | None = None
@@ -73,7 +73,7 @@ class Situation:
     obstacle: str | None = None
     """Why the folder's manifest can't be used."""
     is_switching: bool = False
-    """An overwrite is complete, but its files are not all in place. The rest describes that output."""
+    """Whether an overwrite is complete, but its files are not all in place. The rest describes that output."""
 
 
 class Action(StrEnum):

@@ -36,11 +36,11 @@ class Identity(Model):
     inputs: str | None
     """A fingerprint of the input. None for a user's own pipeline, whose input is unknown."""
     tokenizer: str | None
-    """None while it is yet to be learned from the input."""
+    """The tokenizer's hash, or None while it is yet to be learned from the input."""
     tokenizer_as_before: list[str] = Field(default_factory=list)
     """The hashes that outputs of earlier formats have for it, unless those were made with other ids."""
     libraries: str | None = None
-    """Their versions matter to an unfinished output alone."""
+    """The versions of the deciding packages, which matter to an unfinished output alone."""
 
     @classmethod
     def of_run(cls, job: dict[str, dict[str, Any]], inputs: str | None, tokenizer: TokenizerSpec | None) -> "Identity":
@@ -83,7 +83,7 @@ class Identity(Model):
         return self.learns_tokenizer and all(key.startswith(_AFTER_COUNTING) for key in changes)
 
     def differs_in_budget_alone(self, earlier: "Identity") -> bool:
-        """Allowing repeats brings a shuffle with it."""
+        """Whether only the budget differs, or the seed too, as allowing repeats brings a shuffle with it."""
         changes = filterfalse(_OF_THE_BUDGET.fullmatch, self.changes_since(earlier))
         return set(changes) <= {"output.shuffle_seed"}
 

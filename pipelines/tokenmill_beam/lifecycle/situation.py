@@ -32,7 +32,7 @@ class Request:
     output: Output
     identity: Identity
     files: Sequence[InputFile] = ()
-    """None are known for a user's own pipeline."""
+    """The input files. None are known for a user's own pipeline."""
     splits: Sequence[str] = (TRAIN, ANY_SPLIT)
     stand_in: Mapping[str, bytes] = field(default_factory=dict)
     """For a job that learns its tokenizer: the files of one that it has learned from no text."""
@@ -40,7 +40,7 @@ class Request:
 
 @dataclass(frozen=True)
 class EarlierVocabulary:
-    """One that an earlier run learned, and that the job would learn again."""
+    """A vocabulary that an earlier run learned, and that the job would learn again."""
 
     files: dict[str, bytes]
     counted: LongList[RangeRead]
@@ -56,9 +56,9 @@ class Findings:
     state: State = field(default_factory=State)
     listing: Mapping[str, Stamp] = field(default_factory=dict)
     description: Description | None = None
-    """Of the finished output."""
+    """The description of the finished output."""
     is_input_checked: bool = False
-    """False for a finished output that can't tell whether its input was edited."""
+    """Whether the finished output can tell if its input was edited."""
     vocabulary: EarlierVocabulary | None = None
     prefix: str = ""
     """What now comes before the names that the finished output has for its input files."""
@@ -166,7 +166,10 @@ class _Look:
         return InputChanges()
 
     def _changes_by_name(self, ledger: Ledger, was_checked: Callable[[InputFile], bool]) -> InputChanges:
-        """The memo knows that a file is one of the earlier ones. It is trusted if the sizes tell which."""
+        """The changes to the input, going by the files' names.
+
+        The memo knows that a file is one of the earlier ones. It is trusted if the sizes tell which.
+        """
         files = self._request.files
         prefixes = changes.likely_prefixes(ledger.files, files)
         is_known = was_checked if len(prefixes) == 1 else lambda file: False
@@ -246,7 +249,7 @@ class _Look:
         return any(name.startswith(folders) for name in self._listing)
 
     def _files_in_the_way(self) -> tuple[list[str], list[str]]:
-        """Among the files that have one of our names: those that no job wrote, and those that were edited since."""
+        """The files with one of our names that no job wrote, and those that were edited since."""
         state = State() if self._state.is_staged else self._state
         manifest = self._description.manifest if self._description else None
         listed = {file.path: file.sha256 for file in manifest.all_files} if manifest else {}
@@ -272,7 +275,7 @@ class _Look:
 
 
 def _has_archives(ledger: Ledger) -> bool:
-    """Or compressed files, which may be archives too."""
+    """Whether the input had archives, or compressed files, which may be archives too."""
     return any(is_compressed(file.name) for file in ledger.files)
 
 

@@ -23,7 +23,7 @@ from tokenmill_beam.store.manifest import Model, RelativePath, StoredFile, sourc
 from tokenmill_beam.store.output import LEDGER, SHARD_NAME, STATE, TOKENIZER, Folder, Output
 
 ANY_SPLIT = "*"
-"""A user's own pipeline tells its splits only as it writes them."""
+"""A wildcard for a user's own pipeline, which tells its splits only as it writes them."""
 _CHECKPOINT = re.compile(r"(?P<stage>[\w-]+)/\d+-\d+\.json")
 _INPUTS = "inputs.jsonl.gz"
 
@@ -40,7 +40,7 @@ class Switch(Model):
 
 class State(Model):
     identity: Identity | None = None
-    """None while an earlier job's files are being removed."""
+    """The attempt's job, or None while an earlier job's files are being removed."""
     attempt: Annotated[str, Field(pattern=r"^[0-9a-f]*$")] = ""
     is_staged: bool = False
     may_replace: bool = False
@@ -54,7 +54,7 @@ class State(Model):
     unchecked: list[str] = Field(default_factory=list)
     """Files that are known for ours, though their hashes are lost."""
     switch: Switch | None = None
-    """Once this is set, the staged output is the output."""
+    """The switch that is under way. Once this is set, the staged output is the output."""
 
     @property
     def is_in_place(self) -> bool:
@@ -68,7 +68,7 @@ class State(Model):
         output.root.write(STATE, self.model_dump_json().encode())
 
     def owns(self, name: str) -> bool:
-        """The ledger has a checksum of its own, and needs no hash."""
+        """Whether a file is the attempt's. The ledger has a checksum of its own, and needs no hash."""
         is_ledger = name == LEDGER and self.is_in_place
         return is_ledger or name in self.files or name in self.unchecked or self.owns_shard(name)
 
@@ -128,7 +128,7 @@ def read_tokenizer(folder: Folder, hashes: Mapping[str, Sequence[str]]) -> dict[
 
 
 def read_state(output: Output) -> State:
-    """One that is missing or damaged owns nothing."""
+    """Read an output's state. One that is missing or damaged owns nothing."""
     try:
         return State.model_validate_json(output.root.read(STATE) or b"")
     except ValidationError:

@@ -46,7 +46,10 @@ def commit(output: Output, manifest: Manifest, interim: Mapping[str, bytes]) -> 
 
 
 def carry_out(output: Output, switch: Switch) -> None:
-    """Every step can be done twice, so after a kill it all begins again. A staged file that is lost is for a repair."""
+    """Move the staged files into place.
+
+    Every step can be done twice, so after a kill it all begins again. A staged file that is lost is for a repair.
+    """
     root = output.root
 
     def copy(folder: Folder, name: str) -> None:
@@ -63,7 +66,7 @@ def carry_out(output: Output, switch: Switch) -> None:
 
 
 def clear_work(output: Output) -> None:
-    """The state goes first, so that it never speaks of files that are gone."""
+    """Remove the work folder and the spools. The state goes first, so that it never speaks of files that are gone."""
     storage.remove(output.url, [STATE])
     storage.remove_all(output.spools.url)
     storage.remove_all(f"{output.url}/{WORK}")

@@ -43,13 +43,13 @@ def check_sample(plan: Plan) -> None:
 
 
 def _sampled(tasks: Sequence[InputTask], maker: DocumentMaker) -> Iterable[Batch]:
-    """With the columns that tell records apart, and without the cost of a chat template."""
+    """A sample's documents, with the columns that tell records apart, and without the cost of a chat template."""
     maker = replace(maker, shape=maker.shape.unrendered(), is_cleaned=True, skips_all_bad=True)
     return maker.batches(Part(PartId(0), Sample(tasks, maker.spec))) if tasks else ()
 
 
 def _refuse_prose(plan: Plan, source: int) -> None:
-    """A line would be taken for a document, and be trained on without the lines around it."""
+    """Refuse text files that seem to be prose, where a line would be trained on without the lines around it."""
     files = [file for file in plan.corpus.sources[source].files if file.format in ("text", ARCHIVE)]
     if not files:
         return
@@ -70,7 +70,7 @@ def _refuse_prose(plan: Plan, source: int) -> None:
 
 
 def _sign_of_prose(files: Sequence[dict[int, str]], are_small: bool) -> str | None:
-    """From the filled lines of some files, by their numbers."""
+    """What suggests that some files are prose, if anything, going by their filled lines and those lines' numbers."""
     pairs = [(lines[number], lines.get(number + 1)) for lines in files for number in list(lines)[:-1]]
     blanks = sum(following is None for _, following in pairs)
     if blanks > 1 and blanks * _LINES_FOR_A_BLANK > len(pairs):
@@ -86,7 +86,7 @@ def _sign_of_prose(files: Sequence[dict[int, str]], are_small: bool) -> str | No
 
 
 def _refuse_a_common_key(plan: Plan) -> None:
-    """Copies of one record count once, as they belong in one split whatever the key."""
+    """Refuse a split key that many records share. Copies count once, as they belong in one split whatever the key."""
     records: dict[int, set[int]] = defaultdict(set)
     for source, (maker, cleaner) in enumerate(zip(plan.makers, plan.cleaners, strict=True)):
         tasks = [task for task in plan.corpus.tasks if task.source == source and task.split == TRAIN]

@@ -9,7 +9,7 @@ from tokenmill_beam.sources.tasks import Append, default_shard_size
 
 
 def with_history(plan: Plan, found: Findings, takes_new_files: bool) -> Plan:
-    """Each input file goes into the append that it came with. Any new ones make another, or are left out.
+    """The plan with each file in the append that it came with. Any new ones make another, or are left out.
 
     Without new files, all have the names that the output knows them by.
     """

@@ -44,17 +44,17 @@ class Plan:
     job: Job
     corpus: Corpus
     tokenizer: Tokenizer
-    """A stand-in, if the job learns its own."""
+    """The job's tokenizer, or a stand-in if it learns its own."""
     request: Request
     setup: Setup
     makers: list[DocumentMaker]
     cleaners: list[Cleaner]
-    """These two are by source."""
+    """One for each source, as with `makers`."""
     split_rule: SplitRule
 
     @property
     def shape(self) -> Shape:
-        """That of all sources together. If any holds its labels as text, that decides how all are judged."""
+        """The shape of all sources together. If any holds its labels as text, that decides how all are judged."""
         return max((one.shape for one in self.makers), key=lambda one: bool(one.labels and one.labels.keeps_numbers))
 
     @property
@@ -210,7 +210,7 @@ def _first_day(output: Output) -> datetime.date:
 
 
 def _check_special_text(source: Source, maker: DocumentMaker, tokenizer: Tokenizer) -> None:
-    """Text that already holds its chat template must not be encoded as plain text by default."""
+    """Refuse text that already holds its chat template, which must not be encoded as plain text by default."""
     records = 0
     special = 0
     for block in source.first_records():

@@ -13,7 +13,7 @@ from tokenmill_beam.sources.planning.source import Source
 
 
 def check_splits(job: Job, corpus: Corpus) -> None:
-    """Most of that is done to `train` alone."""
+    """Refuse settings that don't suit the input's splits. Most of them apply to `train` alone."""
     check_shares(job.output.splits, corpus.given_splits)
     check_shuffle(job.output.shuffle_seed, corpus)
     needs = {
@@ -27,7 +27,7 @@ def check_splits(job: Job, corpus: Corpus) -> None:
 
 
 def check_shuffle(seed: int | None, corpus: Corpus) -> None:
-    """Only `train` is shuffled, so without it a seed would be ignored."""
+    """Refuse a seed for an input without `train`. Only that is shuffled, so the seed would be ignored."""
     if seed is None or TRAIN in corpus.given_splits:
         return
     given = ", ".join(corpus.given_splits)

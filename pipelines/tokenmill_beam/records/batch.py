@@ -29,7 +29,7 @@ SPLIT = f"{OURS}split"
 INDEX = f"{OURS}index"
 """A record's place, for a step that has to know it again after another has had the table."""
 FIELD = f"{OURS}field:"
-"""Before the name of a field that a step goes by, for its values as they were read."""
+"""The prefix for the name of a field that a step goes by, whose values are as they were read."""
 SPLIT_KEY = f"{OURS}split_key"
 """The value of the field that `output.split_by` names."""
 

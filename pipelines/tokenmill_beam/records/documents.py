@@ -34,12 +34,12 @@ class Screening(NamedTuple):
     fail: Flags
     """For each record: whether the step will take it out."""
     doubts: dict[int, str]
-    """By index: why it can't tell. Such a record is bad, unless some step will take it out anyway."""
+    """Why it can't tell, by index. Such a record is bad, unless some step will take it out anyway."""
 
 
 @dataclass(frozen=True)
 class DocumentMaker:
-    """Makes the documents of one source."""
+    """The maker of the documents of one source."""
 
     spec: ReadSpec
     shape: Shape
@@ -54,9 +54,9 @@ class DocumentMaker:
     step_fields: Sequence[str] = ()
     screens: Sequence[Callable[[Columns], Screening]] = ()
     writes_kept: bool = True
-    """False where kept columns are only for the user's steps."""
+    """Whether kept columns go into the rows, and are not only for the user's steps."""
     skips_all_bad: bool = False
-    """For a sample, and for records that are in the output already, whatever an earlier release made of them."""
+    """Whether no bad record stops it: for a sample, and for those that any release has put in the output already."""
 
     @classmethod
     def of(cls, source: Source, shape: Shape, kept: Mapping[str, pa.DataType], split_by: str | None = None) -> Self:
@@ -98,7 +98,7 @@ class DocumentMaker:
         return Batch(part, index, is_last, table.combine_chunks(), counters, self.shape)
 
     def _documents(self, block: RecordBlock, counters: Counters, is_train: bool) -> pa.Table:
-        """Only in `train` do the fields that steps and splits go by have to be readable."""
+        """A block's good records. Only in `train` must the fields that steps and splits go by be readable."""
         count = len(block.numbers)
         kept = {name: block.fields[name] for name in self.spec.kept_columns}
         composed = self.shape.compose(PendingRecords(block.by_key, kept, block.bad, counters, self.is_cleaned))
@@ -129,7 +129,7 @@ class DocumentMaker:
                     block.bad.setdefault(index, reason)
 
     def _account_for(self, block: RecordBlock, counters: Counters) -> None:
-        """Bad records stop the job, or are listed."""
+        """Count a block's records, and list the bad ones or stop the job at them."""
         bad = sorted(block.bad)
         for index in bad:
             reason = block.bad[index]
@@ -147,7 +147,7 @@ class DocumentMaker:
             counters.filled[name] += len(block.numbers) - block.fields[name].null_count
 
     def _copies_in(self, kept: str) -> Iterator[Copy]:
-        """Where a kept column holds some of a text that steps can rewrite."""
+        """The places where a kept column holds some of a text that steps can rewrite."""
         for key, role in self.spec.roles.items() if kept in self.spec.keep else ():
             column = self.shape.column_of(key)
             is_whole = isinstance(role.field, str) and column == key

@@ -28,7 +28,7 @@ def keyed(record: Any, spec: ReadSpec, shards: int) -> tuple[int, list[Any]]:
 
 
 def batches_of(shard: int, records: Iterable[list[Any] | None], maker: DocumentMaker) -> Iterator[Batch]:
-    """A PCollection has no order, so the records are sorted as Python prints them."""
+    """A shard's documents. A PCollection has no order, so the records are sorted as Python prints them."""
     printed = [(ascii(record), record) for record in records if record]
     printed.sort(key=lambda pair: pair[0])
     index = 0

@@ -17,7 +17,7 @@ Rewrite = Callable[[str], str]
 
 class Copy(NamedTuple):
     column: str
-    """The one of ours that holds the text."""
+    """The column of ours that holds the text."""
     path: Sequence[str]
     """Where the copy lies within the kept column's objects."""
     is_whole: bool
@@ -30,7 +30,7 @@ def noting(field: pa.Field, copies: Sequence[Copy]) -> pa.Field:
 
 
 def with_copies_rewritten(before: pa.Table, after: pa.Table, rewrite: Rewrite | None = None) -> pa.Table:
-    """`after` has other texts than `before`. `rewrite` is the function that made each, if one did."""
+    """The table `after`, whose kept copies follow its changes since `before`. `rewrite` made those, if given."""
     for place, field in enumerate(after.schema):
         for column, path, is_whole in json.loads((field.metadata or {}).get(_KEY, "[]")):
             old, new = (one_array(table[column]) for table in (before, after))

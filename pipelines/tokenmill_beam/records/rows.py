@@ -31,7 +31,7 @@ from tokenmill_beam.sources.tasks import PartId
 from tokenmill_beam.store.counters import Counters
 
 _CHECKED_EVERY = 8
-"""Batches, from a part's first."""
+"""The step between the batches that get a spot check, from a part's first."""
 _SOURCE_COLUMN = "source"
 
 
@@ -62,7 +62,7 @@ class RowFormat:
     def of(
         cls, shape: Shape, settings: LayoutSettings, tokenizer: Tokenizer, output_format: str, is_mixed: bool = False
     ) -> Self:
-        """`is_mixed` says that the documents are of several sources, shuffled together."""
+        """Build the format. `is_mixed` says that the documents are of several sources, shuffled together."""
         keys = settings.resolved(output_format).model_dump(include={*LayoutSpec.__annotations__}, exclude_none=True)
         keys.pop("template", None)
         eos_id = eos_id_of(settings, tokenizer)
@@ -107,7 +107,7 @@ class RowFormat:
 
 
 class PartLayout:
-    """Lays out the documents of one part. Its last batch has no rows, and the counters of all the documents."""
+    """The layout of one part's documents. Its last batch has no rows, and the counters of all the documents."""
 
     def __init__(self, format_: RowFormat) -> None:
         self._format = format_

@@ -21,14 +21,14 @@ _COMMON_SHARE = 0.1
 
 @dataclass(frozen=True)
 class SplitRule:
-    """Gives documents their splits."""
+    """The rule that gives documents their splits."""
 
     shares: Mapping[str, float] = field(default_factory=dict)
     """The held-out splits."""
     as_in_format_2: bool = False
 
     def split(self, batch: Batch, given: str) -> Batch:
-        """The held-out splits take the lowest hashes, in the order of their names. Train takes the rest."""
+        """Give each document its split. Held-out splits take the lowest hashes, in name order, and train the rest."""
         if given != TRAIN:
             return _with_splits(batch, np.zeros(len(batch), np.int8), [given])
         if not self.shares:

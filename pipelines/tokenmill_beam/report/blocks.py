@@ -18,7 +18,7 @@ Ticks = Mapping[float, str]
 class Table(NamedTuple):
     rows: Sequence[Sequence[str]]
     head: Sequence[str] = ()
-    """With one, the table is of numbers."""
+    """The columns' titles. A table that has them is of numbers."""
     folded_as: str | None = None
 
 
@@ -42,13 +42,13 @@ class Histogram(NamedTuple):
 
 class Curve(NamedTuple):
     points: Sequence[tuple[float, float]]
-    """In the unit square."""
+    """The curve's points, in the unit square."""
     ticks: Ticks
 
 
 class Ranking(NamedTuple):
     shares: Sequence[tuple[str, float]]
-    """The largest first."""
+    """Labels with their shares, the largest first."""
 
 
 class ShownRow(NamedTuple):
@@ -64,7 +64,7 @@ class ShownRows(NamedTuple):
 class ShownPair(NamedTuple):
     title: str
     sides: Sequence[tuple[str, Sequence[Stretch]]]
-    """Each with its caption."""
+    """The two texts, each with its caption."""
 
 
 class SideBySide(NamedTuple):
@@ -72,7 +72,7 @@ class SideBySide(NamedTuple):
 
 
 def share_table(counts: Mapping[str, int], total: int) -> Table:
-    """Some counts of records, each with its share of a total."""
+    """A table of counts of records, each with its share of a total."""
     rows = [(name, f"{count:,}", f"{count / total:.2%}") for name, count in counts.items()]
     return Table(rows, ("", "Records", "Share"))
 
@@ -103,5 +103,5 @@ def _page() -> jinja2.Template:
 
 
 def _without_controls(value: Any) -> Any:
-    """What a macro gives is a subclass of str, and has been through here already."""
+    """Make a value's control characters inert. A macro's result is a subclass of str, and has been through here."""
     return inert(value) if type(value) is str else value

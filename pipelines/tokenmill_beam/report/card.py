@@ -27,7 +27,7 @@ _RESIZING = "The job added tokens. If the model has fewer embeddings, call `mode
 
 
 def write_card(manifest: Manifest, tokenizer: Tokenizer) -> bytes:
-    """No text from the corpus or the job goes into a card, only checked names and numbers."""
+    """The dataset card. No text from the corpus or the job goes into it, only checked names and numbers."""
     layout = manifest.setting("layout.kind")
     length = f" of {manifest.setting('layout.length'):,} ids" if manifest.fill else ""
     lines = [] if manifest.is_stream_of_ids else _front_matter(manifest)
@@ -62,7 +62,7 @@ def _usage(manifest: Manifest, tokenizer: Tokenizer) -> str:
 
 
 def _front_matter(manifest: Manifest) -> list[str]:
-    """Listing the shards keeps other files out of the data, and the row counts make a missing shard an error."""
+    """The card's YAML. Its list of shards keeps other files out, and its row counts make a missing shard an error."""
     # `datasets` keys its cache on this text, so without the digest it would serve another output's rows.
     description = f"  description: Shards with the digest {digest(manifest.shards)}"
     lines = ["---", "configs:", "- config_name: default", description, "  data_files:"]

@@ -18,7 +18,7 @@ from tokenmill_beam.store.shards import shard_format
 
 _ROWS_IN_REPORT = 3
 _LONGEST_ROW_READ = 1 << 23
-"""A row can only be read whole, which takes several times its size."""
+"""The most ids in a row that is shown. It can only be read whole, which takes several times its size."""
 _NO_REPORT = b"<!doctype html><title>Tokenmill report</title><p>It could not be made. Remove it, and run the job again."
 _log = logging.getLogger("tokenmill")
 
@@ -52,7 +52,7 @@ def pointers(manifest: Manifest, tokenizer: Tokenizer) -> dict[str, bytes]:
 
 
 def report(ledger: Ledger, tokenizer: Tokenizer, folder: str) -> bytes:
-    """The shards have taken hours, and no failure here may keep them from being used."""
+    """The report's page, or a notice if that fails. The shards have taken hours, and must stay usable all the same."""
     try:
         longest = LENGTH_EDGES[max(ledger.counters.lengths)]
         is_readable = longest < _LONGEST_ROW_READ or ledger.manifest.setting("layout.length")

@@ -18,7 +18,7 @@ class Stretch(NamedTuple):
 
 
 def differences(left: str, right: str, context: int, most_pieces: int) -> tuple[list[Stretch], list[Stretch]]:
-    """Both from a little before their first difference. `context` pieces are shown on each side of a difference."""
+    """Both texts from just before their first difference, with `context` pieces on each side of a difference."""
     pieces = [_PIECE.findall(left), _PIECE.findall(right)]
     if pieces[0] == pieces[1]:
         opening = [Stretch("".join(pieces[0][:most_pieces]))]

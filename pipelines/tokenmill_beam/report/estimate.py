@@ -56,12 +56,12 @@ class SourceEstimate(NamedTuple):
 class Estimate:
     tokenizer: Tokenizer
     sampled: int
-    """Records."""
+    """The number of records in the sample."""
     is_whole: bool
     """Whether the sample is the whole corpus."""
     totals: Figures
     removed: dict[str, int]
-    """By the filters and the evaluation sets. A sample can't tell of duplicates."""
+    """The records that the filters and the evaluation sets remove. A sample can't tell of duplicates."""
     sources: list[SourceEstimate]
     refusal: JobError | None
     """Why the budget can't be met, by these figures."""
@@ -69,16 +69,16 @@ class Estimate:
     overflow: float
     """The share of documents that are longer than a row."""
     lengths: dict[int, int]
-    """By percentile: the tokens of a document, with its special tokens."""
+    """The tokens of a document, with its special tokens, by percentile."""
     classes: tuple[str, ...] | None
-    """Unless they are given, those of the sample."""
+    """The classes that are given, or else those of the sample."""
     trained: float | None
     """For records with an answer: the share of the tokens that the loss covers."""
     left_out: dict[str, int]
-    """In how many of the sample's records the chat template drops each kind of thing."""
+    """The number of sampled records in which the chat template drops each kind of thing."""
     unread_keys: list[str]
     has_several_windows: bool
-    """Whether any document takes more than one."""
+    """Whether any document takes more than one window."""
     first_row: RowView | None
 
 
@@ -88,11 +88,11 @@ class _Stratum(NamedTuple):
     source: int
     is_train: bool
     batches: list[Batch]
-    """After the filters."""
+    """The documents that the filters leave."""
     removed: Counter[str]
     is_whole: bool
     scale: float
-    """How many records each stands for."""
+    """How many records each sampled one stands for."""
 
 
 class _Trial:
@@ -175,7 +175,7 @@ def estimate(plan: Plan) -> Estimate:
 
 
 def _strata(plan: Plan) -> Iterator[_Stratum]:
-    """Those of `train` first. For an append, they are of the new files."""
+    """The samples of all sources, those of `train` first. For an append, they are of the new files."""
 
     def key(task: InputTask) -> tuple[bool, int]:
         return task.split != TRAIN, task.source
@@ -200,7 +200,7 @@ def _strata(plan: Plan) -> Iterator[_Stratum]:
 
 
 def _row_format(plan: Plan, tokenizer: Tokenizer, shape: Shape) -> RowFormat:
-    """The share of documents that don't fit is one of the answers, so here it is no reason to stop."""
+    """The job's row format, but without stopping at long documents, as their share is one of the answers."""
     job = plan.job
     layout = job.layout
     if layout.takes_queries:

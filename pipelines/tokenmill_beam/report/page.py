@@ -220,7 +220,7 @@ def _job(manifest: Manifest) -> Panel:
 
 
 def _height(count: int, top: int) -> float:
-    """A bar that is not empty stays visible."""
+    """A bar's height, from 0 to 1. One that is not empty stays visible."""
     return max(count / top, _LOWEST_BAR) if count else 0
 
 

@@ -35,7 +35,7 @@ class Cell(NamedTuple):
     text: str
     kind: Literal["token", "special", "padding", "gap"]
     is_ignored: bool = False
-    """By the loss, though it is not padding."""
+    """Whether the loss ignores it, though it is not padding."""
     opens_segment: bool = False
 
 
@@ -75,7 +75,7 @@ class RowView:
             self._mark_segments(self.others["seq_lengths"], pad_id)
 
     def cells(self, reach: int | None = None) -> list[Cell]:
-        """With `reach`, only that many tokens at the ends of a segment or an answer, since mistakes show there."""
+        """The row's cells. `reach` keeps that many tokens at each end of a segment or answer, where mistakes show."""
         cells: list[Cell] = []
         mask_changes = np.flatnonzero(np.diff(self._mask)) + 1
         # A segment's first token is never trained on, and is no stretch of its own for that.
@@ -104,7 +104,7 @@ class RowView:
         return {"row": self.number, "text": text, "tokens": tokens, "columns": columns}
 
     def _mark_segments(self, lengths: list[int], pad_id: int | None) -> None:
-        """A packed row has no mask. Its padding is a last segment of pad ids, none of which is in the loss."""
+        """Find a packed row's segments. With no mask, its padding is a last one of pad ids, none in the loss."""
         starts = [0, *accumulate(lengths[:-1])]
         self._openings = set(starts[1:])
         last = slice(starts[-1], None)
@@ -119,7 +119,7 @@ class RowView:
 
 
 def view_rows(folder: str, manifest: Manifest, tokenizer: Tokenizer, first: int, most: int) -> list[RowView]:
-    """Rows are numbered through all splits, in the manifest's order."""
+    """Up to `most` rows from `first` on. Rows are numbered through all splits, in the manifest's order."""
     return list(islice(_views_from(folder, manifest, tokenizer, first), most))
 
 

@@ -17,10 +17,10 @@ from tokenmill_beam.store.removals import Examples, Removals
 class Selected(NamedTuple):
     removals: Removals | None = None
     listed: WorkFile | None = None
-    """removed.parquet."""
+    """The file removed.parquet."""
     examples: Examples = Examples()
     shares: Sequence[Share] = ()
-    """By source, under a budget."""
+    """Each source's share, under a budget."""
 
     @property
     def removed(self) -> int:

@@ -48,7 +48,7 @@ _STATISTICS = (
 class Totals:
     ledger: Ledger
     lists: dict[str, WorkFile]
-    """Those of the rejected and the removed records, by name."""
+    """The lists of the rejected and the removed records, by name."""
     written: frozenset[str]
     """The shards that this run made."""
     examples: Examples
@@ -62,7 +62,7 @@ class OutputFacts(NamedTuple):
     tokenizer: Tokenizer
     row_format: RowFormat
     plan: Plan | None = None
-    """None for a user's own pipeline."""
+    """The job's plan, or None for a user's own pipeline."""
 
 
 class Earlier(NamedTuple):
@@ -76,7 +76,7 @@ class Earlier(NamedTuple):
 def add_up(
     checkpoints: Sequence[Checkpoint], facts: OutputFacts, selected: Selected, earlier: Earlier | None = None
 ) -> Totals:
-    """The checkpoints are those of the shards and of any count before a shuffle, in the order of their parts."""
+    """Sum up an output from the checkpoints of its shards and of any count before a shuffle, in their parts' order."""
     output, job, tokenizer, row_format, plan = facts
     corpus = plan and plan.corpus
     labels = row_format.shape.labels

@@ -14,7 +14,10 @@ _DATA = tuple(f".{extension}" for format_ in SHARD_FORMATS.values() for extensio
 
 
 def verify(output: Output, manifest: Manifest) -> list[Fault]:
-    """Reads every byte. People may edit the card, the report and the configs, but not what decides ids."""
+    """Find an output's faults by reading every byte.
+
+    People may edit the card, the report and the configs, but not what decides ids.
+    """
     # While an overwrite moves its files into place, the manifest lists their staged copies.
     folder = output.root / manifest.prefix.removesuffix("/") if manifest.prefix else output.root
     description = read_description(folder) or Description(manifest.in_place(), None, [])

@@ -55,7 +55,7 @@ class Answers(Shape):
         return layout.model_copy(update={"labels": layout.labels or has_labels, **usual, **packing})
 
     def split_keys(self, columns: Columns, as_in_format_2: bool = False) -> pa.Array:
-        """An output that was begun in format version 2 goes on picking splits by the whole encoded text."""
+        """Each record's opening, or its whole encoded text in an output that was begun in format version 2."""
         keys = columns["text"] if as_in_format_2 else self.openings(columns)
         if as_in_format_2 or pc.all(pc.string_is_ascii(keys)).as_py():
             return keys

@@ -21,7 +21,7 @@ SECTIONS = tuple(dict.fromkeys(section for shape in reversed(SHAPES) for section
 
 
 def shape_for(keys: Mapping[str, Any], takes_queries: bool) -> type[Shape]:
-    """For the keys of a source, and a layout that takes queries or not."""
+    """The shape for the keys of a source, and a layout that takes queries or not."""
     named = (shape for shape in SHAPES if any(map(keys.get, shape.chosen_by)))
     usual = (shape for shape in SHAPES if not shape.chosen_by and shape.takes_queries == takes_queries)
     return next(chain(named, usual))

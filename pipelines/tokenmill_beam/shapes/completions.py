@@ -81,7 +81,7 @@ class Completions(Answers):
         return {"text": joined(columns, self.fields, "")} | columns
 
     def searched(self, columns: Columns) -> list[pa.Array]:
-        """A prompt's last word may end with it, or go on into the completion."""
+        """The prompt and completion, joined and apart, as a prompt's last word may go on into the completion."""
         return [columns["text"], joined(columns, self.fields, "\n")]
 
     def aspects(self, columns: Columns) -> Aspects:
@@ -91,7 +91,7 @@ class Completions(Answers):
         return columns["prompt"]
 
     def encode(self, columns: Columns, encoder: TextEncoder, layout: LayoutSettings) -> Columns:
-        """The special tokens go on before the layout, so that truncation cuts the end."""
+        """Encode the records with their special tokens, before the layout, so that truncation cuts the end."""
         tokenizer = encoder.tokenizer
         wholes = encoder.encode(columns["text"])
         prompts = encoder.ids_of(columns["prompt"])

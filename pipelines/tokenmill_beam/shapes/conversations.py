@@ -80,7 +80,7 @@ class ChatKeys(Section):
 @dataclass(frozen=True)
 class Conversations(Answers):
     chat: "ChatSpec | None" = None
-    """None to leave the text empty."""
+    """How conversations are rendered, or None to leave the text empty."""
     stop_token: str | None = None
     date: datetime.date | None = None
     """The day that the template prints."""
@@ -192,7 +192,7 @@ class Conversations(Answers):
 
 
 def with_usual_fields(roles: dict[str, Role], keys: Any) -> dict[str, Role]:
-    """Each as the job names it, or else by its usual name, unless the job uses that field for something else."""
+    """The roles with the usual fields: each as the job names it, or else by its usual name if that is not taken."""
     named = {key: field for key in _USUAL_FIELDS if (field := getattr(keys, key, None)) is not None}
     roles = roles | {key: Role(field, _USUAL_FIELDS[key].kind, True) for key, field in named.items() if field}
     taken = {name for role in roles.values() for name in names_in(role.field)}
@@ -207,7 +207,7 @@ def usual_fields_of(record: Mapping[str, Any]) -> tuple[Any, ...]:
 
 
 def holds_messages(value: Any) -> bool:
-    """For a field's value, or its type."""
+    """Whether a field's value, or its type, is that of a conversation."""
     if not isinstance(value, pa.DataType):
         return is_conversation(value)
     is_objects = values.is_list(value) and pa.types.is_struct(value.value_type)
@@ -236,12 +236,12 @@ def _reason(refusal: Refused) -> Reason:
 
 
 def _column(describe: Callable[[Conversation], str], conversations: list[Conversation | None]) -> pa.Array:
-    """JSON within a text may hold the escape of a lone surrogate."""
+    """A text for each conversation. Lone surrogates are replaced, as JSON within a text may hold the escape of one."""
     return strings(describe(one).encode(errors="replace").decode() if one else "" for one in conversations)
 
 
 def _count(composed: "Composed", counters: Counters) -> None:
-    """Only a key that looks like a name is counted, since the output may hold no other text of a record."""
+    """Count what rendering found. A key must look like a name, as the output may hold no other text of a record."""
     if composed.has_special_text:
         counters.special_text += 1
     counters.left_out.update(composed.left_out)

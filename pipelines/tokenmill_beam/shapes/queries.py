@@ -96,7 +96,7 @@ class Queries(Shape):
         return [flat(columns["document"])]
 
     def expanded(self, table: pa.Table, counters: Counters) -> pa.Table:
-        """Each list gives every document its own element. A record with no document is counted as dropped."""
+        """A row for each document, with its own element of each list. A record with none is counted as dropped."""
         documents = one_array(table[f"{OF_SHAPE}document"])
         if not values.is_list(documents.type):
             return table
@@ -113,7 +113,7 @@ class Queries(Shape):
         return table_of(columns)
 
     def encode(self, columns: Columns, encoder: TextEncoder, layout: LayoutSettings) -> Columns:
-        """In a prompt, the query is encoded among its words, since tokens may cross the query's ends."""
+        """Encode queries and documents. A query is encoded among its prompt's words, as tokens may cross its ends."""
         if not layout.template:
             return super().encode(columns, encoder, layout)
         from tokenmill.chat.markup import ALIAS
@@ -134,7 +134,7 @@ class Queries(Shape):
         return super().encoded(columns)._replace(opens_record=opens_record)
 
     def layout(self, spec: LayoutSpec, settings: LayoutSettings, tokenizer: Tokenizer) -> Layout:
-        """A document's label may not hold for each of its windows."""
+        """The windows layout. With labels it splits only if told to, as a document's may not hold for each window."""
         spec = replace(spec, overflow=settings.overflow or ("fail" if self.labels else "split"))
         return windows.build(spec, _prompt_of(settings.template, tokenizer) if settings.template else None)
 
@@ -162,7 +162,7 @@ class Queries(Shape):
 
 
 def mark_misaligned(documents: pa.Array, draft: PendingRecords) -> None:
-    """A kept list gives each document its own element, so it must be as long as the list of documents."""
+    """Mark as bad a record whose kept list is not as long as its list of documents, each of which gets an element."""
     for name, column in draft.kept.items():
         if values.is_list(documents.type) and values.is_list(column.type):
             wanted, found = list_lengths(documents), list_lengths(column)

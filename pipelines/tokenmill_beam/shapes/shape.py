@@ -30,7 +30,7 @@ from tokenmill_beam.sources.planning.source import Source
 from tokenmill_beam.store.counters import Counters
 
 OF_SHAPE = f"{OURS}shape:"
-"""In a batch's table, the names of a shape's columns begin with this."""
+"""The prefix of a shape's columns in a batch's table."""
 IDS = ("ids", "second")
 """The columns of an encoded document that hold the ids of its texts."""
 
@@ -42,14 +42,14 @@ class Setup(NamedTuple):
     tokenizer_settings: TokenizerSettings
     layout: LayoutSettings
     first_day: Callable[[], datetime.date] = datetime.date.today
-    """Gives the day of the job's first run."""
+    """A function that gives the day of the job's first run."""
 
 
 class PendingRecords(NamedTuple):
     """Some records on their way to being documents."""
 
     columns: Columns
-    """By the key of the job that reads each."""
+    """The fields, by the key of the job that reads each."""
     kept: Columns
     bad: dict[int, str]
     """The reason for each bad record, by its index. A shape adds to it, and may give anything for those."""
@@ -63,7 +63,7 @@ class Aspects(NamedTuple):
     similar: list[pa.Array]
     """Texts that must each be similar: the record's own, and then those that are trained on."""
     same_words: list[pa.Array]
-    """Without these, one long system prompt or passage would make all records alike."""
+    """Texts that must have the same words. Without these, one long system prompt or passage makes all alike."""
     same: list[pa.Array]
 
 
@@ -90,7 +90,7 @@ class Shape:
     fields: ClassVar[Mapping[str, Kind]]
     """The keys that name its fields."""
     chosen_by: ClassVar[tuple[str, ...]] = ()
-    """A job that sets one of these keys has this shape. Without any, it is the default for its layouts."""
+    """The keys of which any gives a job this shape. Without any, it is the default for its layouts."""
     other_keys: ClassVar[tuple[str, ...]] = ()
     """The keys of other sections that apply only to it."""
     label_key: ClassVar[str | None] = None
@@ -139,7 +139,7 @@ class Shape:
 
     @property
     def resolved(self) -> dict[str, dict[str, object]]:
-        """By section: the settings that it has filled in, for the manifest."""
+        """The settings that it has filled in, by section, for the manifest."""
         return {}
 
     def warnings(self, tokenizer: Tokenizer) -> list[str]:

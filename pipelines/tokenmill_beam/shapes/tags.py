@@ -74,7 +74,7 @@ class Tags(Shape):
         return joined(columns, self.texts, " ")
 
     def encode(self, columns: Columns, encoder: TextEncoder, layout: LayoutSettings) -> Columns:
-        """Each word is encoded as a text of its own, as `tokenizers` does with words."""
+        """Encode each word as a text of its own, as `tokenizers` does with words."""
         first_words = offsets_of(list_lengths(columns["words"]))
         words = columns["words"].flatten()
         try:

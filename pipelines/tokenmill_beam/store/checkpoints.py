@@ -30,11 +30,11 @@ class Checkpoint(Model):
     """What a stage before the last wrote for the part."""
     source: int = 0
     split: str = TRAIN
-    """The given one."""
+    """The split that the input gives the part."""
     stage: str = ""
     input_digest: int = 0
     versions: dict[str, str] = Field(default_factory=dict)
-    """Of its files, just after they were written."""
+    """The versions of its files, just after they were written."""
 
     @property
     def files(self) -> list[StoredFile]:
@@ -44,7 +44,7 @@ class Checkpoint(Model):
         return any(file.path == name for file in self.temporaries)
 
     def brief(self) -> "Checkpoint":
-        """Without what grows with the part's files, ids or bad records, so that a launcher can hold those of all."""
+        """A copy without what grows with the part's files, ids or bad records, so that a launcher can hold all."""
         reads = self.counters.reads if len(self.counters.reads) == 1 else []
         empty: dict[str, Any] = dict.fromkeys(HISTOGRAMS, _NOTHING) | {"names": self.counters.names or _NOTHING}
         counters = replace(self.counters, reads=reads, rejections=[], **empty)
@@ -84,14 +84,14 @@ class CheckpointStore:
         return Checkpoint(part=part, counters=counters, temporaries=stored)
 
     def fetch(self, part: PartId) -> Checkpoint:
-        """That of a finished part, in full."""
+        """The checkpoint of a finished part, in full."""
         return Checkpoint.model_validate_json(self.folder.fetch(f"{part.name}.json"))
 
     def names(self) -> list[str]:
         return list(self.folder.listing())
 
     def read(self, names: Iterable[str] | None = None) -> list[Checkpoint]:
-        """In brief, and in the order of their parts. One that a power cut damaged counts as not written."""
+        """Read brief checkpoints, in the order of their parts. One that a power cut damaged counts as not written."""
         found = _read_each((self.folder, name) for name in (self.names() if names is None else names))
         briefs = (checkpoint.brief() for checkpoint in found if checkpoint)
         return sorted(briefs, key=lambda checkpoint: checkpoint.part)
@@ -100,7 +100,7 @@ class CheckpointStore:
         storage.remove(self.folder.url, map(_file_name, checkpoints))
 
     def standing(self, *, may_reject: Sequence[bool]) -> list[Checkpoint]:
-        """Those of an earlier run whose files are whole. The others are removed. `may_reject` is by source."""
+        """An earlier run's checkpoints whose files are whole. The others are removed. `may_reject` is by source."""
         checkpoints = self.read()
         # A bucket keeps an object whole. A disk may not have, after a power cut.
         faults = self.faults(checkpoints, trusts_versions=bool(storage.scheme(self.products.url)))
@@ -114,7 +114,7 @@ class CheckpointStore:
         return list(filter(stands, checkpoints))
 
     def faults(self, checkpoints: Sequence[Checkpoint], *, trusts_versions: bool) -> list[Fault]:
-        """With `trusts_versions`, a file is read only if something has written to it since its checkpoint."""
+        """The faults of some checkpoints' files. With `trusts_versions`, only a file written to since then is read."""
         files = [file for checkpoint in checkpoints for file in checkpoint.files]
         versions = {
             path: version for checkpoint in checkpoints for path, version in checkpoint.versions.items() if version

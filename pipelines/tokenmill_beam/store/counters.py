@@ -34,7 +34,7 @@ class Rejected:
 
     @property
     def reasons(self) -> dict[int, str]:
-        """By the records' numbers."""
+        """The reason for each record, by its number."""
         stored = json.loads(zlib.decompress(base64.b64decode(self.packed)))
         return {int(number): reason for number, reason in stored.items()}
 
@@ -50,21 +50,21 @@ class Counters(LayoutCounts):
     encoded: int = 0
     """The ids that the tokenizer gave."""
     filtered_ids: int = 0
-    """Those of them that a user's step left out."""
+    """The encoded ids that a user's step left out."""
     padding: int = 0
     added_to_train_pieces: int = 0
     unknown: int = 0
     special_text: int = 0
     too_long: int = 0
     unbounded_scores: int = 0
-    """Those outside 0 to 1, which can't be probabilities."""
+    """The scores outside 0 to 1, which can't be probabilities."""
     checked_bytes: int = 0
     """Text that also went through the reference."""
     text_size: int = 0
     """For a count: the size of the good records."""
     good_records: int = 0
     available: int = 0
-    """For a count of tokens: the tokens of those that are not held out."""
+    """For a count of tokens: the tokens of the records that are not held out."""
     trained: int = 0
     """For records with an answer: the ids in the rows that the loss covers."""
     left_out: Counter[str] = field(default_factory=Counter)
@@ -113,5 +113,5 @@ class Counters(LayoutCounts):
 _NAMES = [one.name for one in fields(Counters)]
 
 StoredCounters = Annotated[Counters, Field(validation_alias="tally", serialization_alias="tally")]
-"""As a field of a stored model, under the name that its files have for it."""
+"""Counters as a field of a stored model, under the name that its files have for it."""
 HISTOGRAMS = [name for name in _NAMES if isinstance(getattr(Counters(), name), Counter)]

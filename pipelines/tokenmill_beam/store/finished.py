@@ -16,14 +16,14 @@ from tokenmill_beam.store.output import LEDGER, REPORT, UNFINISHED_CARD, WORK, F
 
 class Description(NamedTuple):
     manifest: Manifest
-    """As it should be."""
+    """The manifest as it should be."""
     ledger: Ledger | None
     faults: list[Fault]
-    """Those that show in these two files."""
+    """The faults that show in these two files."""
 
 
 def read_description(folder: Folder) -> Description | None:
-    """It raises a `DataError` if there is a manifest that can't be used, and nothing to take its place."""
+    """Read a finished output's manifest and ledger. An unusable manifest that nothing replaces is a `DataError`."""
     stored = read_ledger(folder)
     try:
         found = read_manifest(folder.url)
@@ -62,7 +62,7 @@ def find_changes(
 
 
 def was_edited(folder: Folder, name: str) -> bool:
-    """For a file that is not as it was written: whether a person may have made it so, rather than a mishap."""
+    """Whether a file that is not as it was written may have been changed by a person, rather than by a mishap."""
     content = folder.read(name)
     if not content or b"\0" in content or content == UNFINISHED_CARD or f"{WORK}/".encode() in content:
         return False
@@ -79,12 +79,12 @@ def was_edited(folder: Folder, name: str) -> bool:
 
 
 def _belong_together(manifest: Manifest, copy: Manifest) -> bool:
-    """A ledger that was copied in from another output has neither the listed hash nor the same shards."""
+    """Whether a ledger is this output's. One from another has neither the listed hash nor the same shards."""
     return copy.files[-1] in manifest.files or copy.shards == manifest.shards
 
 
 def _agree(manifest: Manifest, copy: Manifest) -> bool:
-    """A manifest may lack keys of the job, as an older one does. They then stand for their defaults."""
+    """Whether a manifest matches its copy. It may lack keys of the job, as older ones do, which stand for defaults."""
     shared: dict[str, dict[str, Any]] = {}
     for section, settings in copy.job.items():
         shared[section] = {key: value for key, value in settings.items() if key in manifest.job.get(section, {})}

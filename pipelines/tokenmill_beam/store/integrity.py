@@ -73,7 +73,7 @@ class Memo:
         self._learned.add(_fact(url, stamp, content))
 
     def save(self) -> None:
-        """What was learned takes the place of what was known."""
+        """Store what was learned in the place of what was known."""
         if self._learned != self._known:
             with contextlib.suppress(OSError):
                 storage.write(self._path, b"".join(self._learned), os.path.dirname(self._path))

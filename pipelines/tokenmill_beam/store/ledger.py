@@ -21,7 +21,7 @@ class Ledger(Model):
     manifest: Manifest
     """A second copy, without the ledger's own entry."""
     shard_size: int | None
-    """Before anything was appended."""
+    """The shard size before anything was appended."""
     next_task: int
     """The first number that no task or bucket has had. A shard is named after one of those, and its part."""
     counters: StoredCounters
@@ -30,7 +30,7 @@ class Ledger(Model):
     removals: Removals | None = None
 
     def under(self, prefix: str) -> "Ledger":
-        """With the input's files named from a folder further up."""
+        """The ledger with the input's files named from a folder further up."""
         if not prefix:
             return self
         appended = [

@@ -23,7 +23,7 @@ class LongList(Generic[T]):
     kind: Any
     """The type of its items."""
     pieces: tuple[bytes, ...] = ()
-    """Each is a JSON array, compressed."""
+    """The items, as compressed JSON arrays."""
 
     @classmethod
     def of(cls, kind: type[T], items: Iterable[T]) -> "LongList[T]":

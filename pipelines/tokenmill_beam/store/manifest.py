@@ -19,7 +19,7 @@ FORMAT_VERSION = 3
 MANIFEST = "manifest.json"
 
 LEFT_OUT = "left_out_"
-"""In `statistics`, before each kind of thing that a chat template dropped."""
+"""The prefix in `statistics` of each kind of thing that a chat template dropped."""
 
 # No name begins with a dot, so no manifest can point outside its folder.
 _NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]*"
@@ -88,16 +88,16 @@ class SourceFigures(Model):
     unused: NonNegativeInt
     repeats: NonNegativeInt
     available_tokens: NonNegativeInt
-    """What it had for `train` after cleaning."""
+    """The tokens that it had for `train` after cleaning."""
     tokens: NonNegativeInt
-    """What it has in the rows of `train`."""
+    """The tokens that it has in the rows of `train`."""
     share: float
     epochs: float
 
 
 class Appended(Model):
     first_task: NonNegativeInt
-    """Its shards' numbers begin with this."""
+    """The number with which those of its shards begin."""
     shard_size: Annotated[int, Field(gt=0)]
     files: list[str]
 
@@ -106,20 +106,20 @@ class Manifest(Model):
     format_version: int
     job: dict[str, dict[str, Any]]
     inputs: Inputs | None
-    """None for the output of a user's own pipeline."""
+    """What was read, or None for the output of a user's own pipeline."""
     appended: list[Appended] = Field(default_factory=list)
     has_row_hashes: bool = False
     """Whether it grew from an output of format version 2, and so goes on picking splits as that did."""
     tokenizer: TokenizerFacts
     columns: list[str]
-    """The layout's, without the kept ones."""
+    """The layout's columns, without the kept ones."""
     classes: list[str] | None = None
     """The names of the labels or tags, by number."""
     versions: dict[str, str]
     documents: NonNegativeInt
     rejected: NonNegativeInt
     removed: NonNegativeInt = 0
-    """By `clean`."""
+    """The records that `clean` took out."""
     removed_by: dict[str, int] = Field(default_factory=dict)
     unused: NonNegativeInt = 0
     """The records that a budget left out."""
@@ -188,13 +188,13 @@ class Manifest(Model):
         return self.model_copy(update={"files": files, "shards": shards})
 
     def in_place(self) -> Self:
-        """Without its prefix."""
+        """The manifest without the staging prefix on its paths."""
         if not self.prefix:
             return self
         return self.model_validate_json(self.model_dump_json().replace(f'"path":"{self.prefix}', '"path":"'))
 
     def with_files(self, entries: Iterable[StoredFile]) -> Self:
-        """With more files, or with other entries for those that it has."""
+        """The manifest with more files, or with other entries for those that it has."""
         by_path = {file.path: file for file in (*self.files, *entries)}
         return self.model_copy(update={"files": list(by_path.values())})
 
@@ -218,7 +218,7 @@ class Manifest(Model):
 
 
 def sources_in(job: Mapping[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
-    """The settings of each, from a described job. A single input has an empty name."""
+    """The settings of each source, from a described job. A single input has an empty name."""
     return job["input"].get("sources") or {"": job["input"]}
 
 
@@ -227,7 +227,7 @@ def digest(shards: Iterable[Shard]) -> str:
 
 
 class NewerFormat(DataError):
-    """The output may be whole, so it must not be taken for damaged."""
+    """An output of a later format version. It may be whole, so it must not be taken for damaged."""
 
 
 class _Versioned(Model):

@@ -12,7 +12,7 @@ from tokenmill_beam.settings.formats import SHARD_FORMATS
 from tokenmill_beam.store.manifest import MANIFEST, StoredFile
 
 WORK = ".tokenmill"
-"""Holds an unfinished job's state. It is hidden so that neither `datasets` nor another job takes it for data."""
+"""The folder with an unfinished job's state. It is hidden, so neither `datasets` nor another job takes it for data."""
 
 STATE = f"{WORK}/state.json"
 CARD = "README.md"
@@ -47,7 +47,7 @@ class Folder:
 
     url: str
     drafts: str
-    """Where they lie until then."""
+    """Where its files lie until they are whole."""
 
     def __truediv__(self, name: str) -> "Folder":
         return Folder(f"{self.url}/{name}", self.drafts)
@@ -56,7 +56,7 @@ class Folder:
         return storage.read(f"{self.url}/{name}")
 
     def fetch(self, name: str) -> bytes:
-        """A file that has to be there."""
+        """Read a file that has to be there."""
         content = self.read(name)
         if content is None:
             raise DataError(f"{self.url}/{name} is missing. Can all workers reach the output? Run again.")
@@ -101,7 +101,7 @@ class WorkFile(NamedTuple):
 class Output:
     url: str
     attempt: str = ""
-    """Names one job's turn at the folder, so that a late worker of an earlier job can't pass for one of this."""
+    """The name of one job's turn at the folder, so that a late worker of an earlier job can't pass for one of this."""
     is_staged: bool = False
     """Whether the folder holds a finished output, which the attempt must leave alone until it has a whole one."""
 
@@ -123,7 +123,7 @@ class Output:
 
     @property
     def prefix(self) -> str:
-        """From the root to where the attempt writes its shards and its tokenizer."""
+        """The path from the root to where the attempt writes its shards and its tokenizer."""
         return f"{WORK}/{self.attempt}/staged/" if self.is_staged else ""
 
     @property

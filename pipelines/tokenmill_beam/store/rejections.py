@@ -36,7 +36,7 @@ class RejectionList:
             self._write((prefix + entry["file"], entry["line"], entry["reason"]) for entry in entries)
 
     def add(self, counters: Counters) -> None:
-        """Takes that of each part in turn."""
+        """List the bad records in a part's counters. The parts must come in order."""
         lines_before = self._lines.lines_before(counters.reads)
         for block in counters.rejections:
             first_line = lines_before if block.start else 0

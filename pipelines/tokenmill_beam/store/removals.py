@@ -24,11 +24,11 @@ class Removals(Model):
 
 class ShownRecord(Model):
     number: int
-    """Among the good records of the corpus, or among the evaluation texts."""
+    """The record's number among the good records of the corpus, or among the evaluation texts."""
     file: str
     line: int
     text: str = ""
-    """Its start."""
+    """The start of its text."""
 
 
 class DuplicatePair(Model):
@@ -43,15 +43,15 @@ class EvaluationHit(ShownRecord):
 
 
 class Examples(Model):
-    """They quote text that is in no shard, so they lie in the user's cache, and only the user may read them."""
+    """Samples of what was removed. Their text is in no shard, so they lie in the user's cache, for the user alone."""
 
     pairs: list[DuplicatePair] = Field(default_factory=list)
-    """A few, the least alike first."""
+    """A few pairs, the least alike first."""
     evaluation_hits: list[EvaluationHit] = Field(default_factory=list)
     """The texts that removed the most."""
 
     def save(self, output: Output, manifest: Manifest, report: bytes) -> None:
-        """In the place of those of any earlier output in the folder."""
+        """Store the examples and their report, in the place of those of any earlier output in the folder."""
         storage.remove_all(output.in_cache("private"))
         os.makedirs(output.in_cache("private"), mode=0o700)
         folder = _folder(output, manifest)

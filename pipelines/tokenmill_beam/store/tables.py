@@ -16,7 +16,7 @@ def tables_bytes(*tables: pa.Table, compression: str | None = None) -> pa.Buffer
 
 
 def table_from(content: bytes) -> pa.Table:
-    """All of them as one."""
+    """All the tables in a stream, as one."""
     return pa.ipc.open_stream(content).read_all()
 
 

@@ -21,7 +21,7 @@ class HeldOut:
     ends: Sequence[int]
     """For the first run and each append: the number after its last record."""
     spares_common_keys: bool
-    """False where the job names the key, and so vouches for it."""
+    """Whether common keys take nothing out. That is false where the job names the key, and so vouches for it."""
 
     def pairs(self, keys: Int64s, records: Int64s) -> Int64s:
         """A row for each such record: itself, and the first held-out record with its key. `records` are in order.

@@ -41,12 +41,12 @@ _CROWDED = 32
 
 
 _LIKELY_RECORD_BYTES = 32
-"""Few corpora have shorter records."""
+"""A low guess at a record's size. Few corpora have shorter records."""
 
 
 @dataclass(frozen=True)
 class Matching:
-    """Each step takes the number of a group or a partition, and gives the files that it wrote."""
+    """The four steps. Each step takes the number of a group or a partition, and gives the files that it wrote."""
 
     minhash: MinHashSettings
     measured: Measured
@@ -92,7 +92,7 @@ class Matching:
         return Exchange("keys", self.folder, self.partition_count(), self._most_passes, range(self.group_count()))
 
     def pairs(self) -> Exchange:
-        """It has a partition for each group's pairs, and then one for the requests to each group."""
+        """The exchange with a partition for each group's pairs, and then one for the requests to each group."""
         return Exchange("pairs", self.folder, 2 * self.group_count(), self._most_passes, range(self.partition_count()))
 
     def answers(self) -> Exchange:
@@ -118,8 +118,9 @@ class Matching:
         return [self.keys().write(group, rows_of(table), found % self.partition_count())]
 
     def pair(self, partition: int) -> list[StoredFile]:
-        """A pair is sent as one number: the later record's place in its group, and then the earlier record.
+        """Pair up the records that share a key, and send the pairs and the requests for signatures.
 
+        A pair is sent as one number: the later record's place in its group, and then the earlier record.
         So is a request: the earlier record, and then the group that asks for it.
         """
         keys = self.keys().read(partition)
@@ -152,7 +153,7 @@ class Matching:
         return [self.answers().write(group, rows, asking_groups)]
 
     def compare(self, group: int) -> list[StoredFile]:
-        """Stores a row for each record that is like an earlier one, with those and their scores."""
+        """Store a row for each record that is like an earlier one, with those and their scores."""
         pairs = _distinct(view(self.pairs().read(group)["number"], np.int64))
         places, earlier = np.divmod(pairs, max(1, self.numbering.record_count))
         answers = self.answers().read(group)
@@ -204,13 +205,13 @@ def _signature_column(signatures: Signatures) -> pa.Array:
 
 
 def _distinct(numbers: Int64s) -> Int64s:
-    """Like `np.unique`, whose hash table is many times slower than a sort for these."""
+    """The distinct numbers, in order. The hash table of `np.unique` is many times slower than a sort for these."""
     ordered = np.sort(numbers)
     return ordered.compress(np.diff(ordered, prepend=-1) != 0)
 
 
 def _pairs_in(keys: pa.Table) -> tuple[Int64s, Int64s]:
-    """The later and the earlier record of each. The keys come in the order of their records."""
+    """The later and the earlier record of each pair. The keys come in the order of their records."""
     encoded = keys["key"].combine_chunks().dictionary_encode()
     buckets = np.zeros((len(encoded.dictionary), _FIRST + 2), np.int32)
     pairs = allocate(2 * len(keys) * (_FIRST + _RECENT), np.int32).reshape(-1, 2)
@@ -233,7 +234,7 @@ def _add_pair(pairs: Int32s, count: int, later: int, earlier: int) -> int:
 
 @kernel
 def _pair(bucket_of: Int32s, buckets: Int32s, before: Int32s, pairs: Int32s) -> int:
-    """`before` links each member to the one before it in its bucket. Returns the number of pairs."""
+    """Write the pairs, and return their number. `before` links each member to the one before it in its bucket."""
     count = 0
     for member in range(len(bucket_of)):
         bucket = bucket_of[member]

@@ -16,7 +16,7 @@ class Representatives(NamedTuple):
     """For each record of the corpus: the one that stays in its place."""
 
     scores: Bytes
-    """Against its representative, or 0 if it stays."""
+    """A record's score against its representative, or 0 if it stays."""
     records: Int64s
     """Its representative. For one that stays, this means nothing."""
     is_protected: NDArray[np.bool_]
@@ -25,7 +25,7 @@ class Representatives(NamedTuple):
 
 
 class _StandIns(NamedTuple):
-    """A record may stay although it is like some that went. It then stands in for those.
+    """The records that stay although they are like some that went, and so stand in for those.
 
     Their later copies were paired with them, and perhaps not with it. Without this, all of those would stay too.
     """
@@ -37,7 +37,7 @@ class _StandIns(NamedTuple):
 
 
 class _Alike(NamedTuple):
-    """Row i is like the records `earlier[offsets[i]:offsets[i + 1]]`, which are in order."""
+    """Records that are like earlier ones. Row i is like `earlier[offsets[i]:offsets[i + 1]]`, which are in order."""
 
     records: Int64s
     signatures: Signatures
@@ -47,8 +47,9 @@ class _Alike(NamedTuple):
 
 
 def find_representatives(matching: Matching, first_new: int) -> Representatives:
-    """The records of other given splits than `train` are protected: they stay, whatever their representatives.
+    """Decide which records go, and for which.
 
+    The records of other given splits than `train` are protected: they stay, whatever their representatives.
     Those before `first_new` are in the output already.
     """
     count = matching.numbering.record_count
@@ -105,7 +106,7 @@ def _best_representative(
 def _decide(
     alike: _Alike, least_score: int, first_new: int, representatives: Representatives, stand_ins: _StandIns, used: int
 ) -> int:
-    """Returns how many stand-ins there are now."""
+    """Decide on the records of one group. Returns how many stand-ins there are now."""
     for row in range(len(alike.records)):
         record = alike.records[row]
         representative, best_score = _best_representative(alike, row, representatives, stand_ins)

@@ -27,9 +27,9 @@ UInt32s = NDArray[np.uint32]
 
 HASHES = 128
 SAME_TEXT = HASHES + 1
-"""The score of two records is this, or else how many of their signatures' cells agree, where the fewest do."""
+"""The score of two equal records. That of others is how many of their signatures' cells agree, where the fewest do."""
 SAME_SPLIT_KEY = HASHES + 2
-"""In place of a score, for a record that has the split key of a held-out one."""
+"""What a record has in place of a score if it has the split key of a held-out one."""
 NO_KEY = 0
 
 _HASH_CELLS = 8
@@ -42,10 +42,10 @@ _MOST_CELLS_IN_A_BAND = 16
 
 @dataclass(frozen=True)
 class MinHashSettings:
-    """When one record counts as a copy of another."""
+    """The rule by which one record counts as a copy of another."""
 
     similarity: float | None
-    """None if they have to be the same."""
+    """The least similarity of copies, or None if they have to be the same."""
     texts: int = 1
     """How many texts of a record must be similar, each of which gets a signature."""
     has_split_keys: bool = False
@@ -81,14 +81,14 @@ class MinHashSettings:
         return signatures
 
     def keys(self, signatures: Signatures) -> Int64s:
-        """For each record, one of its hash and one of each band of its signature. Copies are likely to share one."""
+        """Each record's keys, of its hash and of each band of its signature. Copies are likely to share one."""
         keys = np.full((len(signatures), self.key_count), NO_KEY, np.int64)
         _key(signatures, self._band_size, self.texts, keys)
         return keys
 
     @property
     def _band_size(self) -> int:
-        """The longest, and so the fewest false alarms, at which most pairs at the threshold agree in some band."""
+        """The longest band, for the fewest false alarms, at which most pairs at the threshold agree in some band."""
 
         def finds_enough(size: int) -> bool:
             misses = (1 - (self.similarity or 1) ** size) ** (HASHES // size)
@@ -103,7 +103,7 @@ def split_keys_in(signatures: Signatures) -> Int64s:
 
 
 def _hashes_of_split_keys(documents: Batch) -> Int64s:
-    """A default key goes by its words. One that the job names is an id, and goes by its letter."""
+    """Hash the split keys: a default one by its words, and one that the job names, which is an id, by its letter."""
     keys = split_keys(documents)
     word_counts = np.diff(words_of(keys).offsets)
     is_greeting = (word_counts <= _MOST_WORDS_OF_A_GREETING) & documents.shape.keys_may_be_greetings
@@ -113,7 +113,7 @@ def _hashes_of_split_keys(documents: Batch) -> Int64s:
 
 
 def _unless_answered_at_length(whole: pa.Array, answers: pa.Array) -> Int64s:
-    """Other questions on one passage may all get a "Yes", so a record with so short an answer needs the same words."""
+    """A hash of the words of each record with a short answer, as other questions on a passage may all get a "Yes"."""
     is_short = np.diff(words_of(answers).offsets) < _WORDS_IN_A_RUN
     return np.where(is_short, _hashes_of_words(whole), 0)
 
@@ -174,7 +174,7 @@ _FACTORS = _factors()
 
 @kernel
 def _hash_twice(spans: Spans, hashes: Int64s) -> None:
-    """Two hashes of 64 bits side by side, which start apart and take in each word in another way."""
+    """Write two hashes of 64 bits side by side, which start apart and take in each word in another way."""
     for text in range(len(spans.starts)):
         at = spans.starts[text]
         end = spans.ends[text]
@@ -220,7 +220,7 @@ def _sign(words: Words, salts: Int64s, factors: UInt32s, least: UInt32s, signatu
 
 @inlined
 def _hash_of_cells(signatures: Signatures, row: int, start: int, end: int, texts: int) -> int:
-    """NO_KEY if all are 0. The cells are taken from the signatures in turn."""
+    """The hash of some cells, or NO_KEY if all are 0. They are taken from the signatures in turn."""
     state = times(start + 1, GOLDEN)
     any_bits = 0
     for cell in range(start, end):

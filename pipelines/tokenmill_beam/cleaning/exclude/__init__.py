@@ -31,7 +31,7 @@ def _one_or_more_sets(value: Any) -> Any:
 
 
 def _by_file_names(sets: Sequence[FileSettings]) -> list[dict[str, Any]]:
-    """Without their folders, which tell of the machine."""
+    """The sets without their files' folders, which tell of the machine."""
     names = ([path.rstrip("/").rpartition("/")[2] for path in one.all_paths] for one in sets)
     return [one.model_dump(mode="json") | {"path": own} for one, own in zip(sets, names, strict=True)]
 
@@ -78,7 +78,7 @@ class Exclude(Step):
         return step
 
     def __getstate__(self) -> dict[str, object]:
-        """Another process finds the texts in the folder."""
+        """The step without its texts once they are in the folder, where another process finds them."""
         return vars(self) | ({"_texts": None} if self._folder else {})
 
     def apply(self, batch: Batch) -> Verdicts:
@@ -97,5 +97,5 @@ class Exclude(Step):
 
 @functools.lru_cache(maxsize=1)
 def _load(folder: Folder) -> EvaluationTexts:
-    """The folder is of one attempt, and so of one content."""
+    """Load the texts, once. The folder is of one attempt, and so of one content."""
     return EvaluationTexts(table_from(folder.fetch(_FILE)))

@@ -20,14 +20,14 @@ from tokenmill_beam.cleaning.words import words_of
 from tokenmill_beam.settings.files import FileSettings
 
 _LONGEST_SHORT_TEXT = 400
-"""Bytes. A longer text has too many words to be one of those that make no run."""
+"""The most bytes in a short text. A longer one has too many words to be one of those that make no run."""
 _MANY = 10
 _FEWEST_THAT_ARE_MANY = 3
 
 
 class EvaluationTexts:
     def __init__(self, table: pa.Table, sha256: str = "") -> None:
-        """`table` has a row for each text: its words, file, line and set, and whether it is to be looked for."""
+        """Wrap a table with a row for each text: its words, file, line and set, and whether it is to be looked for."""
         self.table = table
         self.sha256 = sha256
         self._index: RunIndex | None = None
@@ -75,13 +75,13 @@ def texts_at(sets: Sequence[FileSettings], places: Iterable[int]) -> dict[int, s
 
 
 def _words(texts: pa.Array | pa.ChunkedArray) -> Ragged:
-    """Half of each hash is enough to compare words that stand in a row."""
+    """The words of some texts, each as half of its hash. That is enough to compare words that stand in a row."""
     hashes, offsets = words_of(texts)
     return Ragged(hashes[: offsets[-1]].astype(np.int32), offsets)
 
 
 def _as_words(table: pa.Table) -> pa.Table:
-    """JSON within a text, such as a call's arguments, gives its values, as it does in a record."""
+    """The table with words for texts. JSON in a text, such as a call's arguments, gives its values, as in a record."""
     texts = one_array(table["text"])
     if pc.any(pc.match_substring_regex(texts, r'^[\[{"]')).as_py():
         texts = strings("\n".join(values_in(text)).encode(errors="replace").decode() for text in texts.to_pylist())
@@ -90,7 +90,7 @@ def _as_words(table: pa.Table) -> pa.Table:
 
 
 def _judged(table: pa.Table, place: int) -> pa.Table:
-    """One set. A text is looked for once, and not at all if many different records have it, as a system prompt."""
+    """Mark which of a set's texts to look for: each once, and none that many records have, such as a system prompt."""
     hashes = view(table["hash"], np.int64)
     files = view(one_array(table["file"]).dictionary_encode().indices, np.int32)
     is_new_record = (np.diff(view(table["line"], np.int64), prepend=-1) != 0) | (np.diff(files, prepend=0) != 0)

@@ -20,7 +20,7 @@ LONGEST_RUN = 13
 NO_TEXT = -1
 
 _PLACE_BITS = 27
-"""An entry is the top of a run's hash, and below that its place among the words of all texts."""
+"""The low bits of an entry, which hold a run's place among the words of all texts. The rest is its hash's top."""
 _PLACE = (1 << _PLACE_BITS) - 1
 _SIEVE_BITS_PER_RUN = 16
 _MOST_SIEVE_BITS = 29
@@ -33,14 +33,14 @@ class RunIndex(NamedTuple):
     is_whole: Bytes
     """For each text: whether a record has to hold all of it."""
     entries: Int64s
-    """In order."""
+    """The entries of the runs, in order."""
     sieve: Bytes
     """A bit for the first words of each run. It only saves a search: a record goes for words that were compared."""
     sieve_shift: int
 
     @classmethod
     def of(cls, texts: Ragged, sets: Int32s, many: Int32s, is_sought: Int32s) -> Self:
-        """For each text: its set, how many texts of that are many, and whether it is looked for."""
+        """Index texts, given for each its set, how many texts of that are many, and whether it is looked for."""
         entries = np.empty(len(texts.values), np.int64)
         openings = entries[: _list_openings(texts, is_sought, entries)]
         openings.sort()
@@ -61,7 +61,7 @@ class RunIndex(NamedTuple):
         return found
 
     def find_runs(self, texts: Ragged, found: Int32s) -> None:
-        """Where `found` has NO_TEXT, put the evaluation text with which a text shares its first run, if any."""
+        """Put in `found`, where it has NO_TEXT, the evaluation text with which a text shares its first run, if any."""
         _find_runs(texts, self, found)
 
 
@@ -98,7 +98,7 @@ def _sieve_place(opening: int, shift: int) -> tuple[int, int]:
 
 @kernel
 def _list_openings(texts: Ragged, is_sought: Int32s, entries: Int64s) -> int:
-    """An entry for every run of the shortest length. Returns their number."""
+    """Write an entry for every run of the shortest length. Returns their number."""
     count = 0
     for text in range(len(is_sought)):
         if is_sought[text]:
@@ -110,7 +110,7 @@ def _list_openings(texts: Ragged, is_sought: Int32s, entries: Int64s) -> int:
 
 @kernel
 def _count_sharers(offsets: Int64s, sets: Int32s, openings: Int64s, sharers: Bytes) -> None:
-    """At the place of each run that is not the only one of its kind: how many texts of its set have it."""
+    """Note how many texts of its set have each run, at the place of any that is not the only one of its kind."""
     first = 0
     while first < len(openings) - 1:
         end = first + 1
@@ -149,7 +149,7 @@ def _add_stretch(index: RunIndex, count: int, start: int, end: int) -> int:
 
 @kernel
 def _list_runs(index: RunIndex, sharers: Bytes, many: Int32s, is_sought: Int32s) -> int:
-    """The entries that are looked up. A text that is looked for whole is entered by its rarest run."""
+    """Write the entries to look up, and return their number. A text that is sought whole gets its rarest run."""
     count = 0
     for text in range(len(is_sought)):
         first = index.offsets[text]

@@ -81,7 +81,7 @@ def _is_within(texts: pa.Array, condition: Condition) -> pa.Array:
 
 
 def _compare_dates(dates: pa.Array, bound: str, holds: Callable[..., pa.Array]) -> pa.Array:
-    """Each as far as the bound goes, so a max of 2024-12-31 takes all of that day.
+    """Compare dates as far as the bound goes, so a max of 2024-12-31 takes all of that day.
 
     A year or a month is compared by its first day and by its last, and is null if the bound lies between them.
     """
@@ -105,7 +105,7 @@ def _dates(texts: pa.Array) -> pa.Array:
 
 
 def _numbers(texts: pa.Array, pattern: str) -> pa.Array:
-    """Null for any other text."""
+    """The texts that match a pattern as numbers, with null for any other."""
     return pc.if_else(pc.match_substring_regex(texts, pattern), texts, None).cast(pa.float64())
 
 

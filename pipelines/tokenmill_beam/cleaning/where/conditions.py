@@ -11,7 +11,7 @@ _FORMS = "must be a value, a list of values, or bounds such as {min: 3, max: 5}"
 
 class Condition(NamedTuple):
     values: tuple[str | None, ...] = ()
-    """None stands for a field that is null or missing."""
+    """The values that are allowed. None stands for a field that is null or missing."""
     min: str | None = None
     max: str | None = None
 

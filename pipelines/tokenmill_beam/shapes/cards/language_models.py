@@ -96,12 +96,12 @@ def _trl(subject: Subject, has_loss_mask: bool) -> str | None:
 
 
 def _dispatching(subject: Subject) -> str:
-    """For a streamed dataset, accelerate would deal out slices of one batch, which cuts its boundaries off."""
+    """The option that keeps accelerate from slicing a streamed batch of packed rows, which cuts its boundaries off."""
     return ', accelerator_config={"dispatch_batches": False}' if _is_packed(subject) else ""
 
 
 def _padder(subject: Subject) -> str:
-    """An encoder reads across a packed row's boundaries, so each segment gets a row of its own."""
+    """The code for a collator. An encoder reads across a packed row's boundaries, so each segment gets its own row."""
     unpacking = ', packing="unpack"' if _is_packed(subject) else ""
     return f"Collator(pad_id={subject.pad_id}{unpacking})"
 

@@ -8,7 +8,7 @@ from tokenmill_beam.shapes.cards.splits import roles_of
 from tokenmill_beam.store.manifest import Manifest
 
 _MOST_PREFIXES = 32_766
-"""Megatron numbers the datasets of a blend in 16 bits."""
+"""The most datasets in a blend, which Megatron numbers in 16 bits."""
 _MOST_MERGED_PREFIXES = 1024
 _FLAGS = ("--train-data-path", "--valid-data-path", "--test-data-path")
 
@@ -71,7 +71,7 @@ def section(manifest: Manifest) -> str:
 
 
 def arguments_line(manifest: Manifest, spell: Callable[[str], str]) -> str:
-    """`spell` turns a prefix within the output into a word for the shell."""
+    """Megatron's arguments on one line. `spell` turns a prefix within the output into a word for the shell."""
     return " ".join(_argument_lines(_prefixes(manifest), spell))
 
 
@@ -88,7 +88,10 @@ def _merged(split: str, prefixes: list[_Prefix], step: int) -> list[_Prefix]:
 
 
 def _argument_lines(prefixes: Mapping[str, list[_Prefix]], spell: Callable[[str], str]) -> list[str]:
-    """Without weights, Megatron stops after one epoch, and fails on a shard that is shorter than a sequence."""
+    """The lines of Megatron's arguments, with a weight for each prefix.
+
+    Without weights, Megatron stops after one epoch, and fails on a shard that is shorter than a sequence.
+    """
 
     def blend(split: str) -> list[str]:
         return [f"{prefix.tokens} {spell(prefix.path)}" for prefix in prefixes[split] if prefix.tokens]

@@ -15,7 +15,7 @@ class SplitRoles(NamedTuple):
 
 
 def roles_of(splits: Collection[str]) -> SplitRoles:
-    """A split that is named as held out is never trained on."""
+    """The splits to train, validate and test on. One that is named as held out is never trained on."""
     tests = sorted((name for name in splits if _role(name) == TEST), key=len)
     validations = sorted((name for name in splits if _role(name) == VALIDATION), key=len)
     others = [name for name in splits if name not in (*tests, *validations)]
@@ -26,7 +26,7 @@ def roles_of(splits: Collection[str]) -> SplitRoles:
 
 
 def _role(split: str) -> str | None:
-    """Trainers call their validation data `eval`, though `datasets` takes files of that name for a test."""
+    """The role in a split's name. Trainers validate on `eval`, though `datasets` takes such files for a test."""
     words = split_words.split_words_in(split)
     roles = {
         VALIDATION if word in split_words.EVALUATION_WORDS else split_words.splits_named_in(word).pop()

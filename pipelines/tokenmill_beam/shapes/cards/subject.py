@@ -35,7 +35,7 @@ class Subject(NamedTuple):
 
     @property
     def pad_id(self) -> int:
-        """Under a mask, any id will do for a tokenizer that has none for the purpose."""
+        """The id to pad with. Under a mask, any id will do for a tokenizer that has none for the purpose."""
         facts = self.manifest.tokenizer
         return (facts.eos_id or 0) if facts.pad_id is None else facts.pad_id
 

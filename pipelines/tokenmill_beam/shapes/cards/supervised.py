@@ -15,7 +15,7 @@ def classifier_section(subject: Subject, model: str = _SEQUENCE_CLASSIFIER) -> s
 
 
 def padding_note(subject: Subject) -> str:
-    """For a model that scores a whole row."""
+    """The note on the pad id that a causal model needs to score a whole row."""
     return _PADDING.format(pad_id=subject.pad_id) if subject.tokenizer.family == "causal" else ""
 
 

@@ -55,10 +55,10 @@ class Labels:
     """What is known of a job's labels."""
 
     classes: tuple[str, ...] | None = None
-    """Their names, in order."""
+    """The names of the classes, in order."""
     are_scores: bool = False
     are_classes: bool = False
-    """Whether the job says so, where their names are yet to be found."""
+    """Whether the job says that they are classes, where their names are yet to be found."""
     keeps_numbers: bool = False
     """Whether a number is a name as it is written."""
     takes_positions: bool = True
@@ -66,7 +66,7 @@ class Labels:
 
     @classmethod
     def of(cls, sources: Sequence[Source], key: str) -> Self:
-        """From what the job says, or else from the first labels of all its sources."""
+        """The labels, going by what the job says, or else from the first labels of all its sources."""
         keys = cast(LabelKeys, sources[0].request.settings)
         if keys.classes or keys.label_type == "score":
             return cls(keys.classes, are_scores=not keys.classes)
@@ -97,7 +97,7 @@ class Labels:
         return replace(self, classes=classes, are_scores=classes is None, takes_positions=classes == self.classes)
 
     def found_among(self, in_train: Iterable[str], in_all: Iterable[str]) -> Self:
-        """With the classes or the scores that the names in a corpus make."""
+        """The labels with the classes or the scores that the names in a corpus make."""
         names = {*in_train, *set(in_all).difference(WITHOUT_CLASS)} - {NO_CLASS, str(IGNORED)}
         classes = rules.classes_among(names, self.are_classes, self.keeps_numbers)
         return replace(self, classes=classes, are_scores=classes is None)

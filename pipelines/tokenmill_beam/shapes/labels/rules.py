@@ -14,7 +14,7 @@ from tokenmill_beam.sources.formats import NO_CLASS
 
 MOST_CLASSES = 100_000
 UNLABELLED = -1
-"""`datasets` has this number for a record without a class, as in a test split."""
+"""The number that `datasets` has for a record without a class, as in a test split."""
 WITHOUT_CLASS = (NO_CLASS, str(UNLABELLED), str(IGNORED))
 
 _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,3})?")
@@ -38,10 +38,10 @@ def meaning_of(label: str, keeps_numbers: bool = False) -> str:
 
 
 class ClassNames:
-    """Finds the class that a label stands for."""
+    """A lookup of the class that a label stands for."""
 
     def __init__(self, classes: Sequence[str], takes_positions: bool, keeps_numbers: bool) -> None:
-        """With `takes_positions`, a number stands for the class in that place, unless some names are numbers."""
+        """Index the classes. With `takes_positions`, a number is a class's place, unless some names are numbers."""
         self._classes = frozenset(classes)
         self._keeps_numbers = keeps_numbers
         self._by_meaning = dict.fromkeys(WITHOUT_CLASS, NO_CLASS)
@@ -51,7 +51,7 @@ class ClassNames:
         self._by_meaning |= {self._folded(name): name for name in classes if counts[self._folded(name)] == 1}
 
     def name_of(self, label: str) -> str | None:
-        """NO_CLASS for a record without one, and None for a label that is none of the classes."""
+        """A label's class: NO_CLASS for a record without one, and None for a label that is none of the classes."""
         exact = next((one for one in (label, label.strip()) if one in self._classes), None)
         return self._by_meaning.get(self._folded(label)) if exact is None else exact
 
@@ -138,7 +138,7 @@ def _refuse_ambiguous(names: Collection[str], are_stated: bool) -> None:
 
 
 def _in_order(names: Collection[str]) -> tuple[str, ...]:
-    """Whole numbers that begin at 0 keep their values. Others are sorted as numbers, and names as text."""
+    """The classes in order. Whole numbers from 0 keep their values, others sort as numbers, and names as text."""
     if not all(map(_WHOLE_NUMBER.fullmatch, names)):
         return tuple(sorted(names))
     ordered = sorted(names, key=lambda name: (int(name), name))

@@ -19,7 +19,7 @@ class Writer(Protocol):
 
 class ShardFormat(Protocol):
     def create(self, paths: Sequence[str], schema: pa.Schema, vocabulary_size: int) -> Writer:
-        """There is a path for each extension. The same rows in the same batches must give the same bytes."""
+        """Open a shard, with a path for each extension. The same rows in the same batches must give the same bytes."""
 
     def read(self, files: Sequence[IO[bytes]], first_row: int) -> Iterator[pa.RecordBatch]:
         """The rows from `first_row` on."""

@@ -14,10 +14,10 @@ from tokenmill.kernels.jit import Bytes
 FOR_IDS = ZstdCompressionParameters(strategy=STRATEGY_FAST, window_log=20, hash_log=11, min_match=7)
 """Level 1, with a table that fits the processor's nearest cache and a window that covers a page."""
 FOR_BYTES = ZstdCompressionParameters(strategy=STRATEGY_FAST, window_log=20, hash_log=14, min_match=7)
-"""With an index of one byte, as for characters, the size depends far more on how many matches are found."""
+"""A larger table, for indices of one byte as for characters, whose size depends far more on the matches found."""
 _MOST_BYTES_IN_SMALL_PAGE = 1 << 15
 _LEVEL_FOR_SMALL_PAGES = 6
-"""A small page takes a fraction of a millisecond at any level."""
+"""A higher level, as a small page takes a fraction of a millisecond at any."""
 
 
 class Compressed(NamedTuple):
@@ -38,7 +38,7 @@ def compress(pieces: Iterable[Bytes], settings: ZstdCompressionParameters) -> Co
 
 
 def compress_in_pieces(pieces: Iterable[Bytes], settings: ZstdCompressionParameters) -> Compressed:
-    """The same for a very long row: slower, but without a second copy of it in memory."""
+    """Compress a very long row: slower, but without a second copy of it in memory."""
     stream = ZstdCompressor(compression_params=settings).compressobj()
     content = tempfile.TemporaryFile()  # noqa: SIM115 (Whoever writes the page closes it.)
     plain_size = 0

@@ -18,9 +18,9 @@ Integers = NDArray[np.signedinteger[Any]]
 _FEWEST_VALUES = 1 << 11
 _WIDEST_RANGE = 1 << 22
 _FEWEST_USES = 6
-"""Where the average entry is used less often than this, a dictionary costs more than it saves."""
+"""How often the average entry must be used for a dictionary to save more than it costs."""
 _SAMPLE_STEP = 13
-"""Counting every value would take longer and gain little. The step is prime, to be out of step with rows."""
+"""The step between counted values, a prime to be out of step with rows. Counting all is slower and gains little."""
 _MOST_COUNTED = 255
 _BYTE_VALUES = 256
 
@@ -38,7 +38,7 @@ class Dictionary(NamedTuple):
 
 
 def dictionary_of(values: Integers) -> Dictionary | None:
-    """None where the values are too few, too varied or too far apart for one to pay."""
+    """The values' dictionary, or None where they are too few, too varied or too far apart for one to pay."""
     if len(values) < _FEWEST_VALUES:
         return None
     least, greatest = _extremes(values)
@@ -49,7 +49,7 @@ def dictionary_of(values: Integers) -> Dictionary | None:
 
 
 def _ranked(values: Integers, least: int, span: int) -> Dictionary | None:
-    """The commonest values get the indices that compress best."""
+    """A dictionary in which the commonest values get the indices that compress best, if one pays."""
     counts = np.zeros(span, np.uint8)
     _count_roughly(counts, values, least)
     if np.count_nonzero(counts) * _FEWEST_USES > len(values):
@@ -72,7 +72,7 @@ def _cheapest_first(count: int) -> Int64s:
 
 @functools.cache
 def _byte_pairs() -> Int64s:
-    """zstd has one code for all bytes of a page, so an index is cheap if both of its bytes are small."""
+    """All two-byte indices, cheapest first. zstd has one code for a page's bytes, so two small bytes are cheap."""
     factors = np.arange(1, _BYTE_VALUES + 1)
     return np.argsort(np.outer(factors, factors), axis=None, kind="stable")
 
@@ -90,7 +90,7 @@ def _extremes(values: Integers) -> tuple[int, int]:
 
 @kernel
 def _count_roughly(counts: Bytes, values: Integers, least: int) -> None:
-    """One for each value that occurs, and one more for each time that it is in a sample."""
+    """Count one for each value that occurs, and one more for each time that it is in a sample."""
     for place in range(len(values)):
         put(counts, get(values, place) - least, 1)
     for place in range(0, len(values), _SAMPLE_STEP):

@@ -68,7 +68,7 @@ class _ParquetWriter:
         self._file.close()
 
     def _write_ids(self, name: str, chunk: pages.Chunk) -> Struct:
-        """Returns the metadata of the column chunk."""
+        """Write the pages of a column of ids, and return the metadata of its column chunk."""
         start = self._file.tell()
         for page in chunk.pages:
             self._file.write(page.header)
@@ -90,7 +90,7 @@ class _ParquetWriter:
         return metadata
 
     def _write_other(self, column: pa.Table) -> list[Struct]:
-        """Returns the metadata of a column chunk for each of the column's leaves."""
+        """Write a column as pyarrow encodes it, and return the metadata of a column chunk for each of its leaves."""
         encoded = _by_pyarrow(column)
         shift = self._file.tell() - len(_MAGIC)  # In pyarrow's file, the pages come right after the magic.
         self._file.write(encoded.pages)
@@ -135,7 +135,7 @@ def create(paths: Sequence[str], schema: pa.Schema, vocabulary_size: int) -> _Pa
 
 
 def read(files: Sequence[IO[bytes]], first_row: int) -> Iterator[pa.RecordBatch]:
-    """Row groups before `first_row` are not read. Within its own group, the rows before it have to be decoded."""
+    """The rows from `first_row` on. Earlier row groups are not read, but earlier rows of its own group are decoded."""
     parquet = pq.ParquetFile(files[0], buffer_size=_READ_BYTES, pre_buffer=False)
     to_skip = first_row
     for index in range(parquet.num_row_groups):
@@ -148,7 +148,7 @@ def read(files: Sequence[IO[bytes]], first_row: int) -> Iterator[pa.RecordBatch]
 
 
 def _rows_at_once(group: pq.RowGroupMetaData) -> int:
-    """As many of the group's average rows as fill `_READ_BYTES`: thousands of short ones, or one that is very long."""
+    """The number of a group's average rows that fill `_READ_BYTES`: thousands of short ones, or one very long one."""
     # Dictionary indices, and runs of them, are much smaller in the file than the values that they stand for.
     values = sum(group.column(index).num_values for index in range(group.num_columns))
     decoded_size = max(1, group.total_byte_size, _ID_BYTES * values)

@@ -14,9 +14,9 @@ from tokenmill_beam.store.shards.parquet.runs import GROUP, begin_groups, begin_
 
 _VALUES_AT_ONCE = 1 << 20
 _SHORTEST_REPEAT = 32
-"""A shorter one, such as an indent, is better left among its neighbours for zstd to match."""
+"""The shortest run. A shorter repeat, such as an indent, is better left among its neighbours for zstd to match."""
 _SPARE_BYTES = 64
-"""For the last two headers, and a last group that is filled up. Each earlier repeat saves more than its headers."""
+"""Room for the last two headers and a filled-up last group. Each earlier repeat saves more than its headers."""
 
 
 def indices_of(values: Integers, dictionary: Dictionary) -> Iterator[Bytes]:
@@ -35,7 +35,7 @@ def indices_of(values: Integers, dictionary: Dictionary) -> Iterator[Bytes]:
 def _write_runs(
     page: Bytes, values: Integers, start: int, stop: int, indices: NDArray[Any], least: int
 ) -> tuple[int, int]:
-    """For the values from `start` to `stop`, or a little beyond. Returns their size, and the first value left."""
+    """Write the values from `start` to `stop`, or a little beyond. Returns their size, and the first value left."""
     at = 0
     while start < stop:
         end = _next_repeat(values, start, stop)
@@ -52,7 +52,7 @@ def _write_runs(
 
 @inlined
 def _write_groups(page: Bytes, at: int, values: Integers, indices: NDArray[Any], least: int) -> int:
-    """The last value fills up the last group. Returns where they end."""
+    """Write values in groups, filling up the last group with the last value. Returns where they end."""
     whole = len(values) - len(values) % GROUP
     for start in range(0, whole, GROUP):
         for step in range(GROUP):

@@ -13,7 +13,7 @@ from tokenmill.kernels.machine import put
 from tokenmill_beam.store.shards.parquet.runs import begin_repeat
 
 _PREFIX_BYTES = 4
-"""Each of the two lists of levels begins with its size in bytes."""
+"""The width of the size in bytes with which each of the two lists of levels begins."""
 _MOST_LEVEL_BYTES_PER_ROW = 16
 
 # Repetition levels.
@@ -27,7 +27,7 @@ _PRESENT = 3
 class Levels(NamedTuple):
     encoded: Bytes
     entries: int
-    """One for each value and each empty row."""
+    """The number of levels: one for each value and each empty row."""
 
 
 def levels_of(offsets: Int64s) -> Levels:
@@ -39,7 +39,7 @@ def levels_of(offsets: Int64s) -> Levels:
 
 @kernel
 def _write_levels(page: Bytes, offsets: Int64s) -> tuple[int, int]:
-    """Repetition levels, then definition levels. Returns their size, and how many there are of each."""
+    """Write repetition levels, then definition levels. Returns their size, and how many there are of each."""
     middle = _write_repetition_levels(page, 0, offsets)
     end, empty_rows = _write_definition_levels(page, middle, offsets)
     return end, offsets[-1] - offsets[0] + empty_rows
@@ -47,7 +47,7 @@ def _write_levels(page: Bytes, offsets: Int64s) -> tuple[int, int]:
 
 @inlined
 def _write_repetition_levels(page: Bytes, start: int, offsets: Int64s) -> int:
-    """Two runs for each row: its first value, and the others. Returns where they end."""
+    """Write two runs for each row: its first value, and the others. Returns where they end."""
     at = start + _PREFIX_BYTES
     for row in range(len(offsets) - 1):
         length = offsets[row + 1] - offsets[row]
@@ -59,7 +59,7 @@ def _write_repetition_levels(page: Bytes, start: int, offsets: Int64s) -> int:
 
 @inlined
 def _write_definition_levels(page: Bytes, start: int, offsets: Int64s) -> tuple[int, int]:
-    """One run of values, broken only by empty rows. Returns where they end, and the number of empty rows."""
+    """Write one run of values, broken only by empty rows. Returns where it ends, and the number of empty rows."""
     at = start + _PREFIX_BYTES
     present = 0
     empty_rows = 0
@@ -78,7 +78,7 @@ def _write_definition_levels(page: Bytes, start: int, offsets: Int64s) -> tuple[
 
 @inlined
 def _write_run(page: Bytes, at: int, count: int, level: int) -> int:
-    """`count` times the same level. Returns where it ends."""
+    """Write the same level `count` times. Returns where the run ends."""
     if count <= 0:
         return at
     at = begin_repeat(page, at, count)
@@ -88,7 +88,7 @@ def _write_run(page: Bytes, at: int, count: int, level: int) -> int:
 
 @inlined
 def _write_prefix(page: Bytes, start: int, end: int) -> None:
-    """At `start`, the size of the levels that follow it up to `end`, lowest byte first."""
+    """Write at `start` the size of the levels that follow it up to `end`, lowest byte first."""
     size = end - start - _PREFIX_BYTES
     for byte in range(_PREFIX_BYTES):
         put(page, start + byte, size >> (8 * byte))

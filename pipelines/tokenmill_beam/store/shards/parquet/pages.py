@@ -43,7 +43,7 @@ class Page(NamedTuple):
     header: bytes
     body: Compressed
     plain_size: int
-    """With the header, before compression."""
+    """The size with the header, before compression."""
     levels: int
 
     @property
@@ -77,7 +77,7 @@ def can_encode(column: pa.Array) -> bool:
 
 
 def plan(column: pa.ListArray) -> ColumnPlan:
-    """It follows from the values alone, so the same rows always give the same bytes."""
+    """Choose a column's dictionary. It follows from the values alone, so the same rows always give the same bytes."""
     offsets = view(column.offsets, np.int32).astype(np.int64)
     dtype = np.int8 if column.type.value_type == pa.int8() else np.int32
     values = view(column.values, dtype)
@@ -85,7 +85,7 @@ def plan(column: pa.ListArray) -> ColumnPlan:
 
 
 def encode(column: ColumnPlan) -> Chunk:
-    """Pages hold whole rows, and are small enough to stay in the processor's cache while they are compressed."""
+    """Encode a column as pages of whole rows, small enough to stay in the processor's cache during compression."""
     offsets, values, dictionary = column
     cut_rows = np.searchsorted(offsets, np.arange(offsets[0], offsets[-1], _VALUES_PER_PAGE)).tolist()
     pages = [
@@ -96,7 +96,7 @@ def encode(column: ColumnPlan) -> Chunk:
 
 
 def _as_int32(values: Integers) -> Iterator[Bytes]:
-    """Parquet stores every integer of up to 32 bits as an int32."""
+    """The bytes of some values as int32s, which is how Parquet stores every integer of up to 32 bits."""
     for start in range(0, len(values), _VALUES_PER_PAGE):
         yield values[start : start + _VALUES_PER_PAGE].astype(np.int32, copy=False).view(np.uint8)
 

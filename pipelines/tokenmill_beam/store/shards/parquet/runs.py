@@ -4,7 +4,7 @@ from tokenmill.kernels.jit import Bytes, inlined
 from tokenmill.kernels.machine import put
 
 GROUP = 8
-"""Values that are not repeats come in groups of this many."""
+"""The size of the groups in which values come that are not repeats."""
 
 # A varint holds seven bits in each byte, lowest first. The eighth says that more follow.
 _VARINT_BITS = 7
@@ -13,13 +13,13 @@ _MORE = 0x80
 
 @inlined
 def begin_repeat(page: Bytes, at: int, count: int) -> int:
-    """One value follows, which stands for `count` of it. Returns where it goes."""
+    """Write the header for one value that stands for `count` of it. Returns where the value goes."""
     return _write_varint(page, at, count << 1)
 
 
 @inlined
 def begin_groups(page: Bytes, at: int, groups: int) -> int:
-    """Groups of values follow, end to end. Returns where they go."""
+    """Write the header for groups of values that follow end to end. Returns where they go."""
     return _write_varint(page, at, (groups << 1) | 1)
 
 
