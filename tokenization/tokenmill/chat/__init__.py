@@ -4,7 +4,7 @@ from tokenmill.errors import DataError
 
 
 class Refused(DataError):
-    """A conversation can't be used. The message says why, in words that can follow a record's place.
+    """A conversation that can't be used. The message says why, in words that can follow a record's place.
 
     Attributes:
         reason: The same without any value from the record, so that it may be stored and passed on.

@@ -31,12 +31,12 @@ class ChatSpec:
     template: str
     template_for_tools: str
     variables: str
-    """As JSON, so that the spec can be hashed."""
+    """The template's variables, as JSON so that the spec can be hashed."""
     date: datetime.date
     train_on: TrainOn
     special_tokens: frozenset[str]
     added_tokens: frozenset[str]
-    """With the special ones."""
+    """All added tokens, with the special ones."""
     parses_special_text: bool
     may_lose_reasoning: bool
     appended: str = ""
@@ -48,7 +48,7 @@ class Composed(NamedTuple):
     """The text, with aliases for the template's special tokens. Every second piece is trained on."""
     left_out: frozenset[str]
     unread_keys: frozenset[str]
-    """Those of the record that neither we nor the template read."""
+    """The keys of the record that neither we nor the template read."""
     has_special_text: bool
 
 
@@ -112,7 +112,7 @@ class Composer:
     def _candidates(
         self, conversation: Conversation, text: str, sign: str, scene: Scene | None, audit: Audit
     ) -> Iterator[Turns]:
-        """The template's own `generation` blocks come first, if there is plainly one for each answer."""
+        """The ways to find the answers. The template's `generation` blocks come first, if each plainly has one."""
         indices = conversation.answer_indices
         # A caller's text may be printed in the next answer's block.
         if self._template.has_marks and not any(map(is_caller_with_text, conversation.messages)):

@@ -22,7 +22,7 @@ class Conversation(NamedTuple):
     """The answers that the record keeps out of the loss."""
     tools: list[Any] | None = None
     options: dict[str, Any] | None = None
-    """Its own variables for the template."""
+    """The record's own variables for the template."""
     prompt_size: int | None = None
     """For a prompt with its completion: how many of the messages are the prompt."""
     untrained_parts: tuple[UntrainedPart, ...] = ()

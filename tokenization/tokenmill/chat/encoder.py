@@ -33,7 +33,7 @@ class Marked(NamedTuple):
 
     @classmethod
     def of(cls, documents: Sequence[list[bytes]]) -> Self:
-        """Every second piece of a document is trained on."""
+        """Join each document's pieces, of which every second is trained on."""
         pieces = list(chain.from_iterable(documents))
         starts = offsets_of(np.fromiter(map(len, pieces), np.int64, len(pieces)))
         counts = np.fromiter(map(len, documents), np.int64, len(documents))
@@ -46,11 +46,11 @@ class _Spellings(NamedTuple):
     data: Bytes
     offsets: Int32s
     strips: Bytes
-    """By id: the sides on which the token takes in white space."""
+    """The sides on which each token takes in white space, by id."""
 
 
 class MarkedEncoder:
-    """Its engine knows an alias for each special token, and leaves the token's own text as text."""
+    """An encoder whose engine knows an alias for each special token, and leaves the token's own text as text."""
 
     def __init__(self, definition: Definition, make_engine: Callable[[Definition], Engine]) -> None:
         special = [token for token in definition.added if token.special]
@@ -65,7 +65,7 @@ class MarkedEncoder:
 
     @property
     def reference(self) -> Callable[[Sequence[str]], list[list[int]]] | None:
-        """As a Tokenizer's, for composed text."""
+        """The reference encoder, like a Tokenizer's but for composed text."""
         if not isinstance(engine := self.engine, CompiledEngine):
             return None
         return lambda texts: [
@@ -93,7 +93,7 @@ class MarkedEncoder:
         return Encoded(Ragged(self._real_ids.take(ids.values), ids.offsets), trained)
 
     def _without_misses(self, marked: Marked) -> Marked:
-        """Without the aliases that the engine would leave as text."""
+        """The texts without the aliases that the engine would leave as text."""
         if not self._may_miss:
             return marked
         documents = []
@@ -109,7 +109,7 @@ class MarkedEncoder:
         return self._without_misses(Marked.of([[text.encode()] for text in texts.to_pylist()])).texts
 
     def _by_offsets(self, text: str, edges: Int32s) -> list[bool]:
-        """For a text that the tokenizer changes, as by normalizing it."""
+        """The trained flags of a text that the tokenizer changes, as by normalizing it."""
         in_chars = np.array([*offsets.chars_of_bytes(text), len(text)])[edges].tolist()
         ranges = [(start, end) for start, end in zip(in_chars[::2], in_chars[1::2], strict=False) if start < end]
         tokens = self.engine.locate(text)

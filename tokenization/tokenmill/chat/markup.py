@@ -14,7 +14,7 @@ from tokenmill.chat.conversation import ASSISTANT, Conversation
 from tokenmill.chat.units import any_of
 
 ALIAS = "\ufdd0\ufdef"
-"""An alias is these two noncharacters before the token."""
+"""The two noncharacters that make an alias of the token after them."""
 _PRIVATE = range(0x10FF00, 0x10FFFE)
 
 
@@ -34,7 +34,7 @@ def all_text(value: Any) -> str:
 
 class Markup:
     def __init__(self, special: Collection[str], meaningful: Collection[str]) -> None:
-        """The template looks for the `meaningful` texts in the assistant's messages, so there they stay whole."""
+        """Make the patterns. The template seeks the `meaningful` texts in answers, so there they stay whole."""
         self._special = re.compile(any_of(special))
         kept = [text for text in meaningful if self._special.search(text)]
         self._in_answers = re.compile(f"(?P<kept>{any_of(kept)})|{any_of(special)}")

@@ -11,7 +11,7 @@ from tokenmill.chat.reading.calls import with_results_in_order
 
 
 def opening(conversation: Conversation) -> str:
-    """Its first user message, or else its dialogue."""
+    """A conversation's first user message, or else its dialogue."""
     first = next((message for message in conversation.messages if message["role"] == "user"), None)
     return dialogue(conversation) if first is None else str(first["content"])
 
@@ -25,7 +25,7 @@ def dialogue(conversation: Conversation) -> str:
 
 
 def answers(conversation: Conversation) -> str:
-    """Those that the record leaves in the loss."""
+    """The answers that the record leaves in the loss."""
     return _said(conversation.messages[index] for index in conversation.trainable_indices)
 
 
@@ -41,7 +41,7 @@ def form(conversation: Conversation) -> str:
 
 
 def whole(conversation: Conversation) -> str:
-    """Its form and all that is said. The ids of calls only tie results to them."""
+    """A conversation's form and all that is said. The ids of calls only tie results to them."""
     with contextlib.suppress(Refused):
         conversation = with_results_in_order(conversation)
     said = [

@@ -9,7 +9,7 @@ from tokenmill.engines import Engine
 
 
 def without_misses(pieces: list[str], engine: Engine, first_alias: int) -> list[str]:
-    """`pieces` make up one text. The engine's ids from `first_alias` on are aliases."""
+    """The pieces of one text, without the aliases that the engine misses. Its ids from `first_alias` on are aliases."""
     while ALIAS in (text := "".join(pieces)):
         found = (token for token in engine.locate(text) if token.id >= first_alias)
         kept = _with_only(pieces, {place for token in found for place in range(token.start, token.end)})
@@ -20,7 +20,7 @@ def without_misses(pieces: list[str], engine: Engine, first_alias: int) -> list[
 
 
 def _with_only(pieces: list[str], matched: set[int]) -> list[str]:
-    """An alias stays if its token's first character is at a matched place."""
+    """The pieces with only the aliases whose token's first character is at a matched place."""
     kept = []
     place = 0
     for piece in pieces:

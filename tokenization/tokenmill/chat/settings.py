@@ -24,7 +24,8 @@ _OURS = ("messages", "add_generation_prompt")
 
 
 class Chat:
-    """
+    """A tokenizer's chat templates, and its encoder of conversations.
+
     Attributes:
         templates: The source of each, by name.
     """
@@ -36,7 +37,7 @@ class Chat:
         definition: Definition,
         make_engine: Callable[[Definition], Engine],
     ) -> None:
-        """`make_engine` gives an engine that leaves special tokens as text."""
+        """Hold a tokenizer's templates. `make_engine` gives an engine that leaves special tokens as text."""
         self.templates = templates
         self._named_tokens = named_tokens
         self._definition = definition

@@ -10,7 +10,8 @@ def any_of(texts: Collection[str]) -> str:
 
 
 class Units:
-    """
+    """The units in which texts are compared: added tokens, tags, words and single characters.
+
     Attributes:
         tokens: The added tokens that are more than white space.
         token: Finds one.

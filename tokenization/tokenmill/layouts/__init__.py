@@ -12,7 +12,7 @@ class LayoutKind(NamedTuple):
     keys: tuple[str, ...]
     """The keys of a job's `layout` that it takes, beside those that all take."""
     defaults: Mapping[str, object]
-    """For those whose default depends on the kind."""
+    """The defaults that depend on the kind."""
     fills_length: bool = True
     """Whether its rows have one length, which the job must give."""
     joins_documents: bool = False

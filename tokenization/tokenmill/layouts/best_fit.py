@@ -31,7 +31,7 @@ def best_fit(sizes: Int64s, capacity: int) -> Int64s:
 
 @kernel
 def _fill_bins(sizes: Int64s, order: Int64s, bins: Int64s, tops: Int64s, beneath: Int64s, nonempty: Int64s) -> int:
-    """Returns the number of bins.
+    """Put each item in a bin, and return the number of bins.
 
     Bins with the same room left form a stack. `tops` has the top bin for each room, `beneath` the next bin under each
     bin, and `nonempty` a bit for each room whose stack has any.

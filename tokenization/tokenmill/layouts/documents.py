@@ -33,9 +33,9 @@ class _Plan(NamedTuple):
     sizes: Int64s
     gets_eos: Flags
     used: Int64s
-    """Its ids with the special tokens."""
+    """The number of its ids, with the special tokens."""
     has_text: Flags
-    """False for the row of an empty document."""
+    """Whether its document has any ids."""
 
     def select(self, rows: slice) -> "_Plan":
         return _Plan._make(column[rows] for column in self)
@@ -43,7 +43,7 @@ class _Plan(NamedTuple):
 
 @dataclass(frozen=True)
 class DocumentLayout(UnpackedLayout):
-    """A row is `prefix`, some of the document's ids, `suffix`, and `eos` if it is the document's last row."""
+    """A layout whose row is `prefix`, some of a document's ids, `suffix`, and `eos` in the document's last row."""
 
     prefix: tuple[int, ...] = ()
     suffix: tuple[int, ...] = ()
@@ -51,11 +51,11 @@ class DocumentLayout(UnpackedLayout):
     overflow: Overflow = "fail"
     eos: int | None = None
     pad: int | None = None
-    """None for ragged rows."""
+    """The pad id, or None for ragged rows."""
     pad_side: PadSide = "right"
     labels: bool = False
     will_be_joined: bool = False
-    """Rows that will be joined end to end have no use for an empty document, and no place for its columns."""
+    """Whether rows are joined end to end, and so have no use for an empty document and no place for its columns."""
 
     def __post_init__(self) -> None:
         if self.pad_side not in ("left", "right"):
@@ -215,7 +215,7 @@ class DocumentLayout(UnpackedLayout):
         return labels
 
     def _placed_flags(self, size: int, row_starts: Int64s, trained: Flags, plan: _Plan) -> Flags:
-        """Special tokens before the text are not trained on, and those after it are if the id before them is."""
+        """The cells' flags. Special tokens before the text are untrained, and those after it follow its last id."""
         flags = np.zeros(size, np.bool_)
         text_starts = row_starts + len(self.prefix)
         copy_ranges(flags, text_starts, trained, plan.starts, plan.sizes)

@@ -25,7 +25,7 @@ _MOST_GATHERED = 1 << 27
 @dataclass(frozen=True)
 class PackedLayout:
     wrapping: DocumentLayout
-    """Puts each document in its template, and decides on those that are too long."""
+    """The layout that puts each document in its template, and decides on those that are too long."""
     length: int
     pad: int
     packing: Packing
@@ -68,16 +68,16 @@ def build(spec: LayoutSpec) -> PackedLayout:
 
 
 def _interleaved(rows: Int64s) -> Int64s:
-    """Rows of many short documents come later than those of a few long ones, and a source may have either kind.
+    """Renumber rows in steps of the golden ratio, which put rows from all over into every stretch.
 
-    Steps of the golden ratio put rows from all over into every stretch.
+    Rows of many short documents come later than those of a few long ones, and a source may have either kind.
     """
     places = np.arange(rows.max(initial=-1) + 1) * GOLDEN
     return np.argsort(places).take(rows)
 
 
 class _Segments(NamedTuple):
-    """Segment i is `sizes[i]` ids from `starts[i]`, and goes into row `rows[i]`. The rows are in order."""
+    """The segments of some rows, in order. Segment i is `sizes[i]` ids from `starts[i]`, in row `rows[i]`."""
 
     starts: Int64s
     sizes: Int64s
@@ -115,7 +115,7 @@ class _Packer:
         return Encoded(Ragged(values, offsets), np.concatenate(flags))
 
     def _concat(self, is_final: bool) -> Iterator[Rows]:
-        """Documents are cut wherever a row ends. What doesn't fill a row is held for the next documents."""
+        """Cut documents wherever a row ends. What doesn't fill a row is held for the next documents."""
         held = self._take_held()
         end = len(held.ids.values)
         if not is_final:
@@ -127,7 +127,7 @@ class _Packer:
         return self._rows(held, _Segments(cuts[:-1], np.diff(cuts), cuts[:-1] // self._length))
 
     def _best_fit(self) -> Iterator[Rows]:
-        """Only a document longer than a row is cut, into full rows and a rest."""
+        """Pack the held documents. Only one longer than a row is cut, into full rows and a rest."""
         held = self._take_held()
         documents, pieces = spread((held.ids.lengths + self._length - 1) // self._length)
         starts = held.ids.starts[documents] + pieces * self._length
@@ -191,7 +191,7 @@ class _Packer:
 
 
 class _EnclosingPacker(_Packer):
-    """Cuts documents wherever a row ends, and puts each piece in the template. It holds the pieces of an open row."""
+    """A packer that cuts wherever a row ends, and puts each piece in the template. It holds an open row's pieces."""
 
     def __init__(self, layout: PackedLayout) -> None:
         super().__init__(layout)
@@ -228,7 +228,7 @@ class _EnclosingPacker(_Packer):
 
 @kernel
 def _cut_at_row_ends(lengths: Int64s, length: int, special: int, used: int, sizes: Int64s, rows: Int64s) -> int:
-    """The size and the row of each piece, where the first row holds `used` ids already. Returns their number."""
+    """Write the size and row of each piece, where the first row holds `used` ids already. Returns their number."""
     count = row = 0
     for document in range(len(lengths)):
         left = lengths[document]

@@ -76,7 +76,7 @@ class PairLayout(UnpackedLayout):
 
 
 def _longest_first(firsts: Int64s, seconds: Int64s, room: int) -> tuple[Int64s, Int64s]:
-    """The shorter text keeps up to half of the room, and the longer, or else the second, has the rest."""
+    """The ids kept of each text. The shorter has up to half of the room, and the longer, or the second, the rest."""
     shorter = np.minimum(np.minimum(firsts, seconds), room // 2)
     longer = np.minimum(np.maximum(firsts, seconds), room - shorter)
     first_is_longer = firsts > seconds
@@ -84,7 +84,7 @@ def _longest_first(firsts: Int64s, seconds: Int64s, room: int) -> tuple[Int64s, 
 
 
 def build(spec: LayoutSpec, has_types: bool) -> PairLayout:
-    """`has_types` says whether the model takes `token_type_ids`."""
+    """Build the layout. `has_types` says whether the model takes `token_type_ids`."""
     slots = spec.template.pair
     if (eos := spec.appended_id()) is not None:
         slots = (*slots, Slot(eos, slots[-1].type_id))

@@ -69,11 +69,11 @@ class LayoutCounts:
     dropped: int = 0
     truncated: int = 0
     untrained: int = 0
-    """Those of the dropped ones that had nothing to train on."""
+    """The dropped documents that had nothing to train on."""
     added: int = 0
     """Special tokens, and ids that are in more than one row."""
     added_to_pieces: int = 0
-    """Those of the added ones that go around the pieces which a row's end cuts off. `Layout.sizes` can't know them."""
+    """The added ids that go around the pieces which a row's end cuts off. `Layout.sizes` can't know them."""
     cut: int = 0
     """Ids that are in no row, because their document was truncated or dropped."""
     cut_from_targets: int = 0
@@ -84,7 +84,7 @@ class LayoutCounts:
 
 
 class RowMaker(Protocol):
-    """Takes documents as they come, and gives rows as it can."""
+    """A maker of rows, which takes documents as they come and gives rows as it can."""
 
     def add(self, documents: Encoded, counts: LayoutCounts) -> Iterator[Rows]: ...
 
@@ -126,7 +126,7 @@ class UnpackedLayout(Layout, RowMaker):
 
 
 def build_layout(spec: LayoutSpec) -> Layout:
-    """A `SettingError` from here names the key of `layout` that is at fault."""
+    """Build the layout of a spec's kind. A `SettingError` names the key of `layout` that is at fault."""
     module = LAYOUTS[spec.kind].module
     layout: Layout = importlib.import_module(f"tokenmill.layouts.{module}").build(spec)
     return layout
@@ -139,7 +139,7 @@ def check_room(length: int | None, special_count: int) -> None:
 
 
 def too_long_error(too_long: Flags, sizes: Int64s, length: int, other_choices: str) -> RecordError:
-    """For the first that is too long."""
+    """The error for the first document that is too long."""
     index = int(too_long.argmax())
     advice = f"Raise the length, or set overflow to truncate (or in a job, to {other_choices})."
     return RecordError(index, f"it takes {sizes[index]:,} tokens, and the length is {length:,}. {advice}")

@@ -30,7 +30,7 @@ class Padding(NamedTuple):
 def fill_slots(
     slots: Sequence[Slot], first: Text, second: Text, padding: Padding | None, columns: Sequence[str]
 ) -> tuple[dict[str, pa.Array], int]:
-    """Those of `input_ids`, `attention_mask` and `token_type_ids` that are among `columns`, and the padding's size.
+    """The rows' `input_ids`, their `attention_mask` and `token_type_ids` if among `columns`, and the padding's size.
 
     Each row is a run of cells for each slot, between two runs of padding.
     """

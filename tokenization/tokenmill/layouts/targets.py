@@ -20,7 +20,7 @@ from tokenmill.shapes.template import Template
 class TargetLayout(UnpackedLayout):
     inputs: DocumentLayout
     targets: DocumentLayout
-    """It truncates, as any other fate of a target is decided here first."""
+    """The targets' layout. It truncates, as any other fate of a target is decided here first."""
 
     @property
     def columns(self) -> list[str]:
@@ -62,7 +62,7 @@ class TargetLayout(UnpackedLayout):
 
 
 def build(spec: LayoutSpec, template: Template, length: int | None) -> TargetLayout:
-    """The template and the length are those of the targets."""
+    """Build the layout. The template and the length are those of the targets."""
     inputs = documents.build(spec)
     pad = None if inputs.pad is None else IGNORED
     try:

@@ -41,9 +41,9 @@ class WindowLayout(UnpackedLayout):
     query_cap: int
     overlap: int
     pad: int | None
-    """None for rows that are not padded."""
+    """The pad id, or None for rows that are not padded."""
     prompt: Prompt | None = None
-    """A causal reranker's. The queries are then its heads."""
+    """A causal reranker's prompt. The queries are then its heads."""
     overflow: Overflow = "split"
     """What becomes of a document that takes several windows."""
 
@@ -82,7 +82,7 @@ class WindowLayout(UnpackedLayout):
         return np.bincount(windows.pair, row_sizes, len(query_sizes)).astype(np.int64)
 
     def add(self, documents: Encoded, counts: LayoutCounts) -> Iterator[Rows]:
-        """Query i and document i make pair i. Its windows are adjacent, and in order."""
+        """The rows of the pairs that query i and document i make. A pair's windows are adjacent, and in order."""
         queries = _queries_of(documents)
         query_sizes = self._query_sizes(queries)
         if self.prompt:
@@ -106,7 +106,7 @@ class WindowLayout(UnpackedLayout):
         return np.minimum(queries.lengths, self.query_cap - self._single_specials)
 
     def _cut(self, sizes: Int64s, query_sizes: Int64s) -> _Windows:
-        """The last window of a document ends at its end, so it may overlap its neighbour by more."""
+        """Cut documents into windows. The last ends at its document's end, so it may overlap its neighbour by more."""
         budgets = self.length - query_sizes - self._pair_specials
         strides = budgets - np.minimum(self.overlap, budgets // 4)
         last_starts = np.maximum(sizes - budgets, 0)
@@ -143,7 +143,7 @@ class WindowLayout(UnpackedLayout):
         return Rows(columns, windows.pair, padded)
 
     def _with_head_ends(self, heads: Ragged, sizes: Int64s) -> Ragged:
-        """A head that is cut loses the end of its query, and keeps the prompt's words after that."""
+        """The heads, where one that is cut loses the end of its query, and keeps the prompt's words after that."""
         assert self.prompt is not None
         values = heads.values.copy()
         end = np.array(self.prompt.head_end, np.int32)

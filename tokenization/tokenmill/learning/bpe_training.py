@@ -21,7 +21,7 @@ from tokenmill.kernels.spans import Spans
 from tokenmill.learning.counts import COUNT, TOKEN
 
 MAX_BYTES = 700_000_000
-"""Each byte may give three sightings, which are numbered in an int32."""
+"""The most bytes of pieces. Each byte may give three sightings, which are numbered in an int32."""
 _NONE = -1
 _NO_ROOM = -1
 _BYTE_TOKENS = 256
@@ -78,7 +78,7 @@ def train_merges(pieces: pa.Table, most: int, least_count: int) -> list[tuple[in
 
 @kernel
 def _train(state: _State, spans: Spans, weights: Int64s, least_count: int, merges: Int64s) -> int:
-    """Returns the number of merges, or _NO_ROOM if there was no room for all pairs."""
+    """Write the merges. Returns their number, or _NO_ROOM if there was no room for all pairs."""
     place = 0
     for piece in range(len(weights)):
         place = _lay_out(state, spans.data, spans.starts[piece], spans.ends[piece], piece, weights[piece], place)

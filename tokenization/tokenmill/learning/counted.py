@@ -32,15 +32,15 @@ _NOTHING_COUNTED = (
 
 class _Encoder(NamedTuple):
     vocabulary_size: int
-    """When it was made."""
+    """The vocabulary's size when the encoder was made."""
     encode: Callable[[Spans], Ragged]
 
 
 class CountedEngine:
-    """It follows its vocabulary as that grows."""
+    """The engine of a counted vocabulary, which it follows as that grows."""
 
     def __init__(self, recipe: Recipe, vocabulary: Vocabulary, has_counted: bool) -> None:
-        """`has_counted` says that tokens were seen, even if the limits let none into the vocabulary."""
+        """Make the engine. `has_counted` says that tokens were seen, even if none got into the vocabulary."""
         self._recipe = recipe
         self._splitter = recipe.splitter
         self._vocabulary = vocabulary

@@ -21,7 +21,7 @@ _INDEX = (1 << 32) - 1
 """The low half of a slot."""
 _NONE = -1
 _AHEAD = 64
-"""So many strings are hashed before any is looked up, so that the memory reads overlap."""
+"""How many strings are hashed before any is looked up, so that the memory reads overlap."""
 _GROWTH = 4
 _START, _END, _OWNER = range(3)
 _SPAN, _TAKEN, _SCANNED = range(3)
@@ -30,15 +30,15 @@ _CHUNKS_AT_ONCE = 1 << 16
 
 class _Table(NamedTuple):
     slots: Int64s
-    """0, or the top half of a string's hash above its index plus one. There are two for each string."""
+    """The hash table, two slots for each string. Each is 0, or the top half of a hash above its index plus one."""
     offsets: Int64s
-    """String i is `data[offsets[i]:offsets[i + 1]]`."""
+    """The bounds of the strings. String i is `data[offsets[i]:offsets[i + 1]]`."""
     counts: Int64s
     data: Bytes
     used: Int64s
     """One number: how many strings it holds."""
     hashes: Int64s
-    """Of the strings that are about to be looked up."""
+    """The hashes of the strings that are about to be looked up."""
 
 
 class Counts:
@@ -54,7 +54,7 @@ class Counts:
             done = _add(self._table, spans, weights, done)
 
     def add_chunks(self, cutter: tuple[Any, ...], spans: Spans) -> None:
-        """Far fewer distinct chunks than chunks need the exact scanner, so chunks are what is counted first."""
+        """Count the chunks of some spans. They come first, as far fewer distinct chunks need the exact scanner."""
         starts, ends = allocate(2 * _CHUNKS_AT_ONCE, np.int64).reshape(2, -1)
         cursor = np.zeros(len((_SPAN, _TAKEN, _SCANNED)), np.int64)
         while count := _cut_some(cutter, spans, cursor, np.empty(MAX_CUTS, np.int64), starts, ends):
@@ -118,7 +118,10 @@ def _new_table(strings: int, size: int) -> _Table:
 
 @kernel
 def _cut_some(cutter: tuple[Any, ...], spans: Spans, cursor: Int64s, cuts: Int64s, starts: Int64s, ends: Int64s) -> int:
-    """Returns the number of chunks. `cursor` has the span, and how far into it chunks are taken and text is scanned."""
+    """Cut some chunks, and return their number.
+
+    `cursor` has the span, and how far into it chunks are taken and text is scanned.
+    """
     total = 0
     while cursor[_SPAN] < len(spans.starts):
         span = cursor[_SPAN]
@@ -144,7 +147,7 @@ def _cut_some(cutter: tuple[Any, ...], spans: Spans, cursor: Int64s, cuts: Int64
 
 @kernel
 def _add(table: _Table, spans: Spans, weights: Int64s, first: int) -> int:
-    """Returns the first span that there was no room for, or the number of spans."""
+    """Count spans from `first` on. Returns the first that there was no room for, or the number of spans."""
     mask = len(table.slots) - 1
     for group in range(first, len(spans.starts), _AHEAD):
         last = min(group + _AHEAD, len(spans.starts))

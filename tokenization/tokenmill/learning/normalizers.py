@@ -19,7 +19,7 @@ def strip_accents(text: str) -> str:
 
 
 def collapse_whitespace(text: str) -> str:
-    """Each run of white space becomes one space."""
+    """Make each run of white space one space."""
     collapsed: str = regex.sub(r"\s+", " ", text)
     return collapsed
 

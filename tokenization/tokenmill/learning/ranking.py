@@ -22,7 +22,7 @@ class Top(NamedTuple):
 
 
 def partition_numbers(table: pa.Table, count: int) -> Int64s:
-    """A token falls in the same partition on every worker."""
+    """The partition of each token, which is the same on every worker."""
     # The low half of the hash chooses a token's slot in Counts, which would cluster if it chose the partition too.
     return (Spans.of(table[TOKEN]).hashes() >> 32).astype(np.int64) % count
 
@@ -45,7 +45,7 @@ def merge(tables: Iterable[pa.Table]) -> pa.Table:
 
 
 def top_of(table: pa.Table, least: int, most: int | None) -> Top:
-    """`table` holds the whole count of each of its tokens."""
+    """The best tokens of a table that holds the whole count of each."""
     counts = view(table[COUNT], np.int64)
     frequent = table.take(arrow(np.flatnonzero(counts >= least)))
     return merge_tops([Top(frequent, distinct=len(table), total=int(counts.sum()))], most)
@@ -58,7 +58,7 @@ def merge_tops(tops: Iterable[Top], most: int | None) -> Top:
 
 
 def ranked(table: pa.Table, most: int | None = None) -> pa.Table:
-    """By falling count, and ties by rising UTF-8 bytes."""
+    """The tokens by falling count, and ties by rising UTF-8 bytes."""
     if most is not None and len(table) > most:
         counts = view(table[COUNT], np.int64)
         table = table.take(arrow(np.flatnonzero(counts >= np.partition(counts, -most)[-most])))

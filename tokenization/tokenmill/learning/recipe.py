@@ -129,7 +129,7 @@ class Recipe:
         return counter.token_counts(counts).to_table()
 
     def choose(self, top: Top) -> Vocabulary:
-        """A token that is spelled like a reserved one is known already, and so takes no slot."""
+        """The vocabulary of the best tokens. One that is spelled like a reserved one is known, and so takes no slot."""
         vocabulary = Vocabulary()
         best = ranked(top.table)
         for token, count in zip(best[TOKEN].to_pylist(), best[COUNT].to_pylist(), strict=True):
@@ -201,7 +201,7 @@ class Recipe:
 
 
 def _could_be_learned(token: str) -> bool:
-    """A token is learned within one piece, and both the token and its spelling in the vocabulary could clash."""
+    """Whether a special token could clash: it lies within one piece, as it is or as the vocabulary's spelling."""
     readings = (token, bytes_of(token).decode(errors="replace"))
     return any(len(regex.findall(BYTE_LEVEL_PATTERN, text)) < 2 for text in readings)
 

@@ -26,6 +26,6 @@ def roles_of(tokens: Sequence[str]) -> dict[str, str]:
 
 
 def _name(token: str) -> str:
-    """Only its letters, digits and slashes count, so `<|end_of_text|>` and `[EndOfText]` have the same name."""
+    """A token's letters, digits and slashes, so `<|end_of_text|>` and `[EndOfText]` have the same name."""
     name = "".join(char for char in token.lower() if char.isalnum() or char == "/")
     return name.removesuffix("token").removesuffix("id")

@@ -72,7 +72,7 @@ class FunctionSplitter:
         return encode
 
     def locate(self, text: str) -> Iterator[Piece]:
-        """A token that is not a stretch of the text gets an empty range."""
+        """Each token with its start and end. One that is not a stretch of the text gets an empty range."""
         end = 0
         for token in filter(None, self._split(text)):
             start = text.find(token, end)
@@ -93,7 +93,7 @@ class FunctionSplitter:
 
 
 class RegexSplitter(FunctionSplitter):
-    """Each non-empty whole match of a pattern."""
+    """A splitter whose tokens are the non-empty whole matches of a pattern."""
 
     def __init__(self, pattern: str) -> None:
         try:

@@ -38,7 +38,7 @@ class Vocabulary:
         return len(self.tokens)
 
     def add(self, token: str, count: int = 0) -> int:
-        """The token's id. A known token keeps the one it has."""
+        """Add a token, and return its id. A known token keeps the one it has."""
         if not isinstance(token, str) or not token:
             raise SettingError(f"a token must be text that is not empty, not {token!r}")
         if token not in self.ids:
@@ -54,7 +54,7 @@ class Vocabulary:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Vocabulary":
-        """From a tokenizer's folder, a vocabulary.parquet, or a file with one token on each line."""
+        """Load a tokenizer's folder, a vocabulary.parquet, or a file with one token on each line."""
         found = read_path(storage.absolute(path))
         if TABLE in found:
             return cls.from_parquet(found[TABLE])
@@ -66,7 +66,7 @@ class Vocabulary:
             raise SettingError(f"{path} must be saved as UTF-8") from None
 
     def save_lines(self, path: str | os.PathLike[str]) -> None:
-        """One token on each line, the reserved ones too."""
+        """Write one token on each line, the reserved ones too."""
         for token in self.tokens:
             if not _LINE_BREAKS.isdisjoint(token):
                 raise SettingError(f"the token {token!r} holds a line break. Save the tokenizer instead.")

@@ -65,7 +65,7 @@ def canonical_files(found: Files, family: str, prepend_bos: bool | None, parse_s
 
 
 def with_chat_template(files: Files, choice: str) -> Files:
-    """The chosen one becomes the default, so that the model is later prompted as it was trained."""
+    """The files with the chosen template as the default, so that the model is later prompted as it was trained."""
     if choice.endswith(JINJA):
         content = storage.read(choice)
         if content is None:
@@ -81,7 +81,7 @@ def with_chat_template(files: Files, choice: str) -> Files:
 
 
 def with_prefix_space(files: Files) -> Files:
-    """A byte-level model knows a word with its space, so words that come apart each need one."""
+    """The files with a space before each text, for a byte-level model, which knows a word with its space."""
     steps = definition_of(files[DEFINITION]).steps("pre_tokenizer")
     if [step["type"] for step in steps] != ["ByteLevel"]:
         return files
@@ -89,7 +89,7 @@ def with_prefix_space(files: Files) -> Files:
 
 
 def with_added_tokens(files: Files, tokens: Sequence[str]) -> Files:
-    """Special tokens that a config lists without ids take the next ones."""
+    """The files with more special tokens. Their config lists them without ids, so they take the next ones."""
     if DEFINITION not in files or json.loads(files.get(RECIPE, "{}")).get("kind", "bpe") != "bpe":
         raise SettingError("tokens can't be added to a vocabulary of words, characters or moves", "add_tokens")
     if not all(token.strip() for token in tokens):
@@ -140,7 +140,7 @@ def _config(definition: Definition, configs: Configs) -> Json:
 
 
 def _usual_roles(definition: Definition, configs: Configs) -> dict[str, str]:
-    """For the roles that no config mentions. Only a special token may get one, as `transformers` would make it so."""
+    """Tokens for the roles that no config mentions. They must be special, as `transformers` would make them so."""
     special = {token.id: token.content for token in definition.added if token.special}
     ids = {role: configs.role(role, definition) for role in _ROLES if f"{role}_token" not in configs.options}
     return {f"{role}_token": special[id_] for role, id_ in ids.items() if id_ in special}

@@ -24,7 +24,7 @@ _PADDING_LEFT = {
 
 
 def family_of(configs: Configs) -> str:
-    """The class says, or else the type of the model. It is empty if neither does."""
+    """The tokenizer's family, by its class or else by the model's type. It is empty if neither says."""
     names = (configs.class_name, configs.model.get("tokenizer_class"), configs.model.get("model_type"))
     # The backends of `transformers` 5 serve any model.
     name = next((str(name) for name in names if name and not str(name).endswith("Backend")), "")

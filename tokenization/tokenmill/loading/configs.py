@@ -14,7 +14,7 @@ from tokenmill.tokenizer_files import CHAT_TEMPLATE, CONFIG, JINJA, MODEL_CONFIG
 DESCRIBED = "added_tokens_decoder"
 _POSITION_KEYS = ("max_position_embeddings", "n_positions")
 _NO_LIMIT = 10**9
-"""`transformers` writes a huge number where it knows of none."""
+"""A length that stands for no limit. `transformers` writes a huge number where it knows of none."""
 _LISTS = ("additional_special_tokens", "extra_special_tokens")
 _NULL_IS_UNSAID = (DESCRIBED, *_LISTS, "model_input_names", "padding_side", "tokenizer_class")
 _ROW_ROLES = ("pad", "unk", "bos", "eos")
@@ -28,7 +28,7 @@ _USUAL_NAMES = {
 
 
 def content_of(token: Any) -> Any:
-    """A config gives a token as its text, or as an object."""
+    """The text of a token, which a config gives as that or as an object."""
     return token["content"] if isinstance(token, dict) else token
 
 
@@ -38,7 +38,8 @@ def undescribed(id_: int, content: str, is_special: bool) -> AddedToken:
 
 
 class Configs:
-    """
+    """The config files of one tokenizer.
+
     Attributes:
         options: The tokenizer's config, with the special tokens of all files.
         chat_templates: By name.
@@ -103,7 +104,7 @@ class Configs:
         return Roles(pad, unk, bos, eos, missing)
 
     def role(self, role: str, definition: Definition) -> int | None:
-        """A role that no file names goes to the model's number for it, or to the token that the pipeline uses so."""
+        """A role's id: as a file names it, or else by the model's number for it, or by the pipeline's use of it."""
         if token := self.named.get(f"{role}_token"):
             return definition.id_of(token)
         numbered = self.model.get(f"{role}_token_id")
@@ -122,7 +123,7 @@ def _from_entry(id_: int, entry: Json) -> AddedToken:
 
 
 def _chat_templates(files: Files, config: Json) -> dict[str, str]:
-    """Files overrule the config."""
+    """The chat templates by name. Files overrule the config."""
     paths = [name for name in (CHAT_TEMPLATE, *sorted(files)) if name in files and name.endswith(JINJA)]
     names = {DEFAULT if path == CHAT_TEMPLATE else PurePosixPath(path).stem: path for path in paths}
     given = config.get("chat_template") or json.loads(files.get(PROCESSOR_TEMPLATE, "{}")).get("chat_template")

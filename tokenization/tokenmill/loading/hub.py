@@ -27,7 +27,7 @@ from tokenmill.tokenizer_files import (
 )
 
 _MAIN_FILES = (DEFINITION, "vocab.json", "vocab.txt", RECIPE, *MAKERS)
-"""A tokenizer has at least one of these."""
+"""The files of which a tokenizer has at least one."""
 _WANTED = (*COMPANIONS, *FOLDED_IN)
 
 
@@ -51,7 +51,7 @@ def download(name: str, revision: str | None) -> str:
 
 
 def _main_files(name: str, revision: str | None) -> Iterator[tuple[str, str | None]]:
-    """Each with its commit. Unlike a download, this neither retries for long nor hides the Hub's answer."""
+    """Ask for the main files and their commits. A download would retry for long, and hide the Hub's answer."""
     for file in _MAIN_FILES:
         found = None
         with _allowing_absence():
@@ -77,7 +77,7 @@ def _download_with_companions(name: str, main: str, revision: str | None) -> str
 
 
 def _is_complete(folder: Path) -> bool:
-    """A commit never changes, so the files that it was once found to lack need not be asked for again."""
+    """Whether the cache has all of a commit's files. It never changes, so those it lacks are not asked for again."""
     listed = checked_files.read(_list_of(folder))
     return listed is not None and all((folder / file).exists() for file in json.loads(bytes(listed)))
 
@@ -87,7 +87,7 @@ def _list_of(folder: Path) -> Path:
 
 
 def _more_templates(name: str, commit: str) -> list[str]:
-    """Where there is no listing, the names that are in use are tried."""
+    """The paths of further chat templates. Where there is no listing, the names that are in use are tried."""
     try:
         return [file for file in list_repo_files(name, revision=commit) if file.startswith(MORE_TEMPLATES)]
     except Exception:
@@ -95,7 +95,7 @@ def _more_templates(name: str, commit: str) -> list[str]:
 
 
 def _cached(name: str, revision: str | None, error: Exception) -> str:
-    """Other programs may have cached only some files. Without the configs, special tokens would lose their roles."""
+    """The cache's folder. Other programs may have left out the configs, without which special tokens lose roles."""
     found = (try_to_load_from_cache(name, file, revision=revision) for file in _MAIN_FILES)
     main = next((path for path in found if isinstance(path, str)), None)
     if main is None:
@@ -111,7 +111,7 @@ def _cached(name: str, revision: str | None, error: Exception) -> str:
 
 @contextlib.contextmanager
 def _allowing_absence() -> Iterator[None]:
-    """A mirror may answer with a bare 404, which the client reports as the cause of another error."""
+    """Suppress a missing file's error. A mirror may give a bare 404, which the client makes another error's cause."""
     try:
         yield
     except (RepositoryNotFoundError, RevisionNotFoundError):

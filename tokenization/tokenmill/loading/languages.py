@@ -40,7 +40,7 @@ def _code_in(definition: Definition) -> int | None:
 
 
 def _id_of(key: str, code: object, definition: Definition) -> int | None:
-    """None for no code, and for a tokenizer that has no codes at all."""
+    """The id of a language code, or None for no code and for a tokenizer that has no codes at all."""
     codes = [token.content for token in definition.added if _CODE.fullmatch(token.content)] if code else []
     id_ = definition.id_of(code) if code else None
     if id_ is None and codes:

@@ -87,7 +87,7 @@ def shared(spec: TokenizerSpec) -> Tokenizer:
 
 
 def _builder(spec: TokenizerSpec) -> Build:
-    """Only the module for the spec's kind is imported, as each takes a while."""
+    """The function that builds a spec's kind. Only its module is imported, as each takes a while."""
     kind = json.loads(spec.files[RECIPE])["kind"] if RECIPE in spec.files else "pretrained"
     match kind:
         case "pretrained" | "bpe":

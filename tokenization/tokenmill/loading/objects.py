@@ -12,7 +12,7 @@ _FOR_THE_CLASS = (
     *("add_bos_token", "add_eos_token", "add_prefix_space"),
     *("do_lower_case", "strip_accents", "tokenize_chinese_chars"),
 )
-"""The object's pipeline already shows what its class made of these."""
+"""Options to leave out, as the object's pipeline already shows what its class made of them."""
 _NOT_ALWAYS_SAVED = ("model_input_names", "padding_side")
 
 
@@ -36,7 +36,7 @@ def files_of(tokenizer: Any) -> Files:
 
 
 def _of_slow_class(tokenizer: Any, config: Json) -> Json:
-    """A class that runs SentencePiece itself obeys `add_prefix_space` only with `legacy=False`."""
+    """The config of a class that runs SentencePiece itself. It obeys `add_prefix_space` only with `legacy=False`."""
     is_code_llama = type(tokenizer).__name__.startswith("CodeLlama")
     if getattr(tokenizer, "legacy", not is_code_llama):
         return config | {"add_prefix_space": None}

@@ -17,7 +17,7 @@ _BERT_OPTIONS = {
     "tokenize_chinese_chars": "handle_chinese_chars",
 }
 _MARKING_CLASSES = ("Llama", "CodeLlama", "T5")
-"""For these, `add_prefix_space` is about SentencePiece's first marker."""
+"""The classes for which `add_prefix_space` is about SentencePiece's first marker."""
 _FIXED_TEMPLATES = ("BertProcessing", "RobertaProcessing")
 _ROLES_IN_TURN = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token")
 """The order in which `transformers` numbers those that are new."""
@@ -36,7 +36,7 @@ def pipeline_changes(definition: Definition, configs: Configs) -> Json:
 
 
 def template_changes(definition: Definition, configs: Configs, family: str, prepend_bos: bool | None) -> Json:
-    """`prepend_bos` overrules the configs."""
+    """The new post-processor, if the template changes. `prepend_bos` overrules the configs."""
     steps = definition.steps("post_processor")
     options = {} if any(step["type"] in _FIXED_TEMPLATES for step in steps) else configs.options
     begins = options.get("add_bos_token") if prepend_bos is None else prepend_bos
@@ -88,7 +88,7 @@ def _set_bert_options(edited: Json, options: Json) -> None:
 
 
 def _set_byte_level_options(edited: Json, options: Json) -> None:
-    """A `ByteLevel` among other steps is left alone, as it would put a space before every piece."""
+    """Apply `add_prefix_space` to a lone `ByteLevel`. Among other steps it would put a space before every piece."""
     pre_tokenizer = edited.get("pre_tokenizer") or {}
     wanted = options.get("add_prefix_space")
     if pre_tokenizer.get("type") != "ByteLevel" or not isinstance(wanted, bool):
@@ -129,7 +129,7 @@ def _added_tokens(definition: Definition, configs: Configs) -> list[AddedToken]:
 
 
 def _numbered(tokens: list[AddedToken], definition: Definition, size: int) -> dict[str, AddedToken]:
-    """A known token keeps its id. New ones come after the first `size`, with reserved tokens in their gaps."""
+    """Give tokens their ids. Known ones keep theirs, and new ones follow the first `size`, with gaps reserved."""
     added: dict[str, AddedToken] = {}
     for token in tokens:
         known = added[token.content].id if token.content in added else definition.id_of(token.content)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 WIDEST_GAP = 1 << 16
-"""A file that skips more ids is taken to be damaged."""
+"""The most ids that a file may skip. One that skips more is taken to be damaged."""
 
 
 def reserved_tokens(ids: Iterable[int]) -> dict[int, str]:

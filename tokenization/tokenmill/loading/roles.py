@@ -8,7 +8,7 @@ from tokenmill.spec import TokenizerSpec
 from tokenmill.tokenizer_files import CONFIG, MODEL_CONFIG, TABLE, TOKEN_MAP
 
 _SPLITS_SPECIAL = "split_special_tokens"
-"""With this, `transformers` would spell a chat template's markup in pieces."""
+"""The option with which `transformers` would spell a chat template's markup in pieces."""
 
 
 def with_roles(spec: TokenizerSpec, tokens: dict[str, tuple[str, int]]) -> TokenizerSpec:

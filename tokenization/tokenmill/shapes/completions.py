@@ -23,7 +23,7 @@ class Wrapping(NamedTuple):
 
     @classmethod
     def of(cls, template: Template, eos_id: int | None) -> "Wrapping":
-        """Without an end token in the loss, a model never learns to stop."""
+        """The template's tokens, with an end token. Without one in the loss, a model never learns to stop."""
         if eos_id is None:
             raise SettingError("a completion needs an end token, and the tokenizer's files name none", "eos_token")
         return cls(template.prefix, template.suffix if eos_id in template.suffix else (eos_id, *template.suffix))

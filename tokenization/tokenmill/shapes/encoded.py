@@ -32,7 +32,7 @@ class Encoded(NamedTuple):
         return counts
 
     def trimmed(self) -> "Encoded":
-        """The same, without values before the first document or after the last."""
+        """The same documents, without values before the first document or after the last."""
         first = self.ids.offsets[0]
         used = slice(first, self.ids.offsets[-1])
         ids = Ragged(self.ids.values[used], self.ids.offsets - first)

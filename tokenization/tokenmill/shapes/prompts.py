@@ -11,14 +11,14 @@ _PARTS = re.compile(r"(.*)\{query\}(.*)\{document\}(.*)", re.DOTALL)
 
 
 class Prompt(NamedTuple):
-    """A row is three pieces that are encoded apart: the head up to the document, a window of that, and the suffix."""
+    """A prompt whose row is three pieces, encoded apart: the head up to the document, its window, and the suffix."""
 
     before_query: str
     after_query: str
     before_document: str
     """A space that the prompt has there, which belongs to the document's first word."""
     template: Template
-    """The head is its first text."""
+    """The row's template, whose first text is the head."""
     head_end: tuple[int, ...]
     """The ids of `after_query`, which stay when the query is cut."""
     head_size: int

@@ -28,7 +28,7 @@ class Template:
 
     @classmethod
     def read(cls, steps: Sequence[dict[str, Any]]) -> Self:
-        """From the post-processors of a tokenizer.json."""
+        """Read the template from the post-processors of a tokenizer.json."""
         match [step for step in steps if step["type"] != "ByteLevel"]:
             case []:
                 return cls()
@@ -58,7 +58,7 @@ class Template:
         return not any(one.is_text and other.is_text for one, other in pairwise(self.pair))
 
     def with_first(self, id_: int | None, is_wanted: bool) -> Self:
-        """With or without a token at the beginning."""
+        """The template with or without a token at the beginning."""
         if id_ is None or (id_ in self.prefix) == is_wanted:
             return self
         if is_wanted:
@@ -68,7 +68,7 @@ class Template:
         return type(self)(before + self.single[len(self.prefix) :], pair)
 
     def with_last(self, id_: int | None, is_wanted: bool) -> Self:
-        """With or without a token at the end."""
+        """The template with or without a token at the end."""
         if id_ is None or (id_ in self.suffix) == is_wanted:
             return self
         if is_wanted:
@@ -80,7 +80,7 @@ class Template:
         return type(self)(self.single[: len(self.prefix) + 1] + after, pair)
 
     def with_id(self, old: int, new: int) -> Self:
-        """With one token in the place of another."""
+        """The template with one token in the place of another."""
 
         def replaced(slots: tuple[Slot, ...]) -> tuple[Slot, ...]:
             return tuple(slot._replace(id=new) if slot.id == old else slot for slot in slots)

@@ -44,7 +44,7 @@ def _read_arguments(function: dict[str, Any], number: int) -> Any:
 
 
 def read_tool(tool: Any) -> Any:
-    """A function's bare schema gets the wrapper that templates expect."""
+    """A tool as templates expect it, so a function's bare schema gets its wrapper."""
     tool = plain(loaded(tool, "its tools"))
     if not _has_name(tool) or "function" in tool or tool.get("type", "function") != "function":
         return tool
@@ -68,7 +68,7 @@ def with_results_in_order(conversation: Conversation) -> Conversation:
 
 
 def _in_order(results: list[Message], calls: list[dict[str, Any]]) -> list[Message]:
-    """By their ids, or else by the functions' names. Where neither tells, the order is the record's."""
+    """The results in their calls' order, by ids or else by functions' names. If neither tells, it is the record's."""
     by_id = (list(map(_id_of, calls)), list(map(_id_of, results)))
     by_name = ([call["function"]["name"] for call in calls], [one.get("name") for one in results])
     for asked, answered in (by_id, by_name):

@@ -56,7 +56,7 @@ def read_conversation(
 
 
 def read_completion(prompt: Any, completion: Any, *others: Any) -> Conversation:
-    """`others` are as for `read_conversation`."""
+    """The conversation that a prompt and its completion make. `others` are as for `read_conversation`."""
     before = listed(prompt, "its prompt's messages")
     after = listed(completion, "its completion's messages")
     conversation = read_conversation([*before, *after], *others)

@@ -34,7 +34,7 @@ class Audit:
         data: str,
         sign: str,
     ) -> None:
-        """`text` is the conversation's render, and `data` all that it holds, among which there is no `sign`."""
+        """Audit `text`, the conversation's render. `data` is all that it holds, among which there is no `sign`."""
         self._template = template
         self._stop_tokens = stop_tokens
         self._conversation = conversation
@@ -121,7 +121,7 @@ class Audit:
         return all(own in text or self._holds_words(text, own) for own in passage.texts)
 
     def _holds_words(self, text: str, own: str) -> bool:
-        """A template may escape a text, change its case, or take a switch such as `/no_think` out of it."""
+        """Whether a text holds another's words. A template may escape it, change its case, or drop a `/no_think`."""
         if json.dumps(own)[1:-1] in text:
             return True
         text = text.casefold()

@@ -11,10 +11,10 @@ _EDITS = ("replace", "removeprefix", "removesuffix", "strip", "lstrip", "rstrip"
 
 class Constants(NamedTuple):
     sought: frozenset[str]
-    """Those that it searches a text for."""
+    """The constants that the template searches a text for."""
     all_texts: frozenset[str]
     names: frozenset[str]
-    """The words among them, and the attributes that it reads. Any of these may be a key that it looks up."""
+    """The words among its constants, and the attributes that it reads. Any of these may be a key that it looks up."""
     variables: frozenset[str]
 
     @classmethod

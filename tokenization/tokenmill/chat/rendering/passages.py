@@ -27,14 +27,14 @@ class PassageKind(Enum):
 
 class Passage(NamedTuple):
     message: int
-    """Its index, or -1 for a tool's definition."""
+    """The index of its message, or -1 for a tool's definition."""
     kind: PassageKind
     texts: tuple[str, ...]
-    """An argument has any number."""
+    """The passage's texts. An argument has any number."""
 
 
 class PassageMarks:
-    """Marks the passages of one conversation.
+    """The markers for the passages of one conversation.
 
     Attributes:
         passages: By the number in their markers.
@@ -42,7 +42,7 @@ class PassageMarks:
     """
 
     def __init__(self, conversation: Conversation, data: str) -> None:
-        """`data` is all the text of the conversation. Markers are letters and digits, which no template escapes."""
+        """Mark a conversation, whose text is `data`. Markers are letters and digits, which no template escapes."""
         self._stem = "zqx"
         while re.search(self._stem, data, re.IGNORECASE):
             self._stem += "q"
@@ -63,7 +63,7 @@ class PassageMarks:
         return f"{self._stem}{len(self.passages) - 1}z"
 
     def _text(self, text: str, message: int, kind: PassageKind) -> str:
-        """The marker goes inside the white space at the end, which a template may trim."""
+        """A text with its marker, which goes inside the white space at the end, as a template may trim that."""
         core = text.rstrip()
         return f"{core} {self._marker(message, kind, core.lstrip())}{text[len(core) :]}" if core else text
 
@@ -78,7 +78,7 @@ class PassageMarks:
         return marked
 
     def _answer(self, content: str, index: int) -> str:
-        """Reasoning ends in a closing tag, and begins with the answer or after an opening tag."""
+        """An answer with markers. Its reasoning ends in a closing tag, and begins with it or after an opening tag."""
         pieces = _THINKING_TAG.split(content)
         for place in range(0, len(pieces), 2):
             is_opened = place == 0 or not _CLOSING_TAG.match(pieces[place - 1])
@@ -107,7 +107,7 @@ class PassageMarks:
 
 
 def _texts_in(value: Any) -> list[str]:
-    """Numbers, switches and nulls are left out, as each template spells them in its own way."""
+    """The strings in a value. Numbers, switches and nulls are left out, as each template spells them in its own way."""
     if isinstance(value, dict | list):
         return [text for item in (value.values() if isinstance(value, dict) else value) for text in _texts_in(item)]
     return [value] if isinstance(value, str) else []

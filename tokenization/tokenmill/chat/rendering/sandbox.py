@@ -79,7 +79,7 @@ def _bounding(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class _Limiting(NodeTransformer):
-    """Puts a filter on what each loop goes through, and on each value that is assigned."""
+    """A transformer that puts a filter on what each loop goes through, and on each value that is assigned."""
 
     def visit_For(self, node: nodes.For) -> nodes.Node:
         node.iter = _filtered(node.iter, "tokenmill_counted")
@@ -95,7 +95,7 @@ def _filtered(value: nodes.Node, name: str) -> nodes.Filter:
 
 
 class _Generation(Extension):
-    """A `generation` block prints its text between the two strings in the variable MARKS."""
+    """The `generation` block, which prints its text between the two strings in the variable MARKS."""
 
     tags: ClassVar[set[str]] = {"generation"}  # type: ignore[misc]
 
@@ -132,13 +132,13 @@ class Sandbox(ImmutableSandboxedEnvironment):
         return render
 
     def getattr(self, owner: Any, name: str) -> Any:
-        """For a dict's key, the sandbox would come to the same after a failed look for an attribute."""
+        """Get an attribute, or a dict's key at once. The sandbox would come to the same after a failed look."""
         if type(owner) is dict and name in owner and not hasattr(dict, name):
             return owner[name]
         return super().getattr(owner, name)
 
     def is_safe_attribute(self, owner: Any, name: str, value: Any) -> bool:
-        """The sandbox's verdict follows from the owner's type and the name, and takes many checks."""
+        """Whether the sandbox allows it. That takes many checks, and follows from the owner's type and the name."""
         key = (type(owner), name)
         if key not in self._verdicts:
             self._verdicts[key] = super().is_safe_attribute(owner, name, value)
@@ -178,7 +178,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
 def to_json(
     value: Any, ensure_ascii: bool = False, indent: Any = None, separators: Any = None, sort_keys: bool = False
 ) -> str:
-    """Jinja's own filter escapes HTML and sorts keys."""
+    """A value as JSON. Jinja's own filter escapes HTML and sorts keys."""
     return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
 
 

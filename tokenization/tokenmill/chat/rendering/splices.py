@@ -28,7 +28,7 @@ class Splices:
         self._sought = re.compile(f"({any_of(whole)})")
 
     def check(self, conversation: Conversation, text: str) -> None:
-        """`text` is the conversation's render."""
+        """Refuse a conversation whose render, `text`, has a special token that was spliced from its characters."""
         tokens = Counter(self._special.findall(text))
         probe = _Disguise(tokens, self._sought, self._names).of_conversation(conversation)
         if probe != conversation and tokens - Counter(self._special.findall(self._template.render(probe))):
@@ -36,7 +36,7 @@ class Splices:
 
 
 class _Disguise:
-    """What the template seeks in a text, and the names that it knows, stay as they are, so that it acts as before."""
+    """A disguise for texts. What the template seeks and the names that it knows stay, so that it acts as before."""
 
     def __init__(self, tokens: Collection[str], sought: re.Pattern[str], names: Collection[str]) -> None:
         self._tokens = "\0".join(tokens)
@@ -45,7 +45,7 @@ class _Disguise:
         self._names = names
 
     def of_conversation(self, conversation: Conversation) -> Conversation:
-        """Roles are few and known, and some templates build their tokens from them."""
+        """Disguise all but the roles, which are few and known, and from which some templates build tokens."""
         messages = [self._of_values(message) | {"role": message["role"]} for message in conversation.messages]
         options = conversation.options and self._of_values(conversation.options)
         return conversation._replace(messages=messages, tools=self._of(conversation.tools), options=options)

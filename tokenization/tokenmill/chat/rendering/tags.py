@@ -50,7 +50,7 @@ class Untagged:
 
 
 def with_tags(conversation: Conversation, sign: str) -> Conversation:
-    """Templates split and test the assistant's text, so that gets a tag only where another of its messages follows."""
+    """The conversation with tags. Templates split and test an answer, so it gets one only if another follows."""
     roles = [message["role"] for message in conversation.messages]
     messages = [
         message
@@ -62,7 +62,7 @@ def with_tags(conversation: Conversation, sign: str) -> Conversation:
 
 
 def tagged(message: Message, index: int, sign: str) -> Message:
-    """Tags go inside the white space at a text's ends, which a template may trim. An answer gets no opening one."""
+    """A message with tags, inside its outer white space, which a template may trim. An answer gets no opening one."""
     content = message["content"]
     start = len(content) - len(content.lstrip())
     end = max(start, len(content.rstrip()))

@@ -24,7 +24,7 @@ Adapter = Callable[[Message], Message]
 
 class ChatTemplate:
     def __init__(self, source: str, variables: Mapping[str, Any], date: datetime.date, has_tools: bool) -> None:
-        """`has_tools` says whether it is for conversations with tools, which its probes then have too."""
+        """Compile a template. `has_tools` is for conversations with tools, which its probes then have too."""
         sandbox = Sandbox(date)
         try:
             self.constants = Constants.of(sandbox.parse(source))
@@ -48,7 +48,7 @@ class ChatTemplate:
         return with_results_in_order(conversation) if "tool" in roles and not self._prints_ids else conversation
 
     def render(self, conversation: Conversation, opens_turn: bool = False, marks: tuple[str, str] = ("", "")) -> str:
-        """`opens_turn` asks for the generation prompt. `marks` go around each `generation` block."""
+        """Render a conversation. `opens_turn` adds the generation prompt, and `marks` go around `generation` blocks."""
         messages = conversation.messages
         for adapt in self._adapters:
             messages = list(map(adapt, messages))
@@ -70,12 +70,15 @@ class ChatTemplate:
         return ""
 
     def _refusal(self, complaint: str) -> Refused:
-        """A complaint may quote the record, unless it stands in the template word for word."""
+        """The refusal for a complaint, which may quote the record unless it stands in the template word for word."""
         in_full = f"{_REFUSES}: {' '.join(complaint.split())[:_LONGEST_REASON].rstrip('.')}"
         return Refused(in_full if complaint in self.constants.all_texts else _REFUSES, in_full)
 
     def _find_adapters(self) -> None:
-        """Some templates for models that see images print only parts. DeepSeek V3's print a call in one form only."""
+        """Find the form of messages that the template prints.
+
+        Some templates for models that see images print only parts. DeepSeek V3's print a call in one form only.
+        """
         self._adapt("QUESTION", [QUESTION], [_with_parts])
         if not self.probe(QUESTION):
             self._no_tools = []  # It may loop over them.

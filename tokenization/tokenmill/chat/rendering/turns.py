@@ -106,7 +106,7 @@ class TurnFinder:
         return self._after_header(self._stop_tokens.stored_header, scene.whole.text, start)
 
     def _lead(self, before: Conversation, sign: str) -> _Lead | None:
-        """None if the template prints none of the texts so far."""
+        """The lead after some messages, or None if the template prints none of their texts."""
         prompt = Untagged(self._template.render(before, opens_turn=True), sign)
         if not prompt.closings:
             return None
@@ -124,7 +124,7 @@ class TurnFinder:
         return end
 
     def _start_of_greeting(self, scene: Scene, index: int) -> int:
-        """No text comes before it, so a stand-in shows what the template prints up to there."""
+        """Where an answer begins that no text comes before. A stand-in shows what the template prints up to there."""
         stand_in = {"role": ASSISTANT, "content": f"{scene.sign}>{index}{scene.sign}ANSWER"}
         probe = Untagged(self._template.render(scene.conversation.with_message(index, stand_in)), scene.sign)
         opening = probe.text[: probe.end_of(index)]
@@ -138,7 +138,7 @@ class TurnFinder:
         )
 
     def _deferred(self, scene: Scene, index: int) -> Span | None:
-        """Gemma 4 prints a caller's text after the results."""
+        """The span of a caller's text that is printed after the results, as Gemma 4 does."""
         messages = scene.conversation.messages
         if not is_caller_with_text(messages[index]):
             return None
@@ -181,7 +181,7 @@ class TurnFinder:
         return probe.whole.end_of(index)
 
     def by_prefixes(self, conversation: Conversation, index: int, text: str) -> Span:
-        """For a template that looks at the texts that would get tags. Shorter renders must then begin the whole."""
+        """An answer's span by shorter renders, which must begin the whole, for a template that tags would upset."""
         before = conversation.before(index)
         through = self._template.render(conversation.before(index + 1))
         prompt = self._template.render(before, opens_turn=True)
@@ -199,6 +199,6 @@ def is_caller_with_text(message: Message) -> bool:
 
 
 def _without_callers_text(conversation: Conversation) -> Conversation:
-    """Where it comes after the results, it is still the assistant's, so a prompt must not hold it."""
+    """The conversation without callers' text, which is the assistant's even after the results, and so in no prompt."""
     messages = [message | {"content": ""} if "tool_calls" in message else message for message in conversation.messages]
     return conversation._replace(messages=messages)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 
 def merges_for(tokens: Iterable[str], ids: Mapping[str, int]) -> list[tuple[str, str]]:
-    """Any two tokens may join into one of these, whose order is that of the merges.
+    """The merges by which any two tokens join into one of `tokens`, in the order of those.
 
     The makers' encoders take the leftmost of two places that give the same token. Merges can't say that, and
     the longer left part first comes to the same.

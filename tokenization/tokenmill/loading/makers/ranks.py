@@ -45,14 +45,14 @@ _KNOWN_MODELS = {
         | _numbered(200_000, header_end=6, eom=7, eot=8, step=9, python_start=16, python_end=17, finetune_right_pad=18),
     ),
 }
-"""By the number of its ranks: a model, and the ids of its best-known special tokens."""
+"""Models by the number of their ranks, each with the ids of its best-known special tokens."""
 
 _PATTERN_PART = re.compile(r"\\[pPx]\{.*?\}|\\.|\[\^?\]?(?:\\.|[^\]])*\]|\{\d+(?:,\d*)?\}\+\|?|.", re.DOTALL)
 _ENDS_OF_TEXT = {"^": r"\A", "$": r"\z"}
 
 
 def from_rank_file(content: bytes, pattern: str | None, special_tokens: Sequence[str] | Mapping[str, int]) -> Converted:
-    """Special tokens take roles by their names. Those of a list take the ids that the ranks leave free, in order."""
+    """Convert a rank file. Special tokens take roles by name, and those of a list take the free ids, in order."""
     if pattern is None:
         raise SettingError("a tiktoken rank file has no split pattern. Give the model's own as `pattern`", "pattern")
     lines = (line.split() for line in content.decode("utf-8-sig").splitlines() if line.strip())
@@ -87,7 +87,7 @@ def _check_known(listed: Mapping[int, str], rank_count: int) -> None:
 
 
 def from_tekken(content: bytes) -> Converted:
-    """The special tokens come first, and the ranks are counted from after them."""
+    """Convert a Tekken file. The special tokens come first, and the ranks are counted from after them."""
     tekken = json.loads(content)
     config = tekken["config"]
     first = config["default_num_special_tokens"]
@@ -105,7 +105,7 @@ def _spelled(encoded: str) -> str:
 
 
 def _definition(ids: dict[str, int], special: Mapping[int, str], pattern: str) -> bytes:
-    """As in tiktoken, text that the pattern passes over is dropped, and a piece that is a token is not merged."""
+    """A tokenizer.json. As in tiktoken, text that the pattern skips is dropped, and a whole token is not merged."""
     merges = merges_for(sorted(ids, key=ids.__getitem__), ids)
     last = max(ids.values())
     parts = byte_level_bpe({token: id_ for id_, token in special.items() if id_ < last} | ids, merges)
@@ -119,7 +119,7 @@ def _definition(ids: dict[str, int], special: Mapping[int, str], pattern: str) -
 
 
 def _for_the_library(pattern: str) -> str:
-    """To `tokenizers`, `$` ends a line, and `{1,3}+` is a repeat of a repeat. To tiktoken they are not."""
+    """A tiktoken pattern rewritten for `tokenizers`, to which `$` ends a line and `{1,3}+` is a repeat of a repeat."""
     parts = _PATTERN_PART.findall(pattern + "|")
     for index, part in enumerate(parts):
         if part.startswith("{") and part.endswith("+"):

@@ -108,7 +108,7 @@ def _read_piece(piece: _Message) -> _Piece:
 
 
 def _added_tokens(pieces: list[_Piece], cut_first: tuple[str, ...]) -> list[AddedToken]:
-    """A symbol that the user defined is found whole, in the normalized text."""
+    """The model's added tokens. A symbol that the user defined is found whole, in the normalized text."""
     added = []
     for id_, piece in enumerate(pieces):
         if piece.kind in (_Kind.UNKNOWN, _Kind.CONTROL):
@@ -133,7 +133,7 @@ def _bpe(pieces: list[_Piece], unknown: int) -> Json:
 
 
 def _unigram(pieces: list[_Piece], unknown: int) -> Json:
-    """The library would find `<0x41>` in text, unless it scores less than its characters do."""
+    """The parts of a Unigram. The library would find `<0x41>` in text, unless it scores less than its characters."""
     least = min(piece.score for piece in pieces)
     scores = [least * (_BYTE_PIECE_CHARS + 1) if piece.kind == _Kind.BYTE else piece.score for piece in pieces]
     vocabulary = [[piece.text, score] for piece, score in zip(pieces, scores, strict=True)]
@@ -160,7 +160,7 @@ def _cleaners(settings: _Message) -> list[Json]:
 
 
 def _check_symbols(symbols: list[str], cleaners: list[Json]) -> None:
-    """SentencePiece shields its symbols from the normalizer, and the library can't."""
+    """Refuse symbols that the normalizer changes. SentencePiece shields them from it, and the library can't."""
     normalized = [symbol.replace(" ", MARKER) for symbol in symbols]
     for step in cleaners if symbols else ():
         if step["type"] == "NFC":
@@ -174,7 +174,7 @@ def _check_symbols(symbols: list[str], cleaners: list[Json]) -> None:
 
 
 def _first_marker(symbols: list[str]) -> Json:
-    """The library normalizes the symbols too, and they must not get a marker."""
+    """The step that puts a marker before a text. The library normalizes symbols too, and they must not get one."""
     return _replacing("Regex", start_unless(symbols), MARKER) if symbols else {"type": "Prepend", "prepend": MARKER}
 
 

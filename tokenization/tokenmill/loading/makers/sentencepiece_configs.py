@@ -22,7 +22,7 @@ class Changes(NamedTuple):
 
 
 def changes_of(configs: Configs) -> Changes:
-    """Other classes than those known here shift the model's ids, or change the text first."""
+    """What the configs change. Unknown classes are refused, as they shift the model's ids or change the text first."""
     name = configs.class_name
     if name and not name.startswith(_PLAIN_CLASSES + _BEGINNING_CLASSES):
         raise SettingError(f"a {name} has rules that only its tokenizer.json states")
@@ -37,7 +37,7 @@ def changes_of(configs: Configs) -> Changes:
 
 
 def config_for(definition: Definition, configs: Configs) -> Json:
-    """For a definition that has the changes. None but its symbols may be normalized, as others would get a marker."""
+    """The config for a changed definition. Only its symbols may be normalized, as others would get a marker."""
     symbols = {token.content for token in definition.added if token.normalized}
     described = {token.id: token._asdict() | {"normalized": token.content in symbols} for token in configs.described()}
     defaults = {"add_bos_token": True} if configs.class_name.startswith(_BEGINNING_CLASSES) else {}
