@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 
 from tokenmill.commits import as_given
 from tokenmill_beam.sources.finding import listing
+from tokenmill_beam.sources.finding.files import shared_folder
 from tokenmill_beam.sources.finding.names import is_never_data, suffixes
 
 _MOST_LISTED = 3
@@ -33,7 +34,7 @@ def as_yaml(paths: Sequence[str]) -> str:
 def _pattern_of(names: list[str]) -> str:
     start = _shared_start(names)
     if any("/" in name[len(start) :] for name in names):
-        folder = start[: start.rfind("/") + 1]
+        folder = shared_folder(names)
         return f"{glob.escape(folder)}**/{_pattern_of([name.rpartition('/')[2] for name in names])}"
     end = _shared_start([name[len(start) :][::-1] for name in names])[::-1]
     return f"{glob.escape(start)}*{glob.escape(end)}"

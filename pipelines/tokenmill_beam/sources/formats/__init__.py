@@ -110,9 +110,8 @@ class ReadSpec:
     @property
     def formatted(self) -> list[str]:
         """The fields in format strings."""
-        return [
-            name for role in self.roles.values() if not isinstance(role.field, str) for name in names_in(role.field)
-        ]
+        format_strings = [role.field for role in self.roles.values() if not isinstance(role.field, str)]
+        return [name for one in format_strings for name in names_in(one)]
 
     def kind_of(self, name: str) -> Kind | None:
         """The kind of a field that is a role by itself."""

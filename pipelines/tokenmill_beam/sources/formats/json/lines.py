@@ -137,12 +137,8 @@ def _column(
         with contextlib.suppress(pa.ArrowInvalid):
             return written.cast(type_)
     is_flat = values.is_list(type_) and type_.value_type in (pa.large_string(), pa.int64())
-    if (
-        is_flat
-        and not written.null_count
-        and (kinds == scalars.LIST).all()
-        and (lists := parse_lists(written, type_)) is not None
-    ):
+    has_only_lists = is_flat and not written.null_count and (kinds == scalars.LIST).all()
+    if has_only_lists and (lists := parse_lists(written, type_)) is not None:
         return lists
     for index in _indices(kinds == scalars.BAD_STRING):
         bad.setdefault(index, f"{name!r} holds a lone surrogate, which is not valid Unicode")
