@@ -116,7 +116,7 @@ class MixStage(Stage):
             yield _Measured(source, numbers, keys, np.maximum(tokens, 0), tokens == HELD_OUT_TOKENS, measures["size"])
 
     def _cuts(self, bins: Int64s, targets: Sequence[int]) -> list[_Cut]:
-        """Each source's cut, from its tokens by ranges of keys. Only the range in which its share ends is looked into."""
+        """Each source's cut, from its tokens by ranges of keys. Only the range where its share ends is looked into."""
         epochs, rests = np.divmod(targets, np.maximum(bins.sum(axis=1), 1))
         ends = bins.cumsum(axis=1)
         last_bins = (ends > rests[:, None]).argmax(axis=1)

@@ -186,6 +186,12 @@ def test_a_kept_field_that_shows_its_type_late_gets_the_keep_to_write(mill, earl
     assert mill.rows()[-1] == {"input_ids": mill.ids()[0], "id": 1, "n": late}
 
 
+def test_the_keep_to_write_quotes_a_name_that_is_no_word(mill):
+    mill.write([{"text": "a", "a: b": 1}] * 1100 + [{"text": "a", "a: b": 2.5}])
+    with pytest.raises(TokenmillError, match='keep: {"a: b": float64}'):
+        mill.run(input={"keep": ["a: b"]})
+
+
 def test_a_kept_field_that_never_comes_is_an_error(mill):
     mill.write(["a"])
     with pytest.raises(DataError, match="no record has the field 'n'"):

@@ -87,7 +87,7 @@ def test_a_cleaned_mixture_gives_the_local_runner_s_bytes_after_a_kill_in_each_s
         "pairs",
         "answers",
         "compared",
-        "settled",
+        "removals",
         "weighed",
         "mixed",
         "spooled",

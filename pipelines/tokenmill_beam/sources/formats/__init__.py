@@ -1,10 +1,10 @@
 """Input formats. Each is a module with the functions of `Format`, and a line in `settings/formats.py`."""
 
 import importlib
-import json
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from json import dumps  # The name `json` is taken here by the folder of that format.
 from typing import IO, Any, NamedTuple, Protocol, cast
 
 import pyarrow as pa
@@ -129,10 +129,10 @@ class ReadSpec:
         """The job's `keep`, as it is written with a type for one of its fields."""
         entries = []
         for kept, stated in (self.settings.keep | {name: type_name}).items():
-            key = kept if kept.isidentifier() else json.dumps(kept, ensure_ascii=False)
+            key = kept if kept.isidentifier() else dumps(kept, ensure_ascii=False)
             type_ = "~" if stated is None else stated
             if kept not in self.hidden:
-                entries.append(f"{key}: {json.dumps(type_) if '[' in type_ else type_}")
+                entries.append(f"{key}: {dumps(type_) if '[' in type_ else type_}")
         return f"keep: {{{', '.join(entries)}}}"
 
 
