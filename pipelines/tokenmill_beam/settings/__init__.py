@@ -8,7 +8,7 @@ from tokenmill_beam.settings.values import JobError
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
     def _only_for(self, section: str, kind: str, owners: Mapping[str, Collection[str]]) -> None:
         """Refuse a key that would be ignored, since whoever set it expects it to do something."""

@@ -188,7 +188,7 @@ def test_a_kept_field_that_shows_its_type_late_gets_the_keep_to_write(mill, earl
 
 def test_the_keep_to_write_quotes_a_name_that_is_no_word(mill):
     mill.write([{"text": "a", "a: b": 1}] * 1100 + [{"text": "a", "a: b": 2.5}])
-    with pytest.raises(TokenmillError, match='keep: {"a: b": float64}'):
+    with pytest.raises(TokenmillError, match=re.escape('keep: {"a: b": float64}')):
         mill.run(input={"keep": ["a: b"]})
 
 
