@@ -88,7 +88,7 @@ def test_ctrl_c_gives_130_whatever_a_library_makes_of_it(mill):
 def test_kernels_are_kept_apart_by_interpreter_and_by_numba(monkeypatch, tmp_path):
     def path():
         disk_cache._toolchain.cache_clear()
-        return disk_cache.Slot(peak_bytes, ())._path
+        return disk_cache.CacheEntry(peak_bytes, ())._path
 
     paths = {path()}
     with monkeypatch.context() as patch:

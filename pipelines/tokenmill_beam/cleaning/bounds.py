@@ -41,6 +41,11 @@ class _Bounds(Step):
     is_per_source = True
 
     @classmethod
+    def is_set_in(cls, keys: Section) -> bool:
+        """Whether it bounds anything, which a least length of 0 does not."""
+        return any(getattr(keys, name) for name in cls.keys.model_fields)
+
+    @classmethod
     def check(cls, keys: Any, tokenizer: TokenizerSettings) -> None:
         lower, upper = cls.keys.model_fields
         least, most = getattr(keys, lower), getattr(keys, upper)

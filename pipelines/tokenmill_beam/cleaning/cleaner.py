@@ -50,14 +50,17 @@ class Cleaner:
         is_rewritten = False
         for step in (step for step in self.steps if is_train or step.rewrites):
             verdicts = step.apply(left)
-            numbers = left.indices
-            for place, reason in enumerate(step.reasons):
-                reasons[numbers[verdicts.reasons == place] - first] = self.reasons.index(reason)
-            matches |= {int(numbers[place]): match for place, match in verdicts.matches.items()}
-            left = left.take(np.flatnonzero(verdicts.reasons == KEPT))
-            if verdicts.rewritten is not None and not verdicts.rewritten.table.equals(left.table):
-                left = verdicts.rewritten
-                is_rewritten = True
+            assert step.rewrites or verdicts.rewritten is None, f"{type(step).__name__} must set `rewrites`"
+            if is_train:
+                numbers = left.indices
+                for place, reason in enumerate(step.reasons):
+                    reasons[numbers[verdicts.reasons == place] - first] = self.reasons.index(reason)
+                matches |= {int(numbers[place]): match for place, match in verdicts.matches.items()}
+                left = left.take(np.flatnonzero(verdicts.reasons == KEPT))
+            if verdicts.rewritten is not None:
+                rewritten = verdicts.rewritten.take(np.flatnonzero(np.isin(verdicts.rewritten.indices, left.indices)))
+                is_rewritten = is_rewritten or not rewritten.table.equals(left.table)
+                left = rewritten
         return Cleaned(replace(left, counters=batch.counters, keeps_all=False), reasons, matches, is_rewritten)
 
 

@@ -22,6 +22,7 @@ from tokenmill_beam.cleaning.disk_arrays import on_disk
 from tokenmill_beam.cleaning.quoting import with_matches_quoted, with_records_quoted
 from tokenmill_beam.cleaning.step import KEPT, Match
 from tokenmill_beam.records.batch import NUMBER, ORIGIN, Batch
+from tokenmill_beam.settings.paths import TRAIN
 from tokenmill_beam.sources.formats import Columns
 from tokenmill_beam.sources.origins import LineCounter, file_names
 from tokenmill_beam.sources.reading.parts import Part
@@ -202,12 +203,14 @@ class _RemovalLog:
         reasons = view(verdicts[REASON], np.int16).copy()
         originals = np.full(len(verdicts), -1)
         similarities = np.full(len(verdicts), np.nan)
-        for decision in self._decisions:
+        for decision in self._decisions if checkpoint.split == TRAIN else ():
             scores = np.where(reasons == KEPT, decision.scores[records], 0)
             for score in sorted(set(scores[scores > 0].tolist())):
                 own = np.flatnonzero(scores == score)
                 reason, similarity = decision.outcomes[score]
                 reasons[own] = names.index(reason)
+                if decision.matches is None:
+                    continue
                 originals[own] = decision.matches[records][own]
                 similarities[own] = similarity or np.nan
                 if is_new and score not in self._pairs:

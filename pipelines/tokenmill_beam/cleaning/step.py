@@ -39,7 +39,7 @@ class Verdicts(NamedTuple):
     reasons: NDArray[np.int16]
     """For each record: the place of its reason among the step's, or KEPT."""
     rewritten: Batch | None = None
-    """The records that stay, if the step may have changed them."""
+    """From a step that `rewrites`: the records as it has made them. Those that go may be left out."""
     matches: Mapping[int, Match] = {}
     """What records were taken out for, by their places."""
 
@@ -73,8 +73,8 @@ class Cleaning:
 
     @classmethod
     def is_set_in(cls, keys: Section) -> bool:
-        own = ((getattr(keys, name, None), field.default) for name, field in cls.keys.model_fields.items())
-        return any(value and value != default for value, default in own)
+        defaults = {name: field.default for name, field in cls.keys.model_fields.items()}
+        return any(getattr(keys, name, default) != default for name, default in defaults.items())
 
     @classmethod
     def check(cls, keys: Any, tokenizer: TokenizerSettings) -> None:
@@ -139,10 +139,10 @@ class CorpusVerdicts(NamedTuple):
 
     scores: Bytes
     """Each record's score, which is 0 if it stays. The lower a score, the more doubtful the removal."""
-    matches: Int64s
-    """The earlier record for which each goes."""
     outcomes: Mapping[int, tuple[str, float | None]]
-    """For each score: the reason, and the similarity."""
+    """For each score: the reason, and any similarity to the record's match."""
+    matches: Int64s | None = None
+    """The earlier record for which each goes, if records go for others."""
     conflict: tuple[int, int] | None = None
     """A new record for which one that is in the output already would have to go, and that one."""
 
@@ -177,6 +177,7 @@ class Measured(NamedTuple):
         return f"{part.name}.measured-{self.place}"
 
     def read(self, records: range, row_size: int) -> bytes:
+        """The rows of some records, whose numbers run up to `stage.numbering.record_count`."""
         folder = self.stage.folder.url
 
         def read_one(one: tuple[PartId, range]) -> bytes:

@@ -34,7 +34,7 @@ class Order(NamedTuple):
     """What a run is to make of its job."""
 
     scope: Scope = Scope()
-    """The shards."""
+    """The tasks or the parts whose shards are wanted."""
     keep_vocabulary: Callable[[Mapping[str, bytes]], None] | None = None
     """For a tokenizer that is yet to be learned: what is to be given its files."""
     lists_rejected: bool = False

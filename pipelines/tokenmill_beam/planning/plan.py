@@ -193,7 +193,9 @@ def _makers(
         makers.append(maker)
     for maker in makers[1:]:
         if table_of(maker.example.columns).schema != table_of(makers[0].example.columns).schema:
-            reason = f"its fields hold messages, lists, numbers or names where those of {makers[0].source} do not"
+            reason = (
+                f"it and {makers[0].source} must hold alike: both messages or both texts, and both lists or neither"
+            )
             raise JobError(f"input.sources.{maker.source}", reason + maker.shape.advice_on_mixing)
     return makers
 

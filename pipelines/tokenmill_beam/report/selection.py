@@ -20,7 +20,7 @@ def write_private_report(manifest: Manifest, examples: Examples) -> bytes:
 
 def similarity_phrase(pair: DuplicatePair) -> str:
     phrases = {HELD_OUT: "the split key of a held-out record", DUPLICATE: "the same text"}
-    return phrases.get(pair.reason) or f"similarity {pair.similarity:.2f}"
+    return phrases.get(pair.reason) or (f"similarity {pair.similarity:.2f}" if pair.similarity else pair.reason)
 
 
 def sources_panel(manifest: Manifest) -> Panel | None:

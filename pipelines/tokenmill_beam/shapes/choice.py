@@ -1,6 +1,6 @@
 """Choosing the shape that a job's keys ask for, and making it for each source."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import chain, combinations
 from typing import Any, cast
 
@@ -36,10 +36,7 @@ def roles_for(shape: type[Shape], keys: ReadSettings) -> dict[str, Role]:
     for key, field in type(keys).model_fields.items():
         takers = [one for one in SHAPES if key in _keys_of(one)]
         if takers and shape not in takers and getattr(keys, key) not in (field.default, ""):
-            own = [name for name in (*shape.chosen_by, *shape.fields) if name in roles]
-            is_rival = shape.chosen_by or key in shape_for({}, False).fields
-            reason = f"does not go with input.{own[0]}, so give only one of them" if is_rival else _only_with(takers)
-            raise JobError(f"input.{key}", reason)
+            raise JobError(f"input.{key}", _why_not(key, shape, roles, takers))
     if labels.classes and shape.label_key not in roles:
         keys_of_labels = [f"input.{key}" for key in dict.fromkeys(one.label_key for one in SHAPES) if key]
         raise JobError("input.classes", f"only applies with {' or '.join(keys_of_labels)}")
@@ -94,6 +91,17 @@ def shape_in(manifest: Manifest) -> Shape:
 def _keys_of(shape: type[Shape]) -> set[str]:
     own = (key for section in shape.sections for key in section.model_fields)
     return {*shape.fields, *own, shape.label_key or ""}
+
+
+def _why_not(key: str, shape: type[Shape], roles: Collection[str], takers: Sequence[type[Shape]]) -> str:
+    """Why a shape doesn't take a key that others do."""
+    is_a_field = any(key in (*one.fields, one.label_key) for one in takers)
+    if is_a_field and shape.chosen_by:
+        given = next(name for name in shape.chosen_by if name in roles)
+        return f"does not go with input.{given}, so give only one of them"
+    if shape.takes_queries and not any(one.takes_queries for one in takers) and is_a_field:
+        return "does not apply to windows, which read " + " and ".join(f"input.{name}" for name in shape.fields)
+    return _only_with(takers)
 
 
 def _only_with(shapes: Sequence[type[Shape]]) -> str:

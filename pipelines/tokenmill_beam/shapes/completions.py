@@ -21,7 +21,7 @@ from tokenmill_beam.shapes import conversations
 from tokenmill_beam.shapes.answers import Answers, with_flags
 from tokenmill_beam.shapes.conversations import ChatKeys, Conversations
 from tokenmill_beam.shapes.labels import Labels
-from tokenmill_beam.shapes.shape import Aspects, PendingRecords, Setup, Shape, joined, require_both
+from tokenmill_beam.shapes.shape import Aspects, PendingRecords, Setup, Shape, joined
 from tokenmill_beam.sources.formats import Columns, Kind, Role
 from tokenmill_beam.sources.formats.reasons import mark
 from tokenmill_beam.sources.planning.source import Source
@@ -44,7 +44,6 @@ class Completions(Answers):
 
     @classmethod
     def roles(cls, keys: Any) -> dict[str, Role]:
-        require_both(keys, "prompt", "completion")
         return conversations.with_usual_fields(super().roles(keys), keys)
 
     @classmethod
@@ -75,9 +74,9 @@ class Completions(Answers):
     def resolved(self) -> dict[str, dict[str, object]]:
         return {"layout": {"append_eos": False}}
 
-    def compose(self, draft: PendingRecords) -> Columns:
-        columns = {key: draft.columns[key] for key in self.fields}
-        mark(draft.bad, pc.equal(columns["completion"], ""), "its completion is empty")
+    def compose(self, records: PendingRecords) -> Columns:
+        columns = {key: records.columns[key] for key in self.fields}
+        mark(records.bad, pc.equal(columns["completion"], ""), "its completion is empty")
         return {"text": joined(columns, self.fields, "")} | columns
 
     def searched(self, columns: Columns) -> list[pa.Array]:

@@ -127,29 +127,29 @@ class Conversations(Answers):
     def resolved(self) -> dict[str, dict[str, object]]:
         return {"layout": {"append_eos": bool(self.chat and self.chat.appended)}, "tokenizer": {"chat_date": self.date}}
 
-    def compose(self, draft: PendingRecords) -> Columns:
+    def compose(self, records: PendingRecords) -> Columns:
         from tokenmill.chat.encoder import Marked
 
-        records = list(zip(*map(as_python, draft.columns.values()), strict=True))
+        values_of_each = list(zip(*map(as_python, records.columns.values()), strict=True))
         conversations = {}
-        for index, record in enumerate(records):
+        for index, record in enumerate(values_of_each):
             try:
-                if index not in draft.bad:
-                    conversations[index] = self._read(dict(zip(draft.columns, record, strict=True)))
+                if index not in records.bad:
+                    conversations[index] = self._read(dict(zip(records.columns, record, strict=True)))
             except Refused as refusal:
-                draft.bad[index] = _reason(refusal)
+                records.bad[index] = _reason(refusal)
             except RecursionError:
-                draft.bad[index] = "it nests too deeply"
-        pieces: list[list[bytes]] = [[b""]] * len(records)
+                records.bad[index] = "it nests too deeply"
+        pieces: list[list[bytes]] = [[b""]] * len(values_of_each)
         for index, result in self._rendered(conversations):
             if isinstance(result, Refused):
-                draft.bad[index] = _reason(result)
+                records.bad[index] = _reason(result)
             else:
                 pieces[index] = result.pieces
-                _count(result, draft.counters)
+                _count(result, records.counters)
         texts, edges = Marked.of(pieces)
-        good = [None if index in draft.bad else conversations[index] for index in range(len(records))]
-        said = {name: _column(_SAID[name], good) for name in (_SAID if draft.is_cleaned else ["opening"])}
+        good = [None if index in records.bad else conversations[index] for index in range(len(values_of_each))]
+        said = {name: _column(_SAID[name], good) for name in (_SAID if records.is_cleaned else ["opening"])}
         return {"text": texts, "edges": edges.to_arrow()} | said
 
     def unrendered(self) -> Self:

@@ -77,9 +77,9 @@ class Queries(Shape):
     row_columns = ("document_index", "label")
     may_spell_edges = False
 
-    def compose(self, draft: PendingRecords) -> Columns:
-        columns = super().compose(draft)
-        mark_misaligned(columns["document"], draft)
+    def compose(self, records: PendingRecords) -> Columns:
+        columns = super().compose(records)
+        mark_misaligned(columns["document"], records)
         return columns
 
     def contents(self, columns: Columns) -> pa.Array:
@@ -161,14 +161,14 @@ class Queries(Shape):
         return [training, scoring]
 
 
-def mark_misaligned(documents: pa.Array, draft: PendingRecords) -> None:
+def mark_misaligned(documents: pa.Array, records: PendingRecords) -> None:
     """Mark as bad a record whose kept list is not as long as its list of documents, each of which gets an element."""
-    for name, column in draft.kept.items():
+    for name, column in records.kept.items():
         if values.is_list(documents.type) and values.is_list(column.type):
             wanted, found = list_lengths(documents), list_lengths(column)
             for index in np.flatnonzero(wanted != found).tolist():
                 if column[index].is_valid:
-                    draft.bad.setdefault(index, f"{name!r} has {found[index]} elements for {wanted[index]} documents")
+                    records.bad.setdefault(index, f"{name!r} has {found[index]} elements for {wanted[index]} documents")
 
 
 def _has_binary_labels(manifest: Manifest) -> bool:

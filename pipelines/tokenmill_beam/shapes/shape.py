@@ -1,4 +1,4 @@
-"""What a shape of record owns. The defaults suit records whose fields are all texts that are encoded."""
+"""What a shape of record owns. The defaults suit records of one text, with or without a label."""
 
 import datetime
 from collections.abc import Callable, Iterable, Mapping
@@ -89,6 +89,8 @@ class Shape:
     """The keys that it brings to `input`."""
     fields: ClassVar[Mapping[str, Kind]]
     """The keys that name its fields."""
+    optional_fields: ClassVar[tuple[str, ...]] = ()
+    """The ones among them that a job may leave out."""
     chosen_by: ClassVar[tuple[str, ...]] = ()
     """The keys of which any gives a job this shape. Without any, it is the default for its layouts."""
     other_keys: ClassVar[tuple[str, ...]] = ()
@@ -109,7 +111,10 @@ class Shape:
     @classmethod
     def roles(cls, keys: Any) -> dict[str, Role]:
         """What to read for the keys of a source. It refuses keys that don't go together."""
-        return {key: Role(field, kind) for key, kind in cls.fields.items() if (field := getattr(keys, key))}
+        roles = {key: Role(field, kind) for key, kind in cls.fields.items() if (field := getattr(keys, key))}
+        if missing := [key for key in cls.fields if key not in (*roles, *cls.optional_fields)]:
+            raise JobError(f"input.{missing[0]}", "is required: the two go together" if roles else "is required")
+        return roles
 
     @classmethod
     def recognize(cls, first_values: Mapping[str, object]) -> tuple[str, str] | None:
@@ -128,7 +133,8 @@ class Shape:
             layout.require_own_rows(f"input.{cls.chosen_by[0]}", output_format)
         if layout.takes_queries != cls.takes_queries:
             kinds = "windows" if cls.takes_queries else "ragged or padded"
-            raise JobError("layout.kind", f"must be {kinds} for input.{(*cls.chosen_by, *cls.fields)[0]}")
+            keys = " and ".join(f"input.{key}" for key in cls.chosen_by or cls.fields)
+            raise JobError("layout.kind", f"must be {kinds} for {keys}")
         if layout.overflow == "split" and not cls.can_be_split:
             raise JobError("layout.overflow", f"must be fail, truncate or drop for input.{cls.chosen_by[0]}")
         return layout
@@ -155,11 +161,11 @@ class Shape:
     """Whether its texts hold markup, and are slow to make."""
     can_be_rewritten: ClassVar[bool] = True
 
-    def compose(self, draft: PendingRecords) -> Columns:
+    def compose(self, records: PendingRecords) -> Columns:
         """The columns of its documents."""
         if self.labels is None:
-            return draft.columns
-        return draft.columns | {"label": self.labels.read(draft.columns["label"], draft.bad)}
+            return records.columns
+        return records.columns | {"label": self.labels.read(records.columns["label"], records.bad)}
 
     def column_of(self, key: str) -> str:
         """The column into which a key's field goes."""
@@ -234,6 +240,7 @@ class Shape:
 
     def encode(self, columns: Columns, encoder: TextEncoder, layout: LayoutSettings) -> Columns:
         """The columns that `encoded` reads."""
+        assert len(self.texts) <= len(IDS), "a shape of more texts has to encode them itself"
         return {ids: encoder.encode(columns[name]).to_arrow() for ids, name in zip(IDS, self.texts, strict=False)}
 
     def encoded(self, columns: Columns, /) -> Encoded:
@@ -247,6 +254,7 @@ class Shape:
         return documents.ids.lengths
 
     def layout(self, spec: LayoutSpec, settings: LayoutSettings, tokenizer: Tokenizer) -> Layout:
+        assert len(self.texts) == 1, "a shape of several texts has to choose a layout for them, as `Pairs` does"
         return build_layout(spec)
 
     def with_labels(self, rows: pa.Table, split: str, counters: Counters) -> pa.Table:
@@ -286,8 +294,3 @@ def joined(columns: Columns, names: Iterable[str], separator: str) -> pa.Array:
 
 def list_lengths(lists: pa.ListArray) -> Int64s:
     return np.diff(view(lists.offsets, np.int32)).astype(np.int64)
-
-
-def require_both(keys: Any, one: str, other: str) -> None:
-    if (getattr(keys, one) is None) != (getattr(keys, other) is None):
-        raise JobError(f"input.{other if getattr(keys, one) else one}", "is required: the two go together")

@@ -22,8 +22,8 @@ from tokenmill_beam.shapes.cards.subject import Subject
 from tokenmill_beam.shapes.cards.supervised import classifier_section
 from tokenmill_beam.shapes.labels import Labels, count_classes
 from tokenmill_beam.shapes.labels.rules import UNLABELLED
-from tokenmill_beam.shapes.shape import Notes, PendingRecords, Setup, Shape, joined, list_lengths, require_both
-from tokenmill_beam.sources.formats import Columns, Kind, Role
+from tokenmill_beam.shapes.shape import Notes, PendingRecords, Setup, Shape, joined, list_lengths
+from tokenmill_beam.sources.formats import Columns, Kind
 from tokenmill_beam.sources.planning.source import Source
 from tokenmill_beam.store.counters import Counters
 
@@ -48,23 +48,18 @@ class Tags(Shape):
     labels_are_ids = False
 
     @classmethod
-    def roles(cls, keys: Any) -> dict[str, Role]:
-        require_both(keys, "words", "tags")
-        return super().roles(keys)
-
-    @classmethod
     def of(cls, source: Source, labels: Labels | None, setup: Setup) -> Shape:
         return cls(labels and replace(labels, are_classes=True))
 
-    def compose(self, draft: PendingRecords) -> Columns:
+    def compose(self, records: PendingRecords) -> Columns:
         assert self.labels is not None
-        words, tags = draft.columns["words"], draft.columns["tags"]
+        words, tags = records.columns["words"], records.columns["tags"]
         word_counts, tag_counts = list_lengths(words), list_lengths(tags)
         for index in np.flatnonzero(word_counts != tag_counts).tolist():
-            draft.bad.setdefault(index, f"it has {tag_counts[index]} tags for {word_counts[index]} words")
+            records.bad.setdefault(index, f"it has {tag_counts[index]} tags for {word_counts[index]} words")
         names = self.labels.names_of(tags.flatten())
         for index in pc.list_parent_indices(tags).filter(names.is_null()).to_pylist():
-            draft.bad.setdefault(index, f"its tag {self.labels.fault}")
+            records.bad.setdefault(index, f"its tag {self.labels.fault}")
         return {"words": words, "tags": pa.ListArray.from_arrays(arrow(offsets_of(tag_counts).astype(np.int32)), names)}
 
     def main_texts(self, columns: Columns) -> pa.Array:

@@ -32,23 +32,24 @@ class Triplets(Queries):
     sections = (TripletKeys,)
     fields = {"query": Kind.TEXT, "positives": Kind.LIST_OR_TEXT, "negatives": Kind.LIST_OR_TEXT}
     chosen_by = ("positives", "negatives")
+    optional_fields = chosen_by
     label_key = None
 
     @classmethod
     def of(cls, source: Source, labels: Labels | None, setup: Setup) -> Shape:
         return cls()
 
-    def compose(self, draft: PendingRecords) -> Columns:
-        queries = draft.columns["query"]
-        scores = {key: score for key, score in (("positives", 1.0), ("negatives", 0.0)) if key in draft.columns}
-        lists = [_as_lists(draft.columns[key]) for key in scores]
+    def compose(self, records: PendingRecords) -> Columns:
+        queries = records.columns["query"]
+        scores = {key: score for key, score in (("positives", 1.0), ("negatives", 0.0)) if key in records.columns}
+        lists = [_as_lists(records.columns[key]) for key in scores]
         texts = pa.concat_arrays([column.flatten() for column in lists])
         owners = np.concatenate([view(pc.list_parent_indices(column), np.int64) for column in lists])
         labels = np.repeat(list(scores.values()), [len(column.flatten()) for column in lists])
         order = np.argsort(owners, kind="stable")
         offsets = np.searchsorted(owners[order], np.arange(len(queries) + 1))
         documents = pa.ListArray.from_arrays(arrow(offsets.astype(np.int32)), texts.take(arrow(order)))
-        mark_misaligned(documents, draft)
+        mark_misaligned(documents, records)
         return {"query": queries, "document": documents, "label": list_array(labels[order].astype(np.float32), offsets)}
 
     def column_of(self, key: str) -> str:

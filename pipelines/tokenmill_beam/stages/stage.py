@@ -20,7 +20,7 @@ from tokenmill_beam.store.manifest import StoredFile
 from tokenmill_beam.store.output import Folder, Output
 
 Report = Callable[[int], None]
-"""Is told of progress as a part is worked on. It may raise, to stop that."""
+"""A function that is told of the progress on a part. It may raise, to stop that."""
 
 
 class Task(NamedTuple):
@@ -47,7 +47,7 @@ class Backlog(NamedTuple):
 
 @dataclass(frozen=True)
 class Stage(ABC):
-    """A step of a job whose tasks all end before the next begins."""
+    """A share of a job's work, whose tasks all end before those of the next begin."""
 
     output: Output
     name: str = field(kw_only=True)

@@ -58,4 +58,4 @@ class Duplicates(CorpusStep):
     def decide(self, measured: Measured, first_new: int) -> CorpusVerdicts:
         found = find_representatives(Matching(self._minhash, measured, self._corpus), first_new)
         new, old = found.leak.tolist()
-        return CorpusVerdicts(found.scores, found.records, _OUTCOMES, (new, old) if found.leak.any() else None)
+        return CorpusVerdicts(found.scores, _OUTCOMES, found.records, (new, old) if found.leak.any() else None)
