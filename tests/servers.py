@@ -4,12 +4,14 @@ import contextlib
 import hashlib
 import http.client
 import json
+import re
 import socket
 import subprocess
 import sys
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote, urlsplit
 
 import fsspec
 import pytest
@@ -79,6 +81,8 @@ class Proxy:
 
     def __init__(self, port):
         self.port, self.requests, self.interfere = port, [], lambda request: None
+        self.served = []
+        """The path and the size of each answer."""
 
     def __call__(self, request, body):
         request.body = body
@@ -90,11 +94,10 @@ class Proxy:
             connection.request(request.command, request.path, body, dict(request.headers))
             response = connection.getresponse()
             headers = {name.lower(): value for name, value in response.getheaders()}
-            return (
-                response.status,
-                {n: v for n, v in headers.items() if n not in ("transfer-encoding", "date", "server")},
-                response.read(),
-            )
+            content = response.read()
+        self.served.append((unquote(request.path), len(content)))
+        own = ("transfer-encoding", "date", "server")
+        return response.status, {name: value for name, value in headers.items() if name not in own}, content
 
 
 @contextlib.contextmanager
@@ -133,3 +136,29 @@ def bucket_server(scheme):
 
 def bucket_hashes(system, folder):
     return {name[len(folder) + 1 :]: hashlib.sha256(system.cat_file(name)).hexdigest() for name in system.find(folder)}
+
+
+class Hub:
+    """A dataset with a list of commits, each a map of name to content. `landing` lands with the next download."""
+
+    def __init__(self, *commits):
+        self.commits, self.landing = list(commits), None
+
+    def __call__(self, request, body):
+        path = unquote(urlsplit(request.path).path)
+        found = re.search(r"/(resolve|paths-info|tree|revision)/([^/]+)/?(.*)", path)
+        kind, revision, name = found.groups() if found else ("revision", "main", "")
+        number = len(self.commits) - 1 if revision == "main" else int(revision)
+        files = self.commits[number]
+        if kind == "resolve":
+            self.commits += [self.landing] if self.landing else []
+            self.landing = None
+            start, end = map(int, request.headers["Range"].removeprefix("bytes=").split("-"))
+            return 206, {}, files[name][start : end + 1]
+        if kind == "revision":
+            return 200, {}, {"id": "org/corpus", "sha": f"{number:040}"}
+        wanted = [name for name in files if kind == "tree" or name.encode() in body]
+        if kind == "tree" and name:
+            return 404, {"X-Error-Code": "EntryNotFound"}, b""
+        oids = {name: hashlib.sha1(files[name]).hexdigest() for name in wanted}
+        return 200, {}, [{"type": "file", "path": one, "size": len(files[one]), "oid": oids[one]} for one in wanted]

@@ -29,3 +29,15 @@ def as_given(url: str) -> str:
 def at_commit(url: str) -> str:
     """A pinned address as the Hub's client takes it."""
     return _PINNED.sub(r"\g<repository>@\g<commit>", url, count=1)
+
+
+def is_pinned(url: str) -> bool:
+    return bool(_PINNED.match(url))
+
+
+def parts_of(url: str) -> tuple[str, str, str, str]:
+    """The kind of repository, its id, the commit and the file's path, of a pinned address."""
+    found = _PINNED.match(url)
+    assert found is not None
+    *kind, owner, name = found["repository"].removeprefix("hf://").split("/")
+    return kind[0].removesuffix("s") if kind else "model", f"{owner}/{name}", found["commit"], url[found.end() + 1 :]

@@ -14,18 +14,21 @@ import uuid
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any, NamedTuple, TypeVar, cast
 
-from tokenmill.commits import at_commit
+from tokenmill.commits import at_commit, is_pinned
 from tokenmill.errors import DataError, SettingError
+from tokenmill.remote import hub
+from tokenmill.remote.files import RemoteFile
+from tokenmill.remote.patience import PatientFileSystem, patiently
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 _EXTRAS = {"s3": "s3", "gs": "gcp"}
-_READ_AHEAD = 8 << 20
 _FUTURES_AT_ONCE = 4096
 _REQUESTS_AT_ONCE = 32
 _VERSION_KEYS = ("ETag", "generation", "blob_id", "mtime")
@@ -62,7 +65,8 @@ def locate(url: str) -> tuple[Any, str]:
     try:
         # A cached listing would hide the files that other workers write.
         options = {"use_listings_cache": False} if protocol in _EXTRAS else {}
-        return _file_system_class(protocol)(**options), at_commit(url).partition("://")[2].rstrip("/")
+        system = PatientFileSystem(_file_system_class(protocol)(**options))
+        return system, at_commit(url).partition("://")[2].rstrip("/")
     except ImportError as error:
         raise SettingError(f"{protocol}:// paths need an extra. {install_hint(_EXTRAS[protocol])}") from error
 
@@ -106,12 +110,15 @@ def fetch_each(read_one: Callable[[T], R], items: Iterable[T], url: str) -> list
     return in_parallel(read_one, items, url) if scheme(url) else list(map(read_one, items))
 
 
-def open_file(url: str) -> IO[bytes]:
-    """Open a file for reading. A remote file is fetched in ranges, as far as it is read."""
+def open_file(url: str, known: Stamp | None = None) -> IO[bytes]:
+    """Open a file for reading. A remote one is fetched in ranges, and its `known` stamp saves asking for its size."""
     if not scheme(url):
         return open(url, "rb")
-    system, path = locate(url)
-    return cast(IO[bytes], system.open(path, "rb", block_size=_READ_AHEAD))
+    if known is None:
+        system, path = locate(url)
+        known = stamp_of(system.info(path))
+    identity = (url, known.version or uuid.uuid4())
+    return cast(IO[bytes], RemoteFile(partial(read_range, url), known.size, identity))
 
 
 def read(url: str) -> bytes | None:
@@ -127,6 +134,8 @@ def read(url: str) -> bytes | None:
 def read_range(url: str, start: int, end: int) -> bytes:
     if start == end:
         return b""
+    if is_pinned(url):
+        return hub.read_range(url, start, end)
     if scheme(url):
         system, path = locate(url)
         return cast(bytes, system.cat_file(path, start=start, end=end))
@@ -159,8 +168,8 @@ def commit_of(url: str) -> str:
 
     system, path = locate(url)
     found = system.resolve_path(path)
-    hub = HfApi(endpoint=system.endpoint, token=system.token)
-    return str(hub.repo_info(found.repo_id, repo_type=found.repo_type, revision=found.revision).sha)
+    api = HfApi(endpoint=system.endpoint, token=system.token)
+    return str(patiently(api.repo_info, found.repo_id, repo_type=found.repo_type, revision=found.revision).sha)
 
 
 def stamp(url: str) -> Stamp | None:

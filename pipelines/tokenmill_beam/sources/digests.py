@@ -12,11 +12,9 @@ from typing import IO, Any, cast
 import xxhash
 
 from tokenmill import storage
+from tokenmill.remote.files import Span, expect
 
 _BYTES_AT_ONCE = 4 << 20
-
-Span = tuple[int, int]
-"""The first byte of a read, and the byte after its last."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +50,9 @@ class HashingFile(io.RawIOBase):
     @property
     def digest(self) -> str:
         return self._hash.hexdigest()
+
+    def expect(self, spans: Sequence[Span], streams: int) -> None:
+        expect(self._file, spans, streams)
 
     def readable(self) -> bool:
         return True
@@ -110,6 +111,7 @@ def still_holds(url: str, reads: Sequence[RangeRead]) -> bool:
     """
     with storage.open_file(url) as opened:
         file = HashingFile(opened)
+        expect(file, [span for read in reads for span in read.spans])
         done = 0
         for read in sorted(reads, key=lambda read: read.size):
             for start, end in _after(read.spans, done):

@@ -1,9 +1,7 @@
 import contextlib
 import gzip
-import hashlib
 import http.client
 import os
-import re
 import shutil
 import signal
 import subprocess
@@ -16,7 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from jobs import COMMAND, cli, hashes, jsonl
-from servers import bucket_hashes, bucket_server, serving
+from servers import Hub, bucket_hashes, bucket_server, serving
 from texts import documents
 from tokenmill import DataError, SettingError, storage
 from tokenmill_beam.job.input import InputSettings
@@ -42,7 +40,6 @@ def test_a_job_in_a_bucket_survives_errors_and_a_kill(mill, bucket, cache_of_its
     mill.run(**job, output={"shard_size": 9000})
     expected = hashes(mill.out)
     assert mill.ids() == mill.expected(TEXTS)
-    assert any(wanted and not wanted.startswith("bytes=0-") for _, _, wanted in bucket.requests)
 
     path = mill.job(**job, output={"path": f"{bucket.url}/out", "shard_size": 9000}, runner={"workers": 1})
     process, uploads = subprocess.Popen([*COMMAND, "run", path], env=os.environ | {"TMPDIR": str(mill.folder)}), []
@@ -155,7 +152,7 @@ def test_a_missing_extra_gives_the_install_command(mill, monkeypatch):
         mill.run(input={"path": "s3://bucket/a"})
 
 
-def test_a_dataset_on_the_hub_is_read_in_ranges(mill):
+def test_a_small_file_on_the_hub_is_fetched_once_after_a_refusal(mill):
     content, ranges = jsonl(TEXTS), []
     file = {"type": "file", "path": "data/a.jsonl", "size": len(content), "oid": "1" * 40}
     folder = {"type": "directory", "path": "data", "oid": "2" * 40}
@@ -178,14 +175,14 @@ def test_a_dataset_on_the_hub_is_read_in_ranges(mill):
         done = cli("run", job, "--debug", env=environment)
     assert done.returncode == 0, done.stderr
     assert mill.ids() == mill.expected(TEXTS)
-    assert any(not wanted.startswith("bytes=0-") for wanted in ranges)
+    assert ranges == [f"bytes=0-{len(content) - 1}"] * 2
     assert "hf_secret" not in done.stderr + (mill.out / "manifest.json").read_text()
 
 
 def test_cloud_storage_is_reached_through_the_class_that_these_tests_use(monkeypatch):
     monkeypatch.delenv("GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT", raising=False)
     monkeypatch.setitem(fsspec.config.conf, "gs", {"token": "anon"})
-    assert type(storage.locate("gs://")[0]).__module__ == "gcsfs.core"
+    assert type(storage.locate("gs://")[0].system).__module__ == "gcsfs.core"
 
 
 def test_a_listing_that_fails_fails_the_job_and_only_what_matches_is_listed(mill, bucket):
@@ -205,32 +202,6 @@ def test_a_listing_that_fails_fails_the_job_and_only_what_matches_is_listed(mill
                 mill.run(input={"path": f"{bucket.url}/{path}"}, overwrite=True)
     finally:
         bucket.interfere = lambda request: None
-
-
-class Hub:
-    """A dataset with a list of commits, each a map of name to content. `landing` lands with the next download."""
-
-    def __init__(self, *commits):
-        self.commits, self.landing = list(commits), None
-
-    def __call__(self, request, body):
-        path = unquote(urlsplit(request.path).path)
-        found = re.search(r"/(resolve|paths-info|tree|revision)/([^/]+)/?(.*)", path)
-        kind, revision, name = found.groups() if found else ("revision", "main", "")
-        number = len(self.commits) - 1 if revision == "main" else int(revision)
-        files = self.commits[number]
-        if kind == "resolve":
-            self.commits += [self.landing] if self.landing else []
-            self.landing = None
-            start, end = map(int, request.headers["Range"].removeprefix("bytes=").split("-"))
-            return 206, {}, files[name][start : end + 1]
-        if kind == "revision":
-            return 200, {}, {"id": "org/corpus", "sha": f"{number:040}"}
-        wanted = [name for name in files if kind == "tree" or name.encode() in body]
-        if kind == "tree" and name:
-            return 404, {"X-Error-Code": "EntryNotFound"}, b""
-        oids = {name: hashlib.sha1(files[name]).hexdigest() for name in wanted}
-        return 200, {}, [{"type": "file", "path": one, "size": len(files[one]), "oid": oids[one]} for one in wanted]
 
 
 APPENDING_TWICE = """

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from tokenmill import storage
-from tokenmill.commits import as_given
+from tokenmill.commits import as_given, is_pinned
 from tokenmill.storage import Stamp
 from tokenmill_beam.settings.paths import TRAIN
 from tokenmill_beam.sources.finding.names import is_compressed
@@ -50,6 +50,8 @@ class InputFile(NamedTuple):
 
     def has_changed(self) -> bool:
         """Whether it has changed, as far as any machine can tell at a glance."""
+        if is_pinned(self.url):
+            return False
         now = storage.stamp(self.url)
         return now is None or (now.size, now.version) != (self.size, self.stamp.version)
 

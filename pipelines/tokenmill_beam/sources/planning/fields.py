@@ -156,8 +156,9 @@ class FieldSample:
 
     def _fields_of_files(self) -> Iterator[tuple[InputFile, dict[str, Any]]]:
         for stored in self._files:
-            with opened(stored.url) as file:
-                for stream, file_range in Contents(file, FileRange.whole(stored), self._settings):
+            whole = FileRange.whole(stored)
+            with opened(whole) as file:
+                for stream, file_range in Contents(file, whole, self._settings):
                     with naming(file_range.file.url):
                         fields = format_named(file_range.file.format).peek(stream, file_range, self._untyped)
                     yield file_range.file, fields

@@ -6,6 +6,7 @@ from typing import IO, NamedTuple, cast
 
 from tokenmill import storage
 from tokenmill.errors import DataError
+from tokenmill.remote.files import expect
 from tokenmill_beam.sources.containers.contents import Contents, naming
 from tokenmill_beam.sources.digests import HashingFile, RangeRead
 from tokenmill_beam.sources.formats import Block, BrokenFile, FileRange, ReadSpec, format_named
@@ -76,7 +77,7 @@ class _RangeReader:
 
     def __iter__(self) -> Iterator[FileBlock]:
         try:
-            with opened(self._range.file.url) as file:
+            with opened(self._range) as file:
                 self._file = HashingFile(file)
                 self._contents = Contents(cast(IO[bytes], self._file), self._range, self._spec.settings)
                 for stream, file_range in self._contents:
@@ -108,11 +109,20 @@ class _RangeReader:
 
 
 @contextlib.contextmanager
-def opened(url: str) -> Iterator[IO[bytes]]:
-    with naming(url), storage.open_file(url) as file:
-        if storage.scheme(url) == "gs" and getattr(file, "details", {}).get("contentEncoding") == "gzip":
-            raise BrokenFile(
-                "it has Content-Encoding: gzip, so Cloud Storage decompresses it on the way and it can't be read in "
-                "ranges. Clear that with `gcloud storage objects update --clear-content-encoding`, and name it .gz"
-            )
+def opened(file_range: FileRange) -> Iterator[IO[bytes]]:
+    stored, start, end = file_range
+    with naming(stored.url), storage.open_file(stored.url, stored.stamp) as file:
+        if storage.scheme(stored.url) == "gs":
+            _refuse_transcoding(stored.url)
+        # A reader of lines begins with the byte before its range.
+        expect(file, [(start - 1, end)])
         yield file
+
+
+def _refuse_transcoding(url: str) -> None:
+    system, path = storage.locate(url)
+    if system.info(path).get("contentEncoding") == "gzip":
+        raise BrokenFile(
+            "it has Content-Encoding: gzip, so Cloud Storage decompresses it on the way and it can't be read in "
+            "ranges. Clear that with `gcloud storage objects update --clear-content-encoding`, and name it .gz"
+        )

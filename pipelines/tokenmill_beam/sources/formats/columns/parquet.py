@@ -5,9 +5,10 @@ from typing import IO, Any, NamedTuple
 
 import pyarrow.parquet as pq
 
+from tokenmill.remote.files import expect
 from tokenmill_beam.sources.formats import MAX_RECORD, Block, BrokenFile, FileRange, ReadSpec
 from tokenmill_beam.sources.formats.columns import columnar
-from tokenmill_beam.sources.formats.columns.parquet_repeats import could_swell
+from tokenmill_beam.sources.formats.columns.parquet_repeats import could_swell, span_of
 from tokenmill_beam.sources.formats.streams import TOO_LARGE
 
 _MOST_ROWS = 1 << 13
@@ -32,9 +33,11 @@ def read(file: IO[bytes], file_range: FileRange, spec: ReadSpec) -> Iterator[Blo
     if _is_empty(parquet):
         return
     columnar.check_fields(parquet.schema_arrow, spec)
-    for group in _groups_in(file_range, parquet.metadata):
+    groups = [(group, _wanted_chunks(group.metadata, spec)) for group in _groups_in(file_range, parquet.metadata)]
+    columns = max((len(chunks) for _, chunks in groups), default=1)
+    expect(file, [span_of(chunk) for _, chunks in groups for chunk in chunks], streams=columns)
+    for group, chunks in groups:
         _refuse_huge_rows(group.metadata, spec)
-        chunks = _wanted_chunks(group.metadata, spec)
         repetitive = [chunk.path_in_schema for chunk in chunks if could_swell(file, chunk, _batch_size(group, spec))]
         yield from _read_group(_open(file, parquet.metadata, repetitive) if repetitive else parquet, group, spec)
 

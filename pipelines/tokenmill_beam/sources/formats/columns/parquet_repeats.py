@@ -10,6 +10,7 @@ from typing import IO
 
 import pyarrow.parquet as pq
 
+from tokenmill.remote.files import Span
 from tokenmill_beam.sources.formats.columns import thrift
 from tokenmill_beam.sources.formats.columns.parquet_numbers import DataPageHeader, PageHeader
 
@@ -35,6 +36,11 @@ def could_swell(file: IO[bytes], chunk: pq.ColumnChunkMetaData, rows_at_once: in
     return bool(min(repeats, values_at_once) * dictionary_size > _MOST_DECODED_BYTES)
 
 
+def span_of(chunk: pq.ColumnChunkMetaData) -> Span:
+    start = chunk.dictionary_page_offset or chunk.data_page_offset
+    return start, start + chunk.total_compressed_size
+
+
 def _repeats(file: IO[bytes], chunk: pq.ColumnChunkMetaData) -> tuple[int, int]:
     """The bytes of the dictionary, and how many more values refer to it than it has entries."""
     headers = _headers(file, chunk)
@@ -50,8 +56,7 @@ def _repeats(file: IO[bytes], chunk: pq.ColumnChunkMetaData) -> tuple[int, int]:
 
 
 def _headers(file: IO[bytes], chunk: pq.ColumnChunkMetaData) -> Iterator[thrift.Struct]:
-    at = chunk.dictionary_page_offset or chunk.data_page_offset
-    end = at + chunk.total_compressed_size
+    at, end = span_of(chunk)
     while at < end:
         file.seek(at)
         content = io.BytesIO(file.read(_HEADER_BYTES))
