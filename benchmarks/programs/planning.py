@@ -72,8 +72,9 @@ def main(tokenizer, scratch):
     storage._file_system_class = lambda protocol: SimulatedBucket
     import apache_beam as beam
 
-    from tokenmill_beam.beam.stages import RunStage
+    from tokenmill_beam.beam.stages import chain, start
     from tokenmill_beam.driver.outcome import complete_job
+    from tokenmill_beam.driver.runner import Runner
     from tokenmill_beam.job.schema import Job, tokenizer_of
     from tokenmill_beam.planning.plan import prepare
 
@@ -85,12 +86,10 @@ def main(tokenizer, scratch):
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
         figures[name] = f"{times[-1] - times[-2]:.0f} s, {peak:.2f} GB so far"
 
-    class Simulated:
-        is_local = False
-
-        def run(self, backlog):
+    class Simulated(Runner):
+        def run(self, backlog, later):
             pipeline = beam.Pipeline("apache_beam.runners.portability.fn_api_runner.FnApiRunner", argv=[])
-            pipeline | RunStage(backlog)
+            chain(start(pipeline), [backlog.stage, *later])
             figures["graph"] = f"{pipeline.to_runner_api().ByteSize() / 1e3:.0f} kB"
             note("planning")
             write_checkpoints(plan.corpus.tasks, backlog.stage.checkpoints)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from tokenmill.lazy import on_first_use
 
 if TYPE_CHECKING:
+    from tokenmill_beam.beam.corpus import Clean, Mix, Shuffle
     from tokenmill_beam.beam.documents import FromRecords, ReadDocuments
     from tokenmill_beam.beam.rows import CutWindows, Encode, LayOut
     from tokenmill_beam.beam.shards import WriteShards
@@ -14,12 +15,15 @@ if TYPE_CHECKING:
 __all__ = [
     "Batch",
     "BuildVocabulary",
+    "Clean",
     "CountTokens",
     "CutWindows",
     "Encode",
     "FromRecords",
     "LayOut",
+    "Mix",
     "ReadDocuments",
+    "Shuffle",
     "WriteShards",
 ]
 __getattr__ = on_first_use(
@@ -27,12 +31,15 @@ __getattr__ = on_first_use(
     {
         "Batch": "records.batch",
         "BuildVocabulary": "beam.vocabulary",
+        "Clean": "beam.corpus",
         "CountTokens": "beam.vocabulary",
         "CutWindows": "beam.rows",
         "Encode": "beam.rows",
         "FromRecords": "beam.documents",
         "LayOut": "beam.rows",
+        "Mix": "beam.corpus",
         "ReadDocuments": "beam.documents",
+        "Shuffle": "beam.corpus",
         "WriteShards": "beam.shards",
     },
 )

@@ -11,7 +11,7 @@ from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.beam.do_fns import checked, each, each_part
 from tokenmill_beam.encoding.tokenizer_choice import as_stored
 from tokenmill_beam.job.file import settings
-from tokenmill_beam.records.batch import Batch
+from tokenmill_beam.records.batch import SOURCE, Batch
 from tokenmill_beam.records.rows import PartLayout, RowFormat, encode_batch
 from tokenmill_beam.settings.layout import LayoutSettings
 from tokenmill_beam.settings.output import OutputFormat
@@ -62,23 +62,29 @@ class LayOut(beam.PTransform):
         self.settings = type(shape).layout_for(keys, output_format)
         self.settings.check_format(output_format)
         self.row_format = RowFormat.of(shape, self.settings, tokenizer, output_format)
+        self._of_mixtures = RowFormat.of(shape, self.settings, tokenizer, output_format, is_mixed=True)
         self.tokenizer = as_stored(tokenizer, self.settings, shape.stop_token)
 
     def expand(self, encoded: beam.PCollection) -> beam.PCollection:
-        return encoded | each_part(partial(_CheckedLayout, self.row_format), output=Batch)
+        return encoded | each_part(partial(_CheckedLayout, self.row_format, self._of_mixtures), output=Batch)
 
 
-class _CheckedLayout(PartLayout):
+class _CheckedLayout:
     """A part's layout that refuses documents for which it was not made, as a user's pipeline may give."""
 
+    def __init__(self, format_: RowFormat, of_mixtures: RowFormat) -> None:
+        self._format = format_
+        self._layouts = {False: PartLayout(format_), True: PartLayout(of_mixtures)}
+
     def add(self, batch: Batch) -> Iterator[Batch]:
-        own, theirs = self._shape, batch.shape
+        own, theirs = self._format.shape, batch.shape
         if not isinstance(theirs, type(own)) or (theirs.labels and theirs.labels.classes and not own.labels):
             raise SettingError(
                 "LayOut has to know these documents. Give it `shape=`, from the transform that read them"
             )
-        self._format.check_kept(batch.kept.column_names, theirs.labels is not None, has_sources=False)
-        return super().add(batch)
+        is_mixed = SOURCE in batch.table.column_names
+        self._format.check_kept(batch.kept.column_names, theirs.labels is not None, has_sources=is_mixed)
+        return self._layouts[is_mixed].add(batch)
 
 
 class CutWindows(LayOut):

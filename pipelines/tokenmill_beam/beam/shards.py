@@ -21,7 +21,6 @@ from tokenmill_beam.lifecycle.switch import carry_out
 from tokenmill_beam.records.batch import Batch
 from tokenmill_beam.records.rows import RowFormat
 from tokenmill_beam.report.completion import finish
-from tokenmill_beam.report.selected import Selected
 from tokenmill_beam.report.totals import OutputFacts, add_up
 from tokenmill_beam.settings.output import OutputSettings
 from tokenmill_beam.stages.encoding import EncodeStage
@@ -112,7 +111,7 @@ def _complete(
         return
     claim.check_shards(ordered)
     tokenizer = StoredTokenizer(claim.output).load()
-    yield finish(claim, add_up(ordered, OutputFacts(claim.output, job, tokenizer, row_format), Selected()), tokenizer)
+    yield finish(claim, add_up(ordered, OutputFacts(claim.output, job, tokenizer, row_format)), tokenizer)
 
 
 def _finished_before(output: Output, checkpoints: list[Checkpoint]) -> Manifest | None:

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow.compute as pc
 from pydantic import Field
 
+from tokenmill.errors import SettingError
 from tokenmill.kernels.arrays import view
 from tokenmill.kernels.jit import Int64s
 from tokenmill.tokenizer import Tokenizer
@@ -71,6 +72,8 @@ class TokenBounds(_Bounds):
 
     def __init__(self, keys: TokenKeys, setup: StepSetup) -> None:
         super().__init__(keys, setup)
+        if setup.tokenizer is None:
+            raise SettingError("min_tokens and max_tokens need `layout=`, whose tokenizer counts the tokens")
         self._tokenizer: Tokenizer | StoredTokenizer = setup.tokenizer
         self._layout = setup.layout
 

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -17,10 +17,11 @@ from tokenmill_beam.shapes.shape import Shape
 from tokenmill_beam.sources.reading.parts import Part
 from tokenmill_beam.stages.documents import Derived
 from tokenmill_beam.stages.passes import NumberingStage
+from tokenmill_beam.stages.saved import saved_batches
 from tokenmill_beam.stages.stage import Report
 from tokenmill_beam.store.checkpoints import Checkpoint
 from tokenmill_beam.store.counters import Counters
-from tokenmill_beam.store.tables import table_from, tables_bytes, tables_from
+from tokenmill_beam.store.tables import table_from, tables_bytes
 
 REASON = "reason"
 
@@ -41,6 +42,12 @@ class Cleaner:
 
     steps: Sequence[Step]
     reasons: Sequence[str]
+
+    @classmethod
+    def of(cls, kinds: Sequence[type[Step]], steps: Sequence[Step]) -> Self:
+        """The cleaner with some steps, whose reasons are in the order of their kinds."""
+        reasons = (reason for kind in kinds for step in steps if isinstance(step, kind) for reason in step.reasons)
+        return cls(steps, list(dict.fromkeys(reasons)))
 
     def clean(self, batch: Batch, is_train: bool, first: int = 0) -> Cleaned:
         """Number the records from `first`, and apply the steps. Other given splits than `train` lose no record."""
@@ -131,13 +138,11 @@ class Rewritten(Derived):
     stage: CleanStage
 
     def batches(self, part: Part) -> Iterator[Batch]:
-        """A part's documents, saved or made anew. The last saved batch accounts for all that was read for the part."""
+        """A part's documents, saved or made anew."""
         name = f"{part.id.name}.saved"
         checkpoint = self.stage.checkpoints.fetch(part.id) if self.stage.may_save(part.source) else None
         if not (checkpoint and checkpoint.has_file(name)):
             yield from self.stage.numbering.numbered(part.id, self.upstream.batches(part))
             return
-        *tables, last = tables_from(self.stage.folder.fetch(name))
-        for index, table in enumerate(tables):
-            yield Batch(part.id, index, False, table, Counters(), self.stage.shape)
-        yield Batch(part.id, len(tables), True, last, replace(checkpoint.counters, good_records=0), self.stage.shape)
+        counters = replace(checkpoint.counters, good_records=0)
+        yield from saved_batches(self.stage.folder.fetch(name), part.id, counters, self.stage.shape)

@@ -17,7 +17,7 @@ from tokenmill.errors import DataError
 from tokenmill.kernels.arrays import arrow, table_of, view
 from tokenmill.kernels.jit import Int64s
 from tokenmill.kernels.spans import strings
-from tokenmill_beam.cleaning.cleaner import REASON, CleanStage
+from tokenmill_beam.cleaning.cleaner import REASON, CleanStage, Rewritten
 from tokenmill_beam.cleaning.disk_arrays import on_disk
 from tokenmill_beam.cleaning.quoting import with_matches_quoted, with_records_quoted
 from tokenmill_beam.cleaning.step import KEPT, Match
@@ -27,7 +27,7 @@ from tokenmill_beam.sources.formats import Columns
 from tokenmill_beam.sources.origins import LineCounter, file_names
 from tokenmill_beam.sources.reading.parts import Part
 from tokenmill_beam.sources.tasks import PartId
-from tokenmill_beam.stages.documents import Derived
+from tokenmill_beam.stages.documents import Derived, Documents
 from tokenmill_beam.stages.numbering import Copies
 from tokenmill_beam.stages.stage import Report, Stage, task_done
 from tokenmill_beam.store.checkpoints import Checkpoint
@@ -104,6 +104,14 @@ class RemovalStage(Stage):
                 f"there are no rows: all {sum(records):,} records of train were removed ({reasons}). "
                 "Loosen `clean`, and run with --overwrite."
             )
+
+    def with_earlier_stages(self) -> list[Stage]:
+        """All stages of cleaning, in order."""
+        steps = zip(self.cleaned.corpus_steps, self.cleaned.measured, strict=True)
+        return [self.cleaned, *(stage for step, measured in steps for stage in step.stages(measured)), self]
+
+    def kept(self) -> Documents:
+        return Kept(Rewritten(self.cleaned.documents, self.cleaned), self)
 
     def removals(self) -> Removals:
         return Removals.model_validate_json(self.folder.fetch(_REMOVALS))

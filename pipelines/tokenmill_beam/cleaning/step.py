@@ -16,6 +16,7 @@ from tokenmill_beam.records.documents import Screening
 from tokenmill_beam.settings import Section
 from tokenmill_beam.settings.layout import LayoutSettings
 from tokenmill_beam.settings.tokenizer import TokenizerSettings
+from tokenmill_beam.shapes.shape import Shape
 from tokenmill_beam.sources.formats import Columns
 from tokenmill_beam.sources.planning.source import Source
 from tokenmill_beam.sources.tasks import PartId
@@ -52,7 +53,7 @@ class Verdicts(NamedTuple):
 class StepSetup(NamedTuple):
     """What a step is made from, beside its keys."""
 
-    tokenizer: Tokenizer
+    tokenizer: Tokenizer | None
     layout: LayoutSettings
 
 
@@ -124,11 +125,11 @@ class Step(Cleaning, ABC):
 class CorpusFacts(NamedTuple):
     """What a step for the whole corpus is made from, beside its keys."""
 
-    example: Batch
-    """A batch that has the documents' columns."""
+    shape: Shape
     size: int
     """Bytes of text, by a guess."""
-    has_other_splits: bool
+    may_share_split_keys: bool
+    """Whether a record of `train` may have the split key of one in another given split, without being the same."""
     is_split_key_named: bool
     first_tasks: Sequence[int]
     """The first task of each append."""

@@ -48,7 +48,7 @@ def complete_job(plan: Plan, get_runner: GetRunner, *, overwrite: bool, append: 
     url = request.output.url
     _check_sample(plan, overwrite)
     with storage.locked(url):
-        found, decision = look_and_decide(request, overwrite=overwrite, append=append)
+        found, decision = _decide(plan, get_runner, overwrite, append)
         if (decision.action == Action.REPAIR and found.has_grown) or _is_finished_first(found, decision):
             _finish(plan, found, decision, get_runner, overwrite)
             found, decision = look_and_decide(request, overwrite=overwrite, append=append)
@@ -66,7 +66,7 @@ def complete_tokenizer(plan: Plan, get_runner: GetRunner, *, overwrite: bool) ->
     request = plan.request
     _check_sample(plan, overwrite)
     with storage.locked(request.output.url):
-        found, decision = look_and_decide(request, overwrite=overwrite)
+        found, decision = _decide(plan, get_runner, overwrite, append=False)
         if decision.action == Action.REPAIR:
             assert found.situation.finished is not None
             if any(fault.path.startswith(f"{TOKENIZER}/") for fault in found.situation.finished.damage):
@@ -90,12 +90,23 @@ def foresee(plan: Plan, *, overwrite: bool, append: bool) -> tuple[Decision, Pla
 
 
 def rehearse(plan: Plan, get_runner: GetRunner, *, overwrite: bool, append: bool = False) -> None:
-    """Run with a runner that stops at the first graph. That is built for a scratch folder, not for the output."""
+    """Run with a runner that only builds the graph. That is done for a scratch folder, not for the output."""
     decision = permitted(plan.request, foresee(plan, overwrite=overwrite, append=append)[0])
     _log.info("%s %s", plan.request.output.url, decision.reason)
     with tempfile.TemporaryDirectory() as scratch:
         request = replace(plan.request, output=Output(scratch))
         complete_job(replace(plan, request=request), get_runner, overwrite=False)
+
+
+def _decide(plan: Plan, get_runner: GetRunner, overwrite: bool, append: bool) -> tuple[Findings, Decision]:
+    """Look and decide, once any graph that is still at work on the output has ended."""
+    found, decision = look_and_decide(plan.request, overwrite=overwrite, append=append)
+    is_under_way = found.state.identity is not None and decision.action != Action.COMPLETE
+    if is_under_way and get_runner().wait_for_earlier_run(
+        found.state.of(plan.request.output), decision.keeps_unfinished
+    ):
+        return look_and_decide(plan.request, overwrite=overwrite, append=append)
+    return found, decision
 
 
 def _check_sample(plan: Plan, overwrite: bool) -> None:
@@ -126,6 +137,7 @@ def _begin(plan: Plan, found: Findings, decision: Decision, get_runner: GetRunne
     for warning in plan.warnings:
         _log.warning("%s", warning)
     runner = get_runner()
+    runner.prepare(plan)
     if decision.action == Action.REPAIR:
         _log.info("%s %s Only that is made again.", plan.request.output.url, decision.reason)
         plan = with_history(plan, found, takes_new_files=False)

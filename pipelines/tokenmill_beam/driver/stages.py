@@ -7,17 +7,17 @@ from itertools import pairwise, starmap
 from typing import NamedTuple, TypeVar
 
 from tokenmill_beam.cleaning.cleaner import CleanStage, Rewritten
-from tokenmill_beam.cleaning.removal_log import EarlierRemovals, Kept, RemovalStage
+from tokenmill_beam.cleaning.removal_log import EarlierRemovals, RemovalStage
 from tokenmill_beam.cleaning.step import CorpusFacts, CorpusStep
 from tokenmill_beam.encoding.encoder import StoredTokenizer
 from tokenmill_beam.encoding.tokenizer_choice import recipe_of
 from tokenmill_beam.planning.plan import Plan
+from tokenmill_beam.records.splits import has_shared_keys
 from tokenmill_beam.settings.paths import TRAIN
 from tokenmill_beam.sources.tasks import unpacked_size
 from tokenmill_beam.stages.counting import CountRecordsStage
 from tokenmill_beam.stages.documents import Documents, Input, Scope, Split, Within
 from tokenmill_beam.stages.encoding import EncodeStage, RowEncoder
-from tokenmill_beam.stages.exchange import further_passes
 from tokenmill_beam.stages.mixing import Mixed, MixStage
 from tokenmill_beam.stages.shuffling import Shuffled, ShuffleStage
 from tokenmill_beam.stages.stage import Stage
@@ -64,7 +64,7 @@ class _Chain:
         self._job = job = plan.job
         self._output = output
         self._order = order
-        self._encoding = RowEncoder(StoredTokenizer(output), plan.shape, job.layout, job.output.format, plan.is_mixed)
+        self._encoder = RowEncoder(StoredTokenizer(output), plan.shape, job.layout, job.output.format, plan.is_mixed)
         self._size = unpacked_size(plan.corpus.files)
         firsts = [one.first_task for one in plan.corpus.appends]
         self._appends = list(starmap(range, pairwise([*firsts, sys.maxsize])))
@@ -90,19 +90,18 @@ class _Chain:
                 return Rewritten(documents, self._add(stage))
             return documents
         facts = CorpusFacts(
-            example=plan.makers[0].example,
+            shape=plan.shape,
             size=self._size,
-            has_other_splits=plan.corpus.given_splits != [TRAIN],
+            may_share_split_keys=plan.corpus.given_splits != [TRAIN] and has_shared_keys(plan.makers[0].example),
             is_split_key_named=bool(self._job.output.split_by),
             first_tasks=[numbers.start for numbers in self._appends],
         )
         corpus_steps = [kind(self._job.clean, facts) for kind in self._job.steps if issubclass(kind, CorpusStep)]
-        cleaned = self._add(CleanStage(self._output, documents, plan.cleaners, corpus_steps, plan.shape))
-        for step, measured in zip(corpus_steps, cleaned.measured, strict=True):
-            self.stages += step.stages(measured)
+        cleaned = CleanStage(self._output, documents, plan.cleaners, corpus_steps, plan.shape)
         names = [source.name for source in plan.corpus.sources]
         removed = RemovalStage(self._output, cleaned, names, plan.corpus.root, self._order.earlier)
-        return Kept(Rewritten(documents, cleaned), self._add(removed))
+        self.stages += removed.with_earlier_stages()
+        return removed.kept()
 
     def split(self, documents: Documents) -> Documents:
         return Split(documents, self._plan.split_rule, self._plan.makers[0].writes_kept)
@@ -121,10 +120,10 @@ class _Chain:
             return documents
         to_count = documents if self._counts_all else Within(documents, Scope(trains))
         name, title = ("weighed", "Counting tokens") if job.input.has_budget else ("survey", "Counting records")
-        counted = CountRecordsStage(
-            self._output, to_count, self._encoding, job.input.has_budget, name=name, title=title
+        encoder = self._encoder if job.input.has_budget else None
+        counted = self._add(
+            CountRecordsStage(self._output, to_count, self._plan.shape, encoder, name=name, title=title)
         )
-        self._add(counted)
         for train in trains:
             mixed = None
             if job.input.has_budget:
@@ -135,7 +134,7 @@ class _Chain:
         return documents
 
     def encode(self, documents: Documents) -> None:
-        self._add(EncodeStage(self._output, Within(documents, self._order.scope), self._encoding))
+        self._add(EncodeStage(self._output, Within(documents, self._order.scope), self._encoder))
 
     def _shuffle(
         self, documents: Documents, train: range, counted: CountRecordsStage, mixed: MixStage | None
@@ -153,7 +152,7 @@ class _Chain:
             likely_size=math.ceil(self._size * _LIKELY_GROWTH * max(self._job.input.budget.max_epochs)),
             is_on_this_machine=self._order.is_local,
         )
-        self.stages += [stage, *further_passes(stage, stage.exchange, stage.most_passes)]
+        self.stages += stage.with_further_passes()
         return stage
 
     def _reached(self) -> list[range]:

@@ -35,6 +35,12 @@ class StoredTokenizer:
         options = {field.name: getattr(spec, field.name) for field in dataclasses.fields(spec) if field.name != "files"}
         self.output.work.write(_DESCRIPTION, json.dumps([spec.key, list(spec.files), options]).encode())
 
+    def store(self, tokenizer: Tokenizer) -> None:
+        """Write and describe one in a folder that no run has to claim."""
+        for name, content in tokenizer.spec.files.items():
+            (self.output.target / TOKENIZER).write(name, content)
+        self.describe(tokenizer)
+
     def load(self) -> Tokenizer:
         key, names, options = self._description
         if built := already_built(key):

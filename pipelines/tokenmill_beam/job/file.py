@@ -30,7 +30,7 @@ class JobFile:
         if isinstance(job, Mapping):
             self._name = "the job"
             self._lines: dict[Key, int] = {}
-            values = _as_if_read(job)
+            values = as_if_read(job)
             anchor_paths(values, os.getcwd())
         else:
             self._name = os.fspath(job)
@@ -107,12 +107,12 @@ def settings(model: type[S], section: str, **values: Any) -> S:
         raise SettingError("\n".join(map(str, explain(error, (section,))))) from None
 
 
-def _as_if_read(value: Any) -> Any:
+def as_if_read(value: Any) -> Any:
     """A copy of a caller's value, in the types that YAML gives."""
     if isinstance(value, Mapping):
-        return {key: _as_if_read(item) for key, item in value.items()}
+        return {key: as_if_read(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return list(map(_as_if_read, value))
+        return list(map(as_if_read, value))
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 

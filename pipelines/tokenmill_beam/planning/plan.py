@@ -147,8 +147,7 @@ def _cleaners(job: Job, setup: StepSetup) -> list[Cleaner]:
             if kind.is_set_in(keys)
             for step in common.get(kind) or kind.of(keys, setup)
         ]
-        reasons = (reason for kind in kinds for step in steps if isinstance(step, kind) for reason in step.reasons)
-        cleaners.append(Cleaner(steps, list(dict.fromkeys(reasons))))
+        cleaners.append(Cleaner.of(kinds, steps))
     return cleaners
 
 

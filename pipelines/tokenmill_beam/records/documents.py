@@ -106,10 +106,10 @@ class DocumentMaker:
         columns[ORIGIN] = pa.DictionaryArray.from_arrays(arrow(block.owners), strings(map(str, block.origins)))
         columns[NUMBER] = arrow(block.numbers)
         if self.source:
-            columns[SOURCE] = pa.DictionaryArray.from_arrays(arrow(np.zeros(count, np.int32)), strings([self.source]))
+            columns[SOURCE] = source_column(self.source, count)
         columns |= {FIELD + name: block.fields[name] for name in self.step_fields}
         if is_train:
-            self._screen(block)
+            block.bad.update(doubts_of([screen(block.fields) for screen in self.screens]) | block.bad)
         if self.split_by:
             columns[SPLIT_KEY] = split_key_from(block.fields[self.split_by], self.split_by in self.spec.loose)
             reason = f"it has no value in {self.split_by!r}, which output.split_by names"
@@ -120,13 +120,6 @@ class DocumentMaker:
             column = kept[name].cast(type_) if name in kept else pa.nulls(count, type_)
             table = table.append_column(noting(pa.field(name, type_), list(self._copies_in(name))), column)
         return table.take(arrow(np.delete(np.arange(count), list(block.bad)))) if block.bad else table
-
-    def _screen(self, block: RecordBlock) -> None:
-        screenings = [screen(block.fields) for screen in self.screens]
-        for screening in screenings:
-            for index, reason in screening.doubts.items():
-                if not any(other.fail[index] for other in screenings):
-                    block.bad.setdefault(index, reason)
 
     def _account_for(self, block: RecordBlock, counters: Counters) -> None:
         """Count a block's records, and list the bad ones or stop the job at them."""
@@ -154,6 +147,20 @@ class DocumentMaker:
             if column in self.shape.texts and (is_whole or self.writes_kept):
                 names = (name for name in names_in(role.field) if f"{name}.".startswith(f"{kept}."))
                 yield from (Copy(OF_SHAPE + column, name.removeprefix(kept).split(".")[1:], is_whole) for name in names)
+
+
+def doubts_of(screenings: Sequence[Screening]) -> dict[int, str]:
+    """By index, the records that a step can't judge and that no step will take out anyway."""
+    doubts: dict[int, str] = {}
+    for screening in screenings:
+        for index, reason in screening.doubts.items():
+            if not any(other.fail[index] for other in screenings):
+                doubts.setdefault(index, reason)
+    return doubts
+
+
+def source_column(name: str, count: int) -> pa.Array:
+    return pa.DictionaryArray.from_arrays(arrow(np.zeros(count, np.int32)), strings([name]))
 
 
 def _bad_record(block: RecordBlock, index: int, spec: ReadSpec) -> DataError:

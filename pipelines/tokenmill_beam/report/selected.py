@@ -22,6 +22,13 @@ class Selected(NamedTuple):
     shares: Sequence[Share] = ()
     """Each source's share, under a budget."""
 
+    @classmethod
+    def of(cls, counters: Counters) -> "Selected":
+        """What the transforms of a user's own pipeline have counted."""
+        removals = Removals(by_reason=counters.removed, by_source=[counters.removed.total()])
+        share = Share(available=0, tokens=0, unused=counters.unused, repeats=counters.repeats)
+        return cls(removals if counters.removed else None, shares=[share])
+
     @property
     def removed(self) -> int:
         return sum(self.removals.by_source) if self.removals else 0

@@ -36,7 +36,8 @@ def sources_panel(manifest: Manifest) -> Panel | None:
 
 def removals_panel(manifest: Manifest) -> Panel:
     counts = {visible(reason): count for reason, count in manifest.removed_by.items()}
-    note = f"{counted(manifest.removed, 'record')}, each by the first step that caught it. {REMOVED} lists them."
+    note = f"{counted(manifest.removed, 'record')}, each by the first step that caught it."
+    note += f" {REMOVED} lists them." if manifest.inputs else ""
     return Panel("Removed", note, share_table(counts, manifest.documents))
 
 

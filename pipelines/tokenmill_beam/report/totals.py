@@ -74,7 +74,10 @@ class Earlier(NamedTuple):
 
 
 def add_up(
-    checkpoints: Sequence[Checkpoint], facts: OutputFacts, selected: Selected, earlier: Earlier | None = None
+    checkpoints: Sequence[Checkpoint],
+    facts: OutputFacts,
+    selected: Selected | None = None,
+    earlier: Earlier | None = None,
 ) -> Totals:
     """Sum up an output from the checkpoints of its shards and of any count before a shuffle, in their parts' order."""
     output, job, tokenizer, row_format, plan = facts
@@ -85,6 +88,7 @@ def add_up(
     if before and earlier and before.counters.rejected:
         rejections.go_on_from(before.first_rejections, earlier.prefix)
     counters, reads = _sums(read_in_full(output, checkpoints), before, rejections)
+    selected = selected or Selected.of(counters)
     written = [shard for checkpoint in checkpoints for shard in checkpoint.shards]
     shards = _in_order([*(before.manifest.shards if before else ()), *written], plan)
     _check_records(counters, shards, rejections.first, selected)

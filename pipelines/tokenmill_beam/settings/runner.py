@@ -12,7 +12,7 @@ class RunnerSettings(Section):
     kind: Literal["local", "dask", "dataflow"] = "local"
     """Where the job runs. Nothing under `runner` changes the rows."""
     workers: Annotated[Number, Field(ge=1, le=4096)] | None = None
-    """By default, all cores. On Dataflow, the most machines."""
+    """By default, all cores. On Dataflow, the most machines. For a Dask cluster that grows, the threads to plan for."""
     processes: Annotated[Number, Field(ge=1, le=1024)] | None = None
     """For `local`: among how many processes the workers are shared. By default, one for every four workers where
     there is a gigabyte or more to do."""

@@ -15,7 +15,7 @@ from tokenmill_beam.records.rows import RowFormat
 from tokenmill_beam.records.splits import by_split
 from tokenmill_beam.settings.paths import TRAIN
 from tokenmill_beam.shapes.labels import Labels
-from tokenmill_beam.shapes.shape import flat, joined
+from tokenmill_beam.shapes.shape import Shape, flat, joined
 from tokenmill_beam.sources.reading.parts import Part
 from tokenmill_beam.sources.tasks import PartId
 from tokenmill_beam.stages.encoding import LABELS, RowEncoder
@@ -38,12 +38,12 @@ def measures_name(part: PartId) -> str:
 class CountRecordsStage(NumberingStage):
     """Counts each part's records and finds their labels. Its checkpoints account for the rejected ones too."""
 
-    encoding: RowEncoder
-    counts_tokens: bool
-    """Whether each record's tokens are counted too, just as the rows will hold them."""
+    shape: Shape
+    encoder: RowEncoder | None
+    """With one, each record's tokens are counted too, just as the rows will hold them."""
 
     def work(self, part: Part, report: Report) -> Checkpoint:
-        labels = self.encoding.shape.labels
+        labels = self.shape.labels
         counters = Counters()
         measures = []
         for batch in self.batches(part, report):
@@ -52,15 +52,15 @@ class CountRecordsStage(NumberingStage):
             counters.text_size += int(batch.text_sizes().sum())
             if labels and labels.are_unknown:
                 counters.names.update(label_names(batch))
-            if self.counts_tokens:
-                measures.append(self._measures(batch))
+            if self.encoder:
+                measures.append(self._measures(batch, self.encoder))
                 counters.available += int(np.maximum(measures[-1]["tokens"], 0).sum())
         files = {measures_name(part.id): np.concatenate(measures).tobytes()} if measures else {}
         return self.checkpoints.with_files(part.id, counters, files)
 
     def conclude(self, checkpoints: Sequence[Checkpoint]) -> None:
         super().conclude(checkpoints)
-        labels = self.encoding.shape.labels
+        labels = self.shape.labels
         if labels and labels.are_unknown:
             in_train = (name for one in checkpoints if one.split == TRAIN for name in one.counters.names)
             labels = labels.found_among(in_train, (name for one in checkpoints for name in one.counters.names))
@@ -68,15 +68,16 @@ class CountRecordsStage(NumberingStage):
 
     @cached_property
     def _row_format(self) -> RowFormat:
-        return self.encoding.row_format(self.encoding.shape)
+        assert self.encoder is not None
+        return self.encoder.row_format(self.shape)
 
-    def _measures(self, batch: Batch) -> NDArray[np.void]:
+    def _measures(self, batch: Batch, encoder: RowEncoder) -> NDArray[np.void]:
         measures = np.empty(len(batch), MEASURES)
         measures["hash"] = Spans.of(joined(batch.columns, batch.shape.texts, "\0")).hashes()
         measures["size"] = batch.text_sizes()
         measures["tokens"] = HELD_OUT_TOKENS
         if own := dict(by_split(batch.numbered())).get(TRAIN):
-            encoded = self.encoding.encode(own)
+            encoded = encoder.encode(own)
             with encoded.naming_records():
                 sizes = self._row_format.layout.sizes(self._row_format.documents(encoded))
             measures["tokens"][own.indices] = np.bincount(encoded.indices, sizes, len(batch))[own.indices]

@@ -40,23 +40,23 @@ class RowEncoder:
 
 @dataclass(frozen=True)
 class EncodeStage(PassStage):
-    encoding: RowEncoder
+    encoder: RowEncoder
     _: KW_ONLY
     name: str = "shards"
     title: str = "Encoding"
 
     @cached_property
     def row_format(self) -> RowFormat:
-        shape = self.encoding.shape
+        shape = self.encoder.shape
         if shape.labels and shape.labels.are_unknown:
             shape = replace(shape, labels=TypeAdapter(Labels).validate_json(self.output.temporaries.fetch(LABELS)))
-        return self.encoding.row_format(shape)
+        return self.encoder.row_format(shape)
 
     def work(self, part: Part, report: Report) -> Checkpoint:
         layout = PartLayout(self.row_format)
-        writer = PartWriter(self.output.target, self.encoding.output_format, self.encoding.tokenizer.load().size)
+        writer = PartWriter(self.output.target, self.encoder.output_format, self.encoder.tokenizer.load().size)
         for batch in self.batches(part, report):
-            for rows in layout.add(self.encoding.encode(batch)):
+            for rows in layout.add(self.encoder.encode(batch)):
                 writer.add(rows)
         self.output.own_state()
         return writer.finish(part.id)

@@ -27,11 +27,11 @@ from tokenmill_beam.sources.reading.parts import Part
 from tokenmill_beam.sources.tasks import PartId
 from tokenmill_beam.stages.counting import CountRecordsStage
 from tokenmill_beam.stages.documents import Derived
-from tokenmill_beam.stages.exchange import Exchange, passes_for
+from tokenmill_beam.stages.exchange import Exchange, further_passes, passes_for
 from tokenmill_beam.stages.mixing import COPIES, MixStage
 from tokenmill_beam.stages.numbering import Copies, Numbering
 from tokenmill_beam.stages.passes import PassStage
-from tokenmill_beam.stages.stage import Report, Task
+from tokenmill_beam.stages.stage import Report, Stage, Task
 from tokenmill_beam.store.checkpoints import Checkpoint
 from tokenmill_beam.store.counters import Counters
 
@@ -68,6 +68,9 @@ class ShuffleStage(PassStage):
             size = mixture.text_size
         count = max(1, min(round(size / self.shard_size), numbering.record_count))
         return _Buckets(numbering, size, count, in_a_pile=max(1, _LEAST_BYTES_IN_A_PILE * count // max(1, size)))
+
+    def with_further_passes(self) -> list[Stage]:
+        return [self, *further_passes(self, self.exchange, self.most_passes)]
 
     def exchange(self) -> Exchange:
         piles = math.ceil(self.buckets.count / self.buckets.in_a_pile)

@@ -4,11 +4,12 @@ A stage is a value, made before anything has run. What it needs of the stages be
 whichever machine it is. A runner asks for its backlog, runs those tasks anywhere, and then has it conclude.
 """
 
+import itertools
 import logging
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import ClassVar, NamedTuple
 
 from tokenmill.errors import DataError
@@ -16,6 +17,7 @@ from tokenmill_beam.sources.reading.parts import Part
 from tokenmill_beam.sources.tasks import PartId
 from tokenmill_beam.store.checkpoints import Checkpoint, CheckpointStore
 from tokenmill_beam.store.counters import Counters
+from tokenmill_beam.store.graph_log import Workload
 from tokenmill_beam.store.manifest import StoredFile
 from tokenmill_beam.store.output import Folder, Output
 
@@ -40,9 +42,7 @@ class Backlog(NamedTuple):
 
     stage: "Stage"
     tasks: Sequence[Task]
-    total: int
-    done: int
-    """The stage's progress: at its end, and from an earlier run."""
+    workload: Workload
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,10 @@ class Stage(ABC):
 
     def __str__(self) -> str:
         return self.title
+
+    def __getstate__(self) -> dict[str, object]:
+        """Its fields alone. What it has read from storage would swell a graph, and workers read it for themselves."""
+        return {one.name: getattr(self, one.name) for one in fields(self)}
 
     def tasks(self) -> Sequence[Task]:
         """All its tasks, once the stages before it have concluded."""
@@ -99,15 +103,29 @@ class Stage(ABC):
         checkpoint = self.work(part, report)
         self.checkpoints.write(checkpoint.model_copy(update={"source": part.source, "split": part.split}))
 
-    def backlog(self, may_reject: Sequence[bool]) -> Backlog:
-        """What is left to do. `may_reject` says for each source whether work that skipped a bad record stands."""
+    def backlog(self) -> Backlog:
+        """What is left to do, by the checkpoints that there are."""
         tasks = self.tasks()
-        earlier = _of_tasks(tasks, self.checkpoints.standing(may_reject=may_reject)) if tasks else []
+        earlier = _of_tasks(tasks, self.checkpoints.read()) if tasks else []
+        workload = Workload(
+            title=self.title,
+            checkpoints=self.checkpoints.folder.url,
+            total=sum(task.size for task in tasks),
+            done=sum(checkpoint.counters.progress for checkpoint in earlier),
+            counts_bytes=self.counts_bytes,
+        )
         waiting = _unfinished(tasks, earlier)
         if waiting and earlier:
             logging.getLogger("tokenmill").info("%s: resuming after %d finished parts.", self.title, len(earlier))
-        done = sum(checkpoint.counters.progress for checkpoint in earlier)
-        return Backlog(self, waiting, sum(task.size for task in tasks), done)
+        return Backlog(self, waiting, workload)
+
+    def run_task(self, task: Task) -> None:
+        """Do the parts of a task that still lack a checkpoint. A cluster may give out a task more than once."""
+        numbers = sorted(task.only) if task.only else itertools.count()
+        stored = (self.checkpoints.find(PartId(task.number, number)) for number in numbers)
+        for left in _unfinished([task], filter(None, itertools.takewhile(bool, stored))):
+            for part in self.waiting_parts(left._replace(done=left.done | task.done)):
+                self.run(part)
 
     def finished(self) -> list[Checkpoint]:
         """The checkpoints of all its parts, in brief and in order."""

@@ -96,11 +96,15 @@ class CheckpointStore:
         briefs = (checkpoint.brief() for checkpoint in found if checkpoint)
         return sorted(briefs, key=lambda checkpoint: checkpoint.part)
 
-    def remove(self, checkpoints: Iterable[Checkpoint]) -> None:
-        storage.remove(self.folder.url, map(_file_name, checkpoints))
+    def find(self, part: PartId) -> Checkpoint | None:
+        """A part's checkpoint, in full, if it has one."""
+        return _parsed(self.folder.read(f"{part.name}.json"))
 
-    def standing(self, *, may_reject: Sequence[bool]) -> list[Checkpoint]:
-        """An earlier run's checkpoints whose files are whole. The others are removed. `may_reject` is by source."""
+    def prune(self, *, may_reject: Sequence[bool]) -> None:
+        """Remove the checkpoints of an earlier run that no longer stand.
+
+        Those are the ones with a damaged file, or with a skipped record of a source that may not reject any.
+        """
         checkpoints = self.read()
         # A bucket keeps an object whole. A disk may not have, after a power cut.
         faults = self.faults(checkpoints, trusts_versions=bool(storage.scheme(self.products.url)))
@@ -110,8 +114,8 @@ class CheckpointStore:
             is_whole = damaged.isdisjoint(file.path for file in checkpoint.files)
             return is_whole and (not checkpoint.counters.rejected or may_reject[checkpoint.source])
 
-        self.remove(checkpoint for checkpoint in checkpoints if not stands(checkpoint))
-        return list(filter(stands, checkpoints))
+        if fallen := [_file_name(checkpoint) for checkpoint in checkpoints if not stands(checkpoint)]:
+            storage.remove(self.folder.url, fallen)
 
     def faults(self, checkpoints: Sequence[Checkpoint], *, trusts_versions: bool) -> list[Fault]:
         """The faults of some checkpoints' files. With `trusts_versions`, only a file written to since then is read."""
@@ -136,12 +140,14 @@ def read_in_full(output: Output, checkpoints: Iterable[Checkpoint]) -> Iterator[
 
 def _read_each(places: Iterator[tuple[Folder, str]]) -> Iterator[Checkpoint | None]:
     while some := list(islice(places, _READ_AT_ONCE)):
-        for content in storage.fetch_each(lambda place: place[0].read(place[1]), some, some[0][0].url):
-            try:
-                checkpoint = Checkpoint.model_validate_json(content or b"")
-            except ValidationError:
-                checkpoint = None
-            yield checkpoint
+        yield from map(_parsed, storage.fetch_each(lambda place: place[0].read(place[1]), some, some[0][0].url))
+
+
+def _parsed(content: bytes | None) -> Checkpoint | None:
+    try:
+        return Checkpoint.model_validate_json(content or b"")
+    except ValidationError:
+        return None
 
 
 def _file_name(checkpoint: Checkpoint) -> str:

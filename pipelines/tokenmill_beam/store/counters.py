@@ -85,6 +85,10 @@ class Counters(LayoutCounts):
     """For each of `DocumentMaker.unseen`: the records that have it."""
     source_tokens: Counter[str] = field(default_factory=Counter)
     """The tokens in the rows of `train`, by the name of their source."""
+    removed: Counter[str] = field(default_factory=Counter)
+    """In a user's own pipeline, as with the next two: what `Clean` and `Mix` did. A job has that from its stages."""
+    unused: int = 0
+    repeats: int = 0
     rejections: list[Rejected] = field(default_factory=list)
     reads: list[RangeRead] = field(default_factory=list)
 

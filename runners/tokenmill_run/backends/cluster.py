@@ -1,43 +1,57 @@
-"""What the runners with remote workers share."""
+"""What the runners with remote workers share: a job is one graph, whose workers report through storage."""
 
 import contextlib
-import re
-import time
-from collections.abc import Iterator
+import logging
+from collections.abc import Iterator, Sequence
 
-from tokenmill.errors import DataError
+import apache_beam as beam
+
+from tokenmill.commits import repository_of
+from tokenmill.errors import DataError, TokenmillError
+from tokenmill_beam.beam.stages import chain, label_of, start
+from tokenmill_beam.job.code import code_digest
 from tokenmill_beam.lifecycle.identity import DECIDING
-from tokenmill_beam.stages.stage import Backlog
-from tokenmill_run.backends.progress import every, showing
+from tokenmill_beam.planning.plan import Plan
+from tokenmill_beam.stages.stage import Stage
+from tokenmill_beam.store.graph_log import GraphLog
+from tokenmill_run.backends.watching import watching
 
 SAME_ON_WORKERS = (*DECIDING, "apache-beam", "numba", "numpy", "pydantic", "zstandard")
 """The packages whose versions decide ids or the shards' bytes, or what workers can unpickle."""
 
-_OUR_ERROR = re.compile(r"tokenmill[\w.]*Error: (.*?)(?: \[while running|\n\n|\Z)", re.DOTALL)
+
+def build_graph(pipeline: beam.Pipeline, stages: Sequence[Stage], lanes: int = 1) -> GraphLog:
+    """Add the stages to a pipeline. Returns the log that its workers will write, which is empty so far."""
+    chain(start(pipeline, lanes), stages, code_digest())
+    log = GraphLog(stages[0].output)
+    log.clear()
+    return log
+
+
+def show_graph(stages: Sequence[Stage]) -> None:
+    steps = "".join(f"\n  {label_of(place, stage)}" for place, stage in enumerate(stages))
+    logging.getLogger("tokenmill").info("The job has these steps:%s", steps)
 
 
 @contextlib.contextmanager
-def watching(backlog: Backlog) -> Iterator[None]:
-    """Show progress from the checkpoints that workers write, which works the same on every runner."""
-    seen = set(backlog.stage.checkpoints.names())
-    next_look = 0.0
-
-    def look() -> None:
-        nonlocal next_look
-        started = time.monotonic()
-        if started >= next_look:
-            with contextlib.suppress(Exception):  # The job itself doesn't depend on this.
-                new = set(backlog.stage.checkpoints.names()) - seen
-                advance(sum(checkpoint.counters.progress for checkpoint in backlog.stage.checkpoints.read(new)))
-                seen.update(new)
-            # Listing a large output takes long and costs money, so it gets a tenth of the time at most.
-            next_look = started + 10 * (time.monotonic() - started)
-
-    with showing(backlog) as advance, every(1, look):
-        yield
+def following(log: GraphLog) -> Iterator[None]:
+    """Show a graph's progress, and raise a failure as the worker raised it."""
+    try:
+        with watching(log.begun):
+            yield
+    except Exception as error:
+        if failure := log.failure():
+            raise failure from error
+        if isinstance(error, TokenmillError):
+            raise
+        raise worker_failure(f"{type(error).__name__}: {error}") from error
 
 
 def worker_failure(report: str) -> DataError:
-    """Out of a traceback that came back as text, the message that was meant for the user."""
-    ours = _OUR_ERROR.findall(report)
-    return DataError(ours[0].strip() if ours else f"a worker failed: {report.strip()[-2000:]}")
+    return DataError(f"a worker failed: {report.strip()[-2000:]}")
+
+
+def first_files(plan: Plan) -> list[str]:
+    """The URLs to try a worker's access on: one file for each source and each dataset on the Hub."""
+    firsts = {(file.source, repository_of(file.url)): file.url for file in reversed(plan.corpus.files)}
+    return sorted(set(firsts.values()))

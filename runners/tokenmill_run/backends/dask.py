@@ -1,33 +1,45 @@
 """Beam's DaskRunner, on a cluster or on processes of this machine."""
 
 import contextlib
+import importlib
 import logging
+from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Any
 
 import apache_beam as beam
 
+from tokenmill import storage
+from tokenmill.commits import as_given
 from tokenmill.errors import DataError
 from tokenmill.storage import install_hint
-from tokenmill_beam.beam.stages import RunStage
+from tokenmill_beam.driver.runner import Runner
 from tokenmill_beam.job.code import code_digest
 from tokenmill_beam.job.schema import Job
+from tokenmill_beam.planning.demand import demand_of
+from tokenmill_beam.planning.plan import Plan
 from tokenmill_beam.settings.values import JobError
-from tokenmill_beam.stages.stage import Backlog
-from tokenmill_run.backends.cluster import SAME_ON_WORKERS, watching
+from tokenmill_beam.stages.stage import Backlog, Stage
+from tokenmill_run.backends.cluster import SAME_ON_WORKERS, build_graph, first_files, following
 from tokenmill_run.backends.local import cores
 from tokenmill_run.backends.options import beam_options, refuse_unknown
 
 _ANY_LOOPBACK_PORT = "127.0.0.1:0"
 _SECONDS_TO_CONNECT = 15
+_LANES_FOR_A_THREAD = 2
+"""A lane is a partition, which does its tasks in turn. Spare ones make up for uneven tasks."""
+_MOST_LANES = 1024
+"""At this many, each grouping adds some 70,000 tasks to Dask's own graph."""
+_REMEDIES = {
+    "": "All workers need the input under the same path",
+    "hf": "For a gated or private dataset, set HF_TOKEN in each worker's environment",
+}
 
 
-class DaskRunner:
-    is_local = False
-
+class DaskRunner(Runner):
     def __init__(self, job: Job, resources: contextlib.ExitStack) -> None:
         try:
-            import distributed
+            importlib.import_module("distributed")
             from apache_beam.runners.dask import dask_runner
         except ImportError as error:
             raise JobError("runner.kind", f"dask needs an extra. {install_hint('dask')}") from error
@@ -36,24 +48,36 @@ class DaskRunner:
         self._resources = resources
         self._address = job.runner.address
         self._beam_runner = dask_runner.DaskRunner
+        self._threads = job.runner.workers or cores()
+        self._lanes = 1
         if self._address:
-            try:
-                client = distributed.Client(self._address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
-            except (OSError, ValueError) as error:
-                raise JobError("runner.address", f"no Dask scheduler answers there: {error}") from error
-            with client:
+            with self._client() as client:
                 _check_workers(client)
+                self._threads = job.runner.workers or sum(client.nthreads().values()) or cores()
 
-    def run(self, backlog: Backlog) -> None:
+    def prepare(self, plan: Plan) -> None:
+        self._lanes = min(_LANES_FOR_A_THREAD * self._threads, demand_of(plan).tasks, _MOST_LANES)
+        if self._address:
+            with self._client() as client:
+                _check_access(client, first_files(plan))
+
+    def run(self, backlog: Backlog, later: Sequence[Stage]) -> None:
         self._address = self._address or self._start_cluster()
         options = self._settings.options | {"dask_client_address": self._address, "dask_partition_size": 1}
         pipeline = beam.Pipeline(self._beam_runner(), beam_options(options))
-        pipeline | RunStage(backlog, code_digest())
-        with watching(backlog):
+        with following(build_graph(pipeline, [backlog.stage, *later], self._lanes)):
             result = pipeline.run()
             # Closing the client also cancels whatever is left of a failed or interrupted run.
             with contextlib.closing(result.client):
                 result.wait_until_finish()
+
+    def _client(self) -> Any:
+        import distributed
+
+        try:
+            return distributed.Client(self._address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise JobError("runner.address", f"no Dask scheduler answers there: {error}") from error
 
     def _start_cluster(self) -> str:
         import distributed
@@ -82,3 +106,15 @@ def _check_workers(client: Any) -> None:
             raise DataError(
                 f"the Dask worker {worker} has Tokenmill's version but other code. Install the same everywhere."
             )
+
+
+def _check_access(client: Any, urls: Sequence[str]) -> None:
+    """Refuse input that a worker can't read."""
+    for url in urls:
+        for worker, result in client.run(storage.read_range, url, 0, 1, on_error="return").items():
+            if isinstance(result, Exception):
+                remedy = _REMEDIES.get(storage.scheme(url), "Give each worker credentials for the bucket")
+                reason = type(result).__name__
+                raise JobError(
+                    "input.path", f"the Dask worker {worker} can't read {as_given(url)} ({reason}). {remedy}"
+                )

@@ -1,96 +1,128 @@
-"""Google Cloud Dataflow. Each stage of a job is one Dataflow job."""
+"""Google Cloud Dataflow. A job is one Dataflow job, which goes on if its launcher dies."""
 
 import contextlib
 import hashlib
 import importlib
 import logging
 import re
-import shlex
 import tempfile
-import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import TestOptions
-from apache_beam.runners.runner import PipelineState
 
 from tokenmill import storage
-from tokenmill.errors import DataError, DryRun
-from tokenmill_beam.beam.stages import RunStage
-from tokenmill_beam.job.code import code_digest
+from tokenmill.commits import as_given, repository_of
+from tokenmill.errors import DataError, DryRun, SettingError
+from tokenmill.remote.hub import is_public
+from tokenmill_beam.driver.runner import Runner
 from tokenmill_beam.job.schema import Job
+from tokenmill_beam.planning.demand import demand_of
+from tokenmill_beam.planning.plan import Plan
 from tokenmill_beam.settings.values import JobError
-from tokenmill_beam.stages.stage import Backlog
-from tokenmill_run.backends.cluster import watching, worker_failure
+from tokenmill_beam.stages.stage import Backlog, Stage
+from tokenmill_beam.store.graph_log import GraphLog
+from tokenmill_beam.store.output import Output
+from tokenmill_run.backends.cluster import build_graph, first_files, show_graph
+from tokenmill_run.backends.dataflow_job import ENDED, DataflowJob
+from tokenmill_run.backends.dataflow_options import as_list, check_job, sized
 from tokenmill_run.backends.options import beam_options, refuse_unknown
+from tokenmill_run.backends.watching import watching
 from tokenmill_run.backends.worker_wheel import build_wheel
 
 _READERS = {"s3": "s3fs", "hf": "huggingface-hub"}
-_FIRST_PAUSE = 0.25
-_LONGEST_PAUSE = 15
-_MOST_FAILED_POLLS = 40
-_SECONDS_FOR_MESSAGES = 30
+_SIZES = ("num_workers", "max_num_workers", "disk_size_gb", "machine_type", "resource_hints")
+_ACTIVE_ID = re.compile(r"with id: (\S+?)\.?(?:\s|$)")
+"""In Beam's error about a name that is taken, which has no field for it."""
 _log = logging.getLogger("tokenmill")
 
 
-class DataflowRunner:
-    is_local = False
-
+class DataflowRunner(Runner):
     def __init__(self, job: Job, resources: contextlib.ExitStack) -> None:
-        _check_job(job)
+        check_job(job)
         try:
             importlib.import_module("wheel")
             from apache_beam.runners.dataflow.internal import apiclient
         except ImportError as error:
             raise JobError("runner.kind", f"dataflow needs an extra. {storage.install_hint('gcp')}") from error
-        self._already_exists = apiclient.DataflowJobAlreadyExistsError
+        self._api = apiclient
         refuse_unknown(job.runner.options)
-        self._options = _options(job, Path(resources.enter_context(tempfile.TemporaryDirectory())))
-        # Dataflow refuses a second active job of one name, so a rerun does not start a stage that is still going.
-        output_hash = hashlib.sha256(storage.absolute(job.output.path).encode()).hexdigest()
-        self._name = job.runner.options.get("job_name") or f"tokenmill-{output_hash[:12]}"
+        self._given = _options(job, Path(resources.enter_context(tempfile.TemporaryDirectory())))
+        self._options = self._given
         try:
             # Beam only validates options that are meant for the real service.
-            checking = {"job_name": self._name, "dry_run": True, "dataflow_endpoint": False}
-            beam.Pipeline(options=beam_options(self._options | checking))
+            beam.Pipeline(options=beam_options(self._given | {"dry_run": True, "dataflow_endpoint": False}))
         except ValueError as error:
             raise JobError("runner.options", str(error)) from None
 
-    def run(self, backlog: Backlog) -> None:
-        name = "-".join([self._name, *re.findall(r"[a-z0-9]+", backlog.stage.title.lower())])
-        options = beam_options(self._options | {"job_name": name})
-        pipeline = beam.Pipeline(options=options)
-        pipeline | RunStage(backlog, code_digest())
-        try:
-            result = pipeline.run()
-        except self._already_exists as error:
-            raise DataError(f"an earlier run is still going on Dataflow. Wait for it, or cancel it.\n{error}") from None
-        if options.view_as(TestOptions).dry_run:
-            raise DryRun
-        self._follow(backlog, result, pipeline.runner.dataflow_client)
+    def wait_for_earlier_run(self, output: Output, is_same_job: bool) -> bool:
+        earlier = DataflowJob.noted_in(output)
+        if earlier is None or earlier.state(self._client_for(earlier)) in ENDED:
+            return False
+        if not is_same_job:
+            raise DataError(
+                f"another job is still writing to {output.url} on Dataflow. Wait for it, or cancel it:\n"
+                f"  {earlier.cancel_command}"
+            )
+        self._follow(earlier, GraphLog(output), "An earlier run is still going")
+        return True
 
-    def _follow(self, backlog: Backlog, result: Any, client: Any) -> None:
-        job_id = result.job_id()
-        project = self._options["project"]
-        region = self._options["region"]
-        link = f"https://console.cloud.google.com/dataflow/jobs/{region}/{job_id}?project={project}"
-        cancel = shlex.join(
-            ["gcloud", "dataflow", "jobs", "cancel", job_id, f"--project={project}", f"--region={region}"]
-        )
+    def prepare(self, plan: Plan) -> None:
+        self._options = sized(self._given, demand_of(plan))
+        if not self._options.get("sdk_container_image"):
+            _refuse_gated(first_files(plan))
+
+    def run(self, backlog: Backlog, later: Sequence[Stage]) -> None:
+        options = beam_options(self._options)
+        pipeline = beam.Pipeline(options=options)
+        log = build_graph(pipeline, [backlog.stage, *later])
+        sizes = ((name, self._options[name]) for name in _SIZES if self._options.get(name))
+        _log.info("Workers: %s", ", ".join(f"{name} {' '.join(as_list(value))}" for name, value in sizes))
+        if options.view_as(TestOptions).dry_run:
+            pipeline.run()
+            show_graph([backlog.stage, *later])
+            raise DryRun
+        try:
+            job_id = pipeline.run().job_id()
+        except self._api.DataflowJobAlreadyExistsError as error:
+            # An earlier launcher died between submitting its job and noting it.
+            job_id = _ACTIVE_ID.findall(str(error))[0]
+        job = DataflowJob(id=job_id, project=self._options["project"], region=self._options["region"])
+        job.note_in(log.output)
+        self._follow(job, log, "Running")
+
+    def _follow(self, job: DataflowJob, log: GraphLog, opening: str) -> None:
+        client = self._client_for(job)
         with contextlib.ExitStack() as progress:
             try:
                 # A process that is killed has no last words, so the command is also given at the start.
-                _log.info("%s on Dataflow as job %s\n  %s\n  To cancel: %s", backlog.stage.title, job_id, link, cancel)
-                progress.enter_context(watching(backlog))
-                state = _wait(result)
+                _log.info(
+                    "%s on Dataflow as job %s\n  %s\n  To cancel: %s", opening, job.id, job.link, job.cancel_command
+                )
+                progress.enter_context(watching(log.begun))
+                state = job.wait(client)
             except BaseException:
-                _log.warning("The job goes on in Dataflow, and is billed. To cancel it:\n  %s", cancel)
+                _log.warning(
+                    "The job goes on in Dataflow, and is billed. To cancel it:\n  %s\n"
+                    "To follow it and finish the output, run the same command again.",
+                    job.cancel_command,
+                )
                 raise
-            if state == PipelineState.FAILED:
-                raise DataError(f"{_failure(client, job_id)}\nThe logs are at {link}")
-            if state != PipelineState.DONE:
-                raise DataError(f"the Dataflow job was {state.lower()}. Run the same command to resume.")
+            if state == "failed":
+                failure = log.failure() or job.failure(client)
+                raise (
+                    failure
+                    if isinstance(failure, SettingError)
+                    else DataError(f"{failure}\nThe logs are at {job.link}")
+                )
+            if state != "done":
+                raise DataError(f"the Dataflow job was {state}. Run the same command to resume.")
+
+    def _client_for(self, job: DataflowJob) -> Any:
+        place = {"project": job.project, "region": job.region}
+        return self._api.DataflowApplicationClient(beam_options(self._given | place))
 
 
 def _options(job: Job, folder: Path) -> dict[str, Any]:
@@ -99,65 +131,23 @@ def _options(job: Job, folder: Path) -> dict[str, Any]:
     for scheme in schemes:
         storage.locate(f"{scheme}://")  # Refuses a scheme whose extra is not installed.
     wheel = build_wheel(folder, (_READERS[scheme] for scheme in schemes & _READERS.keys()))
-    packages = job.runner.options.get("extra_packages", [])
-    if isinstance(packages, str):
-        packages = [packages]
-    defaults = {"save_main_session": False, "max_num_workers": job.runner.workers or False}
-    return defaults | job.runner.options | {"runner": "DataflowRunner", "extra_packages": [str(wheel), *packages]}
+    packages = [str(wheel), *as_list(job.runner.options.get("extra_packages"))]
+    # Dataflow refuses a second active job of one name, so even two launchers at once start only one.
+    output_hash = hashlib.sha256(storage.absolute(job.output.path).encode()).hexdigest()
+    defaults = {
+        "job_name": f"tokenmill-{output_hash[:12]}",
+        "save_main_session": False,
+        "max_num_workers": job.runner.workers or False,
+    }
+    return defaults | job.runner.options | {"runner": "DataflowRunner", "extra_packages": packages}
 
 
-def _check_job(job: Job) -> None:
-    options = job.runner.options
-    for name in ("project", "region", "temp_location"):
-        if not isinstance(options.get(name), str):
-            raise JobError(f"runner.options.{name}", "is required on Dataflow")
-    if storage.scheme(options["temp_location"]) != "gs":
-        raise JobError("runner.options.temp_location", "must be a gs:// folder")
-    paths = [("input.path", path) for path in job.input.all_paths]
-    for key, path in [*paths, ("output.path", job.output.path)]:
-        if not storage.scheme(path):
-            raise JobError(key, f"Dataflow's workers can't reach {path} on this machine. Use a gs:// path")
-        if storage.scheme(path) == "s3" and not options.get("sdk_container_image"):
-            raise JobError(key, "workers are sent no credentials, so s3:// needs a runner.options.sdk_container_image")
-
-
-def _wait(result: Any) -> str:
-    """Poll until the job ends. Beam retries a server's errors, but not a 429 or a token that has just expired."""
-    pause = _FIRST_PAUSE
-    failures = 0
-    while True:
-        try:
-            state = result.state
-        except Exception as error:
-            failures += 1
-            if failures == _MOST_FAILED_POLLS:
-                raise DataError(f"Dataflow did not give the job's state in {failures} tries: {error}") from error
-        else:
-            if PipelineState.is_terminal(state):
-                return str(state)
-            failures = 0
-        time.sleep(pause)
-        pause = min(2 * pause, _LONGEST_PAUSE)
-
-
-def _failure(client: Any, job_id: str) -> DataError:
-    """The error of a failed job. Its messages can arrive some time after its state."""
-    for _ in range(_SECONDS_FOR_MESSAGES):
-        texts = []
-        with contextlib.suppress(Exception):  # The next try may get through.
-            texts = _error_messages(client, job_id)
-        if texts:
-            most_telling = max(texts, key=lambda text: ("tokenmill" in text, "Traceback" in text))
-            return worker_failure(most_telling)
-        time.sleep(1)
-    return DataError("the Dataflow job failed, and gave no reason.")
-
-
-def _error_messages(client: Any, job_id: str) -> list[str]:
-    texts = []
-    page = None
-    while True:
-        messages, page = client.list_messages(job_id, page_token=page, minimum_importance="JOB_MESSAGE_ERROR")
-        texts += [message.message_text for message in messages]
-        if not page:
-            return texts
+def _refuse_gated(urls: Sequence[str]) -> None:
+    """Refuse a dataset on the Hub that takes a token. None is sent to workers, as the console shows a job's options."""
+    for url in urls:
+        if repository_of(url) and not is_public(url):
+            raise JobError(
+                "input.path",
+                f"{repository_of(as_given(url))} is gated or private, and Dataflow's workers are sent no token. "
+                "Copy it to a gs:// bucket, or name a runner.options.sdk_container_image that sets HF_TOKEN",
+            )

@@ -11,13 +11,14 @@ import apache_beam as beam
 import loky
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
+from tokenmill_beam.driver.runner import Runner
 from tokenmill_beam.job.schema import Job
 from tokenmill_beam.offload import POOL
 from tokenmill_beam.stages.stage import Backlog, Report, Stage, Task
-from tokenmill_run.backends.cluster import watching
 from tokenmill_run.backends.options import beam_options, refuse_unknown
 from tokenmill_run.backends.processes import Processes
 from tokenmill_run.backends.progress import showing
+from tokenmill_run.backends.watching import watching
 from tokenmill_run.backends.work_queue import WorkQueue
 
 _one_at_a_time = threading.Lock()
@@ -36,7 +37,7 @@ def cores() -> int:
     return int(loky.cpu_count())
 
 
-class LocalRunner:
+class LocalRunner(Runner):
     is_local = True
 
     def __init__(self, job: Job, resources: contextlib.ExitStack) -> None:
@@ -49,20 +50,21 @@ class LocalRunner:
         self._processes = Processes(self._most_processes)
         resources.callback(self._processes.close)
 
-    def run(self, backlog: Backlog) -> None:
-        is_worth_it = self._settings.processes or backlog.total - backlog.done >= _WORTH_PROCESSES
+    def run(self, backlog: Backlog, later: Sequence[Stage]) -> None:
+        workload = backlog.workload
+        is_worth_it = self._settings.processes or workload.total - workload.done >= _WORTH_PROCESSES
         count = min(self._most_processes, len(backlog.tasks)) if is_worth_it else 1
         threads = math.ceil(self._workers / count)
         options = self._settings.options | {"direct_num_workers": threads, "direct_running_mode": "in_memory"}
         with _one_at_a_time:
             if count == 1:
-                with showing(backlog) as advance:
+                with showing(workload) as advance:
                     _run_here(backlog.stage, backlog.tasks, options, advance)
                 return
             largest_first = sorted(backlog.tasks, key=lambda task: -task.size)
             calls = [(backlog.stage, sorted(largest_first[place::count]), options) for place in range(count)]
             try:
-                with watching(backlog):
+                with watching(lambda shown: [workload][shown:]):
                     self._processes.call_each(_run_here, calls)
             except BaseException:
                 self._processes.close()

@@ -1,47 +1,40 @@
 """The runner for any other kind that Beam has, and one that runs nothing."""
 
 import contextlib
+from collections.abc import Sequence
 
 import apache_beam as beam
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
-from tokenmill.errors import DataError, DryRun, TokenmillError
-from tokenmill_beam.beam.stages import RunStage
-from tokenmill_beam.job.code import code_digest
+from tokenmill.errors import DryRun
+from tokenmill_beam.driver.runner import Runner
 from tokenmill_beam.job.schema import Job
-from tokenmill_beam.stages.stage import Backlog
-from tokenmill_run.backends.cluster import watching, worker_failure
-from tokenmill_run.backends.options import beam_options
+from tokenmill_beam.stages.stage import Backlog, Stage
+from tokenmill_run.backends.cluster import build_graph, following, show_graph
+from tokenmill_run.backends.options import beam_options, refuse_unhonoured
 
 
-class OtherRunner:
+class OtherRunner(Runner):
     """The Beam runner that `runner.options.runner` names. Its workers need Tokenmill installed."""
-
-    is_local = False
 
     def __init__(self, job: Job, resources: contextlib.ExitStack) -> None:
         self._options = job.runner.options
+        refuse_unhonoured(self._options)
 
-    def run(self, backlog: Backlog) -> None:
+    def run(self, backlog: Backlog, later: Sequence[Stage]) -> None:
         pipeline = beam.Pipeline(options=beam_options(self._options))
-        pipeline | RunStage(backlog, code_digest())
-        with watching(backlog):
-            try:
-                pipeline.run().wait_until_finish()
-            except TokenmillError as error:
-                raise DataError(str(error).partition(" [while running")[0]) from error
-            except Exception as error:
-                raise worker_failure(str(error)) from error
+        with following(build_graph(pipeline, [backlog.stage, *later])):
+            pipeline.run().wait_until_finish()
 
 
-class DryRunner:
+class DryRunner(Runner):
     """Builds a graph and stops. Only Dataflow honours `dry_run`, and Beam's other runners would run."""
 
-    is_local = False
-
     def __init__(self, job: Job, resources: contextlib.ExitStack) -> None:
-        pass
+        refuse_unhonoured(job.runner.options)
+        self.is_local = job.runner.kind == "local" and "runner" not in job.runner.options
 
-    def run(self, backlog: Backlog) -> None:
-        beam.Pipeline(FnApiRunner(), argv=[]) | RunStage(backlog, code_digest())
+    def run(self, backlog: Backlog, later: Sequence[Stage]) -> None:
+        build_graph(beam.Pipeline(FnApiRunner(), argv=[]), [backlog.stage, *later])
+        show_graph([backlog.stage, *later])
         raise DryRun

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from tokenmill.wording import counted, duration, size
-from tokenmill_beam.stages.stage import Backlog
+from tokenmill_beam.store.graph_log import Workload
 
 _SECONDS_BETWEEN_LINES = 10
 _log = logging.getLogger("tokenmill")
@@ -17,23 +17,23 @@ Advance = Callable[[int], None]
 
 
 class _Meter:
-    def __init__(self, backlog: Backlog) -> None:
-        self._backlog = backlog
+    def __init__(self, workload: Workload) -> None:
+        self._workload = workload
         self._started = time.monotonic()
         self._lock = threading.Lock()
-        self.done = backlog.done
+        self.done = workload.done
 
     def add(self, count: int) -> None:
         with self._lock:
-            self.done = min(self.done + count, self._backlog.total)
+            self.done = min(self.done + count, self._workload.total)
 
     def __str__(self) -> str:
-        total = self._backlog.total
+        total = self._workload.total
         text = f"{self.done * 100 // max(total, 1)}% of "
-        if not self._backlog.stage.counts_bytes:
+        if not self._workload.counts_bytes:
             return text + counted(total, "task")
         text += size(total)
-        rate = (self.done - self._backlog.done) / max(time.monotonic() - self._started, 1e-3)
+        rate = (self.done - self._workload.done) / max(time.monotonic() - self._started, 1e-3)
         if rate:
             text += f", {size(rate)}/s"
         if rate and self.done < total:
@@ -42,14 +42,14 @@ class _Meter:
 
 
 @contextlib.contextmanager
-def showing(backlog: Backlog) -> Iterator[Advance]:
+def showing(workload: Workload) -> Iterator[Advance]:
     """Gives a function that any thread can call with the progress that it has made."""
-    meter = _Meter(backlog)
+    meter = _Meter(workload)
     has_bar = sys.stderr is not None and sys.stderr.isatty() and _log.isEnabledFor(logging.INFO)
-    with _bar(backlog, meter) if has_bar else _lines(backlog, meter):
+    with _bar(workload, meter) if has_bar else _lines(workload, meter):
         yield meter.add
-    meter.add(backlog.total)
-    _log.info("%s: %s", backlog.stage.title, meter)
+    meter.add(workload.total)
+    _log.info("%s: %s", workload.title, meter)
 
 
 @contextlib.contextmanager
@@ -69,17 +69,17 @@ def every(seconds: float, action: Callable[[], None]) -> Iterator[None]:
         thread.join()
 
 
-def _lines(backlog: Backlog, meter: _Meter) -> contextlib.AbstractContextManager[None]:
-    return every(_SECONDS_BETWEEN_LINES, lambda: _log.info("%s: %s", backlog.stage.title, meter))
+def _lines(workload: Workload, meter: _Meter) -> contextlib.AbstractContextManager[None]:
+    return every(_SECONDS_BETWEEN_LINES, lambda: _log.info("%s: %s", workload.title, meter))
 
 
 @contextlib.contextmanager
-def _bar(backlog: Backlog, meter: _Meter) -> Iterator[None]:
+def _bar(workload: Workload, meter: _Meter) -> Iterator[None]:
     from rich.console import Console
     from rich.progress import BarColumn, Progress
 
-    columns = (backlog.stage.title, BarColumn(), "{task.description}")
+    columns = (workload.title, BarColumn(), "{task.description}")
     with Progress(*columns, console=Console(stderr=True), auto_refresh=False, transient=True) as bar:
-        task = bar.add_task(str(meter), total=backlog.total, completed=meter.done)
+        task = bar.add_task(str(meter), total=workload.total, completed=meter.done)
         with every(0.25, lambda: bar.update(task, description=str(meter), completed=meter.done, refresh=True)):
             yield

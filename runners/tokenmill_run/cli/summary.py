@@ -21,7 +21,10 @@ _MOST_CHARS_SHOWN = 100
 
 def summarize(path: str, manifest: Manifest, unread: Sequence[str] = (), unread_fields: Sequence[str] = ()) -> str:
     figures = manifest.statistics
-    rows = [("Records", _records(manifest)), *removed_rows(manifest.removed_by, f" (see {REMOVED})")]
+    rows = [
+        ("Records", _records(manifest)),
+        *removed_rows(manifest.removed_by, f" (see {REMOVED})" if manifest.inputs else ""),
+    ]
     if report := private_report(Output.at(path), manifest):
         rows += [*_least_alike(path, manifest), ("Private report", f"{visible(report)} quotes what was removed")]
     rows += source_rows({name: (one.tokens, one.share, one.epochs) for name, one in manifest.sources.items()})

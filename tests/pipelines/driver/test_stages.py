@@ -7,12 +7,13 @@ import pytest
 from jobs import clean_run, hashes
 from texts import documents
 from tokenmill_beam.driver.outcome import complete_job
+from tokenmill_beam.driver.runner import Runner
 from tokenmill_beam.driver.stages import Order, stages_of
 from tokenmill_beam.job.file import JobFile
 from tokenmill_beam.store.output import Output
 from tokenmill_run.launch import prepared
 
-MATCHING = [f"Matching, step {step} of 4" for step in (1, 2, 3, 4)]
+MATCHING = [f"Finding duplicates, step {step} of 4" for step in (1, 2, 3, 4)]
 EVERYTHING = {"input": {"tokens": 2000}, "clean": {"duplicates": "near"}, "output": {"shuffle_seed": 1}}
 
 
@@ -32,16 +33,14 @@ def test_a_job_has_a_stage_only_for_what_it_does_and_listing_them_writes_nothing
     assert not mill.out.exists()
 
 
-class PlainRunner:
+class PlainRunner(Runner):
     """It has no Beam, and gives each task to a fresh copy of its stage, last first."""
 
-    is_local = False
+    is_local = True
 
-    def run(self, backlog):
+    def run(self, backlog, later):
         for task in reversed(backlog.tasks):
-            stage = pickle.loads(pickle.dumps(backlog.stage))
-            for part in stage.waiting_parts(task):
-                stage.run(part)
+            pickle.loads(pickle.dumps(backlog.stage)).run_task(task)
 
 
 def test_any_runner_can_take_the_stages(mill):

@@ -14,13 +14,52 @@ from recipes import recipe
 from reference import BERT
 from servers import free_port, running, wait_until
 from texts import documents
-from tokenmill import DataError
+from tokenmill import DataError, SettingError
+from tokenmill_run.backends.dask import DaskRunner
 
 pytestmark = pytest.mark.servers
+STAGES = ("cleaned", "keys", "pairs", "answers", "compared", "removals", "weighed", "mixed", "spooled", "shards")
 TEXTS = documents(120)
 SMALL = {"shard_size": 8000}
 DASK = [sys.executable, "-m", "dask"]
 QUIET = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+
+WITHOUT_THE_INPUT = """
+import os
+from unittest import mock
+def refuse(path, *others, real=os.open, **options):
+    return real(f"{path}-elsewhere" if str(path).endswith(".jsonl") else path, *others, **options)
+patch = mock.patch("os.open", refuse)
+"""
+TWICE_AT_ONCE = """
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
+from tokenmill_beam.stages.stage import Stage
+def twice(stage, task, once=Stage.run_task):
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(once, [stage] * 2, [task] * 2))
+patch = mock.patch.object(Stage, "run_task", twice)
+"""
+DYING = """
+import contextlib, os, signal
+from tokenmill_beam.store.checkpoints import CheckpointStore
+def write(store, checkpoint, real=CheckpointStore.write):
+    "The first part of each stage is done, and its worker dies before it can say so."
+    with contextlib.suppress(FileExistsError), open(f"{folder}/{{store.stage}}", "x"):
+        os.kill(os.getpid(), signal.SIGKILL)
+    return real(store, checkpoint)
+CheckpointStore.write = write
+"""
+
+
+@contextlib.contextmanager
+def on_workers(cluster, code):
+    """Apply the `patch` that some code makes, in each worker."""
+    cluster.run(exec, f"{code}\nimport sys\nsys.patch = patch\npatch.start()", {})
+    try:
+        yield
+    finally:
+        cluster.run(exec, "import sys\nsys.patch.stop()", {})
 
 
 @pytest.fixture(scope="module")
@@ -77,22 +116,11 @@ def test_every_kind_of_job_gives_the_local_runner_s_bytes_even_as_a_worker_dies(
     assert hashes(mill.out) == expected
 
 
-def test_a_cleaned_mixture_gives_the_local_runner_s_bytes_after_a_kill_in_each_stage(mill, cluster):
+def test_the_recipe_resumes_after_its_launcher_is_killed_in_each_stage(mill, cluster):
     job = recipe(mill)
     expected = clean_run(mill, **job)
     path = mill.job(**job, runner=cluster.runner)
-    for stage in (
-        "cleaned",
-        "keys",
-        "pairs",
-        "answers",
-        "compared",
-        "removals",
-        "weighed",
-        "mixed",
-        "spooled",
-        "shards",
-    ):
+    for stage in STAGES:
         process = subprocess.Popen([*COMMAND, "run", path], stderr=subprocess.DEVNULL)
         while not any(mill.out.glob(f".tokenmill/*/{stage}/*")):
             assert process.poll() is None, stage
@@ -106,26 +134,63 @@ def test_a_cleaned_mixture_gives_the_local_runner_s_bytes_after_a_kill_in_each_s
 
 def test_a_worker_with_the_same_version_and_other_code_is_refused(mill, cluster, monkeypatch):
     mill.write(TEXTS)
-    name = "tokenmill_run.backends.dask"
-    monkeypatch.setattr(f"{name}._check_workers", lambda client: None)
-    monkeypatch.setattr(f"{name}.code_digest", lambda: "another")
+    monkeypatch.setattr("tokenmill_run.backends.dask._check_workers", lambda client: None)
+    monkeypatch.setattr("tokenmill_run.backends.cluster.code_digest", lambda: "another")
     with pytest.raises(DataError, match="has other code"):
         mill.run(runner=cluster.runner)
 
 
-def test_a_split_that_two_workers_run_at_once_gives_the_same_bytes(mill, cluster, monkeypatch):
-    from tokenmill_run.backends.dask import DaskRunner
-
-    cluster.add_worker()
+def test_input_that_a_worker_can_t_read_is_refused_before_any_work(mill, cluster):
     mill.write(TEXTS)
-    once = DaskRunner.run
+    with on_workers(cluster, WITHOUT_THE_INPUT), pytest.raises(SettingError, match=r"can't read .*a\.jsonl.*same path"):
+        mill.run(runner=cluster.runner)
+    assert not list(mill.out.iterdir())
 
-    def twice(self, backlog):
-        once(self, backlog._replace(tasks=[task for task in backlog.tasks for _ in range(2)]))
 
-    expected = clean_run(mill, output=SMALL)
-    monkeypatch.setattr(DaskRunner, "run", twice)
-    mill.run(output=SMALL, runner=cluster.runner)
+def test_the_recipe_is_one_graph_whose_tasks_may_all_run_twice_at_once(mill, cluster, monkeypatch):
+    graphs = []
+    run = DaskRunner.run
+    monkeypatch.setattr(DaskRunner, "run", lambda *arguments: graphs.append(arguments[2]) or run(*arguments))
+    # The graph then has a further pass, which turns out to be empty.
+    monkeypatch.setattr("tokenmill_beam.stages.shuffling._LEAST_BYTES_IN_A_PILE", 1)
+    monkeypatch.setattr("tokenmill_beam.driver.stages._LIKELY_GROWTH", 100)
+    job = recipe(mill)
+    with on_workers(cluster, TWICE_AT_ONCE):
+        mill.run(**job, runner=cluster.runner)
+    assert hashes(mill.out) == clean_run(mill, **job)
+    [later] = graphs
+    assert "Shuffling, pass 2" in map(str, later)
+
+
+def test_the_recipe_outlives_a_worker_in_each_stage(mill):
+    job = recipe(mill, shard_size=6000)
+    expected = clean_run(mill, **job)
+    (mill.folder / "deaths").mkdir()
+    (mill.folder / "dying.py").write_text(DYING.format(folder=mill.folder / "deaths"))
+    port = free_port()
+    address = f"tcp://127.0.0.1:{port}"
+    # A nanny starts each dead worker again.
+    workers = [
+        *DASK,
+        "worker",
+        address,
+        *QUIET,
+        "--nworkers",
+        2,
+        "--nthreads",
+        1,
+        "--preload",
+        mill.folder / "dying.py",
+    ]
+    with running(*DASK, "scheduler", *QUIET, "--port", port, port=port), running(*workers) as nannies:
+        try:
+            with distributed.Client(address, set_as_default=False) as client:
+                client.wait_for_workers(2)
+            mill.run(**job, runner={"kind": "dask", "address": address})
+        finally:
+            for child in psutil.Process(nannies.pid).children(recursive=True):
+                child.kill()
+    assert {path.name for path in (mill.folder / "deaths").iterdir()} == {"unpacked", *STAGES}
     assert hashes(mill.out) == expected
 
 

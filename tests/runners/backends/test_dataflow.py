@@ -1,9 +1,9 @@
 """Dataflow as far as it can be tested offline: its options, its API as a fake, and its staged graph replayed."""
 
-import copy
 import gzip
 import io
 import json
+import math
 import os
 import re
 import subprocess
@@ -11,22 +11,24 @@ import sys
 import traceback
 import zipfile
 from importlib import metadata
+from unittest import mock
 
 import pyarrow.csv
 import pyarrow.feather
 import pytest
+from apache_beam.portability.api import beam_runner_api_pb2
 from packaging.requirements import Requirement
 
-from jobs import clean_run, hashes, jsonl
+from jobs import clean_run, cli, hashes, jsonl
 from recipes import recipe
-from servers import bucket_hashes, bucket_server, serving
+from servers import Hub, bucket_hashes, bucket_server, serving
 from texts import documents
 from tokenmill import DataError, SettingError
 from tokenmill.errors import DryRun
-from tokenmill_run.backends.dataflow import DataflowRunner
 
 pytestmark = pytest.mark.servers
 TEXTS = documents(100)
+DATAFLOW = "tokenmill_run.backends.dataflow"
 FN_API_RUNNER = "apache_beam.runners.portability.fn_api_runner.FnApiRunner"
 OPTIONS = {"project": "my-project", "region": "europe-west1", "temp_location": "gs://bucket/temp", "no_auth": "true"}
 
@@ -107,12 +109,15 @@ def clean_environment(wheel, folder):
 class FakeDataflow:
     def __init__(self, bucket, worker):
         self.bucket, self.worker, self.jobs, self.error, self.replays = bucket, worker, [], None, True
-        self.refusals = 0
+        self.refusals = self.polls = self.idle_polls = 0
 
     def __call__(self, request, body):
         path = request.path.partition("?")[0]
         if request.command == "POST":
-            self.jobs.append(json.loads(body))
+            job = json.loads(body)
+            if self.jobs and "state" not in self.jobs[-1] and self.jobs[-1]["name"] == job["name"]:
+                return 200, {}, {"id": f"job-{len(self.jobs)}", "name": job["name"], "clientRequestId": "another"}
+            self.jobs.append(job)
             return 200, {}, {"id": f"job-{len(self.jobs)}", "currentState": "JOB_STATE_PENDING"}
         if self.refusals:
             self.refusals -= 1
@@ -125,12 +130,16 @@ class FakeDataflow:
                 {"jobMessages": [{"messageText": text, "messageImportance": "JOB_MESSAGE_ERROR"} for text in texts]},
             )
         job = self.jobs[-1]
-        if self.replays and "state" not in job:
+        self.polls += 1
+        if self.replays and self.polls > self.idle_polls and "state" not in job:
             try:
                 job["state"] = self.replay(job["environment"])
             except Exception:  # Beam would retry a dropped connection for minutes.
                 job["state"], self.error = "JOB_STATE_FAILED", traceback.format_exc()
         return 200, {}, {"id": f"job-{len(self.jobs)}", "currentState": job.get("state", "JOB_STATE_RUNNING")}
+
+    def graph_of(self, environment):
+        return self.bucket.cat_file(environment["sdkPipelineOptions"]["options"]["pipelineUrl"])
 
     def replay(self, environment):
         [wheel] = (
@@ -138,7 +147,7 @@ class FakeDataflow:
             for package in environment["workerPools"][0]["packages"]
             if package["name"].endswith(".whl")
         )
-        graph = self.bucket.cat_file(environment["sdkPipelineOptions"]["options"]["pipelineUrl"])
+        graph = self.graph_of(environment)
         self.error = self.worker.run(
             io.BytesIO(self.bucket.cat_file(wheel.removeprefix("storage.googleapis.com/"))), graph
         )
@@ -157,7 +166,7 @@ def service(bucket, worker):
         yield fake
 
 
-def test_the_staged_graphs_give_the_local_runner_s_bytes(mill, bucket, service, monkeypatch, caplog):
+def test_the_staged_graph_gives_the_local_runner_s_bytes(mill, bucket, service, monkeypatch, caplog):
     caplog.set_level("INFO", "tokenmill")
     job = {
         "input": {"path": "gs://bucket/in"},
@@ -168,14 +177,7 @@ def test_the_staged_graphs_give_the_local_runner_s_bytes(mill, bucket, service, 
     service.runner["options"]["sdk_container_image"] = "images.example/worker:1"
     mill.run(**job, output=output | {"path": "gs://bucket/out"}, runner=service.runner)
     assert bucket_hashes(bucket, "bucket/out") == clean_run(mill, **job, output=output)
-    assert [one["name"].rpartition("-")[2] for one in service.jobs] == [
-        "counting",
-        "ranking",
-        "learning",
-        "records",
-        "shuffling",
-        "encoding",
-    ]
+    assert len(service.jobs) == 1
     pool = service.jobs[0]["environment"]["workerPools"][0]
     assert pool["sdkHarnessContainerImages"][0]["containerImage"] == "images.example/worker:1"
     assert pool["autoscalingSettings"]["maxNumWorkers"] == 7
@@ -185,16 +187,7 @@ def test_the_staged_graphs_give_the_local_runner_s_bytes(mill, bucket, service, 
     assert not (service.worker.folder / "datasets").exists()
 
 
-def after_a_dry_run(runner, stage, run=DataflowRunner.run):
-    dry = copy.copy(runner)
-    dry._options = runner._options | {"dry_run": True, "dataflow_endpoint": False}
-    with pytest.raises(DryRun):
-        run(dry, stage)
-    run(runner, stage)
-
-
-def test_an_append_passes_the_dry_run_and_the_replay(mill, bucket, service, monkeypatch):
-    monkeypatch.setattr(DataflowRunner, "run", after_a_dry_run)
+def test_an_append_passes_the_replay(mill, bucket, service):
     job = {"input": {"path": "gs://bucket/growing"}, "clean": {"duplicates": "exact"}, "tokenizer": {"kind": "words"}}
     bucket.pipe_file("bucket/growing/b.jsonl", jsonl(TEXTS[:60]))
     for path in ("gs://bucket/grown", "out"):
@@ -205,18 +198,109 @@ def test_an_append_passes_the_dry_run_and_the_replay(mill, bucket, service, monk
     assert bucket_hashes(bucket, "bucket/grown") == hashes(mill.out)
 
 
-def test_every_stage_of_a_cleaned_mixture_passes_the_dry_run_and_the_replay(mill, bucket, service, monkeypatch):
-    monkeypatch.setattr("tokenmill_beam.stages.exchange._MOST_SLICES", 2)
-    monkeypatch.setattr("tokenmill_beam.stages.shuffling._LEAST_BYTES_IN_A_PILE", 1)
-    monkeypatch.setattr(DataflowRunner, "run", after_a_dry_run)
-    job = recipe(mill, "gs://bucket/recipe")
+def in_the_bucket(mill, bucket, name):
+    """The recipe's sections, with its input and its output in the bucket, and the files that a local run gives."""
+    job = recipe(mill, f"gs://bucket/{name}-in", shard_size=6000)
     for path in mill.corpus.iterdir():
-        bucket.pipe_file(f"bucket/recipe/{path.name}", path.read_bytes())
-    mill.run(**job | {"output": job["output"] | {"path": "gs://bucket/mixed"}}, runner=service.runner)
-    assert bucket_hashes(bucket, "bucket/mixed") == clean_run(mill, **job)
-    names = [one["name"] for one in service.jobs]
-    assert len(set(names)) == len(names) >= 11
-    assert all(re.fullmatch(r"[a-z][-a-z0-9]*[a-z0-9]", name) for name in names)
+        bucket.pipe_file(f"bucket/{name}-in/{path.name}", path.read_bytes())
+    return job | {"output": job["output"] | {"path": f"gs://bucket/{name}"}}, lambda: clean_run(mill, **job)
+
+
+def test_the_recipe_is_one_job_with_the_steps_that_its_dry_run_shows(mill, bucket, service, monkeypatch, caplog):
+    caplog.set_level("INFO", "tokenmill")
+    # The graph then has further passes, which the worker finds that it doesn't need.
+    monkeypatch.setattr("tokenmill_beam.stages.shuffling._LEAST_BYTES_IN_A_PILE", 1)
+    monkeypatch.setattr("tokenmill_beam.driver.stages._LIKELY_GROWTH", 100)
+    job, expected = in_the_bucket(mill, bucket, "mixed")
+    with pytest.raises(DryRun):
+        mill.run(**job, runner=service.runner | {"options": service.runner["options"] | {"dry_run": True}})
+    shown = re.findall(r"^  (\d+\. .*)", caplog.text, re.MULTILINE)
+    caplog.clear()
+    mill.run(**job, runner=service.runner)
+    finished = re.findall(r" ([A-Z][\w, ]+): 100%", caplog.text)
+    assert bucket_hashes(bucket, "bucket/mixed") == expected()
+
+    [submitted] = service.jobs
+    graph = beam_runner_api_pb2.Pipeline.FromString(service.graph_of(submitted["environment"]))
+    transforms = graph.components.transforms
+    [root] = graph.root_transform_ids
+    assert [transforms[one].unique_name for one in transforms[root].subtransforms] == ["Start", *shown]
+    titles = [step.partition(". ")[2] for step in shown]
+    assert {"Unpacking", "Cleaning", "Mixing", "Shuffling, pass 2", "Encoding"} < set(titles)
+    assert finished == [title for title in titles if title != "Shuffling, pass 2"]
+
+
+def test_a_budget_that_a_worker_refuses_is_the_job_s_mistake(mill, bucket, service):
+    job, _ = in_the_bucket(mill, bucket, "greedy")
+    with pytest.raises(SettingError, match=r"job\.yaml, line \d+: input\.tokens: is too many"):
+        mill.run(**job | {"input": job["input"] | {"tokens": "1B"}}, runner=service.runner)
+
+
+@pytest.mark.parametrize("death", ["DataflowJob.wait", "DataflowJob.note_in"])
+@pytest.mark.parametrize("has_ended", [False, True])
+def test_a_job_outlives_its_launcher_and_the_next_follows_or_finishes_it(mill, bucket, service, death, has_ended):
+    job = {"input": {"path": "gs://bucket/in"}, "tokenizer": {"kind": "words"}, "clean": {"duplicates": "exact"}}
+    folder = f"bucket/orphan-{death[12:]}-{has_ended}"
+    remote = job | {"output": {"path": f"gs://{folder}"}, "runner": service.runner}
+    with mock.patch(f"{DATAFLOW}.{death}", side_effect=KeyboardInterrupt), pytest.raises(KeyboardInterrupt):
+        mill.run(**remote)
+    if has_ended:
+        service.jobs[0]["state"] = service.replay(service.jobs[0]["environment"])
+    service.idle_polls = 2
+    mill.run(**remote)
+    assert len(service.jobs) == 1
+    assert bucket_hashes(bucket, folder) == clean_run(mill, **job)
+
+
+def test_ctrl_c_says_how_to_cancel_and_another_job_waits_for_that(mill, bucket, service, caplog):
+    service.replays = False
+    job = {"input": {"path": "gs://bucket/in"}, "output": {"path": "gs://bucket/stopped"}}
+    cancel = "gcloud dataflow jobs cancel job-1 --project=my-project --region=europe-west1"
+    with mock.patch(f"{DATAFLOW}.DataflowJob.wait", side_effect=KeyboardInterrupt), pytest.raises(KeyboardInterrupt):
+        mill.run(**job, runner=service.runner)
+    assert cancel in caplog.text
+
+    before = bucket_hashes(bucket, "bucket/stopped")
+    service.runner["options"]["job_name"] = "another-name"
+    with pytest.raises(DataError, match=f"(?s)another job is still writing.*{cancel}"):
+        mill.run(**job, layout={"labels": True}, runner=service.runner, overwrite=True)
+    assert (len(service.jobs), bucket_hashes(bucket, "bucket/stopped")) == (1, before)
+
+    service.jobs[0]["state"], service.replays = "JOB_STATE_CANCELLED", True
+    assert mill.run(**job, layout={"labels": True}, runner=service.runner, overwrite=True).rows == len(TEXTS)
+
+
+def test_the_workers_are_sized_from_the_job(mill, bucket, service):
+    service.replays = False
+    del service.runner["workers"]
+    job = {"input": {"path": "gs://bucket/in"}, "output": {"path": "gs://bucket/sized", "shard_size": 500}}
+    with mock.patch(f"{DATAFLOW}.DataflowJob.wait", side_effect=KeyboardInterrupt), pytest.raises(KeyboardInterrupt):
+        mill.run(**job, runner=service.runner)
+    environment = service.jobs[0]["environment"]
+    [pool] = environment["workerPools"]
+    tasks = math.ceil(len(jsonl(TEXTS)) / 500)
+    assert (pool["numWorkers"], pool["diskSizeGb"]) == (math.ceil(tasks / 16), 31)
+    assert pool["autoscalingSettings"]["maxNumWorkers"] == math.ceil(tasks / 4)
+    graph = beam_runner_api_pb2.Pipeline.FromString(service.graph_of(environment))
+    [hints] = (dict(one.resource_hints) for one in graph.components.environments.values())
+    assert hints == {"beam:resources:min_ram_bytes:v1": b"7000000000", "beam:resources:cpu_count:v1": b"4"}
+
+
+def test_a_gated_dataset_is_refused_before_anything_is_submitted(mill, bucket, service):
+    hub = Hub({"a.jsonl": jsonl(TEXTS)})
+
+    def gated(request, body):
+        is_refused = "/resolve/" in request.path and "Authorization" not in request.headers
+        return (401, {"X-Error-Code": "GatedRepo"}, b"") if is_refused else hub(request, body)
+
+    job = {"input": {"path": "hf://datasets/org/corpus/a.jsonl"}, "output": {"path": "gs://bucket/gated"}}
+    with serving(gated) as port:
+        environment = os.environ | {"HF_ENDPOINT": f"http://127.0.0.1:{port}", "HF_TOKEN": "hf_secret"}
+        done = cli("run", mill.job(**job, runner=service.runner), env=environment)
+    assert done.returncode == 2
+    assert re.search(r"hf://datasets/org/corpus is gated or private.*Copy it to a gs://.*HF_TOKEN", done.stderr)
+    assert not service.jobs
+    assert not bucket.find("bucket/gated")
 
 
 def test_polling_outlasts_refusals_and_a_failure_comes_with_the_worker_s_message(mill, bucket, service):
@@ -226,20 +310,9 @@ def test_polling_outlasts_refusals_and_a_failure_comes_with_the_worker_s_message
         mill.run(input={"path": "gs://bucket/bad"}, output={"path": "gs://bucket/failed"}, runner=service.runner)
 
 
-def test_ctrl_c_says_how_to_cancel(mill, service, monkeypatch, caplog):
-    def interrupted(result):
-        raise KeyboardInterrupt
-
-    service.replays = False
-    monkeypatch.setattr("tokenmill_run.backends.dataflow._wait", interrupted)
-    with pytest.raises(KeyboardInterrupt):
-        mill.run(input={"path": "gs://bucket/in"}, output={"path": "gs://bucket/stopped"}, runner=service.runner)
-    assert "gcloud dataflow jobs cancel job-1 --project=my-project --region=europe-west1" in caplog.text
-
-
 def test_a_service_that_goes_on_refusing_ends_in_how_to_cancel(mill, service, monkeypatch, caplog):
     service.refusals = 1000
-    monkeypatch.setattr("tokenmill_run.backends.dataflow._FIRST_PAUSE", 0)
+    monkeypatch.setattr("tokenmill_run.backends.dataflow_job._FIRST_PAUSE", 0)
     with pytest.raises(DataError, match=r"did not give the job's state in 40 tries.*Quota exceeded"):
         mill.run(input={"path": "gs://bucket/in"}, output={"path": "gs://bucket/refused"}, runner=service.runner)
     assert "is billed. To cancel it:\n  gcloud dataflow jobs cancel job-1" in caplog.text
@@ -263,6 +336,11 @@ def test_the_options_pass_a_dry_run_which_touches_nothing(mill, bucket, service)
         ({"temp_location": "/tmp"}, "must be a gs:// folder"),
         ({"project": "Not A Project"}, "Invalid Project ID"),
         ({"machine_tpye": "n2"}, "no such option.*machine_type"),
+        ({"template_location": "gs://bucket/template"}, "template_location: can't be honoured. Leave it out"),
+        ({"streaming": "true"}, "streaming: can't be honoured"),
+        ({"update": True}, "run the same command again"),
+        ({"s3_endpoint_url": "https://example.com"}, "Set AWS_ENDPOINT_URL"),
+        ({"num_workers": 8}, "num_workers .* cannot exceed max_num_workers"),
         ({"input": "corpus"}, r"input\.path: Dataflow's workers can't reach"),
         ({"output": "s3://bucket/out"}, r"output\.path: .*sdk_container_image"),
     ],
@@ -275,10 +353,12 @@ def test_wrong_settings_are_refused_before_anything_is_submitted(mill, service, 
     assert not service.jobs
 
 
-def test_a_dry_run_on_any_other_runner_runs_nothing(mill):
+def test_a_dry_run_on_any_other_runner_shows_the_steps_and_runs_nothing(mill, caplog):
+    caplog.set_level("INFO", "tokenmill")
     mill.write(TEXTS)
     with pytest.raises(DryRun):
-        mill.run(runner={"options": {"dry_run": "true"}})
+        mill.run(clean={"min_chars": 9}, runner={"options": {"dry_run": "true"}})
+    assert "1. Cleaning\n  2. Listing removals\n  3. Encoding" in caplog.text
     assert not mill.out.exists()
 
 
@@ -295,9 +375,9 @@ def test_a_cluster_shares_a_stream_through_files_that_hold_no_code(mill, name, m
     mill.run(**job, runner={"options": {"runner": FN_API_RUNNER}})
     assert expected.items() < work.items()
     stored = [mill.out / name for name in work.keys() - expected.keys()]
-    parts = [path for path in stored if path.parent.name == "parts"]
+    parts = [path for path in stored if path.parent.name == "parts" and not path.suffix]
     assert len(parts) > 2
-    others = (pyarrow.input_stream(path).read() for path in stored if path not in parts)
+    others = (pyarrow.input_stream(path).read() for path in stored if path.parent.name != "parts")
     assert all(type(json.loads(line)) in (dict, list) for content in others for line in content.splitlines())
     assert all(json.loads(pyarrow.input_stream(path, "zstd").read().partition(b"\n")[0]) for path in parts)
 

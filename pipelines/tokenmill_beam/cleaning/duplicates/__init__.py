@@ -1,18 +1,20 @@
 """`duplicates`: keeping only the first of the records that are the same, or similar."""
 
+from collections import defaultdict
 from typing import Annotated, Literal
 
 from pydantic import Field
 
+from tokenmill.kernels.spans import strings
 from tokenmill_beam.cleaning.duplicates.matching import Matching
 from tokenmill_beam.cleaning.duplicates.representatives import find_representatives
 from tokenmill_beam.cleaning.duplicates.signatures import HASHES, SAME_SPLIT_KEY, SAME_TEXT, MinHashSettings, Signatures
 from tokenmill_beam.cleaning.step import CorpusFacts, CorpusStep, CorpusVerdicts, Measured
 from tokenmill_beam.records.batch import Batch
-from tokenmill_beam.records.splits import has_shared_keys
 from tokenmill_beam.settings import Section
 from tokenmill_beam.settings.tokenizer import TokenizerSettings
 from tokenmill_beam.settings.values import JobError
+from tokenmill_beam.sources.formats import Columns
 from tokenmill_beam.stages.stage import Stage
 from tokenmill_beam.store.removals import DUPLICATE, HELD_OUT, NEAR_DUPLICATE
 
@@ -36,12 +38,12 @@ class Duplicates(CorpusStep):
     reasons = (DUPLICATE, NEAR_DUPLICATE, HELD_OUT)
 
     def __init__(self, keys: DuplicateKeys, corpus: CorpusFacts) -> None:
-        shape = corpus.example.shape
+        no_records: Columns = defaultdict(lambda: strings([]))
         self._corpus = corpus
         self._minhash = MinHashSettings(
             keys.similarity if keys.duplicates == "near" else None,
-            texts=len(shape.aspects(corpus.example.columns).similar),
-            has_split_keys=corpus.has_other_splits and has_shared_keys(corpus.example),
+            texts=len(corpus.shape.aspects(no_records).similar),
+            has_split_keys=corpus.may_share_split_keys,
         )
 
     @classmethod

@@ -19,7 +19,7 @@ from tokenmill.kernels.machine import get, load_word, low_bits, shift_down, time
 from tokenmill.kernels.spans import Spans
 from tokenmill_beam.cleaning.words import Words, hash_of_run, symbols_of, words_of
 from tokenmill_beam.records.batch import SPLIT_KEY, Batch
-from tokenmill_beam.records.splits import split_keys
+from tokenmill_beam.records.splits import has_shared_keys, split_keys
 from tokenmill_beam.shapes.shape import Aspects
 
 Signatures = NDArray[np.uint16]
@@ -66,7 +66,7 @@ class MinHashSettings:
     def signatures(self, documents: Batch) -> Signatures:
         signatures = np.zeros((len(documents), self.cells), np.uint16)
         _hash_twice(Spans.of(documents.shape.identities(documents.columns)), signatures.view(np.int64))
-        if self.has_split_keys:
+        if self.has_split_keys and has_shared_keys(documents):
             split_keys_in(signatures)[:] = _hashes_of_split_keys(documents)
         if self.similarity is None:
             return signatures
