@@ -91,7 +91,8 @@ class Detour:
         for batch in self.saved.without_documents(task) if is_empty else self.result.batches(part):
             counters = batch.counters.plus(outcome) if outcome and batch.is_last else batch.counters
             fields = (name for name in batch.table.column_names if name.startswith(FIELD))
-            yield replace(batch.without([INDEX, COPIES, *fields]), part=PartId(number), counters=counters)
+            documents = batch.without([INDEX, COPIES, *fields])
+            yield replace(documents, part=PartId(number), counters=counters, split=part.split)
 
 
 class _Reading(NamedTuple):

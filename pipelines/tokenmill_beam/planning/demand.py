@@ -1,11 +1,14 @@
 """What a job asks of a cluster's machines, by generous guesses from its plan."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from tokenmill_beam.planning.plan import Plan
 from tokenmill_beam.settings.formats import INPUT_FORMATS
 from tokenmill_beam.sources.tasks import unpacked_size
+from tokenmill_beam.stages.stage import Backlog, Stage
+from tokenmill_beam.stages.unpacking import UnpackStage
 
 _GB = 10**9
 _PROCESS = _GB
@@ -29,6 +32,12 @@ class Demand(NamedTuple):
     disk_for_a_task: int
     memory_once: int
     disk_once: int
+
+    def for_graph(self, backlog: Backlog, later: Sequence[Stage]) -> "Demand":
+        """The demand of what is left to do, which for a repair or an append may be little of the corpus."""
+        is_whole_pass = backlog.workload.counts_bytes and not backlog.workload.done
+        tells_of_later = is_whole_pass and not isinstance(backlog.stage, UnpackStage)
+        return self._replace(tasks=len(backlog.tasks)) if tells_of_later or not later else self
 
 
 def demand_of(plan: Plan) -> Demand:

@@ -48,7 +48,7 @@ class Batch:
     counters: Counters
     shape: Shape
     split: str = TRAIN
-    """For rows: the split that they all belong to."""
+    """The split that all rows belong to, or the given split of documents."""
     ambiguous_padding: tuple[int, ...] = ()
     """For packed rows: those whose last segment only looks like padding."""
     keeps_all: bool = False

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -30,7 +30,7 @@ class SplitRule:
     def split(self, batch: Batch, given: str) -> Batch:
         """Give each document its split. Held-out splits take the lowest hashes, in name order, and train the rest."""
         if given != TRAIN:
-            return _with_splits(batch, np.zeros(len(batch), np.int8), [given])
+            return _with_splits(replace(batch, split=given), np.zeros(len(batch), np.int8), [given])
         if not self.shares:
             return batch
         hashes = Spans.of(split_keys(batch, self.as_in_format_2)).hashes()

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from tokenmill.errors import DataError, SettingError
-from tokenmill_beam.records.batch import SPLIT, Batch
+from tokenmill_beam.records.batch import Batch
 from tokenmill_beam.settings.paths import TRAIN
 from tokenmill_beam.shapes.shape import Shape
 from tokenmill_beam.sources.reading.parts import Part
@@ -36,6 +36,8 @@ class SavedPart(NamedTuple):
     source: int
     task: int
     part: int
+    split: str
+    """The given one."""
     sha256: str
     columns: str
 
@@ -53,7 +55,7 @@ class Saved:
 
     def save(self, source: int, batches: Sequence[Batch]) -> SavedPart:
         """Store all batches of one part."""
-        part = batches[0].part
+        part, split = batches[0].part, batches[0].split
         tables = [batch.table for batch in batches]
         name = _file_name(source, part)
         files = {name: tables_bytes(*tables, compression="lz4"), f"{name}.empty": tables_bytes(tables[0][:0])}
@@ -61,9 +63,7 @@ class Saved:
         checkpoint = checkpoints.with_files(part, Counters.total(batch.counters for batch in batches), files)
         checkpoints.write(checkpoint)
         columns = ", ".join(f"{field.name} ({field.type})" for field in tables[0].schema)
-        return SavedPart(
-            all(map(_is_train, batches)), source, part.task, part.part, checkpoint.files[0].sha256, columns
-        )
+        return SavedPart(split == TRAIN, source, part.task, part.part, split, checkpoint.files[0].sha256, columns)
 
     def number(self, parts: Iterable[SavedPart]) -> None:
         """Put all saved parts in order, as a job has them."""
@@ -84,7 +84,7 @@ class Saved:
 
     def parts(self, task: Task) -> Iterator[Part]:
         saved = self._parts[task.number]
-        yield Part(PartId(task.number), split=TRAIN if saved.is_train else "", source=saved.source)
+        yield Part(PartId(task.number), split=saved.split, source=saved.source)
 
     def batches(self, part: Part) -> Iterator[Batch]:
         return self._read(part.id, "")
@@ -111,10 +111,3 @@ class Saved:
 
 def _file_name(source: int, part: PartId) -> str:
     return f"{part.name}.source-{source}"
-
-
-def _is_train(batch: Batch) -> bool:
-    """Whether a batch is of the given split `train`, some of which may be held out."""
-    if SPLIT not in batch.table.column_names:
-        return True
-    return any(TRAIN in chunk.dictionary.to_pylist() for chunk in batch.table[SPLIT].chunks) or not len(batch)

@@ -48,6 +48,7 @@ class GraphLog:
         kind = next((name for name, kind in _ERRORS.items() if isinstance(error, kind)), DataError.__name__)
         arguments = error.args if isinstance(error, JobError) else [str(error)]
         with contextlib.suppress(Exception):  # The failure may be that storage is out of reach.
+            self.output.own_state()
             self._folder.write(_FAILURE, json.dumps([place, kind, arguments]).encode())
 
     def failure(self) -> TokenmillError | None:

@@ -49,14 +49,13 @@ class DaskRunner(Runner):
         self._address = job.runner.address
         self._beam_runner = dask_runner.DaskRunner
         self._threads = job.runner.workers or cores()
-        self._lanes = 1
         if self._address:
             with self._client() as client:
                 _check_workers(client)
                 self._threads = job.runner.workers or sum(client.nthreads().values()) or cores()
 
     def prepare(self, plan: Plan) -> None:
-        self._lanes = min(_LANES_FOR_A_THREAD * self._threads, demand_of(plan).tasks, _MOST_LANES)
+        self._demand = demand_of(plan)
         if self._address:
             with self._client() as client:
                 _check_access(client, first_files(plan))
@@ -64,8 +63,9 @@ class DaskRunner(Runner):
     def run(self, backlog: Backlog, later: Sequence[Stage]) -> None:
         self._address = self._address or self._start_cluster()
         options = self._settings.options | {"dask_client_address": self._address, "dask_partition_size": 1}
+        lanes = min(_LANES_FOR_A_THREAD * self._threads, self._demand.for_graph(backlog, later).tasks, _MOST_LANES)
         pipeline = beam.Pipeline(self._beam_runner(), beam_options(options))
-        with following(build_graph(pipeline, [backlog.stage, *later], self._lanes)):
+        with following(build_graph(pipeline, [backlog.stage, *later], lanes)):
             result = pipeline.run()
             # Closing the client also cancels whatever is left of a failed or interrupted run.
             with contextlib.closing(result.client):

@@ -3,8 +3,8 @@
 import contextlib
 import hashlib
 import importlib
+import json
 import logging
-import re
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -26,16 +26,13 @@ from tokenmill_beam.stages.stage import Backlog, Stage
 from tokenmill_beam.store.graph_log import GraphLog
 from tokenmill_beam.store.output import Output
 from tokenmill_run.backends.cluster import build_graph, first_files, show_graph
-from tokenmill_run.backends.dataflow_job import ENDED, DataflowJob
-from tokenmill_run.backends.dataflow_options import as_list, check_job, sized
+from tokenmill_run.backends.dataflow_job import DataflowJob
+from tokenmill_run.backends.dataflow_options import check_job, sizes_for
 from tokenmill_run.backends.options import beam_options, refuse_unknown
 from tokenmill_run.backends.watching import watching
 from tokenmill_run.backends.worker_wheel import build_wheel
 
 _READERS = {"s3": "s3fs", "hf": "huggingface-hub"}
-_SIZES = ("num_workers", "max_num_workers", "disk_size_gb", "machine_type", "resource_hints")
-_ACTIVE_ID = re.compile(r"with id: (\S+?)\.?(?:\s|$)")
-"""In Beam's error about a name that is taken, which has no field for it."""
 _log = logging.getLogger("tokenmill")
 
 
@@ -49,17 +46,17 @@ class DataflowRunner(Runner):
             raise JobError("runner.kind", f"dataflow needs an extra. {storage.install_hint('gcp')}") from error
         self._api = apiclient
         refuse_unknown(job.runner.options)
-        self._given = _options(job, Path(resources.enter_context(tempfile.TemporaryDirectory())))
-        self._options = self._given
+        self._options = _pipeline_options(job, Path(resources.enter_context(tempfile.TemporaryDirectory())))
         try:
             # Beam only validates options that are meant for the real service.
-            beam.Pipeline(options=beam_options(self._given | {"dry_run": True, "dataflow_endpoint": False}))
+            beam.Pipeline(options=beam_options(self._options | {"dry_run": True, "dataflow_endpoint": False}))
         except ValueError as error:
             raise JobError("runner.options", str(error)) from None
 
     def wait_for_earlier_run(self, output: Output, is_same_job: bool) -> bool:
-        earlier = DataflowJob.noted_in(output)
-        if earlier is None or earlier.state(self._client_for(earlier)) in ENDED:
+        noted = DataflowJob.noted_in(output)
+        earlier = noted and noted.if_active(self._client_for(noted))
+        if earlier is None:
             return False
         if not is_same_job:
             raise DataError(
@@ -70,28 +67,42 @@ class DataflowRunner(Runner):
         return True
 
     def prepare(self, plan: Plan) -> None:
-        self._options = sized(self._given, demand_of(plan))
+        self._demand = demand_of(plan)
         if not self._options.get("sdk_container_image"):
             _refuse_gated(first_files(plan))
 
     def run(self, backlog: Backlog, later: Sequence[Stage]) -> None:
-        options = beam_options(self._options)
+        sizes = sizes_for(self._options, self._demand.for_graph(backlog, later))
+        _log.info("Workers: %s", json.dumps(sizes))
+        options = beam_options(self._options | sizes)
         pipeline = beam.Pipeline(options=options)
         log = build_graph(pipeline, [backlog.stage, *later])
-        sizes = ((name, self._options[name]) for name in _SIZES if self._options.get(name))
-        _log.info("Workers: %s", ", ".join(f"{name} {' '.join(as_list(value))}" for name, value in sizes))
         if options.view_as(TestOptions).dry_run:
             pipeline.run()
             show_graph([backlog.stage, *later])
             raise DryRun
+        self._follow(self._submit(pipeline, log.output), log, "Running")
+
+    def _submit(self, pipeline: beam.Pipeline, output: Output) -> DataflowJob:
+        """Submit a graph. The job is noted first, so that the next run finds it whenever this one dies."""
+        from google.api_core.exceptions import ClientError, Conflict
+
+        job = DataflowJob(
+            name=self._options["job_name"], project=self._options["project"], region=self._options["region"]
+        )
+        job.note_in(output)
         try:
-            job_id = pipeline.run().job_id()
-        except self._api.DataflowJobAlreadyExistsError as error:
-            # An earlier launcher died between submitting its job and noting it.
-            job_id = _ACTIVE_ID.findall(str(error))[0]
-        job = DataflowJob(id=job_id, project=self._options["project"], region=self._options["region"])
-        job.note_in(log.output)
-        self._follow(job, log, "Running")
+            job = job.model_copy(update={"id": pipeline.run().job_id()})
+        except (self._api.DataflowJobAlreadyExistsError, Conflict):
+            DataflowJob.forget_in(output)
+            reason = f"another job named {job.name} is still going on Dataflow"
+            raise DataError(f"{reason}. Wait for it, cancel it, or set another runner.options.job_name.") from None
+        except ClientError as error:
+            DataflowJob.forget_in(output)
+            advice = "Is Dataflow's API enabled in the project, and may you start jobs and write to temp_location?"
+            raise DataError(f"Google Cloud refused the job: {error.message}\n{advice}") from error
+        job.note_in(output)
+        return job
 
     def _follow(self, job: DataflowJob, log: GraphLog, opening: str) -> None:
         client = self._client_for(job)
@@ -122,16 +133,16 @@ class DataflowRunner(Runner):
 
     def _client_for(self, job: DataflowJob) -> Any:
         place = {"project": job.project, "region": job.region}
-        return self._api.DataflowApplicationClient(beam_options(self._given | place))
+        return self._api.DataflowApplicationClient(beam_options(self._options | place))
 
 
-def _options(job: Job, folder: Path) -> dict[str, Any]:
+def _pipeline_options(job: Job, folder: Path) -> dict[str, Any]:
     """The pipeline's options: the job's own, our defaults, and the wheel, which is built in the folder."""
     schemes = {storage.scheme(path) for path in (*job.input.all_paths, job.output.path)}
     for scheme in schemes:
         storage.locate(f"{scheme}://")  # Refuses a scheme whose extra is not installed.
     wheel = build_wheel(folder, (_READERS[scheme] for scheme in schemes & _READERS.keys()))
-    packages = [str(wheel), *as_list(job.runner.options.get("extra_packages"))]
+    packages = [str(wheel), *(beam_options(job.runner.options).get_all_options()["extra_packages"] or ())]
     # Dataflow refuses a second active job of one name, so even two launchers at once start only one.
     output_hash = hashlib.sha256(storage.absolute(job.output.path).encode()).hexdigest()
     defaults = {

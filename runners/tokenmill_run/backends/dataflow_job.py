@@ -1,4 +1,4 @@
-"""A job that Dataflow has accepted: remembering it in the output, and waiting for its end."""
+"""A job that is submitted to Dataflow: remembering it in the output, and waiting for its end."""
 
 import contextlib
 import shlex
@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from http import HTTPStatus
 from typing import Any, Self
 
+from tokenmill import storage
 from tokenmill.errors import DataError
 from tokenmill_beam.store.manifest import Model
 from tokenmill_beam.store.output import Output
@@ -19,13 +20,15 @@ _MOST_FAILED_POLLS = 40
 _SECONDS_FOR_MESSAGES = 30
 _FORGOTTEN = "forgotten"
 """In place of the state of a job that ended too long ago."""
-ENDED = ("done", "failed", "cancelled", "updated", "drained", _FORGOTTEN)
+_ENDED = ("done", "failed", "cancelled", "updated", "drained", _FORGOTTEN)
 
 
 class DataflowJob(Model):
-    id: str
+    name: str
     project: str
     region: str
+    id: str = ""
+    """Empty until Dataflow has answered the submission."""
 
     @classmethod
     def noted_in(cls, output: Output) -> Self | None:
@@ -35,6 +38,20 @@ class DataflowJob(Model):
 
     def note_in(self, output: Output) -> None:
         output.work.write(_NOTE, self.model_dump_json().encode())
+
+    @staticmethod
+    def forget_in(output: Output) -> None:
+        storage.remove(output.work.url, [_NOTE])
+
+    def if_active(self, client: Any) -> Self | None:
+        """The job with its id, if it is still going. Without an id, its launcher died while submitting it."""
+        if self.id:
+            return None if self.state(client) in _ENDED else self
+        # Beam's own search by name misses a job that is pending, and doesn't end if there is none.
+        active = client._jobs_client.list_jobs(
+            {"project_id": self.project, "location": self.region, "filter": "ACTIVE"}
+        )
+        return next((self.model_copy(update={"id": job.id}) for job in active if job.name == self.name), None)
 
     @property
     def link(self) -> str:
@@ -61,7 +78,7 @@ class DataflowJob(Model):
     def wait(self, client: Any) -> str:
         """Poll until it has ended, and return how."""
         pauses = _pauses()
-        while (state := self.state(client)) not in ENDED:
+        while (state := self.state(client)) not in _ENDED:
             time.sleep(next(pauses))
         return state
 

@@ -2,12 +2,14 @@
 
 import math
 import re
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from tokenmill import storage
 from tokenmill_beam.job.schema import Job
 from tokenmill_beam.planning.demand import Demand
 from tokenmill_beam.settings.values import JobError
+from tokenmill_run.backends.options import beam_options
 
 _GB = 10**9
 _CORES = 4
@@ -19,8 +21,6 @@ _MOST_AT_THE_START = 100
 _MOST_WORKERS = 1000
 _DISK_OF_THE_SYSTEM = 30 * _GB
 _MEMORY_OF_THE_SYSTEM = 2 * _GB
-_WITHOUT_HINTS = ("machine_type", "worker_machine_type", "flexrs_goal")
-"""Options that choose the machine, or that Dataflow doesn't take with resource hints."""
 
 
 def check_job(job: Job) -> None:
@@ -38,47 +38,37 @@ def check_job(job: Job) -> None:
             raise JobError(key, "workers are sent no credentials, so s3:// needs a runner.options.sdk_container_image")
 
 
-def sized(options: dict[str, Any], demand: Demand) -> dict[str, Any]:
-    """The options with the workers' number, disk and memory. What is set already stays."""
-    most = int(options.get("max_num_workers") or 0)
+def sizes_for(options: dict[str, Any], demand: Demand) -> dict[str, Any]:
+    """The options for the workers' number, disk and memory. What a job's own options set stays."""
+    # Beam has several names for some options, and gives each value its type.
+    given = beam_options(options).get_all_options()
+    most = given["max_num_workers"]
     wanted = math.ceil(demand.tasks / (_CORES * _TASKS_FOR_A_CORE))
-    first = int(options.get("num_workers") or min(wanted, most or _MOST_AT_THE_START))
+    first = given["num_workers"] or min(wanted, most or _MOST_AT_THE_START)
     useful = min(math.ceil(demand.tasks / _CORES), _MOST_WORKERS)
-    counts = {"num_workers": first, "max_num_workers": most or max(first, useful)}
 
-    cores = _cores_of(options)
+    pairs = (hint.partition("=") for hint in given["resource_hints"])
+    hints = {name.replace("_", "").lower(): value for name, _, value in pairs}  # Beam takes min_ram and minRam.
+    machine = re.search(r"-(\d+)\b", given["machine_type"] or "")  # As in n2-standard-16, or custom-16-65536.
+    cores = int(machine[1] if machine else hints.get("cpucount", _CORES))
     disk = _DISK_OF_THE_SYSTEM + cores * demand.disk_for_a_task + demand.disk_once
     memory = _MEMORY_OF_THE_SYSTEM + cores * demand.memory_for_a_task + demand.memory_once
-    defaults = {"disk_size_gb": math.ceil(disk / _GB)}
-    return defaults | options | counts | {"resource_hints": _hints(options, math.ceil(memory / _GB))}
+    sizes = {
+        "num_workers": first,
+        "max_num_workers": most or max(first, useful),
+        "disk_size_gb": given["disk_size_gb"] or math.ceil(disk / _GB),
+        "resource_hints": [*given["resource_hints"], *_our_hints(given, hints, math.ceil(memory / _GB))],
+    }
+    return {name: value for name, value in sizes.items() if value}
 
 
-def as_list(value: Any) -> list[str]:
-    """An option that may be given once or several times."""
-    values = value if isinstance(value, list | tuple) else [value]
-    return [str(one) for one in values if one]
-
-
-def _cores_of(options: dict[str, Any]) -> int:
-    """The cores of the machine that the user chose, as in n2-standard-16 or custom-16-65536, or else of ours."""
-    choices = [options.get("machine_type"), options.get("worker_machine_type"), *_own_hints(options, "cpucount")]
-    numbers = (re.search(r"[-=](\d+)\b", str(choice)) for choice in choices)
-    return next((int(found[1]) for found in numbers if found), _CORES)
-
-
-def _hints(options: dict[str, Any], gigabytes: int) -> list[str]:
-    """One set of resource hints for the whole job, as steps with others would get machines of their own."""
-    hints = as_list(options.get("resource_hints"))
-    services = " ".join(as_list(options.get("dataflow_service_options")))
-    if any(map(options.get, _WITHOUT_HINTS)) or "worker_accelerator" in services:
-        return hints
-    if not _own_hints(options, "minram"):
-        hints.append(f"min_ram={gigabytes}GB")
-    if not _own_hints(options, "cpucount") and "enable_prime" not in services:
-        hints.append(f"cpu_count={_CORES}")
-    return hints
-
-
-def _own_hints(options: dict[str, Any], name: str) -> list[str]:
-    """The user's hints of one name, which Beam takes as min_ram or as minRam."""
-    return [hint for hint in as_list(options.get("resource_hints")) if hint.replace("_", "").lower().startswith(name)]
+def _our_hints(given: dict[str, Any], hints: Collection[str], gigabytes: int) -> Iterator[str]:
+    """Resource hints for the whole job, as steps with others would get machines of their own."""
+    switches = " ".join([*(given["dataflow_service_options"] or ()), *(given["experiments"] or ())])
+    # Dataflow takes no hints with FlexRS or worker_accelerator, and no count of cores with Prime.
+    if given["machine_type"] or given["flexrs_goal"] or "accelerator" in hints or "worker_accelerator" in switches:
+        return
+    if "minram" not in hints:
+        yield f"min_ram={gigabytes}GB"
+    if "cpucount" not in hints and "enable_prime" not in switches:
+        yield f"cpu_count={_CORES}"

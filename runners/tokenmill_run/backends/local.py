@@ -15,6 +15,8 @@ from tokenmill_beam.driver.runner import Runner
 from tokenmill_beam.job.schema import Job
 from tokenmill_beam.offload import POOL
 from tokenmill_beam.stages.stage import Backlog, Report, Stage, Task
+from tokenmill_beam.store.output import Output
+from tokenmill_run.backends.dataflow_job import DataflowJob
 from tokenmill_run.backends.options import beam_options, refuse_unknown
 from tokenmill_run.backends.processes import Processes
 from tokenmill_run.backends.progress import showing
@@ -49,6 +51,12 @@ class LocalRunner(Runner):
         )
         self._processes = Processes(self._most_processes)
         resources.callback(self._processes.close)
+
+    def wait_for_earlier_run(self, output: Output, is_same_job: bool) -> bool:
+        if (job := DataflowJob.noted_in(output)) and job.id:
+            warning = "An earlier run gave this output to Dataflow. If that job is still going, cancel it:\n  %s"
+            logging.getLogger("tokenmill").warning(warning, job.cancel_command)
+        return False
 
     def run(self, backlog: Backlog, later: Sequence[Stage]) -> None:
         workload = backlog.workload

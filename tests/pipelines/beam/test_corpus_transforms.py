@@ -10,7 +10,7 @@ import pytest
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 from conversations import plain, source_of, with_template
-from jobs import ROOT, read_table
+from jobs import ROOT, parquet, read_table
 from likeness import edited, real_texts
 from tokenmill import load_tokenizer
 from tokenmill_beam import Clean, Encode, FromRecords, LayOut, Mix, ReadDocuments, Shuffle, WriteShards
@@ -69,6 +69,14 @@ def test_mix_gives_the_job_s_rows(mill):
     sources = {name: {"path": paths[name], "weight": weights[name]} for name in paths}
     assert_as_the_job(mill, manifest, input={"path": None, "sources": sources, **budget}, output={"shuffle_seed": 2})
     assert manifest["unused"] and manifest["repeats"]
+
+
+def test_a_given_split_may_have_empty_parts(mill):
+    for name, texts in (("train", TEXTS[:40]), ("test", TEXTS[40:])):
+        mill.write(parquet({"text": texts}), f"{name}.parquet")
+    steps = Clean(duplicates="exact") | Shuffle()
+    manifest = own(mill, lambda pipeline: pipeline | ReadDocuments(mill.corpus, shard_size=4000) | steps)
+    assert_as_the_job(mill, manifest, clean={"duplicates": "exact"}, output={"shuffle_seed": 0})
 
 
 def test_conversations_are_cleaned_and_shuffled(mill):

@@ -69,6 +69,14 @@ def test_parquet_costs_little_more_than_its_wanted_columns(
     assert len(sizes) <= chunks + 8 * tasks + 8
 
 
+@pytest.mark.parametrize(("rows", "repeats"), [(40, 1), (900, 25)])
+def test_so_does_a_small_file_and_one_with_a_huge_dictionary(mill, bucket, texts, rows, repeats):
+    table = {"text": [text * repeats for text in texts[:rows]], "other": [os.urandom(8000) for _ in range(rows)]}
+    content = parquet(table, compression="none", write_statistics=False, dictionary_pagesize_limit=1 << 30)
+    wanted = pq.read_metadata(pa.BufferReader(content)).row_group(0).column(0).total_compressed_size
+    assert sum(fetched(mill, bucket, "a.parquet", content, 64 * MB)) <= 1.1 * wanted
+
+
 @pytest.mark.parametrize("name", ["a.jsonl", "a.jsonl.gz", "a.zip"])
 def test_other_formats_are_fetched_once_too(mill, bucket, texts, name):
     archive = io.BytesIO()

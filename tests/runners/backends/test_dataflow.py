@@ -29,6 +29,7 @@ from tokenmill.errors import DryRun
 pytestmark = pytest.mark.servers
 TEXTS = documents(100)
 DATAFLOW = "tokenmill_run.backends.dataflow"
+RESULT = "apache_beam.runners.dataflow.dataflow_runner.DataflowPipelineResult"
 FN_API_RUNNER = "apache_beam.runners.portability.fn_api_runner.FnApiRunner"
 OPTIONS = {"project": "my-project", "region": "europe-west1", "temp_location": "gs://bucket/temp", "no_auth": "true"}
 
@@ -119,6 +120,13 @@ class FakeDataflow:
                 return 200, {}, {"id": f"job-{len(self.jobs)}", "name": job["name"], "clientRequestId": "another"}
             self.jobs.append(job)
             return 200, {}, {"id": f"job-{len(self.jobs)}", "currentState": "JOB_STATE_PENDING"}
+        if path.endswith("/jobs"):
+            numbered = enumerate(self.jobs, 1)
+            return (
+                200,
+                {},
+                {"jobs": [{"id": f"job-{n}", "name": job["name"]} for n, job in numbered if "state" not in job]},
+            )
         if self.refusals:
             self.refusals -= 1
             return 429, {}, {"error": {"code": 429, "message": "Quota exceeded"}}
@@ -236,13 +244,14 @@ def test_a_budget_that_a_worker_refuses_is_the_job_s_mistake(mill, bucket, servi
         mill.run(**job | {"input": job["input"] | {"tokens": "1B"}}, runner=service.runner)
 
 
-@pytest.mark.parametrize("death", ["DataflowJob.wait", "DataflowJob.note_in"])
+@pytest.mark.parametrize("death", ["waiting", "submitting"])
 @pytest.mark.parametrize("has_ended", [False, True])
 def test_a_job_outlives_its_launcher_and_the_next_follows_or_finishes_it(mill, bucket, service, death, has_ended):
     job = {"input": {"path": "gs://bucket/in"}, "tokenizer": {"kind": "words"}, "clean": {"duplicates": "exact"}}
-    folder = f"bucket/orphan-{death[12:]}-{has_ended}"
+    folder = f"bucket/orphan-{death}-{has_ended}"
     remote = job | {"output": {"path": f"gs://{folder}"}, "runner": service.runner}
-    with mock.patch(f"{DATAFLOW}.{death}", side_effect=KeyboardInterrupt), pytest.raises(KeyboardInterrupt):
+    dying = f"{DATAFLOW}.DataflowJob.wait" if death == "waiting" else f"{RESULT}.job_id"
+    with mock.patch(dying, side_effect=KeyboardInterrupt), pytest.raises(KeyboardInterrupt):
         mill.run(**remote)
     if has_ended:
         service.jobs[0]["state"] = service.replay(service.jobs[0]["environment"])
@@ -278,12 +287,33 @@ def test_the_workers_are_sized_from_the_job(mill, bucket, service):
         mill.run(**job, runner=service.runner)
     environment = service.jobs[0]["environment"]
     [pool] = environment["workerPools"]
-    tasks = math.ceil(len(jsonl(TEXTS)) / 500)
+    tasks = round(len(jsonl(TEXTS)) / 500)
     assert (pool["numWorkers"], pool["diskSizeGb"]) == (math.ceil(tasks / 16), 31)
     assert pool["autoscalingSettings"]["maxNumWorkers"] == math.ceil(tasks / 4)
     graph = beam_runner_api_pb2.Pipeline.FromString(service.graph_of(environment))
     [hints] = (dict(one.resource_hints) for one in graph.components.environments.values())
     assert hints == {"beam:resources:min_ram_bytes:v1": b"7000000000", "beam:resources:cpu_count:v1": b"4"}
+
+
+def test_a_repair_gets_workers_for_what_it_makes_again(mill, bucket, service):
+    job = {"input": {"path": "gs://bucket/in"}, "output": {"path": "gs://bucket/mended", "shard_size": 1000}}
+    shards = mill.run(**job).shards
+    assert len(shards) > 16
+    bucket.rm_file(f"bucket/mended/{shards[3].path}")
+    assert mill.run(**job, runner=service.runner).shards == shards
+    assert service.jobs[0]["environment"]["workerPools"][0]["numWorkers"] == 1
+
+
+def test_a_job_of_the_same_name_for_another_output_is_not_followed(mill, bucket, service, caplog):
+    service.runner["options"]["job_name"] = "tokenize"
+    first, second = ({"input": {"path": "gs://bucket/in"}, "output": {"path": f"gs://bucket/{name}"}} for name in "xy")
+    with mock.patch(f"{DATAFLOW}.DataflowJob.wait", side_effect=KeyboardInterrupt), pytest.raises(KeyboardInterrupt):
+        mill.run(**first, runner=service.runner)
+    for _ in range(2):
+        with pytest.raises(DataError, match="another job named tokenize is still going"):
+            mill.run(**second, runner=service.runner)
+    mill.run(**first)
+    assert "If that job is still going, cancel it:\n  gcloud dataflow jobs cancel job-1" in caplog.text
 
 
 def test_a_gated_dataset_is_refused_before_anything_is_submitted(mill, bucket, service):

@@ -47,13 +47,13 @@ class _Cache:
 
     def add(self, file: Hashable, start: int, piece: bytes) -> None:
         with self.lock:
-            if (file, start) not in self._pieces and len(piece) <= _KEPT_FOR_A_STREAM:
+            if (file, start) not in self._pieces:
                 self._pieces[file, start] = piece
                 bisect.insort(self._starts.setdefault(file, []), start)
                 self._size += len(piece)
-            while self._size > (self.streams + 1) * _KEPT_FOR_A_STREAM:
-                (oldest, start), piece = self._pieces.popitem(last=False)
-                self._size -= len(piece)
+            while self._size > (self.streams + 1) * _KEPT_FOR_A_STREAM + len(piece):
+                (oldest, start), dropped = self._pieces.popitem(last=False)
+                self._size -= len(dropped)
                 self._starts[oldest].remove(start)
                 if not self._starts[oldest]:
                     del self._starts[oldest]

@@ -114,8 +114,8 @@ def opened(file_range: FileRange) -> Iterator[IO[bytes]]:
     with naming(stored.url), storage.open_file(stored.url, stored.stamp) as file:
         if storage.scheme(stored.url) == "gs":
             _refuse_transcoding(stored.url)
-        # A reader of lines begins with the byte before its range.
-        expect(file, [(start - 1, end)])
+        # A reader of lines begins with the byte before its range. That of Parquet says for itself what it needs.
+        expect(file, [] if stored.format == "parquet" and not stored.is_compressed else [(start - 1, end)])
         yield file
 
 

@@ -1,8 +1,11 @@
 """Parquet. A file range holds the row groups whose middle lies in it, so planning needs to read no footers."""
 
+import os
+import struct
 from collections.abc import Iterator
 from typing import IO, Any, NamedTuple
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tokenmill.remote.files import expect
@@ -11,6 +14,9 @@ from tokenmill_beam.sources.formats.columns import columnar
 from tokenmill_beam.sources.formats.columns.parquet_repeats import could_swell, span_of
 from tokenmill_beam.sources.formats.streams import TOO_LARGE
 
+_MAGIC = b"PAR1"
+_TAIL = struct.Struct("<I4s")
+"""What ends a file: the length of its footer, and the magic."""
 _MOST_ROWS = 1 << 13
 _BUFFER_BYTES = 1 << 20
 _ROW_OVERHEAD = 1024
@@ -51,12 +57,24 @@ def _open(file: IO[bytes], footer: pq.FileMetaData = None, as_dictionaries: list
     # Pre-buffering would read from several threads, in no fixed order.
     return pq.ParquetFile(
         file,
-        metadata=footer,
+        metadata=footer or _footer_of(file),
         read_dictionary=as_dictionaries,
         buffer_size=_BUFFER_BYTES,
         pre_buffer=False,
         page_checksum_verification=True,
     )
+
+
+def _footer_of(file: IO[bytes]) -> pq.FileMetaData | None:
+    """The footer, for which Arrow would read the last 64 kB. None leaves a fault for Arrow to name."""
+    size = file.seek(0, os.SEEK_END)
+    file.seek(max(0, size - _TAIL.size))
+    tail = file.read(_TAIL.size)
+    length, magic = _TAIL.unpack(tail.rjust(_TAIL.size))
+    if magic != _MAGIC or length + _TAIL.size > size:
+        return None
+    file.seek(size - _TAIL.size - length)
+    return pq.read_metadata(pa.BufferReader(_MAGIC + file.read(length) + tail))
 
 
 def _is_empty(parquet: pq.ParquetFile) -> bool:

@@ -59,7 +59,7 @@ def _headers(file: IO[bytes], chunk: pq.ColumnChunkMetaData) -> Iterator[thrift.
     at, end = span_of(chunk)
     while at < end:
         file.seek(at)
-        content = io.BytesIO(file.read(_HEADER_BYTES))
+        content = io.BytesIO(file.read(min(_HEADER_BYTES, end - at)))
         header = thrift.decode(content)
         yield header
         at += content.tell() + max(0, header[PageHeader.COMPRESSED_PAGE_SIZE].value)
