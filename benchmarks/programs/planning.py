@@ -20,7 +20,7 @@ import pyarrow.parquet as pq
 from tokenmill import storage
 
 FILES, TOTAL, SHARD_SIZE = 10**6, 10**13, 105 * 10**6
-SAMPLE = b'{"text": "A line of text."}\n' * 50
+LINE = b'{"text": "A line of text."}\n'
 
 
 class SimulatedBucket(fsspec.AbstractFileSystem):
@@ -37,8 +37,9 @@ class SimulatedBucket(fsspec.AbstractFileSystem):
         names = (f"bucket/corpus/{index // 1000:03}/part-{rng.getrandbits(64):016x}.jsonl" for index in range(FILES))
         return {name: self.info(name) for name in names}
 
-    def open(self, path, *arguments, **options):
-        return io.BytesIO(SAMPLE)
+    def cat_file(self, path, start, end, **options):
+        lines = LINE * ((end - start) // len(LINE) + 2)
+        return lines[start % len(LINE) :][: end - start]
 
 
 def write_checkpoints(tasks, book):

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
+from tokenmill.errors import DataError
 from tokenmill_beam.planning.plan import Plan
 from tokenmill_beam.stages.stage import Backlog, Stage
 from tokenmill_beam.store.checkpoints import Checkpoint
@@ -38,3 +39,7 @@ def run_stages(stages: Sequence[Stage], runner: Runner, may_reject: Sequence[boo
         finished[stage.name] = stage.finished()
         stage.conclude(finished[stage.name])
     return finished
+
+
+def worker_failure(report: str) -> DataError:
+    return DataError(f"a worker failed: {report.strip()[-2000:]}")

@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 import apache_beam as beam
 
 from tokenmill.commits import repository_of
-from tokenmill.errors import DataError, TokenmillError
+from tokenmill.errors import TokenmillError
 from tokenmill_beam.beam.stages import chain, label_of, start
+from tokenmill_beam.driver.runner import worker_failure
 from tokenmill_beam.job.code import code_digest
 from tokenmill_beam.lifecycle.identity import DECIDING
 from tokenmill_beam.planning.plan import Plan
@@ -45,10 +46,6 @@ def following(log: GraphLog) -> Iterator[None]:
         if isinstance(error, TokenmillError):
             raise
         raise worker_failure(f"{type(error).__name__}: {error}") from error
-
-
-def worker_failure(report: str) -> DataError:
-    return DataError(f"a worker failed: {report.strip()[-2000:]}")
 
 
 def first_files(plan: Plan) -> list[str]:

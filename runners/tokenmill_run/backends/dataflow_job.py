@@ -9,9 +9,9 @@ from typing import Any, Self
 
 from tokenmill import storage
 from tokenmill.errors import DataError
+from tokenmill_beam.driver.runner import worker_failure
 from tokenmill_beam.store.manifest import Model
 from tokenmill_beam.store.output import Output
-from tokenmill_run.backends.cluster import worker_failure
 
 _NOTE = "dataflow.json"
 _FIRST_PAUSE = 0.25
