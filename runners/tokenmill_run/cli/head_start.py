@@ -18,7 +18,7 @@ def warming_tokenizer(file: JobFile) -> Tokenizer | None:
     with file.naming_lines():
         tokenizer = tokenizer_of(file.job)
     if tokenizer.reference:
-        _in_background(partial(tokenizer.reference, []))
+        _in_background(partial(tokenizer.reference, ["a"]))
     _in_background(lambda: tokenizer.engine.encode(strings(["a"])))
     return tokenizer
 

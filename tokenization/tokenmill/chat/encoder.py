@@ -11,9 +11,8 @@ from tokenmill.chat.markup import ALIAS
 from tokenmill.chat.misses import without_misses
 from tokenmill.engines import Engine, byte_level, offsets
 from tokenmill.engines.compiled import CompiledEngine
-from tokenmill.engines.definition import Definition
+from tokenmill.engines.definition import Definition, byte_piece
 from tokenmill.engines.sentencepiece.rewrites import MARKER
-from tokenmill.engines.sentencepiece.spelling import byte_piece
 from tokenmill.kernels.arrays import Ragged, allocate, offsets_of
 from tokenmill.kernels.hashing import same_bytes
 from tokenmill.kernels.jit import Bytes, Int32s, inlined, kernel

@@ -44,10 +44,11 @@ class Definition:
         tables: Keeps what follows from this file.
     """
 
-    def __init__(self, content: bytes) -> None:
+    def __init__(self, content: bytes, is_kept: bool = True) -> None:
+        """Read a file. Unless it `is_kept`, nothing that follows from it goes into this machine's cache."""
         self.content = content
         self.is_as_in_file = True
-        self.tables = TableCache(content)
+        self.tables = TableCache(content if is_kept else b"")
         self.json, self.kind, self.tokens, self.added, self._added_in_model = self.tables.get("outline", self._outline)
         self.model: Json = self.json["model"]
         self.template = Template.read(self.steps("post_processor"))
@@ -180,6 +181,11 @@ def _implied_kind(model: Json) -> str:
     if isinstance(model["vocab"], list):
         return "Unigram"
     return "WordPiece" if "max_input_chars_per_word" in model else "WordLevel"
+
+
+def byte_piece(byte: int) -> str:
+    """The token that a byte falls back to."""
+    return f"<0x{byte:02X}>"
 
 
 def check_ids(ids: list[int]) -> None:

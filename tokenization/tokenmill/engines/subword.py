@@ -3,21 +3,14 @@
 import abc
 from collections.abc import Iterable
 
-import pyarrow as pa
-
 from tokenmill.engines import Located, Unsupported, offsets
 from tokenmill.engines.added import Matcher
 from tokenmill.engines.compiled import CompiledEngine
 from tokenmill.engines.definition import Definition
-from tokenmill.kernels.arrays import Ragged
-from tokenmill.kernels.cache import CachedEncoder
 from tokenmill.kernels.spans import Spans
 
 
 class SubwordEngine(CompiledEngine):
-    _encoder: CachedEncoder
-    """The encoder of chunks, which each engine's constructor sets."""
-
     def __init__(self, definition: Definition, parse_special: bool) -> None:
         super().__init__(definition, parse_special)
         # Added tokens are found before the kernel runs, so they can't be looked for in normalized text.
@@ -25,8 +18,8 @@ class SubwordEngine(CompiledEngine):
             raise Unsupported("added tokens that are looked for in normalized text")
         self._added = Matcher(definition.added, parse_special)
 
-    def encode(self, texts: pa.Array) -> Ragged:
-        return self._encoder.encode(self._added.cut(Spans.of(texts)))
+    def _prepared(self, spans: Spans) -> Spans:
+        return self._added.cut(spans)
 
     @abc.abstractmethod
     def _place(self, text: str, ids: list[int]) -> Iterable[Located]:

@@ -2,29 +2,25 @@
 
 from collections.abc import Iterator
 
-import pyarrow as pa
-
 from tokenmill.engines import Located
 from tokenmill.engines.compiled import CompiledEngine
 from tokenmill.engines.definition import Definition
 from tokenmill.engines.sentencepiece.marking import Marking
-from tokenmill.engines.sentencepiece.spelling import Speller
-from tokenmill.kernels.arrays import Ragged
-from tokenmill.kernels.cache import CachedEncoder
+from tokenmill.engines.sentencepiece.spelling import Speller, with_spaces
 from tokenmill.kernels.spans import Spans
 
 
 class MarkedEngine(CompiledEngine):
-    # Each engine's constructor sets these.
-    _encoder: CachedEncoder
     _speller: Speller
+    """Each engine's constructor sets it."""
+    _bytes_in_text = staticmethod(with_spaces)
 
     def __init__(self, definition: Definition, parse_special: bool) -> None:
         super().__init__(definition, parse_special)
         self._marking = Marking(definition, parse_special)
 
-    def encode(self, texts: pa.Array) -> Ragged:
-        return self._encoder.encode(self._marking.apply(texts))
+    def _prepared(self, spans: Spans) -> Spans:
+        return self._marking.apply(spans)
 
     def _locate_untrimmed(self, text: str) -> list[Located]:
         def in_marked(part: str) -> Iterator[Located]:

@@ -8,7 +8,6 @@ import re
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-import pyarrow as pa
 
 from tokenmill.engines import Located, Unsupported, offsets
 from tokenmill.engines.added import AddedToken, Matcher
@@ -50,9 +49,9 @@ class Marking:
         self._before = Matcher([token for token in definition.added if not token.normalized], parse_special)
         self._after = Matcher([self._normalized(token, has_markers) for token in late], parse_special)
 
-    def apply(self, texts: pa.Array) -> Spans:
+    def apply(self, spans: Spans) -> Spans:
         """The spans for the model, with a space for each marker."""
-        spans = self._before.cut(Spans.of(texts))
+        spans = self._before.cut(spans)
         for rewrite in self._rewrites:
             spans = rewrite.apply(spans)
         spans = self._after.cut(spans)

@@ -6,15 +6,16 @@ from itertools import groupby
 import numpy as np
 
 from tokenmill.engines import Located, offsets
-from tokenmill.engines.definition import Definition
+from tokenmill.engines.definition import Definition, byte_piece
 from tokenmill.engines.sentencepiece.rewrites import MARKER
 from tokenmill.kernels.jit import Int32s
 
 NO_ID = -1
 
 
-def byte_piece(byte: int) -> str:
-    return f"<0x{byte:02X}>"
+def with_spaces(token: str) -> bytes:
+    """A token's bytes, with a space for each marker. One with a real space has none, as it matches no text."""
+    return b"" if " " in token else token.replace(MARKER, " ").encode()
 
 
 def byte_ids(definition: Definition) -> Int32s:

@@ -3,19 +3,17 @@
 A word is normalized only when the cache lacks it, which is quicker than a pass over all the text.
 """
 
-import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from tokenmill.engines import Located, Unsupported, offsets
 from tokenmill.engines.alignment import Range, Traced
 from tokenmill.engines.definition import Definition
-from tokenmill.engines.reference import Reference
 from tokenmill.engines.sentencepiece.paths import Pieces, build_pieces, segment
 from tokenmill.engines.sentencepiece.precompiled import NO_ROOM, Precompiled, normalize
 from tokenmill.engines.sentencepiece.rewrites import MARKER
-from tokenmill.engines.sentencepiece.spelling import Speller, byte_piece
+from tokenmill.engines.sentencepiece.spelling import Speller, with_spaces
 from tokenmill.engines.subword import SubwordEngine
 from tokenmill.engines.unicode import among, class_table, code_points, members
 from tokenmill.kernels import chunks
@@ -23,7 +21,7 @@ from tokenmill.kernels.cache import OUT_IS_FULL, CachedEncoder, Scratch, encode_
 from tokenmill.kernels.chunks import Cutter
 from tokenmill.kernels.jit import Bytes, Int32s, implementing, inlined
 from tokenmill.kernels.machine import get
-from tokenmill.kernels.spans import Spans, strings
+from tokenmill.kernels.spans import Spans
 from tokenmill.kernels.utf8 import read_char, write_char
 
 _MARKER = ord(MARKER)
@@ -47,6 +45,7 @@ class _UnigramModel(NamedTuple):
 
 class Unigram(SubwordEngine):
     name = "compiled Unigram"
+    _bytes_in_text = staticmethod(with_spaces)
 
     def __init__(self, definition: Definition, parse_special: bool) -> None:
         self._normalizer = _read_normalizer(definition)
@@ -60,35 +59,14 @@ class Unigram(SubwordEngine):
         cutter = Cutter(chunks.AT_SPACES, class_table({chunks.LETTER: ~members("space")}))
         self._encoder = CachedEncoder(tables, cutter)
 
-    def reference_ids(self, texts: Sequence[str]) -> list[list[int]]:
-        """The library's ids, from only the pieces needed. All of XLM-R takes it seconds and most of a gigabyte."""
-        narrowed = self._narrowed(texts)
-        rows = Reference(narrowed, self._parse_special).encode(strings(texts)).to_arrow().to_pylist()
-        our_ids = {id_: self._definition.ids[token] for token, id_ in narrowed.ids.items()}
-        return [[our_ids[id_] for id_ in row] for row in rows]
-
     def is_disputed(self, text: str) -> bool:
         """Whether the text has a recent mark at which `tokenizers` 0.22 ends graphemes otherwise. We follow 0.23."""
         return _DISPUTED.search(text) is not None
 
-    def _narrowed(self, texts: Sequence[str]) -> Definition:
-        """The tokenizer with only the pieces that occur in these texts, which gives them the same tokens."""
-        definition = self._definition
-        spans = self._added.cut(Spans.of(strings(texts)))
-        words: set[str] = set()
-        for index in range(len(spans.starts)):
-            words.update(_WORD.findall(self._normalizer.apply(spans.text(index))))
-        parts = {token.content for token in definition.added}
-        parts.update(map(byte_piece, range(256)))
-        longest = max(map(len, definition.model_ids))
-        for word in words:
-            parts.update(_substrings(MARKER + word, longest))
-        occurring = [definition.model_ids[part] for part in parts if part in definition.model_ids]
-        # The least likely piece sets the score of the unknown one.
-        kept = sorted({self._pieces.unknown, int(self._pieces.scores.argmin()), *occurring})
-        pieces = [definition.whole["model"]["vocab"][id_] for id_ in kept]
-        model = definition.model | {"vocab": pieces, "unk_id": kept.index(self._pieces.unknown)}
-        return Definition(json.dumps(definition.json | {"model": model, "post_processor": None}).encode())
+    def _as_modelled(self, spans: Spans) -> Spans:
+        spans = self._prepared(spans)
+        normalized = (self._normalizer.apply(spans.text(index)) for index in range(len(spans.starts)))
+        return Spans.of_bytes([with_spaces(MARKER + word) for text in normalized for word in _WORD.findall(text)])
 
     def _place(self, text: str, ids: list[int]) -> Iterator[Located]:
         marked = _marked(self._normalizer.trace(text))
@@ -130,12 +108,6 @@ def _marked(normalized: Traced) -> Traced:
         parts.append(word[0])
         origins += normalized.origins[word.start() : word.end()]
     return Traced("".join(parts), origins)
-
-
-def _substrings(word: str, longest: int) -> Iterator[str]:
-    for start in range(len(word)):
-        for end in range(start + 1, min(start + longest, len(word)) + 1):
-            yield word[start:end]
 
 
 @implementing(encode_chunk, _UnigramModel)
