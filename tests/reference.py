@@ -49,6 +49,8 @@ def assert_same_ids(tokenizer, texts, expected):
     found = tokenizer.encode_arrow(pa.array(texts)).to_pylist()
     wrong = [text for text, ours, theirs in zip(texts, found, expected, strict=True) if ours != theirs]
     assert not wrong, f"{len(wrong)} differ, the shortest being {min(wrong, key=len)!a}"
+    step = len(texts) // 1000 + 1
+    assert list(map(tokenizer.encode, texts[::step])) == expected[::step]
     # The spot check's reference gets only a few tokens of the vocabulary.
     for sample in (texts[start::97][:4] for start in range(8)) if tokenizer.reference else ():
         ids = tokenizer.encode_arrow(pa.array(sample, pa.string()), add_special_tokens=False).to_pylist()

@@ -37,6 +37,18 @@ def one_core(bench):
         per_core(bench, bench.tokenizer(name), "prose", ["tokenizers", "tokie"])
 
 
+def calls(bench):
+    print("\nSingle calls from Python, in times those of tokenizers 0.23")
+    tokenizers = [
+        bench.tokenizer(GPT2),
+        *map(bench.family, ("llama3", "qwen2", "mistral")),
+        *map(bench.tokenizer, (BERT, XLMR)),
+    ]
+    for tokenizer, corpus in itertools.product(tokenizers, ("prose", "multilingual")):
+        ratios = bench.answer(bench.script("tests", "calls.py", bench.corpus(corpus), tokenizer))
+        print(f"  {tokenizer.name} on {corpus}:", "; ".join(f"{call} {ratio}" for call, ratio in ratios.items()))
+
+
 def loading(bench):
     program = """
 import sys, time
@@ -87,4 +99,4 @@ print(len(tokenmill.load_tokenizer(sys.argv[1]).encode("".join(peers.texts_of(sy
     print(f"  On unseen text, ours gives {tokens[0] / tokens[1]:.4f} times the tokens of the `tokenizers` trainer's")
 
 
-SECTIONS = (exactness, one_core, loading, vocabularies)
+SECTIONS = (exactness, one_core, calls, loading, vocabularies)

@@ -6,6 +6,7 @@ import os
 import re
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import filterfalse
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -52,6 +53,10 @@ class Token(NamedTuple):
     """The end of its source, `text[start:end]`. Tokens that share a character each cover all of it."""
 
 
+_new_token: Callable[[tuple[Any, ...]], Token] = functools.partial(tuple.__new__, Token)
+"""`Token._make` without its check of the length, which takes as long again."""
+
+
 class Tokenizer:
     """A converter of text into ids and back. It can be shared between threads, and pickled.
 
@@ -86,7 +91,10 @@ class Tokenizer:
         )
         self.added_tokens = tuple(added)
         self.template = template if spec.add_special_tokens else Template()
+        self._prefix = self.template.prefix
+        self._suffix = self.template.suffix
         self.pad_id, self.unk_id, self.bos_id, self.eos_id, self.missing_roles = roles
+        self._seen_ids: set[int] = set()  # Those that were given to `decode`, and need no other check.
         self._added_ids = frozenset(token.id for token in added)
         self.takes_type_ids, self.model_length, self.languages = facts
         self.special_ids = frozenset(token.id for token in added if token.special)
@@ -138,9 +146,12 @@ class Tokenizer:
 
     def encode(self, text: str, pair: str | None = None, *, add_special_tokens: bool = True) -> list[int]:
         """The ids of a text, or of a pair of texts, in the tokenizer's template."""
-        ids = self.engine.encode(strings([text] if pair is None else [text, pair]))
-        template = self.template if add_special_tokens else Template()
-        return template.apply(ids.row(0).tolist(), None if pair is None else ids.row(1).tolist())
+        if pair is not None:
+            both = self.engine.encode(strings([text, pair]))
+            template = self.template if add_special_tokens else Template()
+            return template.apply(both.row(0).tolist(), both.row(1).tolist())
+        ids = self.engine.encode_one(text)
+        return [*self._prefix, *ids, *self._suffix] if add_special_tokens else ids
 
     def encode_arrow(self, texts: pa.Array | pa.ChunkedArray, *, add_special_tokens: bool = True) -> pa.ListArray:
         """An Arrow array of strings as an array of int32 lists, with no Python object for any text."""
@@ -237,17 +248,15 @@ class Tokenizer:
 
     def tokenize(self, text: str) -> list[Token]:
         """The tokens of a text, without the template, each with its offsets into the text as it was given."""
-        strings([text])  # Refuses what is not valid text, for every engine alike.
-        return [Token(id_, self._tokens[id_] or "", start, end) for id_, start, end in self.engine.locate(text)]
+        ids, starts, ends = self.engine.places(text)
+        return list(map(_new_token, zip(ids, map(self._tokens.__getitem__, ids), starts, ends)))  # noqa: B905
 
     def decode(self, ids: ArrayLike, *, skip_special_tokens: bool = True) -> str:
         numbers: list[int] = np.asarray(ids, np.int64).tolist()
-        size = self.size
-        for id_ in numbers:
-            if not 0 <= id_ < size:
-                raise SettingError(f"{id_} is not an id: this tokenizer's run from 0 to {size - 1}")
-        if skip_special_tokens:
-            numbers = [id_ for id_ in numbers if id_ not in self.special_ids]
+        if not self._seen_ids.issuperset(numbers):
+            self._check(numbers)
+        if skip_special_tokens and not self.special_ids.isdisjoint(numbers):
+            numbers = list(filterfalse(self.special_ids.__contains__, numbers))
         return self.engine.decode(numbers)
 
     def decode_batch(
@@ -299,6 +308,11 @@ class Tokenizer:
         Path(folder).mkdir(parents=True, exist_ok=True)
         for name, content in self.spec.files.items():
             Path(folder, name).write_bytes(content)
+
+    def _check(self, ids: list[int]) -> None:
+        if wrong := [id_ for id_ in ids if not 0 <= id_ < len(self._tokens)]:
+            raise SettingError(f"{wrong[0]} is not an id: this tokenizer's run from 0 to {self.size - 1}")
+        self._seen_ids.update(ids)
 
     def _special_among(self, *names: str) -> str | None:
         special = {token.content for token in self.added_tokens if token.special}

@@ -11,7 +11,7 @@ import pyarrow as pa
 from tokenmill import storage
 from tokenmill.chess.moves import encode_games, space_classes
 from tokenmill.chess.notation import IDS, SPECIAL, TOKENS, write_moves
-from tokenmill.engines import Located, offsets
+from tokenmill.engines import Engine, Located, offsets
 from tokenmill.engines.added import AddedToken, Matcher
 from tokenmill.engines.definition import check_ids
 from tokenmill.errors import SettingError
@@ -38,7 +38,7 @@ _SPELLINGS = {
 """Patterns for the tokens that a move doesn't spell as they are. They may come in any order."""
 
 
-class ChessEngine:
+class ChessEngine(Engine):
     name = "compiled chess"
     holds_gil = False
 

@@ -1,11 +1,13 @@
-"""Engines turn text into ids. Each family has a module of its own, and all follow one protocol."""
+"""Engines turn text into ids. Each family has a module of its own, and all have one base class."""
 
-from collections.abc import Sequence
+import abc
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Protocol
 
 import pyarrow as pa
 
 from tokenmill.kernels.arrays import Ragged
+from tokenmill.kernels.spans import strings
 
 
 class Located(NamedTuple):
@@ -16,20 +18,37 @@ class Located(NamedTuple):
     end: int
 
 
-class Engine(Protocol):
+Places = tuple[Sequence[int], Iterable[int], Iterable[int]]
+"""The ids, the starts and the ends of a text's tokens."""
+
+
+class Engine(abc.ABC):
     """A thread-safe encoder of texts. Templates, padding and argument checks are the Tokenizer's business."""
 
     name: str
     holds_gil: bool
     """Whether threads would only take turns at it, so that a local run needs processes."""
 
+    @abc.abstractmethod
     def encode(self, texts: pa.Array) -> Ragged:
         """The ids of each text, with nothing around them."""
 
+    @abc.abstractmethod
     def decode(self, ids: Sequence[int]) -> str: ...
 
+    @abc.abstractmethod
     def locate(self, text: str) -> list[Located]:
         """The same ids as `encode` gives, each with its place in the text."""
+
+    def encode_one(self, text: str) -> list[int]:
+        ids: list[int] = self.encode(strings([text])).row(0).tolist()
+        return ids
+
+    def places(self, text: str) -> Places:
+        """What `locate` gives, as columns."""
+        strings([text])  # Refuses what is not valid text, for every engine alike.
+        found = self.locate(text)
+        return [token.id for token in found], [token.start for token in found], [token.end for token in found]
 
 
 class SecondOpinion(Protocol):

@@ -4,25 +4,26 @@ A new one subclasses CompiledEngine, and gets a line in the table of `tokenmill.
 """
 
 import abc
+import functools
 import threading
 from collections.abc import Sequence
-from functools import partial
 
 import pyarrow as pa
 
-from tokenmill.engines import Engine, Located, offsets
+from tokenmill.engines import Engine, Located, Places, offsets
+from tokenmill.engines.decoding import TokenDecoder
 from tokenmill.engines.definition import Definition
 from tokenmill.engines.excerpts import Excerpts, build_excerpts
+from tokenmill.engines.plain_texts import PlainTexts
 from tokenmill.engines.reference import Reference
 from tokenmill.kernels.arrays import Ragged
 from tokenmill.kernels.cache import CachedEncoder
 from tokenmill.kernels.spans import Spans, strings
 
 
-class CompiledEngine(abc.ABC):
+class CompiledEngine(Engine):
     """An Engine that gives the ids of `tokenizers` 0.23. Its constructor raises Unsupported where it might not."""
 
-    name: str
     holds_gil = False
     _encoder: CachedEncoder
     """The encoder of chunks, which each engine's constructor sets."""
@@ -30,7 +31,6 @@ class CompiledEngine(abc.ABC):
     def __init__(self, definition: Definition, parse_special: bool) -> None:
         self._definition = definition
         self._parse_special = parse_special
-        self._whole_library: Engine | None = None
         self._excerpts: Excerpts | None = None
         self._loading = threading.Lock()
 
@@ -41,9 +41,29 @@ class CompiledEngine(abc.ABC):
     def _prepared(self, spans: Spans) -> Spans:
         """The texts as the encoder of chunks takes them."""
 
+    @abc.abstractmethod
+    def _triggers(self) -> list[str]:
+        """Those of the steps that prepare a text."""
+
+    @functools.cached_property
+    def _plain(self) -> PlainTexts:
+        return PlainTexts(self._triggers(), self._prepared)
+
+    def encode_one(self, text: str) -> list[int]:
+        prefix = self._plain.prefix(text)
+        if prefix is not None:
+            try:
+                return self._encoder.encode_one((prefix + text).encode())
+            except UnicodeEncodeError:
+                pass  # The other way says what is wrong with it.
+        return super().encode_one(text)
+
     def decode(self, ids: Sequence[int]) -> str:
-        """Decode with the library, whose rules for spaces are used as they are. Decoding is never the slow part."""
-        return self._library().decode(ids)
+        return self._decoder.decode(ids)
+
+    @functools.cached_property
+    def _decoder(self) -> TokenDecoder:
+        return TokenDecoder(self._library, self._definition)
 
     @abc.abstractmethod
     def _locate_untrimmed(self, text: str) -> list[Located]:
@@ -52,11 +72,26 @@ class CompiledEngine(abc.ABC):
     def locate(self, text: str) -> list[Located]:
         return offsets.trimmed(self._locate_untrimmed(text), text, self._definition)
 
+    def places(self, text: str) -> Places:
+        prefix = self._plain.prefix(text)
+        if prefix is None or self._ruler is None:
+            return super().places(text)
+        return self._ruler.places(self.encode_one(text), text, len(prefix)) or super().places(text)
+
+    def _source(self, id_: int) -> bytes:
+        """The bytes of a plain text that a token stands for, or none where only `locate` can tell."""
+        return b""
+
+    @functools.cached_property
+    def _ruler(self) -> offsets.Ruler | None:
+        is_trimmed = any(step.get("trim_offsets") for step in self._definition.steps("post_processor"))
+        return None if is_trimmed else offsets.Ruler(self._source)
+
     def reference_ids(self, texts: Sequence[str]) -> list[list[int]]:
         """The library's ids for a few texts, from only the tokens that occur in them."""
         with self._loading:
             if self._excerpts is None:
-                build = partial(build_excerpts, self._definition, self._bytes_in_text)
+                build = functools.partial(build_excerpts, self._definition, self._bytes_in_text)
                 self._excerpts = self._definition.tables.get(f"excerpts {self.name}", build)
         arrow = strings(texts)
         excerpt, our_ids = self._excerpts.covering(self._as_modelled(Spans.of(arrow)), self._definition)
@@ -76,9 +111,6 @@ class CompiledEngine(abc.ABC):
         """Whether versions of the library disagree on the text's ids."""
         return False
 
+    @functools.cached_property
     def _library(self) -> Engine:
-        """The library's engine, loaded when it is first asked for."""
-        with self._loading:
-            if self._whole_library is None:
-                self._whole_library = Reference(self._definition, self._parse_special)
-        return self._whole_library
+        return Reference(self._definition, self._parse_special)

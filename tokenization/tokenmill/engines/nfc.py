@@ -10,12 +10,13 @@ import unicodedata
 import numpy as np
 
 from tokenmill.engines.alignment import Range, Traced, each_alone
-from tokenmill.engines.unicode import Members, code_points, members
+from tokenmill.engines.unicode import Members, code_points, members, ranges
 from tokenmill.kernels.jit import Bytes, kernel
 from tokenmill.kernels.machine import between, get, lowest_bit
 from tokenmill.kernels.spans import TEXT, Spans
 from tokenmill.kernels.utf8 import CODE_POINTS, read_char
 
+_UNSTABLE = ("nfc_unstable", "nfc_reorders_only")
 _MAY_CHANGE = 255
 """What stands in place of a combining class, for a character that may compose or be replaced."""
 _FIRST_MARK_LEAD = 0xCC
@@ -56,6 +57,12 @@ def nfc_spans(spans: Spans) -> Spans:
     _quick_check(_combining_classes(), spans, suspect)
     # Nothing composes with what comes before a character of ASCII, and no NFC is over three times as long.
     return spans.rewritten_in_pieces(np.flatnonzero(suspect), nfc, growth=3)
+
+
+def nfc_trigger() -> str:
+    """A pattern for the characters that may change or move. Its first half spares most text the long second."""
+    runs = "".join(f"{chr(first)}-{chr(last)}" for name in _UNSTABLE for first, last in ranges(name))
+    return f"[^\\0-\u02ff](?<=[{runs}])"
 
 
 def _unstable_runs(text: str) -> list[tuple[int, int]]:

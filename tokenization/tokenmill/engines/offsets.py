@@ -1,15 +1,45 @@
 """Tracing tokens back to the characters that they came from."""
 
+import functools
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import accumulate
 
-from tokenmill.engines import Located
+from tokenmill.engines import Located, Places
 from tokenmill.engines.added import Matcher
 from tokenmill.engines.alignment import Traced
 from tokenmill.engines.byte_level import SPACE
 from tokenmill.engines.definition import Definition
 from tokenmill.kernels.spans import TEXT, Spans
+from tokenmill.kernels.utf8 import FIRST_LEAD, FIRST_TRAILING
 
 Locate = Callable[[str], Iterable[Located]]
+_TOO_MANY = 1 << 62
+
+
+class Ruler:
+    """A locator of tokens that spell out all of a text, by their sizes alone."""
+
+    def __init__(self, source: Callable[[int], bytes]) -> None:
+        """`source` gives the bytes that a token stands for, or none if it can't be located this way."""
+        self._chars_begun = functools.cache(lambda id_: _chars_begun(source(id_)) if source(id_) else _TOO_MANY)
+        self._begins_inside = functools.cache(lambda id_: 1 - _chars_begun(source(id_)[:1]))
+
+    def places(self, ids: list[int], text: str, spaces_before: int) -> Places | None:
+        """The tokens' places, or None if their sizes don't add up to the text's."""
+        starts = list(accumulate(map(self._chars_begun, ids), initial=-spaces_before))
+        if starts[-1] != len(text):
+            return None
+        ends = starts[1:]
+        del starts[-1]
+        if spaces_before:  # That space comes from the first character.
+            starts[0] = 0
+            ends[0] = ends[0] or 1
+        return ids, starts if text.isascii() else map(operator.sub, starts, map(self._begins_inside, ids)), ends
+
+
+def _chars_begun(content: bytes) -> int:
+    return sum(not FIRST_TRAILING <= byte < FIRST_LEAD for byte in content)
 
 
 def around_added(text: str, added: Matcher, locate: Locate) -> list[Located]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tokenmill.engines import Located, byte_level, offsets
+from tokenmill.engines import Engine, Located, byte_level, offsets
 from tokenmill.engines.alignment import Traced, align
 from tokenmill.engines.definition import Definition
 from tokenmill.errors import DataError, SettingError
@@ -21,7 +21,7 @@ _DROPPING_SPACES = {"Whitespace", "WhitespaceSplit", "BertPreTokenizer"}
 """The pre-tokenizers after which white space belongs to no token."""
 
 
-class Reference:
+class Reference(Engine):
     holds_gil = False
 
     def __init__(self, definition: Definition, parse_special: bool, obstacle: str | None = None) -> None:

@@ -21,6 +21,9 @@ class SubwordEngine(CompiledEngine):
     def _prepared(self, spans: Spans) -> Spans:
         return self._added.cut(spans)
 
+    def _triggers(self) -> list[str]:
+        return [self._added.trigger]
+
     @abc.abstractmethod
     def _place(self, text: str, ids: list[int]) -> Iterable[Located]:
         """Locate each of the ids of a text without added tokens."""

@@ -8,7 +8,9 @@ are kept in the arena for comparison. The key's top four bits hold the number of
 are in the arena. When the table is three quarters full or the arena is full, both are emptied.
 """
 
+import functools
 import threading
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +18,7 @@ import numpy as np
 from tokenmill.kernels.arrays import Ragged, allocate
 from tokenmill.kernels.chunks import MAX_CUTS, cut
 from tokenmill.kernels.hashing import GOLDEN, MIX_1, hash_bytes, same_bytes
-from tokenmill.kernels.jit import Bytes, Int32s, Int64s, generic, inlined, kernel, subroutine
+from tokenmill.kernels.jit import Bytes, Int32s, Int64s, bound, generic, inlined, kernel, subroutine
 from tokenmill.kernels.machine import copy_16_bytes, get, load_word, prefetch, put, shift_down, times
 from tokenmill.kernels.spans import SLACK, TEXT, Spans
 
@@ -62,6 +64,8 @@ _ENTRIES_USED, _ARENA_USED = range(2)
 _RESERVE = _INLINE * MAX_CUTS + _LONGEST
 """Free ids that the output always has, so that hits need no check."""
 _USUAL_SCRATCH = 1 << 16
+_SHORT_TEXT = 1 << 12
+"""The most bytes of a text whose buffers are kept. For a longer one, making them hardly counts."""
 
 
 class Cache(NamedTuple):
@@ -121,6 +125,27 @@ class CachedEncoder(threading.local):
                 scratch = _new_scratch(max(-count, 2 * len(scratch.numbers)))
             else:
                 room *= 2
+
+    def encode_one(self, text: bytes) -> list[int]:
+        """The ids of one span. A short one takes no step in NumPy, each of which would cost as much as encoding it."""
+        size = len(text)
+        if size <= _SHORT_TEXT:
+            data, ends, out, encode = self._for_short_texts
+            data[:size] = text
+            ends[0] = size
+            count = encode()
+            if count >= 0:
+                return out[:count].tolist()
+        ids: list[int] = self.encode(Spans.of_bytes([text])).values.tolist()
+        return ids
+
+    @functools.cached_property
+    def _for_short_texts(self) -> tuple[memoryview, memoryview, memoryview, Callable[[], int]]:
+        spans = Spans.of_bytes([bytes(_SHORT_TEXT)])
+        out = np.empty(_SHORT_TEXT + 2 * _RESERVE, np.int32)
+        offsets = np.zeros(2, np.int64)
+        encode = bound(_encode_spans, self._model, self._cutter, self._cache, self._scratch, spans, out, offsets)
+        return spans.data.data, spans.ends.data, out.data, encode
 
 
 @generic

@@ -29,6 +29,12 @@ def kernel(function: F) -> F:
     return cast(F, Kernel(function))
 
 
+def bound(compiled: Callable[..., int], *arguments: Any) -> Callable[[], int]:
+    """Fix a kernel's arguments, for a call that takes a fiftieth of the time. Only the arrays' contents may change."""
+    words: list[Any] = []
+    return cast(Kernel, compiled).program_for(flatten(arguments, words)).bound(words, arguments)
+
+
 def inlined(function: F) -> F:
     """Make a function callable from kernels, at no cost per call."""
     return cast(F, _Callee(function, is_inlined=True))
@@ -71,10 +77,10 @@ class Kernel:
     def __call__(self, *arguments: Any) -> Any:
         words: list[Any] = []
         kinds = flatten(arguments, words)
-        program = self._programs.get(kinds) or self._load(kinds)
+        program = self._programs.get(kinds) or self.program_for(kinds)
         return program.run(words)
 
-    def _load(self, kinds: tuple[Kind, ...]) -> Program:
+    def program_for(self, kinds: tuple[Kind, ...]) -> Program:
         with self._loading:
             if kinds not in self._programs:
                 self._programs[kinds] = Program(self._machine_code(kinds))

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import pyarrow as pa
 
-from tokenmill.engines import Located, offsets
+from tokenmill.engines import Engine, Located, offsets
 from tokenmill.engines.alignment import trace
 from tokenmill.errors import SettingError
 from tokenmill.kernels.arrays import Ragged
@@ -36,7 +36,7 @@ class _Encoder(NamedTuple):
     encode: Callable[[Spans], Ragged]
 
 
-class CountedEngine:
+class CountedEngine(Engine):
     """The engine of a counted vocabulary, which it follows as that grows."""
 
     def __init__(self, recipe: Recipe, vocabulary: Vocabulary, has_counted: bool) -> None:

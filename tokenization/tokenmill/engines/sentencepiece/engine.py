@@ -22,6 +22,12 @@ class MarkedEngine(CompiledEngine):
     def _prepared(self, spans: Spans) -> Spans:
         return self._marking.apply(spans)
 
+    def _triggers(self) -> list[str]:
+        return self._marking.triggers
+
+    def _source(self, id_: int) -> bytes:
+        return self._speller.source(id_)
+
     def _locate_untrimmed(self, text: str) -> list[Located]:
         def in_marked(part: str) -> Iterator[Located]:
             return self._speller.place(part, self._encoder.encode(Spans.of_text(part)).values.tolist())

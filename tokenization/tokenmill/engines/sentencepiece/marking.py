@@ -49,6 +49,11 @@ class Marking:
         self._before = Matcher([token for token in definition.added if not token.normalized], parse_special)
         self._after = Matcher([self._normalized(token, has_markers) for token in late], parse_special)
 
+    @property
+    def triggers(self) -> list[str]:
+        rewriting = [rewrite.trigger for rewrite in (*self._rewrites, *self._unmarking)]
+        return [self._before.trigger, self._after.trigger, *rewriting]
+
     def apply(self, spans: Spans) -> Spans:
         """The spans for the model, with a space for each marker."""
         spans = self._before.cut(spans)

@@ -8,7 +8,8 @@ import numpy as np
 
 from tokenmill.engines.added import AddedToken, Matcher
 from tokenmill.engines.alignment import Traced, each_alone
-from tokenmill.engines.nfc import nfc_spans, trace_nfc
+from tokenmill.engines.nfc import nfc_spans, nfc_trigger, trace_nfc
+from tokenmill.engines.plain_texts import ANY_TEXT, NO_TEXT
 from tokenmill.engines.sentencepiece.precompiled import NO_ROOM, Precompiled, normalize
 from tokenmill.engines.unicode import Members
 from tokenmill.kernels.arrays import allocate
@@ -23,6 +24,10 @@ _SPACE = ord(" ")
 
 
 class Rewrite(Protocol):
+    @property
+    def trigger(self) -> str:
+        """A pattern that matches in any text that it might change, other than by a space before it."""
+
     def apply(self, spans: Spans) -> Spans: ...
 
     def trace(self, text: str) -> Traced: ...
@@ -32,9 +37,14 @@ class NfcRewrite:
     apply = staticmethod(nfc_spans)
     trace = staticmethod(trace_nfc)
 
+    @property
+    def trigger(self) -> str:
+        return nfc_trigger()
+
 
 class MapRewrite(NamedTuple):
     rules: Precompiled
+    trigger: str = ANY_TEXT
 
     def apply(self, spans: Spans) -> Spans:
         room = spans.size + spans.size // 8 + self.rules.longest
@@ -52,6 +62,8 @@ class MapRewrite(NamedTuple):
 class SqueezeRewrite:
     """A rewrite of each run of spaces as one, which comes from the last of them."""
 
+    trigger = "  "
+
     def apply(self, spans: Spans) -> Spans:
         data = allocate(spans.size + SLACK, np.uint8)
         offsets = np.zeros(len(spans.starts) + 1, np.int64)
@@ -67,6 +79,7 @@ class TrimRewrite(NamedTuple):
     chars: Members
     left: bool
     right: bool
+    trigger: str = r"\A\s|\s\Z"
 
     def apply(self, spans: Spans) -> Spans:
         trimmed = spans._replace(starts=spans.starts.copy(), ends=spans.ends.copy())
@@ -85,6 +98,10 @@ class PrependRewrite(NamedTuple):
 
     exceptions: Collection[str] = ()
 
+    @property
+    def trigger(self) -> str:
+        return "|".join(map(re.escape, self.exceptions)) or NO_TEXT
+
     def apply(self, spans: Spans) -> Spans:
         lengths = spans.ends - spans.starts
         wanted = lengths > 0
@@ -101,6 +118,8 @@ class PrependRewrite(NamedTuple):
 
 class UnmarkRewrite:
     """A rewrite of each marker in the text as a space, so that the two are one as they are to the reference."""
+
+    trigger = MARKER
 
     def __init__(self) -> None:
         self._finder = Matcher([AddedToken(0, MARKER)], parse_special=True)

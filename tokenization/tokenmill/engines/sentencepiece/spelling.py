@@ -30,7 +30,7 @@ class Speller:
     def __init__(self, definition: Definition, fallback: Int32s) -> None:
         self._tokens = definition.tokens
         self._unknown = definition.unknown_id
-        self._bytes = set(fallback.tolist())
+        self._bytes = {id_: byte for byte, id_ in enumerate(fallback.tolist())}
         self._is_unigram = definition.kind == "Unigram"
         self._fuses_unknown = self._is_unigram or definition.model.get("fuse_unk")
 
@@ -41,6 +41,12 @@ class Speller:
             if is_byte and self._is_unigram:
                 tokens = [Located(token.id, tokens[0].start, tokens[-1].end) for token in tokens]
             yield from tokens
+
+    def source(self, id_: int) -> bytes:
+        """The bytes of the text that a token stands for, or none where that takes a look at the text."""
+        if id_ == self._unknown or (id_ in self._bytes and self._is_unigram):
+            return b""
+        return bytes([self._bytes[id_]]) if id_ in self._bytes else self._spelling(id_)
 
     def _walk(self, text: str, ids: Sequence[int]) -> Iterator[tuple[Located, bool]]:
         """Each token, and whether it is a byte."""

@@ -83,7 +83,7 @@ class WordPiece(SubwordEngine):
 
     def reference_ids(self, texts: Sequence[str]) -> list[list[int]]:
         """The library's ids, from the whole vocabulary, which is small and which it decodes with too."""
-        return list(self._library().encode(strings(texts)).to_arrow().to_pylist())
+        return list(self._library.encode(strings(texts)).to_arrow().to_pylist())
 
     def is_disputed(self, text: str) -> bool:
         """Whether the text has recent punctuation at which `tokenizers` 1.x splits and 0.23 doesn't. We follow 0.23."""

@@ -3,7 +3,7 @@
 import ctypes
 import functools
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from llvmlite import binding as llvm
@@ -11,6 +11,8 @@ from llvmlite import binding as llvm
 ENTRY = "entry"
 """The code's one function. It gets the arguments' words and room for the results, and returns whether it failed."""
 _Entry = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_char_p, ctypes.c_void_p)
+_OUTSIDE = "a kernel went outside an array"
+"""It can fail in no other way, and only if it checks bounds."""
 
 
 class MachineCode(NamedTuple):
@@ -36,11 +38,24 @@ class Program:
     def run(self, words: Sequence[Any]) -> Any:
         room = self._room()
         if self._entry(self._pack(*words), room):
-            raise IndexError("a kernel went outside an array")  # It can fail in no other way, and only if checked.
+            raise IndexError(_OUTSIDE)
         results = tuple(kind(word) for kind, word in zip(self._results, room, strict=True))
         if len(results) > 1:
             return results
         return results[0] if results else None
+
+    def bound(self, words: Sequence[Any], arguments: object) -> Callable[[], int]:
+        """A call that gives the first result. It keeps alive the `arguments` that the words point to."""
+        room = self._room()
+        entry = functools.partial(self._entry, self._pack(*words), room)
+
+        def call(_kept: object = arguments) -> int:
+            if entry():
+                raise IndexError(_OUTSIDE)
+            result: int = room[0]
+            return result
+
+        return call
 
 
 @functools.cache

@@ -1,0 +1,70 @@
+"""A call for one short text takes another way than a batch, and must give the same."""
+
+import random
+from concurrent.futures import ThreadPoolExecutor
+
+import pyarrow as pa
+import pytest
+
+from families import family
+from reference import BERT, GPT2, MODERNBERT, ROBERTA, T5, reference
+from tokenmill import DataError, load_tokenizer
+
+pytestmark = pytest.mark.kernels
+
+BITS = [
+    " ",
+    " ",
+    "  ",
+    "\n",
+    "a",
+    "The",
+    " cat",
+    "'s",
+    ".",
+    " ,",
+    "1",
+    "é",
+    "e\u0301",
+    "中",
+    "😀",
+    "\ua66e",
+    "▁",
+    "<s>",
+    "<t",
+]
+
+
+def short_texts(seed, count):
+    rng = random.Random(seed)
+    return ["".join(rng.choices(BITS, k=rng.randrange(5))) for _ in range(count)]
+
+
+@pytest.mark.parametrize("name", [GPT2, ROBERTA, MODERNBERT, BERT, T5, "llama2", "mistral"])
+def test_short_texts_give_the_reference_s_ids_offsets_and_text(name):
+    source = name if "/" in name else family(name)
+    ours = load_tokenizer(source)
+    theirs = reference(source)
+    for text in short_texts(0, 600):
+        found = theirs.encode(text, add_special_tokens=False)
+        assert ours.encode(text, add_special_tokens=False) == found.ids, text
+        if name != T5:  # Its unknown characters have places of their own.
+            assert [(token.start, token.end) for token in ours.tokenize(text)] == found.offsets, text
+    rng = random.Random(0)
+    for _ in range(600):
+        ids = [rng.randrange(rng.choice((300, ours.size))) for _ in range(rng.randrange(5))]
+        assert ours.decode(ids) == reference(source, False).decode(ids), ids
+
+
+def test_texts_around_the_size_of_the_kept_buffers_and_on_many_threads():
+    tokenizer = load_tokenizer(BERT)
+    texts = [char * size for char in ("!", "a ", "한") for size in (1, 1365, 1366, 2048, 4095, 4096, 4097)] * 20
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(tokenizer.encode, texts)) == tokenizer.encode_arrow(pa.array(texts)).to_pylist()
+
+
+@pytest.mark.parametrize(("text", "reason"), [("a\ud800", "lone surrogate"), (b"a", "it is bytes"), (None, "NoneType")])
+@pytest.mark.parametrize("call", ["encode", "tokenize"])
+def test_what_is_not_text_is_refused(call, text, reason):
+    with pytest.raises(DataError, match=reason):
+        getattr(load_tokenizer(GPT2), call)(text)
