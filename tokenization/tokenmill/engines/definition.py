@@ -44,11 +44,13 @@ class Definition:
         tables: Keeps what follows from this file.
     """
 
-    def __init__(self, content: bytes, is_kept: bool = True) -> None:
-        """Read a file. Unless it `is_kept`, nothing that follows from it goes into this machine's cache."""
+    def __init__(self, content: bytes, parsed: Json | None = None) -> None:
+        """Read a file. One that comes `parsed` was made for the moment, and leaves nothing in this machine's cache."""
+        if parsed:
+            self.whole = parsed
         self.content = content
         self.is_as_in_file = True
-        self.tables = TableCache(content if is_kept else b"")
+        self.tables = TableCache(b"" if parsed else content)
         self.json, self.kind, self.tokens, self.added, self._added_in_model = self.tables.get("outline", self._outline)
         self.model: Json = self.json["model"]
         self.template = Template.read(self.steps("post_processor"))

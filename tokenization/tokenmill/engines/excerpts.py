@@ -42,8 +42,8 @@ class Excerpts(NamedTuple):
         places = zip(kept.tolist(), self.offsets[kept].tolist(), self.offsets[kept + 1].tolist(), strict=True)
         tokens = {id_: self.tokens[start:end] for id_, start, end in places}
         model = self._unigram(tokens, whole.unknown_id) if whole.kind == "Unigram" else self._bpe(tokens, occurs)
-        content = json.dumps(whole.json | {"model": whole.model | model, "post_processor": None})
-        excerpt = Definition(content.encode(), is_kept=False)
+        parsed = whole.json | {"model": whole.model | model, "post_processor": None}
+        excerpt = Definition(json.dumps(parsed, check_circular=False).encode(), parsed)
         added = {token.content: token.id for token in whole.added}
         return excerpt, np.array([*tokens, *(added[token or ""] for token in excerpt.tokens[len(tokens) :])], np.int32)
 
@@ -53,11 +53,11 @@ class Excerpts(NamedTuple):
         return {"vocab": vocabulary, "unk_id": ids.index(unknown)}
 
     def _bpe(self, tokens: dict[int, str], occurs: Bytes) -> dict[str, Any]:
-        making = self.merges[:, np.flatnonzero(occurs.take(self.merges[_RESULT]))]
-        possible = making[:, occurs[making].all(axis=0)]
+        making = self.merges[:, np.flatnonzero(occurs.view(np.bool_).take(self.merges[_RESULT]))]
+        lefts, rights, _ = (map(tokens.get, row) for row in making[:, occurs[making].all(axis=0)].tolist())
         return {
             "vocab": {token: id_ for id_, token in enumerate(tokens.values())},
-            "merges": [(tokens[left], tokens[right]) for left, right, _ in possible.T.tolist()],
+            "merges": list(zip(lefts, rights, strict=True)),
         }
 
 
