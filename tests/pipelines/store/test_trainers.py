@@ -287,7 +287,7 @@ def test_a_model_that_already_does_its_task_has_a_low_loss_by_the_card(mill, fol
 
 
 STREAMING = """
-import json, os, re, sys
+import json, os, re, sys, torch
 from models import tiny_llama
 
 def check(model, arguments, keywords):
@@ -302,6 +302,11 @@ if sys.argv[1] == "without":
     training = re.sub(r", accelerator_config={.*}", "", training)
 training = training.replace('"checkpoints"', '"checkpoints", max_steps=2, use_cpu=True')
 exec(loading.replace("(path)", "(path, streaming=True)") + training)
+if torch.distributed.is_initialized():  # Left to Python's shutdown, the group's threads may abort the process.
+    torch.distributed.barrier()
+    sys.stdout.flush()
+    torch.distributed.destroy_process_group()
+    os._exit(0)
 """
 
 
