@@ -3,6 +3,7 @@
 import functools
 import json
 from pathlib import Path
+from unittest import mock
 
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
@@ -51,7 +52,8 @@ def assert_same_ids(tokenizer, texts, expected):
     assert not wrong, f"{len(wrong)} differ, the shortest being {min(wrong, key=len)!a}"
     step = len(texts) // 1000 + 1
     assert list(map(tokenizer.encode, texts[::step])) == expected[::step]
-    # The spot check's reference gets only a few tokens of the vocabulary.
+    # The spot check's reference gets only a few tokens of a large vocabulary, and here of any.
     for sample in (texts[start::97][:4] for start in range(8)) if tokenizer.reference else ():
         ids = tokenizer.encode_arrow(pa.array(sample, pa.string()), add_special_tokens=False).to_pylist()
-        assert tokenizer.reference(sample) == ids
+        with mock.patch("tokenmill.engines.excerpts._FEWEST_TOKENS", 0):
+            assert tokenizer.reference(sample) == ids

@@ -13,7 +13,7 @@ import pyarrow as pa
 from tokenmill.engines import Engine, Located, Places, offsets
 from tokenmill.engines.decoding import TokenDecoder
 from tokenmill.engines.definition import Definition
-from tokenmill.engines.excerpts import Excerpts, build_excerpts
+from tokenmill.engines.excerpts import Excerpts, build_excerpts, is_worth_excerpts
 from tokenmill.engines.plain_texts import PlainTexts
 from tokenmill.engines.reference import Reference
 from tokenmill.kernels.arrays import Ragged
@@ -88,12 +88,14 @@ class CompiledEngine(Engine):
         return None if is_trimmed else offsets.Ruler(self._source)
 
     def reference_ids(self, texts: Sequence[str]) -> list[list[int]]:
-        """The library's ids for a few texts, from only the tokens that occur in them."""
+        """The library's ids for a few texts. Of a large vocabulary it gets only the tokens that occur in them."""
+        arrow = strings(texts)
+        if not is_worth_excerpts(self._definition):
+            return list(self._library.encode(arrow).to_arrow().to_pylist())
         with self._loading:
             if self._excerpts is None:
                 build = functools.partial(build_excerpts, self._definition, self._bytes_in_text)
                 self._excerpts = self._definition.tables.get(f"excerpts {self.name}", build)
-        arrow = strings(texts)
         excerpt, our_ids = self._excerpts.covering(self._as_modelled(Spans.of(arrow)), self._definition)
         theirs = Reference(excerpt, self._parse_special).encode(arrow)
         return [our_ids[theirs.row(index)].tolist() for index in range(len(texts))]

@@ -18,6 +18,12 @@ from tokenmill.kernels.spans import Spans
 from tokenmill.kernels.trie import NONE, ROOT, build_trie, step, value_at
 
 _RESULT = 2
+_FEWEST_TOKENS = 1 << 16
+"""A smaller vocabulary loads whole in the time of a dozen excerpts, and a job makes more than that."""
+
+
+def is_worth_excerpts(definition: Definition) -> bool:
+    return definition.kind in ("BPE", "Unigram") and len(definition.tokens) >= _FEWEST_TOKENS
 
 
 class Excerpts(NamedTuple):

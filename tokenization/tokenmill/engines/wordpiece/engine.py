@@ -1,6 +1,6 @@
 """The compiled WordPiece engine, with BERT's normalizer and pre-tokenizer."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import regex
@@ -23,7 +23,7 @@ from tokenmill.kernels.cache import OUT_IS_FULL, CachedEncoder, Scratch, encode_
 from tokenmill.kernels.chunks import Cutter
 from tokenmill.kernels.jit import Bytes, Int32s, Int64s, implementing, inlined
 from tokenmill.kernels.machine import get, put
-from tokenmill.kernels.spans import strings, with_slack
+from tokenmill.kernels.spans import with_slack
 from tokenmill.kernels.trie import NONE, ROOT, build_trie, longest_match, walk
 from tokenmill.kernels.utf8 import read_char, write_char
 
@@ -80,10 +80,6 @@ class WordPiece(SubwordEngine):
         sure = alone & (normalizer.places == 0)
         cutter = Cutter(chunks.AT_PUNCTUATION, class_table({chunks.SYMBOL: sure, chunks.LETTER: ~sure}))
         self._encoder = CachedEncoder(self._model, cutter)
-
-    def reference_ids(self, texts: Sequence[str]) -> list[list[int]]:
-        """The library's ids, from the whole vocabulary, which is small and which it decodes with too."""
-        return list(self._library.encode(strings(texts)).to_arrow().to_pylist())
 
     def is_disputed(self, text: str) -> bool:
         """Whether the text has recent punctuation at which `tokenizers` 1.x splits and 0.23 doesn't. We follow 0.23."""
