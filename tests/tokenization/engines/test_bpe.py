@@ -1,5 +1,6 @@
 import json
 import random
+from unittest import mock
 
 import pytest
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers, trainers
@@ -11,6 +12,7 @@ from split_patterns import LLAMA3, O200K, QWEN2
 from texts import PROSE, awkward, every_char
 from tokenmill import load_tokenizer
 from tokenmill.engines.bpe import plain
+from tokenmill.engines.excerpts import Excerpts
 
 
 def split(pattern, *before):
@@ -142,3 +144,12 @@ def test_a_pattern_that_cannot_be_compiled_runs_through_the_library(tmp_path, un
     ours, texts = load_tokenizer(tmp_path), awkward(8, 100)
     assert ours.engine.name.startswith("tokenizers 0.")
     assert_same_ids(ours, texts, reference_ids(tmp_path, texts))
+
+
+def test_the_reference_gets_excerpts_of_a_large_vocabulary_until_the_whole_is_cheaper():
+    ours = load_tokenizer(families.family("qwen2"), special_text="parse")
+    texts = awkward(5, 200)
+    with mock.patch.object(Excerpts, "covering", autospec=True, side_effect=Excerpts.covering) as covering:
+        found = [ids for text in texts for ids in ours.reference([text])]
+    assert found == [ours.encode(text, add_special_tokens=False) for text in texts]
+    assert 100 < covering.call_count < len(texts)

@@ -13,7 +13,7 @@ import pyarrow as pa
 from tokenmill.engines import Engine, Located, Places, offsets
 from tokenmill.engines.decoding import TokenDecoder
 from tokenmill.engines.definition import Definition
-from tokenmill.engines.excerpts import Excerpts, build_excerpts, is_worth_excerpts
+from tokenmill.engines.excerpts import Excerpts, build_excerpts, is_worth_an_excerpt
 from tokenmill.engines.plain_texts import PlainTexts
 from tokenmill.engines.reference import Reference
 from tokenmill.kernels.arrays import Ragged
@@ -32,6 +32,7 @@ class CompiledEngine(Engine):
         self._definition = definition
         self._parse_special = parse_special
         self._excerpts: Excerpts | None = None
+        self._excerpts_made = 0
         self._loading = threading.Lock()
 
     def encode(self, texts: pa.Array) -> Ragged:
@@ -88,11 +89,12 @@ class CompiledEngine(Engine):
         return None if is_trimmed else offsets.Ruler(self._source)
 
     def reference_ids(self, texts: Sequence[str]) -> list[list[int]]:
-        """The library's ids for a few texts. Of a large vocabulary it gets only the tokens that occur in them."""
+        """The library's ids for a few texts. Of a large vocabulary it may get only the tokens that occur in them."""
         arrow = strings(texts)
-        if not is_worth_excerpts(self._definition):
+        if not is_worth_an_excerpt(self._definition, self._excerpts_made):
             return list(self._library.encode(arrow).to_arrow().to_pylist())
         with self._loading:
+            self._excerpts_made += 1
             if self._excerpts is None:
                 build = functools.partial(build_excerpts, self._definition, self._bytes_in_text)
                 self._excerpts = self._definition.tables.get(f"excerpts {self.name}", build)

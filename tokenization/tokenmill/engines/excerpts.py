@@ -20,10 +20,15 @@ from tokenmill.kernels.trie import NONE, ROOT, build_trie, step, value_at
 _RESULT = 2
 _FEWEST_TOKENS = 1 << 16
 """A smaller vocabulary loads whole in the time of a dozen excerpts, and a job makes more than that."""
+_TOKENS_FOR_AN_EXCERPT = 1000
+"""About half as many as load in the time of one excerpt."""
 
 
-def is_worth_excerpts(definition: Definition) -> bool:
-    return definition.kind in ("BPE", "Unigram") and len(definition.tokens) >= _FEWEST_TOKENS
+def is_worth_an_excerpt(definition: Definition, made: int) -> bool:
+    """Whether to make another. A long job does better with the whole, but a Unigram model would take a gigabyte."""
+    size = len(definition.tokens)
+    is_early = definition.kind == "BPE" and made * _TOKENS_FOR_AN_EXCERPT < size
+    return size >= _FEWEST_TOKENS and (is_early or definition.kind == "Unigram")
 
 
 class Excerpts(NamedTuple):
