@@ -53,7 +53,7 @@ def assert_same_ids(tokenizer, texts, expected):
     step = len(texts) // 1000 + 1
     assert list(map(tokenizer.encode, texts[::step])) == expected[::step]
     # The spot check's reference gets only a few tokens of a large vocabulary, and here of any.
-    for sample in (texts[start::97][:4] for start in range(8)) if tokenizer.reference else ():
+    for sample in [[], [""], ["x"], *(texts[start::97][:4] for start in range(8))] if tokenizer.reference else ():
         ids = tokenizer.encode_arrow(pa.array(sample, pa.string()), add_special_tokens=False).to_pylist()
         with mock.patch.multiple("tokenmill.engines.excerpts", _FEWEST_TOKENS=0, _TOKENS_FOR_AN_EXCERPT=0):
             assert tokenizer.reference(sample) == ids

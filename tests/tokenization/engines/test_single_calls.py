@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
 import pytest
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from families import family
 from reference import BERT, GPT2, MODERNBERT, ROBERTA, T5, reference
@@ -68,3 +69,12 @@ def test_texts_around_the_size_of_the_kept_buffers_and_on_many_threads():
 def test_what_is_not_text_is_refused(call, text, reason):
     with pytest.raises(DataError, match=reason):
         getattr(load_tokenizer(GPT2), call)(text)
+
+
+@pytest.mark.parametrize("pieces", [("<0xC3>", "<0xA9>"), ("<0xc3>", "<0xa9>")])
+def test_bytes_are_decoded_together(pieces):
+    vocabulary = {token: id_ for id_, token in enumerate((*pieces, "<unk>", "▁"))}
+    theirs = Tokenizer(models.BPE(vocabulary, [], unk_token="<unk>"))
+    theirs.pre_tokenizer = pre_tokenizers.Metaspace()
+    theirs.decoder = decoders.Sequence([decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()])
+    assert load_tokenizer(theirs).decode([0, 1]) == "é"

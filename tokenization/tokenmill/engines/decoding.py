@@ -1,13 +1,14 @@
 """Decoding by the library's rules for spaces, which is asked only once about each token."""
 
 import functools
+import re
 from collections.abc import Sequence
 from typing import Any
 
 from tokenmill.engines import Engine
-from tokenmill.engines.definition import Definition, Json, byte_piece
+from tokenmill.engines.definition import Definition, Json
 
-_PARTS_OF_CHARACTERS = frozenset(map(byte_piece, range(0x80, 0x100)))
+_PART_OF_A_CHARACTER = re.compile(r"<0x[89a-fA-F].>")
 
 
 class TokenDecoder:
@@ -34,9 +35,10 @@ class TokenDecoder:
     def _text_as_later(self, id_: int) -> str | None:
         """A token's text, or None if that depends on its neighbours, or theirs on it."""
         token = self._tokens[id_]
-        if not token or token in _PARTS_OF_CHARACTERS:
+        if not token or _PART_OF_A_CHARACTER.fullmatch(token):
             return None
-        return self._library.decode([id_, id_]).removeprefix(self._as_first(id_))
+        after_itself = self._library.decode([id_, id_])
+        return after_itself.removeprefix(self._as_first(id_))
 
 
 def _goes_by_token(steps: Sequence[Json]) -> bool:

@@ -50,7 +50,7 @@ class Definition:
             self.whole = parsed
         self.content = content
         self.is_as_in_file = True
-        self.tables = TableCache(b"" if parsed else content)
+        self.tables = TableCache(content, is_used=not parsed)
         self.json, self.kind, self.tokens, self.added, self._added_in_model = self.tables.get("outline", self._outline)
         self.model: Json = self.json["model"]
         self.template = Template.read(self.steps("post_processor"))

@@ -78,6 +78,7 @@ def build_excerpts(definition: Definition, spelling: Callable[[str], bytes]) -> 
     always = np.zeros(len(definition.tokens), np.uint8)
     stand_ins = [*map(byte_piece, range(256)), definition.model.get("unk_token")]
     always[[ids[token] for token in (*stand_ins, *(one.content for one in definition.added)) if token in ids]] = 1
+    always[min(ids.values())] = 1  # A vocabulary can't be empty, though the texts may be.
     merges = np.empty((3, 0), np.int32)
     scores = np.empty(0)
     if definition.kind == "Unigram":

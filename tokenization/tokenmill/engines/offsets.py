@@ -15,6 +15,7 @@ from tokenmill.kernels.utf8 import FIRST_LEAD, FIRST_TRAILING
 
 Locate = Callable[[str], Iterable[Located]]
 _TOO_MANY = 1 << 62
+"""The size of a token that has none to tell. With it, sizes add up to no text's."""
 
 
 class Ruler:
@@ -35,7 +36,9 @@ class Ruler:
         if spaces_before:  # That space comes from the first character.
             starts[0] = 0
             ends[0] = ends[0] or 1
-        return ids, starts if text.isascii() else map(operator.sub, starts, map(self._begins_inside, ids)), ends
+        if text.isascii():
+            return ids, starts, ends
+        return ids, map(operator.sub, starts, map(self._begins_inside, ids)), ends
 
 
 def _chars_begun(content: bytes) -> int:

@@ -21,8 +21,8 @@ _MOST_BYTES = 1 << 30
 
 
 class TableCache:
-    def __init__(self, content: bytes) -> None:
-        self._key = hashlib.sha256(content).hexdigest() if len(content) >= _LEAST_BYTES else None
+    def __init__(self, content: bytes, is_used: bool = True) -> None:
+        self._key = hashlib.sha256(content).hexdigest() if is_used and len(content) >= _LEAST_BYTES else None
 
     def get(self, name: str, make: Callable[[], T]) -> T:
         """What `make` gives, which must follow from the content and the name alone."""
