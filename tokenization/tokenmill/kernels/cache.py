@@ -2,10 +2,14 @@
 
 An engine supplies only the miss path, by implementing `encode_chunk`.
 
-The cache is a hash table of four-word entries: two of key and two of ids. A chunk of up to 15 bytes is its own
-key, zero-padded, with its length in the last byte. A longer one is keyed by its hash and length, and its bytes
-are kept in the arena for comparison. The key's top four bits hold the number of ids, or _SPILLED where the ids
-are in the arena. When the table is three quarters full or the arena is full, both are emptied.
+A few thousand chunks go through the stages as a group, and each stage lists those that it leaves to the next:
+
+1. They are cut, and looked up in the hot table.
+2. They are looked up at their home in the large table.
+3. They are searched for there, or encoded.
+4. All their ids are copied out, in order.
+
+So the loops that see most chunks have no branch to mispredict, and their reads of memory overlap.
 """
 
 import functools
@@ -15,101 +19,89 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tokenmill.kernels.arrays import Ragged, allocate
+from tokenmill.kernels import chunk_table
+from tokenmill.kernels.arrays import Ragged, aligned_zeros, allocate
+from tokenmill.kernels.chunk_table import COUNT, COUNT_BITS, INLINE, SPILLED, VALUE, Tables
 from tokenmill.kernels.chunks import MAX_CUTS, cut
-from tokenmill.kernels.hashing import GOLDEN, MIX_1, hash_bytes, same_bytes
 from tokenmill.kernels.jit import Bytes, Int32s, Int64s, bound, generic, inlined, kernel, subroutine
-from tokenmill.kernels.machine import copy_16_bytes, get, load_word, prefetch, put, shift_down, times
-from tokenmill.kernels.spans import SLACK, TEXT, Spans
+from tokenmill.kernels.machine import WINDOW, copy_16_bytes, copy_window, get, prefetch, put
+from tokenmill.kernels.spans import TEXT, Spans
 
 OUT_IS_FULL = -1
+HOLE = -(1 << 31)
+"""What a model may leave among a chunk's ids, in a place that it turned out not to need."""
 
-# The words of an entry. Where its ids are spilled, the last two say where they are in the arena, and how many.
-_LOW, _HIGH, _IDS = range(3)
-_SPILL_PLACE, _SPILL_SIZE = range(2, 4)
-_ENTRY_WORDS = 4
+_GROUP = 2 * MAX_CUTS + WINDOW
+"""The room for a group's chunks. It takes no further span once it has MAX_CUTS."""
+_FRESH_IDS = 1 << 16
+_IDS_IN_A_WINDOW = WINDOW // 4
+_RESERVE = INLINE * _GROUP + _IDS_IN_A_WINDOW
+"""Free ids that the output always has, so that values need no check."""
 
-_SLOT_BITS = 20
-_TABLE_WORDS = _ENTRY_WORDS << _SLOT_BITS
-_MOST_ENTRIES = (1 << _SLOT_BITS) * 3 // 4
-_ARENA_BYTES = 16 << 20
-_LINE_BYTES = 64
-"""The size of a line of the processor's cache. The table begins on one, so that no entry lies across two."""
-
-_SHORT = 15
-"""The most bytes of a chunk that is its own key."""
-_LONGEST = 256
-"""The most bytes, and the most ids, of a chunk that is cached."""
-_INLINE = 4
-"""The ids that fit in an entry. They are 16 bytes, which is one copy."""
-_ID_BYTES = 4
-_LARGEST_SPILL = _LONGEST * _ID_BYTES + _LONGEST
-
-# The top byte of a key's high word: the number of ids, above the length of a short chunk.
-_COUNT_BITS = 4
-_COUNT_SHIFT = 64 - _COUNT_BITS
-_LENGTH_SHIFT = 56
-_SPILLED = 15
-_SPILLED_COUNT = -1 << _COUNT_SHIFT
-"""_SPILLED in its place, as a signed word."""
-
-_KEY_MASKS = np.frombuffer(b"".join((b"\xff" * size).ljust(16, b"\0") for size in range(_SHORT + 1)), np.int64)
-"""The two words that keep so many bytes of a key, for each length."""
-
-# For each chunk, `Cache.keys` has the key's _LOW and _HIGH words, and then the entry that its search begins at.
-_HOME = 2
+# The words of `Group.keys` for each failure.
+_LOW, _HIGH, _ENTRY = range(3)
 _KEY_WORDS = 3
 
-_ENTRIES_USED, _ARENA_USED = range(2)
-_RESERVE = _INLINE * MAX_CUTS + _LONGEST
-"""Free ids that the output always has, so that hits need no check."""
 _USUAL_SCRATCH = 1 << 16
+PUT_OFF_WORDS = 1 << 10
 _SHORT_TEXT = 1 << 12
 """The most bytes of a text whose buffers are kept. For a longer one, making them hardly counts."""
 
 
-class Cache(NamedTuple):
-    table: Int64s
-    arena: Bytes
-    used: Int64s
-    """The counters _ENTRIES_USED and _ARENA_USED."""
+class _Group(NamedTuple):
+    """The chunks at hand."""
+
     cuts: Int64s
-    """Where each of the chunks at hand ends."""
+    """Chunk i is from `cuts[i]` to `cuts[i + 1]`. What lies between two spans has an index too, which is skipped."""
+    span_ends: Int64s
+    """For each span, the index after its last chunk's."""
+    values: Int32s
+    failures: Int64s
+    """The chunks that the hot table lacks."""
     keys: Int64s
+    misses: Int64s
+    """The failures that are not at their home in the large table."""
+    new_entries: Int64s
+    fresh: Int32s
+    """The ids for the new entries."""
+    fresh_ends: Int64s
 
 
 class Scratch(NamedTuple):
-    """Working memory for the miss path: equally many of each."""
+    """Working memory for the miss path. There are equally many of the first four."""
 
     numbers: Int64s
     small_numbers: Int32s
     scores: np.typing.NDArray[np.float64]
     text: Bytes
+    put_off: Int64s
+    """For the work that `encode_chunk` leaves to `finish_chunks`. It begins as zeros."""
 
 
-def _new_cache() -> Cache:
-    memory = np.zeros(_TABLE_WORDS + _LINE_BYTES // 8, np.int64)
-    first_word = (-memory.ctypes.data % _LINE_BYTES) // memory.itemsize
-    return Cache(
-        table=memory[first_word : first_word + _TABLE_WORDS],
-        arena=np.empty(_ARENA_BYTES + SLACK, np.uint8),
-        used=np.zeros(2, np.int64),
-        cuts=np.empty(MAX_CUTS, np.int64),
-        keys=np.empty(_KEY_WORDS * MAX_CUTS, np.int64),
-    )
+def _new_group() -> _Group:
+    def words(each: int = 1) -> Int64s:
+        return np.empty(each * _GROUP, np.int64)
+
+    values = aligned_zeros(INLINE * _GROUP, np.int32)
+    fresh = np.empty(_FRESH_IDS + INLINE, np.int32)
+    return _Group(words(), words(), values, words(), words(_KEY_WORDS), words(), words(), fresh, words())
 
 
 def _new_scratch(size: int) -> Scratch:
-    return Scratch(np.empty(size, np.int64), np.empty(size, np.int32), np.empty(size), np.empty(size, np.uint8))
+    return Scratch(
+        numbers=np.empty(size, np.int64),
+        small_numbers=aligned_zeros(size, np.int32),
+        scores=np.empty(size),
+        text=np.empty(size, np.uint8),
+        put_off=np.zeros(PUT_OFF_WORDS, np.int64),
+    )
 
 
 class CachedEncoder(threading.local):
     """An encoder for a model whose type implements `encode_chunk`. Each thread has a cache of its own."""
 
     def __init__(self, model: tuple[Any, ...], cutter: tuple[Any, ...]) -> None:
-        self._model = model
-        self._cutter = cutter
-        self._cache = _new_cache()
+        self._fixed = (model, cutter, chunk_table.new_tables(), _new_group())
         self._scratch = _new_scratch(_USUAL_SCRATCH)
 
     def encode(self, spans: Spans) -> Ragged:
@@ -118,7 +110,7 @@ class CachedEncoder(threading.local):
         offsets = np.zeros(len(spans.starts) + 1, np.int64)
         while True:
             out = allocate(room, np.int32)
-            count = _encode_spans(self._model, self._cutter, self._cache, scratch, spans, out, offsets)
+            count = _encode_spans(*self._fixed, scratch, spans, out, offsets)
             if count >= 0:
                 return Ragged(out[:count], offsets[spans.bounds])
             if -count > len(scratch.numbers):
@@ -143,161 +135,207 @@ class CachedEncoder(threading.local):
     def _for_short_texts(self) -> tuple[memoryview, memoryview, memoryview, Callable[[], int]]:
         spans = Spans.of_bytes([bytes(_SHORT_TEXT)])
         out = np.empty(_SHORT_TEXT + 2 * _RESERVE, np.int32)
-        offsets = np.zeros(2, np.int64)
-        encode = bound(_encode_spans, self._model, self._cutter, self._cache, self._scratch, spans, out, offsets)
+        encode = bound(_encode_spans, *self._fixed, self._scratch, spans, out, np.zeros(2, np.int64))
         return spans.data.data, spans.ends.data, out.data, encode
 
 
 @generic
 def encode_chunk(model: Any, data: Bytes, start: int, end: int, out: Int32s, at: int, scratch: Scratch) -> int:
-    """Write a chunk's ids to `out[at:]` and return where they end.
+    """Write a chunk's ids to `out[at:]` and return where they end. They need be final only after `finish_chunks`.
 
     Without the room for it, return OUT_IS_FULL, or minus the size of the scratch that it takes.
     """
     raise TypeError("only kernels can call this")
 
 
+@generic
+def finish_chunks(model: Any, out: Int32s, scratch: Scratch) -> None:
+    """Do what `encode_chunk` has put off, for a model that is faster on many chunks at once."""
+
+
 @kernel
 def _encode_spans(
-    model: Any, cutter: Any, cache: Cache, scratch: Scratch, spans: Spans, out: Int32s, offsets: Int64s
+    model: Any, cutter: Any, tables: Tables, group: _Group, scratch: Scratch, spans: Spans, out: Int32s, offsets: Int64s
 ) -> int:
     """Write the ids of all spans to `out`. Returns their number, or what `encode_chunk` does when it lacks room.
 
     It is compiled apart for each type of model.
     """
     data = spans.data
-    at = 0
-    for span in range(len(spans.starts)):
-        start = spans.starts[span]
-        end = spans.ends[span]
-        scanned = start
-        if at + _RESERVE > len(out):
-            return OUT_IS_FULL
-        if spans.ids[span] != TEXT:
-            out[at] = spans.ids[span]
-            at += 1
-            start = end
-        while start < end:
+    at = span = 0
+    taken = scanned = 0  # How far into the span its chunks reach, and its windows.
+    while span < len(spans.starts):
+        first_span = span
+        taking = index = failures = 0
+        while span < len(spans.starts) and index < MAX_CUTS:
+            start = get(spans.starts, span)
+            end = get(spans.ends, span) if get(spans.ids, span) == TEXT else start
+            put(group.cuts, index, start + taken)
+            stop, reached = cut(cutter, data, start, start + scanned, end, group.cuts, index + 1)
+            failures = _try_hot(tables, group, data, index, stop - 1, failures)
+            put(group.span_ends, taking, stop - 1)
+            taking += 1
+            index = stop
+            if reached < end:
+                taken = get(group.cuts, stop - 1) - start
+                scanned = reached - start
+                break
+            span += 1
+            taken = scanned = 0
+        misses = _try_large(tables, group, data, failures)
+        if misses:
+            _resolve(model, tables, group, scratch, data, misses)
+        index = 0
+        for place in range(taking):
             if at + _RESERVE > len(out):
                 return OUT_IS_FULL
-            count, scanned = cut(cutter, data, spans.starts[span], scanned, end, cache.cuts)
-            _fetch_entries(cache, data, start, count)
-            index, at = _copy_hits(cache.table, cache.keys, 0, count, out, at)
-            while index < count:
-                chunk_start = get(cache.cuts, index - 1) if index else start
-                at = _resolve(model, cache, scratch, data, chunk_start, index, out, at)
-                if at < 0:
-                    return at
-                if at + _RESERVE > len(out):
-                    return OUT_IS_FULL
-                index, at = _copy_hits(cache.table, cache.keys, index + 1, count, out, at)
-            if count:
-                start = get(cache.cuts, count - 1)
-        offsets[span + 1] = at
+            if get(spans.ids, first_span + place) != TEXT:
+                put(out, at, get(spans.ids, first_span + place))
+                at += 1
+            stop = get(group.span_ends, place)
+            at = _copy_out(model, tables, group, scratch, data, index, stop, out, at)
+            if at < 0:
+                return at
+            put(offsets, first_span + place + 1, at)
+            index = stop + 1
     return at
 
 
 @inlined
-def _copy_hits(table: Int64s, keys: Int64s, index: int, count: int, out: Int32s, at: int) -> tuple[int, int]:
-    """Copy ids for as long as they are in their chunks' home entries. Returns the next chunk, and the next `at`."""
-    while index < count:
-        key = _KEY_WORDS * index
-        entry = get(keys, key + _HOME)
-        low_difference = get(table, entry + _LOW) ^ get(keys, key + _LOW)
-        high_difference = get(table, entry + _HIGH) ^ get(keys, key + _HIGH)
-        # The key that is looked for has no count, so the top bits of the difference are the entry's.
-        size = shift_down(high_difference, _COUNT_SHIFT)
-        # One test for both words saves a branch in the hottest loop of all.
-        differs = low_difference | (high_difference << _COUNT_BITS)
-        if differs or size > _INLINE:
-            break
-        copy_16_bytes(out, at, table, entry + _IDS)
-        at += size
-        index += 1
-    return index, at
+def _try_hot(tables: Tables, group: _Group, data: Bytes, first: int, stop: int, failures: int) -> int:
+    """Give some chunks their values from the hot table, and list those that it lacks. Returns the list's length."""
+    start = get(group.cuts, first)
+    for index in range(first, stop):
+        end = get(group.cuts, index + 1)
+        put(group.failures, failures, index)
+        failures += chunk_table.try_hot(tables.hot, data, start, end, group.values, INLINE * index)
+        start = end
+    return failures
 
 
 @inlined
-def _fetch_entries(cache: Cache, data: Bytes, start: int, count: int) -> None:
-    """Work out the key and the home entry of each chunk ahead of its use, so that the memory reads overlap."""
-    for index in range(count):
-        stop = get(cache.cuts, index)
-        length = stop - start
-        if length <= _SHORT:
-            low = load_word(data, start) & get(_KEY_MASKS, 2 * length)
-            high = load_word(data, start + 8) & get(_KEY_MASKS, 2 * length + 1)
-            high |= length << _LENGTH_SHIFT
-        else:
-            low = hash_bytes(data, start, min(stop, start + _LONGEST))
-            high = length
-        slot = shift_down(times(low, GOLDEN) + times(high, MIX_1), 64 - _SLOT_BITS)
-        entry = slot * _ENTRY_WORDS
-        prefetch(cache.table, entry)
-        key = _KEY_WORDS * index
-        put(cache.keys, key + _LOW, low)
-        put(cache.keys, key + _HIGH, high)
-        put(cache.keys, key + _HOME, entry)
-        start = stop
-
-
-@inlined
-def _resolve(
-    model: Any, cache: Cache, scratch: Scratch, data: Bytes, start: int, index: int, out: Int32s, at: int
-) -> int:
-    """Encode a chunk whose ids are not in its home entry: from a later entry, from the arena, or anew."""
-    table = cache.table
-    end = get(cache.cuts, index)
-    length = end - start
-    low = get(cache.keys, _KEY_WORDS * index + _LOW)
-    high = get(cache.keys, _KEY_WORDS * index + _HIGH)
-    entry = get(cache.keys, _KEY_WORDS * index + _HOME)
-    while get(table, entry + _HIGH):  # It holds a length, so it is 0 only in a free entry.
-        held_high = get(table, entry + _HIGH)
-        if get(table, entry + _LOW) == low and (held_high ^ high) << _COUNT_BITS == 0:
-            size = shift_down(held_high, _COUNT_SHIFT)
-            if size != _SPILLED:
-                copy_16_bytes(out, at, table, entry + _IDS)
-                return at + size
-            place = get(table, entry + _SPILL_PLACE)
-            size = get(table, entry + _SPILL_SIZE)
-            if length <= _SHORT or same_bytes(data, start, cache.arena, place + _ID_BYTES * size, length):
-                for done in range(0, size, _INLINE):
-                    copy_16_bytes(out, at + done, cache.arena, place + _ID_BYTES * done)
-                return at + size
-        entry = (entry + _ENTRY_WORDS) & (_TABLE_WORDS - 1)
-    stop = encode_chunk(model, data, start, end, out, at, scratch)
-    if 0 <= stop <= min(at + _LONGEST, len(out) - _INLINE) and length <= _LONGEST:
-        _remember(cache, entry, low, high, data, start, length, out, at, stop - at)
-    return stop
+def _try_large(tables: Tables, group: _Group, data: Bytes, failures: int) -> int:
+    """Give the failures the values at their homes, and list those that are not there. Returns how many those are."""
+    keys = group.keys
+    chunk_table.make_room(tables, failures, _FRESH_IDS)
+    for failure in range(failures):
+        index = get(group.failures, failure)
+        low, high = chunk_table.key_of(data, get(group.cuts, index), get(group.cuts, index + 1))
+        home = chunk_table.home_of(low, high)
+        prefetch(tables.large, home)
+        put(keys, _KEY_WORDS * failure + _LOW, low)
+        put(keys, _KEY_WORDS * failure + _HIGH, high)
+        put(keys, _KEY_WORDS * failure + _ENTRY, home)
+    misses = 0
+    for failure in range(failures):
+        key = _KEY_WORDS * failure
+        entry, is_miss = chunk_table.try_home(
+            tables, get(keys, key + _ENTRY), get(keys, key + _LOW), get(keys, key + _HIGH)
+        )
+        copy_16_bytes(group.values, INLINE * get(group.failures, failure), tables.large, entry + VALUE)
+        chunk_table.promote(tables, entry, is_miss)
+        put(group.misses, misses, failure)
+        misses += is_miss
+    return misses
 
 
 @subroutine
-def _remember(
-    cache: Cache, entry: int, low: int, high: int, data: Bytes, start: int, length: int, ids: Int32s, at: int, size: int
-) -> None:
-    """Fill a free entry with the chunk `data[start:][:length]` and its `ids[at:][:size]`, or empty a full cache."""
-    table = cache.table
-    place = cache.used[_ARENA_USED]
-    if cache.used[_ENTRIES_USED] >= _MOST_ENTRIES or place + _LARGEST_SPILL > _ARENA_BYTES:
-        for word in range(_TABLE_WORDS):
-            put(table, word, 0)
-        cache.used[_ENTRIES_USED] = 0
-        cache.used[_ARENA_USED] = 0
-        return
-    cache.used[_ENTRIES_USED] += 1
-    table[entry + _LOW] = low
-    if length <= _SHORT and size <= _INLINE:
-        table[entry + _HIGH] = high | (size << _COUNT_SHIFT)
-        copy_16_bytes(table, entry + _IDS, ids, at)
-        return
-    table[entry + _HIGH] = high | _SPILLED_COUNT
-    table[entry + _SPILL_PLACE] = place
-    table[entry + _SPILL_SIZE] = size
-    for done in range(0, size, _INLINE):
-        copy_16_bytes(cache.arena, place + _ID_BYTES * done, ids, at + done)
-    place += _ID_BYTES * size
-    if length > _SHORT:
-        for done in range(0, length, 16):
-            copy_16_bytes(cache.arena, place + done, data, start + done)
-        place += length
-    cache.used[_ARENA_USED] = place
+def _resolve(model: Any, tables: Tables, group: _Group, scratch: Scratch, data: Bytes, misses: int) -> None:
+    """Give the misses their values, from later entries or anew. One that the scratch is too small for is UNCACHED."""
+    keys = group.keys
+    fresh = group.fresh[:_FRESH_IDS]
+    new = at = 0
+    for miss in range(misses):
+        failure = get(group.misses, miss)
+        key = _KEY_WORDS * failure
+        index = get(group.failures, failure)
+        start = get(group.cuts, index)
+        end = get(group.cuts, index + 1)
+        low, high = get(keys, key + _LOW), get(keys, key + _HIGH)
+        entry, is_new = chunk_table.find(tables, get(keys, key + _ENTRY), low, high, data, start)
+        put(keys, key + _ENTRY, entry)
+        if not is_new:
+            continue
+        stop = _encode_chunk(model, data, start, end, fresh, at, scratch)
+        if stop < 0:
+            finish_chunks(model, fresh, scratch)  # What it has put off must not land on the next chunk's ids.
+        else:
+            put(group.new_entries, new, entry)
+            put(group.fresh_ends, new, stop)
+            new += 1
+            at = stop
+    finish_chunks(model, fresh, scratch)
+    at = 0
+    for place in range(new):
+        stop = get(group.fresh_ends, place)
+        size = _close_holes(fresh, at, stop) - at
+        chunk_table.fill(tables, get(group.new_entries, place), group.fresh, at, size)
+        at = stop
+    for miss in range(misses):
+        failure = get(group.misses, miss)
+        entry = get(keys, _KEY_WORDS * failure + _ENTRY)
+        copy_16_bytes(group.values, INLINE * get(group.failures, failure), tables.large, entry + VALUE)
+        chunk_table.promote(tables, entry, 0)
+
+
+@inlined
+def _copy_out(
+    model: Any,
+    tables: Tables,
+    group: _Group,
+    scratch: Scratch,
+    data: Bytes,
+    first: int,
+    stop: int,
+    out: Int32s,
+    at: int,
+) -> int:
+    """Write the ids of some chunks to `out[at:]`. Returns as `encode_chunk` does."""
+    values = group.values
+    for value in range(INLINE * first, INLINE * stop, INLINE):
+        head = get(values, value)
+        size = head & COUNT
+        if size <= INLINE:
+            copy_16_bytes(out, at, values, value)
+            put(out, at, head >> COUNT_BITS)
+            at += size
+        elif size == SPILLED:
+            size = get(values, value + chunk_table.SPILL_SIZE)
+            if at + size + _RESERVE > len(out):
+                return OUT_IS_FULL
+            for done in range(0, size, _IDS_IN_A_WINDOW):
+                copy_window(out, at + done, tables.arena, get(values, value + chunk_table.SPILL_PLACE) + done)
+            at += size
+        else:
+            index = value // INLINE
+            at = _encode_uncached(model, data, get(group.cuts, index), get(group.cuts, index + 1), out, at, scratch)
+            if at < 0:
+                return at
+    return at
+
+
+@subroutine
+def _encode_uncached(model: Any, data: Bytes, start: int, end: int, out: Int32s, at: int, scratch: Scratch) -> int:
+    stop = _encode_chunk(model, data, start, end, out, at, scratch)
+    finish_chunks(model, out, scratch)
+    if stop < 0:
+        return stop
+    stop = _close_holes(out, at, stop)
+    return OUT_IS_FULL if stop + _RESERVE > len(out) else stop
+
+
+@subroutine
+def _encode_chunk(model: Any, data: Bytes, start: int, end: int, out: Int32s, at: int, scratch: Scratch) -> int:
+    """One copy of the miss path for both its callers, as it takes most of the time to compile."""
+    return encode_chunk(model, data, start, end, out, at, scratch)
+
+
+@inlined
+def _close_holes(ids: Int32s, start: int, end: int) -> int:
+    """Move the ids in a range together. Returns where they then end."""
+    at = start
+    for place in range(start, end):
+        id_ = get(ids, place)
+        put(ids, at, id_)
+        at += int(id_ != HOLE)
+    return at

@@ -8,8 +8,11 @@ chunk apart. So a rule may miss a boundary at a small cost in speed, but must ne
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tokenmill.kernels.jit import Bytes, Int64s, generic, implementing, inlined
 from tokenmill.kernels.machine import (
+    WINDOW,
     before_end,
     between,
     count_bits,
@@ -18,6 +21,7 @@ from tokenmill.kernels.machine import (
     low_bits,
     lowest_bit,
     put,
+    put_sums,
     shift_down,
 )
 from tokenmill.kernels.utf8 import FIRST_LEAD, FIRST_TRAILING, read_char
@@ -32,11 +36,12 @@ _STRIDE = 60
 _JUDGED = ((1 << _STRIDE) - 1) << 2
 _JUDGED_AT_FIRST = _JUDGED | 0b10
 """The positions judged in a span's first window, as none comes before it to judge its second byte."""
-_ROUND = 8
-"""The number of cuts that are written at a time."""
-MAX_CUTS = 512
-_FULL = MAX_CUTS - _STRIDE - 2 * _ROUND
+MAX_CUTS = 2048
+"""The most cuts that one call writes."""
+_FULL = MAX_CUTS - 2 * WINDOW
 """The number of cuts at which those of another window may not fit."""
+_BITS_OF_BYTES = np.argsort(1 - (np.arange(256)[:, None] >> np.arange(8) & 1), kind="stable").astype(np.uint8).ravel()
+"""For each byte, eight positions, of which the first are those of its set bits."""
 
 _UPPER_A, _UPPER_Z, _LOWER_A, _LOWER_Z, _ZERO, _NINE = b"AZaz09"
 _SPACE, _TAB, _LINE_FEED, _RETURN, _QUOTE, _HYPHEN = b" \t\n\r'-"
@@ -50,28 +55,30 @@ class Cutter(NamedTuple):
 
 
 @inlined
-def cut(cutter: Any, data: Bytes, start: int, at: int, end: int, cuts: Int64s) -> tuple[int, int]:
-    """Fill `cuts` with the next chunk ends of the span from `start` to `end`, scanning from `at`.
+def cut(cutter: Any, data: Bytes, start: int, at: int, end: int, cuts: Int64s, first: int) -> tuple[int, int]:
+    """Fill `cuts[first:]` with the next chunk ends of the span from `start` to `end`, scanning from `at`.
 
-    Returns how many there are, and the `at` for the next call. The span's last chunk ends at `end`.
+    Returns where they stop, and the `at` for the next call. The span's last chunk ends at `end`.
     """
-    count = 0
-    while at < end and count < _FULL:
+    stop = first
+    while at < end and stop - first < _FULL:
         judged = _JUDGED_AT_FIRST if at == start else _JUDGED
-        mask = boundaries(cutter, data, at, end) & judged
-        total = count + count_bits(mask)
-        while count < total:
-            # Writing a few too many beats a loop whose length the processor can't predict.
-            for index in range(_ROUND):
-                put(cuts, count + index, at + lowest_bit(mask))
-                mask &= mask - 1  # Clears the lowest bit.
-            count += _ROUND
-        count = total
+        stop = put_positions(cuts, stop, boundaries(cutter, data, at, end) & judged, at)
         at += _STRIDE
-    if at >= end:
-        put(cuts, count, end)
-        count += 1
-    return count, at
+    if start < end <= at:
+        put(cuts, stop, end)
+        stop += 1
+    return stop, at
+
+
+@inlined
+def put_positions(positions: Int64s, at: int, mask: int, base: int) -> int:
+    """Write `base` plus the position of each set bit to `positions[at:]`, and a few more. Returns where those end."""
+    for bit in range(0, WINDOW, 8):
+        byte = shift_down(mask, bit) & 0xFF
+        put_sums(positions, at, _BITS_OF_BYTES, 8 * byte, base + bit)
+        at += count_bits(byte)
+    return at
 
 
 @generic

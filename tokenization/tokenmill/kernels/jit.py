@@ -46,7 +46,7 @@ def subroutine(function: F) -> F:
 
 
 def generic(declaration: F) -> F:
-    """Declare an inlined function that each type of first argument implements for itself."""
+    """Declare an inlined function that each type of first argument implements for itself, or else leaves as it is."""
     return cast(F, _Generic(declaration))
 
 
@@ -121,7 +121,7 @@ class _Generic(_Callee):
         self.implementations: dict[type, Callable[..., Any]] = {}
 
     def _choose(self, argument_types: tuple[Any, ...]) -> Callable[..., Any]:
-        return self.implementations[argument_types[0].instance_class]
+        return self.implementations.get(argument_types[0].instance_class, self._function)
 
 
 class _Operation:

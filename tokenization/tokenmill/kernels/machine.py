@@ -44,6 +44,11 @@ def _call(builder: Builder, name: str, result_type: Any, *arguments: Any) -> Any
     return builder.call(function, arguments)
 
 
+def _in_every_lane(builder: Builder, value: Any, lanes: int) -> Any:
+    first = builder.insert_element(ir.VectorType(value.type, lanes)(None), value, _INT(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_INT, lanes)(None))
+
+
 @operation
 def load_word(builder: Builder, array: Array, index: Word) -> Word:
     """The eight bytes from `array[index]` on."""
@@ -88,15 +93,10 @@ copy_window = _copier(WINDOW)
 @operation
 def between(builder: Builder, data: Array, index: Word, low: Word, high: Word) -> Word:
     """A mask whose bit i says whether `low <= data[index + i] <= high`."""
-    vector = ir.VectorType(_BYTE, WINDOW)
-
-    def in_every_lane(value: Word) -> Any:
-        first = builder.insert_element(vector(None), builder.trunc(value, _BYTE), _INT(0))
-        return builder.shuffle_vector(first, first, ir.VectorType(_INT, WINDOW)(None))
-
+    window = _load(builder, data, index, ir.VectorType(_BYTE, WINDOW))
     # A byte below `low` wraps around to a large number, so one unsigned comparison tests both bounds.
-    above_low = builder.sub(_load(builder, data, index, vector), in_every_lane(low))
-    extent = in_every_lane(builder.sub(high, low))
+    above_low = builder.sub(window, _in_every_lane(builder, builder.trunc(low, _BYTE), WINDOW))
+    extent = _in_every_lane(builder, builder.trunc(builder.sub(high, low), _BYTE), WINDOW)
     return builder.bitcast(builder.icmp_unsigned("<=", above_low, extent), _WORD)
 
 
@@ -122,19 +122,26 @@ def adjacent(builder: Builder, masks: list[Word], table: Array) -> Word:
     return _call(builder, f"llvm.vector.reduce.or.v{count}i64", _WORD, found)
 
 
-def _minimum(count: int) -> Callable[..., int]:
-    """An operation that gives the least of the `count` int32s from `numbers[index]` on."""
-
-    @operation
-    def least(builder: Builder, numbers: Array, index: Word) -> Word:
-        lanes = _load(builder, numbers, index, ir.VectorType(_INT, count))
-        return builder.sext(_call(builder, f"llvm.vector.reduce.smin.v{count}i32", _INT, lanes), _WORD)
-
-    return least
+@operation
+def least_of_64(builder: Builder, numbers: Array, index: Word) -> Word:
+    """The least of the 64 int32s from `numbers[index]` on."""
+    lanes = _load(builder, numbers, index, ir.VectorType(_INT, 64))
+    return builder.sext(_call(builder, "llvm.vector.reduce.smin.v64i32", _INT, lanes), _WORD)
 
 
-least_of_16 = _minimum(16)
-least_of_64 = _minimum(64)
+@operation
+def put_sums(builder: Builder, target: Array, at: Word, addends: Array, index: Word, base: Word) -> None:
+    """Set the 8 words from `target[at]` on to `base` plus each of the 8 bytes from `addends[index]` on."""
+    words = builder.zext(_load(builder, addends, index, ir.VectorType(_BYTE, 8)), ir.VectorType(_WORD, 8))
+    builder.store(builder.add(words, _in_every_lane(builder, base, 8)), target.pointer(at, words.type), align=1)
+
+
+@operation
+def choose(builder: Builder, condition: Word, if_true: Word, if_false: Word) -> Word:
+    """One of two words, without a branch, for a condition that the processor can't predict."""
+    chosen = builder.select(builder.icmp_signed("!=", condition, _WORD(0)), if_true, if_false)
+    chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
+    return chosen
 
 
 @operation

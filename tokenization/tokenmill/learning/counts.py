@@ -133,7 +133,7 @@ def _cut_some(cutter: tuple[Any, ...], spans: Spans, cursor: Int64s, cuts: Int64
                 cursor[_TAKEN] = start - first
                 cursor[_SCANNED] = scanned - first
                 return total
-            count, scanned = cut(cutter, spans.data, first, scanned, spans.ends[span], cuts)
+            count, scanned = cut(cutter, spans.data, first, scanned, spans.ends[span], cuts, 0)
             for index in range(count):
                 put(starts, total + index, start)
                 start = get(cuts, index)

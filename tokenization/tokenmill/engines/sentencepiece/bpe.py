@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tokenmill.engines import Unsupported
-from tokenmill.engines.bpe.merging import merge_ids
+from tokenmill.engines.bpe.merging import finish_merging, merge_ids
 from tokenmill.engines.bpe.table import ABSENT, MOST_IDS, Merges, build_merges
 from tokenmill.engines.definition import Definition
 from tokenmill.engines.sentencepiece import cuts
@@ -14,7 +14,7 @@ from tokenmill.engines.sentencepiece.cuts import KindCutter, kinds_of, no_pairs
 from tokenmill.engines.sentencepiece.engine import MarkedEngine
 from tokenmill.engines.sentencepiece.rewrites import MARKER
 from tokenmill.engines.sentencepiece.spelling import NO_ID, Speller, byte_ids
-from tokenmill.kernels.cache import OUT_IS_FULL, CachedEncoder, Scratch, encode_chunk
+from tokenmill.kernels.cache import OUT_IS_FULL, CachedEncoder, Scratch, encode_chunk, finish_chunks
 from tokenmill.kernels.jit import Bytes, Int32s, Int64s, implementing, inlined
 from tokenmill.kernels.machine import get, put
 from tokenmill.kernels.utf8 import CODE_POINTS, FIRST_TRAILING, read_char
@@ -132,6 +132,11 @@ def _encode_chunk(
             at += 1
         start = stop
     return at
+
+
+@implementing(finish_chunks, _CharBpeModel)
+def _finish_chunks(model: _CharBpeModel, out: Int32s, scratch: Scratch) -> None:
+    finish_merging(model.merges, out, scratch)
 
 
 @inlined
