@@ -24,16 +24,25 @@ from tokenmill.kernels.arrays import Ragged, aligned_zeros, allocate
 from tokenmill.kernels.chunk_table import COUNT, COUNT_BITS, INLINE, SPILLED, VALUE, Tables
 from tokenmill.kernels.chunks import MAX_CUTS, cut
 from tokenmill.kernels.jit import Bytes, Int32s, Int64s, bound, generic, inlined, kernel, subroutine
-from tokenmill.kernels.machine import WINDOW, copy_16_bytes, copy_window, get, prefetch, put
+from tokenmill.kernels.machine import (
+    WINDOW,
+    copy_16_bytes,
+    copy_shifted,
+    copy_window,
+    get,
+    load_word,
+    prefetch,
+    put,
+)
 from tokenmill.kernels.spans import TEXT, Spans
 
 OUT_IS_FULL = -1
 HOLE = -(1 << 31)
 """What a model may leave among a chunk's ids, in a place that it turned out not to need."""
 
-_GROUP = 2 * MAX_CUTS + WINDOW
-"""The room for a group's chunks. It takes no further span once it has MAX_CUTS."""
-_FRESH_IDS = 1 << 16
+_GROUP = 2 * MAX_CUTS
+"""The room for a group's chunks. It takes no more once it has MAX_CUTS."""
+_NEW_IDS = 1 << 16
 _IDS_IN_A_WINDOW = WINDOW // 4
 _RESERVE = INLINE * _GROUP + _IDS_IN_A_WINDOW
 """Free ids that the output always has, so that values need no check."""
@@ -43,7 +52,7 @@ _LOW, _HIGH, _ENTRY = range(3)
 _KEY_WORDS = 3
 
 _USUAL_SCRATCH = 1 << 16
-PUT_OFF_WORDS = 1 << 10
+_PUT_OFF_WORDS = 1 << 10
 _SHORT_TEXT = 1 << 12
 """The most bytes of a text whose buffers are kept. For a longer one, making them hardly counts."""
 
@@ -52,19 +61,23 @@ class _Group(NamedTuple):
     """The chunks at hand."""
 
     cuts: Int64s
-    """Chunk i is from `cuts[i]` to `cuts[i + 1]`. What lies between two spans has an index too, which is skipped."""
-    span_ends: Int64s
-    """For each span, the index after its last chunk's."""
+    """Chunk i is from `cuts[i]` to `cuts[i + 1]`. The gap between two stretches has an index that is skipped."""
+    spans: Int64s
+    """The span of each stretch of chunks. A long span has several."""
+    stretch_ends: Int64s
     values: Int32s
+    hot_keys: Int64s
+    hot_places: Int64s
     failures: Int64s
     """The chunks that the hot table lacks."""
     keys: Int64s
     misses: Int64s
     """The failures that are not at their home in the large table."""
+    new_chunks: Int64s
+    """The chunks that the model is to encode."""
     new_entries: Int64s
-    fresh: Int32s
-    """The ids for the new entries."""
-    fresh_ends: Int64s
+    new_ids: Int32s
+    new_ends: Int64s
 
 
 class Scratch(NamedTuple):
@@ -79,12 +92,24 @@ class Scratch(NamedTuple):
 
 
 def _new_group() -> _Group:
-    def words(each: int = 1) -> Int64s:
-        return np.empty(each * _GROUP, np.int64)
+    def words() -> Int64s:
+        return np.empty(_GROUP, np.int64)
 
-    values = aligned_zeros(INLINE * _GROUP, np.int32)
-    fresh = np.empty(_FRESH_IDS + INLINE, np.int32)
-    return _Group(words(), words(), values, words(), words(_KEY_WORDS), words(), words(), fresh, words())
+    return _Group(
+        cuts=words(),
+        spans=words(),
+        stretch_ends=words(),
+        values=aligned_zeros(INLINE * _GROUP, np.int32),
+        hot_keys=words(),
+        hot_places=words(),
+        failures=words(),
+        keys=np.empty(_KEY_WORDS * _GROUP, np.int64),
+        misses=words(),
+        new_chunks=words(),
+        new_entries=words(),
+        new_ids=np.empty(_NEW_IDS + INLINE, np.int32),
+        new_ends=words(),
+    )
 
 
 def _new_scratch(size: int) -> Scratch:
@@ -93,7 +118,7 @@ def _new_scratch(size: int) -> Scratch:
         small_numbers=aligned_zeros(size, np.int32),
         scores=np.empty(size),
         text=np.empty(size, np.uint8),
-        put_off=np.zeros(PUT_OFF_WORDS, np.int64),
+        put_off=np.zeros(_PUT_OFF_WORDS, np.int64),
     )
 
 
@@ -165,51 +190,59 @@ def _encode_spans(
     at = span = 0
     taken = scanned = 0  # How far into the span its chunks reach, and its windows.
     while span < len(spans.starts):
-        first_span = span
-        taking = index = failures = 0
+        stretches = index = failures = 0
         while span < len(spans.starts) and index < MAX_CUTS:
             start = get(spans.starts, span)
             end = get(spans.ends, span) if get(spans.ids, span) == TEXT else start
             put(group.cuts, index, start + taken)
             stop, reached = cut(cutter, data, start, start + scanned, end, group.cuts, index + 1)
             failures = _try_hot(tables, group, data, index, stop - 1, failures)
-            put(group.span_ends, taking, stop - 1)
-            taking += 1
+            put(group.stretch_ends, stretches, stop - 1)
+            put(group.spans, stretches, span)
+            stretches += 1
             index = stop
             if reached < end:
                 taken = get(group.cuts, stop - 1) - start
                 scanned = reached - start
-                break
-            span += 1
-            taken = scanned = 0
+            else:
+                span += 1
+                taken = scanned = 0
         misses = _try_large(tables, group, data, failures)
         if misses:
             _resolve(model, tables, group, scratch, data, misses)
         index = 0
-        for place in range(taking):
+        for stretch in range(stretches):
+            own_span = get(group.spans, stretch)
             if at + _RESERVE > len(out):
                 return OUT_IS_FULL
-            if get(spans.ids, first_span + place) != TEXT:
-                put(out, at, get(spans.ids, first_span + place))
+            if get(spans.ids, own_span) != TEXT:
+                put(out, at, get(spans.ids, own_span))
                 at += 1
-            stop = get(group.span_ends, place)
+            stop = get(group.stretch_ends, stretch)
             at = _copy_out(model, tables, group, scratch, data, index, stop, out, at)
             if at < 0:
                 return at
-            put(offsets, first_span + place + 1, at)
+            put(offsets, own_span + 1, at)
             index = stop + 1
     return at
 
 
 @inlined
 def _try_hot(tables: Tables, group: _Group, data: Bytes, first: int, stop: int, failures: int) -> int:
-    """Give some chunks their values from the hot table, and list those that it lacks. Returns the list's length."""
-    start = get(group.cuts, first)
+    """Give some chunks their values from the hot table, and list those that it lacks. Returns the list's length.
+
+    It takes three loops so that the second is vectorized, and many turns of the others are under way at once.
+    """
+    cuts, keys, places = group.cuts, group.hot_keys, group.hot_places
     for index in range(first, stop):
-        end = get(group.cuts, index + 1)
+        put(keys, index, load_word(data, get(cuts, index)))
+    for index in range(first, stop):
+        key, place = chunk_table.hot_key(get(keys, index), get(cuts, index + 1) - get(cuts, index))
+        put(keys, index, key)
+        put(places, index, place)
+    for index in range(first, stop):
         put(group.failures, failures, index)
-        failures += chunk_table.try_hot(tables.hot, data, start, end, group.values, INLINE * index)
-        start = end
+        failures += chunk_table.try_hot(tables, get(keys, index), get(places, index), group.values, INLINE * index)
     return failures
 
 
@@ -217,7 +250,7 @@ def _try_hot(tables: Tables, group: _Group, data: Bytes, first: int, stop: int, 
 def _try_large(tables: Tables, group: _Group, data: Bytes, failures: int) -> int:
     """Give the failures the values at their homes, and list those that are not there. Returns how many those are."""
     keys = group.keys
-    chunk_table.make_room(tables, failures, _FRESH_IDS)
+    chunk_table.make_room(tables, failures, _NEW_IDS)
     for failure in range(failures):
         index = get(group.failures, failure)
         low, high = chunk_table.key_of(data, get(group.cuts, index), get(group.cuts, index + 1))
@@ -229,9 +262,8 @@ def _try_large(tables: Tables, group: _Group, data: Bytes, failures: int) -> int
     misses = 0
     for failure in range(failures):
         key = _KEY_WORDS * failure
-        entry, is_miss = chunk_table.try_home(
-            tables, get(keys, key + _ENTRY), get(keys, key + _LOW), get(keys, key + _HIGH)
-        )
+        low, high = get(keys, key + _LOW), get(keys, key + _HIGH)
+        entry, is_miss = chunk_table.try_home(tables, get(keys, key + _ENTRY), low, high)
         copy_16_bytes(group.values, INLINE * get(group.failures, failure), tables.large, entry + VALUE)
         chunk_table.promote(tables, entry, is_miss)
         put(group.misses, misses, failure)
@@ -239,43 +271,51 @@ def _try_large(tables: Tables, group: _Group, data: Bytes, failures: int) -> int
     return misses
 
 
-@subroutine
+@inlined
 def _resolve(model: Any, tables: Tables, group: _Group, scratch: Scratch, data: Bytes, misses: int) -> None:
-    """Give the misses their values, from later entries or anew. One that the scratch is too small for is UNCACHED."""
+    """Give the misses their values, from later entries or anew. Any that there is no room to encode stay UNCACHED."""
     keys = group.keys
-    fresh = group.fresh[:_FRESH_IDS]
-    new = at = 0
+    new = 0
     for miss in range(misses):
         failure = get(group.misses, miss)
         key = _KEY_WORDS * failure
         index = get(group.failures, failure)
-        start = get(group.cuts, index)
-        end = get(group.cuts, index + 1)
         low, high = get(keys, key + _LOW), get(keys, key + _HIGH)
-        entry, is_new = chunk_table.find(tables, get(keys, key + _ENTRY), low, high, data, start)
+        entry, is_new = chunk_table.find(tables, get(keys, key + _ENTRY), low, high, data, get(group.cuts, index))
         put(keys, key + _ENTRY, entry)
-        if not is_new:
-            continue
-        stop = _encode_chunk(model, data, start, end, fresh, at, scratch)
-        if stop < 0:
-            finish_chunks(model, fresh, scratch)  # What it has put off must not land on the next chunk's ids.
-        else:
-            put(group.new_entries, new, entry)
-            put(group.fresh_ends, new, stop)
-            new += 1
-            at = stop
-    finish_chunks(model, fresh, scratch)
+        put(group.new_chunks, new, index)
+        put(group.new_entries, new, entry)
+        new += int(is_new)
+    encoded = _encode_new(model, group, scratch, data, new, group.new_ids[:_NEW_IDS], 0)
     at = 0
-    for place in range(new):
-        stop = get(group.fresh_ends, place)
-        size = _close_holes(fresh, at, stop) - at
-        chunk_table.fill(tables, get(group.new_entries, place), group.fresh, at, size)
+    for place in range(encoded):
+        stop = get(group.new_ends, place)
+        size = _close_holes(group.new_ids, at, stop) - at
+        chunk_table.fill(tables, get(group.new_entries, place), group.new_ids, at, size)
         at = stop
     for miss in range(misses):
         failure = get(group.misses, miss)
         entry = get(keys, _KEY_WORDS * failure + _ENTRY)
         copy_16_bytes(group.values, INLINE * get(group.failures, failure), tables.large, entry + VALUE)
         chunk_table.promote(tables, entry, 0)
+
+
+@subroutine
+def _encode_new(model: Any, group: _Group, scratch: Scratch, data: Bytes, count: int, out: Int32s, at: int) -> int:
+    """Encode the new chunks to `out[at:]`, up to any that lacks room, and return how many that is.
+
+    What `encode_chunk` returns for each is in `group.new_ends`.
+    """
+    done = 0
+    while done < count:
+        index = get(group.new_chunks, done)
+        at = encode_chunk(model, data, get(group.cuts, index), get(group.cuts, index + 1), out, at, scratch)
+        put(group.new_ends, done, at)
+        if at < 0:
+            break
+        done += 1
+    finish_chunks(model, out, scratch)
+    return done
 
 
 @inlined
@@ -296,8 +336,7 @@ def _copy_out(
         head = get(values, value)
         size = head & COUNT
         if size <= INLINE:
-            copy_16_bytes(out, at, values, value)
-            put(out, at, head >> COUNT_BITS)
+            copy_shifted(out, at, values, value, COUNT_BITS)
             at += size
         elif size == SPILLED:
             size = get(values, value + chunk_table.SPILL_SIZE)
@@ -307,27 +346,13 @@ def _copy_out(
                 copy_window(out, at + done, tables.arena, get(values, value + chunk_table.SPILL_PLACE) + done)
             at += size
         else:
-            index = value // INLINE
-            at = _encode_uncached(model, data, get(group.cuts, index), get(group.cuts, index + 1), out, at, scratch)
-            if at < 0:
-                return at
+            put(group.new_chunks, 0, value // INLINE)
+            if not _encode_new(model, group, scratch, data, 1, out, at):
+                return get(group.new_ends, 0)
+            at = _close_holes(out, at, get(group.new_ends, 0))
+            if at + _RESERVE > len(out):
+                return OUT_IS_FULL
     return at
-
-
-@subroutine
-def _encode_uncached(model: Any, data: Bytes, start: int, end: int, out: Int32s, at: int, scratch: Scratch) -> int:
-    stop = _encode_chunk(model, data, start, end, out, at, scratch)
-    finish_chunks(model, out, scratch)
-    if stop < 0:
-        return stop
-    stop = _close_holes(out, at, stop)
-    return OUT_IS_FULL if stop + _RESERVE > len(out) else stop
-
-
-@subroutine
-def _encode_chunk(model: Any, data: Bytes, start: int, end: int, out: Int32s, at: int, scratch: Scratch) -> int:
-    """One copy of the miss path for both its callers, as it takes most of the time to compile."""
-    return encode_chunk(model, data, start, end, out, at, scratch)
 
 
 @inlined

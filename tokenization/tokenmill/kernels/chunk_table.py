@@ -18,7 +18,7 @@ import numpy as np
 from tokenmill.kernels.arrays import aligned_zeros
 from tokenmill.kernels.hashing import GOLDEN, MIX_1, hash_bytes, same_bytes
 from tokenmill.kernels.jit import Bytes, Int32s, Int64s, inlined, subroutine
-from tokenmill.kernels.machine import choose, copy_16_bytes, copy_window, get, load_word, put, shift_down, times
+from tokenmill.kernels.machine import WINDOW, choose, copy_16_bytes, copy_window, get, load_word, put, shift_down, times
 from tokenmill.kernels.spans import SLACK
 
 LONGEST = 256
@@ -53,7 +53,6 @@ _HOT_BITS = 14
 _HOT_IDS = 2
 _TOO_LONG = 9
 """The length that stands for all that are too long for the hot table."""
-_HOT_MASKS = np.append(_KEY_MASKS[: 2 * _TOO_LONG : 2], 0)
 _NOWHERE = _HOT_ENTRY * ((1 << _HOT_BITS) + _TOO_LONG)
 """An entry that is written to and never read."""
 
@@ -88,13 +87,18 @@ def _hot_place(key: int, length: int) -> int:
 
 
 @inlined
-def try_hot(hot: Int64s, data: Bytes, start: int, end: int, values: Int32s, at: int) -> int:
-    """Copy the value in a chunk's place to `values[at:]`. Returns 1 if it is another chunk's, and otherwise 0."""
-    length = min(end - start, _TOO_LONG)
-    key = load_word(data, start) & get(_HOT_MASKS, length)
-    place = _hot_place(key, length)
-    copy_16_bytes(values, at, hot, place)
-    return int(get(hot, place + _HOT_KEY) != key)
+def hot_key(word: int, length: int) -> tuple[int, int]:
+    """A chunk's key and place in the hot table, from the eight bytes at its start."""
+    key = word & (shift_down(-1, 64 - 8 * length) if length < _TOO_LONG else 0)
+    return key, _hot_place(key, min(length, _TOO_LONG))
+
+
+@inlined
+def try_hot(tables: Tables, key: int, place: int, values: Int32s, at: int) -> int:
+    """Copy the value in a key's place to `values[at:]`. Returns 1 if it is another key's, and otherwise 0."""
+    is_another = int(get(tables.hot, place + _HOT_KEY) != key)
+    copy_16_bytes(values, at, tables.hot, place)
+    return is_another
 
 
 @inlined
@@ -162,7 +166,7 @@ def find(tables: Tables, entry: int, low: int, high: int, data: Bytes, start: in
     if _is_long(high):
         place = get(tables.used, _LONG_KEYS_USED)
         put(large, entry + VALUE + _BYTES_PLACE, place)
-        for done in range(0, high, 64):
+        for done in range(0, high, WINDOW):
             copy_window(tables.long_keys, place + done, data, start + done)
         put(tables.used, _LONG_KEYS_USED, place + high)
     return entry, True

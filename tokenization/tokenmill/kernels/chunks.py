@@ -20,6 +20,7 @@ from tokenmill.kernels.machine import (
     get,
     low_bits,
     lowest_bit,
+    prefetch,
     put,
     put_sums,
     shift_down,
@@ -40,6 +41,8 @@ MAX_CUTS = 2048
 """The most cuts that one call writes."""
 _FULL = MAX_CUTS - 2 * WINDOW
 """The number of cuts at which those of another window may not fit."""
+_AHEAD = 4096
+"""How far ahead the text is fetched, so that the next call finds its own in the processor's cache."""
 _BITS_OF_BYTES = np.argsort(1 - (np.arange(256)[:, None] >> np.arange(8) & 1), kind="stable").astype(np.uint8).ravel()
 """For each byte, eight positions, of which the first are those of its set bits."""
 
@@ -62,23 +65,19 @@ def cut(cutter: Any, data: Bytes, start: int, at: int, end: int, cuts: Int64s, f
     """
     stop = first
     while at < end and stop - first < _FULL:
+        prefetch(data, min(at + _AHEAD, len(data) - 1))
         judged = _JUDGED_AT_FIRST if at == start else _JUDGED
-        stop = put_positions(cuts, stop, boundaries(cutter, data, at, end) & judged, at)
+        mask = boundaries(cutter, data, at, end) & judged
+        # A byte of the mask at a time, as the processor couldn't predict the length of a loop over its bits.
+        for bit in range(0, WINDOW, 8):
+            byte = shift_down(mask, bit) & 0xFF
+            put_sums(cuts, stop, _BITS_OF_BYTES, 8 * byte, at + bit)
+            stop += count_bits(byte)
         at += _STRIDE
     if start < end <= at:
         put(cuts, stop, end)
         stop += 1
     return stop, at
-
-
-@inlined
-def put_positions(positions: Int64s, at: int, mask: int, base: int) -> int:
-    """Write `base` plus the position of each set bit to `positions[at:]`, and a few more. Returns where those end."""
-    for bit in range(0, WINDOW, 8):
-        byte = shift_down(mask, bit) & 0xFF
-        put_sums(positions, at, _BITS_OF_BYTES, 8 * byte, base + bit)
-        at += count_bits(byte)
-    return at
 
 
 @generic

@@ -91,6 +91,14 @@ copy_window = _copier(WINDOW)
 
 
 @operation
+def copy_shifted(builder: Builder, target: Array, at: Word, origin: Array, index: Word, bits: Word) -> None:
+    """Copy four int32s, of which the first is shifted down by some bits."""
+    vector = ir.VectorType(_INT, 4)
+    shifts = builder.insert_element(vector(None), builder.trunc(bits, _INT), _INT(0))
+    builder.store(builder.ashr(_load(builder, origin, index, vector), shifts), target.pointer(at, vector), align=1)
+
+
+@operation
 def between(builder: Builder, data: Array, index: Word, low: Word, high: Word) -> Word:
     """A mask whose bit i says whether `low <= data[index + i] <= high`."""
     window = _load(builder, data, index, ir.VectorType(_BYTE, WINDOW))
