@@ -28,7 +28,7 @@ from tokenmill_beam.store.removals import private_report
 _log = logging.getLogger("tokenmill")
 
 GetRunner = Callable[[], Runner]
-"""Making a runner imports Beam. A complete job and a refused one are spared that."""
+"""Making a runner may import Beam. A complete job and a refused one are spared that."""
 
 
 class Outcome(NamedTuple):

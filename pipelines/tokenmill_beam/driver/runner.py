@@ -13,6 +13,8 @@ from tokenmill_beam.store.output import Output
 class Runner(ABC):
     is_local: bool = False
     """Whether its workers share this machine's disk, and can take turns at a stream."""
+    owns_process: bool = False
+    """Whether it may take short cuts that a library must not take in its caller's process."""
 
     def wait_for_earlier_run(self, output: Output, is_same_job: bool) -> bool:
         """Follow a graph that has outlived its launcher to its end, and return whether there was one."""

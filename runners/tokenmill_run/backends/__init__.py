@@ -21,8 +21,9 @@ def open_runner(job: Job, resources: contextlib.ExitStack, owns_process: bool) -
     if is_dry_run(job) and kind != "dataflow":
         kind = "dry"
     module, name = _RUNNERS[kind]
-    with lean() if owns_process and kind == "local" else contextlib.nullcontext():
+    with lean(owns_process and kind == "local"):
         runner: Runner = getattr(importlib.import_module(f"{__name__}.{module}"), name)(job, resources)
+    runner.owns_process = owns_process
     return runner
 
 

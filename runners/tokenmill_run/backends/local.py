@@ -4,12 +4,10 @@ import contextlib
 import logging
 import math
 import threading
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
-import apache_beam as beam
 import loky
-from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 from tokenmill_beam.driver.runner import Runner
 from tokenmill_beam.job.schema import Job
@@ -17,7 +15,7 @@ from tokenmill_beam.offload import POOL
 from tokenmill_beam.stages.stage import Backlog, Report, Stage, Task
 from tokenmill_beam.store.output import Output
 from tokenmill_run.backends.dataflow_job import DataflowJob
-from tokenmill_run.backends.options import beam_options, refuse_unknown
+from tokenmill_run.backends.lean_import import lean
 from tokenmill_run.backends.processes import Processes
 from tokenmill_run.backends.progress import showing
 from tokenmill_run.backends.watching import watching
@@ -25,8 +23,6 @@ from tokenmill_run.backends.work_queue import WorkQueue
 
 _one_at_a_time = threading.Lock()
 """A run takes every core, and turns down the log that Beam has for the whole process."""
-_running: list[tuple[WorkQueue, Processes | None]] = []
-"""What this process is at. Beam pickles every step even for threads, so they find it here."""
 _SECONDS_TO_STOP = 3
 _THREADS_IN_A_PROCESS = 4
 """With more, they would often wait for the GIL."""
@@ -39,12 +35,21 @@ def cores() -> int:
     return int(loky.cpu_count())
 
 
+class _Lanes(NamedTuple):
+    threads: int
+    options: dict[str, Any]
+    is_lean: bool
+
+
 class LocalRunner(Runner):
     is_local = True
 
     def __init__(self, job: Job, resources: contextlib.ExitStack) -> None:
         self._settings = job.runner
-        refuse_unknown(self._settings.options)
+        if self._settings.options:
+            from tokenmill_run.backends.options import refuse_unknown  # It imports Beam.
+
+            refuse_unknown(self._settings.options)
         self._workers = self._settings.workers or cores()
         self._most_processes = min(
             self._settings.processes or math.ceil(self._workers / _THREADS_IN_A_PROCESS), self._workers
@@ -62,15 +67,14 @@ class LocalRunner(Runner):
         workload = backlog.workload
         is_worth_it = self._settings.processes or workload.total - workload.done >= _WORTH_PROCESSES
         count = min(self._most_processes, len(backlog.tasks)) if is_worth_it else 1
-        threads = math.ceil(self._workers / count)
-        options = self._settings.options | {"direct_num_workers": threads, "direct_running_mode": "in_memory"}
+        lanes = _Lanes(math.ceil(self._workers / count), self._settings.options, self.owns_process)
         with _one_at_a_time:
             if count == 1:
                 with showing(workload) as advance:
-                    _run_here(backlog.stage, backlog.tasks, options, advance)
+                    _run_here(backlog.stage, backlog.tasks, lanes, advance)
                 return
             largest_first = sorted(backlog.tasks, key=lambda task: -task.size)
-            calls = [(backlog.stage, sorted(largest_first[place::count]), options) for place in range(count)]
+            calls = [(backlog.stage, sorted(largest_first[place::count]), lanes) for place in range(count)]
             try:
                 with watching(lambda shown: [workload][shown:]):
                     self._processes.call_each(_run_here, calls)
@@ -79,42 +83,36 @@ class LocalRunner(Runner):
                 raise
 
 
-def _run_here(
-    stage: Stage, tasks: Sequence[Task], options: dict[str, Any], advance: Report = lambda size: None
-) -> None:
-    """Run a pipeline with an element for each thread. The runner deals out groups in turn."""
-    threads = options["direct_num_workers"]
+def _run_here(stage: Stage, tasks: Sequence[Task], lanes: _Lanes, advance: Report = lambda size: None) -> None:
+    """Run tasks on the lanes of a pipeline.
+
+    Importing Beam and starting it keep one core busy for as long as a small job takes. So threads on the other cores
+    begin at once, and each hands over to a lane when it has finished a part.
+    """
     queue = WorkQueue(stage, tasks, advance)
-    with _without_beam_s_log(), contextlib.closing(Processes(threads)) as pool:
-        _running[:] = [(queue, pool if threads > 1 else None)]
+    has_begun = threading.Event()
+
+    def work(until: Callable[[], bool]) -> None:
+        lent = POOL.set(pool if lanes.threads > 1 else None)
+        queue.work(until)
+        POOL.reset(lent)
+
+    def take_over(lane: int) -> None:
+        has_begun.set()
+        if lane < len(early):
+            early[lane].join()
+        work(until=lambda: False)
+
+    early = [threading.Thread(target=work, args=[has_begun.is_set], daemon=True) for _ in range(lanes.threads - 1)]
+    with contextlib.closing(Processes(lanes.threads)) as pool:
         try:
-            pipeline = beam.Pipeline(FnApiRunner(), beam_options(options))
-            # `Create` would reshuffle, which takes twice as long to set up.
-            lanes = pipeline | beam.Create([(lane, lane) for lane in range(threads)], reshuffle=False)
-            lanes | beam.GroupByKey() | stage.title >> beam.Map(_work)
-            pipeline.run().wait_until_finish()
+            for thread in early:
+                thread.start()
+            with lean(lanes.is_lean):
+                from tokenmill_run.backends.lanes import run_lanes
+            run_lanes(stage.title, take_over, lanes.threads, lanes.options)
         except BaseException as error:
             queue.stop(error)
     queue.wait(_SECONDS_TO_STOP)
-    _running.clear()
     if queue.failure:
         raise queue.failure
-
-
-def _work(lane: object) -> None:
-    for queue, pool in _running:
-        lent = POOL.set(pool)
-        queue.work()
-        POOL.reset(lent)
-
-
-@contextlib.contextmanager
-def _without_beam_s_log() -> Iterator[None]:
-    """Silence Beam, which warns wrongly that threads don't run in parallel, and logs errors that we raise."""
-    log = logging.getLogger("apache_beam")
-    previous = log.level
-    log.setLevel(logging.CRITICAL)
-    try:
-        yield
-    finally:
-        log.setLevel(previous)

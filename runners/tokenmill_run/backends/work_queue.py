@@ -7,7 +7,7 @@ turns to decompress the next part, and lets one thread's failure stop the others
 
 import threading
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tokenmill_beam.sources.reading.parts import Part
 from tokenmill_beam.stages.stage import Report, Stage, Task
@@ -28,12 +28,12 @@ class WorkQueue:
         self._cutting = 0
         self._working = 0
 
-    def work(self) -> None:
-        """Run parts on this thread until there are none left, or until any thread has failed."""
+    def work(self, until: Callable[[], bool]) -> None:
+        """Run parts on this thread until there are none left, any thread has failed, or a condition holds."""
         with self._turn:
             self._working += 1
         try:
-            while part := self._next_part():
+            while not until() and (part := self._next_part()):
                 self._stage.run(part, self._report)
                 del part  # It may hold all of its blocks.
         except BaseException as error:

@@ -36,6 +36,8 @@ def tune_process() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # A terminal's encoding may lack a corpus's characters.
     # Imports make many objects and little garbage, and no batch is ever part of a cycle.
     gc.set_threshold(1_000_000, 20, 20)
+    # A thread that comes back from a kernel would wait 5 ms for the GIL while another imports.
+    sys.setswitchinterval(0.0002)
     # Arrow's allocator would hand memory back between batches, only to fault it in again.
     os.environ.setdefault("MIMALLOC_PURGE_DELAY", "10000")
     # The process that clears up after loky's would warn of each thing that it clears up.

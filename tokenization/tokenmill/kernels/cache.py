@@ -13,7 +13,6 @@ So the loops that see most chunks have no branch to mispredict, and their reads 
 """
 
 import functools
-import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -122,8 +121,39 @@ def _new_scratch(size: int) -> Scratch:
     )
 
 
-class CachedEncoder(threading.local):
-    """An encoder for a model whose type implements `encode_chunk`. Each thread has a cache of its own."""
+class CachedEncoder:
+    """An encoder for a model whose type implements `encode_chunk`.
+
+    Each call borrows the cache that was last given back. So there are only as many as have ever been at work at once,
+    one of them sees most of the text, and they outlive threads.
+    """
+
+    def __init__(self, model: tuple[Any, ...], cutter: tuple[Any, ...]) -> None:
+        self._new_cache = functools.partial(_Cache, model, cutter)
+        self._idle: list[_Cache] = []
+
+    def encode(self, spans: Spans) -> Ragged:
+        cache = self._borrow()
+        ids = cache.encode(spans)
+        self._idle.append(cache)
+        return ids
+
+    def encode_one(self, text: bytes) -> list[int]:
+        """The ids of one span."""
+        cache = self._borrow()
+        ids = cache.encode_one(text)
+        self._idle.append(cache)
+        return ids
+
+    def _borrow(self) -> "_Cache":
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return self._new_cache()
+
+
+class _Cache:
+    """The tables and buffers for one call at a time."""
 
     def __init__(self, model: tuple[Any, ...], cutter: tuple[Any, ...]) -> None:
         self._fixed = (model, cutter, chunk_table.new_tables(), _new_group())
@@ -144,7 +174,7 @@ class CachedEncoder(threading.local):
                 room *= 2
 
     def encode_one(self, text: bytes) -> list[int]:
-        """The ids of one span. A short one takes no step in NumPy, each of which would cost as much as encoding it."""
+        """Encode a span. A short one takes no step in NumPy, each of which would cost as much as encoding it."""
         size = len(text)
         if size <= _SHORT_TEXT:
             data, ends, out, encode = self._for_short_texts

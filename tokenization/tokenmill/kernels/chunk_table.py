@@ -1,4 +1,4 @@
-"""The two hash tables in which a thread keeps the ids of the chunks that it has seen.
+"""The two hash tables in which a cache keeps the ids of the chunks that it has seen.
 
 A **value** is four int32s. The lowest byte of the first says how many ids there are, and the first id is above it.
 Where it says SPILLED, the other three say where in the arena the ids are. Where it says UNCACHED, there are none.
