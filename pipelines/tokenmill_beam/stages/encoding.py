@@ -58,5 +58,6 @@ class EncodeStage(PassStage):
         for batch in self.batches(part, report):
             for rows in layout.add(self.encoder.encode(batch)):
                 writer.add(rows)
+                del rows  # Otherwise its ids would stay in memory beside those of the next batch.
         self.output.own_state()
         return writer.finish(part.id)

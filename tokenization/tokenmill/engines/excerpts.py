@@ -65,11 +65,11 @@ class Excerpts(NamedTuple):
 
     def _bpe(self, tokens: dict[int, str], occurs: Bytes) -> dict[str, Any]:
         making = self.merges[:, np.flatnonzero(occurs.view(np.bool_).take(self.merges[_RESULT]))]
-        lefts, rights, _ = (map(tokens.get, row) for row in making[:, occurs[making].all(axis=0)].tolist())
-        return {
-            "vocab": {token: id_ for id_, token in enumerate(tokens.values())},
-            "merges": list(zip(lefts, rights, strict=True)),
-        }
+        lefts, rights, _ = (map(tokens.__getitem__, row) for row in making[:, occurs[making].all(axis=0)].tolist())
+        merges: list[Any] = list(zip(lefts, rights, strict=True))
+        if not any(" " in token or token.startswith("#version") for token in tokens.values()):
+            merges = list(map(" ".join, merges))  # The older form loads in half the time.
+        return {"vocab": {token: id_ for id_, token in enumerate(tokens.values())}, "merges": merges}
 
 
 def build_excerpts(definition: Definition, spelling: Callable[[str], bytes]) -> Excerpts:
