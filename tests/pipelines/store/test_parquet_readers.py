@@ -52,6 +52,16 @@ def long_rows():
     return pa.table({"ids": lists([np.arange(1_050_003) % 70_000, *[np.arange(180_001) // 50] * 4])})
 
 
+def twin_columns(share=0.03):
+    """Labels that are their ids but for a share, of which some are other ids, and ids that look like their codes."""
+    rng = np.random.default_rng(1)
+    ids = [rng.integers(-2, 900, size) for size in rng.choice([0, 1, 63, 64, 65, 3000], 60)]
+    labels = [np.where(rng.random(len(row)) < share, rng.choice([-100, -1, 7], len(row)), row) for row in ids]
+    return pa.table(
+        {"input_ids": lists(ids), "position_ids": lists(map(range, map(len, ids))), "labels": lists(labels)}
+    )
+
+
 def write(path, *groups):
     writer = parquet.create([str(path)], groups[0].schema, 0)
     for group in groups:
@@ -63,8 +73,9 @@ def write(path, *groups):
 @pytest.mark.old_readers
 def test_old_readers_see_the_values_that_were_written(mill, tmp_path):
     table = every_kind_of_page()
-    paths = [tmp_path / "kinds.parquet", tmp_path / "long.parquet"]
+    paths = [tmp_path / "kinds.parquet", tmp_path / "long.parquet", tmp_path / "twins.parquet"]
     expected = [write(paths[0], table[:3], table[3:390], table[390:]), write(paths[1], long_rows())]
+    expected.append(write(paths[2], twin_columns()))
     mill.write(documents(200))
     for layout in ({"kind": "packed", "length": 64}, {"kind": "padded", "length": 200, "overflow": "split"}):
         job = {"layout": layout | {"labels": True}}
@@ -90,6 +101,19 @@ def test_a_dictionary_is_used_where_it_pays(tmp_path):
     )
     assert large == {"labels", "one_byte", "mask", "bytes", "runs", "same", "highest"}
     assert not tiny
+
+
+@pytest.mark.parametrize(("share", "are_shared"), [(0, True), (0.03, True), (0.5, False)])
+def test_labels_that_are_nearly_their_ids_share_their_pages(tmp_path, share, are_shared):
+    expected = write(tmp_path / "a.parquet", twin_columns(share)[2:])
+    file = pq.ParquetFile(tmp_path / "a.parquet")
+    assert file.read().to_pydict() == expected
+    content = (tmp_path / "a.parquet").read_bytes()
+    ids, _, labels = (
+        content[chunk.data_page_offset : chunk.dictionary_page_offset + chunk.total_compressed_size]
+        for chunk in map(file.metadata.row_group(0).column, range(3))
+    )
+    assert (ids == labels) == are_shared
 
 
 def test_a_batch_with_more_distinct_ids_than_two_bytes_can_number_is_halved(tmp_path):

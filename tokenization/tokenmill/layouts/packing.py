@@ -120,7 +120,8 @@ class _Packer:
         end = len(held.ids.values)
         if not is_final:
             end -= end % self._length
-        cuts = np.union1d(held.ids.offsets, np.arange(0, end + 1, self._length))
+        cuts = np.sort(np.concatenate((held.ids.offsets, np.arange(0, end + 1, self._length))))
+        cuts = cuts[np.diff(cuts, prepend=-1) > 0]
         rest = Ragged(held.ids.values[end:].copy(), cuts[cuts >= end] - end)
         self._held.append(Encoded(rest, None if held.trained is None else held.trained[end:].copy()))
         cuts = cuts[cuts <= end]

@@ -1,9 +1,9 @@
 """zstd, set up for Parquet pages of ids."""
 
-import io
+import mmap
 import tempfile
 from collections.abc import Iterable
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from zstandard import STRATEGY_FAST, ZstdCompressionParameters, ZstdCompressor
@@ -21,9 +21,12 @@ _LEVEL_FOR_SMALL_PAGES = 6
 
 
 class Compressed(NamedTuple):
-    content: IO[bytes]
-    size: int
+    content: bytes | mmap.mmap
     plain_size: int
+
+    @property
+    def size(self) -> int:
+        return len(self.content)
 
 
 def compress(pieces: Iterable[Bytes], settings: ZstdCompressionParameters) -> Compressed:
@@ -33,19 +36,17 @@ def compress(pieces: Iterable[Bytes], settings: ZstdCompressionParameters) -> Co
         compressor = ZstdCompressor(_LEVEL_FOR_SMALL_PAGES)
     else:
         compressor = ZstdCompressor(compression_params=settings)
-    content = compressor.compress(plain.data)
-    return Compressed(io.BytesIO(content), len(content), len(plain))
+    return Compressed(compressor.compress(plain.data), len(plain))
 
 
 def compress_in_pieces(pieces: Iterable[Bytes], settings: ZstdCompressionParameters) -> Compressed:
     """Compress a very long row: slower, but without a second copy of it in memory."""
     stream = ZstdCompressor(compression_params=settings).compressobj()
-    content = tempfile.TemporaryFile()  # noqa: SIM115 (Whoever writes the page closes it.)
     plain_size = 0
-    for piece in pieces:
-        content.write(stream.compress(piece.data))
-        plain_size += len(piece)
-    content.write(stream.flush())
-    size = content.tell()
-    content.seek(0)
-    return Compressed(content, size, plain_size)
+    with tempfile.TemporaryFile() as file:
+        for piece in pieces:
+            file.write(stream.compress(piece.data))
+            plain_size += len(piece)
+        file.write(stream.flush())
+        file.flush()
+        return Compressed(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), plain_size)

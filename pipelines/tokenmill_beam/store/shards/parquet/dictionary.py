@@ -43,9 +43,15 @@ def dictionary_of(values: Integers) -> Dictionary | None:
         return None
     least, greatest = _extremes(values)
     span = greatest - least + 1
-    if span <= _BYTE_VALUES:
-        return Dictionary(np.arange(least, greatest + 1, dtype=np.int32), least, np.arange(span, dtype=np.uint8))
+    if span <= _BYTE_VALUES or (span * _FEWEST_USES <= len(values) and span <= _BYTE_VALUES**2 and _count_up(values)):
+        indices = np.arange(span, dtype=np.min_scalar_type(span - 1))
+        return Dictionary(np.arange(least, greatest + 1, dtype=np.int32), least, indices)
     return _ranked(values, least, span) if span <= _WIDEST_RANGE else None
+
+
+def _count_up(values: Integers) -> bool:
+    """Whether they begin as positions do, which no ranking makes smaller."""
+    return bool(np.mean(np.diff(values[:_FEWEST_VALUES]) == 1) > 0.5)
 
 
 def _ranked(values: Integers, least: int, span: int) -> Dictionary | None:

@@ -5,7 +5,6 @@ other column, in memory, and we splice its work into the file.
 """
 
 import io
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from typing import IO, NamedTuple
 
@@ -24,7 +23,6 @@ from tokenmill_beam.store.shards.parquet import pages
 _MAGIC = b"PAR1"
 _LENGTH_BYTES = 4
 
-_COPIED_AT_ONCE = 1 << 22
 _ID_BYTES = 4
 _READ_BYTES = 1 << 20
 _MOST_ROWS_READ = 1 << 12
@@ -43,16 +41,16 @@ class _ParquetWriter:
         self._groups: list[Struct] = []
 
     def write(self, rows: pa.Table) -> None:
-        columns = {name: one_array(rows[name]) for name in rows.column_names}
-        plans = {name: pages.plan(column) for name, column in columns.items() if pages.can_encode(column)}
-        if len(rows) > 1 and any(plan.dictionary and plan.dictionary.is_wide for plan in plans.values()):
+        plans = pages.plan({name: one_array(rows[name]) for name in rows.column_names})
+        if len(rows) > 1 and any(plan.dictionary and plan.dictionary.is_wide for plan in plans):
             self.write(rows[: len(rows) // 2])
             self.write(rows[len(rows) // 2 :])
             return
+        encoded = {name: chunk for plan in plans for name, chunk in pages.encode(plan).items()}
         chunks = []
         for name in rows.column_names:
-            if name in plans:
-                chunks.append(self._write_ids(name, pages.encode(plans[name])))
+            if name in encoded:
+                chunks.append(self._write_ids(name, encoded[name]))
             else:
                 chunks.extend(self._write_other(rows.select([name])))
         self._groups.append(_row_group(chunks, len(rows)))
@@ -72,8 +70,7 @@ class _ParquetWriter:
         start = self._file.tell()
         for page in chunk.pages:
             self._file.write(page.header)
-            with page.body.content as body:
-                shutil.copyfileobj(body, self._file, _COPIED_AT_ONCE)
+            self._file.write(page.body.content)
         metadata = {
             ColumnMetaData.TYPE: Field(I32, parquet_numbers.Type.INT32),
             ColumnMetaData.ENCODINGS: list_field(I32, chunk.encodings),

@@ -4,15 +4,15 @@ They are `PLAIN` or `RLE_DICTIONARY`, which every reader takes. `BYTE_STREAM_SPL
 and DuckDB 1.1, and `DELTA_BINARY_PACKED` lists to Polars 0.20.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from tokenmill.kernels.arrays import view
-from tokenmill.kernels.jit import Bytes, Int64s
+from tokenmill.kernels.arrays import Ragged, view
+from tokenmill.kernels.jit import Bytes, Int32s, Int64s
 from tokenmill_beam.sources.formats.columns import thrift
 from tokenmill_beam.sources.formats.columns.parquet_numbers import (
     DataPageHeader,
@@ -26,17 +26,21 @@ from tokenmill_beam.store.shards.parquet.compression import FOR_BYTES, FOR_IDS, 
 from tokenmill_beam.store.shards.parquet.dictionary import Dictionary, Integers, dictionary_of
 from tokenmill_beam.store.shards.parquet.indices import indices_of
 from tokenmill_beam.store.shards.parquet.levels import Levels, levels_of
+from tokenmill_beam.store.shards.parquet.twins import twins_of
 
+_TWINS = ("input_ids", "labels")
 _VALUES_PER_PAGE = 1 << 19
 _MOST_VALUES_COPIED = 2 * _VALUES_PER_PAGE
 
 
 class ColumnPlan(NamedTuple):
-    """A column, and the dictionary that it gets."""
+    """The data pages of a column, or of two that share them."""
 
     offsets: Int64s
     values: Integers
     dictionary: Dictionary | None
+    entries: dict[str, Int32s | None]
+    """What each column's dictionary page holds."""
 
 
 class Page(NamedTuple):
@@ -71,28 +75,51 @@ class Chunk(NamedTuple):
         return [*always, Encoding.RLE_DICTIONARY] if self.dictionary else always
 
 
-def can_encode(column: pa.Array) -> bool:
+def _can_encode(column: pa.Array) -> bool:
     is_ours = column.type in (pa.list_(pa.int32()), pa.list_(pa.int8()))
     return is_ours and not column.null_count and not column.values.null_count
 
 
-def plan(column: pa.ListArray) -> ColumnPlan:
-    """Choose a column's dictionary. It follows from the values alone, so the same rows always give the same bytes."""
+def plan(columns: Mapping[str, pa.Array]) -> list[ColumnPlan]:
+    """Choose the dictionaries of the columns that we encode. The same rows always get the same ones."""
+    lists = {name: _lists_of(column) for name, column in columns.items() if _can_encode(column)}
+    plans = []
+    if shared := _shared_plan(lists):
+        plans.append(shared)
+        lists = {name: own for name, own in lists.items() if name not in shared.entries}
+    for name, (values, offsets) in lists.items():
+        dictionary = dictionary_of(values)
+        plans.append(ColumnPlan(offsets, values, dictionary, {name: dictionary.entries if dictionary else None}))
+    return plans
+
+
+def _lists_of(column: pa.ListArray) -> Ragged:
     offsets = view(column.offsets, np.int32).astype(np.int64)
-    dtype = np.int8 if column.type.value_type == pa.int8() else np.int32
-    values = view(column.values, dtype)
-    return ColumnPlan(offsets, values, dictionary_of(values[offsets[0] : offsets[-1]]))
+    values = view(column.values, np.int8 if column.type.value_type == pa.int8() else np.int32)
+    return Ragged(values[offsets[0] : offsets[-1]], offsets - offsets[0])
 
 
-def encode(column: ColumnPlan) -> Chunk:
-    """Encode a column as pages of whole rows, small enough to stay in the processor's cache during compression."""
-    offsets, values, dictionary = column
-    cut_rows = np.searchsorted(offsets, np.arange(offsets[0], offsets[-1], _VALUES_PER_PAGE)).tolist()
+def _shared_plan(lists: Mapping[str, Ragged]) -> ColumnPlan | None:
+    if not all(name in lists and lists[name].values.dtype == np.int32 for name in _TWINS):
+        return None
+    first, second = (lists[name] for name in _TWINS)
+    twins = twins_of(first.values, second.values) if np.array_equal(first.offsets, second.offsets) else None
+    dictionary = dictionary_of(twins.codes) if twins else None
+    if not twins or not dictionary:
+        return None
+    entries = {name: twins.values_of(dictionary.entries, side) for side, name in enumerate(_TWINS)}
+    return ColumnPlan(first.offsets, twins.codes, dictionary, dict(entries))
+
+
+def encode(column: ColumnPlan) -> dict[str, Chunk]:
+    """Encode pages of whole rows, small enough to stay in the processor's cache during compression."""
+    offsets, values, dictionary, entries = column
+    cut_rows = np.searchsorted(offsets, np.arange(0, offsets[-1], _VALUES_PER_PAGE)).tolist()
     pages = [
         _data_page(levels_of(offsets[first : end + 1]), values[offsets[first] : offsets[end]], dictionary)
         for first, end in pairwise(sorted({0, *cut_rows, len(offsets) - 1}))
     ]
-    return Chunk(dictionary and _dictionary_page(dictionary), pages)
+    return {name: Chunk(None if own is None else _dictionary_page(own), pages) for name, own in entries.items()}
 
 
 def _as_int32(values: Integers) -> Iterator[Bytes]:
@@ -101,16 +128,16 @@ def _as_int32(values: Integers) -> Iterator[Bytes]:
         yield values[start : start + _VALUES_PER_PAGE].astype(np.int32, copy=False).view(np.uint8)
 
 
-def _dictionary_page(dictionary: Dictionary) -> Page:
+def _dictionary_page(entries: Int32s) -> Page:
     details = {
-        DictionaryPageHeader.NUM_VALUES: Field(I32, len(dictionary.entries)),
+        DictionaryPageHeader.NUM_VALUES: Field(I32, len(entries)),
         DictionaryPageHeader.ENCODING: Field(I32, Encoding.PLAIN),
     }
     header = {
         PageHeader.TYPE: Field(I32, PageType.DICTIONARY_PAGE),
         PageHeader.DICTIONARY_PAGE_HEADER: Field(STRUCT, details),
     }
-    return _page(header, compress(_as_int32(dictionary.entries), FOR_IDS), levels=0)
+    return _page(header, compress(_as_int32(entries), FOR_IDS), levels=0)
 
 
 def _data_page(levels: Levels, values: Integers, dictionary: Dictionary | None) -> Page:
