@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from tokenmill_beam.store.shards import parquet
+from tokenmill_beam.store.shards import ShardOptions, parquet
 
 
 def read(path):
@@ -18,7 +18,7 @@ def read(path):
 
 def write(shard):
     batches = pa.ipc.open_stream(pa.memory_map(str(shard)))
-    writer = parquet.create([str(out / f"{shard.stem}.parquet")], batches.schema, 0)
+    writer = parquet.create([str(out / f"{shard.stem}.parquet")], batches.schema, ShardOptions(0))
     for batch in batches:
         writer.write(pa.Table.from_batches([batch]))
     writer.close()

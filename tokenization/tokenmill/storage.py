@@ -149,8 +149,12 @@ def read_range(url: str, start: int, end: int) -> bytes:
 
 
 def sha256(url: str) -> str:
+    return checksum(url, hashlib.sha256)
+
+
+def checksum(url: str, algorithm: Callable[[], Any]) -> str:
     with open_file(url) as file:
-        return hashlib.file_digest(cast(Any, file), "sha256").hexdigest()
+        return str(hashlib.file_digest(cast(Any, file), algorithm).hexdigest())
 
 
 def is_folder(url: str) -> bool:

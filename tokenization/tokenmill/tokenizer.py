@@ -29,7 +29,7 @@ from tokenmill.layouts.protocol import Overflow, PadSide
 from tokenmill.layouts.rows import Padded
 from tokenmill.layouts.slots import Padding
 from tokenmill.shapes.completions import Wrapping, with_loss_on_completions
-from tokenmill.shapes.encoded import Encoded
+from tokenmill.shapes.encoded import Encoded, Flags
 from tokenmill.shapes.template import Template
 from tokenmill.spec import NO_FACTS, ModelFacts, Roles, TokenizerSpec
 from tokenmill.tokenizer_files import COMPANIONS, DEFINITION, FOLDED_IN
@@ -290,9 +290,9 @@ class Tokenizer:
             raise SettingError("the tokenizer names no pad token and no end token. In a job, set layout.pad_token")
         return pad
 
-    def count_special_text(self, texts: pa.Array) -> int:
-        """How many of the texts spell out a special token."""
-        return self._special.count_documents(Spans.of(texts))
+    def has_special_text(self, texts: pa.Array) -> Flags:
+        """For each text, whether it spells out a special token."""
+        return self._special.is_found_in(Spans.of(texts))
 
     def is_disputed(self, text: str) -> bool:
         """Whether versions of `tokenizers` disagree on this text, so that `reference` may differ without a fault."""

@@ -162,7 +162,13 @@ class Mix(beam.PTransform):
         tokenizer.store(layout.tokenizer)
         encoder = RowEncoder(tokenizer, shape, layout.settings, layout.output_format, is_mixed=True)
         counted = CountRecordsStage(
-            saved.output, Within(saved, _TRAIN), shape, encoder, name="counted", title="Counting tokens"
+            saved.output,
+            Within(saved, _TRAIN),
+            shape,
+            encoder,
+            counts_tokens=True,
+            name="counted",
+            title="Counting tokens",
         )
         mixed = MixStage(saved.output, counted, TRAIN_TASKS, budget, self._keys.shuffle_seed or 0)
         shuffle = _shuffle(Mixed(saved, mixed), self._keys, counted, mixed)

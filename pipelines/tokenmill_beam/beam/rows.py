@@ -12,7 +12,8 @@ from tokenmill_beam.beam.do_fns import checked, each, each_part
 from tokenmill_beam.encoding.tokenizer_choice import as_stored
 from tokenmill_beam.job.file import settings
 from tokenmill_beam.records.batch import SOURCE, Batch
-from tokenmill_beam.records.rows import PartLayout, RowFormat, encode_batch
+from tokenmill_beam.records.encoded import encode_batch
+from tokenmill_beam.records.rows import PartLayout, RowFormat
 from tokenmill_beam.settings.layout import LayoutSettings
 from tokenmill_beam.settings.output import OutputFormat
 from tokenmill_beam.shapes.choice import refuse_keys_of_others, shape_for

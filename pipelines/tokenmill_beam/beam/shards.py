@@ -28,13 +28,14 @@ from tokenmill_beam.stages.writer import PartWriter
 from tokenmill_beam.store.checkpoints import Checkpoint, CheckpointStore
 from tokenmill_beam.store.manifest import Manifest, read_manifest
 from tokenmill_beam.store.output import Output
+from tokenmill_beam.store.shards import ShardOptions
 
 
 class _WritePart:
     """Writes the shards of a part, and gives its checkpoint with its last batch."""
 
     def __init__(self, output: Output, output_format: str, vocabulary_size: int) -> None:
-        self._writer = PartWriter(output.target, output_format, vocabulary_size)
+        self._writer = PartWriter(output.target, output_format, ShardOptions(vocabulary_size))
         self._output = output
 
     def add(self, batch: Batch) -> Iterator[Checkpoint]:

@@ -14,7 +14,7 @@ from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.cleaning.step import Step, StepSetup, Verdicts
 from tokenmill_beam.encoding.encoder import StoredTokenizer
 from tokenmill_beam.records.batch import INDEX, Batch
-from tokenmill_beam.records.rows import encode_batch
+from tokenmill_beam.records.encoded import encode_batch
 from tokenmill_beam.settings import Section
 from tokenmill_beam.settings.tokenizer import TokenizerSettings
 from tokenmill_beam.settings.values import JobError, Number

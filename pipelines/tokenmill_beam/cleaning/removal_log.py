@@ -31,6 +31,7 @@ from tokenmill_beam.stages.documents import Derived, Documents
 from tokenmill_beam.stages.numbering import Copies
 from tokenmill_beam.stages.stage import Report, Stage, task_done
 from tokenmill_beam.store.checkpoints import Checkpoint
+from tokenmill_beam.store.manifest import StoredFile
 from tokenmill_beam.store.output import REMOVED, WorkFile
 from tokenmill_beam.store.removals import DuplicatePair, EvaluationHit, Examples, Removals, ShownRecord
 
@@ -121,7 +122,9 @@ class RemovalStage(Stage):
         return with_matches_quoted(examples, self.cleaned.cleaners[0].steps)
 
     def listed(self) -> WorkFile:
-        return WorkFile(self.folder, self.checkpoints.fetch(PartId(0)).temporaries[0])
+        listed = self.checkpoints.fetch(PartId(0)).temporaries[0]
+        assert isinstance(listed, StoredFile)
+        return WorkFile(self.folder, listed)
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from tokenmill_beam.planning.plan import Plan
 from tokenmill_beam.records.splits import has_shared_keys
 from tokenmill_beam.settings.paths import TRAIN
 from tokenmill_beam.sources.tasks import unpacked_size
-from tokenmill_beam.stages.counting import CountRecordsStage
+from tokenmill_beam.stages.counting import AsIds, CountRecordsStage
 from tokenmill_beam.stages.documents import Documents, Input, Scope, Split, Within
 from tokenmill_beam.stages.encoding import EncodeStage, RowEncoder
 from tokenmill_beam.stages.mixing import Mixed, MixStage
@@ -28,6 +28,9 @@ from tokenmill_beam.store.output import Output
 S = TypeVar("S", bound=Stage)
 _LIKELY_GROWTH = 4
 """Of text beyond the guess from its files' sizes."""
+_LEAST_SHARE_FOR_IDS = 0.25
+"""A budget that takes less of the corpus has its records encoded again, and spares the room for the ids of all."""
+_BYTES_IN_A_TOKEN = 4
 
 
 class Order(NamedTuple):
@@ -64,12 +67,24 @@ class _Chain:
         self._job = job = plan.job
         self._output = output
         self._order = order
-        self._encoder = RowEncoder(StoredTokenizer(output), plan.shape, job.layout, job.output.format, plan.is_mixed)
+        self._encoder = RowEncoder(
+            StoredTokenizer(output),
+            plan.shape,
+            job.layout,
+            job.output.format,
+            plan.is_mixed,
+            plan.split_rule.as_in_format_2,
+        )
         self._size = unpacked_size(plan.corpus.files)
         firsts = [one.first_task for one in plan.corpus.appends]
         self._appends = list(starmap(range, pairwise([*firsts, sys.maxsize])))
         """The numbers of each one's tasks."""
         self._counts_all = order.lists_rejected or bool(plan.shape.labels and plan.shape.labels.are_unknown)
+        is_moved = job.input.has_budget or plan.corpus.is_shuffled
+        self._trains = [train for train in map(self._train_of, self._reached()) if train and is_moved]
+        """The numbers of the tasks that are mixed or shuffled, for each append."""
+        is_much_used = self._likely_share() >= _LEAST_SHARE_FOR_IDS
+        self._stores_ids = bool(self._trains) and is_much_used and not plan.shape.may_expand
         self._reads_all = bool(job.steps or order.keep_vocabulary or self._counts_all or job.input.has_budget)
 
     def read(self) -> Documents:
@@ -114,17 +129,11 @@ class _Chain:
     def mix_and_shuffle(self, documents: Documents) -> Documents:
         """Mix and shuffle each append's `train`. Both go by a count of the records, and so do classes."""
         job = self._job
-        is_moved = job.input.has_budget or self._plan.corpus.is_shuffled
-        trains = [train for train in map(self._train_of, self._reached()) if train and is_moved]
-        if not trains and not self._counts_all:
+        if not self._trains and not self._counts_all:
             return documents
-        to_count = documents if self._counts_all else Within(documents, Scope(trains))
-        name, title = ("weighed", "Counting tokens") if job.input.has_budget else ("survey", "Counting records")
-        encoder = self._encoder if job.input.has_budget else None
-        counted = self._add(
-            CountRecordsStage(self._output, to_count, self._plan.shape, encoder, name=name, title=title)
-        )
-        for train in trains:
+        counted = self._count(documents)
+        documents = AsIds(documents, counted)
+        for train in self._trains:
             mixed = None
             if job.input.has_budget:
                 mixed = self._add(MixStage(self._output, counted, train, job.input.budget, job.shuffle_seed or 0))
@@ -134,7 +143,33 @@ class _Chain:
         return documents
 
     def encode(self, documents: Documents) -> None:
-        self._add(EncodeStage(self._output, Within(documents, self._order.scope), self._encoder))
+        title = "Writing" if self._stores_ids else "Encoding"
+        self._add(EncodeStage(self._output, Within(documents, self._order.scope), self._encoder, title=title))
+
+    def _count(self, documents: Documents) -> CountRecordsStage:
+        has_budget = self._job.input.has_budget
+        title = "Encoding" if self._stores_ids else "Counting tokens" if has_budget else "Counting records"
+        stage = CountRecordsStage(
+            self._output,
+            documents if self._counts_all else Within(documents, Scope(self._trains)),
+            self._plan.shape,
+            self._encoder,
+            name="weighed" if has_budget else "survey",
+            title=title,
+            counts_tokens=has_budget,
+            stores_ids_of=self._trains if self._stores_ids else (),
+            is_on_this_machine=self._order.is_local,
+        )
+        return self._add(stage)
+
+    def _likely_share(self) -> float:
+        """How much of `train` a budget takes, going by the sizes of the sources' files."""
+        if not self._job.input.has_budget:
+            return 1
+        sizes = [1] * len(self._plan.corpus.sources)
+        for file in self._plan.corpus.files:
+            sizes[file.source] += unpacked_size([file]) // _BYTES_IN_A_TOKEN if file.split == TRAIN else 0
+        return sum(map(min, sizes, self._job.input.budget.targets(sizes))) / sum(sizes)
 
     def _shuffle(
         self, documents: Documents, train: range, counted: CountRecordsStage, mixed: MixStage | None

@@ -11,10 +11,10 @@ import pyarrow as pa
 from tokenmill.errors import DataError
 from tokenmill.kernels.arrays import Ragged
 from tokenmill.loading import loader
+from tokenmill.shapes.encoded import Flags
 from tokenmill.spec import TokenizerSpec
 from tokenmill.tokenizer import Tokenizer, already_built
 from tokenmill.tokenizer_files import read_files
-from tokenmill_beam.encoding.figures import count_commonest, count_of
 from tokenmill_beam.encoding.spot_check import Checked, spot_check
 from tokenmill_beam.offload import offload
 from tokenmill_beam.store.counters import Counters
@@ -57,41 +57,43 @@ class StoredTokenizer:
 
 
 class TextEncoder:
-    """The encoder of one batch's texts, which counts what it finds."""
+    """The encoder of one batch's texts, which checks their ids."""
 
     def __init__(self, tokenizer: Tokenizer | StoredTokenizer, seed: str | None) -> None:
         """Make an encoder. With a seed, the passages that it picks are compared with the reference."""
-        self.tokenizer = _loaded(tokenizer)
+        self.tokenizer = loaded(tokenizer)
         self.counts = Counters()
+        self.special_texts: list[Flags] = []
+        """For each column of texts: which of them spell out a special token."""
         self._stored = tokenizer
         self._seed = seed
 
     def encode(self, texts: pa.Array) -> Ragged:
         """The ids of texts that go into rows."""
         ids = self.ids_of(texts)
-        self.account_for(texts, ids, self.tokenizer)
-        self.counts.special_text += self.tokenizer.count_special_text(texts)
+        self.check(texts, ids, self.tokenizer)
+        self.note_special_text(texts)
         return ids
 
     def ids_of(self, texts: pa.Array) -> Ragged:
-        """Ids that are neither checked nor counted."""
+        """Ids that are not checked."""
         # Only a stored tokenizer is small enough to send with every batch.
         is_sent = self.tokenizer.engine.holds_gil and isinstance(self._stored, StoredTokenizer)
         return offload(texts.nbytes if is_sent else 0, _encode, self._stored, texts)
 
-    def account_for(self, texts: pa.Array, ids: Ragged, encoder: Checked) -> None:
-        """Check and count the ids that an encoder gave."""
+    def check(self, texts: pa.Array, ids: Ragged, encoder: Checked) -> None:
+        """Compare passages of the ids that an encoder gave with its reference."""
         if self._seed is not None:
             self.counts.checked_bytes += spot_check(encoder, texts, ids, self._seed)
-        self.counts.encoded += len(ids.values)
-        if self.tokenizer.unk_id is not None:
-            self.counts.unknown += count_of(self.tokenizer.unk_id, ids)
-        count_commonest(ids, self.counts)
+
+    def note_special_text(self, texts: pa.Array) -> None:
+        """Note the special tokens that a text of each document spells out."""
+        self.special_texts.append(self.tokenizer.has_special_text(texts))
 
 
-def _loaded(tokenizer: Tokenizer | StoredTokenizer) -> Tokenizer:
+def loaded(tokenizer: Tokenizer | StoredTokenizer) -> Tokenizer:
     return tokenizer.load() if isinstance(tokenizer, StoredTokenizer) else tokenizer
 
 
 def _encode(tokenizer: Tokenizer | StoredTokenizer, texts: pa.Array) -> Ragged:
-    return _loaded(tokenizer).engine.encode(texts)
+    return loaded(tokenizer).engine.encode(texts)

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from tokenmill.kernels.arrays import Ragged
-from tokenmill.kernels.jit import Int64s
+from tokenmill.kernels.jit import Int32s, Int64s
 from tokenmill_beam.store.counters import Counters
 
 LENGTH_EDGES: Int64s = np.array(sorted({round(2 ** (step / 4)) for step in range(4 * 31)}))
@@ -21,15 +20,15 @@ def count_lengths(lengths: Int64s, limit: int | None, counters: Counters) -> Non
         counters.too_long += int((lengths > limit).sum())
 
 
-def count_commonest(ids: Ragged, counters: Counters) -> None:
+def count_commonest(ids: Int32s, counters: Counters) -> None:
     """Estimate the commonest ids from evenly spaced ones. Counting them all would take a tenth of the run."""
     # An odd step doesn't fall in with text that repeats every two or four tokens.
-    step = (len(ids.values) // _SAMPLED_IDS) | 1
-    found, times = np.unique(ids.values[::step], return_counts=True)
+    step = (len(ids) // _SAMPLED_IDS) | 1
+    found, times = np.unique(ids[::step], return_counts=True)
     best = np.argsort(-times, kind="stable")[:_COMMONEST]
     counters.commonest.update(dict(zip(found[best].tolist(), (times[best] * step).tolist(), strict=True)))
 
 
-def count_of(id_: int, ids: Ragged) -> int:
-    pieces = (ids.values[start : start + _IDS_AT_ONCE] for start in range(0, len(ids.values), _IDS_AT_ONCE))
+def count_of(id_: int, ids: Int32s) -> int:
+    pieces = (ids[start : start + _IDS_AT_ONCE] for start in range(0, len(ids), _IDS_AT_ONCE))
     return sum(int(np.count_nonzero(piece == id_)) for piece in pieces)

@@ -218,7 +218,7 @@ def _check_special_text(source: Source, maker: DocumentMaker, tokenizer: Tokeniz
         batch = replace(maker, skips_all_bad=True).batch(PartId(0), 0, True, [block])
         texts = batch.shape.plain_texts(batch.columns)[0]
         records += len(texts)
-        special += tokenizer.count_special_text(texts)
+        special += int(tokenizer.has_special_text(texts).sum())
     if records >= FEWEST_TO_JUDGE and 2 * special > records:
         raise JobError(
             "tokenizer.special_text",

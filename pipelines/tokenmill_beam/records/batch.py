@@ -30,6 +30,8 @@ INDEX = f"{OURS}index"
 """A record's place, for a step that has to know it again after another has had the table."""
 FIELD = f"{OURS}field:"
 """The prefix for the name of a field that a step goes by, whose values are as they were read."""
+TEXT_SIZE = f"{OURS}text_size"
+"""For documents that are stored as ids: the size that their text had."""
 SPLIT_KEY = f"{OURS}split_key"
 """The value of the field that `output.split_by` names."""
 
@@ -131,6 +133,8 @@ class Batch:
 
     def text_sizes(self) -> Int64s:
         """The bytes of each record's texts, and one more."""
+        if TEXT_SIZE in self.table.column_names:
+            return view(self.table[TEXT_SIZE], np.int64)
         sizes = np.ones(len(self), np.int64)
         for column in map(self.columns.__getitem__, self.shape.texts):
             own = view(pc.binary_length(flat(column)), np.int64)

@@ -1,9 +1,9 @@
-"""From batches of documents to ids, and from those to batches of rows."""
+"""From batches of ids to batches of rows."""
 
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -17,7 +17,6 @@ from tokenmill.layouts.rows import Rows
 from tokenmill.shapes.edges import without_edges
 from tokenmill.shapes.encoded import Encoded
 from tokenmill.tokenizer import Tokenizer
-from tokenmill_beam.encoding.encoder import StoredTokenizer, TextEncoder
 from tokenmill_beam.encoding.figures import count_lengths
 from tokenmill_beam.encoding.special_tokens import eos_id_of, pad_id_of, template_of
 from tokenmill_beam.records.batch import SOURCE, Batch
@@ -26,27 +25,11 @@ from tokenmill_beam.settings.formats import SHARD_FORMATS
 from tokenmill_beam.settings.layout import LayoutSettings
 from tokenmill_beam.settings.paths import TRAIN
 from tokenmill_beam.settings.values import JobError
-from tokenmill_beam.shapes.shape import OF_SHAPE, Shape
+from tokenmill_beam.shapes.shape import Shape
 from tokenmill_beam.sources.tasks import PartId
 from tokenmill_beam.store.counters import Counters
 
-_CHECKED_EVERY = 8
-"""The step between the batches that get a spot check, from a part's first."""
 _SOURCE_COLUMN = "source"
-
-
-def encode_batch(batch: Batch, tokenizer: Tokenizer | StoredTokenizer, layout: LayoutSettings) -> Batch:
-    """The documents with ids in place of their text."""
-    shape = batch.shape
-    encoder = TextEncoder(tokenizer, f"{batch.part.name} {batch.index}" if batch.index % _CHECKED_EVERY == 0 else None)
-    batch = replace(batch, table=shape.expanded(batch.table, encoder.counts))
-    columns = batch.columns
-    with batch.naming_records():
-        encoded = shape.encode(columns, encoder, layout)
-    table = batch.table.drop_columns([OF_SHAPE + name for name in columns if name not in shape.row_columns])
-    for name, column in encoded.items():
-        table = table.append_column(OF_SHAPE + name, column)
-    return replace(batch, table=table, counters=batch.counters.plus(encoder.counts))
 
 
 @dataclass(frozen=True)

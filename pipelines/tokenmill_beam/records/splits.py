@@ -66,6 +66,14 @@ def by_split(batch: Batch) -> Iterator[tuple[str, Batch]]:
         yield column.dictionary[number].as_py(), batch.take(np.flatnonzero(numbers == number))
 
 
+def is_in_train(batch: Batch) -> NDArray[np.bool_]:
+    if SPLIT not in batch.table.column_names:
+        return np.ones(len(batch), np.bool_)
+    column = batch.table[SPLIT].combine_chunks()
+    is_train = np.array([name == TRAIN for name in column.dictionary.to_pylist()], np.bool_)
+    return is_train.take(view(column.indices, np.int8))
+
+
 def split_key_from(column: pa.Array, is_loose: bool) -> pa.Array:
     """A field as text that is the same in any format: 17.0 is 17, and JSON is compact with sorted keys."""
     if is_loose:

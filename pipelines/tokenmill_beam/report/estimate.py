@@ -18,7 +18,8 @@ from tokenmill_beam.encoding.tokenizer_choice import from_files, recipe_of
 from tokenmill_beam.job.schema import Job
 from tokenmill_beam.planning.plan import Plan
 from tokenmill_beam.records.batch import Batch
-from tokenmill_beam.records.rows import PartLayout, RowFormat, encode_batch
+from tokenmill_beam.records.encoded import encode_batch
+from tokenmill_beam.records.rows import PartLayout, RowFormat
 from tokenmill_beam.report.row_view import RowView
 from tokenmill_beam.settings.paths import TRAIN
 from tokenmill_beam.settings.values import JobError
@@ -30,6 +31,7 @@ from tokenmill_beam.stages.counting import label_names
 from tokenmill_beam.stages.writer import PartWriter
 from tokenmill_beam.store.counters import Counters
 from tokenmill_beam.store.output import Output
+from tokenmill_beam.store.shards import ShardOptions
 
 _PERCENTILES = (50, 90, 99, 100)
 
@@ -104,7 +106,7 @@ class _Trial:
         self.lengths = lengths + row_format.layout.special_count
         self.first_row: RowView | None = None
         with tempfile.TemporaryDirectory() as folder:
-            writer = PartWriter(Output(folder).root, job.output.format, tokenizer.size)
+            writer = PartWriter(Output(folder).root, job.output.format, ShardOptions(tokenizer.size))
             for rows in chain.from_iterable(map(PartLayout(row_format).add, encoded)):
                 writer.add(rows)
                 if len(rows) and not self.first_row:

@@ -95,7 +95,6 @@ class Completions(Answers):
         wholes = encoder.encode(columns["text"])
         prompts = encoder.ids_of(columns["prompt"])
         documents = with_loss_on_completions(prompts, wholes, _wrapping(layout, tokenizer), tokenizer.spelled_size)
-        encoder.counts.encoded += len(documents.ids.values) - len(wholes.values)
         return with_flags(documents._replace(trained=None) if layout.train_on == "all" else documents)
 
 

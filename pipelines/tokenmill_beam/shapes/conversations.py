@@ -176,7 +176,7 @@ class Conversations(Answers):
 
         of_chats = encoder.tokenizer.chat.encoder
         documents = of_chats.encode(Marked(columns["text"], Ragged.from_arrow(columns["edges"])))
-        encoder.account_for(columns["text"], documents.ids, of_chats)
+        encoder.check(columns["text"], documents.ids, of_chats)
         return with_flags(documents)
 
     def _read(self, record: dict[str, Any]) -> Conversation:

@@ -72,6 +72,7 @@ class Queries(Shape):
     fields = {"query": Kind.TEXT, "document": Kind.TEXT_OR_LIST}
     label_key: ClassVar[str | None] = "label"
     takes_queries = True
+    may_expand = True
     texts = ("document", "query")
     keys_may_be_greetings = False
     row_columns = ("document_index", "label")
@@ -125,7 +126,7 @@ class Queries(Shape):
         before, after, space, nothing = strings([*map(chat.with_aliases, prompt[:2]), prompt.before_document, ""])
         heads = pc.binary_join_element_wise(before, columns["query"], after, nothing)
         head_ids = chat.encoder.ids_of(heads)
-        encoder.account_for(heads, head_ids, chat.encoder)
+        encoder.check(heads, head_ids, chat.encoder)
         documents = encoder.encode(pc.binary_join_element_wise(space, columns["document"], nothing))
         return {"ids": documents.to_arrow(), "second": head_ids.to_arrow()}
 

@@ -216,6 +216,8 @@ class Shape:
 
     row_columns: ClassVar[tuple[str, ...]] = ("label",)
     """The columns that go into the rows as they are, if its documents have them."""
+    may_expand: ClassVar[bool] = False
+    """Whether a record may give several documents."""
     input_ids: ClassVar[tuple[str, ...]] = IDS
     """The columns of ids that go into the rows' `input_ids`."""
     may_spell_edges: ClassVar[bool] = True

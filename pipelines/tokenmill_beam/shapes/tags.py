@@ -74,10 +74,10 @@ class Tags(Shape):
         words = columns["words"].flatten()
         try:
             ids = encoder.ids_of(words)
-            encoder.account_for(words, ids, encoder.tokenizer)
+            encoder.check(words, ids, encoder.tokenizer)
         except RecordError as error:
             raise RecordError(int(np.searchsorted(first_words, error.index, side="right")) - 1, error.reason) from None
-        encoder.counts.special_text += encoder.tokenizer.count_special_text(self.contents(columns))
+        encoder.note_special_text(self.contents(columns))
         sizes = list_array(ids.lengths.astype(np.int32), first_words)
         return {"ids": list_array(ids.values, ids.offsets[first_words]), "word_sizes": sizes, "tags": columns["tags"]}
 

@@ -7,7 +7,6 @@ from tokenmill.layouts import targets
 from tokenmill.layouts.labels import IGNORED
 from tokenmill.layouts.protocol import Layout, LayoutSpec
 from tokenmill.tokenizer import Tokenizer
-from tokenmill_beam.encoding.encoder import TextEncoder
 from tokenmill_beam.settings import Section
 from tokenmill_beam.settings.fields import TextField
 from tokenmill_beam.settings.layout import LayoutSettings
@@ -15,7 +14,7 @@ from tokenmill_beam.settings.values import JobError
 from tokenmill_beam.shapes.cards.subject import Subject
 from tokenmill_beam.shapes.cards.supervised import supervised_section
 from tokenmill_beam.shapes.shape import Notes, Shape
-from tokenmill_beam.sources.formats import Columns, Kind
+from tokenmill_beam.sources.formats import Kind
 
 
 class TargetKeys(Section):
@@ -34,11 +33,6 @@ class Targets(Shape):
     texts = ("text", "target")
     input_ids = ("ids",)
     labels_are_ids = False
-
-    def encode(self, columns: Columns, encoder: TextEncoder, layout: LayoutSettings) -> Columns:
-        encoded = super().encode(columns, encoder, layout)
-        encoder.counts.encoded -= len(encoded["second"].flatten())  # They are labels, and not the rows' tokens.
-        return encoded
 
     def layout(self, spec: LayoutSpec, settings: LayoutSettings, tokenizer: Tokenizer) -> Layout:
         template = spec.template

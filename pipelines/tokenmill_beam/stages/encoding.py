@@ -7,7 +7,8 @@ from pydantic import TypeAdapter
 
 from tokenmill_beam.encoding.encoder import StoredTokenizer
 from tokenmill_beam.records.batch import Batch
-from tokenmill_beam.records.rows import PartLayout, RowFormat, encode_batch
+from tokenmill_beam.records.encoded import encode_batch, with_ids
+from tokenmill_beam.records.rows import PartLayout, RowFormat
 from tokenmill_beam.settings.layout import LayoutSettings
 from tokenmill_beam.shapes.labels import Labels
 from tokenmill_beam.shapes.shape import Shape
@@ -16,6 +17,7 @@ from tokenmill_beam.stages.passes import PassStage
 from tokenmill_beam.stages.stage import Report
 from tokenmill_beam.stages.writer import PartWriter
 from tokenmill_beam.store.checkpoints import Checkpoint
+from tokenmill_beam.store.shards import ShardOptions
 
 LABELS = "labels.json"
 """What a pass over the corpus found its labels to be."""
@@ -30,9 +32,13 @@ class RowEncoder:
     layout: LayoutSettings
     output_format: str
     is_mixed: bool
+    as_in_format_2: bool = False
 
     def encode(self, batch: Batch) -> Batch:
         return encode_batch(batch, self.tokenizer, self.layout)
+
+    def with_ids(self, batch: Batch) -> Batch:
+        return with_ids(batch, self.tokenizer, self.layout)
 
     def row_format(self, shape: Shape) -> RowFormat:
         return RowFormat.of(shape, self.layout, self.tokenizer.load(), self.output_format, self.is_mixed)
@@ -54,7 +60,8 @@ class EncodeStage(PassStage):
 
     def work(self, part: Part, report: Report) -> Checkpoint:
         layout = PartLayout(self.row_format)
-        writer = PartWriter(self.output.target, self.encoder.output_format, self.encoder.tokenizer.load().size)
+        options = ShardOptions(self.encoder.tokenizer.load().size, self.encoder.as_in_format_2)
+        writer = PartWriter(self.output.target, self.encoder.output_format, options)
         for batch in self.batches(part, report):
             for rows in layout.add(self.encoder.encode(batch)):
                 writer.add(rows)

@@ -20,9 +20,9 @@ from tokenmill.kernels.arrays import arrow, offsets_of, view
 from tokenmill.kernels.jit import Int64s
 from tokenmill_beam.settings.fields import OURS
 from tokenmill_beam.stages.stage import ComputeStage, Stage
-from tokenmill_beam.store.manifest import StoredFile
+from tokenmill_beam.store.manifest import Temporary
 from tokenmill_beam.store.output import Folder
-from tokenmill_beam.store.tables import table_from, tables_bytes
+from tokenmill_beam.store.tables import table_from, write_tables
 
 _MOST_SLICES = 128
 _PARTITION = f"{OURS}partition"
@@ -61,7 +61,7 @@ class Exchange:
         """How many slices a file has."""
         return next(number for number in count(1) if number**self.passes >= self.partitions)
 
-    def write(self, writer: object, rows: RowSource, partitions: Int64s) -> StoredFile:
+    def write(self, writer: object, rows: RowSource, partitions: Int64s) -> Temporary:
         """Send each row to its partition."""
         return self._write(0, writer, rows, partitions)
 
@@ -70,7 +70,7 @@ class Exchange:
             return 0
         return math.ceil(self.partitions / self._span(pass_)) * self._files_per_range(pass_)
 
-    def refine(self, pass_: int, number: int) -> StoredFile:
+    def refine(self, pass_: int, number: int) -> Temporary:
         """Make one file of a pass after the first."""
         range_, group = divmod(number, self._files_per_range(pass_))
         last = min((group + 1) * self.slices, self._files_per_range(pass_ - 1))
@@ -90,7 +90,7 @@ class Exchange:
     def _files_per_range(self, pass_: int) -> int:
         return math.ceil(len(self.writers) / int(self.slices**pass_))
 
-    def _write(self, pass_: int, number: object, rows: RowSource, partitions: Int64s) -> StoredFile:
+    def _write(self, pass_: int, number: object, rows: RowSource, partitions: Int64s) -> Temporary:
         slice_numbers: NDArray[np.int16] = (partitions // self._span(pass_ + 1) % self.slices).astype(np.int16)
         order = np.argsort(slice_numbers, kind="stable")
         edges = offsets_of(np.bincount(slice_numbers, minlength=self.slices))
@@ -104,11 +104,11 @@ class Exchange:
                     slice_ = _with_short_dictionaries(rows(chosen))
                     if pass_ + 1 < self.passes:
                         slice_ = slice_.append_column(_PARTITION, arrow(partitions[chosen]))
-                    file.write(tables_bytes(slice_))
+                    write_tables(file, [slice_])
                     offsets.append(file.tell())
             with open(path, "r+b") as head:
                 head.write(np.array(offsets, np.int64).tobytes())
-        return self.folder.publish(draft)
+        return self.folder.publish_temporary(draft)
 
     def _gather(self, pass_: int, slice_: int, groups: Iterable[int]) -> pa.Table:
         """Read one slice of some files. `slice_` counts through all ranges of the pass."""
@@ -142,7 +142,7 @@ def further_passes(writers: Stage, exchange: Callable[[], Exchange], most_passes
     ]
 
 
-def _refine(exchange: Callable[[], Exchange], pass_: int, number: int) -> list[StoredFile]:
+def _refine(exchange: Callable[[], Exchange], pass_: int, number: int) -> list[Temporary]:
     return [exchange().refine(pass_, number)]
 
 

@@ -107,7 +107,7 @@ class MixStage(Stage):
     def _parts(self) -> Iterator[_Measured]:
         for place in range(len(self.numbering.parts)):
             part = self.numbering.part_at(place)
-            measures = np.frombuffer(self.folder.fetch(measures_name(part)), MEASURES)
+            measures = np.frombuffer(self.counted.folder.fetch(measures_name(part)), MEASURES)
             keys = measures["hash"].astype(np.int64)
             _seed(keys, self.seed)
             numbers = self.numbering.records_at(place).start + np.arange(len(keys))

@@ -17,6 +17,7 @@ from tokenmill.wording import some_of
 from tokenmill_beam.records.batch import Batch
 from tokenmill_beam.settings.paths import TRAIN
 from tokenmill_beam.sources.digests import digest_of
+from tokenmill_beam.sources.reading.parts import Part
 from tokenmill_beam.sources.tasks import PartId
 from tokenmill_beam.stages.stage import Task
 from tokenmill_beam.store.checkpoints import Checkpoint
@@ -62,6 +63,12 @@ class Numbering:
             Task(task, size, only=frozenset([part]))
             for task, part, size in self.parts[["task", "part", "size"]].tolist()
         ]
+
+    def parts_of(self, task: int) -> Iterator[Part]:
+        """The parts of a task of `train`, without their blocks."""
+        own = self.of_tasks(range(task, task + 1)).parts
+        for part, source in own[["part", "source"]].tolist():
+            yield Part(PartId(task, part, is_final=part == len(own) - 1), source=source)
 
     def of_tasks(self, numbers: range) -> Self:
         """Some of the parts, whose records are numbered anew."""

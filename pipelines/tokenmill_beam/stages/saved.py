@@ -38,7 +38,7 @@ class SavedPart(NamedTuple):
     part: int
     split: str
     """The given one."""
-    sha256: str
+    checksum: str
     columns: str
 
     @property
@@ -63,7 +63,9 @@ class Saved:
         checkpoint = checkpoints.with_files(part, Counters.total(batch.counters for batch in batches), files)
         checkpoints.write(checkpoint)
         columns = ", ".join(f"{field.name} ({field.type})" for field in tables[0].schema)
-        return SavedPart(split == TRAIN, source, part.task, part.part, split, checkpoint.files[0].sha256, columns)
+        return SavedPart(
+            split == TRAIN, source, part.task, part.part, split, checkpoint.files[0].model_dump_json(), columns
+        )
 
     def number(self, parts: Iterable[SavedPart]) -> None:
         """Put all saved parts in order, as a job has them."""

@@ -1,4 +1,4 @@
-"""A shuffle of all of `train` and what is held out of it, done on the text so that every layout gets it.
+"""A shuffle of all of `train` and what is held out of it, done on documents so that every layout gets it.
 
 Record n's key is the n-th number of the seed's SplitMix64 stream, and the output is the records in the order of
 their keys. That takes n, so an earlier stage counts the records of every part. The range of keys is cut into

@@ -18,7 +18,7 @@ from tokenmill_beam.sources.tasks import PartId
 from tokenmill_beam.store.checkpoints import Checkpoint, CheckpointStore
 from tokenmill_beam.store.counters import Counters
 from tokenmill_beam.store.graph_log import Workload
-from tokenmill_beam.store.manifest import StoredFile
+from tokenmill_beam.store.manifest import StoredFile, Temporary
 from tokenmill_beam.store.output import Folder, Output
 
 Report = Callable[[int], None]
@@ -142,7 +142,7 @@ class Stage(ABC):
 class ComputeStage(Stage):
     """A stage that reads no documents. Each of its tasks makes some files, from its number."""
 
-    make: Callable[[int], Sequence[StoredFile]]
+    make: Callable[[int], Sequence[StoredFile | Temporary]]
     count: Callable[[], int]
 
     def tasks(self) -> Sequence[Task]:
@@ -154,7 +154,7 @@ class ComputeStage(Stage):
         return task_done(part, files)
 
 
-def task_done(part: Part, files: Iterable[StoredFile]) -> Checkpoint:
+def task_done(part: Part, files: Iterable[StoredFile | Temporary]) -> Checkpoint:
     """The checkpoint of a task that read no documents."""
     return Checkpoint(part=part.id, counters=Counters(progress=1), temporaries=tuple(files))
 

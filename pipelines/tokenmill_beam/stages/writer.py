@@ -19,7 +19,7 @@ from tokenmill_beam.store.checkpoints import Checkpoint
 from tokenmill_beam.store.counters import Counters
 from tokenmill_beam.store.manifest import Shard
 from tokenmill_beam.store.output import Folder
-from tokenmill_beam.store.shards import shard_format
+from tokenmill_beam.store.shards import ShardOptions, shard_format
 
 _MOST_IDS_READ_BACK = 1 << 19
 
@@ -27,8 +27,8 @@ _MOST_IDS_READ_BACK = 1 << 19
 class PartWriter:
     """Writes the rows of one part: a shard for each split that has any."""
 
-    def __init__(self, folder: Folder, format_: str, vocabulary_size: int) -> None:
-        self._begin_shard = partial(_OpenShard, folder, format_, vocabulary_size)
+    def __init__(self, folder: Folder, format_: str, options: ShardOptions) -> None:
+        self._begin_shard = partial(_OpenShard, folder, format_, options)
         self._open: dict[str, _OpenShard] = {}
         self._counters = Counters()
 
@@ -62,7 +62,7 @@ class _WrittenRow(NamedTuple):
 
 
 class _OpenShard:
-    def __init__(self, folder: Folder, format_: str, vocabulary_size: int, first: Batch) -> None:
+    def __init__(self, folder: Folder, format_: str, options: ShardOptions, first: Batch) -> None:
         self._folder = folder
         self._format = shard_format(format_)
         self._split = first.split
@@ -76,7 +76,7 @@ class _OpenShard:
         self._drafts = [self._folder.draft(f"{first.split}/data-{first.part.name}.{one}") for one in extensions]
         with self._drafts[0].writing():
             paths = [draft.path for draft in self._drafts]
-            self._writer = self._format.create(paths, first.table.schema, vocabulary_size)
+            self._writer = self._format.create(paths, first.table.schema, options)
 
     def write(self, batch: Batch) -> None:
         with self._drafts[0].writing():

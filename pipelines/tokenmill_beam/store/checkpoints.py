@@ -15,7 +15,7 @@ from tokenmill_beam.sources.digests import digest_of
 from tokenmill_beam.sources.tasks import PartId
 from tokenmill_beam.store.counters import HISTOGRAMS, Counters, StoredCounters
 from tokenmill_beam.store.integrity import Fault, find_faults
-from tokenmill_beam.store.manifest import Model, Shard, StoredFile
+from tokenmill_beam.store.manifest import Model, Shard, StoredFile, Temporary
 from tokenmill_beam.store.output import Folder, Output
 
 _READ_AT_ONCE = 256
@@ -26,7 +26,7 @@ class Checkpoint(Model):
     part: PartId
     counters: StoredCounters
     shards: tuple[Shard, ...] = ()
-    temporaries: tuple[StoredFile, ...] = ()
+    temporaries: tuple[Temporary | StoredFile, ...] = ()
     """What a stage before the last wrote for the part."""
     source: int = 0
     split: str = TRAIN
@@ -37,7 +37,7 @@ class Checkpoint(Model):
     """The versions of its files, just after they were written."""
 
     @property
-    def files(self) -> list[StoredFile]:
+    def files(self) -> list[Temporary | StoredFile]:
         return [*self.temporaries, *(file for shard in self.shards for file in shard.files)]
 
     def has_file(self, name: str) -> bool:
@@ -62,8 +62,7 @@ class CheckpointStore:
     @classmethod
     def of(cls, output: Output, stage: str, *, on_this_machine: bool = False) -> "CheckpointStore":
         if on_this_machine and storage.scheme(output.url):
-            spools = output.spools / output.attempt
-            return cls(spools / stage, spools / "parts")
+            return cls(output.work / stage, output.spools / output.attempt)
         return cls(output.work / stage, output.target if stage == "shards" else output.temporaries)
 
     @property
@@ -80,7 +79,7 @@ class CheckpointStore:
 
     def with_files(self, part: PartId, counters: Counters, files: Mapping[str, bytes | memoryview]) -> Checkpoint:
         """Store a part's files. The checkpoint that names them is yet to be written."""
-        stored = tuple(self.products.store(name, content) for name, content in files.items())
+        stored = tuple(self.products.store_temporary(name, content) for name, content in files.items())
         return Checkpoint(part=part, counters=counters, temporaries=stored)
 
     def fetch(self, part: PartId) -> Checkpoint:
@@ -124,7 +123,7 @@ class CheckpointStore:
             path: version for checkpoint in checkpoints for path, version in checkpoint.versions.items() if version
         }
 
-        def is_trusted(file: StoredFile, stamp: storage.Stamp) -> bool:
+        def is_trusted(file: Temporary | StoredFile, stamp: storage.Stamp) -> bool:
             return trusts_versions and versions.get(file.path) == stamp.version
 
         return find_faults(self.products.url, files, self.products.listing(), is_trusted) if files else []

@@ -10,7 +10,7 @@ from tokenmill.storage import Stamp
 from tokenmill.tokenizer_files import JINJA
 from tokenmill_beam.store.integrity import MISSING, Fault, Trust, find_faults
 from tokenmill_beam.store.ledger import Ledger, read_ledger
-from tokenmill_beam.store.manifest import MANIFEST, Manifest, NewerFormat, read_manifest
+from tokenmill_beam.store.manifest import MANIFEST, Manifest, NewerFormat, StoredFile, read_manifest
 from tokenmill_beam.store.output import LEDGER, REPORT, UNFINISHED_CARD, WORK, Folder, is_editable
 
 
@@ -53,7 +53,7 @@ class FileChanges(NamedTuple):
 
 
 def find_changes(
-    folder: Folder, description: Description, listing: Mapping[str, Stamp], is_trusted: Trust
+    folder: Folder, description: Description, listing: Mapping[str, Stamp], is_trusted: Trust[StoredFile]
 ) -> FileChanges:
     files = (file for file in description.manifest.all_files if file.path != LEDGER)
     faults = find_faults(folder.url, files, listing, is_trusted)

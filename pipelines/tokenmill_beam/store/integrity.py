@@ -5,17 +5,18 @@ import hashlib
 import os
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from tokenmill import storage
 from tokenmill.storage import Stamp
-from tokenmill_beam.store.manifest import StoredFile
+from tokenmill_beam.store.manifest import StoredFile, Temporary
 from tokenmill_beam.store.output import Output
 
 MISSING = "missing"
 _FACT_BYTES = 16
 
-Trust = Callable[[StoredFile, Stamp], bool]
+_File = TypeVar("_File", bound=StoredFile | Temporary)
+Trust = Callable[[_File, Stamp], bool]
 """Tells whether a file with this stamp is known to be whole, and need not be read."""
 
 
@@ -28,11 +29,11 @@ class Fault(NamedTuple):
 
 
 def find_faults(
-    folder: str, files: Iterable[StoredFile], listing: Mapping[str, Stamp], is_trusted: Trust
+    folder: str, files: Iterable[_File], listing: Mapping[str, Stamp], is_trusted: Trust[_File]
 ) -> list[Fault]:
     """Each file that is not as it was written, and how. All are read, but for the trusted ones."""
 
-    def problem(file: StoredFile) -> str | None:
+    def problem(file: _File) -> str | None:
         stamp = listing.get(file.path)
         if stamp is None:
             return MISSING
@@ -40,7 +41,7 @@ def find_faults(
             return "cut short"
         if stamp.size > file.bytes:
             return "altered"
-        if is_trusted(file, stamp) or storage.sha256(f"{folder}/{file.path}") == file.sha256:
+        if is_trusted(file, stamp) or file.is_at(f"{folder}/{file.path}"):
             return None
         return "altered"
 

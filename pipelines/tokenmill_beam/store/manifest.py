@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Self
 
+import xxhash
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError
 
 from tokenmill import storage
@@ -42,8 +43,22 @@ class StoredFile(Model):
     def of(path: str, content: builtins.bytes | memoryview) -> "StoredFile":
         return StoredFile(path=path, bytes=memoryview(content).nbytes, sha256=hashlib.sha256(content).hexdigest())
 
+    def is_at(self, url: str) -> bool:
+        return storage.sha256(url) == self.sha256
+
     def under(self, prefix: str) -> Self:
         return self.model_copy(update={"path": prefix + self.path})
+
+
+class Temporary(Model):
+    """A file between two stages. It may be as large as the corpus, so it has a quicker checksum than an output's."""
+
+    path: RelativePath
+    bytes: NonNegativeInt
+    xxh3: str
+
+    def is_at(self, url: str) -> bool:
+        return storage.checksum(url, xxhash.xxh3_128) == self.xxh3
 
 
 class Shard(StoredFile):

@@ -6,10 +6,12 @@ import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import xxhash
+
 from tokenmill import storage
 from tokenmill.errors import DataError
 from tokenmill_beam.settings.formats import SHARD_FORMATS
-from tokenmill_beam.store.manifest import MANIFEST, StoredFile
+from tokenmill_beam.store.manifest import MANIFEST, StoredFile, Temporary
 
 WORK = ".tokenmill"
 """The folder with an unfinished job's state. It is hidden, so neither `datasets` nor another job takes it for data."""
@@ -77,6 +79,10 @@ class Folder:
         self.write(name, content)
         return StoredFile.of(name, content)
 
+    def store_temporary(self, name: str, content: bytes | memoryview) -> Temporary:
+        self.write(name, content)
+        return Temporary(path=name, bytes=memoryview(content).nbytes, xxh3=xxhash.xxh3_128_hexdigest(content))
+
     def copy_from(self, other: "Folder", name: str) -> None:
         storage.copy(f"{other.url}/{name}", f"{self.url}/{name}", self.drafts)
 
@@ -86,6 +92,13 @@ class Folder:
     def publish(self, draft: storage.Draft) -> StoredFile:
         name = draft.url.removeprefix(f"{self.url}/")
         entry = StoredFile(path=name, bytes=os.path.getsize(draft.path), sha256=storage.sha256(draft.path))
+        draft.publish()
+        return entry
+
+    def publish_temporary(self, draft: storage.Draft) -> Temporary:
+        name = draft.url.removeprefix(f"{self.url}/")
+        checksum = storage.checksum(draft.path, xxhash.xxh3_128)
+        entry = Temporary(path=name, bytes=os.path.getsize(draft.path), xxh3=checksum)
         draft.publish()
         return entry
 

@@ -20,16 +20,17 @@ EVERYTHING = {"input": {"tokens": 2000}, "clean": {"duplicates": "near"}, "outpu
 @pytest.mark.parametrize(
     ("sections", "titles"),
     [
-        ({}, []),
-        ({"clean": {"min_chars": 9}}, ["Cleaning", "Listing removals"]),
-        ({"output": {"shuffle_seed": 1}}, ["Counting records", "Shuffling"]),
-        (EVERYTHING, ["Cleaning", *MATCHING, "Listing removals", "Counting tokens", "Mixing", "Shuffling"]),
+        ({}, ["Encoding"]),
+        ({"clean": {"min_chars": 9}}, ["Cleaning", "Listing removals", "Encoding"]),
+        ({"output": {"shuffle_seed": 1}}, ["Encoding", "Shuffling", "Writing"]),
+        ({"input": {"tokens": 10}}, ["Counting tokens", "Mixing", "Encoding"]),
+        (EVERYTHING, ["Cleaning", *MATCHING, "Listing removals", "Encoding", "Mixing", "Shuffling", "Writing"]),
     ],
 )
 def test_a_job_has_a_stage_only_for_what_it_does_and_listing_them_writes_nothing(mill, sections, titles):
     mill.write(documents(50))
     with prepared(JobFile(mill.job(**sections))) as (plan, _):
-        assert list(map(str, stages_of(plan, Output.at(mill.out), Order()))) == [*titles, "Encoding"]
+        assert list(map(str, stages_of(plan, Output.at(mill.out), Order()))) == titles
     assert not mill.out.exists()
 
 

@@ -164,9 +164,9 @@ def test_a_file_may_be_renamed(mill):
     assert run_job(mill.job()).was_complete
 
 
-def test_a_shuffle_keeps_nothing_of_an_edit_that_is_taken_back(mill, monkeypatch):
+def test_a_shuffle_that_reads_twice_keeps_nothing_of_an_edit_that_is_taken_back(mill, monkeypatch):
     path = write(mill, "a.jsonl")
-    job = JOB | {"output": JOB["output"] | {"shuffle_seed": 1}}
+    job = JOB | {"input": JOB.get("input", {}) | {"tokens": 100}, "output": JOB["output"] | {"shuffle_seed": 1}}
     expected = clean_run(mill, **job)
     conclude = CountRecordsStage.conclude
 

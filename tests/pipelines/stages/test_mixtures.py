@@ -10,6 +10,8 @@ from jobs import call, hashes, parquet, read_table, times, written_since
 from reference import BERT
 from texts import documents
 from tokenmill import SettingError, load_tokenizer
+from tokenmill_beam.driver import stages
+from tokenmill_beam.encoding.encoder import TextEncoder
 from tokenmill_run import run_job
 
 WEB = [f"web {text}" for text in documents(900, longest=12)]
@@ -280,3 +282,27 @@ def test_plan_the_summary_and_the_report_give_each_source_s_figures(mill):
     next(mill.out.glob("train/*")).unlink()
     run_job(job)
     assert hashes(mill.out) == expected
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        {"input": mixture(tokens=40_000, max_epochs=40), "output": {"splits": {"test": 0.1}, "shard_size": 4000}},
+        {"input": mixture({}), "output": {"shuffle_seed": 3}, "layout": {"kind": "packed", "length": 64}},
+        {"input": mixture({}, tokens=9000), "output": {"shard_size": 4000}},
+    ],
+    ids=["repeats", "shuffle", "in order"],
+)
+def test_each_record_is_encoded_once_and_comes_out_as_it_would_from_its_text(mill, monkeypatch, job):
+    mill.write([{"text": "It spells <|endoftext|> out."}] * 30, "web/b.jsonl")
+    seen = []
+    encode = TextEncoder.encode
+    monkeypatch.setattr(TextEncoder, "encode", lambda self, texts: seen.append(len(texts)) or encode(self, texts))
+    monkeypatch.setattr(stages, "_LEAST_SHARE_FOR_IDS", 0)
+    once = mill.run(**job)
+    assert sum(seen) == once.documents
+    monkeypatch.setattr(stages, "_LEAST_SHARE_FOR_IDS", 2)
+    again = mill.run(**job | {"output": job["output"] | {"path": "again"}})
+    assert once.shards == again.shards
+    assert once.statistics["special_text"] > 0
+    assert once.statistics | {"checked_bytes": 0} == again.statistics | {"checked_bytes": 0}

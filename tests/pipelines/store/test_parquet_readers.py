@@ -11,7 +11,7 @@ import pytest
 
 from jobs import ROOT
 from texts import documents
-from tokenmill_beam.store.shards import parquet
+from tokenmill_beam.store.shards import ShardOptions, parquet
 
 pytestmark = pytest.mark.kernels
 OLD_PYTHON = ROOT / ".venv/old-readers/bin/python"
@@ -63,7 +63,7 @@ def twin_columns(share=0.03):
 
 
 def write(path, *groups):
-    writer = parquet.create([str(path)], groups[0].schema, 0)
+    writer = parquet.create([str(path)], groups[0].schema, ShardOptions(0))
     for group in groups:
         writer.write(group)
     writer.close()

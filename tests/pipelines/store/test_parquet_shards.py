@@ -3,7 +3,7 @@ import pyarrow as pa
 import pytest
 
 from tokenmill.kernels.arrays import list_array
-from tokenmill_beam.store.shards import parquet
+from tokenmill_beam.store.shards import ShardOptions, parquet
 
 
 def rows_of(count, length, first_id=0):
@@ -13,7 +13,7 @@ def rows_of(count, length, first_id=0):
 
 def batches_from(first_row, groups, folder):
     path = folder / "a.parquet"
-    writer = parquet.create([str(path)], groups[0].schema, 0)
+    writer = parquet.create([str(path)], groups[0].schema, ShardOptions(0))
     for group in groups:
         writer.write(group)
     writer.close()

@@ -162,7 +162,7 @@ def test_a_tokenizer_that_has_counted_nothing_says_what_to_do(tmp_path, options)
         ]:
             with pytest.raises(SettingError, match=r"counted nothing.*fit\(texts\)"):
                 call(text)
-        assert tokenizer.count_special_text(strings(["a <eos>", "b"])) == 1
+        assert tokenizer.has_special_text(strings(["a <eos>", "b"])).tolist() == [True, False]
     unfitted.encode_batch([""])
     assert unfitted.encode_batch(["a"]).input_ids.tolist() == [[4]]
 

@@ -27,7 +27,7 @@ from tokenmill_beam.cleaning.step import CorpusFacts, Measured
 from tokenmill_beam.stages.exchange import Exchange, further_passes, passes_for, rows_of
 from tokenmill_beam.stages.numbering import Numbering
 from tokenmill_beam.stages.stage import ComputeStage, Stage
-from tokenmill_beam.store.manifest import StoredFile
+from tokenmill_beam.store.manifest import StoredFile, Temporary
 from tokenmill_beam.store.output import Folder
 from tokenmill_beam.store.tables import table_from, tables_bytes
 
@@ -104,7 +104,7 @@ class Matching:
         partitions = max(2 * records / _RECORDS_IN_A_GROUP, records * self.minhash.key_count / _KEYS_IN_A_PARTITION)
         return passes_for(partitions)
 
-    def send_keys(self, group: int) -> list[StoredFile]:
+    def send_keys(self, group: int) -> list[StoredFile | Temporary]:
         signatures = self._signatures(group)
         keys = self.minhash.keys(signatures)
         if self.minhash.has_split_keys:
@@ -117,7 +117,7 @@ class Matching:
         table = table_of({"key": arrow(found), "record": arrow(records)})
         return [self.keys().write(group, rows_of(table), found % self.partition_count())]
 
-    def pair(self, partition: int) -> list[StoredFile]:
+    def pair(self, partition: int) -> list[StoredFile | Temporary]:
         """Pair up the records that share a key, and send the pairs and the requests for signatures.
 
         A pair is sent as one number: the later record's place in its group, and then the earlier record.
@@ -140,7 +140,7 @@ class Matching:
         partitions = np.concatenate((later_groups, self.group_count() + asked_groups))
         return [*stored, self.pairs().write(partition, rows_of(table), partitions)]
 
-    def answer(self, group: int) -> list[StoredFile]:
+    def answer(self, group: int) -> list[StoredFile | Temporary]:
         requests = _distinct(view(self.pairs().read(self.group_count() + group)["number"], np.int64))
         records, asking_groups = np.divmod(requests, self.group_count())
         signatures = self._signatures(group)
@@ -152,7 +152,7 @@ class Matching:
 
         return [self.answers().write(group, rows, asking_groups)]
 
-    def compare(self, group: int) -> list[StoredFile]:
+    def compare(self, group: int) -> list[StoredFile | Temporary]:
         """Store a row for each record that is like an earlier one, with those and their scores."""
         pairs = _distinct(view(self.pairs().read(group)["number"], np.int64))
         places, earlier = np.divmod(pairs, max(1, self.numbering.record_count))

@@ -2,13 +2,19 @@
 
 import importlib
 from collections.abc import Iterator, Mapping, Sequence
-from typing import IO, Protocol, cast
+from typing import IO, NamedTuple, Protocol, cast
 
 import pyarrow as pa
 
 from tokenmill.errors import DataError
 from tokenmill_beam.settings.formats import SHARD_FORMATS
 from tokenmill_beam.store.manifest import Shard
+
+
+class ShardOptions(NamedTuple):
+    vocabulary_size: int
+    as_in_format_2: bool = False
+    """Whether the bytes must be those of an output of that version, by which a repair knows that they are right."""
 
 
 class Writer(Protocol):
@@ -18,7 +24,7 @@ class Writer(Protocol):
 
 
 class ShardFormat(Protocol):
-    def create(self, paths: Sequence[str], schema: pa.Schema, vocabulary_size: int) -> Writer:
+    def create(self, paths: Sequence[str], schema: pa.Schema, options: ShardOptions) -> Writer:
         """Open a shard, with a path for each extension. The same rows in the same batches must give the same bytes."""
 
     def read(self, files: Sequence[IO[bytes]], first_row: int) -> Iterator[pa.RecordBatch]:

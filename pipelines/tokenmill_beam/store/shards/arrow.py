@@ -8,7 +8,7 @@ from typing import IO, Any
 import pyarrow as pa
 
 from tokenmill_beam.store.manifest import Shard, digest
-from tokenmill_beam.store.shards import skipping
+from tokenmill_beam.store.shards import ShardOptions, skipping
 
 
 class _ArrowWriter:
@@ -24,7 +24,7 @@ class _ArrowWriter:
         self._file.close()
 
 
-def create(paths: Sequence[str], schema: pa.Schema, vocabulary_size: int) -> _ArrowWriter:
+def create(paths: Sequence[str], schema: pa.Schema, options: ShardOptions) -> _ArrowWriter:
     return _ArrowWriter(paths[0], schema)
 
 

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from tokenmill.kernels.arrays import Ragged, offsets_of
 from tokenmill_beam.store.manifest import Shard
+from tokenmill_beam.store.shards import ShardOptions
 
 _MAGIC = b"MMIDIDX\0\0"
 _VERSION = 1
@@ -60,8 +61,8 @@ class _MegatronWriter:
             index.write(document_bounds.astype("<i8").tobytes())
 
 
-def create(paths: Sequence[str], schema: pa.Schema, vocabulary_size: int) -> _MegatronWriter:
-    return _MegatronWriter(paths, _UINT16 if vocabulary_size <= 1 << 16 else _INT32)
+def create(paths: Sequence[str], schema: pa.Schema, options: ShardOptions) -> _MegatronWriter:
+    return _MegatronWriter(paths, _UINT16 if options.vocabulary_size <= 1 << 16 else _INT32)
 
 
 def read(files: Sequence[IO[bytes]], first_row: int) -> Iterator[pa.RecordBatch]:

@@ -37,21 +37,16 @@ class Dictionary(NamedTuple):
         return self.indices.itemsize > 2
 
 
-def dictionary_of(values: Integers) -> Dictionary | None:
+def dictionary_of(values: Integers, is_ranked: bool = True) -> Dictionary | None:
     """The values' dictionary, or None where they are too few, too varied or too far apart for one to pay."""
     if len(values) < _FEWEST_VALUES:
         return None
     least, greatest = _extremes(values)
     span = greatest - least + 1
-    if span <= _BYTE_VALUES or (span * _FEWEST_USES <= len(values) and span <= _BYTE_VALUES**2 and _count_up(values)):
+    if span <= _BYTE_VALUES or (not is_ranked and span <= min(len(values) // _FEWEST_USES, _BYTE_VALUES**2)):
         indices = np.arange(span, dtype=np.min_scalar_type(span - 1))
         return Dictionary(np.arange(least, greatest + 1, dtype=np.int32), least, indices)
     return _ranked(values, least, span) if span <= _WIDEST_RANGE else None
-
-
-def _count_up(values: Integers) -> bool:
-    """Whether they begin as positions do, which no ranking makes smaller."""
-    return bool(np.mean(np.diff(values[:_FEWEST_VALUES]) == 1) > 0.5)
 
 
 def _ranked(values: Integers, least: int, span: int) -> Dictionary | None:

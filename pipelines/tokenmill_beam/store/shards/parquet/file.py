@@ -16,7 +16,7 @@ from tokenmill_beam.sources.formats.columns import parquet_numbers, thrift
 from tokenmill_beam.sources.formats.columns.parquet_numbers import ColumnChunk, ColumnMetaData, FileMetaData, RowGroup
 from tokenmill_beam.sources.formats.columns.thrift import BINARY, I32, I64, STRUCT, Field, Struct, list_field
 from tokenmill_beam.store.manifest import Shard
-from tokenmill_beam.store.shards import skipping
+from tokenmill_beam.store.shards import ShardOptions, skipping
 from tokenmill_beam.store.shards.parquet import pages
 
 # A file is the magic, the pages, the footer, the footer's length, and the magic again.
@@ -34,14 +34,15 @@ class _Encoded(NamedTuple):
 
 
 class _ParquetWriter:
-    def __init__(self, path: str, schema: pa.Schema) -> None:
+    def __init__(self, path: str, schema: pa.Schema, as_in_format_2: bool) -> None:
+        self._as_in_format_2 = as_in_format_2
         self._file = pa.OSFile(path, "wb")
         self._file.write(_MAGIC)
         self._empty_footer = _by_pyarrow(pa.Table.from_batches([], schema)).footer
         self._groups: list[Struct] = []
 
     def write(self, rows: pa.Table) -> None:
-        plans = pages.plan({name: one_array(rows[name]) for name in rows.column_names})
+        plans = pages.plan({name: one_array(rows[name]) for name in rows.column_names}, self._as_in_format_2)
         if len(rows) > 1 and any(plan.dictionary and plan.dictionary.is_wide for plan in plans):
             self.write(rows[: len(rows) // 2])
             self.write(rows[len(rows) // 2 :])
@@ -127,8 +128,8 @@ def _by_pyarrow(table: pa.Table) -> _Encoded:
     return _Encoded(content[len(_MAGIC) : footer_start], footer)
 
 
-def create(paths: Sequence[str], schema: pa.Schema, vocabulary_size: int) -> _ParquetWriter:
-    return _ParquetWriter(paths[0], schema)
+def create(paths: Sequence[str], schema: pa.Schema, options: ShardOptions) -> _ParquetWriter:
+    return _ParquetWriter(paths[0], schema, options.as_in_format_2)
 
 
 def read(files: Sequence[IO[bytes]], first_row: int) -> Iterator[pa.RecordBatch]:

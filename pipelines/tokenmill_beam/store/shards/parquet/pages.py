@@ -29,6 +29,8 @@ from tokenmill_beam.store.shards.parquet.levels import Levels, levels_of
 from tokenmill_beam.store.shards.parquet.twins import twins_of
 
 _TWINS = ("input_ids", "labels")
+_POSITIONS = "position_ids"
+"""A column that counts up, and so compresses as well whatever its indices are."""
 _VALUES_PER_PAGE = 1 << 19
 _MOST_VALUES_COPIED = 2 * _VALUES_PER_PAGE
 
@@ -80,15 +82,15 @@ def _can_encode(column: pa.Array) -> bool:
     return is_ours and not column.null_count and not column.values.null_count
 
 
-def plan(columns: Mapping[str, pa.Array]) -> list[ColumnPlan]:
+def plan(columns: Mapping[str, pa.Array], as_in_format_2: bool) -> list[ColumnPlan]:
     """Choose the dictionaries of the columns that we encode. The same rows always get the same ones."""
     lists = {name: _lists_of(column) for name, column in columns.items() if _can_encode(column)}
     plans = []
-    if shared := _shared_plan(lists):
+    if not as_in_format_2 and (shared := _shared_plan(lists)):
         plans.append(shared)
         lists = {name: own for name, own in lists.items() if name not in shared.entries}
     for name, (values, offsets) in lists.items():
-        dictionary = dictionary_of(values)
+        dictionary = dictionary_of(values, is_ranked=as_in_format_2 or name != _POSITIONS)
         plans.append(ColumnPlan(offsets, values, dictionary, {name: dictionary.entries if dictionary else None}))
     return plans
 

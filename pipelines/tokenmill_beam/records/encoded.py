@@ -1,0 +1,75 @@
+"""From batches of documents to batches of ids, at once or by way of storage."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from tokenmill.kernels.arrays import arrow, one_array, view
+from tokenmill.tokenizer import Tokenizer
+from tokenmill_beam.encoding.encoder import StoredTokenizer, TextEncoder, loaded
+from tokenmill_beam.encoding.figures import count_commonest, count_of
+from tokenmill_beam.records.batch import TEXT_SIZE, Batch
+from tokenmill_beam.records.compact_ids import compacted, expanded
+from tokenmill_beam.settings.fields import OURS
+from tokenmill_beam.settings.layout import LayoutSettings
+from tokenmill_beam.shapes.shape import IDS, OF_SHAPE
+from tokenmill_beam.store.counters import Counters
+
+_CHECKED_EVERY = 8
+"""The step between the batches that get a spot check, from a part's first."""
+_SPECIAL_TEXTS = f"{OURS}special_texts"
+"""How many of a document's texts spell out a special token."""
+
+
+def encode_batch(batch: Batch, tokenizer: Tokenizer | StoredTokenizer, layout: LayoutSettings) -> Batch:
+    """The documents with ids in place of their text, and with those counted. They may come from `for_storage`."""
+    if TEXT_SIZE in batch.table.column_names:
+        batch = _with_each_ids(batch.without([TEXT_SIZE]), expanded)
+    else:
+        batch = with_ids(batch, tokenizer, layout)
+    counters = batch.counters.plus(_figures(batch, loaded(tokenizer)))
+    return replace(batch.without([_SPECIAL_TEXTS]), counters=counters)
+
+
+def with_ids(batch: Batch, tokenizer: Tokenizer | StoredTokenizer, layout: LayoutSettings) -> Batch:
+    """The documents with ids in place of their text. Those are checked, but not counted, as a budget may come next."""
+    shape = batch.shape
+    encoder = TextEncoder(tokenizer, f"{batch.part.name} {batch.index}" if batch.index % _CHECKED_EVERY == 0 else None)
+    batch = replace(batch, table=shape.expanded(batch.table, encoder.counts))
+    columns = batch.columns
+    with batch.naming_records():
+        encoded = shape.encode(columns, encoder, layout)
+    table = batch.table.drop_columns([OF_SHAPE + name for name in columns if name not in shape.row_columns])
+    for name, column in encoded.items():
+        table = table.append_column(OF_SHAPE + name, column)
+    table = table.append_column(_SPECIAL_TEXTS, arrow(sum(encoder.special_texts, np.zeros(len(table), np.int8))))
+    return replace(batch, table=table, counters=batch.counters.plus(encoder.counts))
+
+
+def for_storage(texts: Batch, encoded: Batch) -> pa.Table:
+    """What `with_ids` made of some documents, in little room, and with the sizes that batches are cut by."""
+    return _with_each_ids(encoded, compacted).with_column(TEXT_SIZE, arrow(texts.text_sizes())).table
+
+
+def _with_each_ids(batch: Batch, convert: Callable[[pa.Array], pa.Array]) -> Batch:
+    table = batch.table
+    for place, name in enumerate(table.column_names):
+        if name in [OF_SHAPE + one for one in IDS]:
+            table = table.set_column(place, name, convert(one_array(table[name])))
+    return replace(batch, table=table)
+
+
+def _figures(batch: Batch, tokenizer: Tokenizer) -> Counters:
+    counters = Counters(
+        encoded=int(batch.id_counts(batch.shape.input_ids).sum()),
+        special_text=int(view(batch.table[_SPECIAL_TEXTS], np.int8).sum()),
+    )
+    for name, column in batch.columns.items():
+        if name in IDS:
+            ids = view(column.flatten(), np.int32)
+            count_commonest(ids, counters)
+            if tokenizer.unk_id is not None:
+                counters.unknown += count_of(tokenizer.unk_id, ids)
+    return counters
