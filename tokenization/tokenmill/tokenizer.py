@@ -147,9 +147,8 @@ class Tokenizer:
     def encode(self, text: str, pair: str | None = None, *, add_special_tokens: bool = True) -> list[int]:
         """The ids of a text, or of a pair of texts, in the tokenizer's template."""
         if pair is not None:
-            both = self.engine.encode(strings([text, pair]))
             template = self.template if add_special_tokens else Template()
-            return template.apply(both.row(0).tolist(), both.row(1).tolist())
+            return template.apply(self.engine.encode_one(text), self.engine.encode_one(pair))
         ids = self.engine.encode_one(text)
         return [*self._prefix, *ids, *self._suffix] if add_special_tokens else ids
 
@@ -252,9 +251,9 @@ class Tokenizer:
         return list(map(_new_token, zip(ids, map(self._tokens.__getitem__, ids), starts, ends)))  # noqa: B905
 
     def decode(self, ids: ArrayLike, *, skip_special_tokens: bool = True) -> str:
-        numbers: list[int] = np.asarray(ids, np.int64).tolist()
-        if not self._seen_ids.issuperset(numbers):
-            self._check(numbers)
+        numbers: Any = ids
+        if type(numbers) is not list or not self._seen_ids.issuperset(numbers):
+            numbers = self._checked(np.asarray(ids, np.int64).tolist())
         if skip_special_tokens and not self.special_ids.isdisjoint(numbers):
             numbers = list(filterfalse(self.special_ids.__contains__, numbers))
         return self.engine.decode(numbers)
@@ -309,10 +308,11 @@ class Tokenizer:
         for name, content in self.spec.files.items():
             Path(folder, name).write_bytes(content)
 
-    def _check(self, ids: list[int]) -> None:
-        if wrong := [id_ for id_ in ids if not 0 <= id_ < len(self._tokens)]:
+    def _checked(self, ids: list[int]) -> list[int]:
+        if wrong := [id_ for id_ in filterfalse(self._seen_ids.__contains__, ids) if not 0 <= id_ < len(self._tokens)]:
             raise SettingError(f"{wrong[0]} is not an id: this tokenizer's run from 0 to {self.size - 1}")
         self._seen_ids.update(ids)
+        return ids
 
     def _special_among(self, *names: str) -> str | None:
         special = {token.content for token in self.added_tokens if token.special}

@@ -294,7 +294,13 @@ def test_plan_the_summary_and_the_report_give_each_source_s_figures(mill):
     ids=["repeats", "shuffle", "in order"],
 )
 def test_each_record_is_encoded_once_and_comes_out_as_it_would_from_its_text(mill, monkeypatch, job):
-    mill.write([{"text": "It spells <|endoftext|> out."}] * 30, "web/b.jsonl")
+    mill.write(
+        [
+            {"text": f"It spells {load_tokenizer(mill.tokenizer).added_tokens[0].content} out, {n} times."}
+            for n in range(99)
+        ],
+        "web/b.jsonl",
+    )
     seen = []
     encode = TextEncoder.encode
     monkeypatch.setattr(TextEncoder, "encode", lambda self, texts: seen.append(len(texts)) or encode(self, texts))

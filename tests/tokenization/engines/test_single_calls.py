@@ -8,7 +8,7 @@ import pytest
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from families import family
-from reference import BERT, GPT2, MODERNBERT, ROBERTA, T5, reference
+from reference import BERT, GPT2, MODERNBERT, ROBERTA, T5, XLMR, reference
 from tokenmill import DataError, load_tokenizer
 
 pytestmark = pytest.mark.kernels
@@ -55,6 +55,25 @@ def test_short_texts_give_the_reference_s_ids_offsets_and_text(name):
     for _ in range(600):
         ids = [rng.randrange(rng.choice((300, ours.size))) for _ in range(rng.randrange(5))]
         assert ours.decode(ids) == reference(source, False).decode(ids), ids
+
+
+@pytest.mark.parametrize("name", [BERT, XLMR, T5, ROBERTA])
+def test_places_by_sizes_are_the_reference_s_whatever_the_normalizer_does(name):
+    bits = [
+        *BITS,
+        *"…ﬁ´\0\x1c\u200b\u200d\xa0\r\t한Ⅷİकि\u064e\u0600\u0d4e\U000e0100\uff76\uff9e\ufdfa",
+        "##",
+        "b" * 101,
+    ]
+    rng = random.Random(1)
+    ours = load_tokenizer(name)
+    theirs = reference(name)
+    for _ in range(1500):
+        text = "".join(rng.choices(bits, k=rng.randrange(7)))
+        places = [(token.id, token.start, token.end) for token in ours.tokenize(text)]
+        assert places == ours.engine.locate(text), text
+        if name in (BERT, ROBERTA):
+            assert [place[1:] for place in places] == theirs.encode(text, add_special_tokens=False).offsets, text
 
 
 def test_texts_around_the_size_of_the_kept_buffers_and_on_many_threads():

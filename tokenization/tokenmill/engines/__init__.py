@@ -22,6 +22,10 @@ Places = tuple[Sequence[int], Iterable[int], Iterable[int]]
 """The ids, the starts and the ends of a text's tokens."""
 
 
+def places_of(tokens: Sequence[Located]) -> Places:
+    return [token.id for token in tokens], [token.start for token in tokens], [token.end for token in tokens]
+
+
 class Engine(abc.ABC):
     """A thread-safe encoder of texts. Templates, padding and argument checks are the Tokenizer's business."""
 
@@ -47,8 +51,7 @@ class Engine(abc.ABC):
     def places(self, text: str) -> Places:
         """What `locate` gives, as columns."""
         strings([text])  # Refuses what is not valid text, for every engine alike.
-        found = self.locate(text)
-        return [token.id for token in found], [token.start for token in found], [token.end for token in found]
+        return places_of(self.locate(text))
 
 
 class SecondOpinion(Protocol):

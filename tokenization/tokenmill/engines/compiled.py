@@ -71,22 +71,28 @@ class CompiledEngine(Engine):
         """Each token's place, before the post-processor has its say."""
 
     def locate(self, text: str) -> list[Located]:
-        return offsets.trimmed(self._locate_untrimmed(text), text, self._definition)
+        return self._trimmer.located(self._locate_untrimmed(text), text)
 
     def places(self, text: str) -> Places:
         prefix = self._plain.prefix(text)
-        if prefix is None or self._ruler is None:
-            return super().places(text)
-        return self._ruler.places(self.encode_one(text), text, len(prefix)) or super().places(text)
+        found = None if prefix is None else self._plain_places(self.encode_one(text), text, len(prefix))
+        return super().places(text) if found is None else self._trimmer.trimmed(found, text)
+
+    def _plain_places(self, ids: list[int], text: str, spaces_before: int) -> Places | None:
+        """The untrimmed places of a plain text's tokens, if their sizes alone tell those."""
+        return self._ruler.places(ids, text, spaces_before)
 
     def _source(self, id_: int) -> bytes:
         """The bytes of a plain text that a token stands for, or none where only `locate` can tell."""
         return b""
 
     @functools.cached_property
-    def _ruler(self) -> offsets.Ruler | None:
-        is_trimmed = any(step.get("trim_offsets") for step in self._definition.steps("post_processor"))
-        return None if is_trimmed else offsets.Ruler(self._source)
+    def _ruler(self) -> offsets.Ruler:
+        return offsets.Ruler(self._source)
+
+    @functools.cached_property
+    def _trimmer(self) -> offsets.Trimmer:
+        return offsets.Trimmer(self._definition)
 
     def reference_ids(self, texts: Sequence[str]) -> list[list[int]]:
         """The library's ids for a few texts. Of a large vocabulary it may get only the tokens that occur in them."""

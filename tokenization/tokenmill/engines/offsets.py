@@ -3,9 +3,9 @@
 import functools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import accumulate
+from itertools import accumulate, chain, compress, count, repeat
 
-from tokenmill.engines import Located, Places
+from tokenmill.engines import Located, Places, places_of
 from tokenmill.engines.added import Matcher
 from tokenmill.engines.alignment import Traced
 from tokenmill.engines.byte_level import SPACE
@@ -39,6 +39,36 @@ class Ruler:
         if text.isascii():
             return ids, starts, ends
         return ids, map(operator.sub, starts, map(self._begins_inside, ids)), ends
+
+
+class ByCharacter(dict[int, str]):
+    """A table for `str.translate` that fills itself from a function."""
+
+    def __init__(self, function: Callable[[str], str]) -> None:
+        self._function = function
+
+    def __missing__(self, point: int) -> str:
+        self[point] = self._function(chr(point))
+        return self[point]
+
+
+def origins_of(widths: str) -> list[int]:
+    """Where each character of a normalized text came from. `widths` has how many each gave, as a code point."""
+    counts = widths.encode("latin-1")
+    if counts.translate(None, b"\0\1"):
+        return list(chain.from_iterable(map(repeat, count(), counts)))
+    return list(compress(count(), counts))
+
+
+def spelling_out(ids: list[int], sizes: list[int], origins: list[int]) -> Places:
+    """The places of tokens that are so many normalized characters each. One of none gets the next character."""
+    starts, ends = [], []
+    done = 0
+    for size in sizes:
+        starts.append(origins[done])
+        ends.append(origins[done + size - 1 if size else done] + 1)
+        done += size
+    return ids, starts, ends
 
 
 def _chars_begun(content: bytes) -> int:
@@ -83,26 +113,35 @@ def chars_of_bytes(text: str) -> list[int]:
     return [index for index, char in enumerate(text) for _ in char.encode()]
 
 
-def trimmed(tokens: list[Located], text: str, definition: Definition) -> list[Located]:
-    """Leave the spaces at each token's ends out of its range, where the post-processor says so, as RoBERTa's does."""
-    added = {token.id for token in definition.added}
+class Trimmer:
+    """Takes the spaces at tokens' ends out of their ranges, where the post-processor says so, as RoBERTa's does."""
 
-    def spelling(token: Located) -> str:
-        """A token's text. An added token holds the white space that it stripped."""
-        return text[token.start : token.end] if token.id in added else definition.tokens[token.id] or ""
+    def __init__(self, definition: Definition) -> None:
+        steps = definition.steps("post_processor")
+        self._keeps_prefix = [bool(step.get("add_prefix_space")) for step in steps if step.get("trim_offsets")]
+        """For each step that trims: whether a text's first space is taken for the one that was put before it."""
+        self._added = {token.id for token in definition.added}
+        self._spaces = functools.cache(lambda id_: _outer_spaces(definition.tokens[id_] or ""))
 
-    for step in definition.steps("post_processor"):
-        if step.get("trim_offsets"):
-            tokens = [_trim(token, spelling(token), bool(step.get("add_prefix_space"))) for token in tokens]
-    return tokens
+    def located(self, tokens: Sequence[Located], text: str) -> list[Located]:
+        return list(map(Located, *self.trimmed(places_of(tokens), text)))
+
+    def trimmed(self, places: Places, text: str) -> Places:
+        for keeps_prefix in self._keeps_prefix:
+            starts, ends = [], []
+            for id_, start, end in zip(*places, strict=True):
+                # An added token holds the white space that it stripped.
+                leading, trailing = _outer_spaces(text[start:end]) if id_ in self._added else self._spaces(id_)
+                if leading and not (keeps_prefix and start == 0 and leading == 1):
+                    start = start + leading if start + leading < end else end
+                if 0 < trailing <= end:
+                    end = max(end - trailing, start)
+                starts.append(start)
+                ends.append(end)
+            places = places[0], starts, ends
+        return places
 
 
-def _trim(token: Located, spelling: str, keeps_prefix: bool) -> Located:
+def _outer_spaces(spelling: str) -> tuple[int, int]:
     spelling = spelling.replace(SPACE, " ")
-    leading = len(spelling) - len(spelling.lstrip())
-    trailing = len(spelling) - len(spelling.rstrip())
-    if keeps_prefix and token.start == 0 and leading == 1:
-        leading = 0  # That space is taken for the one that was put before the text.
-    start = min(token.start + leading, token.end)
-    end = max(token.end - trailing, start) if token.end >= trailing else token.end
-    return Located(token.id, start, end)
+    return len(spelling) - len(spelling.lstrip()), len(spelling) - len(spelling.rstrip())

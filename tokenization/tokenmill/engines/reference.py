@@ -113,7 +113,7 @@ class _Speller:
         for id_, start, end in offsets.traced_back(in_chars, _align_spelled(text, spelled_text)):
             # A word marker alone spells nothing, and covers the character that it stands before.
             found.append(Located(id_, start, min(max(end, start + 1), len(text))))
-        return offsets.trimmed(found, text, self._definition)
+        return offsets.Trimmer(self._definition).located(found, text)
 
     def _spell(self, id_: int) -> tuple[bytes, bytes, bytes]:
         """The white space that a token implies before it, its own bytes, and the white space after it."""

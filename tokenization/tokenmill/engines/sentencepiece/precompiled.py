@@ -5,6 +5,8 @@ shortest key that it begins with, even if that swallows its marks. Anything else
 """
 
 import base64
+import functools
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +14,7 @@ import numpy as np
 from tokenmill.engines.alignment import Range, Traced
 from tokenmill.engines.offsets import chars_of_bytes
 from tokenmill.engines.sentencepiece.graphemes import RETURN, grapheme_classes, grapheme_end
+from tokenmill.engines.unicode import code_points
 from tokenmill.errors import SettingError
 from tokenmill.kernels.jit import Bytes, Int64s, inlined, kernel, subroutine
 from tokenmill.kernels.machine import get, put
@@ -33,6 +36,18 @@ _LABEL = 0x800000FF
 _HAS_LEAF = 1 << 8
 _HAS_FAR_OFFSET = 1 << 9
 _OFFSET_SHIFT = 10
+
+
+@functools.cache
+def short_clusters() -> re.Pattern[str]:
+    """A pattern that matches in any grapheme of several characters that may be replaced whole, but for CRLF."""
+    joiners = list(map(chr, (*code_points("grapheme_extend"), *code_points("grapheme_prepend"))))
+    of_2, of_3, of_4 = ("".join(one for one in joiners if len(one.encode()) == size) for size in (2, 3, 4))
+    narrow = r"[\0-\u07ff]"
+    # `re` goes through a class of astral characters one by one, so that is only tried where one stands.
+    astral = rf"[\U00010000-\U0010ffff](?<=[{of_4}])"
+    prefixes = "".join(char for char in map(chr, code_points("grapheme_prepend")) if char in of_3)
+    return re.compile(f"[{of_2}{prefixes}]|[{of_3}](?<={narrow}.)|{astral}")
 
 
 class Precompiled(NamedTuple):

@@ -3,15 +3,16 @@
 A word is normalized only when the cache lacks it, which is quicker than a pass over all the text.
 """
 
+import functools
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tokenmill.engines import Located, Unsupported, offsets
+from tokenmill.engines import Located, Places, Unsupported, offsets
 from tokenmill.engines.alignment import Range, Traced
 from tokenmill.engines.definition import Definition
 from tokenmill.engines.sentencepiece.paths import Pieces, build_pieces, segment
-from tokenmill.engines.sentencepiece.precompiled import NO_ROOM, Precompiled, normalize
+from tokenmill.engines.sentencepiece.precompiled import NO_ROOM, Precompiled, normalize, short_clusters
 from tokenmill.engines.sentencepiece.rewrites import MARKER
 from tokenmill.engines.sentencepiece.spelling import Speller, with_spaces
 from tokenmill.engines.subword import SubwordEngine
@@ -27,6 +28,8 @@ from tokenmill.kernels.utf8 import read_char, write_char
 _MARKER = ord(MARKER)
 _MARKER_BYTES = len(MARKER.encode())
 _WIDEST_CHAR = 4
+_NO_WIDTH = "\xff"
+_NO_SIZE = -1
 # The classes of characters.
 _IN_WORD, _SPACE, _OPENS_WORD = range(3)
 _WORD = re.compile(r"[\S\x1c-\x1f]+")
@@ -58,6 +61,8 @@ class Unigram(SubwordEngine):
         tables = _UnigramModel(self._normalizer, classes, self._pieces)
         cutter = Cutter(chunks.AT_SPACES, class_table({chunks.LETTER: ~members("space")}))
         self._encoder = CachedEncoder(tables, cutter)
+        self._widths = offsets.ByCharacter(self._width)
+        self._sizes = functools.cache(self._size)
 
     def is_disputed(self, text: str) -> bool:
         """Whether the text has a recent mark at which `tokenizers` 0.22 ends graphemes otherwise. We follow 0.23."""
@@ -71,6 +76,23 @@ class Unigram(SubwordEngine):
     def _place(self, text: str, ids: list[int]) -> Iterator[Located]:
         marked = _marked(self._normalizer.trace(text))
         return offsets.traced_back(self._speller.place(marked.text, ids), marked)
+
+    def _plain_places(self, ids: list[int], text: str, spaces_before: int) -> Places | None:
+        """Locate the tokens of a text whose characters are normalized one by one, unless any is unknown."""
+        widths = text.translate(self._widths)
+        sizes = list(map(self._sizes, ids))
+        if _NO_WIDTH in widths or _NO_SIZE in sizes or (not text.isascii() and short_clusters().search(text)):
+            return None
+        return offsets.spelling_out(ids, sizes, offsets.origins_of(widths))
+
+    def _width(self, char: str) -> str:
+        """How many characters of words a character gives, as a code point."""
+        in_words = "".join(_WORD.findall(self._normalizer.apply(char)))
+        return _NO_WIDTH if MARKER in in_words else chr(min(len(in_words), ord(_NO_WIDTH)))
+
+    def _size(self, id_: int) -> int:
+        source = self._speller.source(id_)
+        return len(source.decode().removeprefix(" ")) if source else _NO_SIZE
 
 
 def _read_normalizer(definition: Definition) -> Precompiled:

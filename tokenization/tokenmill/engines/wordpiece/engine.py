@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import regex
 
-from tokenmill.engines import Located, Unsupported, offsets
+from tokenmill.engines import Located, Places, Unsupported, offsets
 from tokenmill.engines.definition import Definition
 from tokenmill.engines.subword import SubwordEngine
 from tokenmill.engines.unicode import class_table, members
@@ -29,6 +29,7 @@ from tokenmill.kernels.utf8 import read_char, write_char
 
 # The classes of characters. One that stands alone is a word of its own.
 _IN_WORD, _SPACE, _ALONE = range(3)
+_OUTLINES = ("x", " ", " x ")
 _LONGEST_WORD = 10_000
 """The characters of the longest word that fits in the usual scratch."""
 
@@ -80,6 +81,8 @@ class WordPiece(SubwordEngine):
         sure = alone & (normalizer.places == 0)
         cutter = Cutter(chunks.AT_PUNCTUATION, class_table({chunks.SYMBOL: sure, chunks.LETTER: ~sure}))
         self._encoder = CachedEncoder(self._model, cutter)
+        self._outlines = offsets.ByCharacter(self._outline)
+        self._widths = offsets.ByCharacter(lambda char: chr(self._outline(char).count("x")))
 
     def is_disputed(self, text: str) -> bool:
         """Whether the text has recent punctuation at which `tokenizers` 1.x splits and 0.23 doesn't. We follow 0.23."""
@@ -92,34 +95,28 @@ class WordPiece(SubwordEngine):
         return trie, pieces[self._definition.model["unk_token"]]
 
     def _place(self, text: str, ids: list[int]) -> Iterator[Located]:
-        normalized = self._model.normalizer.trace(text)
-        return offsets.traced_back(self._place_in_normalized(normalized.text, ids), normalized)
+        return map(Located, *self._plain_places(ids, text, 0))
 
-    def _place_in_normalized(self, text: str, ids: list[int]) -> Iterator[Located]:
+    def _plain_places(self, ids: list[int], text: str, spaces_before: int) -> Places:
         """Locate the tokens of each word, which is either one unknown token, or pieces that spell it out."""
-        words = self._words(text)
-        start = word_end = 0
+        word_sizes = map(len, text.translate(self._outlines).split())
+        tokens, unknown, prefix = self._definition.tokens, self._model.unknown, len(self._prefix)
+        sizes = []
+        left = 0
         for id_ in ids:
-            piece = self._definition.tokens[id_] or ""
-            if start < word_end:
-                end = start + len(piece) - len(self._prefix)
+            size = len(tokens[id_] or "")
+            if left:
+                size -= prefix
             else:
-                start, word_end = next(words)
-                end = word_end if id_ == self._model.unknown else start + len(piece)
-            yield Located(id_, start, end)
-            start = end
+                left = next(word_sizes)
+                size = left if id_ == unknown else size
+            sizes.append(size)
+            left -= size
+        return offsets.spelling_out(ids, sizes, offsets.origins_of(text.translate(self._widths)))
 
-    def _words(self, text: str) -> Iterator[tuple[int, int]]:
-        start = 0
-        for index, char in enumerate(text + " "):
-            kind = self._model.classes[ord(char)]
-            if kind == _IN_WORD:
-                continue
-            if start < index:
-                yield start, index
-            if kind == _ALONE:
-                yield index, index + 1
-            start = index + 1
+    def _outline(self, char: str) -> str:
+        """What a character becomes, with an x for any but a space, and spaces around one that stands alone."""
+        return "".join(_OUTLINES[self._model.classes[ord(one)]] for one in self._model.normalizer.apply(char))
 
 
 @implementing(encode_chunk, _WordPieceModel)

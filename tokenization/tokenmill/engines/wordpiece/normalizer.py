@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tokenmill.engines.alignment import Traced
 from tokenmill.engines.unicode import code_points, lowercase, members
 from tokenmill.kernels.jit import Int32s
 from tokenmill.kernels.utf8 import CODE_POINTS
@@ -27,13 +26,8 @@ class CharMap(NamedTuple):
     steps: Int32s
     """Lists of steps, each closed by END."""
 
-    def trace(self, text: str) -> Traced:
-        """Normalize in Python, for offsets, where the order of marks doesn't matter."""
-        parts = {char: self._normalize(char) for char in set(text)}
-        origins = [(index, index + 1) for index, char in enumerate(text) for _ in parts[char]]
-        return Traced("".join(parts[char] for char in text), origins)
-
-    def _normalize(self, char: str) -> str:
+    def apply(self, char: str) -> str:
+        """Normalize a character in Python, for offsets, where the order of marks doesn't matter."""
         place = int(self.places[ord(char)])
         if not place:
             return char
