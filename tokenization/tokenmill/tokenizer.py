@@ -19,7 +19,7 @@ from tokenmill.chat.settings import Chat
 from tokenmill.engines import Engine, SecondOpinion
 from tokenmill.engines.added import AddedToken, Matcher
 from tokenmill.engines.byte_level import bytes_of
-from tokenmill.errors import DataError, SettingError
+from tokenmill.errors import DataError, RecordError, SettingError
 from tokenmill.kernels.arrays import Ragged
 from tokenmill.kernels.spans import Spans, refuse_nulls, strings
 from tokenmill.layouts.documents import DocumentLayout
@@ -148,7 +148,11 @@ class Tokenizer:
         """The ids of a text, or of a pair of texts, in the tokenizer's template."""
         if pair is not None:
             template = self.template if add_special_tokens else Template()
-            return template.apply(self.engine.encode_one(text), self.engine.encode_one(pair))
+            first = self.engine.encode_one(text)
+            try:
+                return template.apply(first, self.engine.encode_one(pair))
+            except RecordError as error:
+                raise RecordError(1, error.reason) from None
         ids = self.engine.encode_one(text)
         return [*self._prefix, *ids, *self._suffix] if add_special_tokens else ids
 
@@ -252,7 +256,8 @@ class Tokenizer:
 
     def decode(self, ids: ArrayLike, *, skip_special_tokens: bool = True) -> str:
         numbers: Any = ids
-        if type(numbers) is not list or not self._seen_ids.issuperset(numbers):
+        are_ints = type(numbers) is list and type(sum(numbers)) is int
+        if not (are_ints and self._seen_ids.issuperset(numbers)):
             numbers = self._checked(np.asarray(ids, np.int64).tolist())
         if skip_special_tokens and not self.special_ids.isdisjoint(numbers):
             numbers = list(filterfalse(self.special_ids.__contains__, numbers))

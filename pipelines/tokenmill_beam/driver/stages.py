@@ -73,7 +73,7 @@ class _Chain:
             job.layout,
             job.output.format,
             plan.is_mixed,
-            plan.split_rule.as_in_format_2,
+            plan.as_in_format_2,
         )
         self._size = unpacked_size(plan.corpus.files)
         firsts = [one.first_task for one in plan.corpus.appends]
@@ -100,7 +100,7 @@ class _Chain:
         """Apply the steps. Documents that are slow to make are saved by this pass anyway, if several others follow."""
         plan = self._plan
         if not self._job.steps:
-            if plan.shape.is_rendered and (self._reads_all or plan.corpus.is_shuffled):
+            if plan.shape.is_rendered and self._reads_all and not self._stores_ids:
                 stage = CleanStage(self._output, documents, plan.cleaners, [], plan.shape, title="Rendering")
                 return Rewritten(documents, self._add(stage))
             return documents
@@ -158,7 +158,7 @@ class _Chain:
             title=title,
             counts_tokens=has_budget,
             stores_ids_of=self._trains if self._stores_ids else (),
-            is_on_this_machine=self._order.is_local,
+            is_on_this_machine=self._order.is_local and self._stores_ids,
         )
         return self._add(stage)
 

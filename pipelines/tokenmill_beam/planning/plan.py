@@ -62,6 +62,11 @@ class Plan:
         return len(self.makers) > 1 and self.corpus.is_shuffled
 
     @property
+    def as_in_format_2(self) -> bool:
+        """Whether its output was begun in that version, whose splits and Parquet pages it then keeps."""
+        return self.split_rule.as_in_format_2
+
+    @property
     def unread_fields(self) -> list[str]:
         """The fields of the first records that are not read, though they may be meant to change the loss."""
         sources = self.corpus.sources if self.shape.has_loss_mask else ()

@@ -28,12 +28,12 @@ def encode_batch(batch: Batch, tokenizer: Tokenizer | StoredTokenizer, layout: L
     if TEXT_SIZE in batch.table.column_names:
         batch = _with_each_ids(batch.without([TEXT_SIZE]), expanded)
     else:
-        batch = with_ids(batch, tokenizer, layout)
+        batch = encode_uncounted(batch, tokenizer, layout)
     counters = batch.counters.plus(_figures(batch, loaded(tokenizer)))
     return replace(batch.without([_SPECIAL_TEXTS]), counters=counters)
 
 
-def with_ids(batch: Batch, tokenizer: Tokenizer | StoredTokenizer, layout: LayoutSettings) -> Batch:
+def encode_uncounted(batch: Batch, tokenizer: Tokenizer | StoredTokenizer, layout: LayoutSettings) -> Batch:
     """The documents with ids in place of their text. Those are checked, but not counted, as a budget may come next."""
     shape = batch.shape
     encoder = TextEncoder(tokenizer, f"{batch.part.name} {batch.index}" if batch.index % _CHECKED_EVERY == 0 else None)
@@ -49,7 +49,7 @@ def with_ids(batch: Batch, tokenizer: Tokenizer | StoredTokenizer, layout: Layou
 
 
 def for_storage(texts: Batch, encoded: Batch) -> pa.Table:
-    """What `with_ids` made of some documents, in little room, and with the sizes that batches are cut by."""
+    """What `encode_uncounted` made of some documents, in little room, and with the sizes that batches are cut by."""
     return _with_each_ids(encoded, compacted).with_column(TEXT_SIZE, arrow(texts.text_sizes())).table
 
 

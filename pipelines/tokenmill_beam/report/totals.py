@@ -95,7 +95,7 @@ def add_up(
     if plan:
         _check_corpus(counters, shards, plan)
         if not (plan.job.output.split_by or plan.shape.is_its_own_key or earlier):
-            _check_shares(counters, plan.split_rule.shares)
+            _check_shares(counters, plan.split_rule.shares, selected)
     train_tokens = sum(shard.tokens for shard in shards if shard.split == TRAIN)
     sources = before.manifest.sources if before else {}
     inputs = None
@@ -222,9 +222,9 @@ def _check_corpus(counters: Counters, shards: Sequence[Shard], plan: Plan) -> No
         raise DataError(f"no record has the field {absent[0]!r}. Correct input.keep, and run with --overwrite.")
 
 
-def _check_shares(counters: Counters, shares: Mapping[str, float]) -> None:
+def _check_shares(counters: Counters, shares: Mapping[str, float], selected: Selected) -> None:
     """Refuse a held-out split that a common key has swollen, where the sample had too little of that key to tell."""
-    records = counters.written + counters.dropped
+    records = counters.written + counters.dropped + selected.unused - selected.repeats
     for split, share in shares.items():
         if counters.held_out[split] > 2 * share * records + _CHANCE_EXCESS:
             raise DataError(

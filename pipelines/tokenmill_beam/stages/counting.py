@@ -1,4 +1,7 @@
-"""The pass that counts each part's records before any is written, for classes, a budget or a shuffle."""
+"""The pass that counts each part's records before any is written, for classes, a budget or a shuffle.
+
+For those two it mostly encodes them as well, and stores their ids. The last stage then only lays out and writes.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
@@ -72,7 +75,7 @@ class CountRecordsStage(NumberingStage):
             if not (stores_ids or self.counts_tokens):
                 continue
             assert self.encoder is not None
-            encoded = self.encoder.with_ids(batch.numbered())
+            encoded = self.encoder.encode_uncounted(batch.numbered())
             if self.counts_tokens:
                 measures.append(self._measures(batch, encoded))
                 counters.available += int(np.maximum(measures[-1]["tokens"], 0).sum())

@@ -7,7 +7,7 @@ from pydantic import TypeAdapter
 
 from tokenmill_beam.encoding.encoder import StoredTokenizer
 from tokenmill_beam.records.batch import Batch
-from tokenmill_beam.records.encoded import encode_batch, with_ids
+from tokenmill_beam.records.encoded import encode_batch, encode_uncounted
 from tokenmill_beam.records.rows import PartLayout, RowFormat
 from tokenmill_beam.settings.layout import LayoutSettings
 from tokenmill_beam.shapes.labels import Labels
@@ -37,8 +37,8 @@ class RowEncoder:
     def encode(self, batch: Batch) -> Batch:
         return encode_batch(batch, self.tokenizer, self.layout)
 
-    def with_ids(self, batch: Batch) -> Batch:
-        return with_ids(batch, self.tokenizer, self.layout)
+    def encode_uncounted(self, batch: Batch) -> Batch:
+        return encode_uncounted(batch, self.tokenizer, self.layout)
 
     def row_format(self, shape: Shape) -> RowFormat:
         return RowFormat.of(shape, self.layout, self.tokenizer.load(), self.output_format, self.is_mixed)

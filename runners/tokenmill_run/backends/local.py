@@ -12,6 +12,7 @@ import loky
 from tokenmill_beam.driver.runner import Runner
 from tokenmill_beam.job.schema import Job
 from tokenmill_beam.offload import POOL
+from tokenmill_beam.planning.plan import Plan
 from tokenmill_beam.stages.stage import Backlog, Report, Stage, Task
 from tokenmill_beam.store.output import Output
 from tokenmill_run.backends.dataflow_job import DataflowJob
@@ -39,6 +40,7 @@ class _Lanes(NamedTuple):
     threads: int
     options: dict[str, Any]
     is_lean: bool
+    has_head_start: bool
 
 
 class LocalRunner(Runner):
@@ -56,6 +58,11 @@ class LocalRunner(Runner):
         )
         self._processes = Processes(self._most_processes)
         resources.callback(self._processes.close)
+        self._has_head_start = False
+
+    def prepare(self, plan: Plan) -> None:
+        # Two threads that import one package can deadlock, and a user's code may import any.
+        self._has_head_start = self.owns_process and not plan.request.identity.has_steps
 
     def wait_for_earlier_run(self, output: Output, is_same_job: bool) -> bool:
         if (job := DataflowJob.noted_in(output)) and job.id:
@@ -67,7 +74,9 @@ class LocalRunner(Runner):
         workload = backlog.workload
         is_worth_it = self._settings.processes or workload.total - workload.done >= _WORTH_PROCESSES
         count = min(self._most_processes, len(backlog.tasks)) if is_worth_it else 1
-        lanes = _Lanes(math.ceil(self._workers / count), self._settings.options, self.owns_process)
+        lanes = _Lanes(
+            math.ceil(self._workers / count), self._settings.options, self.owns_process, self._has_head_start
+        )
         with _one_at_a_time:
             if count == 1:
                 with showing(workload) as advance:
@@ -86,8 +95,8 @@ class LocalRunner(Runner):
 def _run_here(stage: Stage, tasks: Sequence[Task], lanes: _Lanes, advance: Report = lambda size: None) -> None:
     """Run tasks on the lanes of a pipeline.
 
-    Importing Beam and starting it keep one core busy for as long as a small job takes. So threads on the other cores
-    begin at once, and each hands over to a lane when it has finished a part.
+    Importing Beam and starting it keep one core busy for as long as a small job takes. With a head start, threads on the
+    other cores begin at once, and each hands over to a lane when it has finished a part.
     """
     queue = WorkQueue(stage, tasks, advance)
     has_begun = threading.Event()
@@ -103,7 +112,8 @@ def _run_here(stage: Stage, tasks: Sequence[Task], lanes: _Lanes, advance: Repor
             early[lane].join()
         work(until=lambda: False)
 
-    early = [threading.Thread(target=work, args=[has_begun.is_set], daemon=True) for _ in range(lanes.threads - 1)]
+    idle_cores = lanes.threads - 1 if lanes.has_head_start else 0
+    early = [threading.Thread(target=work, args=[has_begun.is_set], daemon=True) for _ in range(idle_cores)]
     with contextlib.closing(Processes(lanes.threads)) as pool:
         try:
             for thread in early:

@@ -312,3 +312,10 @@ def test_each_record_is_encoded_once_and_comes_out_as_it_would_from_its_text(mil
     assert once.shards == again.shards
     assert once.statistics["special_text"] > 0
     assert once.statistics | {"checked_bytes": 0} == again.statistics | {"checked_bytes": 0}
+
+
+def test_a_small_budget_does_not_make_a_held_out_split_look_swollen(mill):
+    mill.write([{"prompt": f"Question {n}?", "completion": " Yes."} for n in range(3000)], "answers/a.jsonl")
+    keys = {"path": "corpus/answers", "prompt": "prompt", "completion": "completion", "tokens": 100}
+    manifest = mill.run(input=keys, output={"splits": {"test": 0.2}})
+    assert 500 < sum(shard.rows for shard in manifest.by_split()["test"]) < 700

@@ -65,3 +65,10 @@ def test_no_port_is_opened_and_no_process_outlives_a_kill(mill):
     assert not (mill.out / "manifest.json").exists()
     mill.run(**job)
     assert hashes(mill.out) == clean_run(mill, **job)
+
+
+def test_a_step_may_import_beam_while_the_command_does(mill):
+    mill.write(documents(20))
+    (mill.folder / "steps.py").write_text("def count(batch):\n    import apache_beam.metrics\n    return batch\n")
+    assert cli("run", mill.job(clean={"steps": "steps.py:count"}, runner={"workers": 2})).returncode == 0
+    assert mill.texts() == documents(20)

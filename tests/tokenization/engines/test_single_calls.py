@@ -3,6 +3,7 @@
 import random
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pyarrow as pa
 import pytest
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
@@ -97,3 +98,14 @@ def test_bytes_are_decoded_together(pieces):
     theirs.pre_tokenizer = pre_tokenizers.Metaspace()
     theirs.decoder = decoders.Sequence([decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()])
     assert load_tokenizer(theirs).decode([0, 1]) == "é"
+
+
+def test_a_fault_of_a_pair_s_second_text_names_that():
+    with pytest.raises(DataError, match="text 1"):
+        load_tokenizer(BERT).encode("a", "\ud800")
+
+
+def test_ids_of_any_numeric_type_decode_alike_every_time():
+    tokenizer = load_tokenizer(GPT2)
+    for ids in [[15496.0, 995.0], [15496, np.array(995)], [15496, 995], (15496, 995)] * 2:
+        assert tokenizer.decode(ids) == "Hello world"
