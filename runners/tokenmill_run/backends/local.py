@@ -95,8 +95,8 @@ class LocalRunner(Runner):
 def _run_here(stage: Stage, tasks: Sequence[Task], lanes: _Lanes, advance: Report = lambda size: None) -> None:
     """Run tasks on the lanes of a pipeline.
 
-    Importing Beam and starting it keep one core busy for as long as a small job takes. With a head start, threads on the
-    other cores begin at once, and each hands over to a lane when it has finished a part.
+    Importing Beam and starting it keep one core busy for as long as a small job takes. With a head start, threads on
+    the other cores begin at once, and each hands over to a lane when it has finished a part.
     """
     queue = WorkQueue(stage, tasks, advance)
     has_begun = threading.Event()
