@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from tokenmill_beam.beam.shards import WriteShards
     from tokenmill_beam.beam.vocabulary import BuildVocabulary, CountTokens
     from tokenmill_beam.records.batch import Batch
+    from tokenmill_beam.report.trace import Tracer
 
 __all__ = [
     "Batch",
@@ -24,6 +25,7 @@ __all__ = [
     "Mix",
     "ReadDocuments",
     "Shuffle",
+    "Tracer",
     "WriteShards",
 ]
 __getattr__ = on_first_use(
@@ -40,6 +42,7 @@ __getattr__ = on_first_use(
         "Mix": "beam.corpus",
         "ReadDocuments": "beam.documents",
         "Shuffle": "beam.corpus",
+        "Tracer": "report.trace",
         "WriteShards": "beam.shards",
     },
 )

@@ -225,6 +225,11 @@ class Tokenizer:
         return _labelled(with_loss_on_completions(prompts, wholes, wrapping, self.spelled_size))
 
     @property
+    def has_markup(self) -> bool:
+        """Whether it can tell a template's special tokens from a record's text, through `chat`."""
+        return self._chat is not None
+
+    @property
     def has_chat_template(self) -> bool:
         return self._chat is not None and bool(self._chat.templates)
 

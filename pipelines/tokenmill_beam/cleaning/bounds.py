@@ -91,5 +91,6 @@ class TokenBounds(_Bounds):
 
     def apply(self, batch: Batch) -> Verdicts:
         """Judge each record by the tokens of all its documents, of which it may have several."""
-        encoded = encode_batch(batch.without([INDEX]).numbered(), self._tokenizer, self._layout)
+        layout = batch.shape.as_cleaning_sees(self._layout)
+        encoded = encode_batch(batch.without([INDEX]).numbered(), self._tokenizer, layout)
         return self._within_bounds(np.bincount(encoded.indices, encoded.id_counts(), len(batch)).astype(np.int64))

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tokenmill.kernels.arrays import arrow
 from tokenmill_beam.cleaning.step import KEPT, CorpusStep, Match, Measured, Step
-from tokenmill_beam.records.batch import NUMBER, ORIGIN, Batch
+from tokenmill_beam.records.batch import Batch
 from tokenmill_beam.settings.paths import TRAIN
 from tokenmill_beam.shapes.shape import Shape
 from tokenmill_beam.sources.reading.parts import Part
@@ -103,7 +103,7 @@ class CleanStage(NumberingStage):
         is_saved = self.shape.is_rendered
         for batch in self.batches(part, report):
             cleaned = cleaner.clean(batch, part.split == TRAIN, counters.good_records)
-            verdicts.append(batch.table.select([ORIGIN, NUMBER]).append_column(REASON, arrow(cleaned.reasons)))
+            verdicts.append(batch.places.append_column(REASON, arrow(cleaned.reasons)))
             matches |= cleaned.matches
             is_saved = is_saved or cleaned.is_rewritten
             if self.may_save(part.source):

@@ -14,24 +14,22 @@ import pyarrow.parquet as pq
 
 from tokenmill import storage
 from tokenmill.errors import DataError
-from tokenmill.kernels.arrays import arrow, table_of, view
+from tokenmill.kernels.arrays import arrow, one_array, table_of, view
 from tokenmill.kernels.jit import Int64s
 from tokenmill.kernels.spans import strings
 from tokenmill_beam.cleaning.cleaner import REASON, CleanStage, Rewritten
 from tokenmill_beam.cleaning.disk_arrays import on_disk
 from tokenmill_beam.cleaning.quoting import with_matches_quoted, with_records_quoted
 from tokenmill_beam.cleaning.step import KEPT, Match
-from tokenmill_beam.records.batch import NUMBER, ORIGIN, Batch
+from tokenmill_beam.records.batch import ID, NUMBER, ORIGIN, Batch
 from tokenmill_beam.settings.paths import TRAIN
 from tokenmill_beam.sources.formats import Columns
 from tokenmill_beam.sources.origins import LineCounter, file_names
 from tokenmill_beam.sources.reading.parts import Part
-from tokenmill_beam.sources.tasks import PartId
 from tokenmill_beam.stages.documents import Derived, Documents
 from tokenmill_beam.stages.numbering import Copies
 from tokenmill_beam.stages.stage import Report, Stage, task_done
 from tokenmill_beam.store.checkpoints import Checkpoint
-from tokenmill_beam.store.manifest import StoredFile
 from tokenmill_beam.store.output import REMOVED, WorkFile
 from tokenmill_beam.store.removals import DuplicatePair, EvaluationHit, Examples, Removals, ShownRecord
 
@@ -47,6 +45,7 @@ _SCHEMA = pa.schema(
         ("matched_file", pa.string()),
         ("matched_line", pa.int64()),
         ("similarity", pa.float64()),
+        ("id", pa.string()),
     ]
 )
 _ROWS_IN_A_GROUP = 1 << 18
@@ -122,9 +121,7 @@ class RemovalStage(Stage):
         return with_matches_quoted(examples, self.cleaned.cleaners[0].steps)
 
     def listed(self) -> WorkFile:
-        listed = self.checkpoints.fetch(PartId(0)).temporaries[0]
-        assert isinstance(listed, StoredFile)
-        return WorkFile(self.folder, listed)
+        return self.work_file(REMOVED)
 
 
 @dataclass(frozen=True)
@@ -196,12 +193,13 @@ class _RemovalLog:
         prefix = self._stage.earlier.prefix
         with storage.open_file(f"{self._stage.output.url}/{REMOVED}") as file:
             listed = pq.ParquetFile(file)
-            for batch in listed.iter_batches(columns=_SCHEMA.names) if listed.num_row_groups else ():
+            for batch in listed.iter_batches() if listed.num_row_groups else ():
+                columns = {"id": pa.nulls(len(batch))} | dict(zip(batch.column_names, batch.columns, strict=True))
                 own = pc.binary_join_element_wise(prefix, batch["file"], "")
                 matched = pc.binary_join_element_wise(prefix, batch["matched_file"], "")
                 is_record = pc.is_in(batch["reason"], pa.array(self._corpus_reasons, pa.string()))
                 renamed = {"file": own, "matched_file": pc.if_else(is_record, matched, batch["matched_file"])}
-                yield pa.table({name: batch[name] for name in _SCHEMA.names} | renamed, schema=_SCHEMA)
+                yield pa.table({name: columns[name] for name in _SCHEMA.names} | renamed, schema=_SCHEMA)
 
     def _part(self, place: int, checkpoint: Checkpoint, copies: BinaryIO) -> pa.Table:
         """Write the copies of a part's records, and give the rows of those that go."""
@@ -239,6 +237,7 @@ class _RemovalLog:
             "reason": strings(names).take(arrow(reasons[gone])),
             **self._matched(originals[gone], [matches.get(index) for index in gone.tolist()] if matches else []),
             "similarity": pa.array(similarities[gone], from_pandas=True),
+            "id": one_array(verdicts[ID]).take(arrow(gone)) if ID in verdicts.column_names else pa.nulls(len(gone)),
         }
         return table_of(columns).cast(_SCHEMA)
 

@@ -17,6 +17,7 @@ from tokenmill_beam.stages.encoding import EncodeStage
 from tokenmill_beam.stages.mixing import MixStage
 from tokenmill_beam.stages.shuffling import ShuffleStage
 from tokenmill_beam.store.manifest import Manifest
+from tokenmill_beam.store.output import WorkFile
 
 
 def make(run: Attempt) -> Manifest:
@@ -35,6 +36,11 @@ def append(run: Attempt, found: Findings) -> Manifest:
     return finish(run.claim, make_all(run, Earlier(found.description.ledger, found.prefix)), run.tokenizer)
 
 
+def lists_of(run: Attempt) -> list[WorkFile]:
+    """The lists of the records that cleaning and a budget have left out."""
+    return [*map(RemovalStage.listed, run.stages(RemovalStage)), *map(MixStage.listed, run.stages(MixStage))]
+
+
 def make_all(run: Attempt, earlier: Earlier | None = None) -> Totals:
     order = Order()
     if earlier:
@@ -46,9 +52,10 @@ def make_all(run: Attempt, earlier: Earlier | None = None) -> Totals:
     shuffled = [stage.train for stage in run.stages(ShuffleStage)]
     counted = (one for one in run.checkpoints(CountRecordsStage) if any(one.part.task in train for train in shuffled))
     checkpoints = sorted([*counted, *run.checked_shards()], key=lambda checkpoint: checkpoint.part)
-    selected = Selected(shares=[share for stage in run.stages(MixStage) for share in stage.mixture().shares])
+    shares = [share for stage in run.stages(MixStage) for share in stage.mixture().shares]
+    selected = Selected(shares=shares, lists=lists_of(run))
     for stage in run.stages(RemovalStage):
-        selected = selected._replace(removals=stage.removals(), listed=stage.listed(), examples=stage.examples())
+        selected = selected._replace(removals=stage.removals(), examples=stage.examples())
     [encoded] = run.stages(EncodeStage)
     facts = OutputFacts(run.claim.output, run.plan.request.identity.job, run.tokenizer, encoded.row_format, run.plan)
     return add_up(checkpoints, facts, selected, earlier)

@@ -8,20 +8,22 @@ from tokenmill.errors import SettingError
 from tokenmill.tokenizer_files import CONFIG, DEFINITION
 from tokenmill_beam.cleaning.removal_log import RemovalStage
 from tokenmill_beam.driver.attempt import Attempt
-from tokenmill_beam.driver.finalize import make_all
+from tokenmill_beam.driver.finalize import lists_of, make_all
 from tokenmill_beam.driver.stages import Order
 from tokenmill_beam.lifecycle.identity import Identity
 from tokenmill_beam.lifecycle.situation import Findings
 from tokenmill_beam.lifecycle.state import tokenizer_paths
 from tokenmill_beam.report.completion import pointers, report
+from tokenmill_beam.report.totals import origins_in
 from tokenmill_beam.sources.tasks import PartId
 from tokenmill_beam.stages.counting import CountRecordsStage
 from tokenmill_beam.stages.documents import Scope
 from tokenmill_beam.stages.encoding import EncodeStage
+from tokenmill_beam.stages.mixing import MixStage
 from tokenmill_beam.stages.stage import Stage
 from tokenmill_beam.store.checkpoints import read_in_full
 from tokenmill_beam.store.manifest import Manifest, Shard, StoredFile
-from tokenmill_beam.store.output import LEDGER, REJECTED, REMOVED, REPORT, SHARD_NAME, WorkFile
+from tokenmill_beam.store.output import LEDGER, REJECTED, REMOVED, REPORT, SHARD_NAME, UNUSED, WorkFile
 from tokenmill_beam.store.rejections import RejectionList
 
 
@@ -30,10 +32,11 @@ def repair(run: Attempt, found: Findings) -> Manifest:
     manifest, ledger, _ = found.description
     damaged = {fault.path for fault in found.situation.finished.damage}
     broken = {shard.path: shard for shard in manifest.shards if any(file.path in damaged for file in shard.files)}
+    parts = _parts_of(damaged)
     has_same_input = found.is_input_checked
     if ledger or damaged.isdisjoint((LEDGER, REPORT)):
-        remade, lists = _make_damaged(run, damaged)
-        compared: Iterable[Shard] = broken.values()
+        remade, lists = _make_damaged(run, parts, damaged)
+        compared: Iterable[Shard] = [shard for shard in manifest.shards if _parts_of([shard.path]) <= parts]
         is_same = True
     else:
         # Only the whole job gives the figures that a ledger or a report holds.
@@ -52,11 +55,15 @@ def repair(run: Attempt, found: Findings) -> Manifest:
             "Run with --overwrite to replace it, or choose another output.path."
         )
     mended = {shard.path: shard for shard in remade if shard.path in broken}
-    intact = {(file.path, file.sha256) for file in manifest.shard_files if file.path not in damaged}
-    shards = {"shards": [mended.get(shard.path, shard) for shard in manifest.shards]}
+    intact = {(file.path, file.sha256) for file in manifest.part_files if file.path not in damaged}
+    origins = {file.path: file for file in origins_in(run.checkpoints(EncodeStage)) if file.path in damaged}
+    shards = {
+        "shards": [mended.get(shard.path, shard) for shard in manifest.shards],
+        "origins": [origins.get(file.path, file) for file in manifest.origins],
+    }
     manifest = (ledger.manifest if ledger else manifest).model_copy(update=shards)
     ledger = ledger and ledger.model_copy(update={"manifest": manifest})
-    run.claim.restore_shards([file.path for file in manifest.shard_files if (file.path, file.sha256) not in intact])
+    run.claim.restore_shards([file.path for file in manifest.part_files if (file.path, file.sha256) not in intact])
     files: dict[str, bytes | WorkFile] = {**tokenizer_paths(run.tokenizer.spec.files), **lists}
     files |= pointers(manifest, run.tokenizer)
     if ledger and REPORT in damaged:
@@ -64,17 +71,22 @@ def repair(run: Attempt, found: Findings) -> Manifest:
     return run.claim.restore({name: files[name] for name in files if name in damaged}, manifest, ledger)
 
 
-def _make_damaged(run: Attempt, damaged: Collection[str]) -> tuple[list[Shard], dict[str, WorkFile]]:
+def _parts_of(paths: Iterable[str]) -> frozenset[PartId]:
+    names = filter(None, map(SHARD_NAME.fullmatch, paths))
+    return frozenset(PartId(int(name["task"]), int(name["part"])) for name in names)
+
+
+def _make_damaged(
+    run: Attempt, parts: frozenset[PartId], damaged: Collection[str]
+) -> tuple[list[Shard], dict[str, WorkFile]]:
     """Run only what the damaged shards and lists come from."""
-    names = filter(None, map(SHARD_NAME.fullmatch, damaged))
-    parts = frozenset(PartId(int(name["task"]), int(name["part"])) for name in names)
-    needs = {EncodeStage: bool(parts), RemovalStage: REMOVED in damaged, CountRecordsStage: REJECTED in damaged}
-    goals = cast(list[type[Stage]], [stage for stage in needs if needs[stage]])
-    run.run(Order(Scope(parts=parts), lists_rejected=REJECTED in damaged), goals)
+    makers = {REMOVED: RemovalStage, UNUSED: MixStage, REJECTED: CountRecordsStage}
+    goals = cast(list[type[Stage]], [makers[name] for name in makers if name in damaged] + [EncodeStage] * bool(parts))
+    run.run(Order(Scope(parts=parts), lists_rejected=REJECTED in damaged, lists_unused=UNUSED in damaged), goals)
     rejections = RejectionList(run.claim.output)
     for checkpoint in read_in_full(run.claim.output, run.checkpoints(CountRecordsStage) if REJECTED in damaged else ()):
         rejections.add(checkpoint.counters)
-    lists = {file.entry.path: file for file in map(RemovalStage.listed, run.stages(RemovalStage))}
+    lists = {file.entry.path: file for file in lists_of(run)}
     return [shard for checkpoint in run.checked_shards() for shard in checkpoint.shards], lists | rejections.finish()
 
 

@@ -42,6 +42,8 @@ class Order(NamedTuple):
     """For a tokenizer that is yet to be learned: what is to be given its files."""
     lists_rejected: bool = False
     """Whether every rejected record is to be found, even outside the scope."""
+    lists_unused: bool = False
+    """The same for those that a budget leaves out."""
     earlier: EarlierRemovals | None = None
     is_local: bool = True
 
@@ -119,7 +121,8 @@ class _Chain:
         return removed.kept()
 
     def split(self, documents: Documents) -> Documents:
-        return Split(documents, self._plan.split_rule, self._plan.makers[0].writes_kept)
+        maker = self._plan.makers[0]
+        return Split(documents, self._plan.split_rule, maker.writes_kept, list(maker.in_template))
 
     def learn_vocabulary(self, documents: Documents) -> None:
         if keep := self._order.keep_vocabulary:
@@ -191,7 +194,7 @@ class _Chain:
         return stage
 
     def _reached(self) -> list[range]:
-        return list(filter(self._order.scope.reaches, self._appends))
+        return self._appends if self._order.lists_unused else list(filter(self._order.scope.reaches, self._appends))
 
     def _train_of(self, append: range) -> range:
         """The numbers of an append's tasks of `train`, which are its last."""

@@ -46,6 +46,8 @@ class Job(Section):
         refuse_keys_of_others(self.shape, dict(self))
         with keys_of_source(next(iter(self.input.each))):
             layout = layout_for(self.shape, bool(self.input.first.label), self.layout, self.output.format)
+        if layout.fim and layout.fim.seed is None:
+            layout = layout.model_copy(update={"fim": layout.fim.model_copy(update={"seed": self.shuffle_seed or 0})})
         vars(self)["layout"] = layout  # Nothing has seen the frozen job yet.
         layout.check_format(self.output.format, [] if self.rewrites else self.input.kept_names)
         return self

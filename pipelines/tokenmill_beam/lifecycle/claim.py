@@ -22,9 +22,20 @@ from tokenmill_beam.store.integrity import Memo
 from tokenmill_beam.store.ledger import Ledger
 from tokenmill_beam.store.long_lists import LongList
 from tokenmill_beam.store.manifest import MANIFEST, Manifest, StoredFile
-from tokenmill_beam.store.output import CARD, STATE, UNFINISHED_CARD, WORK, Folder, Output, WorkFile, is_reserved
+from tokenmill_beam.store.output import (
+    CARD,
+    ORIGINS,
+    STATE,
+    UNFINISHED_CARD,
+    WORK,
+    Folder,
+    Output,
+    WorkFile,
+    is_reserved,
+)
 
 Files = Mapping[str, bytes | WorkFile]
+_OF_ORIGINS = (ORIGINS, f".{ORIGINS}")
 
 
 def look_and_decide(request: Request, *, overwrite: bool, append: bool = False) -> tuple[Findings, Decision]:
@@ -60,7 +71,7 @@ def remember(request: Request, manifest: Manifest, listing: Mapping[str, storage
     for file in request.files:
         memo.learn(file.url, file.stamp, manifest.inputs.fingerprint)
     if storage.scheme(request.output.url):
-        for shard in manifest.shard_files:
+        for shard in manifest.part_files:
             memo.learn(f"{request.output.url}/{shard.path}", listing[shard.path], shard.sha256)
     memo.save()
 
@@ -205,7 +216,7 @@ def _new_state(request: Request, found: Findings, decision: Decision, overwrite:
         is_staged=is_staged,
         may_replace=overwrite,
         is_append=decision.action == Action.APPEND,
-        shard_kinds=[(split, f".{extension}") for split in request.splits for extension in extensions],
+        shard_kinds=[(split, f".{extension}") for split in request.splits for extension in extensions] + [_OF_ORIGINS],
         files={path: [StoredFile.of(path, content).sha256] for path, content in kept.items()},
     )
 

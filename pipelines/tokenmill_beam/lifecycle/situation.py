@@ -22,7 +22,18 @@ from tokenmill_beam.store.integrity import Fault, Memo
 from tokenmill_beam.store.ledger import Ledger
 from tokenmill_beam.store.long_lists import LongList
 from tokenmill_beam.store.manifest import MANIFEST, StoredFile, sources_in
-from tokenmill_beam.store.output import CARD, LEDGER, REMOVED, SHARD_NAME, TOKENIZER, WORK, Output, is_reserved
+from tokenmill_beam.store.output import (
+    CARD,
+    LEDGER,
+    ORIGINS,
+    REMOVED,
+    SHARD_NAME,
+    TOKENIZER,
+    UNUSED,
+    WORK,
+    Output,
+    is_reserved,
+)
 
 
 @dataclass(frozen=True)
@@ -257,7 +268,7 @@ class _Look:
         splits.update(manifest.by_split() if manifest else ())
         if ANY_SPLIT in splits:
             splits.update(found["split"] for found in map(SHARD_NAME.fullmatch, self._listing) if found)
-        folders = {"", TOKENIZER, *splits}
+        folders = {"", TOKENIZER, ORIGINS, *splits}
         strangers = []
         altered = [fault.path for fault in self._description.faults] if self._description else []
         for name in sorted(self._listing):
@@ -267,7 +278,7 @@ class _Look:
                 continue
             if name not in listed and not state.owns(name):
                 strangers.append(name)
-            elif name not in (LEDGER, REMOVED) and not SHARD_NAME.fullmatch(name):
+            elif name not in (LEDGER, REMOVED, UNUSED) and not SHARD_NAME.fullmatch(name):
                 hashes = [listed[name]] if name in listed else state.files.get(name, [])
                 if storage.sha256(f"{self._output.url}/{name}") not in hashes and name not in state.unchecked:
                     altered.append(name)

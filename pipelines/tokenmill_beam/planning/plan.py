@@ -32,7 +32,7 @@ from tokenmill_beam.shapes.shape import Setup, Shape
 from tokenmill_beam.sources.finding.files import InputFile
 from tokenmill_beam.sources.planning.changes import stamp_fingerprint
 from tokenmill_beam.sources.planning.corpus import Corpus, plan_corpus
-from tokenmill_beam.sources.planning.source import FEWEST_TO_JUDGE, Source
+from tokenmill_beam.sources.planning.source import FEWEST_TO_JUDGE, Source, check_id
 from tokenmill_beam.sources.tasks import PartId
 from tokenmill_beam.stages.documents import Input
 from tokenmill_beam.store.manifest import Manifest, read_manifest
@@ -164,13 +164,21 @@ def _corpus(job: Job, cleaners: Sequence[Cleaner], output: Output) -> Corpus:
     split_by = job.output.split_by
     requests = {}
     for (name, keys), cleaner in zip(job.input.each.items(), cleaners, strict=True):
-        extra = [*(name for step in cleaner.steps for name in step.fields), *filter(None, [split_by])]
+        extra = [*(name for step in cleaner.steps for name in step.fields), *filter(None, [split_by, keys.id])]
+        extra += job.shape.template_fields(job.layout)
         requests[name] = request_for(job.shape_of(keys), keys, list(dict.fromkeys(extra)))
     corpus = plan_corpus(requests, job.output.shard_size, output.holds)
     for source, cleaner in zip(corpus.sources, cleaners, strict=True):
         for step in cleaner.steps:
             step.check_source(source)
         check_split_key(source, split_by)
+        check_id(source)
+        for name in job.shape.template_fields(job.layout):
+            source.sample.check_value("layout.template", name)
+            if source.spec.kind_of(name):
+                raise JobError(
+                    "layout.template", f"has {name!r}, which is read as a text or a label. The text is {{text}}"
+                )
     check_splits(job, corpus)
     return replace(corpus, is_shuffled=job.shuffle_seed is not None)
 
@@ -189,9 +197,11 @@ def _makers(
         screening = [step for step in cleaner.steps if step.fields]
         maker = replace(
             DocumentMaker.of(source, shape, corpus.kept_columns, job.output.split_by),
+            has_ids=any(one.id for one in job.input.each.values()),
             is_cleaned=bool(job.steps),
             step_fields=list(dict.fromkeys(name for step in screening for name in step.fields)),
             screens=[step.screen for step in screening],
+            in_template=job.shape.template_fields(job.layout),
             writes_kept=writes_kept,
         )
         makers.append(maker)

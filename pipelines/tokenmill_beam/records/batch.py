@@ -1,7 +1,7 @@
 """The element that flows through every stage and transform."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -24,6 +24,8 @@ from tokenmill_beam.store.counters import Counters
 # The columns that every shape's documents may have. Any column whose name is not OURS is a kept one.
 ORIGIN = f"{OURS}origin"
 NUMBER = f"{OURS}number"
+ID = f"{OURS}id"
+"""The value of the field that `input.id` names."""
 SOURCE = f"{OURS}source"
 SPLIT = f"{OURS}split"
 INDEX = f"{OURS}index"
@@ -55,6 +57,8 @@ class Batch:
     """For packed rows: those whose last segment only looks like padding."""
     keeps_all: bool = False
     """For documents of a split that is rewritten, but loses no record: `filter` then does nothing."""
+    origins: pa.Table | None = None
+    """For documents: those of the records that gave none. For a part's last batch of rows: all of the part's."""
 
     def __len__(self) -> int:
         return len(self.table)
@@ -74,6 +78,11 @@ class Batch:
     def contents(self) -> pa.Array:
         """All the texts of each document, with line breaks between them."""
         return self.shape.contents(self.columns)
+
+    @property
+    def places(self) -> pa.Table:
+        """The columns that say where each record came from."""
+        return self.table.select([name for name in (SOURCE, ORIGIN, NUMBER, ID) if name in self.table.column_names])
 
     @property
     def kept(self) -> pa.Table:
@@ -117,9 +126,10 @@ class Batch:
         unwanted = set(names)
         return replace(self, table=self.table.select([one for one in self.table.column_names if one not in unwanted]))
 
-    def after_cleaning(self, writes_kept: bool) -> "Batch":
+    def after_cleaning(self, writes_kept: bool, in_template: Collection[str] = ()) -> "Batch":
         """The documents without what only cleaning and the splits go by, which kept columns may be too."""
         fields = (name for name in self.table.column_names if name.startswith(FIELD))
+        fields = (name for name in fields if name.removeprefix(FIELD) not in in_template)
         compared = (OF_SHAPE + name for name in self.shape.compared)
         return self.without([INDEX, SPLIT_KEY, *fields, *compared, *([] if writes_kept else self.kept.column_names)])
 

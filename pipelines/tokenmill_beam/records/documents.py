@@ -1,7 +1,7 @@
 """From the records that a source gives to batches of documents. A bad record goes no further than this."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import NamedTuple, Self
 
@@ -10,10 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokenmill.errors import DataError, SettingError
-from tokenmill.kernels.arrays import arrow, table_of
+from tokenmill.kernels.arrays import arrow, table_of, view
 from tokenmill.kernels.spans import strings
 from tokenmill.shapes.encoded import Flags
-from tokenmill_beam.records.batch import FIELD, NUMBER, ORIGIN, SOURCE, SPLIT_KEY, Batch
+from tokenmill_beam.records.batch import FIELD, ID, NUMBER, ORIGIN, SOURCE, SPLIT_KEY, Batch
 from tokenmill_beam.records.kept_copies import Copy, noting
 from tokenmill_beam.records.splits import split_key_from
 from tokenmill_beam.settings.fields import names_in
@@ -50,8 +50,12 @@ class DocumentMaker:
     unseen: Sequence[str] = ()
     """Kept fields that the first records lack."""
     split_by: str | None = None
+    has_ids: bool = False
+    """Whether any source of the job names its records."""
     is_cleaned: bool = False
     step_fields: Sequence[str] = ()
+    in_template: Mapping[str, bool] = field(default_factory=dict)
+    """The fields of the layout's template, each with whether a record may lack it."""
     screens: Sequence[Callable[[Columns], Screening]] = ()
     writes_kept: bool = True
     """Whether kept columns go into the rows, and are not only for the user's steps."""
@@ -101,27 +105,44 @@ class DocumentMaker:
         """A block's good records. Only in `train` must the fields that steps and splits go by be readable."""
         count = len(block.numbers)
         kept = {name: block.fields[name] for name in self.spec.kept_columns}
+        ids = self._ids(block)
         composed = self.shape.compose(PendingRecords(block.by_key, kept, block.bad, counters, self.is_cleaned))
         columns = {OF_SHAPE + name: column for name, column in composed.items()}
         columns[ORIGIN] = pa.DictionaryArray.from_arrays(arrow(block.owners), strings(map(str, block.origins)))
         columns[NUMBER] = arrow(block.numbers)
+        if self.has_ids:
+            columns[ID] = ids
         if self.source:
             columns[SOURCE] = source_column(self.source, count)
         columns |= {FIELD + name: block.fields[name] for name in self.step_fields}
+        for name, is_optional in self.in_template.items():
+            columns[FIELD + name] = block.fields[name]
+            reason = f"it has no value in {name!r}, which layout.template takes. If that is optional, write {{{name}?}}"
+            mark({} if is_optional else block.bad, block.fields[name].is_null(), reason)
         if is_train:
             block.bad.update(doubts_of([screen(block.fields) for screen in self.screens]) | block.bad)
         if self.split_by:
             columns[SPLIT_KEY] = split_key_from(block.fields[self.split_by], self.split_by in self.spec.loose)
             reason = f"it has no value in {self.split_by!r}, which output.split_by names"
             mark(block.bad if is_train else {}, pc.equal(columns[SPLIT_KEY], ""), reason)
-        self._account_for(block, counters)
+        self._account_for(block, ids, counters)
         table = table_of(columns)
         for name, type_ in self.kept.items():
             column = kept[name].cast(type_) if name in kept else pa.nulls(count, type_)
             table = table.append_column(noting(pa.field(name, type_), list(self._copies_in(name))), column)
         return table.take(arrow(np.delete(np.arange(count), list(block.bad)))) if block.bad else table
 
-    def _account_for(self, block: RecordBlock, counters: Counters) -> None:
+    def _ids(self, block: RecordBlock) -> pa.Array:
+        """What `input.id` names. It is null for a record that could not be read, whose fields may hold anything."""
+        name = self.spec.settings.id
+        if name is None:
+            return pa.nulls(len(block.numbers), pa.large_string())
+        ids = split_key_from(block.fields[name], is_loose=False)
+        has_id = view(pc.binary_length(ids), np.int64) > 0
+        has_id[[index for index, reason in block.bad.items() if not getattr(reason, "lacking", None)]] = False
+        return pc.if_else(arrow(has_id.view(np.uint8)).cast(pa.bool_()), ids, pa.nulls(1, ids.type)[0])
+
+    def _account_for(self, block: RecordBlock, ids: pa.Array, counters: Counters) -> None:
         """Count a block's records, and list the bad ones or stop the job at them."""
         bad = sorted(block.bad)
         for index in bad:
@@ -134,7 +155,7 @@ class DocumentMaker:
         counters.documents += len(block.numbers)
         counters.rejected += len(bad)
         for owner, indices in groupby(bad, block.owners.__getitem__):
-            reasons = {int(block.numbers[index]): str(block.bad[index]) for index in indices}
+            reasons = {int(block.numbers[index]): (str(block.bad[index]), ids[index].as_py()) for index in indices}
             counters.rejections.append(Rejected.of(block.origins[owner], reasons))
         for name in self.unseen if len(block.numbers) else ():
             counters.filled[name] += len(block.numbers) - block.fields[name].null_count

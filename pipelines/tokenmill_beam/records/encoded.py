@@ -6,19 +6,22 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from tokenmill.errors import RecordError, SettingError
 from tokenmill.kernels.arrays import arrow, one_array, view
 from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.encoding.encoder import StoredTokenizer, TextEncoder, loaded
 from tokenmill_beam.encoding.figures import count_commonest, count_of
-from tokenmill_beam.records.batch import TEXT_SIZE, Batch
+from tokenmill_beam.records.batch import FIELD, TEXT_SIZE, Batch
 from tokenmill_beam.records.compact_ids import compacted, expanded
 from tokenmill_beam.settings.fields import OURS
 from tokenmill_beam.settings.layout import LayoutSettings
-from tokenmill_beam.shapes.shape import IDS, OF_SHAPE
+from tokenmill_beam.shapes.shape import IDS, IN_TEMPLATE, OF_SHAPE
+from tokenmill_beam.sources.formats import Columns
 from tokenmill_beam.store.counters import Counters
 
 _CHECKED_EVERY = 8
 """The step between the batches that get a spot check, from a part's first."""
+_RECORD = f"{OURS}record"
 _SPECIAL_TEXTS = f"{OURS}special_texts"
 """How many of a document's texts spell out a special token."""
 
@@ -37,11 +40,13 @@ def encode_uncounted(batch: Batch, tokenizer: Tokenizer | StoredTokenizer, layou
     """The documents with ids in place of their text. Those are checked, but not counted, as a budget may come next."""
     shape = batch.shape
     encoder = TextEncoder(tokenizer, f"{batch.part.name} {batch.index}" if batch.index % _CHECKED_EVERY == 0 else None)
-    batch = replace(batch, table=shape.expanded(batch.table, encoder.counts))
+    if shape.may_expand:
+        batch = _expanded(batch, encoder.counts)
     columns = batch.columns
     with batch.naming_records():
-        encoded = shape.encode(columns, encoder, layout)
-    table = batch.table.drop_columns([OF_SHAPE + name for name in columns if name not in shape.row_columns])
+        encoded = shape.encode(columns | _in_template(batch, layout), encoder, layout)
+    texts = (OF_SHAPE + name for name in columns if name not in shape.row_columns)
+    table = batch.without([*texts, *(FIELD + name for name in shape.template_fields(layout))]).table
     for name, column in encoded.items():
         table = table.append_column(OF_SHAPE + name, column)
     table = table.append_column(_SPECIAL_TEXTS, arrow(sum(encoder.special_texts, np.zeros(len(table), np.int8))))
@@ -51,6 +56,28 @@ def encode_uncounted(batch: Batch, tokenizer: Tokenizer | StoredTokenizer, layou
 def for_storage(texts: Batch, encoded: Batch) -> pa.Table:
     """What `encode_uncounted` made of some documents, in little room, and with the sizes that batches are cut by."""
     return _with_each_ids(encoded, compacted).with_column(TEXT_SIZE, arrow(texts.text_sizes())).table
+
+
+def _in_template(batch: Batch, layout: LayoutSettings) -> Columns:
+    """The fields of the template. In a user's own pipeline they are kept columns."""
+    columns = {}
+    for name, is_optional in batch.shape.template_fields(layout).items():
+        stored = FIELD + name if FIELD + name in batch.table.column_names else name
+        if stored not in batch.table.column_names:
+            raise SettingError(f"the template has the field {name!r}, so the transform that reads it has to `keep` it")
+        columns[IN_TEMPLATE + name] = column = one_array(batch.table[stored])
+        if column.null_count and not is_optional:
+            raise RecordError(
+                column.is_null().index(True).as_py(), f"it has no value in {name!r}, which the template takes"
+            )
+    return columns
+
+
+def _expanded(batch: Batch, counters: Counters) -> Batch:
+    """A row for each document, where a record may have several, or none."""
+    table = batch.shape.expanded(batch.with_column(_RECORD, arrow(np.arange(len(batch)))).table, counters)
+    empty = np.flatnonzero(np.bincount(view(table[_RECORD], np.int64), minlength=len(batch)) == 0)
+    return replace(batch, table=table.drop_columns(_RECORD), origins=batch.places.take(arrow(empty)))
 
 
 def _with_each_ids(batch: Batch, convert: Callable[[pa.Array], pa.Array]) -> Batch:

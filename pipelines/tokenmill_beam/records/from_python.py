@@ -62,7 +62,8 @@ def _batch(part: PartId, index: int, is_last: bool, records: list[list[Any]], ma
         name: values.from_python(name, [_as_read(name, record[place], spec) for record in records], type_, bad)
         for place, (name, type_) in enumerate(spec.fields.items())
     }
-    origin = Origin("record", 0, f"batch {index} of shard {part.task}")
+    name = f"batch {index} of shard {part.task}"
+    origin = Origin("record", 0, name, name)
     block = RecordBlock.of(Records(columns, np.arange(1, len(records) + 1), bad), origin, spec)
     batch = replace(maker, skips_all_bad=True).batch(part, index, is_last, [block])
     if bad:

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from tokenmill.errors import SettingError
 from tokenmill.kernels.arrays import Ragged, arrow, table_of, view
+from tokenmill.kernels.jit import Int64s
 from tokenmill.layouts.labels import IGNORED
 from tokenmill.layouts.protocol import Layout, LayoutSpec, RowMaker
 from tokenmill.layouts.rows import Rows
@@ -19,7 +20,8 @@ from tokenmill.shapes.encoded import Encoded
 from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.encoding.figures import count_lengths
 from tokenmill_beam.encoding.special_tokens import eos_id_of, pad_id_of, template_of
-from tokenmill_beam.records.batch import SOURCE, Batch
+from tokenmill_beam.records.batch import INDEX, SOURCE, Batch
+from tokenmill_beam.records.origins import PartOrigins
 from tokenmill_beam.records.splits import by_split
 from tokenmill_beam.settings.formats import SHARD_FORMATS
 from tokenmill_beam.settings.layout import LayoutSettings
@@ -40,6 +42,7 @@ class RowFormat:
     spec: LayoutSpec
     layout: Layout
     parses_special_text: bool
+    """Whether a text, or a template around it, may give special tokens."""
 
     @classmethod
     def of(
@@ -59,7 +62,8 @@ class RowFormat:
             **keys,
         )
         try:
-            return cls(shape, spec, shape.layout(spec, settings, tokenizer), tokenizer.spec.special_text == "parse")
+            parses = tokenizer.spec.special_text == "parse" or bool(settings.template)
+            return cls(shape, spec, shape.layout(spec, settings, tokenizer), parses)
         except JobError:
             raise
         except SettingError as error:
@@ -90,7 +94,7 @@ class RowFormat:
 
 
 class PartLayout:
-    """The layout of one part's documents. Its last batch has no rows, and the counters of all the documents."""
+    """The layout of one part's documents. Its last batch has no rows, but all the counters and origins."""
 
     def __init__(self, format_: RowFormat) -> None:
         self._format = format_
@@ -98,23 +102,28 @@ class PartLayout:
         self._makers: dict[str, RowMaker] = defaultdict(format_.layout.start)
         self._counters = Counters()
         self._indices = itertools.count()
+        self._origins = PartOrigins()
 
     def add(self, batch: Batch) -> Iterator[Batch]:
         counters = self._counters
         counters.add(batch.counters)
-        for split, own in by_split(batch):
+        if batch.origins is not None:
+            self._origins.number(batch.origins)
+        numbers = self._origins.number(batch.places)
+        for split, own in by_split(batch.without([INDEX]).with_column(INDEX, arrow(numbers))):
             added_before = counters.added_to_pieces
             with own.naming_records():
-                documents = self._format.documents(own)
+                documents = self._format.documents(own)._replace(numbers=own.indices)
                 self._count(own, documents, split)
                 for rows in self._makers[split].add(documents, counters):
-                    yield self._batch(batch.part, split, self._with_kept(rows, own))
+                    yield self._batch(batch.part, split, self._with_kept(rows, own), own.indices)
             if split == TRAIN:
                 counters.added_to_train_pieces += counters.added_to_pieces - added_before
         if batch.is_last:
             for split, maker in self._makers.items():
-                yield from (self._batch(batch.part, split, rows) for rows in maker.finish())
-            yield Batch(batch.part, next(self._indices), True, table_of({}), counters, self._shape)
+                yield from (self._batch(batch.part, split, rows, numbers) for rows in maker.finish())
+            origins = self._origins.table()
+            yield Batch(batch.part, next(self._indices), True, table_of({}), counters, self._shape, origins=origins)
 
     def _count(self, batch: Batch, documents: Encoded, split: str) -> None:
         counters = self._counters
@@ -142,8 +151,9 @@ class PartLayout:
         places = arrow(rows.documents)
         return rows._replace(columns=rows.columns | {name: column.take(places) for name, column in kept.items()})
 
-    def _batch(self, part: PartId, split: str, rows: Rows) -> Batch:
+    def _batch(self, part: PartId, split: str, rows: Rows, numbers: Int64s) -> Batch:
         table = self._shape.with_labels(table_of(rows.columns), split, self._counters)
+        self._origins.add(split, len(table), rows.segments(numbers))
         counters = Counters(padding=rows.padding)
         if self._shape.has_loss_mask and "labels" in rows.columns:
             counters.trained = int(np.count_nonzero(view(rows.columns["labels"].flatten(), np.int32) != IGNORED))

@@ -194,7 +194,8 @@ def _strata(plan: Plan) -> Iterator[_Stratum]:
         for batch in maker.batches(Part(PartId(0), sample, split=tasks[0].split)):
             cleaned = cleaner.clean(batch, is_train=not is_other)
             removed.update(cleaner.reasons[reason] for reason in cleaned.reasons if reason != KEPT)
-            batches.append(plan.split_rule.split(cleaned.left, tasks[0].split).after_cleaning(maker.writes_kept))
+            left = plan.split_rule.split(cleaned.left, tasks[0].split)
+            batches.append(left.after_cleaning(maker.writes_kept, maker.in_template))
         scale = 1 if sample.is_whole else sum(task.size for task in tasks) / max(1, sample.stored_bytes)
         if limit := spec.settings.limit:
             scale = min(scale, limit * len(tasks) / max(1, sum(batch.counters.documents for batch in batches)))

@@ -2,14 +2,14 @@
 
 import contextlib
 from collections.abc import Iterator
-from itertools import accumulate, count, islice, pairwise
+from itertools import accumulate, islice, pairwise
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from tokenmill import storage
-from tokenmill.errors import DataError
+from tokenmill.errors import DataError, SettingError
 from tokenmill.kernels.arrays import view
 from tokenmill.layouts.labels import IGNORED
 from tokenmill.tokenizer import Tokenizer
@@ -128,7 +128,10 @@ def _views_from(folder: str, manifest: Manifest, tokenizer: Tokenizer, first: in
     for shard in manifest.shards:
         skipped = max(0, first - before)
         if skipped < shard.rows:
-            for index, row in zip(count(skipped), _rows_of(folder, manifest, shard, skipped)):
+            rows = (
+                batch[at : at + 1] for batch in batches_of(folder, manifest, shard, skipped) for at in range(len(batch))
+            )
+            for index, row in enumerate(rows, skipped):
                 pad_id = manifest.tokenizer.pad_id if _may_be_padded(manifest, shard, index) else None
                 yield RowView(before + index, row, tokenizer, pad_id, manifest.columns, shape_in(manifest))
         before += shard.rows
@@ -141,13 +144,24 @@ def _may_be_padded(manifest: Manifest, shard: Shard, index: int) -> bool:
     return has_padding and not is_full and index not in (shard.lookalikes or ())
 
 
-def _rows_of(folder: str, manifest: Manifest, shard: Shard, first: int) -> Iterator[pa.RecordBatch]:
+def shard_with_row(manifest: Manifest, row: int) -> tuple[Shard, int]:
+    """The shard that has a row, and the row's place in it."""
+    before = 0
+    for shard in manifest.shards:
+        if 0 <= row - before < shard.rows:
+            return shard, row - before
+        before += shard.rows
+    raise SettingError(f"--row must be from 0 to {before - 1}")
+
+
+def batches_of(folder: str, manifest: Manifest, shard: Shard, first: int) -> Iterator[pa.RecordBatch]:
+    """A shard's rows from `first` on."""
     format_ = shard_format(manifest.setting("output.format"))
     try:
         with contextlib.ExitStack() as stack:
             files = [stack.enter_context(storage.open_file(f"{folder}/{file.path}")) for file in shard.files]
             for batch in format_.read(files, first):
                 batch.validate(full=True)
-                yield from (batch[index : index + 1] for index in range(len(batch)))
+                yield batch
     except (OSError, ValueError, KeyError, pa.ArrowException) as error:
         raise DataError(f"{folder}/{shard.path} can't be read: {error}\nRun `tokenmill verify`.") from error

@@ -16,8 +16,8 @@ from tokenmill_beam.store.removals import Examples, Removals
 
 class Selected(NamedTuple):
     removals: Removals | None = None
-    listed: WorkFile | None = None
-    """The file removed.parquet."""
+    lists: Sequence[WorkFile] = ()
+    """Those of the removed and the unused records."""
     examples: Examples = Examples()
     shares: Sequence[Share] = ()
     """Each source's share, under a budget."""

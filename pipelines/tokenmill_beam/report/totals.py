@@ -24,8 +24,17 @@ from tokenmill_beam.store.checkpoints import Checkpoint, read_in_full
 from tokenmill_beam.store.counters import Counters
 from tokenmill_beam.store.ledger import Ledger
 from tokenmill_beam.store.long_lists import LongList
-from tokenmill_beam.store.manifest import FORMAT_VERSION, LEFT_OUT, Appended, Inputs, Manifest, Shard, TokenizerFacts
-from tokenmill_beam.store.output import REMOVED, Output, WorkFile
+from tokenmill_beam.store.manifest import (
+    FORMAT_VERSION,
+    LEFT_OUT,
+    Appended,
+    Inputs,
+    Manifest,
+    Origins,
+    Shard,
+    TokenizerFacts,
+)
+from tokenmill_beam.store.output import Output, WorkFile
 from tokenmill_beam.store.rejections import Rejection, RejectionList
 from tokenmill_beam.store.removals import Examples
 
@@ -48,7 +57,7 @@ _STATISTICS = (
 class Totals:
     ledger: Ledger
     lists: dict[str, WorkFile]
-    """The lists of the rejected and the removed records, by name."""
+    """The lists of the rejected, the removed and the unused records, by name."""
     written: frozenset[str]
     """The shards that this run made."""
     examples: Examples
@@ -127,6 +136,7 @@ def add_up(
         unread_keys=sorted(counters.unread_keys),
         files=entries_of(tokenizer_paths(tokenizer.spec.files)),
         shards=shards,
+        origins=[*(before.manifest.origins if before else ()), *origins_in(checkpoints)],
     )
     ledger = Ledger(
         manifest=manifest,
@@ -138,8 +148,12 @@ def add_up(
         first_rejections=rejections.first,
         removals=selected.removals,
     )
-    lists = rejections.finish() | ({REMOVED: selected.listed} if selected.listed else {})
+    lists = rejections.finish() | {file.entry.path: file for file in selected.lists}
     return Totals(ledger, lists, frozenset(shard.path for shard in written), selected.examples)
+
+
+def origins_in(checkpoints: Iterable[Checkpoint]) -> list[Origins]:
+    return [Origins(**one.origins.model_dump()) for one in checkpoints if one.origins]
 
 
 def _sums(

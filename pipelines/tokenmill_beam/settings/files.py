@@ -60,6 +60,8 @@ class ReadSettings(FileSettings):
 
     keep: KeptFields = {}
     """Columns copied to each row: a list, or a map of name to type (`string`, `int64`, `list<float32>`, ...)."""
+    id: Text | None = None
+    """The field that names a record, such as its URL. It goes into the origins, for `tokenmill trace`."""
     limit: Annotated[Number, Field(ge=1)] | None = None
     """Read only the first so many records of each given split, for a trial."""
     on_bad_record: Literal["fail", "skip"] = "fail"

@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from tokenmill.layouts import LAYOUTS
 from tokenmill_beam.settings import Section
 from tokenmill_beam.settings.formats import SHARD_FORMATS
-from tokenmill_beam.settings.values import JobError, Number, Text, one_of
+from tokenmill_beam.settings.values import Distinct, JobError, Number, Text, one_of
 
 MAX_LENGTH = 1 << 24
 _LAYOUT_KEYS = {
@@ -16,6 +16,15 @@ _LAYOUT_KEYS = {
     for kind in LAYOUTS.values()
     for key in kind.keys
 }
+
+
+class FimSettings(Section):
+    rate: Annotated[float, Field(gt=0, le=1)]
+    """The share of the documents that are cut in three."""
+    tokens: Annotated[tuple[Text, Text, Text], Distinct]
+    """The markers of the prefix, the suffix and the middle."""
+    seed: Annotated[Number, Field(ge=0, lt=1 << 63)] | None = None
+    """By default `output.shuffle_seed`, or else 0."""
 
 
 class LayoutSettings(Section):
@@ -54,7 +63,11 @@ class LayoutSettings(Section):
     pad: bool = True
     """For windows: pad rows to `length`."""
     template: Text | None = None
-    """For windows: a causal reranker's prompt, with `{query}` and `{document}`. Padding then goes on the left."""
+    """What is written around a single text, such as `"<|file_sep|>{path}\\n{text}"`. For windows: a causal reranker's
+    prompt, with `{query}` and `{document}`. Padding then goes on the left."""
+    fim: FimSettings | None = None
+    """For single texts: [fill-in-the-middle](pretraining.md#templates-and-fill-in-the-middle), as
+    `{rate: 0.5, tokens: [PREFIX, SUFFIX, MIDDLE]}`."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -106,7 +106,8 @@ def _why_not(key: str, shape: type[Shape], roles: Collection[str], takers: Seque
 
 def _only_with(shapes: Sequence[type[Shape]]) -> str:
     if not shapes[0].chosen_by:
-        return "only applies when layout.kind is windows"
+        usual = ("when layout.kind is windows" if one.takes_queries else "to single texts" for one in shapes)
+        return "only applies " + ", or ".join(dict.fromkeys(usual))
     return "only applies with " + " or ".join(f"input.{shape.chosen_by[0]}" for shape in shapes)
 
 

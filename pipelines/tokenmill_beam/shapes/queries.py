@@ -71,6 +71,7 @@ class Queries(Shape):
     sections: ClassVar[tuple[type[Section], ...]] = (QueryKeys,)
     fields = {"query": Kind.TEXT, "document": Kind.TEXT_OR_LIST}
     label_key: ClassVar[str | None] = "label"
+    other_keys = ("layout.template",)
     takes_queries = True
     may_expand = True
     texts = ("document", "query")

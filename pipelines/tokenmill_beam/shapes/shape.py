@@ -31,6 +31,8 @@ from tokenmill_beam.store.counters import Counters
 
 OF_SHAPE = f"{OURS}shape:"
 """The prefix of a shape's columns in a batch's table."""
+IN_TEMPLATE = "in template:"
+"""The prefix of the columns that `encode` gets for the fields of a template."""
 IDS = ("ids", "second")
 """The columns of an encoded document that hold the ids of its texts."""
 
@@ -137,6 +139,16 @@ class Shape:
             raise JobError("layout.kind", f"must be {kinds} for {keys}")
         if layout.overflow == "split" and not cls.can_be_split:
             raise JobError("layout.overflow", f"must be fail, truncate or drop for input.{cls.chosen_by[0]}")
+        return layout
+
+    @classmethod
+    def template_fields(cls, layout: LayoutSettings) -> dict[str, bool]:
+        """The further fields that encoding takes, each with whether a record may lack it. Cleaning sees none."""
+        return {}
+
+    @classmethod
+    def as_cleaning_sees(cls, layout: LayoutSettings) -> LayoutSettings:
+        """The layout by which a bound counts tokens."""
         return layout
 
     @classmethod

@@ -19,15 +19,16 @@ class Origin(NamedTuple):
     start: int
     url: str
     name: str = ""
-    """The file's name within the corpus. It is no part of the text."""
+    """The file's name within the corpus."""
 
     def __str__(self) -> str:
-        return f"{self.unit} {self.start} {self.url}"
+        return f"{self.unit} {self.start} {self.name}\0{self.url}"
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        unit, start, url = text.split(" ", 2)
-        return cls(unit, int(start), url)
+        unit, start, names = text.split(" ", 2)
+        name, url = names.split("\0")
+        return cls(unit, int(start), url, name)
 
     def place(self, number: int) -> str:
         """The file and line of a record, for a message. Only an error pays for counting the lines before its range."""

@@ -44,6 +44,10 @@ def measures_name(part: PartId) -> str:
     return f"{part.name}.measures"
 
 
+def places_name(part: PartId) -> str:
+    return f"{part.name}.places"
+
+
 def _ids_name(part: PartId) -> str:
     return f"{part.name}.ids"
 
@@ -65,7 +69,7 @@ class CountRecordsStage(NumberingStage):
         labels = self.shape.labels
         stores_ids = self.stores_ids(part.id.task)
         counters = Counters()
-        measures, stored = [], []
+        measures, places, stored = [], [], []
         for batch in self.batches(part, report):
             counters.add(batch.counters)
             counters.good_records += len(batch)
@@ -78,6 +82,7 @@ class CountRecordsStage(NumberingStage):
             encoded = self.encoder.encode_uncounted(batch.numbered())
             if self.counts_tokens:
                 measures.append(self._measures(batch, encoded))
+                places.append(batch.places)
                 counters.available += int(np.maximum(measures[-1]["tokens"], 0).sum())
             if stores_ids:
                 stored.append(for_storage(batch, encoded.without([INDEX])))
@@ -85,6 +90,7 @@ class CountRecordsStage(NumberingStage):
         files: dict[str, bytes | pa.Buffer] = {_ids_name(part.id): tables_bytes(*stored)} if stored else {}
         if measures:
             files[measures_name(part.id)] = np.concatenate(measures).tobytes()
+            files[places_name(part.id)] = tables_bytes(*places, compression="lz4")
         return self.checkpoints.with_files(part.id, counters, files)
 
     def stores_ids(self, task: int) -> bool:

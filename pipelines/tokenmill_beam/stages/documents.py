@@ -118,7 +118,8 @@ class Split(Derived):
 
     split_rule: SplitRule
     writes_kept: bool
+    in_template: Sequence[str] = ()
 
     def batches(self, part: Part) -> Iterator[Batch]:
         for batch in self.upstream.batches(part):
-            yield self.split_rule.split(batch, part.split).after_cleaning(self.writes_kept)
+            yield self.split_rule.split(batch, part.split).after_cleaning(self.writes_kept, self.in_template)

@@ -17,15 +17,19 @@ from tokenmill.kernels.hashing import GOLDEN, mix
 from tokenmill.kernels.jit import Int64s, kernel
 from tokenmill.kernels.machine import shift_down, times
 from tokenmill_beam.records.batch import INDEX, Batch
+from tokenmill_beam.records.origins import origins_of
 from tokenmill_beam.settings.fields import OURS
 from tokenmill_beam.sources.reading.parts import Part
 from tokenmill_beam.stages.budget import Budget
-from tokenmill_beam.stages.counting import HELD_OUT_TOKENS, MEASURES, CountRecordsStage, measures_name
+from tokenmill_beam.stages.counting import HELD_OUT_TOKENS, MEASURES, CountRecordsStage, measures_name, places_name
 from tokenmill_beam.stages.documents import Derived
 from tokenmill_beam.stages.numbering import Copies, Numbering
 from tokenmill_beam.stages.stage import Report, Stage, Task, task_done
 from tokenmill_beam.store.checkpoints import Checkpoint
 from tokenmill_beam.store.manifest import Model, StoredFile
+from tokenmill_beam.store.origins import open_writer
+from tokenmill_beam.store.output import UNUSED, WorkFile
+from tokenmill_beam.store.tables import table_from
 
 COPIES = f"{OURS}copies"
 """The column that says how often the shuffle is to give each document."""
@@ -92,6 +96,10 @@ class MixStage(Stage):
     def mixture(self) -> Mixture:
         return Mixture.model_validate_json(self.folder.fetch(_MIXTURE_FILE))
 
+    def listed(self) -> WorkFile:
+        """The list of the unused records."""
+        return self.work_file(UNUSED)
+
     def tasks(self) -> Sequence[Task]:
         if refusal := self.budget.refusal(self.numbering.by_source("tokens", len(self.budget.names))):
             raise refusal
@@ -136,9 +144,13 @@ class MixStage(Stage):
         records = []
         text_size = 0
         draft = self.folder.draft(_COPIES_FILE)
-        with draft.writing() as path, open(path, "wb") as file:
-            for part in self._parts():
+        listed = self.folder.draft(UNUSED)
+        with draft.writing() as path, open(path, "wb") as file, listed.writing() as to, open_writer(to) as writer:
+            for place, part in enumerate(self._parts()):
                 copies = cuts[part.source].copies(part)
+                if not copies.all():
+                    places = table_from(self.counted.folder.fetch(places_name(self.numbering.part_at(place))))
+                    writer.write_table(origins_of(places.take(arrow(np.flatnonzero(copies == 0)))))
                 file.write(copies.astype(Copies).tobytes())
                 tokens[part.source] += int(copies @ part.tokens)
                 unused[part.source] += int(np.sum(copies == 0))
@@ -150,7 +162,8 @@ class MixStage(Stage):
             for source, own in enumerate(available)
         ]
         mixture = Mixture(shares=shares, records=records, text_size=text_size)
-        return [self.folder.publish(draft), self.folder.store(_MIXTURE_FILE, mixture.model_dump_json().encode())]
+        stored = self.folder.store(_MIXTURE_FILE, mixture.model_dump_json().encode())
+        return [self.folder.publish(listed), self.folder.publish(draft), stored]
 
 
 @dataclass(frozen=True)

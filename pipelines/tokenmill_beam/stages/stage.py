@@ -19,7 +19,7 @@ from tokenmill_beam.store.checkpoints import Checkpoint, CheckpointStore
 from tokenmill_beam.store.counters import Counters
 from tokenmill_beam.store.graph_log import Workload
 from tokenmill_beam.store.manifest import StoredFile, Temporary
-from tokenmill_beam.store.output import Folder, Output
+from tokenmill_beam.store.output import Folder, Output, WorkFile
 
 Report = Callable[[int], None]
 """A function that is told of the progress on a part. It may raise, to stop that."""
@@ -90,6 +90,12 @@ class Stage(ABC):
     def folder(self) -> Folder:
         """Where its files go."""
         return self.checkpoints.products
+
+    def work_file(self, name: str) -> WorkFile:
+        """A file of its one task that the output is to have."""
+        [entry] = (file for file in self.checkpoints.fetch(PartId(0)).temporaries if file.path == name)
+        assert isinstance(entry, StoredFile)
+        return WorkFile(self.folder, entry)
 
     def waiting_parts(self, task: Task) -> Iterator[Part]:
         for part in self.parts(task):

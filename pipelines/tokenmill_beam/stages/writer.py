@@ -17,7 +17,8 @@ from tokenmill_beam.settings.formats import SHARD_FORMATS
 from tokenmill_beam.sources.tasks import PartId
 from tokenmill_beam.store.checkpoints import Checkpoint
 from tokenmill_beam.store.counters import Counters
-from tokenmill_beam.store.manifest import Shard
+from tokenmill_beam.store.manifest import Shard, StoredFile
+from tokenmill_beam.store.origins import open_writer, origins_name
 from tokenmill_beam.store.output import Folder
 from tokenmill_beam.store.shards import ShardOptions, shard_format
 
@@ -25,14 +26,17 @@ _MOST_IDS_READ_BACK = 1 << 19
 
 
 class PartWriter:
-    """Writes the rows of one part: a shard for each split that has any."""
+    """Writes the rows of one part: a shard for each split that has any, and their origins."""
 
     def __init__(self, folder: Folder, format_: str, options: ShardOptions) -> None:
         self._begin_shard = partial(_OpenShard, folder, format_, options)
         self._open: dict[str, _OpenShard] = {}
         self._counters = Counters()
+        self._folder = folder
+        self._origins: pa.Table | None = None
 
     def add(self, batch: Batch) -> None:
+        self._origins = batch.origins
         self._counters.add(batch.counters)
         if len(batch):
             if batch.split not in self._open:
@@ -43,7 +47,15 @@ class PartWriter:
         """Publish the shards. The checkpoint that names them is yet to be written."""
         self._check_balance(part)
         shards = tuple(shard.publish() for shard in self._open.values())
-        return Checkpoint(part=part, counters=self._counters, shards=shards)
+        return Checkpoint(part=part, counters=self._counters, shards=shards, origins=self._publish_origins(part))
+
+    def _publish_origins(self, part: PartId) -> StoredFile | None:
+        if not self._origins:
+            return None
+        draft = self._folder.draft(origins_name(part))
+        with draft.writing() as path, open_writer(path) as writer:
+            writer.write_table(self._origins)
+        return self._folder.publish(draft)
 
     def _check_balance(self, part: PartId) -> None:
         counters = self._counters

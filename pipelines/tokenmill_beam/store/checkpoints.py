@@ -26,6 +26,7 @@ class Checkpoint(Model):
     part: PartId
     counters: StoredCounters
     shards: tuple[Shard, ...] = ()
+    origins: StoredFile | None = None
     temporaries: tuple[Temporary | StoredFile, ...] = ()
     """What a stage before the last wrote for the part."""
     source: int = 0
@@ -38,7 +39,8 @@ class Checkpoint(Model):
 
     @property
     def files(self) -> list[Temporary | StoredFile]:
-        return [*self.temporaries, *(file for shard in self.shards for file in shard.files)]
+        of_shards = (file for shard in self.shards for file in shard.files)
+        return [*self.temporaries, *of_shards, *filter(None, [self.origins])]
 
     def has_file(self, name: str) -> bool:
         return any(file.path == name for file in self.temporaries)

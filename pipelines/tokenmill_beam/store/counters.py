@@ -25,18 +25,18 @@ class Rejected:
     start: int
     """The byte of the file from which their numbers count."""
     packed: str
-    """Their numbers and reasons, in a few bytes each."""
+    """Their numbers, reasons and ids, in a few bytes each."""
 
     @classmethod
-    def of(cls, origin: Origin, reasons: Mapping[int, str]) -> Self:
+    def of(cls, origin: Origin, reasons: Mapping[int, tuple[str, str | None]]) -> Self:
         packed = base64.b64encode(zlib.compress(json.dumps(reasons).encode(), 1)).decode()
         return cls(origin.name, origin.unit, origin.start, packed)
 
     @property
-    def reasons(self) -> dict[int, str]:
-        """The reason for each record, by its number."""
+    def reasons(self) -> dict[int, tuple[str, str | None]]:
+        """The reason and any id of each record, by its number."""
         stored = json.loads(zlib.decompress(base64.b64decode(self.packed)))
-        return {int(number): reason for number, reason in stored.items()}
+        return {int(number): (reason, id_) for number, (reason, id_) in stored.items()}
 
 
 @dataclass(slots=True)

@@ -11,7 +11,7 @@ from tokenmill.tokenizer_files import JINJA
 from tokenmill_beam.store.integrity import MISSING, Fault, Trust, find_faults
 from tokenmill_beam.store.ledger import Ledger, read_ledger
 from tokenmill_beam.store.manifest import MANIFEST, Manifest, NewerFormat, StoredFile, read_manifest
-from tokenmill_beam.store.output import LEDGER, REPORT, UNFINISHED_CARD, WORK, Folder, is_editable
+from tokenmill_beam.store.output import LEDGER, REPORT, STATE, UNFINISHED_CARD, WORK, Folder, Output, is_editable
 
 
 class Description(NamedTuple):
@@ -20,6 +20,17 @@ class Description(NamedTuple):
     ledger: Ledger | None
     faults: list[Fault]
     """The faults that show in these two files."""
+
+
+def finished_manifest(output: Output) -> Manifest:
+    """The manifest of an output that is to be looked at, or an error that says what the folder is instead."""
+    if manifest := read_manifest(output.url):
+        return manifest
+    if output.root.read(STATE) is not None:
+        raise DataError(f"{output.url} is unfinished. Run its job again to finish it.")
+    if output.root.read(LEDGER) is not None:
+        raise DataError(f"{output.url} has lost its {MANIFEST}. Run its job again to repair it.")
+    raise DataError(f"{output.url} holds no {MANIFEST}, so it is not a finished Tokenmill output.")
 
 
 def read_description(folder: Folder) -> Description | None:

@@ -36,8 +36,9 @@ class Ledger(Model):
         appended = [
             one.model_copy(update={"files": [prefix + name for name in one.files]}) for one in self.manifest.appended
         ]
+        origins = [one.model_copy(update={"prefix": prefix + one.prefix}) for one in self.manifest.origins]
         renamed = {
-            "manifest": self.manifest.model_copy(update={"appended": appended}),
+            "manifest": self.manifest.model_copy(update={"appended": appended, "origins": origins}),
             "files": LongList.of(KnownFile, (file._replace(name=prefix + file.name) for file in self.files)),
             "reads": LongList.of(RangeRead, (replace(read, file=prefix + read.file) for read in self.reads)),
             "first_rejections": [replace(one, file=prefix + one.file) for one in self.first_rejections],

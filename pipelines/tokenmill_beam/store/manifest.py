@@ -12,7 +12,7 @@ import xxhash
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError
 
 from tokenmill import storage
-from tokenmill.errors import DataError
+from tokenmill.errors import DataError, SettingError
 from tokenmill.layouts import LAYOUTS, LayoutKind
 from tokenmill_beam.settings.formats import SHARD_FORMATS
 
@@ -76,6 +76,11 @@ class Shard(StoredFile):
 
     def under(self, prefix: str) -> Self:
         return super().under(prefix).model_copy(update={"index": self.index and self.index.under(prefix)})
+
+
+class Origins(StoredFile):
+    prefix: str = ""
+    """What has come before the names of its input files since, as an append has widened the input's folder."""
 
 
 class Inputs(Model):
@@ -151,6 +156,7 @@ class Manifest(Model):
     files: list[StoredFile]
     """Every other file that the job wrote."""
     shards: list[Shard]
+    origins: list[Origins] = Field(default_factory=list)
 
     def to_json(self) -> bytes:
         shards = [shard.model_dump(exclude_none=True) for shard in self.shards]
@@ -164,8 +170,13 @@ class Manifest(Model):
         return [file for shard in self.shards for file in shard.files]
 
     @property
+    def part_files(self) -> list[StoredFile]:
+        """The files that workers write."""
+        return [*self.shard_files, *self.origins]
+
+    @property
     def all_files(self) -> list[StoredFile]:
-        return [*self.shard_files, *self.files]
+        return [*self.part_files, *self.files]
 
     @property
     def splits_by_row(self) -> bool:
@@ -200,7 +211,8 @@ class Manifest(Model):
     def under(self, prefix: str) -> Self:
         files = [file.under(prefix) for file in self.files]
         shards = [shard.under(prefix) for shard in self.shards]
-        return self.model_copy(update={"files": files, "shards": shards})
+        origins = [file.under(prefix) for file in self.origins]
+        return self.model_copy(update={"files": files, "shards": shards, "origins": origins})
 
     def in_place(self) -> Self:
         """The manifest without the staging prefix on its paths."""
@@ -218,6 +230,18 @@ class Manifest(Model):
         for shard in self.shards:
             splits.setdefault(shard.split, []).append(shard)
         return splits
+
+    def of_split(self, split: str | None) -> Self:
+        """The manifest with the shards of one split, or as it is."""
+        splits = self.by_split()
+        if split is not None and split not in splits:
+            raise SettingError(f"--split must be one of {', '.join(splits)}")
+        return self if split is None else self.model_copy(update={"shards": splits[split]})
+
+    @property
+    def has_ids(self) -> bool:
+        """Whether its records have names of their own."""
+        return any(source.get("id") for source in sources_in(self.job).values())
 
     def setting(self, key: str) -> Any:
         section, name = key.split(".")

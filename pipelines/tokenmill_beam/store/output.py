@@ -19,6 +19,9 @@ WORK = ".tokenmill"
 STATE = f"{WORK}/state.json"
 CARD = "README.md"
 LEDGER = "ledger.json.gz"
+ORIGINS = "origins"
+"""The folder of the origins, and the extension of their files."""
+UNUSED = f"{ORIGINS}/unused.{ORIGINS}"
 REJECTED = "rejected.jsonl"
 REMOVED = "removed.parquet"
 REPORT = "report.html"
@@ -34,7 +37,8 @@ This output is unfinished, and this card keeps it from loading. Run the job agai
 _EDITABLE = re.compile(rf"{CARD}|{REPORT}|{TOKENIZER}/\w+\.(json|jinja)|\w+/dataset_info\.json")
 
 _SHARD_EXTENSIONS = "|".join(extension for format_ in SHARD_FORMATS.values() for extension in format_.extensions)
-SHARD_NAME = re.compile(rf"(?P<split>\w+)/data-(?P<task>\d{{6,}})-(?P<part>\d{{5,}})\.({_SHARD_EXTENSIONS})")
+SHARD_NAME = re.compile(rf"(?P<split>\w+)/data-(?P<task>\d{{6,}})-(?P<part>\d{{5,}})\.({_SHARD_EXTENSIONS}|{ORIGINS})")
+"""The name of a shard, or of a part's origins."""
 _COMPANIONS = "|".join(re.escape(name) for format_ in SHARD_FORMATS.values() for name in format_.companions)
 _OTHER_NAMES = re.compile(
     _COMPANIONS.replace(r"\*", r"\w+")
@@ -180,7 +184,7 @@ def is_editable(name: str) -> bool:
 
 def is_reserved(name: str) -> bool:
     """Whether jobs write files of this name."""
-    if name in (MANIFEST, LEDGER, CARD, REPORT, REJECTED, REMOVED):
+    if name in (MANIFEST, LEDGER, CARD, REPORT, REJECTED, REMOVED, UNUSED):
         return True
     return bool(SHARD_NAME.fullmatch(name) or _OTHER_NAMES.fullmatch(name))
 

@@ -33,15 +33,16 @@ class RejectionList:
         self.first = first[:]
         with storage.open_file(f"{self._output.url}/{REJECTED}") as old:
             entries = map(json.loads, old)
-            self._write((prefix + entry["file"], entry["line"], entry["reason"]) for entry in entries)
+            self._write((prefix + one["file"], one["line"], one["reason"], one.get("id")) for one in entries)
 
     def add(self, counters: Counters) -> None:
         """List the bad records in a part's counters. The parts must come in order."""
         lines_before = self._lines.lines_before(counters.reads)
         for block in counters.rejections:
             first_line = lines_before if block.start else 0
-            placed = [(first_line + number, reason) for number, reason in block.reasons.items()]
-            self.first += (Rejection(block.file, block.unit, *one) for one in placed[: _FIRST_KEPT - len(self.first)])
+            placed = [(first_line + number, reason, id_) for number, (reason, id_) in block.reasons.items()]
+            first = placed[: _FIRST_KEPT - len(self.first)]
+            self.first += (Rejection(block.file, block.unit, line, reason) for line, reason, _ in first)
             self._write((block.file, *one) for one in placed)
 
     def finish(self) -> dict[str, WorkFile]:
@@ -49,8 +50,9 @@ class RejectionList:
         folder = self._output.temporaries
         return {} if self._is_empty else {REJECTED: WorkFile(folder, folder.publish(self._draft))}
 
-    def _write(self, entries: Iterable[tuple[str, int, str]]) -> None:
+    def _write(self, entries: Iterable[tuple[str, int, str, str | None]]) -> None:
         self._is_empty = False
         with self._draft.writing() as path, open(path, "a") as listed:
-            for file, line, reason in entries:
-                listed.write(json.dumps({"file": file, "line": line, "reason": reason}) + "\n")
+            for file, line, reason, id_ in entries:
+                named = {} if id_ is None else {"id": id_}
+                listed.write(json.dumps({"file": file, "line": line, "reason": reason} | named) + "\n")

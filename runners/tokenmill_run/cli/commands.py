@@ -106,6 +106,24 @@ def inspect(
 
 
 @app.command()
+def trace(
+    out: OutPath,
+    row: Annotated[int | None, typer.Option(metavar="N", help="Name the records of this row, from 0.")] = None,
+    split: Annotated[str | None, typer.Option(metavar="NAME", help="Count rows in this split.")] = None,
+    record: Annotated[str | None, typer.Option(metavar="FILE:LINE", help="Say what became of this record.")] = None,
+    id_: Annotated[str | None, typer.Option("--id", metavar="ID", help="The same, by its input.id.")] = None,
+    text: Annotated[str | None, typer.Option(metavar="STRING", help="Find the rows that hold this text.")] = None,
+    as_json: AsJson = False,
+    debug: Debug = False,
+) -> None:
+    """Find the records of a row, or the rows of a record or a text."""
+    with _reporting(debug):
+        from tokenmill_run.cli.trace_command import show_trace
+
+        show_trace(out, row, split, record, id_, text, as_json)
+
+
+@app.command()
 def verify(out: OutPath, as_json: AsJson = False, debug: Debug = False) -> None:
     """Check every shard against the manifest."""
     with _reporting(debug):

@@ -1,12 +1,11 @@
 """The commands that look at a finished output: inspect and verify."""
 
-from tokenmill.errors import DataError, SettingError
 from tokenmill.loading.loader import load_tokenizer
 from tokenmill.wording import counted, visible
-from tokenmill_beam.report.row_view import view_rows
+from tokenmill_beam.report.row_view import shard_with_row, view_rows
 from tokenmill_beam.report.verification import EDITED, verify
-from tokenmill_beam.store.manifest import MANIFEST, Manifest, read_manifest
-from tokenmill_beam.store.output import LEDGER, STATE, TOKENIZER, Output
+from tokenmill_beam.store.finished import finished_manifest
+from tokenmill_beam.store.output import TOKENIZER, Output
 from tokenmill_run.cli.console import say, say_json
 from tokenmill_run.cli.rows import REACH, print_rows
 from tokenmill_run.cli.summary import summarize
@@ -15,14 +14,11 @@ _FIRST_ROWS = 3
 
 
 def show_output(path: str, row: int | None, split: str | None, as_json: bool) -> None:
-    output, manifest = _finished(path)
-    splits = manifest.by_split()
-    if split is not None and split not in splits:
-        raise SettingError(f"--split must be one of {', '.join(splits)}")
-    viewed = manifest if split is None else manifest.model_copy(update={"shards": splits[split]})
-    count = sum(shard.rows for shard in viewed.shards)
-    if row is not None and not 0 <= row < count:
-        raise SettingError(f"--row must be from 0 to {count - 1}")
+    output = Output.at(path)
+    manifest = finished_manifest(output)
+    viewed = manifest.of_split(split)
+    if row is not None:
+        shard_with_row(viewed, row)
     tokenizer = load_tokenizer(f"{output.url}/{manifest.prefix}{TOKENIZER}")
     rows = view_rows(output.url, viewed, tokenizer, row or 0, _FIRST_ROWS if row is None else 1)
     if as_json:
@@ -36,7 +32,8 @@ def show_output(path: str, row: int | None, split: str | None, as_json: bool) ->
 
 def show_faults(path: str, as_json: bool) -> bool:
     """Print what is wrong with an output, and return whether it is whole."""
-    output, manifest = _finished(path)
+    output = Output.at(path)
+    manifest = finished_manifest(output)
     faults = verify(output, manifest)
     if as_json:
         say_json({"ok": not faults, "shards": len(manifest.shards), "faults": [fault._asdict() for fault in faults]})
@@ -50,14 +47,3 @@ def show_faults(path: str, as_json: bool) -> bool:
         if manifest.prefix:
             say("An overwrite was stopped as it put them in place. Run the job again to finish that.")
     return not faults
-
-
-def _finished(path: str) -> tuple[Output, Manifest]:
-    output = Output.at(path)
-    if manifest := read_manifest(output.url):
-        return output, manifest
-    if output.root.read(STATE) is not None:
-        raise DataError(f"{output.url} is unfinished. Run its job again to finish it.")
-    if output.root.read(LEDGER) is not None:
-        raise DataError(f"{output.url} has lost its {MANIFEST}. Run its job again to repair it.")
-    raise DataError(f"{output.url} holds no {MANIFEST}, so it is not a finished Tokenmill output.")

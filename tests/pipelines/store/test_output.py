@@ -87,7 +87,8 @@ def test_the_manifest_describes_every_shard(mill):
         ids = pq.read_table(mill.out / shard["path"])["input_ids"].to_pylist()
         assert shard["sha256"] == hashlib.sha256((mill.out / shard["path"]).read_bytes()).hexdigest()
         assert (shard["split"], shard["rows"], shard["tokens"]) == ("train", len(ids), sum(map(len, ids)))
-    assert {*hashes(mill.out)} == {"manifest.json", *(file["path"] for file in manifest["files"] + manifest["shards"])}
+    listed = (file["path"] for key in ("files", "shards", "origins") for file in manifest[key])
+    assert {*hashes(mill.out)} == {"manifest.json", *listed}
 
 
 def test_the_tokenizer_folder_serves_another_job_and_transformers(mill):

@@ -19,7 +19,7 @@ class LayoutKind(NamedTuple):
     takes_queries: bool = False
 
 
-_KEYS = ("overflow", "prepend_bos", "append_eos", "labels", "train_on")
+_KEYS = ("overflow", "prepend_bos", "append_eos", "labels", "train_on", "template", "fim")
 _APART = {"overflow": "fail", "append_eos": False}
 _JOINED = {"overflow": "split", "append_eos": True, "labels": True}
 

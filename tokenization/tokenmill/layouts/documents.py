@@ -97,7 +97,8 @@ class DocumentLayout(UnpackedLayout):
 
     def wrap(self, documents: Encoded, counts: LayoutCounts) -> Encoded:
         """The ragged rows as documents, for a layout that goes on to join them."""
-        return self._wrapped(documents, self._plan(documents, counts))
+        plan = self._plan(documents, counts)
+        return self._wrapped(documents, plan)._replace(numbers=documents.numbered()[plan.documents])
 
     @property
     def _template_size(self) -> int:

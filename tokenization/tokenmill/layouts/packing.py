@@ -13,7 +13,7 @@ from tokenmill.layouts.best_fit import best_fit
 from tokenmill.layouts.documents import DocumentLayout
 from tokenmill.layouts.labels import labels_of
 from tokenmill.layouts.protocol import LayoutCounts, LayoutSpec, Packing, check_room
-from tokenmill.layouts.rows import Rows, fixed_column, in_steps
+from tokenmill.layouts.rows import Rows, Segments, fixed_column, in_steps
 from tokenmill.shapes.encoded import Encoded, Flags
 
 # `best_fit` gathers this many tokens or this many rows' worth before it packs, whichever is more, up to a limit.
@@ -76,8 +76,13 @@ def _interleaved(rows: Int64s) -> Int64s:
     return np.argsort(places).take(rows)
 
 
-class _Segments(NamedTuple):
-    """The segments of some rows, in order. Segment i is `sizes[i]` ids from `starts[i]`, in row `rows[i]`."""
+def _numbers_at(documents: Encoded, places: Int64s) -> Int64s:
+    """The numbers of the documents that have the ids at some places."""
+    return documents.numbered()[np.searchsorted(documents.ids.offsets, places, side="right") - 1]
+
+
+class _Pieces(NamedTuple):
+    """The segments of some rows, in order. Segment i is `sizes[i]` held ids from `starts[i]`, in row `rows[i]`."""
 
     starts: Int64s
     sizes: Int64s
@@ -89,6 +94,8 @@ class _Packer:
         self._layout = layout
         self._length = layout.length
         self._held: list[Encoded] = []
+        self._taken = 0
+        """How many ids have been taken to make rows of."""
 
     def add(self, documents: Encoded, counts: LayoutCounts) -> Iterator[Rows]:
         self._held.append(self._layout.wrapping.wrap(documents, counts))
@@ -109,10 +116,12 @@ class _Packer:
         self._held = []
         offsets = offsets_of(np.concatenate([one.ids.lengths for one in held]))
         values = np.concatenate([one.ids.values for one in held], out=allocate(offsets[-1], np.int32))
+        numbers = np.concatenate([one.numbered() for one in held])
+        self._taken += len(values)
         if all(one.trained is None for one in held):
-            return Encoded(Ragged(values, offsets))
+            return Encoded(Ragged(values, offsets), numbers=numbers)
         flags = [np.ones(len(one.ids.values), np.bool_) if one.trained is None else one.trained for one in held]
-        return Encoded(Ragged(values, offsets), np.concatenate(flags))
+        return Encoded(Ragged(values, offsets), np.concatenate(flags), numbers=numbers)
 
     def _concat(self, is_final: bool) -> Iterator[Rows]:
         """Cut documents wherever a row ends. What doesn't fill a row is held for the next documents."""
@@ -123,9 +132,10 @@ class _Packer:
         cuts = np.sort(np.concatenate((held.ids.offsets, np.arange(0, end + 1, self._length))))
         cuts = cuts[np.diff(cuts, prepend=-1) > 0]
         rest = Ragged(held.ids.values[end:].copy(), cuts[cuts >= end] - end)
-        self._held.append(Encoded(rest, None if held.trained is None else held.trained[end:].copy()))
+        trained = None if held.trained is None else held.trained[end:].copy()
+        self._held.append(Encoded(rest, trained, numbers=_numbers_at(held, rest.starts + end)))
         cuts = cuts[cuts <= end]
-        return self._rows(held, _Segments(cuts[:-1], np.diff(cuts), cuts[:-1] // self._length))
+        return self._rows(held, _Pieces(cuts[:-1], np.diff(cuts), cuts[:-1] // self._length))
 
     def _best_fit(self) -> Iterator[Rows]:
         """Pack the held documents. Only one longer than a row is cut, into full rows and a rest."""
@@ -139,15 +149,15 @@ class _Packer:
         if self._layout.is_mixed:
             rows = _interleaved(rows)
         order = np.argsort(rows, kind="stable")
-        return self._rows(held, _Segments(starts[order], sizes[order], rows[order]))
+        return self._rows(held, _Pieces(starts[order], sizes[order], rows[order]))
 
-    def _rows(self, held: Encoded, segments: _Segments) -> Iterator[Rows]:
+    def _rows(self, held: Encoded, segments: _Pieces) -> Iterator[Rows]:
         starts, sizes, rows = segments
         for step in in_steps(int(rows.max(initial=-1)) + 1, self._length):
             chosen = slice(*np.searchsorted(rows, (step.start, step.stop)))
-            yield self._assemble(held, _Segments(starts[chosen], sizes[chosen], rows[chosen] - step.start))
+            yield self._assemble(held, _Pieces(starts[chosen], sizes[chosen], rows[chosen] - step.start))
 
-    def _assemble(self, held: Encoded, segments: _Segments) -> Rows:
+    def _assemble(self, held: Encoded, segments: _Pieces) -> Rows:
         length = self._length
         cell_count = (int(segments.rows[-1]) + 1) * length
         row_bounds = offsets_of(np.bincount(segments.rows))
@@ -177,9 +187,13 @@ class _Packer:
         }
         ends_in_one_id = ~is_padded & (segments.sizes[row_bounds[1:] - 1] == 1)
         ambiguous_padding = np.flatnonzero(ends_in_one_id & (ids[length - 1 :: length] == self._layout.pad))
-        return Rows(columns, None, int(gaps.sum()), tuple(ambiguous_padding.tolist()))
+        order = self._taken - len(held.ids.values) + segments.starts
+        packed = Segments(
+            segments.rows, text_starts % length, segments.sizes, _numbers_at(held, segments.starts), order
+        )
+        return Rows(columns, None, int(gaps.sum()), tuple(ambiguous_padding.tolist()), packed)
 
-    def _trained(self, held: Encoded, segments: _Segments, text_starts: Int64s, cell_count: int) -> Flags:
+    def _trained(self, held: Encoded, segments: _Pieces, text_starts: Int64s, cell_count: int) -> Flags:
         trained = allocate(cell_count, np.bool_)
         trained[:] = False
         if held.trained is None:
@@ -204,7 +218,8 @@ class _EnclosingPacker(_Packer):
     def add(self, documents: Encoded, counts: LayoutCounts) -> Iterator[Rows]:
         if self._fitting.overflow == "fail":
             self._layout.wrapping.sizes(documents)  # Its refusal counts the template too.
-        texts = self._fitting.wrap(documents, counts).trimmed().ids
+        fitted = self._fitting.wrap(documents, counts).trimmed()
+        texts = fitted.ids
         special = self._enclosing.special_count
         waiting = np.concatenate([np.empty(0, np.int64), *(held.ids.lengths for held in self._held)])
         most = 2 * len(texts.starts) + len(texts.values) // (self._length - special) + 1
@@ -212,19 +227,20 @@ class _EnclosingPacker(_Packer):
         count = _cut_at_row_ends(texts.lengths, self._length, special, int(waiting.sum()), sizes, rows)
         counts.added += special * count
         counts.added_to_pieces += special * (count - len(texts.starts))
-        pieces = Encoded(Ragged(texts.values, offsets_of(sizes[:count])))
+        offsets = offsets_of(sizes[:count])
+        pieces = Encoded(Ragged(texts.values, offsets), numbers=_numbers_at(fitted, offsets[:-1]))
         self._held.append(self._enclosing.wrap(pieces, LayoutCounts()))
         held = self._take_held()
         rows = np.concatenate((np.zeros_like(waiting), rows[:count]))
         closed = int(np.searchsorted(rows, rows.max(initial=0)))
-        self._held.append(Encoded(held.ids.take(np.arange(closed, len(rows)))))
-        return self._rows(held, _Segments(held.ids.starts[:closed], held.ids.lengths[:closed], rows[:closed]))
+        self._held.append(Encoded(held.ids.take(np.arange(closed, len(rows))), numbers=held.numbered()[closed:]))
+        return self._rows(held, _Pieces(held.ids.starts[:closed], held.ids.lengths[:closed], rows[:closed]))
 
     def finish(self) -> Iterator[Rows]:
         if not self._held:
             return iter(())
         held = self._take_held()
-        return self._rows(held, _Segments(held.ids.starts, held.ids.lengths, np.zeros_like(held.ids.starts)))
+        return self._rows(held, _Pieces(held.ids.starts, held.ids.lengths, np.zeros_like(held.ids.starts)))
 
 
 @kernel

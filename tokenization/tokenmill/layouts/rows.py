@@ -7,10 +7,22 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tokenmill.kernels.arrays import list_array, view
+from tokenmill.kernels.arrays import Ragged, list_array, view
 from tokenmill.kernels.jit import Int32s, Int64s
 
 _CELLS_AT_ONCE = 1 << 21
+
+
+class Segments(NamedTuple):
+    """Where the documents lie in some rows."""
+
+    rows: Int64s
+    starts: Int64s
+    lengths: Int64s
+    documents: Int64s
+    """Their `Encoded.numbers`."""
+    order: Int64s
+    """A key that sorts the segments of a document, together with those in earlier rows that have an equal one."""
 
 
 class Rows(NamedTuple):
@@ -21,6 +33,20 @@ class Rows(NamedTuple):
     """How many of the ids are padding."""
     ambiguous_padding: tuple[int, ...] = ()
     """Packed rows that end in a segment of one pad id which is not padding. No column can tell it from padding."""
+    packed: Segments | None = None
+
+    def segments(self, numbers: Int64s) -> Segments:
+        """The segments, given the numbers of the documents that came in. A row that isn't packed has one."""
+        if self.documents is None:
+            assert self.packed is not None
+            return self.packed
+        ids = Ragged.from_arrow(self.columns["input_ids"])
+        zeros = np.zeros(len(self.documents), np.int64)
+        starts, lengths = zeros, ids.lengths
+        if self.padding:
+            mask = view(self.columns["attention_mask"].flatten(), np.bool_).reshape(len(self.documents), -1)
+            starts, lengths = mask.argmax(axis=1), np.count_nonzero(mask, axis=1)
+        return Segments(np.arange(len(zeros)), starts, lengths, numbers[self.documents], order=zeros)
 
 
 class Padded(dict[str, NDArray[Any]]):

@@ -23,6 +23,11 @@ class Encoded(NamedTuple):
     """For each of `ids.values`, a label that is not the id itself."""
     opens_record: Flags | None = None
     """Where a record has several documents: whether each is its record's first."""
+    numbers: Int64s | None = None
+    """A number for each document, by which packed rows say whose their segments are. By default its place."""
+
+    def numbered(self) -> Int64s:
+        return np.arange(len(self.ids.starts)) if self.numbers is None else self.numbers
 
     def first_trained(self) -> Int64s:
         """For each document, how many of its ids come before the first that is trained on."""

@@ -14,6 +14,8 @@ from tokenmill.kernels.spans import SLACK, string_array, with_slack
 from tokenmill_beam.sources.formats import Block, BrokenFile, FileRange, ReadSpec, Records, values
 from tokenmill_beam.sources.formats.text_blocks import bytes_of, line_blocks, multiline_blocks
 
+PATH = "path"
+"""The field with the name of a record's file, which whoever knows the file fills in."""
 _LAST_BLANK_LINE = re.compile(rb".*\n[ \t]*\n", re.DOTALL)
 _NEWLINE = ord("\n")
 _RETURN = ord("\r")
@@ -42,7 +44,7 @@ def read(file: IO[bytes], file_range: FileRange, spec: ReadSpec) -> Iterator[Blo
 
 
 def parse(block: Block, spec: ReadSpec) -> Records:
-    if others := set(spec.required) - {spec.body}:
+    if others := set(spec.required) - {spec.body, PATH}:
         raise BrokenFile(f"a text file has no field {min(others)!r}")
     unit = spec.settings.text_unit
     data = block.content if unit == "line" else _with_plain_line_ends(block)
@@ -61,7 +63,7 @@ def parse(block: Block, spec: ReadSpec) -> Records:
 
 
 def peek(file: IO[bytes], file_range: FileRange, spec: ReadSpec) -> dict[str, Any]:
-    return {spec.body: pa.string()}
+    return {spec.body: pa.string(), PATH: pa.string()}
 
 
 def _with_plain_line_ends(block: Block) -> Bytes:

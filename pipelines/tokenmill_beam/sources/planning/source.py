@@ -60,6 +60,18 @@ class Source:
         return [value for found, bad in pairs for index, value in enumerate(found) if index not in bad]
 
 
+def check_id(source: Source) -> None:
+    """Refuse a field that `input.id` can't go by."""
+    name = source.request.settings.id
+    if name is None:
+        return
+    with keys_of_source(source.name):
+        if source.spec.kind_of(name):
+            key = source.request.keys[name]
+            raise JobError("input.id", f"{name!r} is read as input.{key}, and the origins may hold no text")
+        source.sample.check_value("input.id", name)
+
+
 def _train_first(files: list[InputFile]) -> list[InputFile]:
     return sorted(files, key=lambda file: file.split != TRAIN)
 

@@ -1,5 +1,6 @@
 """From a block to its records."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple, Self
 
@@ -7,6 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tokenmill.commits import as_given
+from tokenmill.kernels.arrays import arrow
 from tokenmill.kernels.jit import Int32s, Int64s
 from tokenmill.kernels.spans import strings
 from tokenmill_beam.offload import offload
@@ -16,6 +19,7 @@ from tokenmill_beam.sources.containers.contents import naming
 from tokenmill_beam.sources.finding.files import InputFile
 from tokenmill_beam.sources.formats import Columns, ReadSpec, Records, format_named, values
 from tokenmill_beam.sources.formats.reasons import Reason
+from tokenmill_beam.sources.formats.text import PATH
 from tokenmill_beam.sources.origins import Origin
 from tokenmill_beam.sources.reading.blocks import FileBlock
 
@@ -67,7 +71,8 @@ class RecordBlock(NamedTuple):
         )
 
 
-def parse_block(read: FileBlock, spec: ReadSpec) -> RecordBlock:
+def parse_block(read: FileBlock, spec: ReadSpec, files: Sequence[InputFile] = ()) -> RecordBlock:
+    """The records of a block. `files` are those that it joins, if it is of several."""
     file = read.range.file
     format_ = INPUT_FORMATS[file.format]
 
@@ -75,6 +80,10 @@ def parse_block(read: FileBlock, spec: ReadSpec) -> RecordBlock:
         with naming(file.url):
             records = offload(read.size if format_.holds_gil else 0, format_named(file.format).parse, read.block, spec)
         _add_partitions(records, file, spec)
+        if file.format == "text" and PATH in spec.fields and spec.body != PATH:
+            first_lines = [0] if read.block.files is None else read.block.files[:, -1]
+            owners = np.searchsorted(first_lines, records.numbers) - 1
+            records.columns[PATH] = strings(map(_path_of, files or [file])).take(arrow(owners)).cast(spec.fields[PATH])
         return records
 
     records = parsed(spec)
@@ -87,6 +96,11 @@ def parse_block(read: FileBlock, spec: ReadSpec) -> RecordBlock:
     block = RecordBlock.of(records, Origin(read.block.unit or unit, start, file.url, file.name), spec)
     block = block._replace(progress=read.progress, size=read.size)
     return block if read.most is None else block.first(read.most)
+
+
+def _path_of(file: InputFile) -> str:
+    """A file's path in the corpus, without the source's name that it has where an earlier source reads it too."""
+    return file.name if as_given(file.url).endswith(file.name) else file.name.rpartition(" (")[0] or file.name
 
 
 def _mark_nulls(name: str, column: pa.Array, bad: dict[int, str]) -> None:

@@ -60,7 +60,7 @@ class SmallFiles(NamedTuple):
         lines = offsets_of([content.count(b"\n") + len(_BETWEEN) for content in contents])
         files = np.stack((starts[:-1], starts[:-1] + sizes, lines[:-1]), axis=1)
         block = Block(with_slack(_BETWEEN.join([*contents, b""])), int(starts[-1]), 1, int(lines[-1]), files=files)
-        records = parse_block(FileBlock(FileRange.whole(first), block, self.size), spec)
+        records = parse_block(FileBlock(FileRange.whole(first), block, self.size), spec, self.files)
         owners = (np.searchsorted(lines, records.numbers) - 1).astype(np.int32)
         origins = [Origin("line", 0, file.url, file.name) for file in self.files]
         return records._replace(numbers=records.numbers - lines[owners], origins=origins, owners=owners, size=self.size)

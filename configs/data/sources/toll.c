@@ -1,0 +1,4 @@
+/* The miller keeps one part in sixteen. */
+int toll(int grams) {
+    return grams / 16;
+}

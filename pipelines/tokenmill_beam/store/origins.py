@@ -1,0 +1,55 @@
+"""The files in `origins/`, which say for each segment of a part's rows which record it came from.
+
+They are Parquet under another extension, so that no pattern for shards takes them.
+"""
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tokenmill import storage
+from tokenmill.errors import DataError
+from tokenmill_beam.sources.tasks import PartId
+from tokenmill_beam.store.output import ORIGINS
+
+_NAMES = pa.dictionary(pa.int32(), pa.string())
+SCHEMA = pa.schema(
+    [
+        ("source", _NAMES),
+        ("file", _NAMES),
+        ("offset", pa.int64()),  # The byte of the file from which `line` counts.
+        ("line", pa.int64()),
+        ("id", pa.string()),
+        ("document", pa.int64()),  # Its place in the part. Its segments are in order.
+        ("split", _NAMES),
+        ("row", pa.int64()),  # Within the split's shard, or null for a record that has none.
+        ("start", pa.int64()),
+        ("length", pa.int64()),
+    ]
+)
+
+
+def origins_name(part: PartId) -> str:
+    return f"{ORIGINS}/data-{part.name}.{ORIGINS}"
+
+
+def open_writer(path: str) -> pq.ParquetWriter:
+    """A writer for which a number that counts up takes next to no room."""
+    return pq.ParquetWriter(
+        path,
+        SCHEMA,
+        compression="zstd",
+        use_dictionary=[field.name for field in SCHEMA if field.type == _NAMES],
+        column_encoding={field.name: "DELTA_BINARY_PACKED" for field in SCHEMA if field.type == pa.int64()},
+        write_statistics=False,
+        store_schema=False,
+    )
+
+
+def read_origins(url: str, columns: Sequence[str] | None = None) -> pa.Table:
+    try:
+        with storage.open_file(url) as file:
+            return pq.ParquetFile(file).read(columns, use_threads=False)
+    except (OSError, pa.ArrowException) as error:
+        raise DataError(f"{url} can't be read: {error}\nRun `tokenmill verify`.") from error
