@@ -107,7 +107,7 @@ class Mill:
 
     def job(self, tokenizer=None, **sections):
         job = {"input": {"path": "corpus"}, "output": {"path": "out"}}
-        job = {name: job.get(name, {}) | sections.get(name, {}) for name in job | sections}
+        job = sections | {name: own | sections.get(name, {}) for name, own in job.items()}
         path = self.folder / "job.yaml"
         path.write_text(json.dumps(job | {"tokenizer": tokenizer or str(self.tokenizer)}, default=str, indent=1))
         return path

@@ -13,9 +13,10 @@ from tokenmill.kernels.arrays import one_array
 from tokenmill_beam.beam.rows import LayOut
 from tokenmill_beam.beam.staged import Detour, Folder, work_place
 from tokenmill_beam.cleaning import STEPS
-from tokenmill_beam.cleaning.cleaner import Cleaner, CleanStage
+from tokenmill_beam.cleaning.recipe import Recipe, SourceKeys
 from tokenmill_beam.cleaning.removal_log import RemovalStage
-from tokenmill_beam.cleaning.step import CorpusFacts, CorpusStep, Step, StepSetup
+from tokenmill_beam.cleaning.rounds import Sources, cleaning_stages
+from tokenmill_beam.cleaning.step import Cleaning, CorpusFacts, StepSetup
 from tokenmill_beam.encoding.encoder import StoredTokenizer
 from tokenmill_beam.job.clean import CleanSettings
 from tokenmill_beam.job.file import as_if_read, settings
@@ -73,26 +74,21 @@ class Clean(beam.PTransform):
         for kind in kinds:
             kind.check(self._keys, settings(TokenizerSettings, "tokenizer", path="unused"))
         setup = StepSetup(self._tokenizer, layout.settings if layout else LayoutSettings())
-        self._step_kinds = [kind for kind in kinds if issubclass(kind, Step)]
-        self._steps = [step for kind in self._step_kinds for step in kind.of(self._keys, setup)]
-        facts = CorpusFacts(
-            self._shape, _LIKELY_SIZE, may_share_split_keys=True, is_split_key_named=False, first_tasks=[0]
-        )
-        self._corpus_steps = [kind(self._keys, facts) for kind in kinds if issubclass(kind, CorpusStep)]
+        self._recipe = Recipe.of([self._keys], [SourceKeys([], [self._keys])], setup)
+        for step in self._recipe.steps:
+            step.check_shape(self._shape)
 
     def expand(self, documents: beam.PCollection) -> beam.PCollection:
         saved = Saved(work_place(documents.pipeline, self._folder), self._shape)
         if self._tokenizer:
             StoredTokenizer(saved.output).store(self._tokenizer)
-        steps = [step.shared(saved.output) for step in self._steps]
-        cleaned = CleanStage(
-            saved.output, saved, [Cleaner.of(self._step_kinds, steps)], self._corpus_steps, self._shape
+        recipe = self._recipe.shared(saved.output)
+        facts = CorpusFacts(
+            self._shape, _LIKELY_SIZE, may_share_split_keys=True, is_split_key_named=False, first_tasks=[0]
         )
-        removal = RemovalStage(saved.output, cleaned, source_names=[""], root="", earlier=None)
-        detour = Detour(
-            saved, removal.with_earlier_stages(), removal.kept(), partial(_removals, removal, self._removed)
-        )
-        return detour.expand([(documents, partial(_with_fields, [step for step in steps if step.fields]))])
+        stages, removal = cleaning_stages(recipe, saved, saved.output, facts, Sources())
+        detour = Detour(saved, stages, removal.kept(), partial(_removals, removal, self._removed))
+        return detour.expand([(documents, partial(_with_fields, [step for step in recipe.steps if step.fields]))])
 
 
 class Shuffle(beam.PTransform):
@@ -204,7 +200,7 @@ def _shuffle(
     )
 
 
-def _with_fields(steps: Sequence[Step], batch: Batch) -> Batch:
+def _with_fields(steps: Sequence[Cleaning], batch: Batch) -> Batch:
     """The documents with the fields that some steps go by. They have been read, so those must be kept columns."""
     kept = batch.kept
     fields = {}

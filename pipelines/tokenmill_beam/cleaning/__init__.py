@@ -1,4 +1,4 @@
-"""The cleaning steps. Each is one module with a `Step` or a `CorpusStep`, and a line in this table."""
+"""The cleaning steps. Each is one module with a kind of `Cleaning`, and a line in this table."""
 
 from pkgutil import resolve_name
 
@@ -7,9 +7,11 @@ from tokenmill_beam.cleaning.step import Cleaning
 _TABLE = (
     "where:Where",
     "functions:Function",
+    "redact:Redact",
     "bounds:CharBounds",
     "bounds:TokenBounds",
     "exclude:Exclude",
+    "repeated_lines:RepeatedLines",
     "duplicates:Duplicates",
 )
 STEPS: tuple[type[Cleaning], ...] = tuple(resolve_name(f"{__name__}.{line}") for line in _TABLE)

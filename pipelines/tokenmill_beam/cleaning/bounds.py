@@ -41,6 +41,14 @@ class TokenKeys(Section):
 class _Bounds(Step):
     is_per_source = True
 
+    def __init__(self, keys: Any, setup: StepSetup) -> None:
+        super().__init__(keys, setup)
+        self.limits = list(filter(None, (getattr(keys, key) for key in self.reasons)))
+
+    @property
+    def name(self) -> str:
+        return ", ".join(key for key in self.reasons if getattr(self.settings, key))
+
     @classmethod
     def is_set_in(cls, keys: Section) -> bool:
         """Whether it bounds anything, which a least length of 0 does not."""
@@ -55,7 +63,9 @@ class _Bounds(Step):
 
     def _within_bounds(self, lengths: Int64s) -> Verdicts:
         least, most = (getattr(self.settings, key) for key in self.reasons)
-        return Verdicts.of(lengths < (least or 0), lengths > (most or np.inf))
+        return Verdicts.of(lengths < (least or 0), lengths > (most or np.inf))._replace(
+            scores=lengths.astype(np.float64)
+        )
 
 
 class CharBounds(_Bounds):

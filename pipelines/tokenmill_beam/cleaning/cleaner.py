@@ -1,36 +1,47 @@
 """Applying a source's steps to its records, and the pass that does so for a whole corpus."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, NamedTuple, Self
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
+from pydantic import TypeAdapter
 
-from tokenmill.kernels.arrays import arrow
-from tokenmill_beam.cleaning.step import KEPT, CorpusStep, Match, Measured, Step
-from tokenmill_beam.records.batch import Batch
+from tokenmill.kernels.arrays import arrow, view
+from tokenmill_beam.cleaning.findings import Findings, Quote
+from tokenmill_beam.cleaning.step import BAD, KEPT, CorpusStep, Match, Measured, Step, Verdicts
+from tokenmill_beam.records.batch import ID, NUMBER, ORIGIN, Batch
+from tokenmill_beam.settings.fields import OURS
 from tokenmill_beam.settings.paths import TRAIN
 from tokenmill_beam.shapes.shape import Shape
+from tokenmill_beam.sources.origins import Origin
 from tokenmill_beam.sources.reading.parts import Part
+from tokenmill_beam.sources.tasks import PartId
 from tokenmill_beam.stages.documents import Derived
 from tokenmill_beam.stages.passes import NumberingStage
 from tokenmill_beam.stages.saved import saved_batches
 from tokenmill_beam.stages.stage import Report
 from tokenmill_beam.store.checkpoints import Checkpoint
-from tokenmill_beam.store.counters import Counters
+from tokenmill_beam.store.counters import Counters, Rejected
 from tokenmill_beam.store.tables import table_from, tables_bytes
 
 REASON = "reason"
+SIZE = "size"
+FIRST_INDEX = f"{OURS}first_index"
+"""A record's place in its part before any was taken out, by which the removals of all rounds are put in order."""
+_FINDINGS = TypeAdapter(dict[str, Findings], config={"defer_build": True})
 
 
 class Cleaned(NamedTuple):
     left: Batch
     """The records that stay, as the steps have made them."""
     reasons: NDArray[np.int16]
-    """For each record that came in: the place of its reason among `Cleaner.reasons`, or KEPT."""
+    """For each record that came in: the place of its reason among `Cleaner.reasons`, KEPT or BAD."""
     matches: dict[int, Match]
     """What records were taken out for, by their numbers."""
     is_rewritten: bool
@@ -38,85 +49,125 @@ class Cleaned(NamedTuple):
 
 @dataclass(frozen=True)
 class Cleaner:
-    """The steps of one source: its own, and then the job's."""
+    """Some steps of one source, and what they have found in the batches so far."""
 
     steps: Sequence[Step]
-    reasons: Sequence[str]
+    may_reject: bool = False
+    findings: dict[str, Findings] = field(default_factory=lambda: defaultdict(Findings))
 
-    @classmethod
-    def of(cls, kinds: Sequence[type[Step]], steps: Sequence[Step]) -> Self:
-        """The cleaner with some steps, whose reasons are in the order of their kinds."""
-        reasons = (reason for kind in kinds for step in steps if isinstance(step, kind) for reason in step.reasons)
-        return cls(steps, list(dict.fromkeys(reasons)))
+    @property
+    def reasons(self) -> list[str]:
+        return list(dict.fromkeys(reason for step in self.steps for reason in step.reasons))
 
     def clean(self, batch: Batch, is_train: bool, first: int = 0) -> Cleaned:
         """Number the records from `first`, and apply the steps. Other given splits than `train` lose no record."""
         left = replace(batch, counters=Counters(), keeps_all=not is_train).numbered(first)
+        counters = batch.counters
         reasons = np.full(len(batch), KEPT, np.int16)
         matches: dict[int, Match] = {}
         is_rewritten = False
         for step in (step for step in self.steps if is_train or step.rewrites):
-            verdicts = step.apply(left)
+            verdicts = step.apply(replace(left, may_reject=self.may_reject))
             assert step.rewrites or verdicts.rewritten is None, f"{type(step).__name__} must set `rewrites`"
+            numbers = left.indices
+            stays = verdicts.reasons == KEPT if is_train else np.ones(len(left), np.bool_)
             if is_train:
-                numbers = left.indices
                 for place, reason in enumerate(step.reasons):
                     reasons[numbers[verdicts.reasons == place] - first] = self.reasons.index(reason)
                 matches |= {int(numbers[place]): match for place, match in verdicts.matches.items()}
-                left = left.take(np.flatnonzero(verdicts.reasons == KEPT))
+                self._note_verdicts(step, left, verdicts)
+            if verdicts.bad:
+                counters = counters.plus(self._rejected(left, verdicts))
+                stays[list(verdicts.bad)] = False
+                reasons[numbers[list(verdicts.bad)] - first] = BAD
+                is_rewritten = True  # So that the part is saved, with its counters.
+            left = left.take(np.flatnonzero(stays))
             if verdicts.rewritten is not None:
                 rewritten = verdicts.rewritten.take(np.flatnonzero(np.isin(verdicts.rewritten.indices, left.indices)))
-                is_rewritten = is_rewritten or not rewritten.table.equals(left.table)
+                if not rewritten.table.equals(left.table):
+                    is_rewritten = True
+                    self._note_rewrites(step, left, rewritten)
                 left = rewritten
-        return Cleaned(replace(left, counters=batch.counters, keeps_all=False), reasons, matches, is_rewritten)
+        return Cleaned(
+            replace(left, counters=counters, keeps_all=False, may_reject=False), reasons, matches, is_rewritten
+        )
+
+    def _rejected(self, batch: Batch, verdicts: Verdicts) -> Counters:
+        counters = Counters(rejected=len(verdicts.bad))
+        for place, reason in sorted(verdicts.bad.items()):
+            [record] = batch.places[place : place + 1].to_pylist()
+            counters.rejections.append(
+                Rejected.of(Origin.parse(record[ORIGIN]), {record[NUMBER]: (reason, record.get(ID))})
+            )
+        return counters
+
+    def _note_verdicts(self, step: Step, batch: Batch, verdicts: Verdicts) -> None:
+        findings = self.findings[step.label]
+        goes = verdicts.reasons > KEPT
+        findings.note_removals(batch.indices, goes, batch.text_sizes() - 1, _quote(batch))
+        if verdicts.scores is not None:
+            findings.note_scores(batch.indices, goes, verdicts.scores, step.limits, _quote(batch))
+
+    def _note_rewrites(self, step: Step, before: Batch, after: Batch) -> None:
+        differs = view(pc.not_equal(before.contents, after.contents).cast(pa.int8()), np.bool_)
+        cut = int(before.text_sizes().sum() - after.text_sizes().sum())
+        self.findings[step.label].note_rewrites(before.indices, differs, cut, _quote(before), _quote(after))
+
+
+def _quote(batch: Batch) -> Quote:
+    return lambda place: str(replace(batch, table=batch.table[place : place + 1]).contents[0].as_py())
 
 
 @dataclass(frozen=True)
 class CleanStage(NumberingStage):
-    """The pass that judges each record, and has it measured by the steps that need the whole corpus.
+    """The pass that judges each record, and has it measured by any step that needs the whole corpus.
 
     It saves a part's documents if a step changed any, or if they are slow to make. So each is made only once.
     """
 
-    cleaners: Sequence[Cleaner]
-    """The cleaner of each source."""
-    corpus_steps: Sequence[CorpusStep]
+    steps: Sequence[Sequence[Step]]
+    """By source."""
     shape: Shape
     _: KW_ONLY
+    may_reject: Sequence[bool] = (False,)
+    """By source."""
+    decider: CorpusStep | None = None
+    judged: frozenset[int] = frozenset()
+    """The sources whose records it measures."""
     name: str = "cleaned"
     title: str = "Cleaning"
 
-    def may_save(self, source: int) -> bool:
-        return self.shape.is_rendered or any(step.rewrites for step in self.cleaners[source].steps)
-
     @property
-    def measured(self) -> list[Measured]:
-        """The measurements of each of `corpus_steps`."""
-        return [Measured(self, place) for place in range(len(self.corpus_steps))]
+    def saves_all(self) -> bool:
+        """Whether the documents are slow to make. After the first round they come from its files."""
+        return self.shape.is_rendered and not self.group
+
+    def may_save(self, source: int) -> bool:
+        return self.saves_all or any(step.rewrites for step in self.steps[source])
 
     def work(self, part: Part, report: Report) -> Checkpoint:
-        cleaner = self.cleaners[part.source]
+        cleaner = Cleaner(self.steps[part.source], self.may_reject[part.source])
         counters = Counters()
-        verdicts, left = [], []
-        measures: list[list[NDArray[Any]]] = [[] for _ in self.corpus_steps]
+        verdicts, left, measures = [], [], []
         matches: dict[int, Match] = {}
-        is_saved = self.shape.is_rendered
+        is_saved = self.saves_all
         for batch in self.batches(part, report):
             cleaned = cleaner.clean(batch, part.split == TRAIN, counters.good_records)
-            verdicts.append(batch.places.append_column(REASON, arrow(cleaned.reasons)))
+            verdicts.append(_verdicts(batch, cleaned, counters.good_records))
             matches |= cleaned.matches
             is_saved = is_saved or cleaned.is_rewritten
             if self.may_save(part.source):
                 left.append(cleaned.left.table)
-            for step, own in zip(self.corpus_steps, measures, strict=True):
-                rows = step.measure(cleaned.left)
-                own.append(np.zeros((len(batch), *rows.shape[1:]), rows.dtype))
-                own[-1][cleaned.reasons == KEPT] = rows
-            counters.add(batch.counters)
+            if self.decider:
+                measures.append(self._measures(self.decider, cleaned, is_judged=part.source in self.judged))
+            counters.add(cleaned.left.counters)
             counters.good_records += len(batch)
-        files: dict[str, bytes | memoryview] = {f"{part.id.name}.verdicts": tables_bytes(*verdicts, compression="lz4")}
-        for measured, own in zip(self.measured, measures, strict=True):
-            files[measured.name(part.id)] = np.concatenate(own).reshape(-1).view(np.uint8).data
+        files: dict[str, bytes | memoryview] = {
+            f"{part.id.name}.verdicts": tables_bytes(*verdicts, compression="lz4"),
+            f"{part.id.name}.findings": _FINDINGS.dump_json(cleaner.findings),
+        }
+        if measures:
+            files[Measured(self).name(part.id)] = np.concatenate(measures).reshape(-1).view(np.uint8).data
         if matches:
             files[f"{part.id.name}.matches"] = json.dumps(list(matches.items())).encode()
         if is_saved:
@@ -129,6 +180,25 @@ class CleanStage(NumberingStage):
         matches = json.loads(self.folder.fetch(name)) if checkpoint.has_file(name) else []
         verdicts = table_from(self.folder.fetch(f"{checkpoint.part.name}.verdicts")).combine_chunks()
         return verdicts, {place: Match(*match) for place, match in matches}
+
+    def findings(self, part: PartId) -> dict[str, Findings]:
+        return _FINDINGS.validate_json(self.folder.fetch(f"{part.name}.findings"))
+
+    @staticmethod
+    def _measures(step: CorpusStep, cleaned: Cleaned, is_judged: bool) -> NDArray[Any]:
+        rows = step.measure(cleaned.left if is_judged else cleaned.left.take(np.empty(0, np.int64)))
+        measures = np.zeros((len(cleaned.reasons), *rows.shape[1:]), rows.dtype)
+        measures[(cleaned.reasons == KEPT) & is_judged] = rows
+        return measures
+
+
+def _verdicts(batch: Batch, cleaned: Cleaned, first: int) -> pa.Table:
+    sizes = np.zeros(len(batch), np.int64)
+    sizes[cleaned.left.indices - first] = cleaned.left.text_sizes() - 1
+    is_later = FIRST_INDEX in batch.table.column_names
+    indices = batch.table[FIRST_INDEX] if is_later else arrow(np.arange(first, first + len(batch)))
+    table = batch.places.append_column(FIRST_INDEX, indices)
+    return table.append_column(REASON, arrow(cleaned.reasons)).append_column(SIZE, arrow(sizes))
 
 
 @dataclass(frozen=True)

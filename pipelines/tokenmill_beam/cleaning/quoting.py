@@ -8,7 +8,7 @@ import numpy as np
 
 from tokenmill import storage
 from tokenmill_beam.cleaning.cleaner import CleanStage, Rewritten
-from tokenmill_beam.cleaning.step import Step
+from tokenmill_beam.cleaning.step import Match, Step
 from tokenmill_beam.sources.tasks import PartId
 from tokenmill_beam.stages.documents import Scope
 from tokenmill_beam.stages.stage import Task
@@ -19,9 +19,11 @@ _MOST_CHARS = 20_000
 
 
 def with_records_quoted(examples: Examples, cleaned: CleanStage) -> Examples:
-    """The examples with the texts of their pairs. Only the parts that hold those are read, and only as far."""
+    """The examples with the texts that they lack. Only the parts that hold those are read, and only as far."""
     wanted: dict[PartId, dict[int, int]] = defaultdict(dict)
-    for record in (one.number for pair in examples.pairs for one in (pair.kept, pair.removed)):
+    in_pairs = (one for pair in examples.pairs for one in (pair.kept, pair.removed))
+    lacking = [one for one in examples.of_steps if cleaned.decider and one.step == cleaned.decider.label]
+    for record in (one.number for one in (*in_pairs, *lacking)):
         [(part, places)] = cleaned.numbering.within_parts(range(record, record + 1))
         wanted[part][places.start] = record
     texts: dict[int, str] = {}
@@ -40,14 +42,20 @@ def with_records_quoted(examples: Examples, cleaned: CleanStage) -> Examples:
         pair.model_copy(update={"kept": _quoted(pair.kept, texts), "removed": _quoted(pair.removed, texts)})
         for pair in examples.pairs
     ]
-    return examples.model_copy(update={"pairs": pairs})
+    of_steps = [_quoted(one, texts) if one in lacking else one for one in examples.of_steps]
+    return examples.model_copy(update={"pairs": pairs, "of_steps": of_steps})
 
 
 def with_matches_quoted(examples: Examples, steps: Sequence[Step]) -> Examples:
     """Add the texts that records matched. These must not go near the output, so the launcher does it."""
-    numbers = [hit.number for hit in examples.evaluation_hits]
-    texts = {number: text for step in steps for number, text in step.quote(numbers).items()}
-    return examples.model_copy(update={"evaluation_hits": [_quoted(hit, texts) for hit in examples.evaluation_hits]})
+    hits = examples.evaluation_hits
+    texts = {
+        match: text
+        for step in steps
+        for match, text in step.quote([Match(hit.number, hit.file, hit.line) for hit in hits]).items()
+    }
+    quoted = [_quoted(hit, {hit.number: texts.get(Match(hit.number, hit.file, hit.line), "")}) for hit in hits]
+    return examples.model_copy(update={"evaluation_hits": quoted})
 
 
 def _quoted(record: Shown, texts: Mapping[int, str]) -> Shown:

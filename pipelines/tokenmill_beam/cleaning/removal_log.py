@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from itertools import chain
 from typing import BinaryIO, NamedTuple
@@ -17,11 +17,13 @@ from tokenmill.errors import DataError
 from tokenmill.kernels.arrays import arrow, one_array, table_of, view
 from tokenmill.kernels.jit import Int64s
 from tokenmill.kernels.spans import strings
-from tokenmill_beam.cleaning.cleaner import REASON, CleanStage, Rewritten
+from tokenmill.shapes.encoded import Flags
+from tokenmill_beam.cleaning.cleaner import FIRST_INDEX, REASON, SIZE, Cleaner, CleanStage, Rewritten
 from tokenmill_beam.cleaning.disk_arrays import on_disk
+from tokenmill_beam.cleaning.findings import Findings
 from tokenmill_beam.cleaning.quoting import with_matches_quoted, with_records_quoted
-from tokenmill_beam.cleaning.step import KEPT, Match
-from tokenmill_beam.records.batch import ID, NUMBER, ORIGIN, Batch
+from tokenmill_beam.cleaning.step import KEPT, CorpusVerdicts, Match, Measured
+from tokenmill_beam.records.batch import ID, INDEX, NUMBER, ORIGIN, Batch
 from tokenmill_beam.settings.paths import TRAIN
 from tokenmill_beam.sources.formats import Columns
 from tokenmill_beam.sources.origins import LineCounter, file_names
@@ -31,9 +33,11 @@ from tokenmill_beam.stages.numbering import Copies
 from tokenmill_beam.stages.stage import Report, Stage, task_done
 from tokenmill_beam.store.checkpoints import Checkpoint
 from tokenmill_beam.store.output import REMOVED, WorkFile
-from tokenmill_beam.store.removals import DuplicatePair, EvaluationHit, Examples, Removals, ShownRecord
+from tokenmill_beam.store.removals import DuplicatePair, EvaluationHit, Examples, Removals, ShownRecord, StepExample
+from tokenmill_beam.store.tables import write_tables
 
 _COPIES = "kept"
+_SO_FAR = "removed.arrow"
 _REMOVALS = "removals.json"
 _EXAMPLES = "examples.json"
 _SCHEMA = pa.schema(
@@ -66,35 +70,48 @@ class EarlierRemovals(NamedTuple):
 
 @dataclass(frozen=True)
 class RemovalStage(Stage):
-    """The stage in which one worker goes through all parts in order. What it remembers of each record is on disk."""
+    """The end of a round, in which one worker goes through all parts in order, and adds to the list of the one before.
+
+    What it remembers of each record is on disk.
+    """
 
     cleaned: CleanStage
     source_names: Sequence[str]
     root: str
     earlier: EarlierRemovals | None
     _: KW_ONLY
+    previous: "RemovalStage | None" = None
+    is_last: bool = True
     name: str = "removals"
     title: str = "Listing removals"
+
+    @property
+    def rounds(self) -> list["RemovalStage"]:
+        return [*(self.previous.rounds if self.previous else ()), self]
 
     def work(self, part: Part, report: Report) -> Checkpoint:
         log = _RemovalLog(self)
         copies = self.folder.draft(_COPIES)
-        listed = self.folder.draft(REMOVED)
-        with (
-            copies.writing() as copies_path,
-            open(copies_path, "wb") as file,
-            listed.writing() as listed_path,
-            pq.ParquetWriter(listed_path, _SCHEMA, compression="zstd") as writer,
-        ):
-            log.write(file, writer)
+        listed = self.folder.draft(REMOVED if self.is_last else _SO_FAR)
+        with copies.writing() as copies_path, open(copies_path, "wb") as file, listed.writing() as listed_path:
+            by_part = self._after_previous(log.by_part(file))
+            if self.is_last:
+                _write_in_groups(
+                    chain(self._earlier_removals(), (one.select(_SCHEMA.names) for one in by_part)), listed_path
+                )
+            else:
+                with pa.OSFile(listed_path, "wb") as sink:
+                    write_tables(sink, by_part, compression="lz4")
         found = {_REMOVALS: log.removals(), _EXAMPLES: with_records_quoted(log.examples(), self.cleaned)}
         stored = (self.folder.store(name, model.model_dump_json().encode()) for name, model in found.items())
         return task_done(part, [self.folder.publish(listed), self.folder.publish(copies), *stored])
 
     def conclude(self, checkpoints: Sequence[Checkpoint]) -> None:
         """Warn of a source that has lost all its records, and refuse a corpus that has."""
+        if self.earlier or not self.is_last:
+            return
         removals = self.removals()
-        records = self.cleaned.numbering.by_source("records", len(self.source_names))
+        records = self.rounds[0].cleaned.numbering.by_source("records", len(self.source_names))
         for name, count, removed in zip(self.source_names, records, removals.by_source, strict=True):
             if name and count == removed > 0:
                 _log.warning("Every record of the source %s was removed. %s will say why.", name, REMOVED)
@@ -105,11 +122,6 @@ class RemovalStage(Stage):
                 "Loosen `clean`, and run with --overwrite."
             )
 
-    def with_earlier_stages(self) -> list[Stage]:
-        """All stages of cleaning, in order."""
-        steps = zip(self.cleaned.corpus_steps, self.cleaned.measured, strict=True)
-        return [self.cleaned, *(stage for step, measured in steps for stage in step.stages(measured)), self]
-
     def kept(self) -> Documents:
         return Kept(Rewritten(self.cleaned.documents, self.cleaned), self)
 
@@ -117,22 +129,67 @@ class RemovalStage(Stage):
         return Removals.model_validate_json(self.folder.fetch(_REMOVALS))
 
     def examples(self) -> Examples:
-        examples = Examples.model_validate_json(self.folder.fetch(_EXAMPLES))
-        return with_matches_quoted(examples, self.cleaned.cleaners[0].steps)
+        """The examples of all rounds."""
+        own = Examples.model_validate_json(self.folder.fetch(_EXAMPLES))
+        own = with_matches_quoted(own, self.cleaned.steps[0])
+        before = self.previous.examples() if self.previous else Examples()
+        return Examples(**{kind: [*examples, *getattr(own, kind)] for kind, examples in before})
 
     def listed(self) -> WorkFile:
         return self.work_file(REMOVED)
 
+    def _after_previous(self, by_part: Iterator[pa.Table]) -> Iterator[pa.Table]:
+        """Each part's removals, with those of the rounds before among them."""
+        if self.previous is None:
+            yield from by_part
+            return
+        with storage.open_file(f"{self.previous.folder.url}/{_SO_FAR}") as file:
+            for own, before in zip(by_part, pa.ipc.open_stream(file), strict=True):
+                yield pa.concat_tables([pa.Table.from_batches([before]), own]).sort_by(FIRST_INDEX)
+
+    def _earlier_removals(self) -> Iterator[pa.Table]:
+        """The earlier rows, with input files named as they are now. A match that is no record is in no such file."""
+        if self.earlier is None:
+            return
+        prefix = self.earlier.prefix
+        deciders = filter(None, (one.cleaned.decider for one in self.rounds))
+        of_records = pa.array([reason for step in deciders for reason in step.reasons], pa.string())
+        with storage.open_file(f"{self.output.url}/{REMOVED}") as file:
+            listed = pq.ParquetFile(file)
+            for batch in listed.iter_batches() if listed.num_row_groups else ():
+                columns = {"id": pa.nulls(len(batch))} | dict(zip(batch.column_names, batch.columns, strict=True))
+                own = pc.binary_join_element_wise(prefix, batch["file"], "")
+                matched = pc.binary_join_element_wise(prefix, batch["matched_file"], "")
+                is_record = pc.is_in(batch["reason"], of_records)
+                renamed = {"file": own, "matched_file": pc.if_else(is_record, matched, batch["matched_file"])}
+                yield pa.table({name: columns[name] for name in _SCHEMA.names} | renamed, schema=_SCHEMA)
+
+
+def _write_in_groups(tables: Iterable[pa.Table], path: str) -> None:
+    with pq.ParquetWriter(path, _SCHEMA, compression="zstd") as writer:
+        held: list[pa.Table] = []
+        for removed in filter(len, tables):
+            held.append(removed)
+            if sum(map(len, held)) >= _ROWS_IN_A_GROUP:
+                writer.write_table(pa.concat_tables(held).combine_chunks())
+                held = []
+        if held:
+            writer.write_table(pa.concat_tables(held).combine_chunks())
+
 
 @dataclass(frozen=True)
 class Kept(Derived):
-    """The documents that cleaning leaves, from those that `Rewritten` gives."""
+    """The documents that a round leaves, from those that `Rewritten` gives."""
 
     stage: RemovalStage
 
     def batches(self, part: Part) -> Iterator[Batch]:
         copies = self.stage.cleaned.numbering.copies_in(f"{self.stage.folder.url}/{_COPIES}", part.id)
-        return (batch.take(np.flatnonzero(copies[batch.indices])) for batch in self.upstream.batches(part))
+        for batch in self.upstream.batches(part):
+            left = batch.take(np.flatnonzero(copies[batch.indices]))
+            if self.stage.previous is None:
+                left = left.with_column(FIRST_INDEX, arrow(left.indices))
+            yield left.without([INDEX, FIRST_INDEX] if self.stage.is_last else [INDEX])
 
 
 class _RemovalLog:
@@ -140,79 +197,81 @@ class _RemovalLog:
         self._stage = stage
         self._cleaned = cleaned = stage.cleaned
         first_new = cleaned.numbering.records_before(stage.earlier.first_task) if stage.earlier else 0
-        steps = zip(cleaned.corpus_steps, cleaned.measured, strict=True)
-        self._decisions = [step.decide(measured, first_new) for step, measured in steps]
-        self._corpus_reasons = [reason for step in cleaned.corpus_steps for reason in step.reasons]
+        self._decision = cleaned.decider.decide(Measured(cleaned), first_new) if cleaned.decider else None
+        self._corpus_reasons = list(cleaned.decider.reasons) if cleaned.decider else []
         # Where each record stands, for those that name it later.
         self._file_names: list[str] = []
         self._files = on_disk(cleaned.numbering.record_count, np.int32)
         self._lines = on_disk(cleaned.numbering.record_count, np.int64)
         self._line_counter = LineCounter()
-        earlier = stage.earlier.removals if stage.earlier else None
-        self._by_reason = Counter(earlier.by_reason if earlier else {})
-        self._by_source = list(earlier.by_source) if earlier else [0] * len(stage.source_names)
+        nothing = Removals(by_reason={}, by_source=[0] * len(stage.source_names))
+        self._before = (
+            stage.previous.removals() if stage.previous else stage.earlier.removals if stage.earlier else nothing
+        )
+        self._by_reason = Counter(self._before.by_reason)
+        self._by_source = list(self._before.by_source)
+        self._findings = {label: Findings.of(figures) for label, figures in self._before.steps.items()}
+        for step in filter(None, [*chain.from_iterable(cleaned.steps), cleaned.decider]):
+            self._findings.setdefault(step.label, Findings())
         self._hits = Counter[Match]()
         self._pairs: dict[int, DuplicatePair] = {}
         """For each score, the first."""
 
-    def write(self, copies: BinaryIO, writer: pq.ParquetWriter) -> None:
-        new = (self._part(place, one, copies) for place, one in enumerate(self._cleaned.finished()))
-        held: list[pa.Table] = []
-        for removed in filter(len, chain(self._earlier_removals(), new)):
-            held.append(removed)
-            if sum(map(len, held)) >= _ROWS_IN_A_GROUP:
-                writer.write_table(pa.concat_tables(held).combine_chunks())
-                held = []
-        if held:
-            writer.write_table(pa.concat_tables(held).combine_chunks())
-        for conflict in filter(None, (decision.conflict for decision in self._decisions)):
-            new_one, old = (f"{one.file}, line {one.line}" for one in map(self._shown, conflict))
+    def by_part(self, copies: BinaryIO) -> Iterator[pa.Table]:
+        """Write the copies of each part's records, and give the rows of those that go."""
+        for place, checkpoint in enumerate(self._cleaned.finished()):
+            yield self._part(place, checkpoint, copies)
+        if self._decision and self._decision.conflict:
+            new_one, old = (f"{one.file}, line {one.line}" for one in map(self._shown, self._decision.conflict))
             raise DataError(
                 f"{new_one} is a copy of {old} or has its split key. That is in a shard of train already, and an "
                 "append changes no shard. Run with --overwrite to take it out of train."
             )
 
     def removals(self) -> Removals:
-        cleaners = self._cleaned.cleaners
-        reasons = [*(reason for cleaner in cleaners for reason in cleaner.reasons), *self._corpus_reasons]
-        statistics = {name: count for one in cleaners for step in one.steps for name, count in step.statistics.items()}
+        steps = [step for one in self._stage.rounds for own in one.cleaned.steps for step in own]
+        statistics = {name: count for step in steps for name, count in step.statistics.items()}
+        in_order = (
+            step for one in self._stage.rounds for step in [*chain(*one.cleaned.steps), one.cleaned.decider] if step
+        )
+        reasons = [*(reason for step in in_order for reason in step.reasons), *self._by_reason]
         by_reason = {reason: self._by_reason[reason] for reason in reasons if self._by_reason[reason]}
-        return Removals(by_reason=by_reason, by_source=self._by_source, **statistics)
+        figures = {label: findings.figures() for label, findings in self._findings.items()}
+        return Removals(by_reason=by_reason, by_source=self._by_source, steps=figures, **statistics)
 
     def examples(self) -> Examples:
         scores = sorted(self._pairs)
         shown = sorted({*scores[:_LEAST_ALIKE_SHOWN], *scores[len(scores) // 2 :][:1], *scores[-2:]})
         most_hit = sorted(self._hits, key=lambda match: (-self._hits[match], match))[:_HITS_SHOWN]
         hits = [EvaluationHit(**match._asdict(), removed=self._hits[match]) for match in most_hit]
-        return Examples(pairs=[self._pairs[score] for score in shown], evaluation_hits=hits)
-
-    def _earlier_removals(self) -> Iterator[pa.Table]:
-        """The earlier rows, with input files named as they are now. A match that is no record is in no such file."""
-        if self._stage.earlier is None:
-            return
-        prefix = self._stage.earlier.prefix
-        with storage.open_file(f"{self._stage.output.url}/{REMOVED}") as file:
-            listed = pq.ParquetFile(file)
-            for batch in listed.iter_batches() if listed.num_row_groups else ():
-                columns = {"id": pa.nulls(len(batch))} | dict(zip(batch.column_names, batch.columns, strict=True))
-                own = pc.binary_join_element_wise(prefix, batch["file"], "")
-                matched = pc.binary_join_element_wise(prefix, batch["matched_file"], "")
-                is_record = pc.is_in(batch["reason"], pa.array(self._corpus_reasons, pa.string()))
-                renamed = {"file": own, "matched_file": pc.if_else(is_record, matched, batch["matched_file"])}
-                yield pa.table({name: columns[name] for name in _SCHEMA.names} | renamed, schema=_SCHEMA)
+        of_steps = [
+            StepExample(
+                **self._shown(one.number).model_dump(exclude={"text"}),
+                text=one.text,
+                step=label,
+                kind=kind,
+                rewritten=one.rewritten,
+                score=one.score,
+            )
+            for label, findings in self._findings.items()
+            for kind, examples in findings.examples.items()
+            for one in examples
+        ]
+        return Examples(pairs=[self._pairs[score] for score in shown], evaluation_hits=hits, of_steps=of_steps)
 
     def _part(self, place: int, checkpoint: Checkpoint, copies: BinaryIO) -> pa.Table:
-        """Write the copies of a part's records, and give the rows of those that go."""
         verdicts, matches = self._cleaned.verdicts(checkpoint)
         first = self._cleaned.numbering.records_at(place).start
         records = slice(first, first + len(verdicts))
         self._note_places(records, verdicts, self._line_counter.lines_before(checkpoint.counters.reads))
         is_new = not self._stage.earlier or checkpoint.part.task >= self._stage.earlier.first_task
-        names = [*self._cleaned.cleaners[checkpoint.source].reasons, *self._corpus_reasons]
+        for label, findings in self._cleaned.findings(checkpoint.part).items() if is_new else ():
+            self._findings[label].add(findings, first)
+        names = [*Cleaner(self._cleaned.steps[checkpoint.source]).reasons, *self._corpus_reasons]
         reasons = view(verdicts[REASON], np.int16).copy()
         originals = np.full(len(verdicts), -1)
         similarities = np.full(len(verdicts), np.nan)
-        for decision in self._decisions if checkpoint.split == TRAIN else ():
+        if (decision := self._decision) and checkpoint.split == TRAIN:
             scores = np.where(reasons == KEPT, decision.scores[records], 0)
             for score in sorted(set(scores[scores > 0].tolist())):
                 own = np.flatnonzero(scores == score)
@@ -225,10 +284,13 @@ class _RemovalLog:
                 if is_new and score not in self._pairs:
                     kept, removed = self._shown(int(originals[own[0]])), self._shown(first + int(own[0]))
                     self._pairs[score] = DuplicatePair(kept=kept, removed=removed, reason=reason, similarity=similarity)
+            if is_new:
+                self._note_decision(decision, records, scores > 0, view(verdicts[SIZE], np.int64))
         copies.write((reasons == KEPT).astype(Copies).tobytes())
-        gone = np.flatnonzero((reasons != KEPT) & is_new)
+        gone = np.flatnonzero((reasons > KEPT) & is_new)
         self._by_source[checkpoint.source] += len(gone)
-        self._by_reason.update({names[number]: int(count) for number, count in enumerate(np.bincount(reasons[gone]))})
+        for number, count in enumerate(np.bincount(reasons[gone]).tolist()):
+            self._by_reason[names[number]] += count
         self._hits.update(matches.values() if is_new else ())
         columns = {
             "source": pa.repeat(pa.scalar(self._stage.source_names[checkpoint.source] or None, pa.string()), len(gone)),
@@ -239,7 +301,16 @@ class _RemovalLog:
             "similarity": pa.array(similarities[gone], from_pandas=True),
             "id": one_array(verdicts[ID]).take(arrow(gone)) if ID in verdicts.column_names else pa.nulls(len(gone)),
         }
-        return table_of(columns).cast(_SCHEMA)
+        return table_of(columns).cast(_SCHEMA).append_column(FIRST_INDEX, verdicts[FIRST_INDEX].take(arrow(gone)))
+
+    def _note_decision(self, decision: CorpusVerdicts, records: slice, goes: Flags, sizes: Int64s) -> None:
+        """Note what the step for the whole corpus did to a part. The examples get their texts at the end."""
+        assert self._cleaned.decider is not None
+        findings = self._findings[self._cleaned.decider.label]
+        numbers = np.arange(records.start, records.stop)
+        findings.note_removals(numbers, goes, sizes, lambda place: "")
+        if decision.values and decision.limits:
+            findings.note_scores(numbers, goes, decision.values(records), decision.limits, lambda place: "")
 
     def _matched(self, originals: Int64s, others: Sequence[Match | None]) -> Columns:
         """The file and the line of the record that each goes for, or else of what it matched."""

@@ -1,7 +1,7 @@
 """What a cleaning step owns: its keys under `clean`, and its verdicts on records."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -16,16 +16,22 @@ from tokenmill_beam.records.documents import Screening
 from tokenmill_beam.settings import Section
 from tokenmill_beam.settings.layout import LayoutSettings
 from tokenmill_beam.settings.tokenizer import TokenizerSettings
+from tokenmill_beam.settings.values import JobError
 from tokenmill_beam.shapes.shape import Shape
 from tokenmill_beam.sources.formats import Columns
-from tokenmill_beam.sources.planning.source import Source
 from tokenmill_beam.sources.tasks import PartId
+from tokenmill_beam.stages.documents import Documents
 from tokenmill_beam.stages.passes import NumberingStage
 from tokenmill_beam.stages.stage import Stage
 from tokenmill_beam.store.output import Output
 
 KEPT = -1
 """What a record that stays has in place of a reason."""
+BAD = -2
+"""The same for one that a step failed on, and that is rejected."""
+TRIAL = PartId(-1)
+"""The part of the records on which steps are tried, to find the fields that they write."""
+Scores = NDArray[np.float64]
 
 
 class Match(NamedTuple):
@@ -43,6 +49,10 @@ class Verdicts(NamedTuple):
     """From a step that `rewrites`: the records as it has made them. Those that go may be left out."""
     matches: Mapping[int, Match] = {}
     """What records were taken out for, by their places."""
+    bad: Mapping[int, str] = {}
+    """The same for why a step failed on some."""
+    scores: Scores | None = None
+    """For a step with `limits`: what it held against those, or NaN for a record that has nothing."""
 
     @classmethod
     def of(cls, *fail: Flags) -> Self:
@@ -58,7 +68,7 @@ class StepSetup(NamedTuple):
 
 
 class Cleaning:
-    """What both kinds of step declare."""
+    """What all kinds of step declare."""
 
     keys: ClassVar[type[Section]]
     """Its keys under `clean`. A job that sets none of them does not have the step."""
@@ -71,6 +81,26 @@ class Cleaning:
 
     reasons: Sequence[str]
     """Why it takes records out, as `removed.parquet` says it."""
+    label = ""
+    """What people see of it, which no other step of its job has."""
+    fields: Collection[str] = ()
+    """The fields that it goes by. A batch has them as they were read, or as an earlier step wrote them."""
+    limits: Sequence[float] = ()
+    """Its thresholds, for the report."""
+    warnings: Sequence[str] = ()
+    """What is worth knowing before the run."""
+
+    def __init__(self, keys: Any, setup: StepSetup) -> None:
+        self.settings = keys
+
+    @classmethod
+    def of(cls, keys: Any, setup: StepSetup) -> Sequence["Cleaning"]:
+        return [cls(keys, setup)]
+
+    @property
+    def name(self) -> str:
+        """The key that asks for it."""
+        return next(key for key in self.keys.model_fields if getattr(self.settings, key))
 
     @classmethod
     def is_set_in(cls, keys: Section) -> bool:
@@ -81,34 +111,25 @@ class Cleaning:
     def check(cls, keys: Any, tokenizer: TokenizerSettings) -> None:
         """Refuse keys that don't go together."""
 
-
-class Step(Cleaning, ABC):
-    """A step that judges or rewrites each record alone."""
-
-    fields: Collection[str] = ()
-    """The fields that it goes by. A batch has them as they were read."""
-    warnings: Sequence[str] = ()
-    """What is worth knowing before the run."""
-    statistics: Mapping[str, int] = {}
-
-    def __init__(self, keys: Any, setup: StepSetup) -> None:
-        self.settings = keys
-
-    @classmethod
-    def of(cls, keys: Any, setup: StepSetup) -> Sequence["Step"]:
-        return [cls(keys, setup)]
-
     @classmethod
     def digests(cls, steps: Sequence[Any]) -> dict[str, str | None]:
         """For the manifest: hashes of the files that all a job's steps of this kind have read."""
         return {}
 
-    def check_source(self, source: Source) -> None:
-        """Refuse a source whose first records it can't judge."""
+    def check_shape(self, shape: Shape) -> None:
+        """Refuse records that it can't work on."""
 
-    def screen(self, fields: Columns) -> Screening:
+    def screen(self, fields: Columns) -> Screening | None:
         """For a step with `fields`: what it makes of records before they are counted as good."""
-        raise NotImplementedError
+        return None
+
+
+class Step(Cleaning, ABC):
+    """A step that judges or rewrites each record alone."""
+
+    writes_fields: ClassVar[bool] = False
+    """Whether it may give fields that only a trial can tell of."""
+    statistics: Mapping[str, int] = {}
 
     def shared(self, output: Output) -> "Step":
         """The step for workers. What is too large for a graph goes to them through the output's folder."""
@@ -117,8 +138,8 @@ class Step(Cleaning, ABC):
     @abstractmethod
     def apply(self, batch: Batch) -> Verdicts: ...
 
-    def quote(self, numbers: Collection[int]) -> Mapping[int, str]:
-        """The texts of some of its matches."""
+    def quote(self, matches: Collection[Match]) -> Mapping[Match, str]:
+        """The texts of those of some matches that are its own."""
         return {}
 
 
@@ -146,17 +167,24 @@ class CorpusVerdicts(NamedTuple):
     """The earlier record for which each goes, if records go for others."""
     conflict: tuple[int, int] | None = None
     """A new record for which one that is in the output already would have to go, and that one."""
+    values: Callable[[slice], Scores] | None = None
+    """With `limits`: gives what was held against those for some records, as `Verdicts.scores` has it."""
+    limits: Sequence[float] = ()
 
 
 class CorpusStep(Cleaning, ABC):
     """A step that needs the whole corpus. It measures the records that the others leave, and then decides on all."""
 
-    def __init__(self, keys: Any, corpus: CorpusFacts) -> None:
-        self.settings = keys
+    corpus: CorpusFacts
+    """It is set before any method below is called."""
 
     @abstractmethod
     def measure(self, batch: Batch) -> NDArray[Any]:
         """A row of numbers for each record. One that an earlier step took out gets zeros."""
+
+    def estimate(self, batch: Batch) -> Flags | None:
+        """The records of a sample that stand for those which go, if a sample can tell."""
+        return None
 
     def stages(self, measured: "Measured") -> list[Stage]:
         """The work that is shared out between measuring and deciding."""
@@ -167,15 +195,25 @@ class CorpusStep(Cleaning, ABC):
         """Judge all records, on one worker. Those before `first_new` are in the output already."""
 
 
+class CorpusRewriter(Cleaning, ABC):
+    """A step that needs the whole corpus to rewrite a record. It looks through it, and a plain step then does that."""
+
+    rewrites = True
+
+    @abstractmethod
+    def prepare(
+        self, documents: Documents, output: Output, group: str, corpus: CorpusFacts
+    ) -> tuple[list[Stage], Step]:
+        """The stages, whose names begin with `group`, and the step. That gets each record's place as its index."""
+
+
 class Measured(NamedTuple):
     """The rows that a step has measured, in a file for each part."""
 
     stage: NumberingStage
-    place: int
-    """The step's place among those for the whole corpus."""
 
     def name(self, part: PartId) -> str:
-        return f"{part.name}.measured-{self.place}"
+        return f"{part.name}.measured"
 
     def read(self, records: range, row_size: int) -> bytes:
         """The rows of some records, whose numbers run up to `stage.numbering.record_count`."""
@@ -186,3 +224,8 @@ class Measured(NamedTuple):
             return storage.read_range(f"{folder}/{self.name(part)}", rows.start * row_size, rows.stop * row_size)
 
         return b"".join(storage.fetch_each(read_one, list(self.stage.numbering.within_parts(records)), folder))
+
+
+def refuse_fixed_texts(key: str, shape: Shape) -> None:
+    if not shape.can_be_rewritten:
+        raise JobError(key, f"rewrites text, and the records of input.{shape.chosen_by[0]} can only be filtered")

@@ -38,7 +38,7 @@ def append(run: Attempt, found: Findings) -> Manifest:
 
 def lists_of(run: Attempt) -> list[WorkFile]:
     """The lists of the records that cleaning and a budget have left out."""
-    return [*map(RemovalStage.listed, run.stages(RemovalStage)), *map(MixStage.listed, run.stages(MixStage))]
+    return [*map(RemovalStage.listed, run.stages(RemovalStage)[-1:]), *map(MixStage.listed, run.stages(MixStage))]
 
 
 def make_all(run: Attempt, earlier: Earlier | None = None) -> Totals:
@@ -54,7 +54,7 @@ def make_all(run: Attempt, earlier: Earlier | None = None) -> Totals:
     checkpoints = sorted([*counted, *run.checked_shards()], key=lambda checkpoint: checkpoint.part)
     shares = [share for stage in run.stages(MixStage) for share in stage.mixture().shares]
     selected = Selected(shares=shares, lists=lists_of(run))
-    for stage in run.stages(RemovalStage):
+    for stage in run.stages(RemovalStage)[-1:]:
         selected = selected._replace(removals=stage.removals(), examples=stage.examples())
     [encoded] = run.stages(EncodeStage)
     facts = OutputFacts(run.claim.output, run.plan.request.identity.job, run.tokenizer, encoded.row_format, run.plan)

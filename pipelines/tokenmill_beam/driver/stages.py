@@ -7,8 +7,9 @@ from itertools import pairwise, starmap
 from typing import NamedTuple, TypeVar
 
 from tokenmill_beam.cleaning.cleaner import CleanStage, Rewritten
-from tokenmill_beam.cleaning.removal_log import EarlierRemovals, RemovalStage
-from tokenmill_beam.cleaning.step import CorpusFacts, CorpusStep
+from tokenmill_beam.cleaning.removal_log import EarlierRemovals
+from tokenmill_beam.cleaning.rounds import Sources, cleaning_stages
+from tokenmill_beam.cleaning.step import CorpusFacts
 from tokenmill_beam.encoding.encoder import StoredTokenizer
 from tokenmill_beam.encoding.tokenizer_choice import recipe_of
 from tokenmill_beam.planning.plan import Plan
@@ -92,7 +93,9 @@ class _Chain:
     def read(self) -> Documents:
         order = self._order
         documents: Documents = Input(self._output.work, self._plan.makers, first_new=order.scope.numbers[0].start)
-        if not self._reads_all:
+        if order.earlier and not (self._plan.recipe.for_corpus or self._counts_all):
+            documents = Within(documents, order.scope)  # No step compares the new records with the earlier ones.
+        elif not self._reads_all:
             documents = Within(documents, Scope(self._reached()) if self._plan.corpus.is_shuffled else order.scope)
         if not order.is_local and (streams := large_streams(self._plan.corpus)):
             documents = Unpacked(documents, self._add(UnpackStage(self._output, documents, streams)))
@@ -101,9 +104,17 @@ class _Chain:
     def clean(self, documents: Documents) -> Documents:
         """Apply the steps. Documents that are slow to make are saved by this pass anyway, if several others follow."""
         plan = self._plan
+        may_reject = [maker.may_reject for maker in plan.makers]
         if not self._job.steps:
             if plan.shape.is_rendered and self._reads_all and not self._stores_ids:
-                stage = CleanStage(self._output, documents, plan.cleaners, [], plan.shape, title="Rendering")
+                stage = CleanStage(
+                    self._output,
+                    documents,
+                    [[]] * len(plan.makers),
+                    plan.shape,
+                    may_reject=may_reject,
+                    title="Rendering",
+                )
                 return Rewritten(documents, self._add(stage))
             return documents
         facts = CorpusFacts(
@@ -113,11 +124,9 @@ class _Chain:
             is_split_key_named=bool(self._job.output.split_by),
             first_tasks=[numbers.start for numbers in self._appends],
         )
-        corpus_steps = [kind(self._job.clean, facts) for kind in self._job.steps if issubclass(kind, CorpusStep)]
-        cleaned = CleanStage(self._output, documents, plan.cleaners, corpus_steps, plan.shape)
-        names = [source.name for source in plan.corpus.sources]
-        removed = RemovalStage(self._output, cleaned, names, plan.corpus.root, self._order.earlier)
-        self.stages += removed.with_earlier_stages()
+        sources = Sources([source.name for source in plan.corpus.sources], may_reject, plan.corpus.root)
+        stages, removed = cleaning_stages(plan.recipe, documents, self._output, facts, sources, self._order.earlier)
+        self.stages += stages
         return removed.kept()
 
     def split(self, documents: Documents) -> Documents:

@@ -1,6 +1,9 @@
 """A job's `clean`, whose keys are those of the steps in the table."""
 
-from typing import Self
+from collections.abc import Sequence
+from typing import Annotated, Any, Self
+
+from pydantic import PlainSerializer, PlainValidator, TypeAdapter
 
 from tokenmill_beam.cleaning import STEPS
 from tokenmill_beam.settings import Section
@@ -37,3 +40,30 @@ class CleanSettings(*_FOR_THE_JOB, FilterSettings):  # type: ignore[misc]
             if isinstance(theirs, dict | tuple):
                 values[key] = theirs | values[key] if isinstance(theirs, dict) else theirs + values[key]
         return FilterSettings.model_construct(**values)
+
+
+def _one_or_more(model: type[FilterSettings]) -> PlainValidator:
+    """The validator of a map, or of a list of maps. A key without a value takes its default."""
+
+    def validate(value: Any) -> tuple[FilterSettings, ...]:
+        if not isinstance(value, list | tuple):
+            return (model.model_validate(value),)
+        maps = [
+            {key: one for key, one in item.items() if one is not None or key not in model.model_fields}
+            if isinstance(item, dict)
+            else item
+            for item in value
+        ]
+        return TypeAdapter(tuple[model, ...]).validate_python(maps) or (model(),)  # type: ignore[valid-type]
+
+    return PlainValidator(validate, json_schema_input_type=model | list[model])  # type: ignore[valid-type]
+
+
+def described(maps: Sequence[FilterSettings]) -> dict[str, Any]:
+    """Some maps as a manifest holds them: the first, with any others under `then`."""
+    first, *others = (keys.model_dump(mode="json", exclude_defaults=bool(place)) for place, keys in enumerate(maps))
+    return first | ({"then": others} if others else {})
+
+
+JobCleaning = Annotated[tuple[CleanSettings, ...], _one_or_more(CleanSettings), PlainSerializer(described)]
+SourceCleaning = Annotated[tuple[FilterSettings, ...], _one_or_more(FilterSettings), PlainSerializer(described)]

@@ -73,6 +73,9 @@ class JobFile:
         if not equals:
             raise SettingError(f"--set takes key=value, such as layout.length=512, not {name!r}")
         key = _parts_of(name.strip())
+        if key[0] == "clean" and len(key) > 1 and isinstance(values.get("clean"), list):
+            self._override_step(values["clean"], name.strip(), text)
+            return
         try:
             value = _override_value(key, text)
         except YamlError as error:
@@ -83,6 +86,16 @@ class JobFile:
             _name_the_train_split(values)
         _apply(change, key, values)
         self._overridden.add(key)
+
+    def _override_step(self, steps: list[Any], name: str, text: str) -> None:
+        """Change a key in one map of a list, as `clean.2.min_chars` names it."""
+        place, _, rest = name.removeprefix("clean.").partition(".")
+        if not (place.isdecimal() and int(place) < len(steps) and rest):
+            raise SettingError(f"--set {name}: clean is a list, so give a place in it from 0, as in clean.0.min_chars")
+        alone = {"clean": steps[int(place)]}
+        self._override(alone, f"clean.{rest}={text}")
+        steps[int(place)] = alone["clean"]
+        self._overridden.add(("clean", place, *_parts_of(f"clean.{rest}")[1:]))
 
     def _with_place(self, error: JobError) -> str:
         """The error, after the place where its key was written, or else the nearest key around it."""
@@ -118,7 +131,7 @@ def as_if_read(value: Any) -> Any:
 
 def _parts_of(name: str) -> Key:
     """Split a dotted key. A third part is a name within a map, such as a kept field, and may have dots of its own."""
-    if bound := re.fullmatch(r"(.*clean\.where\..+)\.(min|max)", name):
+    if bound := re.fullmatch(r"(.*clean\.where\..+)\.(min|max|top)", name):
         return (*_parts_of(bound[1]), bound[2])
     if name.startswith("input.sources."):
         _, _, source, *rest = name.split(".", 3)

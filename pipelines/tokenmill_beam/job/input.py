@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from tokenmill_beam.job.clean import FilterSettings
+from tokenmill_beam.job.clean import SourceCleaning
 from tokenmill_beam.settings.files import FileSettings, ReadSettings
 from tokenmill_beam.settings.paths import InputPaths
 from tokenmill_beam.settings.values import Count, JobError, keys_of_source, path_alone
@@ -27,8 +27,9 @@ class SourceSettings(InputSettings):
     """Its share of the training tokens after cleaning, in proportion to the others' weights."""
     max_epochs: Epochs = 1
     """In place of `input.max_epochs`."""
-    clean: FilterSettings | None = None
-    """Filters of its own, which run before the job's. A bound or a field of `where` that both set has this value."""
+    clean: SourceCleaning | None = None
+    """Filters of its own, which run before the job's. Where each is a single map, a bound or a field of
+    `where` that both set has this value."""
 
     @model_validator(mode="before")
     @classmethod

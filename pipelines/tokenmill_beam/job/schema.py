@@ -8,9 +8,10 @@ from pydantic import BeforeValidator, Field, model_validator
 from tokenmill.loading.files import is_hub_id
 from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.cleaning import STEPS
+from tokenmill_beam.cleaning.recipe import SourceKeys
 from tokenmill_beam.cleaning.step import Cleaning, CorpusStep
 from tokenmill_beam.encoding.tokenizer_choice import as_stored, choose_tokenizer
-from tokenmill_beam.job.clean import CleanSettings, FilterSettings
+from tokenmill_beam.job.clean import CleanSettings, FilterSettings, JobCleaning, described
 from tokenmill_beam.job.input import CorpusSettings, SourceSettings
 from tokenmill_beam.settings import Section
 from tokenmill_beam.settings.layout import LayoutSettings
@@ -29,7 +30,8 @@ class Job(Section):
     input: Annotated[
         CorpusSettings, BeforeValidator(path_alone, json_schema_input_type=str | list[str] | CorpusSettings)
     ]
-    clean: CleanSettings = Field(default_factory=CleanSettings)
+    clean: JobCleaning = Field(default_factory=lambda: (CleanSettings(),))
+    """A map, or a list of maps that apply in order."""
     tokenizer: Annotated[TokenizerSettings, BeforeValidator(path_alone, json_schema_input_type=str | TokenizerSettings)]
     layout: LayoutSettings = Field(default_factory=LayoutSettings)
     output: Annotated[OutputSettings, BeforeValidator(path_alone, json_schema_input_type=str | OutputSettings)]
@@ -38,7 +40,7 @@ class Job(Section):
     @model_validator(mode="after")
     def _check(self) -> Self:
         self._check_sources()
-        for _, keys in self.cleaning_passes:
+        for keys in self.all_cleaning:
             for step in (step for step in STEPS if step.is_set_in(keys)):
                 step.check(keys, self.tokenizer)
         if self.output.split_by and not (self.output.splits or any(issubclass(one, CorpusStep) for one in self.steps)):
@@ -57,16 +59,22 @@ class Job(Section):
         return self.shape_of(self.input.first)
 
     @property
-    def cleaning_passes(self) -> list[tuple[FilterSettings, CleanSettings]]:
-        """Each source's own keys of `clean`, and then the job's."""
-        own = (source.clean or FilterSettings() for source in self.input.each.values())
-        return [(keys, self.clean.after(keys)) for keys in own]
+    def cleaning_by_source(self) -> list[SourceKeys]:
+        def keys_of(source: SourceSettings) -> SourceKeys:
+            own = source.clean or ()
+            return SourceKeys(own, [self.clean[0].after(own[0])] if self._are_single(source) else self.clean)
+
+        return list(map(keys_of, self.input.each.values()))
+
+    @property
+    def all_cleaning(self) -> list[Section]:
+        """Every map of `clean` that applies to any source."""
+        return [keys for source in self.cleaning_by_source for keys in (*source.own, *source.of_job)]
 
     @property
     def steps(self) -> list[type[Cleaning]]:
         """The kinds of cleaning step that it has."""
-        all_keys = [keys for passes in self.cleaning_passes for keys in passes]
-        return [step for step in STEPS if any(map(step.is_set_in, all_keys))]
+        return [step for step in STEPS if any(map(step.is_set_in, self.all_cleaning))]
 
     @property
     def rewrites(self) -> bool:
@@ -79,6 +87,9 @@ class Job(Section):
 
     def shape_of(self, source: SourceSettings) -> type[Shape]:
         return shape_for(dict(source), self.layout.takes_queries)
+
+    def _are_single(self, source: SourceSettings) -> bool:
+        return len(self.clean) == len(source.clean or ()) == 1
 
     def _check_sources(self) -> None:
         first_name, first = next(iter(self.input.each.items()))
@@ -99,33 +110,33 @@ class Job(Section):
         The folder may be passed on, so they tell nothing of the machine. The input's paths are from its `root`.
         """
         resolved = {"layout": self.layout.resolved(self.output.format), "tokenizer": self.tokenizer.resolved()}
-        described = self.model_copy(update=resolved).model_dump(
-            mode="json", exclude={"runner": True, "output": {"path"}}
-        )
+        found = self.model_copy(update=resolved).model_dump(mode="json", exclude={"runner": True, "output": {"path"}})
         sources = {name: source.model_dump(mode="json") for name, source in self.input.each.items() if name}
-        described["input"]["sources"] = sources
+        found["input"]["sources"] = sources
         for name, source in self.input.each.items():
-            if name and source.clean:
-                sources[name]["clean"] = self.clean.together_with(source.clean).model_dump(mode="json")
-        for settings in (described["input"], *sources.values()):
+            if name and source.clean and self._are_single(source):
+                sources[name]["clean"] = described([self.clean[0].together_with(source.clean[0])])
+        for settings in (found["input"], *sources.values()):
             settings["path"] = from_root(settings["path"], root)
-        described["output"]["shuffle_seed"] = self.shuffle_seed
+        found["output"]["shuffle_seed"] = self.shuffle_seed
         path = self.tokenizer.path
         if path and not is_hub_id(path):
-            described["tokenizer"]["path"] = path.rstrip("/").rpartition("/")[2]
+            found["tokenizer"]["path"] = path.rstrip("/").rpartition("/")[2]
         if template := self.tokenizer.chat_template:
-            described["tokenizer"]["chat_template"] = template.rpartition("/")[2]
-        return described
+            found["tokenizer"]["chat_template"] = template.rpartition("/")[2]
+        return found
 
 
-SECTIONS: dict[str, Any] = {name: field.annotation for name, field in Job.model_fields.items()}
+SECTIONS: dict[str, Any] = {name: field.annotation for name, field in Job.model_fields.items()} | {
+    "clean": CleanSettings
+}
 """Each section's model, by its name."""
 DOTTED_KEYS = [f"{section}.{key}" for section, model in SECTIONS.items() for key in model.model_fields]
 
 
-def with_defaults(described: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
+def with_defaults(job: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
     """What `Job.describe` gave in an earlier release, with the defaults of the keys that it did not have yet."""
-    given = {name: dict(described.get(name, {})) for name in ("input", "clean", "tokenizer", "layout", "output")}
+    given = {name: dict(job.get(name, {})) for name in ("input", "clean", "tokenizer", "layout", "output")}
     output = OutputSettings.model_construct(**given["output"])
     sections: dict[str, Section] = {
         "input": CorpusSettings.model_construct(),
@@ -135,9 +146,11 @@ def with_defaults(described: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[
         "output": output,
     }
     defaults = {name: section.model_dump(mode="json", warnings=False) for name, section in sections.items()}
-    whole = {name: defaults.get(name, {}) | dict(described.get(name, {})) for name in (*defaults, *described)}
+    whole = {name: defaults.get(name, {}) | dict(job.get(name, {})) for name in (*defaults, *job)}
     of_a_source = SourceSettings.model_construct(path=()).model_dump(mode="json", warnings=False)
     whole["input"]["sources"] = {name: of_a_source | own for name, own in whole["input"]["sources"].items()}
+    for own in (own for own in whole["input"]["sources"].values() if own["clean"]):
+        own["clean"] = described([FilterSettings()]) | own["clean"]
     return whole
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from tokenmill.kernels.spans import Spans
 from tokenmill.layouts import LAYOUTS
+from tokenmill_beam.cleaning.cleaner import Cleaner
 from tokenmill_beam.planning.plan import Plan
 from tokenmill_beam.records.batch import NUMBER, ORIGIN, Batch
 from tokenmill_beam.records.documents import DocumentMaker
@@ -88,9 +89,15 @@ def _sign_of_prose(files: Sequence[dict[int, str]], are_small: bool) -> str | No
 def _refuse_a_common_key(plan: Plan) -> None:
     """Refuse a split key that many records share. Copies count once, as they belong in one split whatever the key."""
     records: dict[int, set[int]] = defaultdict(set)
-    for source, (maker, cleaner) in enumerate(zip(plan.makers, plan.cleaners, strict=True)):
+    for source, maker in enumerate(plan.makers):
         tasks = [task for task in plan.corpus.tasks if task.source == source and task.split == TRAIN]
-        by_fields = replace(cleaner, steps=[step for step in cleaner.steps if step.fields])
+        by_fields = Cleaner(
+            [
+                step
+                for step in plan.recipe.for_records(source)
+                if step.fields and maker.written.keys().isdisjoint(step.fields)
+            ]
+        )
         for batch in (by_fields.clean(batch, is_train=True).left for batch in _sampled(tasks, maker)):
             texts = (split_keys(batch), batch.shape.identities(batch.columns))
             keys, own = (Spans.of(column).hashes().tolist() for column in texts)

@@ -4,7 +4,6 @@ import contextlib
 import datetime
 import functools
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
@@ -13,14 +12,15 @@ from tokenmill.errors import TokenmillError
 from tokenmill.kernels.arrays import table_of
 from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.cleaning import STEPS
-from tokenmill_beam.cleaning.cleaner import Cleaner
-from tokenmill_beam.cleaning.step import Step, StepSetup
+from tokenmill_beam.cleaning.recipe import Recipe
+from tokenmill_beam.cleaning.step import StepSetup
 from tokenmill_beam.encoding.tokenizer_choice import as_stored
 from tokenmill_beam.job.schema import Job
 from tokenmill_beam.lifecycle.identity import Identity
 from tokenmill_beam.lifecycle.situation import Request
 from tokenmill_beam.lifecycle.state import read_state
 from tokenmill_beam.planning.splits import check_split_key, check_splits
+from tokenmill_beam.planning.step_fields import check_fields, may_be_written, with_written_fields
 from tokenmill_beam.records.documents import DocumentMaker
 from tokenmill_beam.records.rows import RowFormat
 from tokenmill_beam.records.splits import SplitRule
@@ -48,8 +48,8 @@ class Plan:
     request: Request
     setup: Setup
     makers: list[DocumentMaker]
-    cleaners: list[Cleaner]
-    """One for each source, as with `makers`."""
+    """One for each source."""
+    recipe: Recipe
     split_rule: SplitRule
 
     @property
@@ -82,7 +82,7 @@ class Plan:
         found += self.shape.warnings(self.tokenizer)
         if not self.job.input.tokens and any(source.max_epochs > 1 for source in self.job.input.each.values()):
             found.append("max_epochs has no effect without input.tokens, as nothing is repeated by default.")
-        return [*found, *(warning for step in _all_steps(self.cleaners) for warning in step.warnings)]
+        return [*found, *(warning for step in self.recipe.steps for warning in step.warnings)]
 
     def with_corpus(self, corpus: Corpus, files: list[InputFile], output: Manifest | None) -> Self:
         """The plan for other files, or for the same as an earlier run knew them. `output` is what that run made."""
@@ -90,16 +90,14 @@ class Plan:
             self,
             corpus=corpus,
             request=replace(self.request, files=files, splits=[*corpus.given_splits, *self.split_rule.shares]),
-            makers=_makers(self.job, corpus, self.cleaners, self.setup, self.makers[0].writes_kept, output),
+            makers=_makers(self.job, corpus, self.recipe, self.setup, self.makers[0].writes_kept, output),
             split_rule=replace(self.split_rule, as_in_format_2=bool(output and output.splits_by_row)),
         )
 
     def shared(self, output: Output) -> Self:
         """The plan for workers, which find what is large in an attempt's folder."""
         Input.store(self.corpus.tasks, output.work)
-        shared = {step: step.shared(output) for step in _all_steps(self.cleaners)}
-        cleaners = [replace(one, steps=[shared[step] for step in one.steps]) for one in self.cleaners]
-        return replace(self, cleaners=cleaners)
+        return replace(self, recipe=self.recipe.shared(output))
 
 
 def prepare(job: Job, tokenizer: Tokenizer) -> Plan:
@@ -107,11 +105,13 @@ def prepare(job: Job, tokenizer: Tokenizer) -> Plan:
     if os.path.isfile(output.url):
         raise JobError("output.path", f"must be a folder, and {output.url} is a file")
     writes_kept = _checked_format(job, tokenizer).layout.keeps_columns
-    cleaners = _cleaners(job, StepSetup(tokenizer, job.layout))
-    corpus = _corpus(job, cleaners, output)
+    recipe = Recipe.of(job.clean, job.cleaning_by_source, StepSetup(tokenizer, job.layout))
+    corpus = _corpus(job, recipe, output)
     setup = Setup(tokenizer, job.tokenizer, job.layout, functools.cache(partial(_first_day, output)))
-    makers = _makers(job, corpus, cleaners, setup, writes_kept)
+    makers = _makers(job, corpus, recipe, setup, writes_kept)
     shape = makers[0].shape
+    for step in recipe.steps:
+        step.check_shape(shape)
     if job.tokenizer.special_text is None and not shape.is_rendered:
         for source, maker in zip(corpus.sources, makers, strict=True):
             _check_special_text(source, maker, tokenizer)
@@ -119,12 +119,13 @@ def prepare(job: Job, tokenizer: Tokenizer) -> Plan:
     resolved = {name: getattr(job, name).model_copy(update=own) for name, own in shape.resolved.items()}
     job = job.model_copy(update=resolved)
     described = job.describe(corpus.root)
-    for kind in (kind for kind in STEPS if issubclass(kind, Step)):
-        described["clean"] |= kind.digests([step for one in cleaners for step in one.steps if isinstance(step, kind)])
+    for kind in STEPS:
+        own = [step for steps in recipe.by_source for step in steps if isinstance(step, kind)]
+        described["clean"] |= kind.digests(own if kind.is_per_source else list(dict.fromkeys(own)))
     spec = None if job.tokenizer.is_learned else tokenizer.spec
     identity = Identity.of_run(described, stamp_fingerprint(corpus.files), spec)
     request = Request(output, identity, corpus.files, [*corpus.given_splits, *job.output.splits], tokenizer.spec.files)
-    return Plan(job, corpus, tokenizer, request, setup, makers, cleaners, SplitRule(job.output.splits))
+    return Plan(job, corpus, tokenizer, request, setup, makers, recipe, SplitRule(job.output.splits))
 
 
 def _checked_format(job: Job, tokenizer: Tokenizer) -> RowFormat:
@@ -140,37 +141,18 @@ def _checked_format(job: Job, tokenizer: Tokenizer) -> RowFormat:
     return format_
 
 
-def _cleaners(job: Job, setup: StepSetup) -> list[Cleaner]:
-    kinds = [kind for kind in job.steps if issubclass(kind, Step)]
-    common = {kind: kind.of(job.clean, setup) for kind in kinds if not kind.is_per_source}
-    cleaners = []
-    for passes in job.cleaning_passes:
-        steps = [
-            step
-            for keys in passes
-            for kind in kinds
-            if kind.is_set_in(keys)
-            for step in common.get(kind) or kind.of(keys, setup)
-        ]
-        cleaners.append(Cleaner.of(kinds, steps))
-    return cleaners
-
-
-def _all_steps(cleaners: Sequence[Cleaner]) -> list[Step]:
-    return list(dict.fromkeys(step for cleaner in cleaners for step in cleaner.steps))
-
-
-def _corpus(job: Job, cleaners: Sequence[Cleaner], output: Output) -> Corpus:
+def _corpus(job: Job, recipe: Recipe, output: Output) -> Corpus:
     split_by = job.output.split_by
     requests = {}
-    for (name, keys), cleaner in zip(job.input.each.items(), cleaners, strict=True):
-        extra = [*(name for step in cleaner.steps for name in step.fields), *filter(None, [split_by, keys.id])]
-        extra += job.shape.template_fields(job.layout)
-        requests[name] = request_for(job.shape_of(keys), keys, list(dict.fromkeys(extra)))
+    for (name, keys), steps in zip(job.input.each.items(), recipe.by_source, strict=True):
+        of_steps = [name for step in steps for name in step.fields]
+        after_steps = [*keys.keep, *job.shape.template_fields(job.layout)]
+        extra = [*of_steps, *filter(None, [split_by, keys.id]), *job.shape.template_fields(job.layout)]
+        request = request_for(job.shape_of(keys), keys, list(dict.fromkeys(extra)))
+        requests[name] = request._replace(may_be_written=may_be_written(steps, after_steps))
     corpus = plan_corpus(requests, job.output.shard_size, output.holds)
-    for source, cleaner in zip(corpus.sources, cleaners, strict=True):
-        for step in cleaner.steps:
-            step.check_source(source)
+    for source, steps in zip(corpus.sources, recipe.by_source, strict=True):
+        check_fields(source, steps)
         check_split_key(source, split_by)
         check_id(source)
         for name in job.shape.template_fields(job.layout):
@@ -186,25 +168,28 @@ def _corpus(job: Job, cleaners: Sequence[Cleaner], output: Output) -> Corpus:
 def _makers(
     job: Job,
     corpus: Corpus,
-    cleaners: Sequence[Cleaner],
+    recipe: Recipe,
     setup: Setup,
     writes_kept: bool,
     output: Manifest | None = None,
 ) -> list[DocumentMaker]:
     shapes = shapes_of(list(map(job.shape_of, job.input.each.values())), corpus.sources, setup, output)
     makers = []
-    for source, shape, cleaner in zip(corpus.sources, shapes, cleaners, strict=True):
-        screening = [step for step in cleaner.steps if step.fields]
+    for source, shape, steps in zip(corpus.sources, shapes, recipe.by_source, strict=True):
         maker = replace(
             DocumentMaker.of(source, shape, corpus.kept_columns, job.output.split_by),
             has_ids=any(one.id for one in job.input.each.values()),
             is_cleaned=bool(job.steps),
-            step_fields=list(dict.fromkeys(name for step in screening for name in step.fields)),
-            screens=[step.screen for step in screening],
+            step_fields=list(dict.fromkeys(name for step in steps for name in step.fields)),
+            screens=[
+                step.screen for step in steps if step.fields and set(step.fields).isdisjoint(source.sample.lacking)
+            ],
             in_template=job.shape.template_fields(job.layout),
             writes_kept=writes_kept,
         )
-        makers.append(maker)
+        makers.append(with_written_fields(maker, source, steps))
+    kept = {name: type_ for maker in makers for name, type_ in maker.kept.items()}
+    makers = [replace(maker, kept={name: kept[name] for name in job.input.kept_names}) for maker in makers]
     for maker in makers[1:]:
         if table_of(maker.example.columns).schema != table_of(makers[0].example.columns).schema:
             reason = (

@@ -57,6 +57,8 @@ class Batch:
     """For packed rows: those whose last segment only looks like padding."""
     keeps_all: bool = False
     """For documents of a split that is rewritten, but loses no record: `filter` then does nothing."""
+    may_reject: bool = False
+    """For documents in a step: whether one that it fails on is skipped, and doesn't stop the job."""
     origins: pa.Table | None = None
     """For documents: those of the records that gave none. For a part's last batch of rows: all of the part's."""
 
@@ -78,6 +80,11 @@ class Batch:
     def contents(self) -> pa.Array:
         """All the texts of each document, with line breaks between them."""
         return self.shape.contents(self.columns)
+
+    @property
+    def field_types(self) -> dict[str, pa.DataType]:
+        """The types of the fields that steps go by, and of those that they have written."""
+        return {one.name.removeprefix(FIELD): one.type for one in self.table.schema if one.name.startswith(FIELD)}
 
     @property
     def places(self) -> pa.Table:
@@ -114,6 +121,23 @@ class Batch:
 
         return self._rewritten({name: mapped(self.columns[name]) for name in self.shape.texts}, function)
 
+    def with_field(self, name: str, values: Iterable[Any] | pa.Array) -> "Batch":
+        """The same documents with a value each in a field, for later steps, `input.keep` and a template."""
+        column = one_array(values) if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(list(values))
+        if len(column) != len(self):
+            raise ValueError(f"the field {name!r} got {len(column)} values for {len(self)} records")
+        table = self.table
+        if FIELD + name not in table.column_names:
+            table = table.append_column(FIELD + name, column)
+        for place, field in enumerate(table.schema):
+            if field.name in (name, FIELD + name):
+                table = table.set_column(place, field, column.cast(field.type))
+        return replace(self, table=table)
+
+    def field(self, name: str) -> pa.Array:
+        """A field that a step goes by."""
+        return one_array(self.table[FIELD + name])
+
     def take(self, places: Int64s) -> "Batch":
         """Some of the documents, in order. Whoever calls this accounts for the others."""
         return self if len(places) == len(self) else replace(self, table=self.table.take(arrow(places)))
@@ -128,8 +152,7 @@ class Batch:
 
     def after_cleaning(self, writes_kept: bool, in_template: Collection[str] = ()) -> "Batch":
         """The documents without what only cleaning and the splits go by, which kept columns may be too."""
-        fields = (name for name in self.table.column_names if name.startswith(FIELD))
-        fields = (name for name in fields if name.removeprefix(FIELD) not in in_template)
+        fields = (FIELD + name for name in self.field_types if name not in in_template)
         compared = (OF_SHAPE + name for name in self.shape.compared)
         return self.without([INDEX, SPLIT_KEY, *fields, *compared, *([] if writes_kept else self.kept.column_names)])
 
@@ -164,8 +187,11 @@ class Batch:
         try:
             yield
         except RecordError as error:
-            origin = Origin.parse(self.table[ORIGIN][error.index].as_py())
-            raise DataError(f"{origin.place(self.table[NUMBER][error.index].as_py())}: {error.reason}") from None
+            raise DataError(f"{self.place_of(error.index)}: {error.reason}") from None
+
+    def place_of(self, index: int) -> str:
+        """A document's file and line, for a message."""
+        return Origin.parse(self.table[ORIGIN][index].as_py()).place(self.table[NUMBER][index].as_py())
 
     def _rewritten(self, texts: Columns, function: Callable[[str], str] | None = None) -> "Batch":
         if not self.shape.can_be_rewritten:

@@ -56,7 +56,9 @@ class DocumentMaker:
     step_fields: Sequence[str] = ()
     in_template: Mapping[str, bool] = field(default_factory=dict)
     """The fields of the layout's template, each with whether a record may lack it."""
-    screens: Sequence[Callable[[Columns], Screening]] = ()
+    screens: Sequence[Callable[[Columns], Screening | None]] = ()
+    written: Mapping[str, pa.DataType] = field(default_factory=dict)
+    """The fields that a step will write, and that something goes by."""
     writes_kept: bool = True
     """Whether kept columns go into the rows, and are not only for the user's steps."""
     skips_all_bad: bool = False
@@ -114,8 +116,11 @@ class DocumentMaker:
             columns[ID] = ids
         if self.source:
             columns[SOURCE] = source_column(self.source, count)
-        columns |= {FIELD + name: block.fields[name] for name in self.step_fields}
+        columns |= {FIELD + name: pa.nulls(count, type_) for name, type_ in self.written.items()}
+        columns |= {FIELD + name: block.fields[name] for name in self.step_fields if name not in self.written}
         for name, is_optional in self.in_template.items():
+            if name in self.written:
+                continue
             columns[FIELD + name] = block.fields[name]
             reason = f"it has no value in {name!r}, which layout.template takes. If that is optional, write {{{name}?}}"
             mark({} if is_optional else block.bad, block.fields[name].is_null(), reason)
@@ -170,8 +175,9 @@ class DocumentMaker:
                 yield from (Copy(OF_SHAPE + column, name.removeprefix(kept).split(".")[1:], is_whole) for name in names)
 
 
-def doubts_of(screenings: Sequence[Screening]) -> dict[int, str]:
+def doubts_of(found: Sequence[Screening | None]) -> dict[int, str]:
     """By index, the records that a step can't judge and that no step will take out anyway."""
+    screenings = [screening for screening in found if screening is not None]
     doubts: dict[int, str] = {}
     for screening in screenings:
         for index, reason in screening.doubts.items():

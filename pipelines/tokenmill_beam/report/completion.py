@@ -39,7 +39,7 @@ def finish(claim: Claim, totals: Totals, tokenizer: Tokenizer) -> Manifest:
 
 def _keep_examples(examples: Examples, output: Output, manifest: Manifest) -> None:
     try:
-        if examples.pairs or examples.evaluation_hits:
+        if examples != Examples():
             examples.save(output, manifest, write_private_report(manifest, examples))
     except OSError as error:
         _log.warning("The private report could not be written (%s). The output is whole.", error)

@@ -13,11 +13,13 @@ import pyarrow as pa
 from tokenmill.errors import DataError
 from tokenmill.kernels.jit import Int64s
 from tokenmill.tokenizer import Tokenizer
-from tokenmill_beam.cleaning.step import KEPT
+from tokenmill_beam.cleaning.cleaner import Cleaner
+from tokenmill_beam.cleaning.findings import Findings
+from tokenmill_beam.cleaning.step import KEPT, Cleaning, CorpusStep, Step
 from tokenmill_beam.encoding.tokenizer_choice import from_files, recipe_of
 from tokenmill_beam.job.schema import Job
 from tokenmill_beam.planning.plan import Plan
-from tokenmill_beam.records.batch import Batch
+from tokenmill_beam.records.batch import INDEX, Batch
 from tokenmill_beam.records.encoded import encode_batch
 from tokenmill_beam.records.rows import PartLayout, RowFormat
 from tokenmill_beam.report.row_view import RowView
@@ -30,6 +32,7 @@ from tokenmill_beam.sources.tasks import InputTask, PartId
 from tokenmill_beam.stages.counting import label_names
 from tokenmill_beam.stages.writer import PartWriter
 from tokenmill_beam.store.counters import Counters
+from tokenmill_beam.store.manifest import StepFigures
 from tokenmill_beam.store.output import Output
 from tokenmill_beam.store.shards import ShardOptions
 
@@ -64,6 +67,8 @@ class Estimate:
     totals: Figures
     removed: dict[str, int]
     """The records that the filters and the evaluation sets remove. A sample can't tell of duplicates."""
+    steps: dict[str, StepFigures | None]
+    """For each step in order, what it does, or None where only the run can tell."""
     sources: list[SourceEstimate]
     refusal: JobError | None
     """Why the budget can't be met, by these figures."""
@@ -92,6 +97,7 @@ class _Stratum(NamedTuple):
     batches: list[Batch]
     """The documents that the filters leave."""
     removed: Counter[str]
+    findings: dict[str, Findings]
     is_whole: bool
     scale: float
     """How many records each sampled one stands for."""
@@ -162,6 +168,7 @@ def estimate(plan: Plan) -> Estimate:
         is_whole=all(stratum.is_whole for stratum in strata),
         totals=Figures(*map(round, totals.tolist())),
         removed=dict(removed),
+        steps={step.label: _step_figures(step.label, strata) for step in plan.recipe.steps},
         sources=sources,
         refusal=budget.refusal(available) if job.input.has_budget else None,
         padding=1 - tokens / (tokens + counters.padding) if counters.padding else 0,
@@ -186,20 +193,45 @@ def _strata(plan: Plan) -> Iterator[_Stratum]:
     new = (task for task in plan.corpus.tasks if task.number >= first_task)
     for (is_other, source), group in groupby(sorted(new, key=key), key):
         tasks = list(group)
-        maker, cleaner = plan.makers[source], plan.cleaners[source]
+        maker = plan.makers[source]
         spec = maker.spec
         sample = Sample(tasks, spec)
-        removed = Counter[str]()
-        batches = []
-        for batch in maker.batches(Part(PartId(0), sample, split=tasks[0].split)):
-            cleaned = cleaner.clean(batch, is_train=not is_other)
-            removed.update(cleaner.reasons[reason] for reason in cleaned.reasons if reason != KEPT)
-            left = plan.split_rule.split(cleaned.left, tasks[0].split)
-            batches.append(left.after_cleaning(maker.writes_kept, maker.in_template))
+        read = list(maker.batches(Part(PartId(0), sample, split=tasks[0].split)))
+        table = pa.concat_tables(one.table for one in read).combine_chunks()
+        batch = replace(read[-1], index=0, table=table, counters=Counters.total(one.counters for one in read))
+        batch, removed, findings = _cleaned(batch, plan.recipe.by_source[source], not is_other, maker.may_reject)
+        batch = plan.split_rule.split(batch, tasks[0].split).after_cleaning(maker.writes_kept, maker.in_template)
         scale = 1 if sample.is_whole else sum(task.size for task in tasks) / max(1, sample.stored_bytes)
         if limit := spec.settings.limit:
-            scale = min(scale, limit * len(tasks) / max(1, sum(batch.counters.documents for batch in batches)))
-        yield _Stratum(source, not is_other, batches, removed, sample.is_whole, scale)
+            scale = min(scale, limit * len(tasks) / max(1, batch.counters.documents))
+        yield _Stratum(source, not is_other, [batch], removed, findings, sample.is_whole, scale)
+
+
+def _cleaned(
+    batch: Batch, steps: Sequence[Cleaning], is_train: bool, may_reject: bool
+) -> tuple[Batch, Counter[str], dict[str, Findings]]:
+    """A sample after those of the steps that it can tell of, with what they removed, and all that they found."""
+    removed = Counter[str]()
+    findings: dict[str, Findings] = {}
+    for step in steps:
+        if isinstance(step, Step):
+            cleaner = Cleaner([step], may_reject)
+            cleaned = cleaner.clean(batch, is_train)
+            removed.update(cleaner.reasons[reason] for reason in cleaned.reasons if reason > KEPT)
+            findings[step.label] = cleaner.findings[step.label]
+            batch = cleaned.left.without([INDEX])
+        elif isinstance(step, CorpusStep) and is_train and (goes := step.estimate(batch)) is not None:
+            removed[step.reasons[0]] += int(goes.sum())
+            findings[step.label] = Findings(int(goes.sum()), int((batch.text_sizes() - 1)[goes].sum()))
+            batch = batch.take(np.flatnonzero(~goes))
+    return batch, +removed, findings
+
+
+def _step_figures(label: str, strata: Sequence[_Stratum]) -> StepFigures | None:
+    found = [(stratum.findings[label], stratum.scale) for stratum in strata if label in stratum.findings]
+    names = ("removed", "removed_bytes", "rewritten", "bytes_cut")
+    totals = {name: round(sum(getattr(one, name) * scale for one, scale in found)) for name in names}
+    return StepFigures.model_validate(totals) if found else None
 
 
 def _row_format(plan: Plan, tokenizer: Tokenizer, shape: Shape) -> RowFormat:

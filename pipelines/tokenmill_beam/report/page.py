@@ -12,7 +12,7 @@ from tokenmill_beam.encoding.figures import LENGTH_EDGES
 from tokenmill_beam.report import blocks
 from tokenmill_beam.report.blocks import Panel, Table
 from tokenmill_beam.report.row_view import RowView
-from tokenmill_beam.report.selection import removals_panel, sources_panel
+from tokenmill_beam.report.selection import removals_panel, sources_panel, steps_panels
 from tokenmill_beam.store.counters import Counters
 from tokenmill_beam.store.ledger import Ledger
 from tokenmill_beam.store.manifest import Manifest
@@ -48,6 +48,7 @@ def write_report(ledger: Ledger, tokenizer: Tokenizer, rows: Sequence[RowView]) 
         _records(manifest, counters),
         sources_panel(manifest),
         removals_panel(manifest) if manifest.removed else None,
+        *steps_panels(manifest),
         _left_out(counters),
         _classes(manifest, counters),
         _splits(manifest),

@@ -1,20 +1,28 @@
 """The report's sections on what was removed, and on what each source gave."""
 
-from tokenmill.wording import counted, visible
-from tokenmill_beam.report.blocks import Panel, ShownPair, SideBySide, Table, render, share_table
+from collections.abc import Iterator
+from itertools import groupby
+
+import numpy as np
+
+from tokenmill.wording import counted, size, visible
+from tokenmill_beam.report.blocks import Bar, Histogram, Limit, Panel, ShownPair, SideBySide, Table, render, share_table
 from tokenmill_beam.report.differences import differences
-from tokenmill_beam.store.manifest import Manifest
+from tokenmill_beam.store.manifest import Manifest, StepFigures
 from tokenmill_beam.store.output import REMOVED
 from tokenmill_beam.store.removals import DUPLICATE, HELD_OUT, DuplicatePair, Examples, ShownRecord
 
 _CONTEXT = 10
 _MOST_PIECES = 90
+_MOST_CHARS = 600
+_BARS = 32
+_FAR_APART = 30
 
 
 def write_private_report(manifest: Manifest, examples: Examples) -> bytes:
     """The page with the examples of what was removed."""
     subtitle = "Private: this page quotes removed records and evaluation texts, which the output does not hold."
-    sections = (removals_panel(manifest), _pairs(examples), _evaluation(examples))
+    sections = (*steps_panels(manifest), *_of_steps(examples), _pairs(examples), _evaluation(examples))
     return render(subtitle, {}, sections).encode()
 
 
@@ -39,6 +47,77 @@ def removals_panel(manifest: Manifest) -> Panel:
     note = f"{counted(manifest.removed, 'record')}, each by the first step that caught it."
     note += f" {REMOVED} lists them." if manifest.inputs else ""
     return Panel("Removed", note, share_table(counts, manifest.documents))
+
+
+def steps_panels(manifest: Manifest) -> list[Panel]:
+    """What each step did, and a histogram for each that has a threshold."""
+    rows = [
+        (visible(label), f"{one.removed:,}", size(one.removed_bytes), f"{one.rewritten:,}", f"{one.bytes_cut:,}")
+        for label, one in manifest.steps.items()
+    ]
+    table = Table(rows, ("", "Removed", "Their text", "Rewritten", "Bytes cut"))
+    scored = [_scores(label, one) for label, one in manifest.steps.items() if one.scores]
+    return [Panel("Steps", "In the order in which they apply.", table, is_wide=True), *scored] if rows else []
+
+
+def _scores(label: str, figures: StepFigures) -> Panel:
+    """A histogram, whose scale doubles where the scores are positive and far apart, as lengths are."""
+    scores, counts = np.array(figures.scores).T
+    shown = np.concatenate((scores, figures.limits))
+    doubles = shown.min() >= 0 and shown.max() > _FAR_APART * max(1, shown.min())
+    scale, unscale = (np.log1p, np.expm1) if doubles else (np.asarray, np.asarray)
+    heights, edges = np.histogram(scale(scores), np.histogram_bin_edges(scale(shown), _BARS), weights=counts)
+    tips = [
+        f"{low:.3g} to {high:.3g}: {counted(int(count), 'record')}"
+        for low, high, count in zip(unscale(edges), unscale(edges[1:]), heights, strict=False)
+    ]
+    bars = [
+        Bar(max(height / heights.max(), 0.01 if height else 0), tip) for height, tip in zip(heights, tips, strict=True)
+    ]
+    ticks = {index / _BARS: f"{unscale(edges[index]):.3g}" for index in range(0, _BARS + 1, _BARS // 4)}
+    limit = Limit(float((scale(figures.limits[0]) - edges[0]) / (edges[-1] - edges[0])), f"{figures.limits[0]:g}")
+    note = (
+        f"The records that reached it, by their value. It cuts at {' and '.join(f'{one:g}' for one in figures.limits)}."
+    )
+    return Panel(visible(label), note, Histogram(bars, f"{int(heights.max()):,}", ticks, limit))
+
+
+def _of_steps(examples: Examples) -> Iterator[Panel]:
+    for (label, is_rewrite), own in groupby(
+        sorted(
+            examples.of_steps, key=lambda one: ([other.step for other in examples.of_steps].index(one.step), one.kind)
+        ),
+        lambda one: (one.step, one.rewritten is not None),
+    ):
+        if is_rewrite:
+            pairs = [
+                ShownPair(
+                    _place(one),
+                    list(
+                        zip(
+                            ("Before", "After"),
+                            differences(one.text, one.rewritten or "", _CONTEXT, _MOST_PIECES),
+                            strict=True,
+                        )
+                    ),
+                )
+                for one in own
+            ]
+            yield Panel(f"Rewritten by {label}", "The first that it changed.", SideBySide(pairs), is_wide=True)
+        else:
+            rows = [
+                (
+                    f"{one.kind.capitalize()}{'' if one.score is None else f', at {one.score:g}'}: {_place(one)}",
+                    one.text[:_MOST_CHARS],
+                )
+                for one in own
+            ]
+            yield Panel(
+                f"Judged by {label}",
+                "The first that it removed, and any beside a threshold.",
+                Table(rows),
+                is_wide=True,
+            )
 
 
 def _pairs(examples: Examples) -> Panel | None:

@@ -125,6 +125,7 @@ def add_up(
         rejected=counters.rejected,
         removed=selected.removed,
         removed_by=selected.removals.by_reason if selected.removals else {},
+        steps=selected.removals.steps if selected.removals else {},
         unused=selected.unused,
         repeats=selected.repeats,
         sources=selected.source_figures(corpus, checkpoints, counters, train_tokens, sources) if corpus else {},

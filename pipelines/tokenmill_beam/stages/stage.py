@@ -83,6 +83,11 @@ class Stage(ABC):
         """Check the work of all parts, and store what later stages need to know of it."""
 
     @property
+    def group(self) -> str:
+        """What its name shares with the other stages of a later round of cleaning, whose files lie together."""
+        return "".join(self.name.rpartition(".")[:2])
+
+    @property
     def checkpoints(self) -> CheckpointStore:
         return CheckpointStore.of(self.output, self.name, on_this_machine=self.is_on_this_machine)
 

@@ -65,6 +65,8 @@ class CheckpointStore:
     def of(cls, output: Output, stage: str, *, on_this_machine: bool = False) -> "CheckpointStore":
         if on_this_machine and storage.scheme(output.url):
             return cls(output.work / stage, output.spools / output.attempt)
+        if "." in stage:
+            return cls(output.work / stage, output.temporaries / stage.rpartition(".")[0])
         return cls(output.work / stage, output.target if stage == "shards" else output.temporaries)
 
     @property

@@ -115,6 +115,18 @@ class SourceFigures(Model):
     epochs: float
 
 
+class StepFigures(Model):
+    """What a cleaning step did. Bytes are those of text."""
+
+    removed: NonNegativeInt = 0
+    removed_bytes: NonNegativeInt = 0
+    rewritten: NonNegativeInt = 0
+    bytes_cut: int = 0
+    scores: list[tuple[float, int]] = Field(default_factory=list)
+    """How many records had each score, to two digits."""
+    limits: list[float] = Field(default_factory=list)
+
+
 class Appended(Model):
     first_task: NonNegativeInt
     """The number with which those of its shards begin."""
@@ -141,6 +153,7 @@ class Manifest(Model):
     removed: NonNegativeInt = 0
     """The records that `clean` took out."""
     removed_by: dict[str, int] = Field(default_factory=dict)
+    steps: dict[str, StepFigures] = Field(default_factory=dict)
     unused: NonNegativeInt = 0
     """The records that a budget left out."""
     repeats: NonNegativeInt = 0

@@ -6,7 +6,7 @@ import os
 from pydantic import Field, ValidationError
 
 from tokenmill import storage
-from tokenmill_beam.store.manifest import Manifest, Model, digest
+from tokenmill_beam.store.manifest import Manifest, Model, StepFigures, digest
 from tokenmill_beam.store.output import Output
 
 DUPLICATE = "duplicate"
@@ -20,6 +20,7 @@ class Removals(Model):
     by_reason: dict[str, int]
     by_source: list[int]
     short_evaluation_texts: int = 0
+    steps: dict[str, StepFigures] = Field(default_factory=dict)
 
 
 class ShownRecord(Model):
@@ -42,6 +43,13 @@ class EvaluationHit(ShownRecord):
     removed: int
 
 
+class StepExample(ShownRecord):
+    step: str
+    kind: str
+    rewritten: str | None = None
+    score: float | None = None
+
+
 class Examples(Model):
     """Samples of what was removed. Their text is in no shard, so they lie in the user's cache, for the user alone."""
 
@@ -49,6 +57,7 @@ class Examples(Model):
     """A few pairs, the least alike first."""
     evaluation_hits: list[EvaluationHit] = Field(default_factory=list)
     """The texts that removed the most."""
+    of_steps: list[StepExample] = Field(default_factory=list)
 
     def save(self, output: Output, manifest: Manifest, report: bytes) -> None:
         """Store the examples and their report, in the place of those of any earlier output in the folder."""

@@ -1,6 +1,7 @@
 """Arrow tables as the bytes of a job's temporary files."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
+from itertools import chain
 
 import pyarrow as pa
 
@@ -20,11 +21,13 @@ def tables_bytes(*tables: pa.Table, compression: str | None = None) -> pa.Buffer
     return content
 
 
-def write_tables(sink: pa.NativeFile, tables: Sequence[pa.Table], compression: str | None = None) -> None:
+def write_tables(sink: pa.NativeFile, tables: Iterable[pa.Table], compression: str | None = None) -> None:
     """Write some tables of one schema, as a stream that keeps them apart, empty ones too."""
     options = pa.ipc.IpcWriteOptions(compression=compression, use_threads=False)
-    with pa.ipc.new_stream(sink, tables[0].schema, options=options) as writer:
-        for table in tables:
+    others = iter(tables)
+    first = next(others)
+    with pa.ipc.new_stream(sink, first.schema, options=options) as writer:
+        for table in chain([first], others):
             writer.write_batch(pa.RecordBatch.from_arrays(list(map(one_array, table.columns)), schema=table.schema))
 
 

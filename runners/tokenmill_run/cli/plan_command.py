@@ -3,7 +3,6 @@
 from typing import Any
 
 from tokenmill.wording import counted, size
-from tokenmill_beam.cleaning.step import CorpusStep
 from tokenmill_beam.driver.outcome import foresee
 from tokenmill_beam.job.file import JobFile
 from tokenmill_beam.lifecycle.decision import Action, Decision
@@ -18,6 +17,7 @@ from tokenmill_run.cli.summary import (
     passed_over,
     removed_rows,
     source_rows,
+    step_rows,
     unread_rows,
 )
 from tokenmill_run.launch import prepared
@@ -64,6 +64,10 @@ def _as_json(plan: Plan, found: Estimate, decision: Decision) -> dict[str, Any]:
         "exact": _is_exact(plan, found),
         **found.totals._asdict(),
         "removed": found.removed,
+        "steps": [
+            {"step": label, **(one.model_dump(exclude={"scores", "limits"}) if one else {})}
+            for label, one in found.steps.items()
+        ],
         "sources": {one.name: one._asdict() for one in found.sources if one.name},
         "padding": found.padding,
         "overflow": found.overflow,
@@ -79,8 +83,7 @@ def _as_json(plan: Plan, found: Estimate, decision: Decision) -> dict[str, Any]:
 
 
 def _corpus_steps(plan: Plan) -> list[str]:
-    """The keys of those that a sample can't tell of."""
-    return [next(iter(step.keys.model_fields)) for step in plan.job.steps if issubclass(step, CorpusStep)]
+    return [step.label for step in plan.recipe.for_corpus]
 
 
 def _is_exact(plan: Plan, found: Estimate) -> bool:
@@ -113,6 +116,7 @@ def _figures(plan: Plan, found: Estimate) -> list[tuple[str, str]]:
         ("Engine", f"{found.tokenizer.engine.name}, {found.tokenizer.size:,} ids"),
         ("Records", records),
         *removed_rows(found.removed, shown=shown),
+        *step_rows(found.steps, shown),
         *source_rows({one.name: (one.tokens, one.share, one.epochs) for one in found.sources if one.name}, shown),
         ("Rows", f"{shown(totals.rows)} {plan.job.layout.kind}"),
         ("Tokens", shown(totals.tokens)),
@@ -139,7 +143,7 @@ def _warnings(plan: Plan, found: Estimate) -> list[str]:
         )
     if job.tokenizer.is_learned and (not found.is_whole or len(plan.request.splits) > 1):
         warnings.append("The vocabulary was learned from the sample, so the run's ids will differ.")
-    for key in _corpus_steps(plan):
+    for key in (label for label, figures in found.steps.items() if figures is None):
         warnings.append(f"Only the run can find {key}, so these figures are from before they are removed.")
     if found.refusal:
         warnings.append(f"By these figures, the run will stop before it encodes. {found.refusal}.")

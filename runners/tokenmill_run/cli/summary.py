@@ -10,7 +10,7 @@ from tokenmill_beam.report.differences import Stretch, differences
 from tokenmill_beam.report.selection import similarity_phrase
 from tokenmill_beam.settings.paths import TRAIN
 from tokenmill_beam.shapes.cards.megatron import arguments_line
-from tokenmill_beam.store.manifest import Manifest
+from tokenmill_beam.store.manifest import Manifest, StepFigures
 from tokenmill_beam.store.output import CARD, REJECTED, REMOVED, Output
 from tokenmill_beam.store.removals import NEAR_DUPLICATE, private_report, read_examples
 from tokenmill_run.cli.console import table
@@ -24,6 +24,7 @@ def summarize(path: str, manifest: Manifest, unread: Sequence[str] = (), unread_
     rows = [
         ("Records", _records(manifest)),
         *removed_rows(manifest.removed_by, f" (see {REMOVED})" if manifest.inputs else ""),
+        *step_rows(manifest.steps),
     ]
     if report := private_report(Output.at(path), manifest):
         rows += [*_least_alike(path, manifest), ("Private report", f"{visible(report)} quotes what was removed")]
@@ -66,6 +67,26 @@ def removed_rows(
 ) -> list[tuple[str, str]]:
     phrases = ", ".join(f"{shown(count)} by {visible(reason)}" for reason, count in by_reason.items())
     return [("Removed", phrases + note)] if by_reason else []
+
+
+def step_rows(
+    steps: Mapping[str, StepFigures | None], shown: Callable[[int], str] = "{:,}".format
+) -> list[tuple[str, str]]:
+    """A row for each cleaning step, in order."""
+
+    def phrase(one: StepFigures | None) -> str:
+        if one is None:
+            return "only the run can tell"
+        removed = [f"{shown(one.removed)} removed, {size(one.removed_bytes)}"] if one.removed else []
+        change = f"{size(abs(one.bytes_cut))} {'less' if one.bytes_cut >= 0 else 'more'}"
+        return (
+            "; ".join(removed + ([f"{shown(one.rewritten)} rewritten, {change}"] if one.rewritten else []))
+            or "no change"
+        )
+
+    return [
+        (f"Step {number}", f"{visible(label)}: {phrase(one)}") for number, (label, one) in enumerate(steps.items(), 1)
+    ]
 
 
 def source_rows(

@@ -62,7 +62,8 @@ class Matching:
         stages: list[Stage] = []
         for number, (name, make, count, exchange) in enumerate(steps, 1):
             title = f"Finding duplicates, step {number} of 4"
-            stages.append(ComputeStage(self.measured.stage.output, make, count, name=name, title=title))
+            cleaned = self.measured.stage
+            stages.append(ComputeStage(cleaned.output, make, count, name=cleaned.group + name, title=title))
             stages += further_passes(stages[-1], exchange, self._most_passes) if exchange else ()
         return stages
 

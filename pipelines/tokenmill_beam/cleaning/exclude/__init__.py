@@ -68,13 +68,13 @@ class Exclude(Step):
 
     @classmethod
     def digests(cls, steps: Sequence[Self]) -> dict[str, str | None]:
-        return {"exclude_sha256": steps[0]._sha256 if steps else None}
+        return {"exclude_sha256": " ".join(step._sha256 for step in steps) or None}
 
     def shared(self, output: Output) -> Step:
         assert self._texts is not None
-        output.work.write(_FILE, tables_bytes(self._texts.table))
+        (output.work / self._sha256).write(_FILE, tables_bytes(self._texts.table))
         step = copy.copy(self)
-        step._folder = output.work
+        step._folder = output.work / self._sha256
         return step
 
     def __getstate__(self) -> dict[str, object]:
@@ -91,11 +91,18 @@ class Exclude(Step):
         matches = {place: Match(int(found[place]), **one) for place, one in zip(places.tolist(), matched, strict=True)}
         return Verdicts.of(found != NO_TEXT)._replace(matches=matches)
 
-    def quote(self, numbers: Collection[int]) -> Mapping[int, str]:
-        return {number: text[:_MOST_CHARS_QUOTED] for number, text in texts_at(self.settings.exclude, numbers).items()}
+    def quote(self, matches: Collection[Match]) -> Mapping[Match, str]:
+        table = (self._texts or _load(self._folder)).table.select(["file", "line"])
+        own = [
+            one
+            for one in matches
+            if table[one.number : one.number + 1].to_pylist() == [{"file": one.file, "line": one.line}]
+        ]
+        texts = texts_at(self.settings.exclude, [one.number for one in own])
+        return {one: texts.get(one.number, "")[:_MOST_CHARS_QUOTED] for one in own}
 
 
-@functools.lru_cache(maxsize=1)
+@functools.lru_cache(maxsize=8)
 def _load(folder: Folder) -> EvaluationTexts:
     """Load the texts, once. The folder is of one attempt, and so of one content."""
     return EvaluationTexts(table_from(folder.fetch(_FILE)))

@@ -1,23 +1,20 @@
 """`where`: conditions on a record's fields."""
 
 from collections.abc import Sequence
-from itertools import starmap
 
-from tokenmill.kernels.arrays import one_array
-from tokenmill_beam.cleaning.step import Step, StepSetup, Verdicts
-from tokenmill_beam.cleaning.where.comparing import compare
+from tokenmill_beam.cleaning.step import Cleaning, Step, StepSetup, Verdicts
+from tokenmill_beam.cleaning.where.comparing import compare, numbers_in, refuse_doubts
 from tokenmill_beam.cleaning.where.conditions import Condition, ConditionField
-from tokenmill_beam.records.batch import FIELD, Batch
+from tokenmill_beam.cleaning.where.top import Top
+from tokenmill_beam.records.batch import Batch
 from tokenmill_beam.records.documents import Screening
 from tokenmill_beam.settings import Section
-from tokenmill_beam.settings.values import JobError
 from tokenmill_beam.sources.formats import Columns
-from tokenmill_beam.sources.planning.source import Source
 
 
 class WhereKeys(Section):
     where: dict[str, ConditionField] = {}
-    """For each field, what it must hold: a value, a list of values, or `{min: ..., max: ...}`."""
+    """For each field, what it must hold: a value, a list of values, `{min: ..., max: ...}`, or `{top: 10%}`."""
 
 
 class Where(Step):
@@ -26,28 +23,27 @@ class Where(Step):
     keys = WhereKeys
     is_per_source = True
 
-    def __init__(self, name: str, condition: Condition) -> None:
-        self._name = name
+    def __init__(self, field: str, condition: Condition) -> None:
+        self._field = field
         self._condition = condition
-        self.fields = [name]
-        self.reasons = [f"where.{name}"]
+        self.fields = [field]
+        self.reasons = [f"where.{field}"]
+        bounds = [bound for bound in (condition.min, condition.max) if bound is not None]
+        self.limits = list(map(float, bounds)) if condition.has_numbers_as_bounds else ()
 
     @classmethod
-    def of(cls, keys: WhereKeys, setup: StepSetup) -> Sequence[Step]:
-        return list(starmap(cls, keys.where.items()))
+    def of(cls, keys: WhereKeys, setup: StepSetup) -> Sequence[Cleaning]:
+        return [Top(field, one.share) if one.top else cls(field, one) for field, one in keys.where.items()]
 
-    def check_source(self, source: Source) -> None:
-        key = f"clean.where.{self._name}"
-        try:
-            source.sample.check_value(key, self._name, ". Use clean.steps")
-        except JobError as error:
-            if not source.name:
-                raise
-            advice = "A source can have conditions of its own, or none: write `clean: {where: {}}` under"
-            raise JobError(key, f"in the source {source.name}, {error.args[1]}\n{advice} {source.name}") from error
+    @property
+    def name(self) -> str:
+        return self.reasons[0]
 
     def screen(self, fields: Columns) -> Screening:
-        return compare(self._name, fields[self._name], self._condition)
+        return compare(self._field, fields[self._field], self._condition)
 
     def apply(self, batch: Batch) -> Verdicts:
-        return Verdicts.of(self.screen({self._name: one_array(batch.table[FIELD + self._name])}).fail)
+        column = batch.field(self._field)
+        screening = self.screen({self._field: column})
+        refuse_doubts(screening, batch)
+        return Verdicts.of(screening.fail)._replace(scores=numbers_in(column) if self.limits else None)

@@ -9,9 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tokenmill.kernels.arrays import view
+from tokenmill.errors import DataError
+from tokenmill.kernels.arrays import arrow, view
 from tokenmill.kernels.spans import strings
 from tokenmill_beam.cleaning.where.conditions import Condition, as_number
+from tokenmill_beam.records.batch import Batch
 from tokenmill_beam.records.documents import Screening
 from tokenmill_beam.sources.formats.reasons import Reason
 
@@ -36,6 +38,18 @@ def compare(name: str, column: pa.Array, condition: Condition) -> Screening:
     meets = _is_among(texts, condition.values) if condition.values else _is_within(texts, condition)
     unclear = np.flatnonzero(_flags(meets.is_null())).tolist()
     return Screening(~_flags(meets.fill_null(True)), {index: _unclear(name, texts[index].as_py()) for index in unclear})
+
+
+def numbers_in(column: pa.Array) -> NDArray[np.float64]:
+    """A field's numbers, with NaN for any other value."""
+    numbers = _numbers(pc.utf8_trim_whitespace(column.cast(pa.large_string())), _NUMBER)
+    return view(numbers.fill_null(arrow(np.full(1, np.nan))[0]), np.float64)
+
+
+def refuse_doubts(screening: Screening, batch: Batch) -> None:
+    """Stop at a value that can't be judged. Only a step can have written it, as one that was read is a bad record."""
+    for index, reason in screening.doubts.items():
+        raise DataError(f"{batch.place_of(index)}: {getattr(reason, 'in_full', None) or reason}.")
 
 
 def _unclear(name: str, value: str) -> Reason:

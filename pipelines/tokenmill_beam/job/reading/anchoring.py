@@ -19,8 +19,10 @@ def anchor_paths(values: dict[str, Any], folder: str) -> None:
     sources = _map_at(_map_at(values, "input"), "sources")
     for name in sources:
         sources[name] = _with_path(sources[name], folder)
-        _anchor_cleaning(_map_at(sources[name], "clean"), folder)
-    _anchor_cleaning(_map_at(values, "clean"), folder)
+    for section in (values, *sources.values()):
+        clean = section.get("clean") if isinstance(section, dict) else None
+        for keys in clean if isinstance(clean, list) else [clean]:
+            _anchor_cleaning(keys if isinstance(keys, dict) else {}, folder)
 
 
 def _anchor_cleaning(clean: dict[str, Any], folder: str) -> None:

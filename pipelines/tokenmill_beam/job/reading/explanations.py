@@ -1,6 +1,7 @@
 """Pydantic's complaints about a job, in the words of a job file."""
 
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import Any, get_args, get_origin
 
 from pydantic import ValidationError
@@ -67,10 +68,10 @@ def _hint_for_unknown(key: Key) -> str:
 def _model_at(key: Key) -> Any:
     """The model of the map that stands at a key. A part that is no field of a model is a name or a place in a list."""
     model: Any = Job
-    parts = iter(key)
+    parts = (part for before, part in pairwise(("", *key)) if not (before == "clean" and part.isdecimal()))
     for part in parts:
         annotation = model.model_fields[part].annotation
-        if get_origin(annotation) in (dict, tuple):
+        if part != "clean" and get_origin(annotation) in (dict, tuple):
             next(parts, None)
         model = _section_in(annotation)
     return model

@@ -35,6 +35,8 @@ class SourceRequest(NamedTuple):
     """The fields that steps and splits go by."""
     recognize: Callable[[Mapping[str, object]], tuple[str, str] | None] = lambda values: None
     """A function from some fields' first values or types to what they seem to hold, and the keys that would read it."""
+    may_be_written: frozenset[str] = frozenset()
+    """The fields that the input need not have, as a step may write them."""
 
     @property
     def keys(self) -> dict[str, str]:
@@ -87,6 +89,14 @@ class FieldSample:
         texts = {name: pa.large_string() for name in self._keys if name in required}
         self._untyped = ReadSpec(self._settings, texts, hidden=frozenset(self._hidden))
         self._peek()
+        absent = (
+            name for name in sorted(request.may_be_written) if self._is_missing(name) and name not in self._in_folders
+        )
+        self.lacking = [name for name in absent if name not in self._keys and not self._late_type(name)]
+        """Those that may be written, and are not read."""
+        keep = {name: type_ for name, type_ in keep.items() if name not in self.lacking}
+        self._settings = self._settings.model_copy(update={"keep": keep})
+        self._untyped = replace(self._untyped, settings=self._settings)
 
     def spec(self) -> ReadSpec:
         roles = self._request.roles
@@ -106,7 +116,7 @@ class FieldSample:
     @property
     def unseen(self) -> list[str]:
         """The kept fields that the first records lack."""
-        return [name for name in self._request.settings.keep if name not in self._seen]
+        return [name for name in self._request.settings.keep if name not in (*self._seen, *self.lacking)]
 
     @property
     def unread(self) -> list[str]:
@@ -118,7 +128,7 @@ class FieldSample:
         """Refuse a field that holds more than one value, or that the source lacks, for the key that names it."""
         if any(map(_is_nested, self._seen.get(name, []))) or any(one.startswith(f"{name}.") for one in self._seen):
             raise JobError(key, f"{name!r} holds lists or objects, and this key is for one value{advice}")
-        if name not in self._hidden or not self._is_missing(name) or name in self._in_folders:
+        if name not in self._hidden or not self._is_missing(name) or name in (*self._in_folders, *self.lacking):
             return
         if not self._late_type(name):
             raise JobError(key, self._missing("keep", name).args[1])

@@ -1,0 +1,92 @@
+"""`redact`: fixed stand-ins for e-mail and IP addresses, from the ranges that are reserved for examples."""
+
+import ipaddress
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Annotated, Literal, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tokenmill.kernels.arrays import arrow, view
+from tokenmill_beam.cleaning.step import KEPT, Step, Verdicts, refuse_fixed_texts
+from tokenmill_beam.offload import offload
+from tokenmill_beam.records.batch import Batch
+from tokenmill_beam.settings import Section
+from tokenmill_beam.settings.values import Distinct, OneOrMore
+from tokenmill_beam.shapes.shape import Shape
+
+_LETTER = "A-Za-zÀ-ÖØ-öø-ӿ"
+"""Latin, Greek and Cyrillic. A script without spaces would lose the words around an address."""
+_LOCAL = f"{_LETTER}0-9_%+\\-"
+
+
+class _Address(NamedTuple):
+    hint: str
+    """A pattern for Arrow that matches in every text with such an address."""
+    pattern: re.Pattern[str]
+    stand_in: Callable[[re.Match[str]], str]
+
+
+def _for_ip(found: re.Match[str]) -> str:
+    """The stand-in, unless it only looks like an address, as a time or `a::b` does."""
+    if found["v4"]:
+        return "192.0.2.1" if all(int(part) < 256 for part in found[0].split(".")) else found[0]
+    try:
+        ipaddress.IPv6Address(found[0])
+    except ValueError:
+        return found[0]
+    groups = list(filter(None, found[0].split(":")))
+    return "2001:db8::1" if len(groups) > 2 or re.fullmatch(r"[23]\w{3}|fe80", groups[0], re.IGNORECASE) else found[0]
+
+
+_ADDRESSES = {
+    "email": _Address(
+        r"@[^\s@]+\.",
+        re.compile(
+            rf"(?<![{_LOCAL}])[{_LOCAL}][{_LOCAL}.']{{0,255}}+@(?:[{_LETTER}0-9-]{{1,63}}\.){{1,8}}[{_LETTER}]{{2,24}}"
+        ),
+        lambda found: "email@example.com",
+    ),
+    "ip": _Address(
+        r"\d\.\d+\.\d+\.\d|[[:xdigit:]]:[[:xdigit:]]*:",
+        re.compile(
+            r"(?<![\w.])(?P<v4>\d{1,3}(?:\.\d{1,3}){3})(?!\w|\.\d)"
+            r"|(?<![\w:])[0-9a-f]{1,4}(?:::?[0-9a-f]{1,4}){1,7}(?:::)?(?![\w:]|\.\d)",
+            re.ASCII | re.IGNORECASE,
+        ),
+        _for_ip,
+    ),
+}
+
+
+class RedactKeys(Section):
+    redact: Annotated[tuple[Literal["email", "ip"], ...], OneOrMore, Distinct] = ()
+    """The addresses that become `email@example.com`, and `192.0.2.1` or `2001:db8::1`."""
+
+
+class Redact(Step):
+    keys = RedactKeys
+    is_per_source = True
+    rewrites = True
+    reasons = ()
+
+    def check_shape(self, shape: Shape) -> None:
+        refuse_fixed_texts("clean.redact", shape)
+
+    def apply(self, batch: Batch) -> Verdicts:
+        for kind in self.settings.redact:
+            has_hint = view(pc.match_substring_regex(batch.contents, _ADDRESSES[kind].hint).cast(pa.int8()), np.bool_)
+            if has_hint.any():
+                places = np.flatnonzero(has_hint), np.flatnonzero(~has_hint)
+                hinted, others = map(batch.take, places)
+                tables = [offload(hinted.table.nbytes, _redacted, hinted, kind), others.table]
+                batch = replace(batch, table=pa.concat_tables(tables).take(arrow(np.argsort(np.concatenate(places)))))
+        return Verdicts(np.full(len(batch), KEPT, np.int16), batch)
+
+
+def _redacted(batch: Batch, kind: str) -> pa.Table:
+    _, pattern, stand_in = _ADDRESSES[kind]
+    return batch.map_texts(lambda text: pattern.sub(stand_in, text)).table

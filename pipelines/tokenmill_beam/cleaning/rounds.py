@@ -1,0 +1,69 @@
+"""A recipe as a list of stages."""
+
+import copy
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tokenmill_beam.cleaning.cleaner import CleanStage
+from tokenmill_beam.cleaning.recipe import Recipe
+from tokenmill_beam.cleaning.removal_log import EarlierRemovals, RemovalStage
+from tokenmill_beam.cleaning.step import CorpusFacts, Measured
+from tokenmill_beam.stages.documents import Documents
+from tokenmill_beam.stages.stage import Stage
+from tokenmill_beam.store.output import Output
+
+
+class Sources(NamedTuple):
+    names: Sequence[str] = ("",)
+    may_reject: Sequence[bool] = (False,)
+    root: str = ""
+    """What comes before a file's name in its URL."""
+
+
+def cleaning_stages(
+    recipe: Recipe,
+    documents: Documents,
+    output: Output,
+    corpus: CorpusFacts,
+    sources: Sources,
+    earlier: EarlierRemovals | None = None,
+) -> tuple[list[Stage], RemovalStage]:
+    """The stages of all rounds, and the last of them, which gives the documents that are left."""
+    stages: list[Stage] = []
+    removed = None
+    rounds = recipe.rounds()
+    for number, (rewriter, steps, decider, judged) in enumerate(rounds, 1):
+        group, suffix = (f"round{number}.", f", round {number}") if number > 1 else ("", "")
+        if rewriter:
+            preparing, rewriting = rewriter.prepare(documents, output, f"ahead{number}.", corpus)
+            stages += preparing
+            steps = [[rewriting, *own] for own in steps]
+        if decider:
+            decider = copy.copy(decider)
+            decider.corpus = corpus
+        cleaned = CleanStage(
+            output,
+            documents,
+            steps,
+            corpus.shape,
+            may_reject=sources.may_reject,
+            decider=decider,
+            judged=judged,
+            name=f"{group}cleaned",
+            title=f"Cleaning{suffix}",
+        )
+        removed = RemovalStage(
+            output,
+            cleaned,
+            sources.names,
+            sources.root,
+            earlier,
+            previous=removed,
+            is_last=number == len(rounds),
+            name=f"{group}removals",
+            title=f"Listing removals{suffix}",
+        )
+        stages += [cleaned, *(decider.stages(Measured(cleaned)) if decider else ()), removed]
+        documents = removed.kept()
+    assert removed is not None
+    return stages, removed

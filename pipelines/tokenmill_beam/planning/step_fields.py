@@ -1,0 +1,83 @@
+"""The fields that steps go by: each is in the input, or an earlier step writes it, which a trial has to show."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import pyarrow as pa
+
+from tokenmill.errors import suggest
+from tokenmill_beam.cleaning.cleaner import Cleaner
+from tokenmill_beam.cleaning.step import TRIAL, Cleaning, Step
+from tokenmill_beam.records.batch import FIELD, INDEX, Batch
+from tokenmill_beam.records.documents import DocumentMaker
+from tokenmill_beam.settings.values import JobError
+from tokenmill_beam.sources.formats import values
+from tokenmill_beam.sources.planning.source import Source
+
+
+def may_be_written(steps: Sequence[Cleaning], after_steps: Iterable[str]) -> frozenset[str]:
+    """The fields that are wanted only after a step that may write any."""
+    first = next((place for place, step in enumerate(steps) if isinstance(step, Step) and step.writes_fields), None)
+    if first is None:
+        return frozenset()
+    before, after = ({name for step in some for name in step.fields} for some in (steps[:first], steps[first:]))
+    return frozenset({*after, *after_steps} - before)
+
+
+def check_fields(source: Source, steps: Sequence[Cleaning]) -> None:
+    """Refuse a field that holds several values, or that the source lacks and no step before can write."""
+    for step in steps:
+        for name in step.fields:
+            try:
+                source.sample.check_value(f"clean.{step.name}", name, ". Use clean.steps")
+            except JobError as error:
+                if not source.name:
+                    raise
+                advice = "A source can have conditions of its own, or none: write `clean: {where: {}}` under"
+                raise JobError(
+                    error.key, f"in the source {source.name}, {error.args[1]}\n{advice} {source.name}"
+                ) from error
+
+
+def with_written_fields(maker: DocumentMaker, source: Source, steps: Sequence[Cleaning]) -> DocumentMaker:
+    """The maker with a column for each field that its source lacks, if the steps write those on its first records."""
+    lacking = source.sample.lacking
+    if not lacking:
+        return maker
+    keep = source.request.settings.keep
+    stated = {name: values.type_named(type_) for name in lacking if (type_ := keep.get(name))}
+    trial = replace(
+        maker,
+        step_fields=[name for name in maker.step_fields if name not in lacking],
+        in_template={},
+        skips_all_bad=True,
+    )
+    batch = trial.batch(TRIAL, 0, True, list(source.first_records()))
+    for step in steps:
+        _refuse_unwritten(f"clean.{step.name}", step.fields, batch, source)
+        if isinstance(step, Step) and len(batch):
+            cleaned = Cleaner([step], maker.may_reject).clean(batch, is_train=True).left.without([INDEX])
+            batch = _with_kept(cleaned, [name for name in lacking if name in keep])
+    _refuse_unwritten("input.keep", keep, batch, source)
+    _refuse_unwritten("layout.template", maker.in_template, batch, source)
+    found = {name: values.plain_type(type_) for name, type_ in batch.field_types.items() if type_ != pa.null()}
+    if unknown := [name for name in lacking if name in keep and name not in found | stated]:
+        raise JobError("input.keep", f"the first records get no value in {unknown[0]!r}, so its type has to be stated")
+    kept = {name: (found | stated)[name] for name in lacking if name in keep}
+    return replace(maker, written={name: kept.get(name, pa.string()) for name in lacking}, kept={**maker.kept, **kept})
+
+
+def _refuse_unwritten(key: str, names: Iterable[str], batch: Batch, source: Source) -> None:
+    """Refuse a field that the trial has not written. If no record is left, it can't tell."""
+    for name in names if len(batch) else ():
+        if name in source.sample.lacking and name not in batch.field_types:
+            known = [*batch.field_types, *source.sample.unread]
+            raise JobError(key, f"the input has no field {name!r}, and no step before writes it.{suggest(name, known)}")
+
+
+def _with_kept(batch: Batch, names: Iterable[str]) -> Batch:
+    """The batch with those written fields as kept columns too, where later steps look for them."""
+    for name in names:
+        if FIELD + name in batch.table.column_names and name not in batch.table.column_names:
+            batch = batch.with_column(name, batch.field(name))
+    return batch
