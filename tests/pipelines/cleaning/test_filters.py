@@ -118,7 +118,7 @@ def test_a_condition_on_a_kept_field_a_label_a_folder_or_a_field_within_another(
     [
         ({"where": {"langage": "en"}}, "clean.where.langage: the input has no field .* Did you mean 'language'"),
         ({"where": {"tags": "a"}}, "holds lists"),
-        ({"where": {"language": {"above": 3}}}, "a value, a list of values, or bounds"),
+        ({"where": {"language": {"above": 3}}}, "a value, a list of values, bounds"),
         ({"where": {"language": {"min": "a"}}}, "numbers as its bounds"),
         ({"where": {"language": {"min": 10, "max": 9}}}, "above its max"),
         ({"min_chars": 9, "max_chars": 8}, "above max_chars"),
