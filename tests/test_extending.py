@@ -88,7 +88,7 @@ def test_a_shape_and_a_step_each_take_one_file_and_one_line(mill, extended):
 def test_a_step_may_rewrite_or_go_by_the_whole_corpus_and_other_splits_lose_nothing(mill, extended):
     mill.write([" a ", "bb|bbbbbb", " ccc", "dddd "], "train.jsonl")
     mill.write(["| ", "e"], "test.jsonl")
-    extended("run", mill.job(clean={"most_bars": 0, "longest": 2}))
+    extended("run", mill.job(clean=[{"most_bars": 0}, {"longest": 2}]))
     assert (mill.texts(), mill.texts("test")) == (["ccc", "dddd"], ["|", "e"])
     removed = [(one["line"], one["reason"], one["matched_line"]) for one in mill.removed()]
     assert removed == [(1, "short", None), (2, "bars", None)]

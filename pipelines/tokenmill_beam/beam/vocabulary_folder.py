@@ -7,7 +7,7 @@ from tokenmill.errors import SettingError
 from tokenmill.learning import ranking
 from tokenmill.learning.recipe import Recipe
 from tokenmill.tokenizer_files import COMPANIONS, DEFINITION, RECIPE, learned_figures, read_files
-from tokenmill_beam.store.manifest import MANIFEST
+from tokenmill_beam.settings.paths import MANIFEST
 from tokenmill_beam.store.output import TOKENIZER
 
 _NEVER_LEARNED = {"config.json", "special_tokens_map.json", "chat_template.jinja"}

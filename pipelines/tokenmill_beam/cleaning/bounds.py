@@ -90,6 +90,8 @@ class TokenBounds(_Bounds):
     @classmethod
     def check(cls, keys: TokenKeys, tokenizer: TokenizerSettings) -> None:
         super().check(keys, tokenizer)
+        if tokenizer.is_absent:
+            raise JobError("tokenizer", "is required, as clean has a bound on tokens")
         if tokenizer.is_learned:
             key = "clean.min_tokens" if keys.min_tokens else "clean.max_tokens"
             raise JobError(key, "needs a tokenizer, and this job learns its own from what is left. Bound the chars")

@@ -100,7 +100,9 @@ class Cleaning:
     @property
     def name(self) -> str:
         """The key that asks for it."""
-        return next(key for key in self.keys.model_fields if getattr(self.settings, key))
+        return next(
+            key for key, field in self.keys.model_fields.items() if getattr(self.settings, key) != field.default
+        )
 
     @classmethod
     def is_set_in(cls, keys: Section) -> bool:

@@ -31,8 +31,8 @@ class Attempt:
         self._finished: dict[str, list[Checkpoint]] = {}
 
     @property
-    def tokenizer(self) -> Tokenizer:
-        return StoredTokenizer(self.claim.output).load()
+    def tokenizer(self) -> Tokenizer | None:
+        return self.plan.tokenizer and StoredTokenizer(self.claim.output).load()
 
     def run(self, order: Order, goals: Sequence[type[Stage]] = (EncodeStage,)) -> None:
         """Run the job as far as the last of some stages, and in any case until it has its tokenizer."""
@@ -40,7 +40,8 @@ class Attempt:
         keep = partial(_share_learned, self.claim, job.tokenizer, job.layout)
         order = order._replace(is_local=self._runner.is_local)
         if not job.tokenizer.is_learned:
-            self.claim.share_tokenizer(self.plan.tokenizer)
+            if self.plan.tokenizer:
+                self.claim.share_tokenizer(self.plan.tokenizer)
         elif files := self.claim.stored_tokenizer():
             logging.getLogger("tokenmill").info("The vocabulary from an earlier run is kept.")
             self.claim.share_tokenizer(from_files(job.tokenizer, files))

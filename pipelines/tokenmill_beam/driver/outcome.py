@@ -14,14 +14,17 @@ from tokenmill_beam.driver.attempt import Attempt
 from tokenmill_beam.driver.repair import repair
 from tokenmill_beam.driver.runner import Runner
 from tokenmill_beam.driver.stages import Order
+from tokenmill_beam.encoding.encoder import StoredTokenizer
 from tokenmill_beam.lifecycle.claim import Claim, leave_complete, look_and_decide, permitted, remember
 from tokenmill_beam.lifecycle.decision import Action, Decision, decide
 from tokenmill_beam.lifecycle.situation import Findings, look
 from tokenmill_beam.planning.ambiguities import check_sample
 from tokenmill_beam.planning.history import as_begun, with_history
 from tokenmill_beam.planning.plan import Plan
+from tokenmill_beam.settings.paths import MANIFEST
+from tokenmill_beam.settings.values import JobError
 from tokenmill_beam.stages.documents import Scope
-from tokenmill_beam.store.manifest import MANIFEST, Manifest
+from tokenmill_beam.store.manifest import Manifest
 from tokenmill_beam.store.output import TOKENIZER, Output
 from tokenmill_beam.store.removals import private_report
 
@@ -64,6 +67,8 @@ def complete_job(plan: Plan, get_runner: GetRunner, *, overwrite: bool, append: 
 def complete_tokenizer(plan: Plan, get_runner: GetRunner, *, overwrite: bool) -> tuple[str, Tokenizer]:
     """Do the job as far as its tokenizer. Returns the tokenizer's folder too."""
     request = plan.request
+    if plan.tokenizer is None:
+        raise JobError("tokenizer", "is required to build one")
     _check_sample(plan, overwrite)
     with storage.locked(request.output.url):
         found, decision = _decide(plan, get_runner, overwrite, append=False)
@@ -78,7 +83,7 @@ def complete_tokenizer(plan: Plan, get_runner: GetRunner, *, overwrite: bool) ->
         run.run(Order(Scope(parts=frozenset())), goals=())
         if run.claim.output.is_staged:
             _log.info("The earlier output stays as it is until `tokenmill run` has made the rest.")
-        return (run.claim.output.target / TOKENIZER).url, run.tokenizer
+        return (run.claim.output.target / TOKENIZER).url, StoredTokenizer(run.claim.output).load()
 
 
 def foresee(plan: Plan, *, overwrite: bool, append: bool) -> tuple[Decision, Plan]:

@@ -64,7 +64,7 @@ def repair(run: Attempt, found: Findings) -> Manifest:
     manifest = (ledger.manifest if ledger else manifest).model_copy(update=shards)
     ledger = ledger and ledger.model_copy(update={"manifest": manifest})
     run.claim.restore_shards([file.path for file in manifest.part_files if (file.path, file.sha256) not in intact])
-    files: dict[str, bytes | WorkFile] = {**tokenizer_paths(run.tokenizer.spec.files), **lists}
+    files: dict[str, bytes | WorkFile] = {**tokenizer_paths(run.tokenizer.spec.files if run.tokenizer else {}), **lists}
     files |= pointers(manifest, run.tokenizer)
     if ledger and REPORT in damaged:
         files[REPORT] = report(ledger, run.tokenizer, run.claim.output.url)
@@ -92,6 +92,8 @@ def _make_damaged(
 
 def _is_same_tokenizer(run: Attempt, manifest: Manifest) -> bool:
     """Whether the tokenizer gives the output's ids. Another release may word its other files otherwise."""
+    if run.tokenizer is None:
+        return True
     if not run.plan.job.tokenizer.is_learned:
         return run.tokenizer.spec.is_known_by(manifest.tokenizer.sha256)
     own = run.tokenizer.spec.files

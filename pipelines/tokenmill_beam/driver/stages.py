@@ -77,6 +77,7 @@ class _Chain:
             job.output.format,
             plan.is_mixed,
             plan.as_in_format_2,
+            job.input.has_budget,
         )
         self._size = unpacked_size(plan.corpus.files)
         firsts = [one.first_task for one in plan.corpus.appends]
@@ -87,7 +88,7 @@ class _Chain:
         self._trains = [train for train in map(self._train_of, self._reached()) if train and is_moved]
         """The numbers of the tasks that are mixed or shuffled, for each append."""
         is_much_used = self._likely_share() >= _LEAST_SHARE_FOR_IDS
-        self._stores_ids = bool(self._trains) and is_much_used and not plan.shape.may_expand
+        self._stores_ids = bool(self._trains) and is_much_used and not (plan.shape.may_expand or job.layout.is_text)
         self._reads_all = bool(job.steps or order.keep_vocabulary or self._counts_all or job.input.has_budget)
 
     def read(self) -> Documents:
@@ -155,7 +156,7 @@ class _Chain:
         return documents
 
     def encode(self, documents: Documents) -> None:
-        title = "Writing" if self._stores_ids else "Encoding"
+        title = "Writing" if self._stores_ids or self._job.layout.is_text else "Encoding"
         self._add(EncodeStage(self._output, Within(documents, self._order.scope), self._encoder, title=title))
 
     def _count(self, documents: Documents) -> CountRecordsStage:

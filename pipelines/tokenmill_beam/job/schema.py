@@ -14,13 +14,13 @@ from tokenmill_beam.encoding.tokenizer_choice import as_stored, choose_tokenizer
 from tokenmill_beam.job.clean import CleanSettings, FilterSettings, JobCleaning, described
 from tokenmill_beam.job.input import CorpusSettings, SourceSettings
 from tokenmill_beam.settings import Section
-from tokenmill_beam.settings.layout import LayoutSettings
+from tokenmill_beam.settings.layout import LayoutSettings, kind_alone
 from tokenmill_beam.settings.output import OutputSettings
 from tokenmill_beam.settings.paths import from_root
 from tokenmill_beam.settings.runner import RunnerSettings
 from tokenmill_beam.settings.tokenizer import TokenizerSettings
 from tokenmill_beam.settings.values import JobError, keys_of_source, path_alone
-from tokenmill_beam.shapes.choice import layout_for, refuse_keys_of_others, roles_for, shape_for
+from tokenmill_beam.shapes.choice import KEYS_OF_QUERIES, layout_for, refuse_keys_of_others, roles_for, shape_for
 from tokenmill_beam.shapes.shape import Shape
 
 
@@ -32,13 +32,19 @@ class Job(Section):
     ]
     clean: JobCleaning = Field(default_factory=lambda: (CleanSettings(),))
     """A map, or a list of maps that apply in order."""
-    tokenizer: Annotated[TokenizerSettings, BeforeValidator(path_alone, json_schema_input_type=str | TokenizerSettings)]
-    layout: LayoutSettings = Field(default_factory=LayoutSettings)
+    tokenizer: Annotated[
+        TokenizerSettings, BeforeValidator(path_alone, json_schema_input_type=str | TokenizerSettings)
+    ] = Field(default_factory=TokenizerSettings.model_construct)
+    """Required, but for a job that writes records and counts no tokens."""
+    layout: Annotated[LayoutSettings, BeforeValidator(kind_alone, json_schema_input_type=str | LayoutSettings)] = Field(
+        default_factory=LayoutSettings
+    )
     output: Annotated[OutputSettings, BeforeValidator(path_alone, json_schema_input_type=str | OutputSettings)]
     runner: RunnerSettings = Field(default_factory=RunnerSettings)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        self._check_tokenizer()
         self._check_sources()
         for keys in self.all_cleaning:
             for step in (step for step in STEPS if step.is_set_in(keys)):
@@ -86,7 +92,18 @@ class Job(Section):
         return 0 if self.output.shuffle_seed is None and self.input.is_mixed else self.output.shuffle_seed
 
     def shape_of(self, source: SourceSettings) -> type[Shape]:
-        return shape_for(dict(source), self.layout.takes_queries)
+        names_queries = self.layout.is_text and not source.model_fields_set.isdisjoint(KEYS_OF_QUERIES)
+        return shape_for(dict(source), self.layout.takes_queries or names_queries)
+
+    def _check_tokenizer(self) -> None:
+        if self.tokenizer.is_absent and not self.layout.is_text:
+            raise JobError("tokenizer", "is required")
+        if self.tokenizer.is_absent and self.input.has_budget:
+            raise JobError("tokenizer", "is required, as weights and input.tokens go by tokens")
+        if self.tokenizer.is_learned and self.layout.is_text:
+            raise JobError("tokenizer.kind", "learns a vocabulary, which records have no use for")
+        if self.layout.is_text and self.shape.takes_queries and self.input.has_budget:
+            raise JobError("layout.kind", "must be windows under a budget, as the tokens of queries depend on those")
 
     def _are_single(self, source: SourceSettings) -> bool:
         return len(self.clean) == len(source.clean or ()) == 1
@@ -119,6 +136,8 @@ class Job(Section):
         for settings in (found["input"], *sources.values()):
             settings["path"] = from_root(settings["path"], root)
         found["output"]["shuffle_seed"] = self.shuffle_seed
+        if self.layout.is_text:
+            found["layout"]["fields"] = list(self.shape.fields)  # Keys that have their defaults don't tell the shape.
         path = self.tokenizer.path
         if path and not is_hub_id(path):
             found["tokenizer"]["path"] = path.rstrip("/").rpartition("/")[2]
@@ -154,6 +173,8 @@ def with_defaults(job: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[str, A
     return whole
 
 
-def tokenizer_of(job: Job) -> Tokenizer:
+def tokenizer_of(job: Job) -> Tokenizer | None:
+    if job.tokenizer.is_absent:
+        return None
     tokenizer = choose_tokenizer(job.tokenizer, job.layout.prepend_bos, for_words=job.shape.encodes_words)
     return as_stored(tokenizer, job.layout)

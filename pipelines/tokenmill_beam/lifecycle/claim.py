@@ -13,6 +13,7 @@ from tokenmill_beam.lifecycle.situation import Findings, Request, look
 from tokenmill_beam.lifecycle.state import KnownInputs, State, check_attempt, read_inputs, read_state, tokenizer_paths
 from tokenmill_beam.lifecycle.switch import carry_out, clear_work, commit
 from tokenmill_beam.settings.formats import SHARD_FORMATS
+from tokenmill_beam.settings.paths import MANIFEST, STATE, WORK
 from tokenmill_beam.sources.digests import RangeRead
 from tokenmill_beam.sources.finding.files import InputFile
 from tokenmill_beam.sources.planning.changes import KnownFile
@@ -21,18 +22,8 @@ from tokenmill_beam.store.finished import was_edited
 from tokenmill_beam.store.integrity import Memo
 from tokenmill_beam.store.ledger import Ledger
 from tokenmill_beam.store.long_lists import LongList
-from tokenmill_beam.store.manifest import MANIFEST, Manifest, StoredFile
-from tokenmill_beam.store.output import (
-    CARD,
-    ORIGINS,
-    STATE,
-    UNFINISHED_CARD,
-    WORK,
-    Folder,
-    Output,
-    WorkFile,
-    is_reserved,
-)
+from tokenmill_beam.store.manifest import Manifest, StoredFile
+from tokenmill_beam.store.output import CARD, ORIGINS, UNFINISHED_CARD, Folder, Output, WorkFile, is_reserved
 
 Files = Mapping[str, bytes | WorkFile]
 _OF_ORIGINS = (ORIGINS, f".{ORIGINS}")

@@ -11,7 +11,7 @@ from tokenmill.tokenizer_files import CONFIG
 from tokenmill_beam.lifecycle.decision import Difference, Finished, Situation, Unfinished
 from tokenmill_beam.lifecycle.identity import Identity
 from tokenmill_beam.lifecycle.state import ANY_SPLIT, State, read_inputs, read_state, read_tokenizer, reads_so_far
-from tokenmill_beam.settings.paths import TRAIN
+from tokenmill_beam.settings.paths import MANIFEST, TRAIN, WORK
 from tokenmill_beam.sources.digests import RangeRead
 from tokenmill_beam.sources.finding.files import InputFile
 from tokenmill_beam.sources.finding.names import is_compressed
@@ -21,7 +21,7 @@ from tokenmill_beam.store.finished import Description, find_changes, read_descri
 from tokenmill_beam.store.integrity import Fault, Memo
 from tokenmill_beam.store.ledger import Ledger
 from tokenmill_beam.store.long_lists import LongList
-from tokenmill_beam.store.manifest import MANIFEST, StoredFile, sources_in
+from tokenmill_beam.store.manifest import StoredFile, sources_in
 from tokenmill_beam.store.output import (
     CARD,
     LEDGER,
@@ -30,7 +30,6 @@ from tokenmill_beam.store.output import (
     SHARD_NAME,
     TOKENIZER,
     UNUSED,
-    WORK,
     Output,
     is_reserved,
 )

@@ -13,14 +13,14 @@ from typing import Annotated, NamedTuple
 from pydantic import Field, ValidationError
 
 from tokenmill_beam.lifecycle.identity import Identity
-from tokenmill_beam.settings.paths import TRAIN
+from tokenmill_beam.settings.paths import STATE, TRAIN
 from tokenmill_beam.sources.digests import RangeRead
 from tokenmill_beam.sources.finding.files import InputFile
 from tokenmill_beam.sources.planning.changes import InputChanges, KnownFile, changed_files, changes_by_stamps
 from tokenmill_beam.store.checkpoints import CheckpointStore, read_in_full
 from tokenmill_beam.store.long_lists import LongList, gzipped_lists, read_lists
 from tokenmill_beam.store.manifest import Model, RelativePath, StoredFile, sources_in
-from tokenmill_beam.store.output import LEDGER, SHARD_NAME, STATE, TOKENIZER, Folder, Output
+from tokenmill_beam.store.output import LEDGER, SHARD_NAME, TOKENIZER, Folder, Output
 
 ANY_SPLIT = "*"
 """A wildcard for a user's own pipeline, which tells its splits only as it writes them."""

@@ -12,9 +12,10 @@ from tokenmill import storage
 from tokenmill.errors import DataError, SettingError
 from tokenmill_beam.lifecycle.decision import in_the_way
 from tokenmill_beam.lifecycle.state import Switch, check_attempt
+from tokenmill_beam.settings.paths import MANIFEST, STATE, WORK
 from tokenmill_beam.store.finished import read_description, was_edited
-from tokenmill_beam.store.manifest import MANIFEST, Manifest
-from tokenmill_beam.store.output import STATE, WORK, Folder, Output, is_editable, is_reserved
+from tokenmill_beam.store.manifest import Manifest
+from tokenmill_beam.store.output import Folder, Output, is_editable, is_reserved
 
 
 def commit(output: Output, manifest: Manifest, interim: Mapping[str, bytes]) -> Switch:

@@ -22,6 +22,7 @@ from tokenmill_beam.lifecycle.state import read_state
 from tokenmill_beam.planning.splits import check_split_key, check_splits
 from tokenmill_beam.planning.step_fields import check_fields, may_be_written, with_written_fields
 from tokenmill_beam.records.documents import DocumentMaker
+from tokenmill_beam.records.part_rows import refuse_taken_names
 from tokenmill_beam.records.rows import RowFormat
 from tokenmill_beam.records.splits import SplitRule
 from tokenmill_beam.settings.tokenizer import COUNTED
@@ -35,7 +36,7 @@ from tokenmill_beam.sources.planning.corpus import Corpus, plan_corpus
 from tokenmill_beam.sources.planning.source import FEWEST_TO_JUDGE, Source, check_id
 from tokenmill_beam.sources.tasks import PartId
 from tokenmill_beam.stages.documents import Input
-from tokenmill_beam.store.manifest import Manifest, read_manifest
+from tokenmill_beam.store.manifest import NO_TOKENIZER, Manifest, read_manifest
 from tokenmill_beam.store.output import Output
 
 
@@ -43,8 +44,8 @@ from tokenmill_beam.store.output import Output
 class Plan:
     job: Job
     corpus: Corpus
-    tokenizer: Tokenizer
-    """The job's tokenizer, or a stand-in if it learns its own."""
+    tokenizer: Tokenizer | None
+    """The job's tokenizer, or a stand-in if it learns its own. Records may have none."""
     request: Request
     setup: Setup
     makers: list[DocumentMaker]
@@ -75,14 +76,22 @@ class Plan:
     @property
     def warnings(self) -> list[str]:
         """What is worth knowing before the run."""
-        limit = self.tokenizer.model_length
-        lengths = {key: getattr(self.job.layout, key) or 0 for key in ("length", "target_length")}
-        beyond = [key for key, length in lengths.items() if limit and length > limit]
-        found = [f"layout.{key} is {lengths[key]:,}, and the model's config allows {limit:,} tokens." for key in beyond]
-        found += self.shape.warnings(self.tokenizer)
+        found = [] if self.job.layout.is_text or not self.tokenizer else self._warnings_of(self.tokenizer)
         if not self.job.input.tokens and any(source.max_epochs > 1 for source in self.job.input.each.values()):
             found.append("max_epochs has no effect without input.tokens, as nothing is repeated by default.")
         return [*found, *(warning for step in self.recipe.steps for warning in step.warnings)]
+
+    def _warnings_of(self, tokenizer: Tokenizer) -> list[str]:
+        limit = tokenizer.model_length
+        lengths = {key: getattr(self.job.layout, key) or 0 for key in ("length", "target_length")}
+        beyond = [key for key, length in lengths.items() if limit and length > limit]
+        found = [f"layout.{key} is {lengths[key]:,}, and the model's config allows {limit:,} tokens." for key in beyond]
+        return found + self.shape.warnings(tokenizer)
+
+    @property
+    def record_columns(self) -> list[str]:
+        """For records: the columns before the kept ones."""
+        return _record_columns(self.makers[0])
 
     def with_corpus(self, corpus: Corpus, files: list[InputFile], output: Manifest | None) -> Self:
         """The plan for other files, or for the same as an earlier run knew them. `output` is what that run made."""
@@ -100,11 +109,11 @@ class Plan:
         return replace(self, recipe=self.recipe.shared(output))
 
 
-def prepare(job: Job, tokenizer: Tokenizer) -> Plan:
+def prepare(job: Job, tokenizer: Tokenizer | None) -> Plan:
     output = Output.at(job.output.path)
     if os.path.isfile(output.url):
         raise JobError("output.path", f"must be a folder, and {output.url} is a file")
-    writes_kept = _checked_format(job, tokenizer).layout.keeps_columns
+    writes_kept = tokenizer is None or job.layout.is_text or _checked_format(job, tokenizer).layout.keeps_columns
     recipe = Recipe.of(job.clean, job.cleaning_by_source, StepSetup(tokenizer, job.layout))
     corpus = _corpus(job, recipe, output)
     setup = Setup(tokenizer, job.tokenizer, job.layout, functools.cache(partial(_first_day, output)))
@@ -112,19 +121,24 @@ def prepare(job: Job, tokenizer: Tokenizer) -> Plan:
     shape = makers[0].shape
     for step in recipe.steps:
         step.check_shape(shape)
-    if job.tokenizer.special_text is None and not shape.is_rendered:
+    if job.layout.is_text:
+        _check_record_columns(job, makers)
+    elif tokenizer and job.tokenizer.special_text is None and not shape.is_rendered:
         for source, maker in zip(corpus.sources, makers, strict=True):
             _check_special_text(source, maker, tokenizer)
-    tokenizer = as_stored(tokenizer, job.layout, shape.stop_token)
+    tokenizer = tokenizer and as_stored(tokenizer, job.layout, shape.stop_token)
     resolved = {name: getattr(job, name).model_copy(update=own) for name, own in shape.resolved.items()}
     job = job.model_copy(update=resolved)
     described = job.describe(corpus.root)
     for kind in STEPS:
         own = [step for steps in recipe.by_source for step in steps if isinstance(step, kind)]
         described["clean"] |= kind.digests(own if kind.is_per_source else list(dict.fromkeys(own)))
-    spec = None if job.tokenizer.is_learned else tokenizer.spec
+    spec = tokenizer.spec if tokenizer and not job.tokenizer.is_learned else None
     identity = Identity.of_run(described, stamp_fingerprint(corpus.files), spec)
-    request = Request(output, identity, corpus.files, [*corpus.given_splits, *job.output.splits], tokenizer.spec.files)
+    if tokenizer is None:
+        identity = identity.model_copy(update={"tokenizer": NO_TOKENIZER.sha256})
+    splits = [*corpus.given_splits, *job.output.splits]
+    request = Request(output, identity, corpus.files, splits, tokenizer.spec.files if tokenizer else {})
     return Plan(job, corpus, tokenizer, request, setup, makers, recipe, SplitRule(job.output.splits))
 
 
@@ -139,6 +153,19 @@ def _checked_format(job: Job, tokenizer: Tokenizer) -> RowFormat:
     if format_.layout.keeps_columns or not job.rewrites:
         format_.check_kept(job.input.kept_names, shape.labels is not None, has_sources=bool(job.input.sources))
     return format_
+
+
+def _record_columns(maker: DocumentMaker) -> list[str]:
+    return list(maker.shape.as_records(maker.example.columns).column_names)
+
+
+def _check_record_columns(job: Job, makers: list[DocumentMaker]) -> None:
+    first, *others = map(_record_columns, makers)
+    refuse_taken_names(job.input.kept_names, first, has_sources=bool(job.input.sources))
+    for maker, own in zip(makers[1:], others, strict=True):
+        if own != first:
+            reason = f"gives records of {own[0]}, and {makers[0].source} of {first[0]}. Give each a job of its own"
+            raise JobError(f"input.sources.{maker.source}", reason)
 
 
 def _corpus(job: Job, recipe: Recipe, output: Output) -> Corpus:

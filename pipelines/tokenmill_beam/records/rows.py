@@ -1,13 +1,11 @@
 """From batches of ids to batches of rows."""
 
-import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-import pyarrow as pa
 
 from tokenmill.errors import SettingError
 from tokenmill.kernels.arrays import Ragged, arrow, table_of, view
@@ -20,18 +18,14 @@ from tokenmill.shapes.encoded import Encoded
 from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.encoding.figures import count_lengths
 from tokenmill_beam.encoding.special_tokens import eos_id_of, pad_id_of, template_of
-from tokenmill_beam.records.batch import INDEX, SOURCE, Batch
-from tokenmill_beam.records.origins import PartOrigins
-from tokenmill_beam.records.splits import by_split
+from tokenmill_beam.records.batch import SOURCE, Batch
+from tokenmill_beam.records.part_rows import Made, PartRows, count_by_source, kept_columns, refuse_taken_names
 from tokenmill_beam.settings.formats import SHARD_FORMATS
 from tokenmill_beam.settings.layout import LayoutSettings
 from tokenmill_beam.settings.paths import TRAIN
 from tokenmill_beam.settings.values import JobError
 from tokenmill_beam.shapes.shape import Shape
-from tokenmill_beam.sources.tasks import PartId
 from tokenmill_beam.store.counters import Counters
-
-_SOURCE_COLUMN = "source"
 
 
 @dataclass(frozen=True)
@@ -76,11 +70,15 @@ class RowFormat:
     def check_kept(self, names: Sequence[str], has_label: bool, has_sources: bool) -> None:
         if names and not self.layout.keeps_columns:
             raise JobError("input.keep", "packed rows and Megatron's files have no place for a document's columns")
-        if has_sources and _SOURCE_COLUMN in names:
-            raise JobError("input.keep", "'source' can't be kept, as that column has the name of each row's source")
-        ours = {*self.layout.columns, *(name for name in self.shape.row_columns if has_label or name != "label")}
-        if taken := [name for name in names if name in ours]:
-            raise JobError("input.keep", f"{taken[0]!r} is the name of a column that the layout writes")
+        own = (name for name in self.shape.row_columns if has_label or name != "label")
+        refuse_taken_names(names, [*self.columns, *own], has_sources)
+
+    @property
+    def columns(self) -> list[str]:
+        return self.layout.columns
+
+    def start(self) -> "PartLayout":
+        return PartLayout(self)
 
     def documents(self, encoded: Batch) -> Encoded:
         """The ids as the layout takes them. A text that spells its begin or its end token gets it once, from that."""
@@ -93,37 +91,29 @@ class RowFormat:
         return documents._replace(ids=without_edges(documents.ids, *edges), second=second)
 
 
-class PartLayout:
-    """The layout of one part's documents. Its last batch has no rows, but all the counters and origins."""
+class PartLayout(PartRows):
+    """The layout of one part's encoded documents."""
 
     def __init__(self, format_: RowFormat) -> None:
+        super().__init__()
         self._format = format_
         self._shape = format_.shape
         self._makers: dict[str, RowMaker] = defaultdict(format_.layout.start)
-        self._counters = Counters()
-        self._indices = itertools.count()
-        self._origins = PartOrigins()
 
-    def add(self, batch: Batch) -> Iterator[Batch]:
+    def _rows(self, batch: Batch, blank: Batch) -> Iterator[Made]:
         counters = self._counters
-        counters.add(batch.counters)
-        if batch.origins is not None:
-            self._origins.number(batch.origins)
-        numbers = self._origins.number(batch.places)
-        for split, own in by_split(batch.without([INDEX]).with_column(INDEX, arrow(numbers))):
-            added_before = counters.added_to_pieces
-            with own.naming_records():
-                documents = self._format.documents(own)._replace(numbers=own.indices)
-                self._count(own, documents, split)
-                for rows in self._makers[split].add(documents, counters):
-                    yield self._batch(batch.part, split, self._with_kept(rows, own), own.indices)
-            if split == TRAIN:
-                counters.added_to_train_pieces += counters.added_to_pieces - added_before
-        if batch.is_last:
-            for split, maker in self._makers.items():
-                yield from (self._batch(batch.part, split, rows, numbers) for rows in maker.finish())
-            origins = self._origins.table()
-            yield Batch(batch.part, next(self._indices), True, table_of({}), counters, self._shape, origins=origins)
+        added_before = counters.added_to_pieces
+        documents = self._format.documents(batch)._replace(numbers=batch.indices)
+        self._count(batch, documents, blank.split)
+        for rows in self._makers[blank.split].add(documents, counters):
+            yield self._made(blank, self._with_kept(rows, batch), batch.indices)
+        if blank.split == TRAIN:
+            counters.added_to_train_pieces += counters.added_to_pieces - added_before
+
+    def _held_back(self, blank: Batch) -> Iterator[Made]:
+        for split, maker in self._makers.items():
+            for rows in maker.finish():
+                yield self._made(replace(blank, split=split), rows, np.empty(0, np.int64))
 
     def _count(self, batch: Batch, documents: Encoded, split: str) -> None:
         counters = self._counters
@@ -136,28 +126,26 @@ class PartLayout:
             opens_record = documents.opens_record
             counters.held_out[split] += len(batch) if opens_record is None else int(opens_record.sum())
         elif SOURCE in batch.table.column_names:
-            sources = batch.table[SOURCE].combine_chunks()
-            tokens = np.bincount(view(sources.indices, np.int32), layout.sizes(documents))
-            counters.source_tokens.update(dict(zip(sources.dictionary.to_pylist(), map(int, tokens), strict=False)))
+            count_by_source(batch, layout.sizes(documents), counters)
 
     def _with_kept(self, rows: Rows, batch: Batch) -> Rows:
         if rows.documents is None or not self._format.layout.keeps_columns:
             return rows
         own = batch.columns
         kept = {name: own[name] for name in self._shape.row_columns if name in own}
-        kept |= zip(batch.kept.column_names, batch.kept.columns, strict=True)
-        if SOURCE in batch.table.column_names:
-            kept[_SOURCE_COLUMN] = batch.table[SOURCE].cast(pa.string())
+        kept |= kept_columns(batch)
         places = arrow(rows.documents)
         return rows._replace(columns=rows.columns | {name: column.take(places) for name, column in kept.items()})
 
-    def _batch(self, part: PartId, split: str, rows: Rows, numbers: Int64s) -> Batch:
-        table = self._shape.with_labels(table_of(rows.columns), split, self._counters)
-        self._origins.add(split, len(table), rows.segments(numbers))
+    def _made(self, blank: Batch, rows: Rows, numbers: Int64s) -> Made:
+        table = self._shape.with_labels(table_of(rows.columns), blank.split, self._counters)
         counters = Counters(padding=rows.padding)
         if self._shape.has_loss_mask and "labels" in rows.columns:
             counters.trained = int(np.count_nonzero(view(rows.columns["labels"].flatten(), np.int32) != IGNORED))
-        return Batch(part, next(self._indices), False, table, counters, self._shape, split, rows.ambiguous_padding)
+        made = replace(
+            blank, table=table, counters=counters, shape=self._shape, ambiguous_padding=rows.ambiguous_padding
+        )
+        return made, rows.segments(numbers)
 
 
 def tokens_in(rows: Batch) -> int:

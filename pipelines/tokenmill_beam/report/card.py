@@ -26,25 +26,27 @@ dataset = load_dataset(path)
 _RESIZING = "The job added tokens. If the model has fewer embeddings, call `model.resize_token_embeddings({size})`.\n"
 
 
-def write_card(manifest: Manifest, tokenizer: Tokenizer) -> bytes:
+def write_card(manifest: Manifest, tokenizer: Tokenizer | None) -> bytes:
     """The dataset card. No text from the corpus or the job goes into it, only checked names and numbers."""
     layout = manifest.setting("layout.kind")
     length = f" of {manifest.setting('layout.length'):,} ids" if manifest.fill else ""
     lines = [] if manifest.is_stream_of_ids else _front_matter(manifest)
+    is_text = manifest.layout_kind.is_text
+    made = "records" if is_text else f"{layout} rows{length}"
     lines += [
-        "# Tokenized corpus",
+        "# Cleaned corpus" if is_text else "# Tokenized corpus",
         "",
-        f"Tokenmill made these {layout} rows{length} from {manifest.documents:,} records.",
+        f"Tokenmill made these {made} from {manifest.documents:,} records.",
         "`report.html` describes them, and `manifest.json` holds the job and every shard's checksum.",
         "",
-        "| Split | Rows | Tokens | Shards |",
+        f"| Split | Rows | {'Bytes' if is_text else 'Tokens'} | Shards |",
         "|---|--:|--:|--:|",
     ]
     for split, shards in manifest.by_split().items():
         rows = sum(shard.rows for shard in shards)
-        tokens = sum(shard.tokens for shard in shards)
-        lines.append(f"| {split} | {rows:,} | {tokens:,} | {len(shards):,} |")
-    if manifest.sources:
+        size = sum(shard.bytes if is_text else shard.tokens for shard in shards)
+        lines.append(f"| {split} | {rows:,} | {size:,} | {len(shards):,} |")
+    if manifest.has_tokens_by_source:
         lines += ["", "| Source | Tokens in train | Share | Epochs |", "|---|--:|--:|--:|"]
         for name, one in manifest.sources.items():
             lines.append(f"| {name} | {one.tokens:,} | {one.share:.1%} | {one.epochs:.2f} |")
@@ -52,8 +54,10 @@ def write_card(manifest: Manifest, tokenizer: Tokenizer) -> bytes:
     return "\n".join(lines).encode()
 
 
-def _usage(manifest: Manifest, tokenizer: Tokenizer) -> str:
+def _usage(manifest: Manifest, tokenizer: Tokenizer | None) -> str:
     """The lines that take an output into a trainer. The tests run them."""
+    if tokenizer is None or manifest.layout_kind.is_text:
+        return f"{_LOADING}\nTo encode the records, give this folder to a job as its `input`.\n"
     if manifest.is_stream_of_ids:
         return megatron.section(manifest)
     resizing = _RESIZING.format(size=manifest.tokenizer.size) if manifest.setting("tokenizer.add_tokens") else None

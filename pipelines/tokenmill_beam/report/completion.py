@@ -6,8 +6,8 @@ from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.encoding.figures import LENGTH_EDGES
 from tokenmill_beam.lifecycle.claim import Claim
 from tokenmill_beam.report.card import write_card
-from tokenmill_beam.report.page import write_report
-from tokenmill_beam.report.row_view import view_rows
+from tokenmill_beam.report.page import write_report, write_report_of_records
+from tokenmill_beam.report.row_view import view_records, view_rows
 from tokenmill_beam.report.selection import write_private_report
 from tokenmill_beam.report.totals import Totals
 from tokenmill_beam.store.ledger import Ledger
@@ -23,7 +23,7 @@ _NO_REPORT = b"<!doctype html><title>Tokenmill report</title><p>It could not be 
 _log = logging.getLogger("tokenmill")
 
 
-def finish(claim: Claim, totals: Totals, tokenizer: Tokenizer) -> Manifest:
+def finish(claim: Claim, totals: Totals, tokenizer: Tokenizer | None) -> Manifest:
     manifest = totals.ledger.manifest
     files: dict[str, bytes | WorkFile] = {**totals.lists}
     output = claim.output
@@ -45,15 +45,17 @@ def _keep_examples(examples: Examples, output: Output, manifest: Manifest) -> No
         _log.warning("The private report could not be written (%s). The output is whole.", error)
 
 
-def pointers(manifest: Manifest, tokenizer: Tokenizer) -> dict[str, bytes]:
+def pointers(manifest: Manifest, tokenizer: Tokenizer | None) -> dict[str, bytes]:
     """The files by which `datasets` finds the shards. The card comes last, since it is what lets the folder load."""
     companions = shard_format(manifest.setting("output.format")).companions(manifest.by_split())
     return companions | {CARD: write_card(manifest, tokenizer)}
 
 
-def report(ledger: Ledger, tokenizer: Tokenizer, folder: str) -> bytes:
+def report(ledger: Ledger, tokenizer: Tokenizer | None, folder: str) -> bytes:
     """The report's page, or a notice if that fails. The shards have taken hours, and must stay usable all the same."""
     try:
+        if tokenizer is None or ledger.manifest.layout_kind.is_text:
+            return write_report_of_records(ledger, view_records(folder, ledger.manifest, 0, _ROWS_IN_REPORT))
         longest = LENGTH_EDGES[max(ledger.counters.lengths)]
         is_readable = longest < _LONGEST_ROW_READ or ledger.manifest.setting("layout.length")
         rows = view_rows(folder, ledger.manifest, tokenizer, 0, _ROWS_IN_REPORT if is_readable else 0)

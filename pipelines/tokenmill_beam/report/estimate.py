@@ -16,12 +16,13 @@ from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.cleaning.cleaner import Cleaner
 from tokenmill_beam.cleaning.findings import Findings
 from tokenmill_beam.cleaning.step import KEPT, Cleaning, CorpusStep, Step
+from tokenmill_beam.encoding.encoder import StoredTokenizer, loaded
 from tokenmill_beam.encoding.tokenizer_choice import from_files, recipe_of
 from tokenmill_beam.job.schema import Job
 from tokenmill_beam.planning.plan import Plan
+from tokenmill_beam.records.as_text import RecordFormat
 from tokenmill_beam.records.batch import INDEX, Batch
-from tokenmill_beam.records.encoded import encode_batch
-from tokenmill_beam.records.rows import PartLayout, RowFormat
+from tokenmill_beam.records.rows import RowFormat
 from tokenmill_beam.report.row_view import RowView
 from tokenmill_beam.settings.paths import TRAIN
 from tokenmill_beam.settings.values import JobError
@@ -30,11 +31,11 @@ from tokenmill_beam.sources.reading.parts import Part
 from tokenmill_beam.sources.reading.sample import Sample
 from tokenmill_beam.sources.tasks import InputTask, PartId
 from tokenmill_beam.stages.counting import label_names
+from tokenmill_beam.stages.encoding import RowEncoder
 from tokenmill_beam.stages.writer import PartWriter
 from tokenmill_beam.store.counters import Counters
 from tokenmill_beam.store.manifest import StepFigures
 from tokenmill_beam.store.output import Output
-from tokenmill_beam.store.shards import ShardOptions
 
 _PERCENTILES = (50, 90, 99, 100)
 
@@ -59,7 +60,7 @@ class SourceEstimate(NamedTuple):
 
 @dataclass(frozen=True)
 class Estimate:
-    tokenizer: Tokenizer
+    tokenizer: Tokenizer | None
     sampled: int
     """The number of records in the sample."""
     is_whole: bool
@@ -106,23 +107,28 @@ class _Stratum(NamedTuple):
 class _Trial:
     """Some batches of documents, taken all the way to a shard that is then thrown away."""
 
-    def __init__(self, batches: Sequence[Batch], job: Job, tokenizer: Tokenizer, row_format: RowFormat) -> None:
-        encoded = [encode_batch(batch, tokenizer, job.layout) for batch in batches]
-        lengths = np.concatenate([row_format.shape.lengths(row_format.documents(batch)) for batch in encoded])
-        self.lengths = lengths + row_format.layout.special_count
+    def __init__(self, batches: Sequence[Batch], encoder: RowEncoder, format_: RowFormat | RecordFormat) -> None:
+        encoded = list(map(encoder.encode, batches))
+        self.lengths = np.empty(0, np.int64)
         self.first_row: RowView | None = None
+        if isinstance(format_, RowFormat):
+            lengths = np.concatenate([format_.shape.lengths(format_.documents(batch)) for batch in encoded])
+            self.lengths = lengths + format_.layout.special_count
         with tempfile.TemporaryDirectory() as folder:
-            writer = PartWriter(Output(folder).root, job.output.format, ShardOptions(tokenizer.size))
-            for rows in chain.from_iterable(map(PartLayout(row_format).add, encoded)):
+            writer = PartWriter(Output(folder).root, encoder.output_format, encoder.shard_options)
+            for rows in chain.from_iterable(map(format_.start().add, encoded)):
                 writer.add(rows)
-                if len(rows) and not self.first_row:
-                    pad_id = None if 0 in rows.ambiguous_padding else row_format.spec.pad_id
-                    self.first_row = RowView(0, rows.table, tokenizer, pad_id, row_format.layout.columns, rows.shape)
+                if len(rows) and not self.first_row and isinstance(format_, RowFormat):
+                    pad_id = None if 0 in rows.ambiguous_padding else format_.spec.pad_id
+                    tokenizer = loaded(encoder.tokenizer)
+                    self.first_row = RowView(0, rows.table, tokenizer, pad_id, format_.columns, rows.shape)
             written = writer.finish(PartId(0))
         self.counters = written.counters
         self._shards = written.shards
         self.tokens = sum(shard.tokens for shard in self._shards)
         self.train_tokens = sum(shard.tokens for shard in self._shards if shard.split == TRAIN)
+        if isinstance(format_, RecordFormat):
+            self.tokens = self.train_tokens = self.counters.source_tokens.total()
 
     def figures(self, epochs: float) -> list[float]:
         """The values of `Figures`, if what is not held out is gone through so often."""
@@ -139,8 +145,9 @@ def estimate(plan: Plan) -> Estimate:
     strata = list(_strata(plan))
     batches = [batch for stratum in strata for batch in stratum.batches]
     tokenizer = _learned(job, batches) if job.tokenizer.is_learned else plan.tokenizer
-    row_format = _row_format(plan, tokenizer, _with_sampled_classes(plan.shape, strata))
-    trials = [_Trial(stratum.batches, job, tokenizer, row_format) for stratum in strata]
+    encoder = _encoder(plan, tokenizer)
+    row_format = encoder.written_format(_with_sampled_classes(plan.shape, strata))
+    trials = [_Trial(stratum.batches, encoder, row_format) for stratum in strata]
     counters = Counters.total(trial.counters for trial in trials)
     if not counters.documents:
         raise DataError("there are no rows: the sample holds no record")
@@ -234,15 +241,18 @@ def _step_figures(label: str, strata: Sequence[_Stratum]) -> StepFigures | None:
     return StepFigures.model_validate(totals) if found else None
 
 
-def _row_format(plan: Plan, tokenizer: Tokenizer, shape: Shape) -> RowFormat:
-    """The job's row format, but without stopping at long documents, as their share is one of the answers."""
+def _encoder(plan: Plan, tokenizer: Tokenizer | None) -> RowEncoder:
+    """The job's encoder, but without stopping at long documents, as their share is one of the answers."""
     job = plan.job
     layout = job.layout
     if layout.takes_queries:
         layout = layout.model_copy(update={"overflow": "truncate" if layout.overflow == "truncate" else "split"})
     elif (layout.length or layout.target_length) and layout.resolved(job.output.format).overflow == "fail":
         layout = layout.model_copy(update={"overflow": "truncate"})
-    return RowFormat.of(shape, layout, tokenizer, job.output.format, plan.is_mixed)
+    unused = StoredTokenizer(plan.request.output)
+    return RowEncoder(
+        tokenizer or unused, plan.shape, layout, job.output.format, plan.is_mixed, has_budget=job.input.has_budget
+    )
 
 
 def _with_sampled_classes(shape: Shape, strata: Sequence[_Stratum]) -> Shape:

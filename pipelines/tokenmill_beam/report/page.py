@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from tokenmill_beam.store.output import REJECTED
 _COMMONEST = 12
 _REACH = 40
 _MOST_CLASSES = 200
+_MOST_CHARS = 600
 _MOST_WINDOWS = 24
 _SPARE_BINS = 2
 _LOWEST_BAR = 0.01
@@ -45,6 +46,32 @@ def write_report(ledger: Ledger, tokenizer: Tokenizer, rows: Sequence[RowView]) 
         _windows(counters),
         _coverage(manifest, tokenizer),
         _commonest(counters, tokenizer),
+        *_what_became(ledger),
+        _rows(rows),
+        _job(manifest),
+    ]
+    return blocks.render(_subtitle(manifest), tiles, sections).encode()
+
+
+def write_report_of_records(ledger: Ledger, first: Mapping[int, Mapping[str, object]]) -> bytes:
+    manifest = ledger.manifest
+    tiles = {
+        "Records written": _short(manifest.rows),
+        "Records read": _short(manifest.documents),
+        "On disk": size(sum(file.bytes for file in manifest.shard_files)),
+    }
+    shown = [
+        (f"Row {number}, {name}", visible(str(value)[:_MOST_CHARS]))
+        for number, record in first.items()
+        for name, value in record.items()
+    ]
+    rows = Panel("The first rows", "The beginning of each field.", Table(shown), is_wide=True)
+    return blocks.render("Records, as text.", tiles, [*_what_became(ledger), rows, _job(manifest)]).encode()
+
+
+def _what_became(ledger: Ledger) -> list[Panel | None]:
+    manifest, counters = ledger.manifest, ledger.counters
+    return [
         _records(manifest, counters),
         sources_panel(manifest),
         removals_panel(manifest) if manifest.removed else None,
@@ -53,10 +80,7 @@ def write_report(ledger: Ledger, tokenizer: Tokenizer, rows: Sequence[RowView]) 
         _classes(manifest, counters),
         _splits(manifest),
         _rejected(ledger),
-        _rows(rows),
-        _job(manifest),
     ]
-    return blocks.render(_subtitle(manifest), tiles, sections).encode()
 
 
 def _subtitle(manifest: Manifest) -> str:
@@ -187,6 +211,8 @@ def _splits(manifest: Manifest) -> Panel:
         padding = 1 - tokens / (count * manifest.setting("layout.length")) if manifest.fill else 0
         rows.append((split, f"{len(shards):,}", f"{count:,}", f"{tokens:,}", f"{padding:.1%}"))
     head = ("", "Shards", "Rows", "Tokens", "Padding")
+    if manifest.layout_kind.is_text:
+        return Panel("Splits", "Each row is a record.", Table([row[:3] for row in rows], head[:3]))
     return Panel("Splits", "Tokens are counted without padding.", Table(rows, head))
 
 

@@ -16,8 +16,9 @@ from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.shapes.choice import shape_in
 from tokenmill_beam.shapes.shape import Shape
 from tokenmill_beam.sources.formats import values
+from tokenmill_beam.sources.formats.loose import as_objects
 from tokenmill_beam.store.manifest import Manifest, Shard
-from tokenmill_beam.store.shards import shard_format
+from tokenmill_beam.store.shards import WHOLE_RECORD, shard_format
 
 _BY_TOKEN = {
     "input_ids": np.int32,
@@ -120,20 +121,31 @@ class RowView:
 
 def view_rows(folder: str, manifest: Manifest, tokenizer: Tokenizer, first: int, most: int) -> list[RowView]:
     """Up to `most` rows from `first` on. Rows are numbered through all splits, in the manifest's order."""
-    return list(islice(_views_from(folder, manifest, tokenizer, first), most))
+    views = []
+    for number, shard, index, row in islice(_from(folder, manifest, first), most):
+        pad_id = manifest.tokenizer.pad_id if _may_be_padded(manifest, shard, index) else None
+        views.append(RowView(number, row, tokenizer, pad_id, manifest.columns, shape_in(manifest)))
+    return views
 
 
-def _views_from(folder: str, manifest: Manifest, tokenizer: Tokenizer, first: int) -> Iterator[RowView]:
+def view_records(folder: str, manifest: Manifest, first: int, most: int) -> dict[int, dict[str, Any]]:
+    """The same for an output of records, by their numbers."""
+    return {number: records_in(row)[0] for number, *_, row in islice(_from(folder, manifest, first), most)}
+
+
+def records_in(batch: pa.RecordBatch) -> list[dict[str, Any]]:
+    return [record.get(WHOLE_RECORD, record) for record in as_objects(batch)]
+
+
+def _from(folder: str, manifest: Manifest, first: int) -> Iterator[tuple[int, Shard, int, pa.RecordBatch]]:
+    """Each row from `first` on, after its number, its shard and its place in that."""
     before = 0
     for shard in manifest.shards:
         skipped = max(0, first - before)
         if skipped < shard.rows:
-            rows = (
-                batch[at : at + 1] for batch in batches_of(folder, manifest, shard, skipped) for at in range(len(batch))
-            )
-            for index, row in enumerate(rows, skipped):
-                pad_id = manifest.tokenizer.pad_id if _may_be_padded(manifest, shard, index) else None
-                yield RowView(before + index, row, tokenizer, pad_id, manifest.columns, shape_in(manifest))
+            batches = batches_of(folder, manifest, shard, skipped)
+            rows = (batch[at : at + 1] for batch in batches for at in range(len(batch)))
+            yield from ((before + index, shard, index, row) for index, row in enumerate(rows, skipped))
         before += shard.rows
 
 

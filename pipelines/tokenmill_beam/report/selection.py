@@ -39,6 +39,8 @@ def sources_panel(manifest: Manifest) -> Panel | None:
         counts = (one.documents, one.removed, one.unused, one.available_tokens, one.tokens)
         rows.append((name, *(f"{count:,}" for count in counts), f"{one.share:.1%}", f"{one.epochs:.2f}"))
     head = ("", "Records", "Removed", "Unused", "Tokens available", "Tokens written", "Share", "Epochs")
+    if not manifest.has_tokens_by_source:
+        return Panel("Sources", "No tokens were counted.", Table([row[:3] for row in rows], head[:3]))
     return Panel("Sources", "Tokens are those of train, after cleaning.", Table(rows, head), is_wide=True)
 
 

@@ -14,6 +14,7 @@ from tokenmill_beam.lifecycle.claim import entries_of
 from tokenmill_beam.lifecycle.identity import DECIDING
 from tokenmill_beam.lifecycle.state import tokenizer_paths
 from tokenmill_beam.planning.plan import Plan
+from tokenmill_beam.records.as_text import RecordFormat
 from tokenmill_beam.records.rows import RowFormat
 from tokenmill_beam.report.selected import Selected
 from tokenmill_beam.settings.paths import TRAIN
@@ -27,6 +28,7 @@ from tokenmill_beam.store.long_lists import LongList
 from tokenmill_beam.store.manifest import (
     FORMAT_VERSION,
     LEFT_OUT,
+    NO_TOKENIZER,
     Appended,
     Inputs,
     Manifest,
@@ -68,8 +70,8 @@ class OutputFacts(NamedTuple):
 
     output: Output
     job: dict[str, dict[str, Any]]
-    tokenizer: Tokenizer
-    row_format: RowFormat
+    tokenizer: Tokenizer | None
+    row_format: RowFormat | RecordFormat
     plan: Plan | None = None
     """The job's plan, or None for a user's own pipeline."""
 
@@ -106,6 +108,11 @@ def add_up(
         if not (plan.job.output.split_by or plan.shape.is_its_own_key or earlier):
             _check_shares(counters, plan.split_rule.shares, selected)
     train_tokens = sum(shard.tokens for shard in shards if shard.split == TRAIN)
+    if isinstance(row_format, RowFormat):
+        columns = row_format.columns
+    else:
+        assert plan is not None
+        columns, train_tokens = plan.record_columns, counters.source_tokens.total()
     sources = before.manifest.sources if before else {}
     inputs = None
     if corpus:
@@ -117,8 +124,8 @@ def add_up(
         inputs=inputs,
         appended=_appended(corpus) if corpus else [],
         has_row_hashes=bool(plan and plan.split_rule.as_in_format_2),
-        tokenizer=_facts(tokenizer, row_format),
-        columns=row_format.layout.columns,
+        tokenizer=_facts(tokenizer, row_format) if tokenizer else NO_TOKENIZER,
+        columns=columns,
         classes=list(labels.classes) if labels and labels.classes else None,
         versions={name: version(name) for name in (*DECIDING, "apache-beam", "numba")},
         documents=counters.documents,
@@ -135,7 +142,7 @@ def add_up(
         tokens=sum(shard.tokens for shard in shards),
         statistics=_statistics(counters, sum(read.passed_over for read in reads), selected),
         unread_keys=sorted(counters.unread_keys),
-        files=entries_of(tokenizer_paths(tokenizer.spec.files)),
+        files=entries_of(tokenizer_paths(tokenizer.spec.files if tokenizer else {})),
         shards=shards,
         origins=[*(before.manifest.origins if before else ()), *origins_in(checkpoints)],
     )
@@ -249,12 +256,13 @@ def _check_shares(counters: Counters, shares: Mapping[str, float], selected: Sel
             )
 
 
-def _facts(tokenizer: Tokenizer, row_format: RowFormat) -> TokenizerFacts:
+def _facts(tokenizer: Tokenizer, row_format: RowFormat | RecordFormat) -> TokenizerFacts:
+    roles = row_format.spec if isinstance(row_format, RowFormat) else tokenizer
     return TokenizerFacts(
         sha256=tokenizer.spec.sha256,
         engine=tokenizer.engine.name,
         size=tokenizer.size,
-        pad_id=row_format.spec.pad_id,
-        eos_id=row_format.spec.eos_id,
+        pad_id=roles.pad_id,
+        eos_id=roles.eos_id,
         learned=learned_figures(tokenizer.spec.files),
     )

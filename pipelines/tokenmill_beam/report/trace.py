@@ -19,7 +19,7 @@ from tokenmill.errors import DataError, SettingError
 from tokenmill.kernels.arrays import Ragged
 from tokenmill.loading.loader import load_tokenizer
 from tokenmill.tokenizer import Tokenizer
-from tokenmill_beam.report.row_view import batches_of, shard_with_row
+from tokenmill_beam.report.row_view import batches_of, records_in, shard_with_row
 from tokenmill_beam.store.finished import finished_manifest
 from tokenmill_beam.store.ledger import read_ledger
 from tokenmill_beam.store.manifest import Shard
@@ -67,16 +67,28 @@ class Tracer:
         """The first `matches` of a text, each with its record, and the `split` and the `row` in which it begins."""
         if not text.strip():
             raise SettingError("the text to look for is empty")
-        tokenizer = load_tokenizer(f"{self._output.url}/{self._manifest.prefix}{TOKENIZER}")
-        search = _Search(text, tokenizer, joins_segments=not self._manifest.layout_kind.takes_queries)
+        find = self._in_records if self._manifest.layout_kind.is_text else self._in_ids
         matches: list[Json] = []
         for shard in self._manifest.shards:
-            rows = Ragged.from_arrow(pa.chunked_array(one["input_ids"] for one in self._batches(shard)))
-            for segment in search.matches(rows, self._of_shard(shard).to_pylist()):
+            for segment in find(text, shard):
                 if len(matches) == most:
                     return {"matches": matches, "has_more": True}
                 matches.append(self._place(shard, segment) | {key: segment[key] for key in _RECORD})
         return {"matches": matches, "has_more": False}
+
+    def _in_ids(self, text: str, shard: Shard) -> Iterator[Json]:
+        search = _Search(text, self._tokenizer, joins_segments=not self._manifest.layout_kind.takes_queries)
+        rows = Ragged.from_arrow(pa.chunked_array(one["input_ids"] for one in self._batches(shard)))
+        return search.matches(rows, self._of_shard(shard).to_pylist())
+
+    def _in_records(self, text: str, shard: Shard) -> Iterator[Json]:
+        records = chain.from_iterable(map(records_in, self._batches(shard)))
+        segments = self._of_shard(shard).sort_by("row").to_pylist()
+        return (segment for segment, record in zip(segments, records, strict=True) if _holds(record, text))
+
+    @cached_property
+    def _tokenizer(self) -> Tokenizer:
+        return load_tokenizer(f"{self._output.url}/{self._manifest.prefix}{TOKENIZER}")
 
     def _batches(self, shard: Shard) -> Iterator[pa.RecordBatch]:
         return batches_of(self._output.url, self._manifest, shard, 0)
@@ -220,3 +232,10 @@ def _part_of(path: str) -> str:
 def _without_source(file: str, source: str | None) -> str:
     """A file's name, without what tells it apart where two sources read it."""
     return file.removesuffix(f" ({source})")
+
+
+def _holds(value: object, text: str) -> bool:
+    """Whether a record has a text in any of its strings."""
+    if isinstance(value, dict | list):
+        return any(_holds(one, text) for one in (value.values() if isinstance(value, dict) else value))
+    return isinstance(value, str) and text in value

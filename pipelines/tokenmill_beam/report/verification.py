@@ -4,10 +4,11 @@ from collections.abc import Iterable
 
 from tokenmill.tokenizer_files import DEFINITION
 from tokenmill_beam.settings.formats import SHARD_FORMATS
+from tokenmill_beam.settings.paths import MANIFEST, WORK
 from tokenmill_beam.store.finished import Description, find_changes, read_description
 from tokenmill_beam.store.integrity import Fault, Memo
-from tokenmill_beam.store.manifest import MANIFEST, Manifest
-from tokenmill_beam.store.output import TOKENIZER, WORK, Output
+from tokenmill_beam.store.manifest import Manifest
+from tokenmill_beam.store.output import TOKENIZER, Output
 
 EDITED = "edited"
 _DATA = tuple(f".{extension}" for format_ in SHARD_FORMATS.values() for extension in format_.extensions)

@@ -21,6 +21,8 @@ class ShardKind(NamedTuple):
     """The names of the other files that its readers need, with a star for a split."""
     is_stream_of_ids: bool = False
     """Whether it holds documents end to end, and no other column."""
+    is_for_text: bool = False
+    """Whether it takes only records."""
 
 
 INPUT_FORMATS = {
@@ -39,5 +41,6 @@ SHARD_FORMATS = {
     "parquet": ShardKind("parquet", ("parquet",)),
     "arrow": ShardKind("arrow", ("arrow",), companions=("dataset_dict.json", "*/state.json", "*/dataset_info.json")),
     "megatron": ShardKind("megatron", ("bin", "idx"), is_stream_of_ids=True),
+    "jsonl": ShardKind("jsonl", ("jsonl",), is_for_text=True),
 }
 """The shard formats, with modules in `store/shards`. A shard has a file for each extension: data, then any index."""

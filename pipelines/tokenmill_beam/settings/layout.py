@@ -29,7 +29,7 @@ class FimSettings(Section):
 
 class LayoutSettings(Section):
     kind: Annotated[str, one_of(LAYOUTS)] = "ragged"
-    """How documents become rows."""
+    """How documents become rows. `records` writes them [as text](cleaning.md#records-as-the-output)."""
     length: Annotated[Number, Field(ge=1, le=MAX_LENGTH)] | None = None
     """Ids in a row. Required, except that ragged rows have no limit without it."""
     overflow: Literal["fail", "truncate", "drop", "split"] | None = None
@@ -72,6 +72,8 @@ class LayoutSettings(Section):
     @model_validator(mode="after")
     def _check(self) -> Self:
         self._only_for("layout", self.kind, _LAYOUT_KEYS)
+        if self.is_text and self.length:
+            raise JobError("layout.length", "does not apply to records. To leave out long ones, set clean.max_tokens")
         if self.length is None and LAYOUTS[self.kind].fills_length:
             raise JobError("layout.length", f"is required when layout.kind is {self.kind}")
         if self.length is None and self.target_length is None and self.overflow not in (None, "fail"):
@@ -106,13 +108,24 @@ class LayoutSettings(Section):
         """Refuse kept columns and kinds of row that have no place in the output."""
         if kept and LAYOUTS[self.kind].joins_documents:
             raise JobError("input.keep", "a packed row mixes documents, so no one value of a column belongs to it")
+        if SHARD_FORMATS[output_format].is_for_text and not self.is_text:
+            raise JobError("output.format", f"{output_format} is only for layout: records")
         if not SHARD_FORMATS[output_format].is_stream_of_ids:
             return
         if kept or self.labels:
             raise JobError("input.keep" if kept else "layout.labels", "Megatron's files hold ids and nothing else")
-        if LAYOUTS[self.kind].fills_length:
+        if LAYOUTS[self.kind].fills_length or self.is_text:
             raise JobError("layout.kind", "must be ragged for Megatron, which packs documents itself")
 
     @property
     def takes_queries(self) -> bool:
         return LAYOUTS[self.kind].takes_queries
+
+    @property
+    def is_text(self) -> bool:
+        return LAYOUTS[self.kind].is_text
+
+
+def kind_alone(value: object) -> object:
+    """The short form of a layout whose only key is `kind`."""
+    return {"kind": value} if isinstance(value, str) else value

@@ -1,4 +1,4 @@
-"""What `input.path` holds, and the names of splits."""
+"""What `input.path` holds, the names of splits, and those by which a folder is known for an output."""
 
 import re
 from typing import Annotated, Any
@@ -9,6 +9,10 @@ from tokenmill import storage
 from tokenmill_beam.settings.values import location
 
 TRAIN = "train"
+MANIFEST = "manifest.json"
+WORK = ".tokenmill"
+"""The folder with an unfinished job's state. It is hidden, so neither `datasets` nor another job takes it for data."""
+STATE = f"{WORK}/state.json"
 _RESERVED = ("tokenizer", "all")
 
 Paths = tuple[str, ...]

@@ -109,4 +109,9 @@ class TokenizerSettings(Section):
 
     @property
     def is_learned(self) -> bool:
-        return self.path is None and self.kind != "chess"
+        return self.path is None and self.kind not in ("pretrained", "chess")
+
+    @property
+    def is_absent(self) -> bool:
+        """Whether these are the settings of a job that names no tokenizer."""
+        return self.path is None and self.kind == "pretrained"

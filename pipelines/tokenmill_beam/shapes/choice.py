@@ -18,6 +18,7 @@ from tokenmill_beam.store.manifest import Manifest
 
 SECTIONS = tuple(dict.fromkeys(section for shape in reversed(SHAPES) for section in reversed(shape.sections)))
 """The keys that shapes bring to `input`, as base classes: the last come first."""
+KEYS_OF_QUERIES = frozenset(key for shape in SHAPES if shape.takes_queries for key in shape.fields)
 
 
 def shape_for(keys: Mapping[str, Any], takes_queries: bool) -> type[Shape]:
@@ -74,6 +75,8 @@ def shapes_of(
 
 def layout_for(shape: type[Shape], has_label: bool, layout: LayoutSettings, output_format: str) -> LayoutSettings:
     """The layout with a shape's defaults. It refuses one that has no place for the records or their labels."""
+    if layout.is_text:
+        return layout
     layout = shape.layout_for(layout, output_format)
     if has_label:
         layout.require_own_rows("input.label", output_format)

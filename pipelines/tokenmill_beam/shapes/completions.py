@@ -9,6 +9,8 @@ import pyarrow.compute as pc
 
 from tokenmill.chat.conversation import ASSISTANT, Conversation
 from tokenmill.chat.reading.messages import is_conversation, read_completion
+from tokenmill.kernels.arrays import table_of
+from tokenmill.kernels.spans import strings
 from tokenmill.shapes.completions import Wrapping, with_loss_on_completions
 from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.encoding.encoder import TextEncoder
@@ -96,6 +98,10 @@ class Completions(Answers):
         prompts = encoder.ids_of(columns["prompt"])
         documents = with_loss_on_completions(prompts, wholes, _wrapping(layout, tokenizer), tokenizer.spelled_size)
         return with_flags(documents._replace(trained=None) if layout.train_on == "all" else documents)
+
+    def as_records(self, columns: Columns) -> pa.Table:
+        completions = map(str.removeprefix, columns["text"].to_pylist(), columns["prompt"].to_pylist())
+        return table_of({"prompt": columns["prompt"], "completion": strings(completions)})
 
 
 @dataclass(frozen=True)

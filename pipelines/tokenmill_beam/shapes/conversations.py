@@ -5,6 +5,7 @@ column that only encoding reads. Filters, duplicates and splits go by what the m
 """
 
 import datetime
+import json
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -16,6 +17,7 @@ import pyarrow.compute as pc
 from tokenmill.chat import Refused, meaning
 from tokenmill.chat.conversation import Conversation
 from tokenmill.chat.reading.messages import is_conversation, read_conversation
+from tokenmill.chat.writing import record_of
 from tokenmill.errors import SettingError
 from tokenmill.kernels.arrays import Ragged
 from tokenmill.kernels.spans import strings
@@ -30,7 +32,7 @@ from tokenmill_beam.shapes.answers import Answers, with_flags
 from tokenmill_beam.shapes.labels import Labels
 from tokenmill_beam.shapes.shape import Aspects, PendingRecords, Setup, joined
 from tokenmill_beam.sources.formats import Columns, Kind, Role, values
-from tokenmill_beam.sources.formats.loose import as_python
+from tokenmill_beam.sources.formats.loose import as_json, as_python, json_field, json_lists, json_text
 from tokenmill_beam.sources.formats.reasons import Reason
 from tokenmill_beam.sources.planning.source import Source
 from tokenmill_beam.store.counters import Counters
@@ -39,12 +41,13 @@ from tokenmill_beam.store.counters import Counters
 if TYPE_CHECKING:
     from tokenmill.chat.composer import ChatSpec, Composed
 
+_OPTIONS = "chat_template_kwargs"
 _USUAL_FIELDS = {
     "system": Role("system", Kind.TEXT),
     "tools": Role("tools", Kind.JSON),
     "functions": Role("functions", Kind.JSON),
     "loss_mask": Role("loss_mask", Kind.JSON),
-    "options": Role("chat_template_kwargs", Kind.JSON),
+    "options": Role(_OPTIONS, Kind.JSON),
 }
 """What a record may have beside its messages, without the job's saying so."""
 _SAID: dict[str, Callable[[Conversation], str]] = {
@@ -84,6 +87,8 @@ class Conversations(Answers):
     stop_token: str | None = None
     date: datetime.date | None = None
     """The day that the template prints."""
+    stays_text: bool = False
+    """Whether the job writes records. The JSON of each then goes along, as its text if nothing renders it."""
 
     sections: ClassVar[tuple[type[Section], ...]] = (MessageKeys, ChatKeys)
     fields = {"messages": Kind.JSON}
@@ -105,6 +110,8 @@ class Conversations(Answers):
         from tokenmill.chat.composer import composer_for
 
         tokenizer, settings, layout, first_day = setup
+        if tokenizer is None and layout.is_text:
+            return cls(stays_text=True)
         if tokenizer is None:
             raise SettingError("conversations need `tokenizer=`, whose chat template renders them")
         if layout.prepend_bos is not None:
@@ -121,7 +128,8 @@ class Conversations(Answers):
         end_token = None if tokenizer.eos_id is None else tokenizer.id_to_token(tokenizer.eos_id)
         if stops.last_stop is None:
             chat = replace(chat, appended=_appended(layout, end_token))
-        return cls(chat=chat, stop_token=None if end_token in stops.stops else stops.last_stop, date=date)
+        stop_token = None if end_token in stops.stops else stops.last_stop
+        return cls(chat=chat, stop_token=stop_token, date=date, stays_text=layout.is_text)
 
     @property
     def resolved(self) -> dict[str, dict[str, object]]:
@@ -150,6 +158,8 @@ class Conversations(Answers):
         texts, edges = Marked.of(pieces)
         good = [None if index in records.bad else conversations[index] for index in range(len(values_of_each))]
         said = {name: _column(_SAID[name], good) for name in (_SAID if records.is_cleaned else ["opening"])}
+        if self.stays_text:
+            said["record" if self.chat else "text"] = strings(json_text(one and record_of(one)) for one in good)
         return {"text": texts, "edges": edges.to_arrow()} | said
 
     def unrendered(self) -> Self:
@@ -178,6 +188,12 @@ class Conversations(Answers):
         documents = of_chats.encode(Marked(columns["text"], Ragged.from_arrow(columns["edges"])))
         encoder.check(columns["text"], documents.ids, of_chats)
         return with_flags(documents)
+
+    def as_records(self, columns: Columns) -> pa.Table:
+        """Each message and each tool as JSON, which is how `datasets` stores objects that differ in their keys."""
+        records = list(map(json.loads, columns.get("record", columns["text"]).to_pylist()))
+        schema = pa.schema([*(json_lists(key) for key in (*self.chosen_by, "tools")), json_field(_OPTIONS)])
+        return pa.table([as_json([record[field.name] for record in records], field) for field in schema], schema=schema)
 
     def _read(self, record: dict[str, Any]) -> Conversation:
         return read_conversation(record["messages"], *usual_fields_of(record))

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tokenmill.kernels.arrays import Ragged, view
+from tokenmill.kernels.arrays import Ragged, table_of, view
 from tokenmill.kernels.jit import Int64s
 from tokenmill.kernels.spans import strings
 from tokenmill.layouts.protocol import Layout, LayoutSpec, build_layout
@@ -274,6 +274,12 @@ class Shape:
     def with_labels(self, rows: pa.Table, split: str, counters: Counters) -> pa.Table:
         """Finished rows, whose labels are counted."""
         return self.labels.in_rows(rows, split, counters) if self.labels else rows
+
+    # From documents to records.
+
+    def as_records(self, columns: Columns) -> pa.Table:
+        """The documents as text, under the names of the keys that read them."""
+        return table_of({key: columns[key] for key in (*self.fields, "label") if key in columns})
 
     # For people.
 

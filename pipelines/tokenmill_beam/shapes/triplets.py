@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tokenmill.kernels.arrays import arrow, list_array, view
+from tokenmill.kernels.arrays import arrow, list_array, offsets_of, table_of, view
 from tokenmill_beam.settings import Section
 from tokenmill_beam.settings.values import Text
 from tokenmill_beam.shapes.labels import Labels
@@ -51,6 +51,18 @@ class Triplets(Queries):
         documents = pa.ListArray.from_arrays(arrow(offsets.astype(np.int32)), texts.take(arrow(order)))
         mark_misaligned(documents, records)
         return {"query": queries, "document": documents, "label": list_array(labels[order].astype(np.float32), offsets)}
+
+    def as_records(self, columns: Columns) -> pa.Table:
+        documents = columns["document"]
+        owners = view(pc.list_parent_indices(documents), np.int64)
+        is_positive = view(columns["label"].flatten(), np.float32) > 0
+        records = {"query": columns["query"]}
+        for key, is_own in zip(self.chosen_by, (is_positive, ~is_positive), strict=True):
+            offsets = offsets_of(np.bincount(owners[is_own], minlength=len(documents))).astype(np.int32)
+            records[key] = pa.ListArray.from_arrays(
+                arrow(offsets), documents.flatten().take(arrow(np.flatnonzero(is_own)))
+            )
+        return table_of(records)
 
     def column_of(self, key: str) -> str:
         return "document" if key in self.chosen_by else key

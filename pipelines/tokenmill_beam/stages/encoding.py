@@ -1,14 +1,17 @@
 """The last stage: encode, lay out and write."""
 
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from pydantic import TypeAdapter
 
-from tokenmill_beam.encoding.encoder import StoredTokenizer
+from tokenmill.kernels.jit import Int64s
+from tokenmill.tokenizer import Tokenizer
+from tokenmill_beam.encoding.encoder import StoredTokenizer, loaded
+from tokenmill_beam.records.as_text import RecordFormat
 from tokenmill_beam.records.batch import Batch
 from tokenmill_beam.records.encoded import encode_batch, encode_uncounted
-from tokenmill_beam.records.rows import PartLayout, RowFormat
+from tokenmill_beam.records.rows import RowFormat
 from tokenmill_beam.settings.layout import LayoutSettings
 from tokenmill_beam.shapes.labels import Labels
 from tokenmill_beam.shapes.shape import Shape
@@ -27,21 +30,34 @@ LABELS = "labels.json"
 class RowEncoder:
     """How a job's documents become rows. Its tokenizer and its classes may be yet to be found."""
 
-    tokenizer: StoredTokenizer
+    tokenizer: StoredTokenizer | Tokenizer
     shape: Shape
     layout: LayoutSettings
     output_format: str
     is_mixed: bool
     as_in_format_2: bool = False
+    has_budget: bool = False
+
+    @property
+    def shard_options(self) -> ShardOptions:
+        return ShardOptions(0 if self.layout.is_text else loaded(self.tokenizer).size, self.as_in_format_2)
 
     def encode(self, batch: Batch) -> Batch:
-        return encode_batch(batch, self.tokenizer, self.layout)
+        return batch if self.layout.is_text else encode_batch(batch, self.tokenizer, self.layout)
 
     def encode_uncounted(self, batch: Batch) -> Batch:
         return encode_uncounted(batch, self.tokenizer, self.layout)
 
     def row_format(self, shape: Shape) -> RowFormat:
-        return RowFormat.of(shape, self.layout, self.tokenizer.load(), self.output_format, self.is_mixed)
+        return RowFormat.of(shape, self.layout, loaded(self.tokenizer), self.output_format, self.is_mixed)
+
+    def written_format(self, shape: Shape) -> RowFormat | RecordFormat:
+        if not self.layout.is_text:
+            return self.row_format(shape)
+        return RecordFormat(shape, partial(self._tokens, self.row_format(shape)) if self.has_budget else None)
+
+    def _tokens(self, format_: RowFormat, batch: Batch) -> Int64s:
+        return format_.layout.sizes(format_.documents(self.encode_uncounted(batch)))
 
 
 @dataclass(frozen=True)
@@ -52,16 +68,15 @@ class EncodeStage(PassStage):
     title: str = "Encoding"
 
     @cached_property
-    def row_format(self) -> RowFormat:
+    def row_format(self) -> RowFormat | RecordFormat:
         shape = self.encoder.shape
         if shape.labels and shape.labels.are_unknown:
             shape = replace(shape, labels=TypeAdapter(Labels).validate_json(self.output.temporaries.fetch(LABELS)))
-        return self.encoder.row_format(shape)
+        return self.encoder.written_format(shape)
 
     def work(self, part: Part, report: Report) -> Checkpoint:
-        layout = PartLayout(self.row_format)
-        options = ShardOptions(self.encoder.tokenizer.load().size, self.encoder.as_in_format_2)
-        writer = PartWriter(self.output.target, self.encoder.output_format, options)
+        layout = self.row_format.start()
+        writer = PartWriter(self.output.target, self.encoder.output_format, self.encoder.shard_options)
         for batch in self.batches(part, report):
             for rows in layout.add(self.encoder.encode(batch)):
                 writer.add(rows)

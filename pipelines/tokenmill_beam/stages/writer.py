@@ -78,6 +78,7 @@ class _OpenShard:
         self._folder = folder
         self._format = shard_format(format_)
         self._split = first.split
+        self._has_ids = bool(options.vocabulary_size)
         self._rng = random.Random(first.part.name)
         self._sample: _WrittenRow | None = None
         self._batches = 0
@@ -93,10 +94,11 @@ class _OpenShard:
     def write(self, batch: Batch) -> None:
         with self._drafts[0].writing():
             self._writer.write(batch.table)
-        self._draw_sample(Ragged.from_arrow(batch.table["input_ids"]))
+        if self._has_ids:
+            self._draw_sample(Ragged.from_arrow(batch.table["input_ids"]))
+            self.tokens += tokens_in(batch)
         self._ambiguous_padding += (self._rows + row for row in batch.ambiguous_padding)
         self._rows += len(batch)
-        self.tokens += tokens_in(batch)
 
     def publish(self) -> Shard:
         with self._drafts[0].writing():

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 from tokenmill.errors import DataError
 from tokenmill.storage import Stamp
 from tokenmill.tokenizer_files import JINJA
+from tokenmill_beam.settings.paths import MANIFEST, STATE, WORK
 from tokenmill_beam.store.integrity import MISSING, Fault, Trust, find_faults
 from tokenmill_beam.store.ledger import Ledger, read_ledger
-from tokenmill_beam.store.manifest import MANIFEST, Manifest, NewerFormat, StoredFile, read_manifest
-from tokenmill_beam.store.output import LEDGER, REPORT, STATE, UNFINISHED_CARD, WORK, Folder, Output, is_editable
+from tokenmill_beam.store.manifest import Manifest, NewerFormat, StoredFile, read_manifest
+from tokenmill_beam.store.output import LEDGER, REPORT, UNFINISHED_CARD, Folder, Output, is_editable
 
 
 class Description(NamedTuple):

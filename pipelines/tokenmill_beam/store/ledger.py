@@ -4,11 +4,12 @@ from dataclasses import replace
 
 from pydantic import Field, InstanceOf, ValidationError
 
+from tokenmill_beam.settings.paths import MANIFEST
 from tokenmill_beam.sources.digests import RangeRead
 from tokenmill_beam.sources.planning.changes import KnownFile
 from tokenmill_beam.store.counters import StoredCounters
 from tokenmill_beam.store.long_lists import LongList, gzipped_lists, read_lists
-from tokenmill_beam.store.manifest import MANIFEST, Manifest, Model, StoredFile
+from tokenmill_beam.store.manifest import Manifest, Model, StoredFile
 from tokenmill_beam.store.output import LEDGER, Folder
 from tokenmill_beam.store.rejections import Rejection
 from tokenmill_beam.store.removals import Removals

@@ -15,9 +15,9 @@ from tokenmill import storage
 from tokenmill.errors import DataError, SettingError
 from tokenmill.layouts import LAYOUTS, LayoutKind
 from tokenmill_beam.settings.formats import SHARD_FORMATS
+from tokenmill_beam.settings.paths import MANIFEST
 
 FORMAT_VERSION = 3
-MANIFEST = "manifest.json"
 
 LEFT_OUT = "left_out_"
 """The prefix in `statistics` of each kind of thing that a chat template dropped."""
@@ -99,6 +99,9 @@ class TokenizerFacts(Model):
     eos_id: int | None
     learned: dict[str, int]
     """For a tokenizer that was learned: how many tokens were counted, were distinct, and are covered."""
+
+
+NO_TOKENIZER = TokenizerFacts(sha256="", engine="", size=0, pad_id=None, eos_id=None, learned={})
 
 
 class SourceFigures(Model):
@@ -255,6 +258,11 @@ class Manifest(Model):
     def has_ids(self) -> bool:
         """Whether its records have names of their own."""
         return any(source.get("id") for source in sources_in(self.job).values())
+
+    @property
+    def has_tokens_by_source(self) -> bool:
+        """Whether it has sources whose tokens were counted. Those of records are counted only for a budget."""
+        return any(source.tokens for source in self.sources.values())
 
     def setting(self, key: str) -> Any:
         section, name = key.split(".")

@@ -11,12 +11,9 @@ import xxhash
 from tokenmill import storage
 from tokenmill.errors import DataError
 from tokenmill_beam.settings.formats import SHARD_FORMATS
-from tokenmill_beam.store.manifest import MANIFEST, StoredFile, Temporary
+from tokenmill_beam.settings.paths import MANIFEST, STATE, WORK
+from tokenmill_beam.store.manifest import StoredFile, Temporary
 
-WORK = ".tokenmill"
-"""The folder with an unfinished job's state. It is hidden, so neither `datasets` nor another job takes it for data."""
-
-STATE = f"{WORK}/state.json"
 CARD = "README.md"
 LEDGER = "ledger.json.gz"
 ORIGINS = "origins"

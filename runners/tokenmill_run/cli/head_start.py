@@ -17,6 +17,8 @@ def warming_tokenizer(file: JobFile) -> Tokenizer | None:
         return None
     with file.naming_lines():
         tokenizer = tokenizer_of(file.job)
+    if tokenizer is None:
+        return None
     if tokenizer.reference:
         _in_background(partial(tokenizer.reference, ["a"]))
     _in_background(lambda: tokenizer.engine.encode(strings(["a"])))

@@ -19,6 +19,7 @@ from tokenmill_run.cli.summary import (
     source_rows,
     step_rows,
     unread_rows,
+    without_tokens,
 )
 from tokenmill_run.launch import prepared
 
@@ -42,7 +43,8 @@ def show_plan(file: JobFile, overwrite: bool, append: bool, as_json: bool) -> No
         return
     noun = "new record" if decision.action == Action.APPEND else "record"
     basis = "all" if found.is_whole else "a sample of"
-    say(f"The job is valid. From {basis} {counted(found.sampled, noun)}:\n{table(_figures(plan, found))}")
+    figures = without_tokens(_figures(plan, found)) if plan.job.layout.is_text else _figures(plan, found)
+    say(f"The job is valid. From {basis} {counted(found.sampled, noun)}:\n{table(figures)}")
     say(f"A run would {_WOULD[decision.action]}: {plan.request.output.url} {decision.reason}")
     for warning in _warnings(plan, found):
         say(warning)
@@ -59,7 +61,7 @@ def _as_json(plan: Plan, found: Estimate, decision: Decision) -> dict[str, Any]:
         "tasks": len(plan.corpus.tasks),
         "splits": list(plan.request.splits),
         "passed_over": plan.corpus.passed_over,
-        "engine": found.tokenizer.engine.name,
+        "engine": found.tokenizer and found.tokenizer.engine.name,
         "sampled": found.sampled,
         "exact": _is_exact(plan, found),
         **found.totals._asdict(),
@@ -113,11 +115,13 @@ def _figures(plan: Plan, found: Estimate) -> list[tuple[str, str]]:
         ),
         *passed_over(corpus.passed_over),
         ("Splits", ", ".join(plan.request.splits)),
-        ("Engine", f"{found.tokenizer.engine.name}, {found.tokenizer.size:,} ids"),
+        ("Engine", f"{found.tokenizer.engine.name}, {found.tokenizer.size:,} ids" if found.tokenizer else ""),
         ("Records", records),
         *removed_rows(found.removed, shown=shown),
         *step_rows(found.steps, shown),
-        *source_rows({one.name: (one.tokens, one.share, one.epochs) for one in found.sources if one.name}, shown),
+        *source_rows(
+            {one.name: (one.tokens, one.share, one.epochs) for one in found.sources if one.name and one.tokens}, shown
+        ),
         ("Rows", f"{shown(totals.rows)} {plan.job.layout.kind}"),
         ("Tokens", shown(totals.tokens)),
         *answer_rows(found.trained, found.left_out),
@@ -147,6 +151,6 @@ def _warnings(plan: Plan, found: Estimate) -> list[str]:
         warnings.append(f"Only the run can find {key}, so these figures are from before they are removed.")
     if found.refusal:
         warnings.append(f"By these figures, the run will stop before it encodes. {found.refusal}.")
-    if job.shuffle_seed is not None:
+    if job.shuffle_seed is not None and found.first_row:
         warnings.append("The row below is from before the shuffle.")
     return warnings

@@ -1,16 +1,18 @@
 """Rows on a terminal, token by token."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from rich.console import Console
 from rich.text import Text
 
 from tokenmill.wording import visible
 from tokenmill_beam.report.row_view import Cell, RowView
+from tokenmill_run.cli.console import say
 
 REACH = 30
 """How many tokens are shown at each end of a long segment."""
 
+_MOST_CHARS = 400
 _LEGEND = "Tokens are separated by │. ~ marks an ignored label, and ‖ a new segment."
 
 
@@ -28,6 +30,15 @@ def print_rows(rows: Sequence[RowView], reach: int | None) -> None:
             line.append(_text(cell), _style(cell, place))
         console.print(line)
     console.print(Text(f"\n{_LEGEND}", "dim"))
+
+
+def print_records(records: Mapping[int, Mapping[str, object]], is_whole: bool) -> None:
+    for number, record in records.items():
+        say(f"\nRow {number}")
+        for name, value in record.items():
+            text = str(value)
+            is_cut = not is_whole and len(text) > _MOST_CHARS
+            say(visible(f"  {name}: {text[:_MOST_CHARS]}…" if is_cut else f"  {name}: {text}"))
 
 
 def _text(cell: Cell) -> str:

@@ -15,6 +15,7 @@ from tokenmill_beam.store.output import CARD, REJECTED, REMOVED, Output
 from tokenmill_beam.store.removals import NEAR_DUPLICATE, private_report, read_examples
 from tokenmill_run.cli.console import table
 
+_OF_TOKENS = ("Tokens", "Engine", "Vocabulary", "Padding", "Overflow", "Lengths")
 _MOST_SHOWN = 64
 _MOST_CHARS_SHOWN = 100
 
@@ -28,7 +29,8 @@ def summarize(path: str, manifest: Manifest, unread: Sequence[str] = (), unread_
     ]
     if report := private_report(Output.at(path), manifest):
         rows += [*_least_alike(path, manifest), ("Private report", f"{visible(report)} quotes what was removed")]
-    rows += source_rows({name: (one.tokens, one.share, one.epochs) for name, one in manifest.sources.items()})
+    if manifest.has_tokens_by_source:
+        rows += source_rows({name: (one.tokens, one.share, one.epochs) for name, one in manifest.sources.items()})
     rows.append(("Rows", f"{manifest.rows:,} {manifest.setting('layout.kind')}"))
     rows += passed_over(unread, figures.get("members_passed_over", 0))
     if pairs := figures.get("pairs"):
@@ -59,7 +61,12 @@ def summarize(path: str, manifest: Manifest, unread: Sequence[str] = (), unread_
         rows.append(("Splits", ", ".join(sizes)))
     if manifest.is_stream_of_ids:
         rows.append(("Megatron", _megatron(path, manifest)))
-    return table(rows)
+    return table(without_tokens(rows) if manifest.layout_kind.is_text else rows)
+
+
+def without_tokens(rows: Sequence[tuple[str, str]]) -> list[tuple[str, str]]:
+    """The rows that say something of records."""
+    return [row for row in rows if row[0] not in _OF_TOKENS]
 
 
 def removed_rows(

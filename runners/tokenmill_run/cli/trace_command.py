@@ -42,7 +42,7 @@ def _file_and_line(record: str) -> tuple[str, int]:
 
 
 def _ids(segment: dict[str, Any]) -> str:
-    return f"{counted(segment['length'], 'id')} from {segment['start']:,}"
+    return f"{counted(segment['length'], 'id')} from {segment['start']:,}" if segment["length"] else "all of it"
 
 
 def _record(record: dict[str, Any]) -> str:

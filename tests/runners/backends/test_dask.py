@@ -212,6 +212,6 @@ def test_local_processes_listen_on_loopback_only_and_resume_another_runner_s_wor
     said = [line for line in process.stderr.read().splitlines() if "Compiling" not in line]
     assert (process.returncode, hosts) == (0, {"127.0.0.1"})
     assert "resuming" in said[0]
-    assert said[-1].startswith("Writing: 100%")
+    assert said[-1].startswith("Encoding: 100%")
     assert not [line for line in said if "distributed" in line or "Traceback" in line]
     assert hashes(mill.out) == clean_run(mill, **job)

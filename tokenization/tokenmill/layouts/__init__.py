@@ -17,6 +17,8 @@ class LayoutKind(NamedTuple):
     """Whether its rows have one length, which the job must give."""
     joins_documents: bool = False
     takes_queries: bool = False
+    is_text: bool = False
+    """Whether a job writes records as text. The module then only says how their tokens are counted."""
 
 
 _KEYS = ("overflow", "prepend_bos", "append_eos", "labels", "train_on", "template", "fim")
@@ -28,4 +30,5 @@ LAYOUTS = {
     "padded": LayoutKind("documents", (*_KEYS, "target_length", "pad_side"), _APART),
     "packed": LayoutKind("packing", (*_KEYS, "packing"), _JOINED, joins_documents=True),
     "windows": LayoutKind("windows", ("overflow", "query_cap", "overlap", "pad", "template"), {}, takes_queries=True),
+    "records": LayoutKind("documents", ("prepend_bos", "append_eos"), _APART, fills_length=False, is_text=True),
 }

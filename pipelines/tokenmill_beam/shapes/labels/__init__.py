@@ -131,18 +131,24 @@ class Labels:
         """The place of each among the classes, or UNLABELLED."""
         return view(pc.index_in(names, strings(self.classes or ())).fill_null(UNLABELLED), np.int32)
 
-    def in_rows(self, rows: pa.Table, split: str, counters: Counters) -> pa.Table:
-        """The rows with their `label` as a trainer takes it."""
-        place = rows.column_names.index("label")
+    def in_rows(self, rows: pa.Table, split: str, counters: Counters, key: str = "label") -> pa.Table:
+        """The rows with their label, or their list of them, as a trainer takes it."""
+        place = rows.column_names.index(key)
         if self.classes is None:
-            scores = rows["label"].cast(pa.float32())
+            scores = rows[key].cast(pa.float32())
             counters.unbounded_scores += int(np.count_nonzero(abs(view(scores, np.float32) - 0.5) > 0.5))
-            return rows.set_column(place, "label", scores)
-        numbers = self.numbers_of(one_array(rows["label"]))
+            return rows.set_column(place, key, scores)
+        names = one_array(rows[key])
+        are_lists = values.is_list(names.type)
+        numbers = self.numbers_of(names.flatten() if are_lists else names)
         count_classes(numbers, split, counters)
-        features = {"label": {"names": list(self.classes), "_type": "ClassLabel"}}
-        rows = rows.set_column(place, "label", arrow(numbers.astype(np.int64)))
-        return rows.replace_schema_metadata({b"huggingface": json.dumps({"info": {"features": features}})})
+        column = arrow(numbers.astype(np.int64))
+        feature: dict[str, object] = {"names": list(self.classes), "_type": "ClassLabel"}
+        if are_lists:
+            column = pa.ListArray.from_arrays(pc.subtract(names.offsets, names.offsets[0]), column)
+            feature = {"feature": feature, "_type": "Sequence"}
+        rows = rows.set_column(place, key, column)
+        return rows.replace_schema_metadata({b"huggingface": json.dumps({"info": {"features": {key: feature}}})})
 
 
 def count_classes(numbers: Int32s, split: str, counters: Counters) -> None:

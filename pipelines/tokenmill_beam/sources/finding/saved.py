@@ -1,12 +1,13 @@
-"""Folders that `datasets` wrote with `save_to_disk`. Caches lie beside the shards, so its lists say what is data."""
+"""Folders that list their own shards, beside which other files lie: our outputs, and those of `save_to_disk`."""
 
 import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from tokenmill import storage
+from tokenmill.layouts import LAYOUTS
 from tokenmill.storage import Stamp
-from tokenmill_beam.settings.paths import TRAIN, is_split_name
+from tokenmill_beam.settings.paths import MANIFEST, STATE, TRAIN, is_split_name
 from tokenmill_beam.settings.values import JobError
 
 
@@ -20,6 +21,25 @@ def saved_shards(url: str, found: Mapping[str, Stamp]) -> dict[str, str] | None:
     if found.keys() >= {"state.json", "dataset_info.json"}:
         return dict.fromkeys(_shards(url, "", found), TRAIN)
     return None
+
+
+def output_shards(url: str, found: Mapping[str, Stamp]) -> dict[str, str] | None:
+    """The same for an output of ours that holds records."""
+    if MANIFEST not in found:
+        if storage.stamp(f"{url}/{STATE}"):
+            raise JobError("input.path", f"{url} is an output that is not finished. Run its job first")
+        return None
+    try:
+        manifest = json.loads(storage.read(f"{url}/{MANIFEST}") or b"")
+        if not LAYOUTS[manifest["job"]["layout"]["kind"]].is_text:
+            return None
+        shards = {shard["path"]: (shard["split"], shard["bytes"]) for shard in manifest["shards"]}
+    except (ValueError, LookupError, TypeError):
+        return None  # Other programs have files of that name.
+    for name, (_, size) in shards.items():
+        if name not in found or found[name].size != size:
+            raise JobError("input.path", f"{url}/{name} is not as its manifest says. Run that output's job again")
+    return {name: split for name, (split, _) in shards.items()}
 
 
 def _shards(url: str, folder: str, found: Mapping[str, Stamp]) -> list[str]:

@@ -10,13 +10,13 @@ from tokenmill import storage
 from tokenmill.commits import as_given, pinned, repository_of
 from tokenmill.storage import Stamp
 from tokenmill_beam.settings.files import ReadSettings
-from tokenmill_beam.settings.paths import TRAIN
+from tokenmill_beam.settings.paths import MANIFEST, TRAIN
 from tokenmill_beam.settings.values import JobError
 from tokenmill_beam.sources.finding import configs, given_splits, listing, numbered, selection, tables
 from tokenmill_beam.sources.finding.files import InputFile, name_from, shared_folder
 from tokenmill_beam.sources.finding.names import format_of, is_never_data
 from tokenmill_beam.sources.finding.rules import Formats
-from tokenmill_beam.sources.finding.saved import saved_shards
+from tokenmill_beam.sources.finding.saved import output_shards, saved_shards
 
 _USUAL_ORDER = {TRAIN: 0, "validation": 1, "test": 2}
 
@@ -170,6 +170,9 @@ def _file(url: str, chosen: str | None) -> _Expansion:
 
 def _folder(url: str, chosen: str | None, is_output: Callable[[str], bool]) -> _Expansion:
     found = {name: stamp for name, stamp in listing.below(url).items() if not is_output(f"{url}/{name}")}
+    if not is_output(f"{url}/{MANIFEST}") and (ours := output_shards(url, found)):
+        formats = {name: format_of(name) or "" for name in ours}
+        return _Expansion(url, {name: found[name] for name in ours}, formats, ours, True)
     saved = saved_shards(url, found)
     if saved is not None and chosen in (None, "arrow"):
         return _Expansion(url, {name: found[name] for name in saved}, dict.fromkeys(saved, "arrow"), saved, True)

@@ -5,7 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from tokenmill_beam.sources.formats.values import is_list
+from tokenmill_beam.sources.formats.values import is_list, shown
 
 _JSON = "arrow.json"
 
@@ -50,3 +50,32 @@ def _is_json(field: pa.Field) -> bool:
     """Whether a field is JSON. An Arrow that doesn't know the type leaves its name in the field's metadata."""
     name = getattr(field.type, "extension_name", None) or (field.metadata or {}).get(b"ARROW:extension:name", b"")
     return name in (_JSON, _JSON.encode())
+
+
+def json_field(name: str) -> pa.Field:
+    return pa.field(name, pa.string(), metadata={"ARROW:extension:name": _JSON, "ARROW:extension:metadata": ""})
+
+
+def json_lists(name: str) -> pa.Field:
+    return pa.field(name, pa.list_(json_field("element")))
+
+
+def as_json(values: list[Any], field: pa.Field) -> pa.Array:
+    """Some values as the column of a `json_field` or of `json_lists`."""
+    if is_list(field.type):
+        return pa.array([one and list(map(json_text, one)) for one in values], field.type)
+    return pa.array([None if one is None else json_text(one) for one in values], field.type)
+
+
+def json_text(value: Any) -> str:
+    """A value as JSON. A date is written as text, and a lone surrogate as its escape."""
+    return json.dumps(value, ensure_ascii=False, default=str).encode(errors="backslashreplace").decode()
+
+
+def as_objects(rows: pa.Table | pa.RecordBatch) -> list[dict[str, Any]]:
+    """Each row as a Python object, with its JSON parsed."""
+    columns = []
+    for field, column in zip(rows.schema, rows.columns, strict=True):
+        found = list(map(shown, column))
+        columns.append([with_json_read(value, field) for value in found] if holds_json(field) else found)
+    return [dict(zip(rows.column_names, row, strict=True)) for row in zip(*columns, strict=True)]

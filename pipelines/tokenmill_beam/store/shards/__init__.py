@@ -7,12 +7,17 @@ from typing import IO, NamedTuple, Protocol, cast
 import pyarrow as pa
 
 from tokenmill.errors import DataError
+from tokenmill_beam.settings.fields import OURS
 from tokenmill_beam.settings.formats import SHARD_FORMATS
 from tokenmill_beam.store.manifest import Shard
+
+WHOLE_RECORD = f"{OURS}record"
+"""The one column in which a format without columns gives its records, as JSON."""
 
 
 class ShardOptions(NamedTuple):
     vocabulary_size: int
+    """It is 0 for records, which have no ids."""
     as_in_format_2: bool = False
     """Whether the bytes must be those of an output of that version, by which a repair knows that they are right."""
 

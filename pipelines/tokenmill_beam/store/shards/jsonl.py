@@ -1,0 +1,39 @@
+"""JSON Lines shards, for records."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
+from typing import IO
+
+import pyarrow as pa
+
+from tokenmill_beam.sources.formats.loose import as_objects, json_field, json_text
+from tokenmill_beam.store.manifest import Shard
+from tokenmill_beam.store.shards import WHOLE_RECORD, ShardOptions
+
+_ROWS_READ = 256
+
+
+class _JsonWriter:
+    def __init__(self, path: str) -> None:
+        self._file = pa.OSFile(path, "wb")
+
+    def write(self, rows: pa.Table) -> None:
+        self._file.write("".join(f"{json_text(row)}\n" for row in as_objects(rows)).encode())
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def create(paths: Sequence[str], schema: pa.Schema, options: ShardOptions) -> _JsonWriter:
+    return _JsonWriter(paths[0])
+
+
+def read(files: Sequence[IO[bytes]], first_row: int) -> Iterator[pa.RecordBatch]:
+    schema = pa.schema([json_field(WHOLE_RECORD)])
+    lines = islice(files[0], first_row, None)
+    while some := list(islice(lines, _ROWS_READ)):
+        yield pa.record_batch([pa.array(some, pa.string())], schema=schema)
+
+
+def companions(splits: Mapping[str, Sequence[Shard]]) -> dict[str, bytes]:
+    return {}
