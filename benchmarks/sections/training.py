@@ -80,4 +80,18 @@ def cleaning(bench):
     bench.race("Near duplicates, Llama 3, prose corpus", commands, once=[peer])
 
 
-SECTIONS = (chat, supervised, packing, fill, cleaning)
+def steps(bench):
+    code = bench.corpus("code")
+    llama = bench.family("llama3")
+    records = {"kind": "records"}
+    commands = {
+        "plain": bench.job(code, llama),
+        "as records": bench.job(code, llama, layout=records),
+        "as records, in JSON Lines": bench.job(code, llama, layout=records, output={"format": "jsonl"}),
+        "repeated_lines": bench.job(code, llama, clean={"repeated_lines": 10}),
+        "redact": bench.job(code, llama, clean={"redact": ["email", "ip"]}),
+    }
+    bench.race("Llama 3, code corpus", commands)
+
+
+SECTIONS = (chat, supervised, packing, fill, cleaning, steps)

@@ -10,16 +10,17 @@ Lines are compared as text, and a hash only says where they meet:
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field
 
-from tokenmill.kernels.arrays import arrow, offsets_of, one_array, table_of, view
-from tokenmill.kernels.jit import Int32s, Int64s, kernel
-from tokenmill.kernels.spans import Spans, strings
+from tokenmill.kernels.arrays import arrow, one_array, table_of, view
+from tokenmill.kernels.jit import Int64s, kernel
+from tokenmill.kernels.spans import Spans
+from tokenmill_beam.cleaning.lines import ABSENT, Index, Lines, texts_of
 from tokenmill_beam.cleaning.step import CorpusFacts, CorpusRewriter, Step, Verdicts, refuse_fixed_texts
 from tokenmill_beam.records.batch import Batch
 from tokenmill_beam.settings import Section
@@ -74,19 +75,6 @@ class RepeatedLines(CorpusRewriter):
         return stages, _TakeOutLines(counted, self.label)
 
 
-class _Lines(NamedTuple):
-    whole: pa.Array
-    trimmed: pa.Array
-    records: Int64s
-    """The place of each one's record."""
-
-    @classmethod
-    def of(cls, texts: pa.Array) -> "_Lines":
-        lists = pc.split_pattern(texts, "\n")
-        whole = lists.flatten()
-        return cls(whole, pc.utf8_trim_whitespace(whole), view(pc.list_parent_indices(lists), np.int64))
-
-
 @dataclass(frozen=True)
 class _CountLines(NumberingStage):
     corpus: CorpusFacts
@@ -108,36 +96,34 @@ class _CountLines(NumberingStage):
 
     def work(self, part: Part, report: Report) -> Checkpoint:
         counters = Counters()
-        trimmed, of_batches = [], []
+        texts = []
         for batch in self.batches(part, report):
-            lines = _Lines.of(batch.texts)
-            trimmed.append(lines.trimmed)
-            of_batches.append(lines.records + counters.good_records)
+            texts.append(batch.texts)
             counters.add(batch.counters)
             counters.good_records += len(batch)
-        distinct = pa.concat_arrays(trimmed).dictionary_encode()
-        del trimmed
-        counts, firsts = np.zeros((2, len(distinct.dictionary)), np.int64)
-        _count_records(
-            view(distinct.indices, np.int32),
-            np.concatenate(of_batches),
-            counts,
-            firsts,
-            np.full_like(counts, _NO_RECORD),
-        )
-        table = table_of(
-            {
-                "line": distinct.dictionary,
-                "records": arrow(counts.astype(np.uint32)),
-                "first": arrow(firsts.astype(np.uint32)),
-                "task": arrow(np.full(len(counts), part.id.task, np.int64)),
-                "part": arrow(np.full(len(counts), part.id.part, np.uint32)),
+        _, lines, records = Lines.of(pa.chunked_array(texts))
+        del texts
+        index = Index(lines)
+        counts = np.zeros(len(records), np.int64)
+        _count_records(index.firsts, records, counts, np.full_like(counts, _NO_RECORD))
+        distinct = np.flatnonzero(counts)
+
+        def rows(places: Int64s) -> pa.Table:
+            own = distinct[places]
+            columns = {
+                "line": texts_of(lines, own),
+                "records": arrow(counts[own].astype(np.uint32)),
+                "first": arrow(records[own].astype(np.uint32)),
+                "task": arrow(np.full(len(own), part.id.task, np.int64)),
+                "part": arrow(np.full(len(own), part.id.part, np.uint32)),
             }
-        )
-        partitions = (Spans.of(distinct.dictionary).hashes() % self.partitions()).astype(np.int64)
+            return table_of(columns)
+
+        # The low bits of a hash pick a slot, so those of a partition must differ in them.
+        partitions = (index.hashes[distinct] >> np.uint64(32)).astype(np.int64) % self.partitions()
         exchange = Exchange("lines", self.folder, self.partitions(), self.most_passes)
         return Checkpoint(
-            part=part.id, counters=counters, temporaries=(exchange.write(part.id.name, rows_of(table), partitions),)
+            part=part.id, counters=counters, temporaries=(exchange.write(part.id.name, rows, partitions),)
         )
 
     def judge(self, partition: int) -> Sequence[Temporary]:
@@ -146,19 +132,17 @@ class _CountLines(NumberingStage):
         A part is judged by the records that there were at the end of its append, so a later one changes no verdict.
         """
         table = self.lines().read(partition)
-        distinct = one_array(table["line"]).dictionary_encode()
-        lines = view(distinct.indices, np.int32)
+        lines = Index(Spans.of(table["line"])).firsts
         tasks = view(table["task"], np.int64)
         is_repeated = np.zeros(len(table), np.bool_)
-        counts = np.zeros(len(distinct.dictionary))
+        counts = np.zeros(len(table))
         for own in np.split(np.arange(len(table)), np.searchsorted(tasks, self.corpus.first_tasks[1:])):
             counts += np.bincount(lines[own], view(table["records"], np.uint32)[own], len(counts))
             is_repeated[own] = counts[lines[own]] > self.most
         rows = np.flatnonzero(is_repeated)
         has_letter = pc.match_substring_regex(table["line"].take(arrow(rows)), r"\pL")
         rows = rows[view(has_letter.cast(pa.int8()), np.bool_)]
-        # Lines are numbered as they first come, so a first one has a higher number than all before it.
-        is_first = np.diff(np.maximum.accumulate(lines), prepend=-1)[rows] > 0
+        is_first = lines[rows] == rows
         keepers = np.where(is_first, view(table["first"], np.uint32)[rows].astype(np.int64), _NO_RECORD)
         places = np.searchsorted(self.numbering.parts["task"], tasks[rows]) + view(table["part"], np.uint32)[rows]
         losses = table_of({"line": one_array(table["line"]).take(arrow(rows)), "keeper": arrow(keepers)})
@@ -173,39 +157,35 @@ class _TakeOutLines(Step):
 
     def __init__(self, counted: _CountLines, label: str) -> None:
         self._counted = counted
-        self._losses: dict[PartId, pa.Table] = {}
-        """Those of the parts that are at work."""
+        self._losses: dict[PartId, tuple[Index, Int64s]] = {}
+        """The lines that each part which is at work loses, and the record that keeps each."""
         self.label = label
 
     def apply(self, batch: Batch) -> Verdicts:
-        losses = self._losses.pop(batch.part, None)
-        if losses is None:
-            losses = self._counted.losses().read(self._counted.numbering.place_of(batch.part))
+        held = self._losses.pop(batch.part, None)
+        losses, keepers = held or self._read_losses(batch.part)
         if not batch.is_last:
-            self._losses[batch.part] = losses
-        lines = _Lines.of(batch.texts)
-        found = pc.index_in(lines.trimmed, one_array(losses["line"]))
-        lost = np.flatnonzero(view(found.is_valid().cast(pa.int8()), np.bool_))
-        keepers = view(losses["keeper"].take(found.drop_null()), np.int64)
-        stays = np.ones(len(lines.whole), np.bool_)
-        stays[lost] = keepers == batch.indices[lines.records[lost]]
-        offsets = offsets_of(np.bincount(lines.records[stays], minlength=len(batch)))
-        left = pa.LargeListArray.from_arrays(arrow(offsets), lines.whole.take(arrow(np.flatnonzero(stays))))
-        is_filled = view(pc.binary_length(lines.trimmed), np.int64) > 0
-        had_text, has_text = (
-            np.bincount(lines.records[one], minlength=len(batch)) > 0 for one in (is_filled, is_filled & stays)
-        )
-        return Verdicts.of(had_text & ~has_text)._replace(
-            rewritten=batch.with_texts(pc.binary_join(left, strings(["\n"])[0]))
-        )
+            self._losses[batch.part] = losses, keepers
+        lines = Lines.of(batch.texts)
+        found = losses.places_of(lines.trimmed)
+        stays = found == ABSENT
+        lost = np.flatnonzero(~stays)
+        stays[lost] = keepers[found[lost]] == batch.indices[lines.records[lost]]
+        is_filled = lines.trimmed.ends > lines.trimmed.starts
+        has_text = np.zeros(len(batch), np.bool_)
+        has_text[lines.records[is_filled & stays]] = True
+        has_lost = np.zeros(len(batch), np.bool_)
+        has_lost[lines.records[~stays]] = True
+        return Verdicts.of(has_lost & ~has_text)._replace(rewritten=batch.with_texts(lines.joined(stays, len(batch))))
+
+    def _read_losses(self, part: PartId) -> tuple[Index, Int64s]:
+        losses = self._counted.losses().read(self._counted.numbering.place_of(part))
+        return Index(Spans.of(losses["line"])), view(losses["keeper"], np.int64)
 
 
 @kernel
-def _count_records(lines: Int32s, records: Int64s, counts: Int64s, firsts: Int64s, latest: Int64s) -> None:
-    """Count the records that have each distinct line, and note the first. The lines come in their records' order."""
-    for place in range(len(lines)):
-        line = lines[place]
-        if latest[line] == _NO_RECORD:
-            firsts[line] = records[place]
-        counts[line] += latest[line] != records[place]
-        latest[line] = records[place]
+def _count_records(firsts: Int64s, records: Int64s, counts: Int64s, latest: Int64s) -> None:
+    """Count the records that have each line, at its first place. The lines come in their records' order."""
+    for place in range(len(firsts)):
+        counts[firsts[place]] += latest[firsts[place]] != records[place]
+        latest[firsts[place]] = records[place]

@@ -29,7 +29,7 @@ def fragile(batch):
 def records(count, seed=0):
     rng = random.Random(seed)
     lines = [f"{word} line {number}" for number in range(count) for word in ("A", "a")]
-    usual = ["Menu", " Menu\t", "é 中", "", "---", "12"]
+    usual = ["Menu", " Menu\t", "\u3000Menu\xa0\r", "é 中", "", "---", "12"]
 
     def text():
         return "\n".join(rng.choice(rng.choice([lines, usual])) for _ in range(rng.randrange(1, 4)))
