@@ -11,6 +11,7 @@ _TABLE = (
     "bounds:CharBounds",
     "bounds:TokenBounds",
     "exclude:Exclude",
+    "not_in:NotIn",
     "repeated_lines:RepeatedLines",
     "duplicates:Duplicates",
 )

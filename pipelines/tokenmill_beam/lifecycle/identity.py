@@ -101,6 +101,7 @@ class Identity(Model):
             settings |= {f"input.sources.{name}.{key}": str(value) for key, value in kept.items()}
         settings["the code of clean.steps"] = settings.pop("clean.steps_sha256", None)
         settings["the texts of clean.exclude"] = settings.pop("clean.exclude_sha256", None)
+        settings["the outputs of clean.not_in"] = settings.pop("clean.not_in_sha256", None)
         settings[_READS_PAIRS] = LAYOUTS[settings["layout.kind"]].takes_queries
         if settings[_READS_PAIRS]:
             settings["layout.overflow"] = settings["layout.overflow"] or "split"  # Unset, it splits or stops.

@@ -26,6 +26,8 @@ ORIGIN = f"{OURS}origin"
 NUMBER = f"{OURS}number"
 ID = f"{OURS}id"
 """The value of the field that `input.id` names."""
+CONTENT = f"{OURS}content"
+"""A hash of the content that cleaning has left."""
 SOURCE = f"{OURS}source"
 SPLIT = f"{OURS}split"
 INDEX = f"{OURS}index"
@@ -88,8 +90,9 @@ class Batch:
 
     @property
     def places(self) -> pa.Table:
-        """The columns that say where each record came from."""
-        return self.table.select([name for name in (SOURCE, ORIGIN, NUMBER, ID) if name in self.table.column_names])
+        """The columns that say where each record came from, and which it is."""
+        names = (SOURCE, ORIGIN, NUMBER, ID, CONTENT)
+        return self.table.select([name for name in names if name in self.table.column_names])
 
     @property
     def kept(self) -> pa.Table:

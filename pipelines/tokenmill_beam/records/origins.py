@@ -10,7 +10,7 @@ from tokenmill.kernels.arrays import arrow, one_array, table_of
 from tokenmill.kernels.jit import Int64s
 from tokenmill.kernels.spans import strings
 from tokenmill.layouts.rows import Segments
-from tokenmill_beam.records.batch import ID, NUMBER, ORIGIN, SOURCE
+from tokenmill_beam.records.batch import CONTENT, ID, NUMBER, ORIGIN, SOURCE
 from tokenmill_beam.sources.formats import Columns
 from tokenmill_beam.sources.origins import Origin
 from tokenmill_beam.store.origins import SCHEMA
@@ -75,7 +75,7 @@ def origins_of(places: pa.Table, others: Columns | None = None) -> pa.Table:
         "line": one_array(places[NUMBER]),
         **{
             key: one_array(places[name])
-            for key, name in (("source", SOURCE), ("id", ID))
+            for key, name in (("source", SOURCE), ("id", ID), ("content", CONTENT))
             if name in places.column_names
         },
         **(others or {}),

@@ -59,6 +59,8 @@ _SAID: dict[str, Callable[[Conversation], str]] = {
     "form": meaning.form,
     "meaning": meaning.whole,
 }
+_ALWAYS_SAID = ("opening", "instructions", "dialogue")
+"""What the splits and the origins go by."""
 _LOST_REASONING = "To train without it, set input.on_lost_reasoning: drop. Or choose another tokenizer.chat_template."
 _KEY_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,39}")
 _MOST_KEYS_NAMED = 32
@@ -157,7 +159,7 @@ class Conversations(Answers):
                 _count(result, records.counters)
         texts, edges = Marked.of(pieces)
         good = [None if index in records.bad else conversations[index] for index in range(len(values_of_each))]
-        said = {name: _column(_SAID[name], good) for name in (_SAID if records.is_cleaned else ["opening"])}
+        said = {name: _column(_SAID[name], good) for name in (_SAID if records.is_cleaned else _ALWAYS_SAID)}
         if self.stays_text:
             said["record" if self.chat else "text"] = strings(json_text(one and record_of(one)) for one in good)
         return {"text": texts, "edges": edges.to_arrow()} | said

@@ -10,7 +10,9 @@ from typing import NamedTuple, Protocol
 
 from pydantic import TypeAdapter
 
-from tokenmill_beam.records.batch import Batch
+from tokenmill.kernels.arrays import arrow
+from tokenmill_beam.records.batch import CONTENT, Batch
+from tokenmill_beam.records.content_hashes import content_hashes
 from tokenmill_beam.records.documents import DocumentMaker
 from tokenmill_beam.records.splits import SplitRule
 from tokenmill_beam.sources.reading.parts import Part, cut_parts
@@ -114,7 +116,7 @@ class Within(Derived):
 
 @dataclass(frozen=True)
 class Split(Derived):
-    """The documents, each with its split."""
+    """The documents, each with its split and the hash of its content."""
 
     split_rule: SplitRule
     writes_kept: bool
@@ -122,4 +124,5 @@ class Split(Derived):
 
     def batches(self, part: Part) -> Iterator[Batch]:
         for batch in self.upstream.batches(part):
-            yield self.split_rule.split(batch, part.split).after_cleaning(self.writes_kept, self.in_template)
+            hashed = batch.with_column(CONTENT, arrow(content_hashes(batch.contents)))
+            yield self.split_rule.split(hashed, part.split).after_cleaning(self.writes_kept, self.in_template)

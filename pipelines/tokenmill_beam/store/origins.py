@@ -21,6 +21,7 @@ SCHEMA = pa.schema(
         ("offset", pa.int64()),  # The byte of the file from which `line` counts.
         ("line", pa.int64()),
         ("id", pa.string()),
+        ("content", pa.int64()),  # Its hash.
         ("document", pa.int64()),  # Its place in the part. Its segments are in order.
         ("split", _NAMES),
         ("row", pa.int64()),  # Within the split's shard, or null for a record that has none.
@@ -28,6 +29,7 @@ SCHEMA = pa.schema(
         ("length", pa.int64()),
     ]
 )
+_COUNTING = ("offset", "line", "document", "row", "start", "length")
 
 
 def origins_name(part: PartId) -> str:
@@ -41,7 +43,7 @@ def open_writer(path: str) -> pq.ParquetWriter:
         SCHEMA,
         compression="zstd",
         use_dictionary=[field.name for field in SCHEMA if field.type == _NAMES],
-        column_encoding={field.name: "DELTA_BINARY_PACKED" for field in SCHEMA if field.type == pa.int64()},
+        column_encoding=dict.fromkeys(_COUNTING, "DELTA_BINARY_PACKED"),
         write_statistics=False,
         store_schema=False,
     )

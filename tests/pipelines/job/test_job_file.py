@@ -53,7 +53,7 @@ def test_values_are_read_as_people_type_them(load, monkeypatch):
         ("layout: {length: 0}", r"greater than or equal to 1"),
         ("layout: {labels: maybe}", r"must be true or false"),
         ("layout: {pad_side: left}", r"only applies when layout\.kind is padded"),
-        ("layout: padded", r"layout: must be a map"),
+        ("layout: [padded]", r"layout: must be a map"),
         ("output: {path: b}", r"line 4: output is set twice, first on line 3"),
         ("layout:\n\tlength: 5", r"line 5: .*tab"),
         ("layout: {length: 5", r"not valid YAML"),
