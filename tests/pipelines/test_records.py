@@ -6,7 +6,7 @@ import random
 import datasets
 import pytest
 
-from jobs import call, hashes, read_table
+from jobs import call, hashes, parquet, read_table
 from tokenmill.errors import SettingError
 from tokenmill_beam import Tracer
 from tokenmill_run import run_job
@@ -96,15 +96,13 @@ def test_cleaning_and_then_encoding_gives_the_rows_of_one_job(mill, shape, forma
     assert (cleaned.rows, cleaned.removed, cleaned.tokens) == (108, 22, 0)
 
     again = {key: key for key in keys if key != "classes"}
-    if format_ == "jsonl" and cleaned.classes:
-        again["classes"] = cleaned.classes
     mill.run(tokenizer=tokenizer, layout=layout, input=again | {"path": "cleaned", "keep": "n"}, output={"path": "two"})
     for split in ("train", "held"):
         assert read_table(mill.folder / "two", split).to_pylist() == mill.rows(split)
 
 
 @pytest.mark.parametrize("format_", ["parquet", "arrow", "jsonl"])
-def test_records_load_and_can_be_inspected_traced_repaired_and_added_to(mill, format_, tmp_path):
+def test_records_can_be_inspected_traced_repaired_and_added_to(mill, format_):
     given = [
         {"id": n, "turns": [{"from": "human", "value": f"Q{n}"}, {"from": "gpt", "value": "A"}]} for n in range(60)
     ]
@@ -116,7 +114,6 @@ def test_records_load_and_can_be_inspected_traced_repaired_and_added_to(mill, fo
     manifest = clean(mill, append=True, **job)
     out = mill.folder / "cleaned"
     expected = [[{"role": "user", "content": f"Q{n}"}, {"role": "assistant", "content": "A"}] for n in range(60)]
-    assert list(datasets.load_dataset(str(out), cache_dir=str(tmp_path / "cache"))["train"]["messages"]) == expected
     assert call("inspect", out, "--row", 33, "--json")["shown"][0]["columns"]["messages"] == expected[33]
     assert "Q0" in call("inspect", out)
     assert "Q0" in (out / "report.html").read_text()
@@ -178,3 +175,18 @@ def test_an_unfinished_output_is_no_input(mill):
     mill.write(b"{}", ".tokenmill/state.json")
     with pytest.raises(SettingError, match="not finished"):
         clean(mill)
+
+
+@pytest.mark.parametrize("format_", ["parquet", "arrow", "jsonl"])
+def test_conversations_load_as_messages_in_a_recent_datasets(mill, format_, tmp_path):
+    given = [[{"role": "user", "content": f"Q{n}"}, {"role": "assistant", "content": "A"}] for n in range(9)]
+    mill.write({"turns": one} for one in given)
+    clean(mill, input={"messages": "turns"}, output={"format": format_})
+    loaded = datasets.load_dataset(str(mill.folder / "cleaned"), cache_dir=str(tmp_path / "cache"))
+    assert list(loaded["train"]["messages"]) == given
+
+
+def test_json_lines_hold_nothing_but_json(mill):
+    mill.write(parquet({"text": ["a"], "raw": [b"\xff\0"], "scores": [[1.5, float("nan")]]}), "a.parquet")
+    [shard] = clean(mill, input={"keep": ["raw", "scores"]}, output={"format": "jsonl"}).shards
+    assert (mill.folder / "cleaned" / shard.path).read_text() == '{"text": "a", "raw": "/wA=", "scores": [1.5, null]}\n'

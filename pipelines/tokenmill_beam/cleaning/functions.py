@@ -20,7 +20,7 @@ from tokenmill.errors import DataError, SettingError, suggest
 from tokenmill.kernels.arrays import view
 from tokenmill_beam.cleaning.step import TRIAL, Step, StepSetup, Verdicts
 from tokenmill_beam.offload import offload
-from tokenmill_beam.records.batch import FIELD, INDEX, Batch
+from tokenmill_beam.records.batch import FIELD, INDEX, Batch, FieldTypeError
 from tokenmill_beam.settings import Section
 from tokenmill_beam.settings.fields import OURS
 from tokenmill_beam.settings.values import JobError, OneOrMore, location
@@ -105,6 +105,8 @@ class Function(Step):
             some = replace(batch, table=batch.table[places.start : places.stop], may_reject=False)
             try:
                 result = self._loaded()(some)
+            except FieldTypeError:
+                raise
             except (Exception, SystemExit) as error:
                 failures.append(error)
                 if len(places) > 1:

@@ -21,6 +21,8 @@ from tokenmill_beam.shapes.shape import Shape
 _LETTER = "A-Za-zÀ-ÖØ-öø-ӿ"
 """Latin, Greek and Cyrillic. A script without spaces would lose the words around an address."""
 _LOCAL = f"{_LETTER}0-9_%+\\-"
+_NOT_AFTER_A_GROUP = "".join(rf"(?<!\b[0-9a-f]{{{digits}}}:)" for digits in range(1, 5))
+"""So that the end of a key's fingerprint is no address."""
 
 
 class _Address(NamedTuple):
@@ -53,8 +55,8 @@ _ADDRESSES = {
     "ip": _Address(
         r"\d\.\d+\.\d+\.\d|[[:xdigit:]]:[[:xdigit:]]*:",
         re.compile(
-            r"(?<![\w.])(?P<v4>\d{1,3}(?:\.\d{1,3}){3})(?!\w|\.\d)"
-            r"|(?<![\w:])[0-9a-f]{1,4}(?:::?[0-9a-f]{1,4}){1,7}(?:::)?(?![\w:]|\.\d)",
+            r"(?<![a-z\d])(?<!\w\.)(?P<v4>\d{1,3}(?:\.\d{1,3}){3})(?!\w|\.\d)"
+            rf"|(?<!\w)(?<!::){_NOT_AFTER_A_GROUP}[0-9a-f]{{1,4}}(?:::?[0-9a-f]{{1,4}}){{1,7}}(?:::)?(?!\w|:[\w:]|\.\d)",
             re.ASCII | re.IGNORECASE,
         ),
         _for_ip,

@@ -176,7 +176,10 @@ class _TakeOutLines(Step):
         has_text[lines.records[is_filled & stays]] = True
         has_lost = np.zeros(len(batch), np.bool_)
         has_lost[lines.records[~stays]] = True
-        return Verdicts.of(has_lost & ~has_text)._replace(rewritten=batch.with_texts(lines.joined(stays, len(batch))))
+        is_emptied = has_lost & ~has_text
+        if batch.keeps_all:
+            stays |= is_emptied[lines.records]
+        return Verdicts.of(is_emptied)._replace(rewritten=batch.with_texts(lines.joined(stays, len(batch))))
 
     def _read_losses(self, part: PartId) -> tuple[Index, Int64s]:
         losses = self._counted.losses().read(self._counted.numbering.place_of(part))

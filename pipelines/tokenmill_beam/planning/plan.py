@@ -184,7 +184,7 @@ def _corpus(job: Job, recipe: Recipe, output: Output) -> Corpus:
         check_id(source)
         for name in job.shape.template_fields(job.layout):
             source.sample.check_value("layout.template", name)
-            if source.spec.kind_of(name):
+            if source.spec.kind_of(name) or (job.rewrites and name in source.spec.formatted):
                 raise JobError(
                     "layout.template", f"has {name!r}, which is read as a text or a label. The text is {{text}}"
                 )

@@ -18,6 +18,8 @@ class RecordFormat:
     shape: Shape
     count_tokens: Callable[[Batch], Int64s] | None
     """Under a budget: gives the tokens that each of some documents counts for."""
+    names_classes: bool
+    """Whether classes are written as their names, for a format that has no other place for those."""
 
     def start(self) -> "PartRecords":
         return PartRecords(self)
@@ -34,7 +36,8 @@ class PartRecords(PartRows):
         for name, column in kept_columns(batch).items():
             table = table.append_column(name, column)
         if shape.labels and shape.label_key:
-            table = shape.labels.in_rows(table, blank.split, self._counters, shape.label_key)
+            numbered = shape.labels.in_rows(table, blank.split, self._counters, shape.label_key)
+            table = table if self._format.names_classes and shape.labels.classes else numbered
         self._count(batch, blank.split)
         zeros = np.zeros(len(batch), np.int64)
         yield replace(blank, table=table), Segments(np.arange(len(batch)), zeros, zeros, batch.indices, zeros)

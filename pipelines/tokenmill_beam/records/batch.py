@@ -40,6 +40,10 @@ SPLIT_KEY = f"{OURS}split_key"
 """The value of the field that `output.split_by` names."""
 
 
+class FieldTypeError(SettingError):
+    """Values that a field can't hold. That is a fault of the job, and none of the records."""
+
+
 @dataclass(frozen=True)
 class Batch:
     """A few megabytes of documents or rows, as an Arrow table.
@@ -134,7 +138,13 @@ class Batch:
             table = table.append_column(FIELD + name, column)
         for place, field in enumerate(table.schema):
             if field.name in (name, FIELD + name):
-                table = table.set_column(place, field, column.cast(field.type))
+                try:
+                    table = table.set_column(place, field, column.cast(field.type))
+                except pa.ArrowException:
+                    advice = "Write another field, or state this one's type in input.keep"
+                    raise FieldTypeError(
+                        f"a step writes {column.type} into {name!r}, which is {field.type}. {advice}"
+                    ) from None
         return replace(self, table=table)
 
     def field(self, name: str) -> pa.Array:

@@ -118,23 +118,29 @@ class DocumentMaker:
             columns[SOURCE] = source_column(self.source, count)
         columns |= {FIELD + name: pa.nulls(count, type_) for name, type_ in self.written.items()}
         columns |= {FIELD + name: block.fields[name] for name in self.step_fields if name not in self.written}
+        lacking: dict[int, str] = {}
         for name, is_optional in self.in_template.items():
             if name in self.written:
                 continue
             columns[FIELD + name] = block.fields[name]
             reason = f"it has no value in {name!r}, which layout.template takes. If that is optional, write {{{name}?}}"
-            mark({} if is_optional else block.bad, block.fields[name].is_null(), reason)
-        if is_train:
-            block.bad.update(doubts_of([screen(block.fields) for screen in self.screens]) | block.bad)
+            mark({} if is_optional else lacking, block.fields[name].is_null(), reason)
+        screenings = [screen(block.fields) for screen in self.screens] if is_train else []
+        block.bad.update(doubts_of([*screenings, Screening(np.zeros(count, np.bool_), lacking)]) | block.bad)
         if self.split_by:
             columns[SPLIT_KEY] = split_key_from(block.fields[self.split_by], self.split_by in self.spec.loose)
             reason = f"it has no value in {self.split_by!r}, which output.split_by names"
             mark(block.bad if is_train else {}, pc.equal(columns[SPLIT_KEY], ""), reason)
         self._account_for(block, ids, counters)
         table = table_of(columns)
+        for name in self.step_fields:
+            if copies := [copy for copy in self._copies_in(name) if copy.is_whole and not copy.path]:
+                place = table.column_names.index(FIELD + name)
+                table = table.set_column(place, noting(table.field(place), copies), table[place])
         for name, type_ in self.kept.items():
             column = kept[name].cast(type_) if name in kept else pa.nulls(count, type_)
-            table = table.append_column(noting(pa.field(name, type_), list(self._copies_in(name))), column)
+            copies = list(self._copies_in(name)) if name in self.spec.keep else []
+            table = table.append_column(noting(pa.field(name, type_), copies), column)
         return table.take(arrow(np.delete(np.arange(count), list(block.bad)))) if block.bad else table
 
     def _ids(self, block: RecordBlock) -> pa.Array:
@@ -166,8 +172,8 @@ class DocumentMaker:
             counters.filled[name] += len(block.numbers) - block.fields[name].null_count
 
     def _copies_in(self, kept: str) -> Iterator[Copy]:
-        """The places where a kept column holds some of a text that steps can rewrite."""
-        for key, role in self.spec.roles.items() if kept in self.spec.keep else ():
+        """The places where a field holds some of a text that steps can rewrite."""
+        for key, role in self.spec.roles.items():
             column = self.shape.column_of(key)
             is_whole = isinstance(role.field, str) and column == key
             if column in self.shape.texts and (is_whole or self.writes_kept):

@@ -68,7 +68,9 @@ def _scores(label: str, figures: StepFigures) -> Panel:
     shown = np.concatenate((scores, figures.limits))
     doubles = shown.min() >= 0 and shown.max() > _FAR_APART * max(1, shown.min())
     scale, unscale = (np.log1p, np.expm1) if doubles else (np.asarray, np.asarray)
-    heights, edges = np.histogram(scale(scores), np.histogram_bin_edges(scale(shown), _BARS), weights=counts)
+    low, high = scale(shown.min()), scale(shown.max())
+    room = 0 if high - low > 1e-9 * abs(high) else max(0.5, abs(high) / 100)  # For scores that are all but equal.
+    heights, edges = np.histogram(scale(scores), np.linspace(low - room, high + room, _BARS + 1), weights=counts)
     tips = [
         f"{low:.3g} to {high:.3g}: {counted(int(count), 'record')}"
         for low, high, count in zip(unscale(edges), unscale(edges[1:]), heights, strict=False)

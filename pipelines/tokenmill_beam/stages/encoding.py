@@ -12,6 +12,7 @@ from tokenmill_beam.records.as_text import RecordFormat
 from tokenmill_beam.records.batch import Batch
 from tokenmill_beam.records.encoded import encode_batch, encode_uncounted
 from tokenmill_beam.records.rows import RowFormat
+from tokenmill_beam.settings.formats import SHARD_FORMATS
 from tokenmill_beam.settings.layout import LayoutSettings
 from tokenmill_beam.shapes.labels import Labels
 from tokenmill_beam.shapes.shape import Shape
@@ -54,7 +55,8 @@ class RowEncoder:
     def written_format(self, shape: Shape) -> RowFormat | RecordFormat:
         if not self.layout.is_text:
             return self.row_format(shape)
-        return RecordFormat(shape, partial(self._tokens, self.row_format(shape)) if self.has_budget else None)
+        count_tokens = partial(self._tokens, self.row_format(shape)) if self.has_budget else None
+        return RecordFormat(shape, count_tokens, names_classes=SHARD_FORMATS[self.output_format].is_for_text)
 
     def _tokens(self, format_: RowFormat, batch: Batch) -> Int64s:
         return format_.layout.sizes(format_.documents(self.encode_uncounted(batch)))

@@ -52,6 +52,7 @@ def open_writer(path: str) -> pq.ParquetWriter:
 def read_origins(url: str, columns: Sequence[str] | None = None) -> pa.Table:
     try:
         with storage.open_file(url) as file:
-            return pq.ParquetFile(file).read(columns, use_threads=False)
+            parquet = pq.ParquetFile(file)
+            return parquet.read(columns, use_threads=False) if parquet.num_row_groups else SCHEMA.empty_table()
     except (OSError, pa.ArrowException) as error:
         raise DataError(f"{url} can't be read: {error}\nRun `tokenmill verify`.") from error

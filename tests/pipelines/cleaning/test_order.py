@@ -185,9 +185,15 @@ def test_addresses_are_redacted_in_every_split_and_in_kept_copies(mill):
         "To o'neil.j+x@mail.example.co.uk, or <jürgen@bücher.de>.": "To email@example.com, or <email@example.com>.",
         "请发到li@qq.com谢谢": "请发到email@example.com谢谢",
         "8.8.8.8 10.0.0.1:80, at 1.2.3.4.": "192.0.2.1 192.0.2.1:80, at 192.0.2.1.",
+        "IPv6:2a00:1450::5: down, host_10.2.2.2...8.8.8.8": "IPv6:2001:db8::1: down, host_192.0.2.1...192.0.2.1",
         "[2a00:1450:4001::200e]:443 fe80::1": "[2001:db8::1]:443 2001:db8::1",
     }
-    same = ["v1.2.3.4 1.2.3.4.5 999.1.1.1", "12:30:45 a::b face::add 00:1a:2b:3c:4d:5e", "@user a@b x@1.5"]
+    same = [
+        "v1.2.3.4 1.2.3.4.5 999.1.1.1",
+        "12:30:45 a::b face::add 00:1a:2b:3c:4d:5e",
+        "@user a@b x@1.5",
+        "ab:" * 15 + "cd",
+    ]
     for split in ("train", "test"):
         mill.write([*changed, *same], f"{split}.jsonl")
     mill.run(input={"keep": "text"}, clean={"redact": ["email", "ip"]})
@@ -219,3 +225,44 @@ def test_set_reaches_into_a_list(mill):
     assert "clean is a list" in call("run", job, "--set", "clean.min_chars=3", status=2)
     call("run", job, "--set", "clean.1.min_chars=3")
     assert mill.texts() == ["ccc"]
+
+
+def test_a_record_of_another_split_that_would_have_no_line_left_stays_whole(mill):
+    mill.write([f"Menu\nPage {number}" for number in range(4)], "train.jsonl")
+    mill.write(["Menu\nFirst", "Menu", "Menu\nThird"], "test.jsonl")
+    mill.run(clean={"repeated_lines": 2})
+    assert mill.texts("test") == ["Menu\nFirst", "Menu", "Third"]
+
+
+def test_a_record_that_a_filter_takes_out_needs_no_field_of_the_template(mill):
+    mill.write([{"text": "a", "title": "T"}, {"text": "b"}])
+    mill.run(clean={"where": {"title": "T"}}, layout={"template": "{title}:{text}"})
+    assert mill.texts() == ["T:a"]
+
+
+@pytest.mark.parametrize("job", [{"input": {"id": "title"}}, {"layout": {"template": "{title}|{text}"}}])
+def test_a_part_of_a_text_does_not_get_past_redaction(mill, job):
+    mill.write([{"title": "by a@b.org", "body": "c"}])
+    keys = {"text": {"format": "{title}: {body}"}} | job.get("input", {})
+    with pytest.raises(SettingError, match="is read as"):
+        mill.run(**job | {"input": keys, "clean": {"redact": "email"}})
+
+
+@pytest.mark.parametrize("scores", [[0.3, 0.30000000000000004], [17e14, 17e14]])
+def test_scores_that_are_all_but_equal_get_a_histogram(mill, scores):
+    mill.write({"text": "a", "score": score} for score in scores)
+    assert mill.run(clean={"where": {"score": {"top": "50%"}}}).rows == 1
+    assert "It cuts at" in (mill.out / "report.html").read_text()
+
+
+def test_values_that_a_field_can_not_hold_reject_no_record(mill):
+    (mill.folder / "half.py").write_text("def half(batch):\n    return batch.with_field('n', [0.5] * len(batch))\n")
+    mill.write([{"text": "a", "n": 1}])
+    with pytest.raises(SettingError, match="writes double into 'n', which is int64"):
+        mill.run(input={"keep": "n", "on_bad_record": "skip"}, clean={"steps": "half.py:half"})
+
+
+def test_later_steps_go_by_the_rewritten_text_under_its_field_s_name(mill):
+    mill.write({"body": text} for text in ("AB", "Ab", "CD"))
+    steps = [{"steps": "steps.py:lower"}, {"where": {"body": "ab"}}, {"duplicates": "exact", "compare": "body"}]
+    assert mill.run(input={"text": "body"}, clean=steps).removed_by == {"where.body": 1, "duplicate": 1}

@@ -78,7 +78,7 @@ class Duplicates(CorpusStep):
         texts = split_key_from(batch.columns[field] if is_a_text else batch.field(field), is_loose=False)
         as_texts = replace(batch, table=table_of({f"{OF_SHAPE}text": texts}), shape=_AS_A_TEXT)
         signatures = self._minhash.signatures(as_texts)
-        signatures[view(pc.binary_length(texts), np.int64) == 0] = 0
+        signatures[view(pc.binary_length(pc.utf8_trim_whitespace(texts)), np.int64) == 0] = 0
         return signatures
 
     def stages(self, measured: Measured) -> list[Stage]:

@@ -23,7 +23,8 @@ from tokenmill_beam.sources.formats import NO_CLASS, Kind, values
 from tokenmill_beam.sources.formats.reasons import mark
 from tokenmill_beam.sources.planning.source import Source
 from tokenmill_beam.store.counters import Counters
-from tokenmill_beam.store.manifest import Manifest
+from tokenmill_beam.store.manifest import Manifest, read_manifest
+from tokenmill_beam.store.output import SHARD_NAME
 
 
 def _as_name(value: Any) -> Any:
@@ -167,11 +168,18 @@ class _FirstLabels(NamedTuple):
     @classmethod
     def of(cls, source: Source, key: str) -> Self:
         name, kind, *_ = source.spec.roles[key]
-        stored = source.sample.stored_classes.get(str(name))
+        stored = source.sample.stored_classes.get(str(name)) or (_classes_of_output(source) if name == key else None)
         if kind == Kind.LABELS:
             return cls([], stored, False, False)
         stored_as = (source.sample.is_stored_as_text(str(name)), source.sample.is_stored_as_floats(str(name)))
         return cls(source.first_values(key), stored, *stored_as)
+
+
+def _classes_of_output(source: Source) -> tuple[str, ...] | None:
+    """The classes in the manifest of an output whose records are the source."""
+    url = source.files[0].url
+    manifest = read_manifest(url.rsplit("/", 2)[0]) if SHARD_NAME.search(url) else None
+    return tuple(manifest.classes) if manifest and manifest.classes else None
 
 
 _class_names = functools.lru_cache(maxsize=4)(ClassNames)

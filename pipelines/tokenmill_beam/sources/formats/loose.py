@@ -1,5 +1,6 @@
 """Columns of lists and objects as the values that JSON Lines would give."""
 
+import base64
 import json
 from typing import Any
 
@@ -68,8 +69,12 @@ def as_json(values: list[Any], field: pa.Field) -> pa.Array:
 
 
 def json_text(value: Any) -> str:
-    """A value as JSON. A date is written as text, and a lone surrogate as its escape."""
-    return json.dumps(value, ensure_ascii=False, default=str).encode(errors="backslashreplace").decode()
+    """A value as JSON. Bytes are base64, a date or a time is text, and a lone surrogate is its escape."""
+    return json.dumps(value, ensure_ascii=False, default=_as_text).encode(errors="backslashreplace").decode()
+
+
+def _as_text(value: object) -> str:
+    return base64.b64encode(value).decode() if isinstance(value, bytes) else str(value)
 
 
 def as_objects(rows: pa.Table | pa.RecordBatch) -> list[dict[str, Any]]:

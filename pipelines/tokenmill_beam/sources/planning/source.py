@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+from tokenmill_beam.settings.fields import names_in
 from tokenmill_beam.settings.files import ReadSettings
 from tokenmill_beam.settings.paths import TRAIN
 from tokenmill_beam.settings.values import JobError, keys_of_source
@@ -66,8 +67,7 @@ def check_id(source: Source) -> None:
     if name is None:
         return
     with keys_of_source(source.name):
-        if source.spec.kind_of(name):
-            key = source.request.keys[name]
+        for key in (key for key, role in source.spec.roles.items() if name in names_in(role.field)):
             raise JobError("input.id", f"{name!r} is read as input.{key}, and the origins may hold no text")
         source.sample.check_value("input.id", name)
 

@@ -1,5 +1,6 @@
 """JSON Lines shards, for records."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import IO
@@ -18,10 +19,19 @@ class _JsonWriter:
         self._file = pa.OSFile(path, "wb")
 
     def write(self, rows: pa.Table) -> None:
-        self._file.write("".join(f"{json_text(row)}\n" for row in as_objects(rows)).encode())
+        self._file.write("".join(f"{json_text(_finite(row))}\n" for row in as_objects(rows)).encode())
 
     def close(self) -> None:
         self._file.close()
+
+
+def _finite(value: object) -> object:
+    """A value with null for any number that JSON has no word for."""
+    if isinstance(value, dict):
+        return {key: _finite(one) for key, one in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_finite, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def create(paths: Sequence[str], schema: pa.Schema, options: ShardOptions) -> _JsonWriter:
