@@ -23,6 +23,7 @@ from tokenmill_beam.offload import offload
 from tokenmill_beam.records.batch import FIELD, INDEX, Batch, FieldTypeError
 from tokenmill_beam.settings import Section
 from tokenmill_beam.settings.fields import OURS
+from tokenmill_beam.settings.paths import last_name
 from tokenmill_beam.settings.values import JobError, OneOrMore, location
 
 _IN_OTHER_SPLITS = (
@@ -34,11 +35,6 @@ _FEWEST_FOR_A_BUG = 20
 _importing = threading.Lock()
 
 
-def _name(reference: str) -> str:
-    """A step's name, without the file's folder, which tells of the machine."""
-    return reference.rpartition("/")[2]
-
-
 def _checked(reference: str) -> str:
     path, _, function = reference.rpartition(":")
     if not path.endswith(".py") or not function.isidentifier():
@@ -48,7 +44,7 @@ def _checked(reference: str) -> str:
 
 class FunctionKeys(Section):
     steps: Annotated[
-        tuple[Annotated[str, AfterValidator(_checked), PlainSerializer(_name, when_used="json")], ...], OneOrMore
+        tuple[Annotated[str, AfterValidator(_checked), PlainSerializer(last_name, when_used="json")], ...], OneOrMore
     ] = ()
     """Your own functions from batch to batch, each as `file.py:name`."""
 
@@ -63,7 +59,7 @@ class Function(Step):
     def __init__(self, reference: str) -> None:
         """Load `file.py:name`. This runs the file, so that a mistake in it shows before the job starts."""
         self.path, _, self.function = reference.rpartition(":")
-        self.reasons = [_name(reference)]
+        self.reasons = [last_name(reference)]
         code = storage.read(self.path)
         if code is None:
             raise SettingError(f"there is no file {self.path}")

@@ -16,6 +16,7 @@ from tokenmill_beam.cleaning.step import CorpusStep, CorpusVerdicts, Measured, S
 from tokenmill_beam.records.batch import Batch
 from tokenmill_beam.records.content_hashes import content_hashes
 from tokenmill_beam.settings import Section
+from tokenmill_beam.settings.paths import last_name
 from tokenmill_beam.settings.values import JobError, Location, OneOrMore
 from tokenmill_beam.store.finished import finished_manifest
 from tokenmill_beam.store.manifest import Manifest
@@ -23,13 +24,8 @@ from tokenmill_beam.store.origins import read_origins
 from tokenmill_beam.store.output import SHARD_NAME, Output
 
 
-def _name(path: str) -> str:
-    """A folder's own name. Those above it tell of the machine."""
-    return path.rstrip("/").rpartition("/")[2]
-
-
 class NotInKeys(Section):
-    not_in: Annotated[tuple[Annotated[Location, PlainSerializer(_name, when_used="json")], ...], OneOrMore] = ()
+    not_in: Annotated[tuple[Annotated[Location, PlainSerializer(last_name, when_used="json")], ...], OneOrMore] = ()
     """The folders of earlier outputs. A record goes if one of them holds the same content, in any split."""
 
 

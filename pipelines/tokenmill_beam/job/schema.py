@@ -16,7 +16,7 @@ from tokenmill_beam.job.input import CorpusSettings, SourceSettings
 from tokenmill_beam.settings import Section
 from tokenmill_beam.settings.layout import LayoutSettings, kind_alone
 from tokenmill_beam.settings.output import OutputSettings
-from tokenmill_beam.settings.paths import from_root
+from tokenmill_beam.settings.paths import from_root, last_name
 from tokenmill_beam.settings.runner import RunnerSettings
 from tokenmill_beam.settings.tokenizer import TokenizerSettings
 from tokenmill_beam.settings.values import JobError, keys_of_source, path_alone
@@ -140,9 +140,9 @@ class Job(Section):
             found["layout"]["fields"] = list(self.shape.fields)  # Keys that have their defaults don't tell the shape.
         path = self.tokenizer.path
         if path and not is_hub_id(path):
-            found["tokenizer"]["path"] = path.rstrip("/").rpartition("/")[2]
+            found["tokenizer"]["path"] = last_name(path)
         if template := self.tokenizer.chat_template:
-            found["tokenizer"]["chat_template"] = template.rpartition("/")[2]
+            found["tokenizer"]["chat_template"] = last_name(template)
         return found
 
 

@@ -60,3 +60,8 @@ InputPaths = Annotated[
     PlainValidator(_paths_or_splits, json_schema_input_type=str | list[str] | dict[str, str | list[str]]),
     PlainSerializer(_as_lists),
 ]
+
+
+def last_name(path: str) -> str:
+    """A file's or a folder's own name, for a manifest. The folders above it tell of the machine."""
+    return path.rstrip("/").rpartition("/")[2]

@@ -16,6 +16,7 @@ from tokenmill_beam.cleaning.step import Match, Step, StepSetup, Verdicts
 from tokenmill_beam.records.batch import Batch
 from tokenmill_beam.settings import Section
 from tokenmill_beam.settings.files import FileSettings
+from tokenmill_beam.settings.paths import last_name
 from tokenmill_beam.settings.values import path_alone
 from tokenmill_beam.store.output import Folder, Output
 from tokenmill_beam.store.tables import table_from, tables_bytes
@@ -32,7 +33,7 @@ def _one_or_more_sets(value: Any) -> Any:
 
 def _by_file_names(sets: Sequence[FileSettings]) -> list[dict[str, Any]]:
     """The sets without their files' folders, which tell of the machine."""
-    names = ([path.rstrip("/").rpartition("/")[2] for path in one.all_paths] for one in sets)
+    names = (list(map(last_name, one.all_paths)) for one in sets)
     return [one.model_dump(mode="json") | {"path": own} for one, own in zip(sets, names, strict=True)]
 
 
