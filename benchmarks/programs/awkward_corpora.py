@@ -59,7 +59,8 @@ def in_tenths(path, files):
     path.mkdir()
     for file in files:
         tenths = (text[len(text) * n // 10 : len(text) * (n + 1) // 10] for text in texts_of(file) for n in range(10))
-        write_texts(path / file.name, tenths)
+        records = ({"id": f"{file.stem}-{number}", "text": text} for number, text in enumerate(tenths))
+        (path / file.name).write_text("".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records))
 
 
 def one_page(path, files, size, own_words=0):

@@ -1,5 +1,7 @@
 """Jobs that do more than encode: conversations, labels, packing, cleaning and mixing."""
 
+import json
+import shutil
 import subprocess
 
 from bench import BERT, ENVIRON, GPT2
@@ -80,18 +82,70 @@ def cleaning(bench):
     bench.race("Near duplicates, Llama 3, prose corpus", commands, once=[peer])
 
 
-def steps(bench):
+def _code_at_two_sizes(bench):
     code = bench.corpus("code")
+    return {"code corpus": code, "ten times its records": bench.derived("code-in-tenths", "in_tenths", code)}
+
+
+def steps(bench):
     llama = bench.family("llama3")
     records = {"kind": "records"}
-    commands = {
-        "plain": bench.job(code, llama),
-        "as records": bench.job(code, llama, layout=records),
-        "as records, in JSON Lines": bench.job(code, llama, layout=records, output={"format": "jsonl"}),
-        "repeated_lines": bench.job(code, llama, clean={"repeated_lines": 10}),
-        "redact": bench.job(code, llama, clean={"redact": ["email", "ip"]}),
-    }
-    bench.race("Llama 3, code corpus", commands)
+    for title, code in _code_at_two_sizes(bench).items():
+        commands = {
+            "plain": bench.job(code, llama),
+            "as records": bench.job(code, llama, layout=records),
+            "as records, in JSON Lines": bench.job(code, llama, layout=records, output={"format": "jsonl"}),
+            "repeated_lines": bench.job(code, llama, clean={"repeated_lines": 10}),
+            "redact": bench.job(code, llama, clean={"redact": ["email", "ip"]}),
+        }
+        bench.race(f"Llama 3, {title}", commands)
 
 
-SECTIONS = (chat, supervised, packing, fill, cleaning, steps)
+def origins(bench):
+    for title, code in _code_at_two_sizes(bench).items():
+        tokenmill, *arguments = job = bench.job(code, bench.family("llama3"))
+        bench.once(job)
+        bench.race(
+            f"Origins, Llama 3, {title}",
+            {how: bench.script("tokenmill", "origins.py", how, *arguments) for how in ("without", "with")},
+        )
+        share = _size_of(bench.manifest()["origins"]) / _size_of(bench.manifest()["shards"])
+        traced = bench.work / "traced"
+        shutil.rmtree(traced, ignore_errors=True)
+        bench.once(bench.job(code, bench.family("llama3"), input={"id": "id"}, output={"path": traced}))
+        with_ids = json.loads((traced / "manifest.json").read_text())
+        print(
+            f"  {share:.2%} of the shards' bytes, and {_size_of(with_ids['origins']) / _size_of(with_ids['shards']):.2%} with ids"
+        )
+        last = str(with_ids["rows"] - 1)
+        [segment] = json.loads(subprocess.check_output([tokenmill, "trace", traced, "--row", last, "--json"]))[
+            "segments"
+        ]
+        questions = {"--row": last, "--id": segment["id"]}
+        bench.race(
+            "Tracing the last row", {flag: [tokenmill, "trace", traced, flag, one] for flag, one in questions.items()}
+        )
+
+
+def _size_of(files):
+    return sum(file["bytes"] for file in files)
+
+
+def appends(bench):
+    """A file of the code corpus at a time, after all the others."""
+    files = sorted(bench.corpus("code").iterdir())
+    llama = bench.family("llama3")
+    grown = bench.work / "grown"
+    for clean in ({"duplicates": "near"}, {"repeated_lines": 10}):
+        shutil.rmtree(grown, ignore_errors=True)
+        jobs = (
+            bench.job(files[:count], llama, clean=clean, output={"path": grown})
+            for count in range(len(files) - 3, len(files))
+        )
+        seconds = [bench.once([*job, "--append"]).seconds for job in jobs]
+        alone = bench.once(bench.job(files[-2], llama, clean=clean)).seconds
+        print("\n{}: the first run {:.1f} s, the first append {:.1f} s, the second {:.1f} s".format(clean, *seconds))
+        print(f"  The second's file alone takes {alone:.1f} s")
+
+
+SECTIONS = (chat, supervised, packing, fill, cleaning, steps, origins, appends)

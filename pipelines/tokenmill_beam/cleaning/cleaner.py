@@ -23,17 +23,20 @@ from tokenmill_beam.sources.origins import Origin
 from tokenmill_beam.sources.reading.parts import Part
 from tokenmill_beam.sources.tasks import PartId
 from tokenmill_beam.stages.documents import Derived
+from tokenmill_beam.stages.numbering import Numbering
 from tokenmill_beam.stages.passes import NumberingStage
 from tokenmill_beam.stages.saved import saved_batches
 from tokenmill_beam.stages.stage import Report
 from tokenmill_beam.store.checkpoints import Checkpoint
 from tokenmill_beam.store.counters import Counters, Rejected
+from tokenmill_beam.store.memory import SO_FAR
 from tokenmill_beam.store.tables import table_from, tables_bytes
 
 REASON = "reason"
 SIZE = "size"
 FIRST_INDEX = f"{OURS}first_index"
 """A record's place in its part before any was taken out, by which the removals of all rounds are put in order."""
+PARTS_SO_FAR = f"parts{SO_FAR}"
 _FINDINGS = TypeAdapter(dict[str, Findings], config={"defer_build": True})
 
 
@@ -142,6 +145,14 @@ class CleanStage(NumberingStage):
         """Whether the documents are slow to make. After the first round they come from its files."""
         return self.shape.is_rendered and not self.group
 
+    @property
+    def measured(self) -> Measured:
+        return Measured(self, self.decider.corpus.memory if self.decider else None)
+
+    def remembered_parts(self) -> Numbering:
+        memory = self.measured.memory
+        return Numbering.from_bytes(memory.fetch(self.group + PARTS_SO_FAR) if memory and memory.end else b"")
+
     def may_save(self, source: int) -> bool:
         return self.saves_all or any(step.rewrites for step in self.steps[source])
 
@@ -167,7 +178,7 @@ class CleanStage(NumberingStage):
             f"{part.id.name}.findings": _FINDINGS.dump_json(cleaner.findings),
         }
         if measures:
-            files[Measured(self).name(part.id)] = np.concatenate(measures).reshape(-1).view(np.uint8).data
+            files[self.measured.name(part.id)] = np.concatenate(measures).reshape(-1).view(np.uint8).data
         if matches:
             files[f"{part.id.name}.matches"] = json.dumps(list(matches.items())).encode()
         if is_saved:

@@ -15,6 +15,7 @@ from tokenmill.shapes.encoded import Flags
 
 ABSENT = -1
 _NEWLINE = ord("\n")
+_RETURN = ord("\r")
 _LAST_SPACE = 0x3000
 _IS_SPACE = np.array([chr(point).isspace() for point in range(_LAST_SPACE + 2)], np.uint8)
 _PLACE = (1 << 32) - 1
@@ -45,7 +46,11 @@ class Lines(NamedTuple):
         records = self.records[stays]
         starts = self.whole.starts[stays]
         has_newline = np.diff(records, append=text_count) == 0
-        data, offsets = _gathered(self.whole.data, starts, self.whole.ends[stays] - starts + has_newline)
+        ends = self.whole.ends[stays]
+        # A line that has become the last loses the whole of its line break.
+        had_newline = (np.diff(self.records, append=text_count) == 0)[stays]
+        loses_return = had_newline & ~has_newline & (ends > starts) & (self.whole.data[ends - 1] == _RETURN)
+        data, offsets = _gathered(self.whole.data, starts, ends - starts + has_newline - loses_return)
         return string_array(data, offsets[np.searchsorted(records, np.arange(text_count + 1))])
 
 

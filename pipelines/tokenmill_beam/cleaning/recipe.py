@@ -8,7 +8,6 @@ from typing import NamedTuple, Self
 from tokenmill_beam.cleaning import STEPS
 from tokenmill_beam.cleaning.step import Cleaning, CorpusRewriter, CorpusStep, Step, StepSetup
 from tokenmill_beam.settings import Section
-from tokenmill_beam.settings.values import JobError
 from tokenmill_beam.store.output import Output
 
 
@@ -37,17 +36,17 @@ class Round(NamedTuple):
 class Recipe:
     by_source: Sequence[Sequence[Cleaning]]
     for_corpus: Sequence[Cleaning]
-    """The steps that need the whole corpus, in order. Their sources share them."""
+    """The steps that need the whole corpus, in order: those of single sources, and then the job's."""
 
     @classmethod
     def of(cls, maps: Sequence[Section], sources: Sequence[SourceKeys], setup: StepSetup) -> Self:
         """Make the steps, from the job's maps and each source's."""
         common = [list(_steps_of(keys, setup)) for keys in maps]
         by_source = []
+        of_sources: list[Cleaning] = []
         for own_maps, of_job in sources:
             own = [step for keys in own_maps for step in _steps_of(keys, setup)]
-            if whole := [step for step in own if not isinstance(step, Step)]:
-                raise JobError(f"clean.{whole[0].name}", "needs the whole corpus, so it belongs in the job's own clean")
+            of_sources += own
             for keys, plain_keys, steps in zip(of_job, maps, common, strict=True):
                 own += steps if keys == plain_keys else _overridden(keys, steps, setup)
             by_source.append(own)
@@ -57,7 +56,7 @@ class Recipe:
                 seen[step.name] += 1
                 step.label = step.label or step.name + (f" ({seen[step.name]})" if seen[step.name] > 1 else "")
         used = (step for steps in common for step in steps if any(step in own for own in by_source))
-        return cls(by_source, [step for step in used if not isinstance(step, Step)])
+        return cls(by_source, [step for step in (*of_sources, *used) if not isinstance(step, Step)])
 
     @property
     def steps(self) -> list[Cleaning]:

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokenmill.kernels.arrays import arrow, view
-from tokenmill_beam.cleaning.step import KEPT, Step, Verdicts, refuse_fixed_texts
+from tokenmill_beam.cleaning.step import KEPT, Step, Verdicts, require_plain_text
 from tokenmill_beam.offload import offload
 from tokenmill_beam.records.batch import Batch
 from tokenmill_beam.settings import Section
@@ -76,7 +76,8 @@ class Redact(Step):
     reasons = ()
 
     def check_shape(self, shape: Shape) -> None:
-        refuse_fixed_texts("clean.redact", shape)
+        if not shape.can_be_rewritten:
+            require_plain_text("clean.redact", shape)
 
     def apply(self, batch: Batch) -> Verdicts:
         for kind in self.settings.redact:

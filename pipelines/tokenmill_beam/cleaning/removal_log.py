@@ -18,11 +18,11 @@ from tokenmill.kernels.arrays import arrow, one_array, table_of, view
 from tokenmill.kernels.jit import Int64s
 from tokenmill.kernels.spans import strings
 from tokenmill.shapes.encoded import Flags
-from tokenmill_beam.cleaning.cleaner import FIRST_INDEX, REASON, SIZE, Cleaner, CleanStage, Rewritten
-from tokenmill_beam.cleaning.disk_arrays import on_disk
+from tokenmill_beam.cleaning.cleaner import FIRST_INDEX, PARTS_SO_FAR, REASON, SIZE, Cleaner, CleanStage, Rewritten
 from tokenmill_beam.cleaning.findings import Findings
+from tokenmill_beam.cleaning.places import Places
 from tokenmill_beam.cleaning.quoting import with_matches_quoted, with_records_quoted
-from tokenmill_beam.cleaning.step import KEPT, CorpusVerdicts, Match, Measured
+from tokenmill_beam.cleaning.step import KEPT, CorpusVerdicts, Match
 from tokenmill_beam.records.batch import ID, INDEX, NUMBER, ORIGIN, Batch
 from tokenmill_beam.settings.paths import TRAIN
 from tokenmill_beam.sources.formats import Columns
@@ -32,12 +32,15 @@ from tokenmill_beam.stages.documents import Derived, Documents
 from tokenmill_beam.stages.numbering import Copies
 from tokenmill_beam.stages.stage import Report, Stage, task_done
 from tokenmill_beam.store.checkpoints import Checkpoint
+from tokenmill_beam.store.manifest import Temporary
+from tokenmill_beam.store.memory import SO_FAR
 from tokenmill_beam.store.output import REMOVED, WorkFile
-from tokenmill_beam.store.removals import DuplicatePair, EvaluationHit, Examples, Removals, ShownRecord, StepExample
+from tokenmill_beam.store.removals import DuplicatePair, EvaluationHit, Examples, Removals, StepExample
 from tokenmill_beam.store.tables import write_tables
 
 _COPIES = "kept"
-_SO_FAR = "removed.arrow"
+_BY_PART = "removed.arrow"
+_PLACES_SO_FAR = f"places{SO_FAR}"
 _REMOVALS = "removals.json"
 _EXAMPLES = "examples.json"
 _SCHEMA = pa.schema(
@@ -92,7 +95,7 @@ class RemovalStage(Stage):
     def work(self, part: Part, report: Report) -> Checkpoint:
         log = _RemovalLog(self)
         copies = self.folder.draft(_COPIES)
-        listed = self.folder.draft(REMOVED if self.is_last else _SO_FAR)
+        listed = self.folder.draft(REMOVED if self.is_last else _BY_PART)
         with copies.writing() as copies_path, open(copies_path, "wb") as file, listed.writing() as listed_path:
             by_part = self._after_previous(log.by_part(file))
             if self.is_last:
@@ -104,7 +107,16 @@ class RemovalStage(Stage):
                     write_tables(sink, by_part, compression="lz4")
         found = {_REMOVALS: log.removals(), _EXAMPLES: with_records_quoted(log.examples(), self.cleaned)}
         stored = (self.folder.store(name, model.model_dump_json().encode()) for name, model in found.items())
-        return task_done(part, [self.folder.publish(listed), self.folder.publish(copies), *stored])
+        return task_done(part, [self.folder.publish(listed), self.folder.publish(copies), *stored, *self._so_far(log)])
+
+    def _so_far(self, log: "_RemovalLog") -> Iterator[Temporary]:
+        """For the next append: the parts that were measured, and the places of their records."""
+        if self.cleaned.measured.memory:
+            yield self.folder.store_temporary(PARTS_SO_FAR, self.cleaned.numbering.parts.tobytes())
+            draft = self.folder.draft(_PLACES_SO_FAR)
+            with draft.writing() as path:
+                log.places.save(path)
+            yield self.folder.publish_temporary(draft)
 
     def conclude(self, checkpoints: Sequence[Checkpoint]) -> None:
         """Warn of a source that has lost all its records, and refuse a corpus that has."""
@@ -143,7 +155,7 @@ class RemovalStage(Stage):
         if self.previous is None:
             yield from by_part
             return
-        with storage.open_file(f"{self.previous.folder.url}/{_SO_FAR}") as file:
+        with storage.open_file(f"{self.previous.folder.url}/{_BY_PART}") as file:
             for own, before in zip(by_part, pa.ipc.open_stream(file), strict=True):
                 yield pa.concat_tables([pa.Table.from_batches([before]), own]).sort_by(FIRST_INDEX)
 
@@ -197,12 +209,11 @@ class _RemovalLog:
         self._stage = stage
         self._cleaned = cleaned = stage.cleaned
         first_new = cleaned.numbering.records_before(stage.earlier.first_task) if stage.earlier else 0
-        self._decision = cleaned.decider.decide(Measured(cleaned), first_new) if cleaned.decider else None
+        self._decision = cleaned.decider.decide(cleaned.measured, first_new) if cleaned.decider else None
         self._corpus_reasons = list(cleaned.decider.reasons) if cleaned.decider else []
-        # Where each record stands, for those that name it later.
-        self._file_names: list[str] = []
-        self._files = on_disk(cleaned.numbering.record_count, np.int32)
-        self._lines = on_disk(cleaned.numbering.record_count, np.int64)
+        self.places = Places(cleaned.numbering.record_count)
+        if (memory := cleaned.measured.memory) and memory.end and stage.earlier:
+            self.places.load(memory.url_of(cleaned.group + _PLACES_SO_FAR), stage.earlier.prefix)
         self._line_counter = LineCounter()
         nothing = Removals(by_reason={}, by_source=[0] * len(stage.source_names))
         self._before = (
@@ -218,11 +229,13 @@ class _RemovalLog:
         """For each score, the first."""
 
     def by_part(self, copies: BinaryIO) -> Iterator[pa.Table]:
-        """Write the copies of each part's records, and give the rows of those that go."""
-        for place, checkpoint in enumerate(self._cleaned.finished()):
-            yield self._part(place, checkpoint, copies)
+        """Write the copies of each part's records, and for each new part give the rows of those that go."""
+        for checkpoint in self._cleaned.finished():
+            removed = self._part(checkpoint, copies)
+            if self._is_new(checkpoint):
+                yield removed
         if self._decision and self._decision.conflict:
-            new_one, old = (f"{one.file}, line {one.line}" for one in map(self._shown, self._decision.conflict))
+            new_one, old = (f"{one.file}, line {one.line}" for one in map(self.places.shown, self._decision.conflict))
             raise DataError(
                 f"{new_one} is a copy of {old} or has its split key. That is in a shard of train already, and an "
                 "append changes no shard. Run with --overwrite to take it out of train."
@@ -246,7 +259,7 @@ class _RemovalLog:
         hits = [EvaluationHit(**match._asdict(), removed=self._hits[match]) for match in most_hit]
         of_steps = [
             StepExample(
-                **self._shown(one.number).model_dump(exclude={"text"}),
+                **self.places.shown(one.number).model_dump(exclude={"text"}),
                 text=one.text,
                 step=label,
                 kind=kind,
@@ -259,12 +272,16 @@ class _RemovalLog:
         ]
         return Examples(pairs=[self._pairs[score] for score in shown], evaluation_hits=hits, of_steps=of_steps)
 
-    def _part(self, place: int, checkpoint: Checkpoint, copies: BinaryIO) -> pa.Table:
+    def _is_new(self, checkpoint: Checkpoint) -> bool:
+        return not self._stage.earlier or checkpoint.part.task >= self._stage.earlier.first_task
+
+    def _part(self, checkpoint: Checkpoint, copies: BinaryIO) -> pa.Table:
         verdicts, matches = self._cleaned.verdicts(checkpoint)
-        first = self._cleaned.numbering.records_at(place).start
+        first = self._cleaned.numbering.records_at(self._cleaned.numbering.place_of(checkpoint.part)).start
         records = slice(first, first + len(verdicts))
-        self._note_places(records, verdicts, self._line_counter.lines_before(checkpoint.counters.reads))
-        is_new = not self._stage.earlier or checkpoint.part.task >= self._stage.earlier.first_task
+        lines = view(verdicts[NUMBER], np.int64) + self._line_counter.lines_before(checkpoint.counters.reads)
+        self.places.add(file_names(verdicts[ORIGIN], self._stage.root).dictionary_encode(), lines)
+        is_new = self._is_new(checkpoint)
         for label, findings in self._cleaned.findings(checkpoint.part).items() if is_new else ():
             self._findings[label].add(findings, first)
         names = [*Cleaner(self._cleaned.steps[checkpoint.source]).reasons, *self._corpus_reasons]
@@ -282,10 +299,11 @@ class _RemovalLog:
                 originals[own] = decision.matches[records][own]
                 similarities[own] = similarity or np.nan
                 if is_new and score not in self._pairs:
-                    kept, removed = self._shown(int(originals[own[0]])), self._shown(first + int(own[0]))
+                    kept, removed = self.places.shown(int(originals[own[0]])), self.places.shown(first + int(own[0]))
                     self._pairs[score] = DuplicatePair(kept=kept, removed=removed, reason=reason, similarity=similarity)
             if is_new:
                 self._note_decision(decision, records, scores > 0, view(verdicts[SIZE], np.int64))
+        copies.seek(first * np.dtype(Copies).itemsize)
         copies.write((reasons == KEPT).astype(Copies).tobytes())
         gone = np.flatnonzero((reasons > KEPT) & is_new)
         self._by_source[checkpoint.source] += len(gone)
@@ -295,7 +313,7 @@ class _RemovalLog:
         columns = {
             "source": pa.repeat(pa.scalar(self._stage.source_names[checkpoint.source] or None, pa.string()), len(gone)),
             "file": self._names_of(first + gone),
-            "line": arrow(self._lines[first + gone]),
+            "line": arrow(self.places.lines[first + gone]),
             "reason": strings(names).take(arrow(reasons[gone])),
             **self._matched(originals[gone], [matches.get(index) for index in gone.tolist()] if matches else []),
             "similarity": pa.array(similarities[gone], from_pandas=True),
@@ -316,21 +334,11 @@ class _RemovalLog:
         """The file and the line of the record that each goes for, or else of what it matched."""
         records = pa.array(np.arange(len(originals)), mask=originals < 0)
         originals = np.maximum(originals, 0)
-        files, lines = self._names_of(originals).take(records), arrow(self._lines[originals]).take(records)
+        files, lines = self._names_of(originals).take(records), arrow(self.places.lines[originals]).take(records)
         if others:
             files = pc.coalesce(files, pa.array([one and one.file for one in others], files.type))
             lines = pc.coalesce(lines, pa.array([one and one.line for one in others], lines.type))
         return {"matched_file": files, "matched_line": lines}
 
-    def _shown(self, record: int) -> ShownRecord:
-        return ShownRecord(number=record, file=self._file_names[self._files[record]], line=int(self._lines[record]))
-
-    def _note_places(self, records: slice, verdicts: pa.Table, lines_before: int) -> None:
-        names = file_names(verdicts[ORIGIN], self._stage.root).dictionary_encode()
-        self._files[records] = view(names.indices, np.int32) + len(self._file_names)
-        self._file_names += names.dictionary.to_pylist()
-        self._lines[records] = view(verdicts[NUMBER], np.int64) + lines_before
-
     def _names_of(self, records: Int64s) -> pa.Array:
-        files, places = np.unique(self._files[records], return_inverse=True)
-        return strings(self._file_names[file] for file in files).take(arrow(places))
+        return self.places.files_of(records).dictionary_decode()

@@ -5,8 +5,11 @@ Lines are compared as text, and a hash only says where they meet:
 1. Each part sends each of its distinct lines to a partition, with how many of its records have it, and the first.
 2. Each partition adds those up, and tells the parts which lines they lose.
 3. The next pass over a part takes those out.
+
+An append remembers how many records have each line. It must store no text, so there a digest stands for the line.
 """
 
+import hashlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,13 +18,14 @@ from typing import Annotated
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 from pydantic import Field
 
 from tokenmill.kernels.arrays import arrow, one_array, table_of, view
 from tokenmill.kernels.jit import Int64s, kernel
-from tokenmill.kernels.spans import Spans
+from tokenmill.kernels.spans import Spans, with_slack
 from tokenmill_beam.cleaning.lines import ABSENT, Index, Lines, texts_of
-from tokenmill_beam.cleaning.step import CorpusFacts, CorpusRewriter, Step, Verdicts, refuse_fixed_texts
+from tokenmill_beam.cleaning.step import CorpusFacts, CorpusRewriter, Step, Verdicts, require_plain_text
 from tokenmill_beam.records.batch import Batch
 from tokenmill_beam.settings import Section
 from tokenmill_beam.settings.values import JobError, Number
@@ -35,11 +39,15 @@ from tokenmill_beam.stages.stage import ComputeStage, Report, Stage
 from tokenmill_beam.store.checkpoints import Checkpoint
 from tokenmill_beam.store.counters import Counters
 from tokenmill_beam.store.manifest import Temporary
+from tokenmill_beam.store.memory import SO_FAR, Memory
 from tokenmill_beam.store.output import Output
 
 _BYTES_IN_A_PARTITION = 16 << 20
 _LEAST_BYTES_IN_A_PART = 1 << 20
 _NO_RECORD = -1
+_HASH_BITS = 32
+_DIGEST_BYTES = 16
+_COUNTED = np.dtype([("digest", f"V{_DIGEST_BYTES}"), ("hash", np.uint32), ("records", np.uint32)])
 
 
 class RepeatedLineKeys(Section):
@@ -53,7 +61,7 @@ class RepeatedLines(CorpusRewriter):
     reasons = ("repeated_lines",)
 
     def check_shape(self, shape: Shape) -> None:
-        refuse_fixed_texts("clean.repeated_lines", shape)
+        require_plain_text("clean.repeated_lines", shape)
         if shape.may_expand:
             raise JobError("clean.repeated_lines", "does not apply to queries, whose documents may rightly repeat")
 
@@ -85,7 +93,7 @@ class _CountLines(NumberingStage):
         return passes_for(self.corpus.size / _LEAST_BYTES_IN_A_PART)
 
     def partitions(self) -> int:
-        return max(1, math.ceil(self.corpus.size / _BYTES_IN_A_PARTITION))
+        return _partition_count(self.corpus.size)
 
     def lines(self) -> Exchange:
         writers = [self.numbering.part_at(place).name for place in range(len(self.numbering.parts))]
@@ -119,8 +127,7 @@ class _CountLines(NumberingStage):
             }
             return table_of(columns)
 
-        # The low bits of a hash pick a slot, so those of a partition must differ in them.
-        partitions = (index.hashes[distinct] >> np.uint64(32)).astype(np.int64) % self.partitions()
+        partitions = _partitions_of(_high_bits(index.hashes[distinct]), self.partitions())
         exchange = Exchange("lines", self.folder, self.partitions(), self.most_passes)
         return Checkpoint(
             part=part.id, counters=counters, temporaries=(exchange.write(part.id.name, rows, partitions),)
@@ -132,21 +139,76 @@ class _CountLines(NumberingStage):
         A part is judged by the records that there were at the end of its append, so a later one changes no verdict.
         """
         table = self.lines().read(partition)
-        lines = Index(Spans.of(table["line"])).firsts
+        index = Index(Spans.of(table["line"]))
+        lines = index.firsts
         tasks = view(table["task"], np.int64)
         is_repeated = np.zeros(len(table), np.bool_)
-        counts = np.zeros(len(table))
+        history = self.corpus.memory and _History(self, self.corpus.memory, partition, table["line"], index)
+        before = history.counts if history else np.zeros(len(table))
+        counts = before.copy()
         for own in np.split(np.arange(len(table)), np.searchsorted(tasks, self.corpus.first_tasks[1:])):
             counts += np.bincount(lines[own], view(table["records"], np.uint32)[own], len(counts))
             is_repeated[own] = counts[lines[own]] > self.most
         rows = np.flatnonzero(is_repeated)
         has_letter = pc.match_substring_regex(table["line"].take(arrow(rows)), r"\pL")
         rows = rows[view(has_letter.cast(pa.int8()), np.bool_)]
-        is_first = lines[rows] == rows
+        is_first = (lines[rows] == rows) & (before[rows] == 0)
         keepers = np.where(is_first, view(table["first"], np.uint32)[rows].astype(np.int64), _NO_RECORD)
         places = np.searchsorted(self.numbering.parts["task"], tasks[rows]) + view(table["part"], np.uint32)[rows]
         losses = table_of({"line": one_array(table["line"]).take(arrow(rows)), "keeper": arrow(keepers)})
-        return [self.losses().write(partition, rows_of(losses), places)]
+        return [self.losses().write(partition, rows_of(losses), places), *([history.store(counts)] if history else ())]
+
+
+class _History:
+    """What appends have counted of one partition's lines."""
+
+    def __init__(self, stage: _CountLines, memory: Memory, partition: int, lines: pa.Array, index: Index) -> None:
+        self._stage = stage
+        self._partition = partition
+        self._distinct = np.flatnonzero(index.firsts == np.arange(len(lines)))
+        self._own = np.empty(len(self._distinct), _COUNTED)
+        self._own["hash"] = _high_bits(index.hashes[self._distinct])
+        texts = lines.take(arrow(self._distinct)).cast(pa.large_binary()).to_pylist()
+        digests = b"".join(hashlib.blake2b(text, digest_size=_DIGEST_BYTES).digest() for text in texts)
+        self._own["digest"] = np.frombuffer(digests, _COUNTED["digest"])
+        earlier = self._recalled(memory)
+        found = Index(_digests(self._own)).places_of(_digests(earlier))
+        self._others = earlier[found == ABSENT]
+        self.counts = np.zeros(len(lines))
+        """How many remembered records have each line, at its first place."""
+        self.counts[self._distinct[found[found != ABSENT]]] = earlier["records"][found != ABSENT]
+
+    def store(self, counts: NDArray[np.float64]) -> Temporary:
+        self._own["records"] = np.minimum(counts[self._distinct], np.iinfo(np.uint32).max)
+        counted = np.concatenate((self._others, self._own))
+        order = np.argsort(np.frombuffer(counted["digest"].tobytes(), np.uint64)[::2])  # The same after any history.
+        content = counted.take(order).tobytes()
+        return self._stage.folder.store_temporary(f"lines-{self._partition}{SO_FAR}", content)
+
+    def _recalled(self, memory: Memory) -> NDArray[np.void]:
+        """The partition's lines, from those partitions of a smaller corpus that overlap it."""
+        now, then = self._stage.partitions(), _partition_count(memory.corpus_size)
+        overlapping = range(self._partition * then // now, math.ceil((self._partition + 1) * then / now))
+        names = (f"{self._stage.group}lines-{one}{SO_FAR}" for one in overlapping if memory.end)
+        counted = np.frombuffer(b"".join(map(memory.fetch, names)), _COUNTED)
+        return counted.compress(_partitions_of(counted["hash"], now) == self._partition)
+
+
+def _digests(counted: NDArray[np.void]) -> Spans:
+    return Spans.whole(with_slack(counted["digest"].tobytes()), np.arange(len(counted) + 1) * _DIGEST_BYTES)
+
+
+def _partition_count(corpus_size: int) -> int:
+    return max(1, math.ceil(corpus_size / _BYTES_IN_A_PARTITION))
+
+
+def _high_bits(hashes: NDArray[np.uint64]) -> NDArray[np.uint32]:
+    """The bits that pick a partition. The low ones pick a slot, so a partition's lines must differ in those."""
+    return (hashes >> np.uint64(_HASH_BITS)).astype(np.uint32)
+
+
+def _partitions_of(high_bits: NDArray[np.uint32], count: int) -> Int64s:
+    return high_bits.astype(np.int64) * count >> _HASH_BITS
 
 
 class _TakeOutLines(Step):

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from tokenmill_beam.cleaning.cleaner import CleanStage
 from tokenmill_beam.cleaning.recipe import Recipe
 from tokenmill_beam.cleaning.removal_log import EarlierRemovals, RemovalStage
-from tokenmill_beam.cleaning.step import CorpusFacts, Measured
-from tokenmill_beam.stages.documents import Documents
+from tokenmill_beam.cleaning.step import CorpusFacts
+from tokenmill_beam.stages.documents import Documents, Scope, Within
 from tokenmill_beam.stages.stage import Stage
 from tokenmill_beam.store.output import Output
 
@@ -38,6 +38,8 @@ def cleaning_stages(
             preparing, rewriting = rewriter.prepare(documents, output, f"ahead{number}.", corpus)
             stages += preparing
             steps = [[rewriting, *own] for own in steps]
+        if earlier and not decider and number == len(rounds):
+            documents = Within(documents, Scope.since(earlier.first_task))  # No later step goes by the earlier records.
         if decider:
             decider = copy.copy(decider)
             decider.corpus = corpus
@@ -63,7 +65,7 @@ def cleaning_stages(
             name=f"{group}removals",
             title=f"Listing removals{suffix}",
         )
-        stages += [cleaned, *(decider.stages(Measured(cleaned)) if decider else ()), removed]
+        stages += [cleaned, *(decider.stages(cleaned.measured) if decider else ()), removed]
         documents = removed.kept()
     assert removed is not None
     return stages, removed

@@ -23,6 +23,7 @@ from tokenmill_beam.sources.tasks import PartId
 from tokenmill_beam.stages.documents import Documents
 from tokenmill_beam.stages.passes import NumberingStage
 from tokenmill_beam.stages.stage import Stage
+from tokenmill_beam.store.memory import OF_A_PART, Memory
 from tokenmill_beam.store.output import Output
 
 KEPT = -1
@@ -156,6 +157,8 @@ class CorpusFacts(NamedTuple):
     is_split_key_named: bool
     first_tasks: Sequence[int]
     """The first task of each append."""
+    memory: Memory | None = None
+    """For an append: what is remembered of the earlier records, which then don't come again."""
 
 
 class CorpusVerdicts(NamedTuple):
@@ -213,9 +216,10 @@ class Measured(NamedTuple):
     """The rows that a step has measured, in a file for each part."""
 
     stage: NumberingStage
+    memory: Memory | None
 
     def name(self, part: PartId) -> str:
-        return f"{part.name}.measured"
+        return part.name + OF_A_PART
 
     def read(self, records: range, row_size: int) -> bytes:
         """The rows of some records, whose numbers run up to `stage.numbering.record_count`."""
@@ -223,11 +227,14 @@ class Measured(NamedTuple):
 
         def read_one(one: tuple[PartId, range]) -> bytes:
             part, rows = one
-            return storage.read_range(f"{folder}/{self.name(part)}", rows.start * row_size, rows.stop * row_size)
+            url = f"{folder}/{self.name(part)}"
+            if self.memory and part.task < self.memory.end:
+                url = self.memory.url_of(self.stage.group + self.name(part))
+            return storage.read_range(url, rows.start * row_size, rows.stop * row_size)
 
         return b"".join(storage.fetch_each(read_one, list(self.stage.numbering.within_parts(records)), folder))
 
 
-def refuse_fixed_texts(key: str, shape: Shape) -> None:
-    if not shape.can_be_rewritten:
-        raise JobError(key, f"rewrites text, and the records of input.{shape.chosen_by[0]} can only be filtered")
+def require_plain_text(key: str, shape: Shape) -> None:
+    if not shape.has_plain_text:
+        raise JobError(key, f"rewrites plain text, and does not apply to the records of input.{shape.chosen_by[0]}")

@@ -1,7 +1,7 @@
 """One attempt at a job: its plan, its claim on the output, and its runner."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import TypeVar
 
@@ -18,6 +18,7 @@ from tokenmill_beam.stages.encoding import EncodeStage
 from tokenmill_beam.stages.stage import Stage
 from tokenmill_beam.stages.vocabulary import LearnStage
 from tokenmill_beam.store.checkpoints import Checkpoint
+from tokenmill_beam.store.manifest import Temporary
 
 S = TypeVar("S", bound=Stage)
 
@@ -59,6 +60,12 @@ class Attempt:
 
     def checkpoints(self, kind: type[Stage]) -> list[Checkpoint]:
         return [checkpoint for stage in self.stages(kind) for checkpoint in self._finished[stage.name]]
+
+    def temporaries(self) -> Iterator[tuple[Stage, list[Temporary]]]:
+        """Each stage that has run, with the files that it wrote for later ones."""
+        for stage in self._stages:
+            files = (file for checkpoint in self._finished[stage.name] for file in checkpoint.temporaries)
+            yield stage, [file for file in files if isinstance(file, Temporary)]
 
     def checked_shards(self) -> list[Checkpoint]:
         """The checkpoints of the shards, if neither they nor the input have changed since."""

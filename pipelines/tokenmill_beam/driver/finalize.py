@@ -1,10 +1,11 @@
 """Running all of a job's stages, and finalizing a new output or a longer one."""
 
-import sys
+from dataclasses import replace
 
 from tokenmill.errors import DataError
 from tokenmill_beam.cleaning.removal_log import EarlierRemovals, RemovalStage
 from tokenmill_beam.driver.attempt import Attempt
+from tokenmill_beam.driver.remembering import recall, remember
 from tokenmill_beam.driver.stages import Order
 from tokenmill_beam.lifecycle.situation import Findings
 from tokenmill_beam.lifecycle.state import read_tokenizer
@@ -17,11 +18,14 @@ from tokenmill_beam.stages.encoding import EncodeStage
 from tokenmill_beam.stages.mixing import MixStage
 from tokenmill_beam.stages.shuffling import ShuffleStage
 from tokenmill_beam.store.manifest import Manifest
+from tokenmill_beam.store.memory import Memory
 from tokenmill_beam.store.output import WorkFile
 
 
 def make(run: Attempt) -> Manifest:
-    return finish(run.claim, make_all(run), run.tokenizer)
+    totals = make_all(run)
+    Memory(run.claim.output).keep_only([])
+    return finish(run.claim, totals, run.tokenizer)
 
 
 def append(run: Attempt, found: Findings) -> Manifest:
@@ -33,7 +37,14 @@ def append(run: Attempt, found: Findings) -> Manifest:
         if files is None:
             raise DataError(f"the tokenizer in {run.claim.output.url} changed during the run. Run again.")
         run.claim.write_tokenizer(files)
-    return finish(run.claim, make_all(run, Earlier(found.description.ledger, found.prefix)), run.tokenizer)
+    ledger = found.description.ledger
+    memory = recall(run, ledger)
+    totals = make_all(run, Earlier(ledger, found.prefix), memory)
+    remembered = remember(run, memory, ledger, totals.ledger)
+    totals = replace(totals, ledger=totals.ledger.model_copy(update={"remembered": remembered}))
+    manifest = finish(run.claim, totals, run.tokenizer)
+    memory.keep_only(remembered.files if remembered else [])
+    return manifest
 
 
 def lists_of(run: Attempt) -> list[WorkFile]:
@@ -41,12 +52,12 @@ def lists_of(run: Attempt) -> list[WorkFile]:
     return [*map(RemovalStage.listed, run.stages(RemovalStage)[-1:]), *map(MixStage.listed, run.stages(MixStage))]
 
 
-def make_all(run: Attempt, earlier: Earlier | None = None) -> Totals:
+def make_all(run: Attempt, earlier: Earlier | None = None, memory: Memory | None = None) -> Totals:
     order = Order()
     if earlier:
         first, removals = earlier.ledger.next_task, earlier.ledger.removals
         removed_before = EarlierRemovals(first, removals, earlier.prefix) if removals else None
-        order = Order(Scope([range(first, sys.maxsize)]), earlier=removed_before)
+        order = Order(Scope.since(first), earlier=removed_before, memory=memory)
     run.run(order)
     # The shards of a shuffle don't tell what was read for them.
     shuffled = [stage.train for stage in run.stages(ShuffleStage)]

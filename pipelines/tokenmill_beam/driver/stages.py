@@ -24,6 +24,7 @@ from tokenmill_beam.stages.shuffling import Shuffled, ShuffleStage
 from tokenmill_beam.stages.stage import Stage
 from tokenmill_beam.stages.unpacking import Unpacked, UnpackStage, large_streams
 from tokenmill_beam.stages.vocabulary import vocabulary_stages
+from tokenmill_beam.store.memory import Memory
 from tokenmill_beam.store.output import Output
 
 S = TypeVar("S", bound=Stage)
@@ -46,6 +47,8 @@ class Order(NamedTuple):
     lists_unused: bool = False
     """The same for those that a budget leaves out."""
     earlier: EarlierRemovals | None = None
+    memory: Memory | None = None
+    """For an append."""
     is_local: bool = True
 
 
@@ -59,6 +62,16 @@ def stages_of(plan: Plan, output: Output, order: Order) -> list[Stage]:
     documents = job.mix_and_shuffle(documents)
     job.encode(documents)
     return job.stages
+
+
+def corpus_facts(plan: Plan) -> CorpusFacts:
+    return CorpusFacts(
+        shape=plan.shape,
+        size=unpacked_size(plan.corpus.files),
+        may_share_split_keys=plan.corpus.given_splits != [TRAIN] and has_shared_keys(plan.makers[0].example),
+        is_split_key_named=bool(plan.job.output.split_by),
+        first_tasks=[one.first_task for one in plan.corpus.appends],
+    )
 
 
 class _Chain:
@@ -96,6 +109,8 @@ class _Chain:
         documents: Documents = Input(self._output.work, self._plan.makers, first_new=order.scope.numbers[0].start)
         if order.earlier and not (self._plan.recipe.for_corpus or self._counts_all):
             documents = Within(documents, order.scope)  # No step compares the new records with the earlier ones.
+        elif order.memory and order.memory.end:
+            documents = Within(documents, Scope.since(order.memory.end))
         elif not self._reads_all:
             documents = Within(documents, Scope(self._reached()) if self._plan.corpus.is_shuffled else order.scope)
         if not order.is_local and (streams := large_streams(self._plan.corpus)):
@@ -118,13 +133,7 @@ class _Chain:
                 )
                 return Rewritten(documents, self._add(stage))
             return documents
-        facts = CorpusFacts(
-            shape=plan.shape,
-            size=self._size,
-            may_share_split_keys=plan.corpus.given_splits != [TRAIN] and has_shared_keys(plan.makers[0].example),
-            is_split_key_named=bool(self._job.output.split_by),
-            first_tasks=[numbers.start for numbers in self._appends],
-        )
+        facts = corpus_facts(plan)._replace(memory=self._order.memory)
         sources = Sources([source.name for source in plan.corpus.sources], may_reject, plan.corpus.root)
         stages, removed = cleaning_stages(plan.recipe, documents, self._output, facts, sources, self._order.earlier)
         self.stages += stages

@@ -5,7 +5,6 @@ does. So a kill at any moment leaves nothing that the next run can't tell for ou
 """
 
 import operator
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import starmap, zip_longest
 from typing import Annotated, NamedTuple
@@ -17,14 +16,13 @@ from tokenmill_beam.settings.paths import STATE, TRAIN
 from tokenmill_beam.sources.digests import RangeRead
 from tokenmill_beam.sources.finding.files import InputFile
 from tokenmill_beam.sources.planning.changes import InputChanges, KnownFile, changed_files, changes_by_stamps
-from tokenmill_beam.store.checkpoints import CheckpointStore, read_in_full
+from tokenmill_beam.store.checkpoints import CHECKPOINT_NAME, CheckpointStore, read_in_full
 from tokenmill_beam.store.long_lists import LongList, gzipped_lists, read_lists
 from tokenmill_beam.store.manifest import Model, RelativePath, StoredFile, sources_in
 from tokenmill_beam.store.output import LEDGER, SHARD_NAME, TOKENIZER, Folder, Output
 
 ANY_SPLIT = "*"
 """A wildcard for a user's own pipeline, which tells its splits only as it writes them."""
-_CHECKPOINT = re.compile(r"(?P<stage>[\w-]+)/\d+-\d+\.json")
 _INPUTS = "inputs.jsonl.gz"
 
 
@@ -147,7 +145,7 @@ def read_inputs(output: Output) -> KnownInputs | None:
 def reads_so_far(output: Output) -> Iterator[RangeRead]:
     """All that the attempt's finished work rests on."""
     known = read_inputs(output)
-    stages = sorted({found["stage"] for found in map(_CHECKPOINT.fullmatch, output.work.listing()) if found})
+    stages = sorted({found["stage"] for found in map(CHECKPOINT_NAME.fullmatch, output.work.listing()) if found})
     checkpoints = (checkpoint for stage in stages for checkpoint in CheckpointStore.of(output, stage).read())
     yield from known.counted if known else ()
     yield from (read for checkpoint in read_in_full(output, checkpoints) for read in checkpoint.counters.reads)

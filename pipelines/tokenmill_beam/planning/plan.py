@@ -207,6 +207,7 @@ def _makers(
             DocumentMaker.of(source, shape, corpus.kept_columns, job.output.split_by),
             has_ids=any(one.id for one in job.input.each.values()),
             is_cleaned=bool(job.steps),
+            may_be_rewritten=job.rewrites,
             step_fields=list(dict.fromkeys(name for step in steps for name in step.fields)),
             screens=[
                 step.screen for step in steps if step.fields and set(step.fields).isdisjoint(source.sample.lacking)

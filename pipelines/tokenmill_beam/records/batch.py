@@ -115,18 +115,18 @@ class Batch:
 
     def with_texts(self, texts: Iterable[str] | pa.Array) -> "Batch":
         """The same documents with other text."""
+        if not self.shape.has_plain_text:
+            advice = "are rewritten with map_texts" if self.shape.can_be_rewritten else "can only be filtered"
+            raise SettingError(f"the records of input.{self.shape.chosen_by[0]} {advice}")
         column = texts if isinstance(texts, pa.Array | pa.ChunkedArray) else pa.array(texts, pa.string())
         return self._rewritten({self.shape.texts[0]: column.cast(pa.large_string())})
 
     def map_texts(self, function: Callable[[str], str]) -> "Batch":
         """The same documents with every one of their texts rewritten."""
-
-        def mapped(column: pa.Array) -> pa.Array:
-            old = column.to_pylist()
-            new = [list(map(function, one)) if isinstance(one, list) else function(one) for one in old]
-            return pa.array(new, column.type)
-
-        return self._rewritten({name: mapped(self.columns[name]) for name in self.shape.texts}, function)
+        if not self.shape.can_be_rewritten:
+            raise SettingError(f"the records of input.{self.shape.chosen_by[0]} can only be filtered")
+        with self.naming_records():
+            return self._rewritten(self.shape.rewritten(self.columns, function), function)
 
     def with_field(self, name: str, values: Iterable[Any] | pa.Array) -> "Batch":
         """The same documents with a value each in a field, for later steps, `input.keep` and a template."""
@@ -207,8 +207,6 @@ class Batch:
         return Origin.parse(self.table[ORIGIN][index].as_py()).place(self.table[NUMBER][index].as_py())
 
     def _rewritten(self, texts: Columns, function: Callable[[str], str] | None = None) -> "Batch":
-        if not self.shape.can_be_rewritten:
-            raise SettingError(f"the records of input.{self.shape.chosen_by[0]} can be filtered, but not rewritten")
         table = self.table
         for name, column in texts.items():
             table = table.set_column(table.column_names.index(OF_SHAPE + name), OF_SHAPE + name, column)

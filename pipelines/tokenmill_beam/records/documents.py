@@ -53,6 +53,7 @@ class DocumentMaker:
     has_ids: bool = False
     """Whether any source of the job names its records."""
     is_cleaned: bool = False
+    may_be_rewritten: bool = False
     step_fields: Sequence[str] = ()
     in_template: Mapping[str, bool] = field(default_factory=dict)
     """The fields of the layout's template, each with whether a record may lack it."""
@@ -108,7 +109,9 @@ class DocumentMaker:
         count = len(block.numbers)
         kept = {name: block.fields[name] for name in self.spec.kept_columns}
         ids = self._ids(block)
-        composed = self.shape.compose(PendingRecords(block.by_key, kept, block.bad, counters, self.is_cleaned))
+        composed = self.shape.compose(
+            PendingRecords(block.by_key, kept, block.bad, counters, self.is_cleaned, self.may_be_rewritten)
+        )
         columns = {OF_SHAPE + name: column for name, column in composed.items()}
         columns[ORIGIN] = pa.DictionaryArray.from_arrays(arrow(block.owners), strings(map(str, block.origins)))
         columns[NUMBER] = arrow(block.numbers)

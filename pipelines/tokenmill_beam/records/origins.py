@@ -48,20 +48,23 @@ class PartOrigins:
         rows, starts, lengths, documents, keys = map(np.concatenate, zip(*all_, strict=True))
         names = list(self._rows)
         splits = np.repeat([*(names.index(split) for split, _ in self._segments), 0], [len(one.rows) for one in all_])
-        order = np.lexsort((keys, documents))
-        has_row = pc.not_equal(arrow(rows[order]), arrow(np.full(1, _NO_ROW))[0])
+        is_in_order = len(documents) == self._documents and bool((np.diff(documents) > 0).all())
+        order = slice(None) if is_in_order else np.lexsort((keys, documents))
+        is_written = arrow((rows[order] != _NO_ROW).view(np.uint8)).cast(pa.bool_())
 
         def where_written(values: Int64s) -> pa.Array:
-            return pc.if_else(has_row, arrow(values[order]), pa.nulls(1, pa.int64())[0])
+            column = arrow(values[order])
+            return pc.if_else(is_written, column, pa.nulls(1, column.type)[0]) if len(dropped) else column
 
         columns = {
             "document": arrow(documents[order]),
-            "split": pa.DictionaryArray.from_arrays(where_written(splits).cast(pa.int32()), strings(names or [""])),
+            "split": pa.DictionaryArray.from_arrays(where_written(splits.astype(np.int32)), strings(names or [""])),
             "row": where_written(rows),
             "start": where_written(starts),
             "length": where_written(lengths),
         }
-        return origins_of(pa.concat_tables(self._places).take(columns["document"]), columns)
+        places = pa.concat_tables(self._places)
+        return origins_of(places if is_in_order else places.take(columns["document"]), columns)
 
 
 def origins_of(places: pa.Table, others: Columns | None = None) -> pa.Table:
@@ -80,5 +83,5 @@ def origins_of(places: pa.Table, others: Columns | None = None) -> pa.Table:
         },
         **(others or {}),
     }
-    whole = {one.name: columns.get(one.name, pa.nulls(len(places), one.type)).cast(one.type) for one in SCHEMA}
-    return table_of(whole)
+    lacking = {one.name: pa.nulls(len(places), one.type) for one in SCHEMA if one.name not in columns}
+    return table_of({one.name: (columns | lacking)[one.name].cast(one.type) for one in SCHEMA})

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -23,7 +23,7 @@ from tokenmill_beam.planning.plan import Plan
 from tokenmill_beam.records.as_text import RecordFormat
 from tokenmill_beam.records.batch import INDEX, Batch
 from tokenmill_beam.records.rows import RowFormat
-from tokenmill_beam.report.row_view import RowView
+from tokenmill_beam.report.row_view import RowView, records_in
 from tokenmill_beam.settings.paths import TRAIN
 from tokenmill_beam.settings.values import JobError
 from tokenmill_beam.shapes.shape import Shape
@@ -88,6 +88,8 @@ class Estimate:
     has_several_windows: bool
     """Whether any document takes more than one window."""
     first_row: RowView | None
+    first_record: dict[str, Any] | None
+    """In place of that, for records."""
 
 
 class _Stratum(NamedTuple):
@@ -111,6 +113,7 @@ class _Trial:
         encoded = list(map(encoder.encode, batches))
         self.lengths = np.empty(0, np.int64)
         self.first_row: RowView | None = None
+        self.first_record: dict[str, Any] | None = None
         if isinstance(format_, RowFormat):
             lengths = np.concatenate([format_.shape.lengths(format_.documents(batch)) for batch in encoded])
             self.lengths = lengths + format_.layout.special_count
@@ -122,6 +125,8 @@ class _Trial:
                     pad_id = None if 0 in rows.ambiguous_padding else format_.spec.pad_id
                     tokenizer = loaded(encoder.tokenizer)
                     self.first_row = RowView(0, rows.table, tokenizer, pad_id, format_.columns, rows.shape)
+                elif len(rows) and not self.first_record and isinstance(format_, RecordFormat):
+                    [self.first_record] = records_in(rows.table[:1].to_batches()[0])
             written = writer.finish(PartId(0))
         self.counters = written.counters
         self._shards = written.shards
@@ -187,6 +192,7 @@ def estimate(plan: Plan) -> Estimate:
         unread_keys=sorted(counters.unread_keys),
         has_several_windows=max(counters.windows, default=1) > 1,
         first_row=next((trial.first_row for trial in trials if trial.first_row), None),
+        first_record=next((trial.first_record for trial in trials if trial.first_record), None),
     )
 
 

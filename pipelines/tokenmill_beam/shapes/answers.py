@@ -1,12 +1,14 @@
 """What the shapes share whose records hold an answer to learn: each brings its special tokens, and a loss mask."""
 
 import unicodedata
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tokenmill.errors import RecordError
 from tokenmill.kernels.arrays import list_array, view
 from tokenmill.kernels.spans import strings
 from tokenmill.layouts import LAYOUTS
@@ -29,7 +31,7 @@ class Answers(Shape):
     other_keys = ("layout.train_on", "tokenizer.chat_options", "tokenizer.chat_date")
     advice_on_mixing = ". To make messages of texts, set tokenizer.chat_template: default"
     texts = ("text",)
-    can_be_rewritten = False
+    has_plain_text = False
     is_its_own_key = False
     may_spell_edges = False
     has_loss_mask = True
@@ -54,6 +56,9 @@ class Answers(Shape):
         packing = {"packing": "best_fit"} if kind.joins_documents else {}
         return layout.model_copy(update={"labels": layout.labels or has_labels, **usual, **packing})
 
+    def column_of(self, key: str) -> str:
+        return "text" if key in (*self.chosen_by, "system") else key
+
     def split_keys(self, columns: Columns, as_in_format_2: bool = False) -> pa.Array:
         """Each record's opening, or its whole encoded text in an output that was begun in format version 2."""
         keys = columns["text"] if as_in_format_2 else self.openings(columns)
@@ -71,6 +76,12 @@ class Answers(Shape):
         eos_id = subject.manifest.tokenizer.eos_id
         stopping = None if eos_id is None else _STOPPING.format(id=eos_id)
         return [stopping, *language_model_sections(subject, has_loss_mask=True)]
+
+
+def refuse_spoilt(bad: Mapping[int, str]) -> None:
+    """Refuse the first of the records that were good until they were rewritten."""
+    if bad:
+        raise RecordError(min(bad), f"once it is rewritten, {bad[min(bad)]}")
 
 
 def with_flags(documents: Encoded) -> Columns:

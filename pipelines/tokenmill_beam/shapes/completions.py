@@ -1,6 +1,6 @@
 """A prompt and the completion to learn. Texts are joined with nothing between, and messages make a conversation."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -20,10 +20,10 @@ from tokenmill_beam.settings.fields import TextField
 from tokenmill_beam.settings.layout import LayoutSettings
 from tokenmill_beam.settings.values import JobError
 from tokenmill_beam.shapes import conversations
-from tokenmill_beam.shapes.answers import Answers, with_flags
+from tokenmill_beam.shapes.answers import Answers, refuse_spoilt, with_flags
 from tokenmill_beam.shapes.conversations import ChatKeys, Conversations
 from tokenmill_beam.shapes.labels import Labels
-from tokenmill_beam.shapes.shape import Aspects, PendingRecords, Setup, Shape, joined
+from tokenmill_beam.shapes.shape import Aspects, PendingRecords, Setup, Shape, joined, mapped
 from tokenmill_beam.sources.formats import Columns, Kind, Role
 from tokenmill_beam.sources.formats.reasons import mark
 from tokenmill_beam.sources.planning.source import Source
@@ -77,8 +77,16 @@ class Completions(Answers):
         return {"layout": {"append_eos": False}}
 
     def compose(self, records: PendingRecords) -> Columns:
-        columns = {key: records.columns[key] for key in self.fields}
-        mark(records.bad, pc.equal(columns["completion"], ""), "its completion is empty")
+        return self._documents({key: records.columns[key] for key in self.fields}, records.bad)
+
+    def rewritten(self, columns: Columns, rewrite: Callable[[str], str]) -> Columns:
+        bad: dict[int, str] = {}
+        documents = self._documents({key: mapped(columns[key], rewrite) for key in self.fields}, bad)
+        refuse_spoilt(bad)
+        return documents
+
+    def _documents(self, columns: Columns, bad: dict[int, str]) -> Columns:
+        mark(bad, pc.equal(columns["completion"], ""), "its completion is empty")
         return {"text": joined(columns, self.fields, "")} | columns
 
     def searched(self, columns: Columns) -> list[pa.Array]:

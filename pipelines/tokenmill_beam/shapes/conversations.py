@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from tokenmill.chat import Refused, meaning
 from tokenmill.chat.conversation import Conversation
 from tokenmill.chat.reading.messages import is_conversation, read_conversation
-from tokenmill.chat.writing import record_of
+from tokenmill.chat.writing import Fields, conversation_of, record_of, with_texts_rewritten
 from tokenmill.errors import SettingError
 from tokenmill.kernels.arrays import Ragged
 from tokenmill.kernels.spans import strings
@@ -28,7 +28,7 @@ from tokenmill_beam.settings import Section
 from tokenmill_beam.settings.fields import TextField, names_in
 from tokenmill_beam.settings.layout import LayoutSettings
 from tokenmill_beam.settings.values import JobError, Text
-from tokenmill_beam.shapes.answers import Answers, with_flags
+from tokenmill_beam.shapes.answers import Answers, refuse_spoilt, with_flags
 from tokenmill_beam.shapes.labels import Labels
 from tokenmill_beam.shapes.shape import Aspects, PendingRecords, Setup, joined
 from tokenmill_beam.sources.formats import Columns, Kind, Role, values
@@ -61,6 +61,8 @@ _SAID: dict[str, Callable[[Conversation], str]] = {
 }
 _ALWAYS_SAID = ("opening", "instructions", "dialogue")
 """What the splits and the origins go by."""
+_AS_READ = "as_read"
+"""The column with each record's JSON, for the steps that rewrite it."""
 _LOST_REASONING = "To train without it, set input.on_lost_reasoning: drop. Or choose another tokenizer.chat_template."
 _KEY_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,39}")
 _MOST_KEYS_NAMED = 32
@@ -95,7 +97,7 @@ class Conversations(Answers):
     sections: ClassVar[tuple[type[Section], ...]] = (MessageKeys, ChatKeys)
     fields = {"messages": Kind.JSON}
     chosen_by: ClassVar[tuple[str, ...]] = ("messages",)
-    compared = tuple(_SAID)
+    compared = (*_SAID, _AS_READ)
     is_rendered = True
 
     @classmethod
@@ -138,19 +140,31 @@ class Conversations(Answers):
         return {"layout": {"append_eos": bool(self.chat and self.chat.appended)}, "tokenizer": {"chat_date": self.date}}
 
     def compose(self, records: PendingRecords) -> Columns:
+        fields = zip(*map(as_python, records.columns.values()), strict=True)
+        return self._documents([dict(zip(records.columns, one, strict=True)) for one in fields], self._read, records)
+
+    def rewritten(self, columns: Columns, rewrite: Callable[[str], str]) -> Columns:
+        each = [with_texts_rewritten(json.loads(one), rewrite) for one in columns[_AS_READ].to_pylist()]
+        records = PendingRecords({}, {}, {}, Counters(), is_cleaned=True, may_be_rewritten=True)
+        documents = self._documents(each, conversation_of, records)
+        refuse_spoilt(records.bad)
+        return documents
+
+    def _documents(
+        self, each: list[Fields], read: Callable[[Fields], Conversation], records: PendingRecords
+    ) -> Columns:
         from tokenmill.chat.encoder import Marked
 
-        values_of_each = list(zip(*map(as_python, records.columns.values()), strict=True))
         conversations = {}
-        for index, record in enumerate(values_of_each):
+        for index, fields in enumerate(each):
             try:
                 if index not in records.bad:
-                    conversations[index] = self._read(dict(zip(records.columns, record, strict=True)))
+                    conversations[index] = read(fields)
             except Refused as refusal:
                 records.bad[index] = _reason(refusal)
             except RecursionError:
                 records.bad[index] = "it nests too deeply"
-        pieces: list[list[bytes]] = [[b""]] * len(values_of_each)
+        pieces: list[list[bytes]] = [[b""]] * len(each)
         for index, result in self._rendered(conversations):
             if isinstance(result, Refused):
                 records.bad[index] = _reason(result)
@@ -158,10 +172,11 @@ class Conversations(Answers):
                 pieces[index] = result.pieces
                 _count(result, records.counters)
         texts, edges = Marked.of(pieces)
-        good = [None if index in records.bad else conversations[index] for index in range(len(values_of_each))]
+        good = [None if index in records.bad else conversations[index] for index in range(len(each))]
         said = {name: _column(_SAID[name], good) for name in (_SAID if records.is_cleaned else _ALWAYS_SAID)}
-        if self.stays_text:
-            said["record" if self.chat else "text"] = strings(json_text(one and record_of(one)) for one in good)
+        of_json = [_AS_READ] * records.may_be_rewritten + ["record" if self.chat else "text"] * self.stays_text
+        if of_json:
+            said |= dict.fromkeys(of_json, strings(json_text(one and record_of(one)) for one in good))
         return {"text": texts, "edges": edges.to_arrow()} | said
 
     def unrendered(self) -> Self:

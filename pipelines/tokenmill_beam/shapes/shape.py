@@ -57,6 +57,7 @@ class PendingRecords(NamedTuple):
     """The reason for each bad record, by its index. A shape adds to it, and may give anything for those."""
     counters: Counters
     is_cleaned: bool
+    may_be_rewritten: bool
 
 
 class Aspects(NamedTuple):
@@ -171,13 +172,20 @@ class Shape:
     """The columns that only cleaning and the splits need."""
     is_rendered: ClassVar[bool] = False
     """Whether its texts hold markup, and are slow to make."""
+    has_plain_text: ClassVar[bool] = True
+    """Whether its main text is a column that a step may replace as it likes."""
     can_be_rewritten: ClassVar[bool] = True
+    """Whether `rewritten` works."""
 
     def compose(self, records: PendingRecords) -> Columns:
         """The columns of its documents."""
         if self.labels is None:
             return records.columns
         return records.columns | {"label": self.labels.read(records.columns["label"], records.bad)}
+
+    def rewritten(self, columns: Columns, rewrite: Callable[[str], str]) -> Columns:
+        """The columns that change when each of a record's texts is rewritten."""
+        return {name: mapped(columns[name], rewrite) for name in self.texts}
 
     def column_of(self, key: str) -> str:
         """The column into which a key's field goes."""
@@ -298,6 +306,12 @@ class Shape:
 def flat(column: pa.Array) -> pa.Array:
     """The values of a column, or all the items of its lists."""
     return column.flatten() if values.is_list(column.type) else column
+
+
+def mapped(column: pa.Array, rewrite: Callable[[str], str]) -> pa.Array:
+    """A column of texts, or of lists of them, with each text rewritten."""
+    new = [list(map(rewrite, one)) if isinstance(one, list) else rewrite(one) for one in column.to_pylist()]
+    return pa.array(new, column.type)
 
 
 def joined(columns: Columns, names: Iterable[str], separator: str) -> pa.Array:

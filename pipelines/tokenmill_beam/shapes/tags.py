@@ -43,6 +43,7 @@ class Tags(Shape):
     has_own_rows = True
     encodes_words = True
     texts = ("words",)
+    has_plain_text = False
     can_be_rewritten = False
     may_spell_edges = False
     labels_are_ids = False

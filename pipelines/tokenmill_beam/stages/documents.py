@@ -30,6 +30,10 @@ class Scope(NamedTuple):
     numbers: Sequence[range] = (range(sys.maxsize),)
     parts: frozenset[PartId] | None = None
 
+    @classmethod
+    def since(cls, task: int) -> "Scope":
+        return cls([range(task, sys.maxsize)])
+
     def reaches(self, numbers: range) -> bool:
         """Whether it has a part of any task with such a number."""
         if self.parts is not None:

@@ -34,7 +34,12 @@ class NumberingStage(PassStage):
     """A pass after which every part, and every record that it counted, has a number."""
 
     def conclude(self, checkpoints: Sequence[Checkpoint]) -> None:
-        self.folder.write(f"{self.name}.numbering", Numbering.of(checkpoints).parts.tobytes())
+        parts = self.remembered_parts().parts.tobytes() + Numbering.of(checkpoints).parts.tobytes()
+        self.folder.write(f"{self.name}.numbering", parts)
+
+    def remembered_parts(self) -> Numbering:
+        """The parts that come before its own, and that an earlier run went through."""
+        return Numbering.of([])
 
     @cached_property
     def numbering(self) -> Numbering:

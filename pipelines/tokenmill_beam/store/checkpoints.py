@@ -1,5 +1,6 @@
 """Checkpoints: a worker's record that a part is finished. They are what a rerun resumes from."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -18,6 +19,8 @@ from tokenmill_beam.store.integrity import Fault, find_faults
 from tokenmill_beam.store.manifest import Model, Shard, StoredFile, Temporary
 from tokenmill_beam.store.output import Folder, Output
 
+CHECKPOINT_NAME = re.compile(r"(?P<stage>[\w.-]+)/\d+-\d+\.json")
+"""The path of a checkpoint in an attempt's folder."""
 _READ_AT_ONCE = 256
 _NOTHING: Any = Counter()
 

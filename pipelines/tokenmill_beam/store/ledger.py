@@ -10,6 +10,7 @@ from tokenmill_beam.sources.planning.changes import KnownFile
 from tokenmill_beam.store.counters import StoredCounters
 from tokenmill_beam.store.long_lists import LongList, gzipped_lists, read_lists
 from tokenmill_beam.store.manifest import Manifest, Model, StoredFile
+from tokenmill_beam.store.memory import Remembered
 from tokenmill_beam.store.output import LEDGER, Folder
 from tokenmill_beam.store.rejections import Rejection
 from tokenmill_beam.store.removals import Removals
@@ -29,6 +30,7 @@ class Ledger(Model):
     """The sum of all checkpoints, without their lists."""
     first_rejections: list[Rejection] = Field(default_factory=list)
     removals: Removals | None = None
+    remembered: Remembered | None = None
 
     def under(self, prefix: str) -> "Ledger":
         """The ledger with the input's files named from a folder further up."""

@@ -41,10 +41,11 @@ def open_writer(path: str) -> pq.ParquetWriter:
     return pq.ParquetWriter(
         path,
         SCHEMA,
-        compression="zstd",
+        compression={field.name: "none" if field.name == "content" else "zstd" for field in SCHEMA},
         use_dictionary=[field.name for field in SCHEMA if field.type == _NAMES],
         column_encoding=dict.fromkeys(_COUNTING, "DELTA_BINARY_PACKED"),
         write_statistics=False,
+        write_batch_size=1 << 16,
         store_schema=False,
     )
 

@@ -9,7 +9,7 @@ from tokenmill_beam.lifecycle.decision import Action, Decision
 from tokenmill_beam.planning.plan import Plan
 from tokenmill_beam.report.estimate import Estimate, estimate
 from tokenmill_run.cli.console import say, say_json, table
-from tokenmill_run.cli.rows import REACH, print_rows
+from tokenmill_run.cli.rows import REACH, print_records, print_rows
 from tokenmill_run.cli.summary import (
     answer_rows,
     class_rows,
@@ -50,6 +50,8 @@ def show_plan(file: JobFile, overwrite: bool, append: bool, as_json: bool) -> No
         say(warning)
     if found.first_row:
         print_rows([found.first_row], REACH)
+    elif found.first_record:
+        print_records({0: found.first_record}, is_whole=False)
 
 
 def _as_json(plan: Plan, found: Estimate, decision: Decision) -> dict[str, Any]:
@@ -81,6 +83,7 @@ def _as_json(plan: Plan, found: Estimate, decision: Decision) -> dict[str, Any]:
         "unread_keys": found.unread_keys,
         "warnings": _warnings(plan, found),
         "first_row": found.first_row.to_json() if found.first_row else None,
+        "first_record": found.first_record,
     }
 
 
@@ -151,6 +154,6 @@ def _warnings(plan: Plan, found: Estimate) -> list[str]:
         warnings.append(f"Only the run can find {key}, so these figures are from before they are removed.")
     if found.refusal:
         warnings.append(f"By these figures, the run will stop before it encodes. {found.refusal}.")
-    if job.shuffle_seed is not None and found.first_row:
+    if job.shuffle_seed is not None and (found.first_row or found.first_record):
         warnings.append("The row below is from before the shuffle.")
     return warnings

@@ -61,6 +61,7 @@ def without_repeats(rows, most=2):
         lost = {line for line in seen if counts[line] > most and any(map(str.isalpha, line))}
         seen |= {line.strip() for line in lines}
         text = "\n".join(line for line in lines if line.strip() not in lost)
+        text = text.removesuffix("\r") if lines[-1].strip() in lost else text
         left += [row | {"text": text}] if text.strip() or not row["text"].strip() else []
     return left
 
@@ -266,3 +267,20 @@ def test_later_steps_go_by_the_rewritten_text_under_its_field_s_name(mill):
     mill.write({"body": text} for text in ("AB", "Ab", "CD"))
     steps = [{"steps": "steps.py:lower"}, {"where": {"body": "ab"}}, {"duplicates": "exact", "compare": "body"}]
     assert mill.run(input={"text": "body"}, clean=steps).removed_by == {"where.body": 1, "duplicate": 1}
+
+
+def test_a_source_may_keep_its_own_top(mill):
+    for name in "ab":
+        mill.write(({"text": f"{name}{score}", "score": score} for score in range(10)), f"{name}.jsonl")
+    sources = {
+        "a": {"path": "corpus/a.jsonl", "clean": [{"where": {"score": {"top": 0.2}}}, {"min_chars": 1}]},
+        "b": {"path": "corpus/b.jsonl"},
+    }
+    mill.run(input={"path": None, "sources": sources}, clean={"where": {"score": {"top": 0.5}}})
+    assert sorted(mill.texts()) == ["a8", "a9", "b6", "b7", "b8", "b9"]
+
+
+def test_a_last_line_goes_with_the_whole_line_break_before_it(mill):
+    mill.write(f"Page {number}\r\nMenu" for number in range(3))
+    mill.run(clean={"repeated_lines": 2})
+    assert mill.texts() == ["Page 0\r\nMenu", "Page 1", "Page 2"]

@@ -391,3 +391,33 @@ def test_a_pipeline_s_own_filter_sees_no_markup(mill):
         documents = pipeline | ReadDocuments(mill.corpus, tokenizer=load_tokenizer(mill.tokenizer), **MESSAGES)
         texts = documents | beam.FlatMap(lambda batch: batch.texts.to_pylist())
         assert_that(texts, equal_to([f"{ASK['content']}\n{ANSWER['content']}"]))
+
+
+def with_address(address):
+    call_ = {"type": "function", "function": {"name": "mail", "arguments": {"to": [address]}}}
+    return [
+        say("system", f"You are {address}"),
+        say("user", f"Write to {address}."),
+        say("assistant", "", tool_calls=[call_]),
+        say("tool", json.dumps({"log": f"sent\n{address}"})),
+        say("assistant", f"Done, {address}", reasoning_content=f"So {address} has it."),
+    ]
+
+
+def test_all_that_a_conversation_says_is_redacted(mill):
+    mill.write(records([with_address("ann@mill.org"), CHATS[0]]))
+    manifest = mill.run(input=MESSAGES, clean={"redact": "email"})
+    redacted = [with_address("email@example.com"), CHATS[0]]
+    assert mill.rows() == [{key: one[key] for key in ("input_ids", "labels")} for one in expected(mill, redacted)]
+    assert manifest.steps["redact"].rewritten == 1
+    mill.run(input=MESSAGES, clean={"redact": "email"}, layout="records", output={"format": "jsonl"}, overwrite=True)
+    [shard] = mill.out.glob("train/*")
+    assert "mill.org" not in shard.read_text()
+    assert json.loads(shard.read_text().splitlines()[0])["messages"][:4] == redacted[0][:4]
+
+
+def test_a_completion_is_redacted_with_its_prompt_and_its_kept_copy(mill):
+    mill.write([{"prompt": "To ann@mill.org: ", "completion": "from bob@mill.org"}])
+    mill.run(input={"prompt": "prompt", "completion": "completion", "keep": "prompt"}, clean={"redact": "email"})
+    assert mill.texts() == ["To email@example.com: from email@example.com"]
+    assert mill.rows()[0]["prompt"] == "To email@example.com: "

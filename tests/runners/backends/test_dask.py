@@ -87,13 +87,17 @@ JOBS = {
     },
     "bpe": {"tokenizer": {"kind": "bpe", "max_size": 300}, "output": {"format": "megatron"}},
     "windows": {"tokenizer": BERT, "input": {"document": "text"}, "layout": {"kind": "windows", "length": 32}},
+    "records": {
+        "clean": [{"repeated_lines": 2}, {"redact": "ip"}, {"where": {"size": {"top": 0.8}}}, {"duplicates": "near"}],
+        "layout": "records",
+    },
     "shuffled": {"layout": {"kind": "packed", "length": 64, "packing": "best_fit"}, "output": {"shuffle_seed": 3}},
 }
 
 
 def test_every_kind_of_job_gives_the_local_runner_s_bytes_even_as_a_worker_dies(mill, cluster):
     """One test, so that the cluster starts once."""
-    records = [{"text": text, "query": text[:9]} for text in TEXTS]
+    records = [{"text": text, "query": text[:9], "size": len(text)} for text in TEXTS]
     mill.write([*records[:60], {}])
     mill.write(gzip.compress(jsonl(records[60:]), compresslevel=0), "b.jsonl.gz")
     for name, job in JOBS.items():
