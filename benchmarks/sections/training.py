@@ -109,14 +109,12 @@ def origins(bench):
             f"Origins, Llama 3, {title}",
             {how: bench.script("tokenmill", "origins.py", how, *arguments) for how in ("without", "with")},
         )
-        share = _size_of(bench.manifest()["origins"]) / _size_of(bench.manifest()["shards"])
+        share = _share_of_origins(bench.manifest())
         traced = bench.work / "traced"
         shutil.rmtree(traced, ignore_errors=True)
         bench.once(bench.job(code, bench.family("llama3"), input={"id": "id"}, output={"path": traced}))
         with_ids = json.loads((traced / "manifest.json").read_text())
-        print(
-            f"  {share:.2%} of the shards' bytes, and {_size_of(with_ids['origins']) / _size_of(with_ids['shards']):.2%} with ids"
-        )
+        print(f"  {share:.2%} of the shards' bytes, and {_share_of_origins(with_ids):.2%} with ids")
         last = str(with_ids["rows"] - 1)
         [segment] = json.loads(subprocess.check_output([tokenmill, "trace", traced, "--row", last, "--json"]))[
             "segments"
@@ -127,8 +125,8 @@ def origins(bench):
         )
 
 
-def _size_of(files):
-    return sum(file["bytes"] for file in files)
+def _share_of_origins(manifest):
+    return sum(file["bytes"] for file in manifest["origins"]) / sum(file["bytes"] for file in manifest["shards"])
 
 
 def appends(bench):

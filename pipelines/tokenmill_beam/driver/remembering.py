@@ -33,6 +33,7 @@ def remember(run: Attempt, recalled: Memory, earlier: Ledger, ledger: Ledger) ->
     files = [file for file in before if file.path.endswith(OF_A_PART)]
     for stage, made in run.temporaries():
         files += memory.add(stage.group, stage.folder, made)
+    files.sort(key=lambda file: file.path)
     return Remembered(key=_key(run), corpus_size=corpus_facts(run.plan).size, files=files) if files else None
 
 
