@@ -44,7 +44,7 @@ class NotIn(CorpusStep):
         return {"not_in_sha256": " ".join(digest for step in steps for digest in step._digests) or None}
 
     def measure(self, batch: Batch) -> Int64s:
-        return content_hashes(batch.contents)
+        return content_hashes(batch.shape.hashed(batch.columns))
 
     def decide(self, measured: Measured, first_new: int) -> CorpusVerdicts:
         held = self._held()

@@ -11,11 +11,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokenmill.kernels.arrays import arrow, view
-from tokenmill_beam.cleaning.step import KEPT, Step, Verdicts, require_plain_text
+from tokenmill_beam.cleaning.step import KEPT, Step, Verdicts
 from tokenmill_beam.offload import offload
 from tokenmill_beam.records.batch import Batch
 from tokenmill_beam.settings import Section
-from tokenmill_beam.settings.values import Distinct, OneOrMore
+from tokenmill_beam.settings.values import Distinct, JobError, OneOrMore
 from tokenmill_beam.shapes.shape import Shape
 
 _LETTER = "A-Za-zÀ-ÖØ-öø-ӿ"
@@ -77,11 +77,14 @@ class Redact(Step):
 
     def check_shape(self, shape: Shape) -> None:
         if not shape.can_be_rewritten:
-            require_plain_text("clean.redact", shape)
+            raise JobError(
+                "clean.redact", f"rewrites text, and those of input.{shape.chosen_by[0]} can only be filtered"
+            )
 
     def apply(self, batch: Batch) -> Verdicts:
         for kind in self.settings.redact:
             has_hint = view(pc.match_substring_regex(batch.contents, _ADDRESSES[kind].hint).cast(pa.int8()), np.bool_)
+            has_hint = has_hint | batch.shape.is_rendered  # A conversation holds more than it says.
             if has_hint.any():
                 places = np.flatnonzero(has_hint), np.flatnonzero(~has_hint)
                 hinted, others = map(batch.take, places)

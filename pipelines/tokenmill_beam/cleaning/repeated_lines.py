@@ -143,7 +143,8 @@ class _CountLines(NumberingStage):
         lines = index.firsts
         tasks = view(table["task"], np.int64)
         is_repeated = np.zeros(len(table), np.bool_)
-        history = self.corpus.memory and _History(self, self.corpus.memory, partition, table["line"], index)
+        memory = self.corpus.memory
+        history = _History(self, memory, partition, table["line"], index) if memory else None
         before = history.counts if history else np.zeros(len(table))
         counts = before.copy()
         for own in np.split(np.arange(len(table)), np.searchsorted(tasks, self.corpus.first_tasks[1:])):
@@ -181,7 +182,8 @@ class _History:
     def store(self, counts: NDArray[np.float64]) -> Temporary:
         self._own["records"] = np.minimum(counts[self._distinct], np.iinfo(np.uint32).max)
         counted = np.concatenate((self._others, self._own))
-        order = np.argsort(np.frombuffer(counted["digest"].tobytes(), np.uint64)[::2])  # The same after any history.
+        first_halves = np.frombuffer(counted["digest"].tobytes(), np.uint64)[::2]
+        order = np.argsort(first_halves)  # So that the file is the same after any history.
         content = counted.take(order).tobytes()
         return self._stage.folder.store_temporary(f"lines-{self._partition}{SO_FAR}", content)
 

@@ -38,5 +38,5 @@ def remember(run: Attempt, recalled: Memory, earlier: Ledger, ledger: Ledger) ->
 
 
 def _key(run: Attempt) -> str:
-    """A release may hash otherwise, and signatures grow when an append brings a second given split."""
+    """What a memory must have been made with. A release may hash otherwise, and a second split lengthens signatures."""
     return f"{version('tokenmill')} {corpus_facts(run.plan).may_share_split_keys}"

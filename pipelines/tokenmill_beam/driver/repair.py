@@ -6,7 +6,7 @@ from typing import cast
 
 from tokenmill.errors import SettingError
 from tokenmill.tokenizer_files import CONFIG, DEFINITION
-from tokenmill_beam.cleaning.removal_log import RemovalStage
+from tokenmill_beam.cleaning.passes.removal_log import RemovalStage
 from tokenmill_beam.driver.attempt import Attempt
 from tokenmill_beam.driver.finalize import lists_of, make_all
 from tokenmill_beam.driver.stages import Order

@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 from itertools import pairwise, starmap
 from typing import NamedTuple, TypeVar
 
-from tokenmill_beam.cleaning.cleaner import CleanStage, Rewritten
-from tokenmill_beam.cleaning.removal_log import EarlierRemovals
-from tokenmill_beam.cleaning.rounds import Sources, cleaning_stages
+from tokenmill_beam.cleaning.passes.cleaner import CleanStage, Rewritten
+from tokenmill_beam.cleaning.passes.removal_log import EarlierRemovals
+from tokenmill_beam.cleaning.passes.rounds import Sources, cleaning_stages
 from tokenmill_beam.cleaning.step import CorpusFacts
 from tokenmill_beam.encoding.encoder import StoredTokenizer
 from tokenmill_beam.encoding.tokenizer_choice import recipe_of

@@ -9,7 +9,7 @@ import numpy as np
 
 from tokenmill.kernels.spans import Spans
 from tokenmill.layouts import LAYOUTS
-from tokenmill_beam.cleaning.cleaner import Cleaner
+from tokenmill_beam.cleaning.passes.cleaner import Cleaner
 from tokenmill_beam.planning.plan import Plan
 from tokenmill_beam.records.batch import NUMBER, ORIGIN, Batch
 from tokenmill_beam.records.documents import DocumentMaker

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from tokenmill.errors import suggest
-from tokenmill_beam.cleaning.cleaner import Cleaner
+from tokenmill_beam.cleaning.passes.cleaner import Cleaner
 from tokenmill_beam.cleaning.step import TRIAL, Cleaning, Step
 from tokenmill_beam.records.batch import FIELD, INDEX, Batch
 from tokenmill_beam.records.documents import DocumentMaker

@@ -58,10 +58,9 @@ def _pieces(name: str, old: pa.Array, new: pa.Array, rewrite: Rewrite | None, ke
     def as_encoded(value: Any, before: str, after: str) -> Any:
         if isinstance(value, list):
             return [as_encoded(item, before, after) for item in value]
-        if isinstance(value, dict):
-            return {key: as_encoded(item, before, after) for key, item in value.items()}
-        is_untouched = str(value) not in before and not (rewrite and isinstance(value, str) and rewrite(value) != value)
-        if value is None or is_untouched or str(value) in after:
+        if rewrite and isinstance(value, str) and value not in before:
+            return rewrite(value)  # A chat template, or JSON, has spelled it otherwise.
+        if value is None or str(value) not in before or str(value) in after:
             return value
         if rewrite and isinstance(value, str) and (rewritten := rewrite(value)) in after:
             return rewritten

@@ -13,8 +13,8 @@ import pyarrow as pa
 from tokenmill.errors import DataError
 from tokenmill.kernels.jit import Int64s
 from tokenmill.tokenizer import Tokenizer
-from tokenmill_beam.cleaning.cleaner import Cleaner
-from tokenmill_beam.cleaning.findings import Findings
+from tokenmill_beam.cleaning.passes.cleaner import Cleaner
+from tokenmill_beam.cleaning.passes.findings import Findings
 from tokenmill_beam.cleaning.step import KEPT, Cleaning, CorpusStep, Step
 from tokenmill_beam.encoding.encoder import StoredTokenizer, loaded
 from tokenmill_beam.encoding.tokenizer_choice import from_files, recipe_of

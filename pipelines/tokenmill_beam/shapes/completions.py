@@ -89,9 +89,12 @@ class Completions(Answers):
         mark(bad, pc.equal(columns["completion"], ""), "its completion is empty")
         return {"text": joined(columns, self.fields, "")} | columns
 
+    def hashed(self, columns: Columns) -> pa.Array:
+        return joined(columns, self.fields, "\n")
+
     def searched(self, columns: Columns) -> list[pa.Array]:
         """The prompt and completion, joined and apart, as a prompt's last word may go on into the completion."""
-        return [columns["text"], joined(columns, self.fields, "\n")]
+        return [columns["text"], self.hashed(columns)]
 
     def aspects(self, columns: Columns) -> Aspects:
         return Aspects([columns["text"], columns["completion"]], [], [])

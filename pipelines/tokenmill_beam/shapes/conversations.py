@@ -17,7 +17,8 @@ import pyarrow.compute as pc
 from tokenmill.chat import Refused, meaning
 from tokenmill.chat.conversation import Conversation
 from tokenmill.chat.reading.messages import is_conversation, read_conversation
-from tokenmill.chat.writing import Fields, conversation_of, record_of, with_texts_rewritten
+from tokenmill.chat.rewriting import with_texts_rewritten
+from tokenmill.chat.writing import Fields, conversation_of, record_of
 from tokenmill.errors import SettingError
 from tokenmill.kernels.arrays import Ragged
 from tokenmill.kernels.spans import strings
@@ -144,8 +145,11 @@ class Conversations(Answers):
         return self._documents([dict(zip(records.columns, one, strict=True)) for one in fields], self._read, records)
 
     def rewritten(self, columns: Columns, rewrite: Callable[[str], str]) -> Columns:
-        each = [with_texts_rewritten(json.loads(one), rewrite) for one in columns[_AS_READ].to_pylist()]
-        records = PendingRecords({}, {}, {}, Counters(), is_cleaned=True, may_be_rewritten=True)
+        before = list(map(json.loads, columns[_AS_READ].to_pylist()))
+        each = [with_texts_rewritten(one, rewrite) for one in before]
+        if each == before:
+            return {}
+        records = PendingRecords(columns, kept={}, bad={}, counters=Counters(), is_cleaned=True, may_be_rewritten=True)
         documents = self._documents(each, conversation_of, records)
         refuse_spoilt(records.bad)
         return documents
@@ -174,9 +178,10 @@ class Conversations(Answers):
         texts, edges = Marked.of(pieces)
         good = [None if index in records.bad else conversations[index] for index in range(len(each))]
         said = {name: _column(_SAID[name], good) for name in (_SAID if records.is_cleaned else _ALWAYS_SAID)}
-        of_json = [_AS_READ] * records.may_be_rewritten + ["record" if self.chat else "text"] * self.stays_text
-        if of_json:
-            said |= dict.fromkeys(of_json, strings(json_text(one and record_of(one)) for one in good))
+        if records.may_be_rewritten or self.stays_text:
+            written = strings(json_text(one and record_of(one)) for one in good)
+            said |= {_AS_READ: written} if records.may_be_rewritten else {}
+            said |= {"record" if self.chat else "text": written} if self.stays_text else {}
         return {"text": texts, "edges": edges.to_arrow()} | said
 
     def unrendered(self) -> Self:

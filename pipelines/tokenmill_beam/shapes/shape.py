@@ -207,6 +207,10 @@ class Shape:
         """All that each record says."""
         return joined(columns, self.texts, "\n")
 
+    def hashed(self, columns: Columns) -> pa.Array:
+        """What the hash in a record's origin is of. It is the same for any shape that reads the record."""
+        return self.contents(columns)
+
     def searched(self, columns: Columns) -> list[pa.Array]:
         """The texts in which an evaluation text may lie."""
         return [self.contents(columns)]

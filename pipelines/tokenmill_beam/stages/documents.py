@@ -128,5 +128,5 @@ class Split(Derived):
 
     def batches(self, part: Part) -> Iterator[Batch]:
         for batch in self.upstream.batches(part):
-            hashed = batch.with_column(CONTENT, arrow(content_hashes(batch.contents)))
+            hashed = batch.with_column(CONTENT, arrow(content_hashes(batch.shape.hashed(batch.columns))))
             yield self.split_rule.split(hashed, part.split).after_cleaning(self.writes_kept, self.in_template)

@@ -63,8 +63,10 @@ class Memory(NamedTuple):
         return list(storage.in_parallel(copy, wanted, self.folder.url))
 
     def keep_only(self, files: Sequence[Temporary]) -> None:
-        if files:
-            storage.remove(self.folder.url, self.folder.listing().keys() - {file.path for file in files})
+        listing = self.folder.listing()
+        ours = {name for name in listing if name.endswith((OF_A_PART, SO_FAR))}
+        if files or len(ours) < len(listing):
+            storage.remove(self.folder.url, ours - {file.path for file in files})
         else:
             storage.remove_all(self.folder.url)
 

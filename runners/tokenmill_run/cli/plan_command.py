@@ -150,8 +150,8 @@ def _warnings(plan: Plan, found: Estimate) -> list[str]:
         )
     if job.tokenizer.is_learned and (not found.is_whole or len(plan.request.splits) > 1):
         warnings.append("The vocabulary was learned from the sample, so the run's ids will differ.")
-    for key in (label for label, figures in found.steps.items() if figures is None):
-        warnings.append(f"Only the run can find {key}, so these figures are from before they are removed.")
+    if unknown := [label for label, figures in found.steps.items() if figures is None]:
+        warnings.append(f"These figures leave out what {' and '.join(unknown)} will remove. Only the run can tell.")
     if found.refusal:
         warnings.append(f"By these figures, the run will stop before it encodes. {found.refusal}.")
     if job.shuffle_seed is not None and (found.first_row or found.first_record):

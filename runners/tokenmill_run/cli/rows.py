@@ -1,5 +1,6 @@
 """Rows on a terminal, token by token."""
 
+import json
 from collections.abc import Mapping, Sequence
 
 from rich.console import Console
@@ -36,7 +37,7 @@ def print_records(records: Mapping[int, Mapping[str, object]], is_whole: bool) -
     for number, record in records.items():
         say(f"\nRow {number}")
         for name, value in record.items():
-            text = str(value)
+            text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
             is_cut = not is_whole and len(text) > _MOST_CHARS
             say(visible(f"  {name}: {text[:_MOST_CHARS]}…" if is_cut else f"  {name}: {text}"))
 

@@ -278,6 +278,7 @@ def test_a_source_may_keep_its_own_top(mill):
     }
     mill.run(input={"path": None, "sources": sources}, clean={"where": {"score": {"top": 0.5}}})
     assert sorted(mill.texts()) == ["a8", "a9", "b6", "b7", "b8", "b9"]
+    assert mill.run(input={"path": None, "sources": sources}, overwrite=True).rows == 12
 
 
 def test_a_last_line_goes_with_the_whole_line_break_before_it(mill):

@@ -394,12 +394,12 @@ def test_a_pipeline_s_own_filter_sees_no_markup(mill):
 
 
 def with_address(address):
-    call_ = {"type": "function", "function": {"name": "mail", "arguments": {"to": [address]}}}
+    call_ = {"type": "function", "function": {"name": "mail", "arguments": {"to": [address], address: 1}}}
     return [
         say("system", f"You are {address}"),
         say("user", f"Write to {address}."),
         say("assistant", "", tool_calls=[call_]),
-        say("tool", json.dumps({"log": f"sent\n{address}"})),
+        say("tool", f'{{"size":1.10,"body":{json.dumps(json.dumps({address: chr(10) + address}))}}}\n{{}}'),
         say("assistant", f"Done, {address}", reasoning_content=f"So {address} has it."),
     ]
 
@@ -414,6 +414,21 @@ def test_all_that_a_conversation_says_is_redacted(mill):
     [shard] = mill.out.glob("train/*")
     assert "mill.org" not in shard.read_text()
     assert json.loads(shard.read_text().splitlines()[0])["messages"][:4] == redacted[0][:4]
+
+
+def test_a_kept_system_field_is_redacted_however_the_text_spells_it(mill):
+    mill.write([{"messages": CHATS[0][-2:], "system": 'Be "kind".\nWrite to ann@mill.org'}])
+    job = mill.job(input=MESSAGES | {"keep": "system"}, clean={"redact": "email"}, layout="records")
+    call("run", job, "--set", "tokenizer=~")
+    assert mill.rows()[0]["system"] == 'Be "kind".\nWrite to email@example.com'
+
+
+def test_not_in_knows_a_completion_whether_or_not_it_became_messages(mill):
+    mill.write({"prompt": "Who", "completion": answer} for answer in "ab")
+    keys = {"prompt": "prompt", "completion": "completion"}
+    as_messages = {"path": mill.tokenizer, "chat_template": "default"}
+    mill.run(input=keys | {"limit": 1}, tokenizer=as_messages, output={"path": "earlier"})
+    assert mill.run(input=keys, clean={"not_in": "earlier"}).removed_by == {"not_in": 1}
 
 
 def test_a_completion_is_redacted_with_its_prompt_and_its_kept_copy(mill):

@@ -38,6 +38,8 @@ class Top(CorpusStep):
         return compare(self._field, fields[self._field], _ANY_NUMBER)
 
     def measure(self, batch: Batch) -> Keys:
+        if not len(batch):  # It may be of a source that has no such field.
+            return np.empty(0, np.uint64)
         column = batch.field(self._field)
         refuse_doubts(self.screen({self._field: column}), batch)
         numbers = numbers_in(column) + 0.0  # This makes -0 the same as 0.

@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from tokenmill import storage
-from tokenmill_beam.cleaning.cleaner import CleanStage, Rewritten
+from tokenmill_beam.cleaning.passes.cleaner import CleanStage, Rewritten
 from tokenmill_beam.cleaning.step import Match, Step
 from tokenmill_beam.sources.tasks import PartId
 from tokenmill_beam.stages.documents import Scope

@@ -18,10 +18,18 @@ from tokenmill.kernels.arrays import arrow, one_array, table_of, view
 from tokenmill.kernels.jit import Int64s
 from tokenmill.kernels.spans import strings
 from tokenmill.shapes.encoded import Flags
-from tokenmill_beam.cleaning.cleaner import FIRST_INDEX, PARTS_SO_FAR, REASON, SIZE, Cleaner, CleanStage, Rewritten
-from tokenmill_beam.cleaning.findings import Findings
-from tokenmill_beam.cleaning.places import Places
-from tokenmill_beam.cleaning.quoting import with_matches_quoted, with_records_quoted
+from tokenmill_beam.cleaning.passes.cleaner import (
+    FIRST_INDEX,
+    PARTS_SO_FAR,
+    REASON,
+    SIZE,
+    Cleaner,
+    CleanStage,
+    Rewritten,
+)
+from tokenmill_beam.cleaning.passes.findings import Findings
+from tokenmill_beam.cleaning.passes.places import Places
+from tokenmill_beam.cleaning.passes.quoting import with_matches_quoted, with_records_quoted
 from tokenmill_beam.cleaning.step import KEPT, CorpusVerdicts, Match
 from tokenmill_beam.records.batch import ID, INDEX, NUMBER, ORIGIN, Batch
 from tokenmill_beam.settings.paths import TRAIN

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
 from tokenmill.kernels.arrays import arrow, view
-from tokenmill_beam.cleaning.findings import Findings, Quote
+from tokenmill_beam.cleaning.passes.findings import Findings, Quote
 from tokenmill_beam.cleaning.step import BAD, KEPT, CorpusStep, Match, Measured, Step, Verdicts
 from tokenmill_beam.records.batch import ID, NUMBER, ORIGIN, Batch
 from tokenmill_beam.settings.fields import OURS

@@ -4,9 +4,9 @@ import copy
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tokenmill_beam.cleaning.cleaner import CleanStage
+from tokenmill_beam.cleaning.passes.cleaner import CleanStage
+from tokenmill_beam.cleaning.passes.removal_log import EarlierRemovals, RemovalStage
 from tokenmill_beam.cleaning.recipe import Recipe
-from tokenmill_beam.cleaning.removal_log import EarlierRemovals, RemovalStage
 from tokenmill_beam.cleaning.step import CorpusFacts
 from tokenmill_beam.stages.documents import Documents, Scope, Within
 from tokenmill_beam.stages.stage import Stage
