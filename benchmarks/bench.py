@@ -17,9 +17,14 @@ CORPORA = ("prose", "multilingual", "code")
 GPT2, BERT, XLMR = "openai-community/gpt2", "google-bert/bert-base-uncased", "FacebookAI/xlm-roberta-base"
 
 _COMMON = ["datasets==5.2.0", "pyarrow==26.0.1"]
+# Its extra `processing` would bring an older trafilatura than ours.
+_DATATROVE = [
+    *("datatrove==0.10.1", "faust-cchardet", "ftfy", "orjson", "python-magic", "regex", "spacy", "warcio", "xxhash<4"),
+    *("pycld2==0.42", "resiliparse==2.1.0", "trafilatura==2.4.0"),
+]
 ENVIRONMENTS = {
-    "tokenmill": ["-c", str(HERE.parent / "constraints.txt"), "-e", str(HERE.parent), "py-spy"],
-    "older": [*_COMMON, "tokenizers==0.23.3", "datatrove[processing]==0.10.1", "orjson", "spacy"],
+    "tokenmill": ["-c", str(HERE.parent / "constraints.txt"), "-e", f"{HERE.parent}[web]", "py-spy"],
+    "older": [*_COMMON, "tokenizers==0.23.3", *_DATATROVE],
     "newer": [*_COMMON, "tokenizers==1.0.1", "gigatoken==0.10.0", "tokie==0.1.4", "duckdb", "rensa==0.5.0", "xxhash"],
 }
 ENVIRON = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}

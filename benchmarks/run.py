@@ -4,9 +4,11 @@ import argparse
 from pathlib import Path
 
 from bench import HERE, Bench
-from sections import engines, plain, scale, training
+from sections import engines, plain, scale, training, web
 
-SECTIONS = {section.__name__: section for subject in (plain, training, engines, scale) for section in subject.SECTIONS}
+SECTIONS = {
+    section.__name__: section for subject in (plain, training, web, engines, scale) for section in subject.SECTIONS
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

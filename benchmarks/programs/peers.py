@@ -173,21 +173,30 @@ def datatrove_tokenizer(files, tokenizer, out):
 
 
 def datatrove_minhash(files, tokenizer, out):
-    """Its four stages, with their default settings."""
-    from datatrove.executor import LocalPipelineExecutor
-    from datatrove.pipeline.dedup import minhash
     from datatrove.pipeline.readers import JsonlReader
     from datatrove.pipeline.writers import JsonlWriter
 
+    writer = JsonlWriter(str(out / "kept"), compression=None)
+    run_stages(minhash_stages(JsonlReader(str(files[0].parent)), len(files), writer, out), out)
+
+
+def minhash_stages(reader, tasks, writer, out):
+    """datatrove's four stages, with their default settings."""
+    from datatrove.pipeline.dedup import minhash
+
     config = minhash.MinhashConfig()
-    reader = JsonlReader(str(files[0].parent))
-    signatures, buckets, removals, kept = (str(out / name) for name in ("signatures", "buckets", "removals", "kept"))
-    stages = [
-        ([reader, minhash.MinhashDedupSignature(signatures, config)], len(files)),
+    signatures, buckets, removals = (str(out / name) for name in ("signatures", "buckets", "removals"))
+    return [
+        ([reader, minhash.MinhashDedupSignature(signatures, config)], tasks),
         ([minhash.MinhashDedupBuckets(signatures, buckets, config=config)], config.num_buckets),
         ([minhash.MinhashDedupCluster(buckets, removals, config=config)], 1),
-        ([reader, minhash.MinhashDedupFilter(removals), JsonlWriter(kept, compression=None)], len(files)),
+        ([reader, minhash.MinhashDedupFilter(removals), writer], tasks),
     ]
+
+
+def run_stages(stages, out):
+    from datatrove.executor import LocalPipelineExecutor
+
     for number, (pipeline, tasks) in enumerate(stages):
         LocalPipelineExecutor(pipeline, tasks=tasks, workers=CORES, logging_dir=str(out / f"logs-{number}")).run()
 

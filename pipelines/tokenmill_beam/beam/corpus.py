@@ -69,12 +69,12 @@ class Clean(beam.PTransform):
         self._removed = removed and storage.absolute(removed)
         self._folder = folder
         kinds = [kind for kind in STEPS if kind.is_set_in(self._keys)]
-        if not kinds:
-            raise SettingError("Clean has nothing to do. Give it keys of `clean`, such as duplicates='near'")
         for kind in kinds:
             kind.check(self._keys, settings(TokenizerSettings, "tokenizer", path="unused"))
         setup = StepSetup(self._tokenizer, layout.settings if layout else LayoutSettings())
         self._recipe = Recipe.of([self._keys], [SourceKeys([], [self._keys])], setup)
+        if not self._recipe.steps:
+            raise SettingError("Clean has nothing to do. Give it keys of `clean`, such as duplicates='near'")
         for step in self._recipe.steps:
             step.check_shape(self._shape)
 

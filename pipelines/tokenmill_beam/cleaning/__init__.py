@@ -5,7 +5,12 @@ from pkgutil import resolve_name
 from tokenmill_beam.cleaning.step import Cleaning
 
 _TABLE = (
+    "web.block_urls:BlockUrls",
+    "web.extract:Extract",
+    "web.language:Language",
     "where:Where",
+    "web.rules:Rules",
+    "web.score:Score",
     "functions:Function",
     "redact:Redact",
     "bounds:CharBounds",

@@ -40,6 +40,7 @@ class TokenKeys(Section):
 
 class _Bounds(Step):
     is_per_source = True
+    yields_to_source = True
 
     def __init__(self, keys: Any, setup: StepSetup) -> None:
         super().__init__(keys, setup)

@@ -52,7 +52,8 @@ class Recipe:
             by_source.append(own)
         for steps in by_source:
             seen = Counter[str]()
-            for step in steps:
+            for place, step in enumerate(steps):
+                step.check_after(steps[:place])
                 seen[step.name] += 1
                 step.label = step.label or step.name + (f" ({seen[step.name]})" if seen[step.name] > 1 else "")
         used = (step for steps in common for step in steps if any(step in own for own in by_source))
@@ -105,7 +106,7 @@ def _overridden(keys: Section, steps: Sequence[Cleaning], setup: StepSetup) -> I
     """A map's steps for a source that has changed some of its keys. It shares those that it can't have changed."""
     for_corpus = {step.name: step for step in steps if not isinstance(step, Step)}
     for kind in (kind for kind in STEPS if kind.is_set_in(keys)):
-        if kind.is_per_source:
+        if kind.yields_to_source:
             yield from (for_corpus.get(step.name, step) for step in kind.of(keys, setup))
         else:
             yield from (step for step in steps if isinstance(step, kind))

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from tokenmill import storage
@@ -53,7 +54,7 @@ class Verdicts(NamedTuple):
     bad: Mapping[int, str] = {}
     """The same for why a step failed on some."""
     scores: Scores | None = None
-    """For a step with `limits`: what it held against those, or NaN for a record that has nothing."""
+    """What it made of each record, and held against any `limits`, or NaN for a record that has nothing."""
 
     @classmethod
     def of(cls, *fail: Flags) -> Self:
@@ -74,9 +75,11 @@ class Cleaning:
     keys: ClassVar[type[Section]]
     """Its keys under `clean`. A job that sets none of them does not have the step."""
     paths: ClassVar[tuple[str, ...]] = ()
-    """The keys that hold paths, which start from the job file's folder."""
+    """The keys that hold paths, which start from the job file's folder. One within a map may be an id on the Hub."""
     is_per_source: ClassVar[bool] = False
     """Whether a source may have one of its own."""
+    yields_to_source: ClassVar[bool] = False
+    """Whether a source's value for one of its keys is in place of the job's, where each has a single map."""
     rewrites: ClassVar[bool] = False
     """Whether it may change records. Then it is given the kept columns, and the other splits than `train` too."""
 
@@ -86,6 +89,10 @@ class Cleaning:
     """What people see of it, which no other step of its job has."""
     fields: Collection[str] = ()
     """The fields that it goes by. A batch has them as they were read, or as an earlier step wrote them."""
+    writes: Mapping[str, pa.DataType] = {}
+    """The fields that it is known to write."""
+    packages: Sequence[str] = ()
+    """What it needs of an extra, on every worker."""
     limits: Sequence[float] = ()
     """Its thresholds, for the report."""
     warnings: Sequence[str] = ()
@@ -121,6 +128,9 @@ class Cleaning:
 
     def check_shape(self, shape: Shape) -> None:
         """Refuse records that it can't work on."""
+
+    def check_after(self, earlier: Sequence["Cleaning"]) -> None:
+        """Refuse to follow some steps."""
 
     def screen(self, fields: Columns) -> Screening | None:
         """For a step with `fields`: what it makes of records before they are counted as good."""

@@ -102,7 +102,7 @@ class _Chain:
         """The numbers of the tasks that are mixed or shuffled, for each append."""
         is_much_used = self._likely_share() >= _LEAST_SHARE_FOR_IDS
         self._stores_ids = bool(self._trains) and is_much_used and not (plan.shape.may_expand or job.layout.is_text)
-        self._reads_all = bool(job.steps or order.keep_vocabulary or self._counts_all or job.input.has_budget)
+        self._reads_all = bool(plan.recipe.steps or order.keep_vocabulary or self._counts_all or job.input.has_budget)
 
     def read(self) -> Documents:
         order = self._order
@@ -121,7 +121,7 @@ class _Chain:
         """Apply the steps. Documents that are slow to make are saved by this pass anyway, if several others follow."""
         plan = self._plan
         may_reject = [maker.may_reject for maker in plan.makers]
-        if not self._job.steps:
+        if not plan.recipe.steps:
             if plan.shape.is_rendered and self._reads_all and not self._stores_ids:
                 stage = CleanStage(
                     self._output,

@@ -10,6 +10,7 @@ from tokenmill_beam.settings import Section
 
 _PER_SOURCE = [step.keys for step in reversed(STEPS) if step.is_per_source]
 _FOR_THE_JOB = [step.keys for step in reversed(STEPS) if not step.is_per_source]
+_YIELDING = {key for step in STEPS if step.yields_to_source for key in step.keys.model_fields}
 
 
 class FilterSettings(*_PER_SOURCE, Section):  # type: ignore[misc]
@@ -20,16 +21,15 @@ class CleanSettings(*_FOR_THE_JOB, FilterSettings):  # type: ignore[misc]
     def after(self, own: FilterSettings) -> Self:
         """The job's keys, as they follow a source's own.
 
-        Lists run after the source's. A value, or a key of a map, that the source sets is the source's, and its empty
-        map turns the job's off.
+        A bound, or a field of `where`, that the source sets is the source's, and its empty map turns the job's off.
         """
         changes: dict[str, object] = {}
-        for key in own.model_fields_set:
+        for key in own.model_fields_set & _YIELDING:
             mine, theirs = getattr(self, key), getattr(own, key)
-            if isinstance(mine, dict):
-                changes[key] = {name: value for name, value in mine.items() if theirs and name not in theirs}
-            elif not isinstance(mine, tuple):
-                changes[key] = theirs
+            is_map = isinstance(mine, dict)
+            changes[key] = (
+                {name: one for name, one in mine.items() if theirs and name not in theirs} if is_map else theirs
+            )
         return self.model_copy(update=changes)
 
     def together_with(self, own: FilterSettings) -> FilterSettings:
@@ -37,8 +37,12 @@ class CleanSettings(*_FOR_THE_JOB, FilterSettings):  # type: ignore[misc]
         after = self.after(own)
         values = {key: getattr(after, key) for key in FilterSettings.model_fields}
         for key, theirs in own:
-            if isinstance(theirs, dict | tuple):
-                values[key] = theirs | values[key] if isinstance(theirs, dict) else theirs + values[key]
+            if isinstance(theirs, tuple):
+                values[key] = theirs + values[key]
+            elif key not in _YIELDING:
+                values[key] = theirs
+            elif isinstance(theirs, dict):
+                values[key] = theirs | values[key]
         return FilterSettings.model_construct(**values)
 
 

@@ -1,6 +1,7 @@
 """What makes two runs the same job, beside their input, so that one may keep the other's work."""
 
 import re
+from collections.abc import Sequence
 from importlib.metadata import version
 from itertools import filterfalse
 from typing import Any
@@ -19,7 +20,7 @@ DECIDING = ("tokenmill", "pyarrow", "tokenizers", "regex", "chess")
 _READS_PAIRS = "the fields that are read"
 _IS_LEARNED = "whether the vocabulary is learned"
 _TOKENIZER = "the tokenizer's files"
-_LIBRARIES = "the version of " + " or ".join(DECIDING)
+_LIBRARIES = "the version of " + ", ".join(DECIDING) + " or a library for web text"
 
 # The files behind a path matter, and the path does not. Skipped records are checked part by part.
 _IRRELEVANT_IN_A_SOURCE = ("path", "on_bad_record", "on_lost_reasoning")
@@ -43,13 +44,20 @@ class Identity(Model):
     """The versions of the deciding packages, which matter to an unfinished output alone."""
 
     @classmethod
-    def of_run(cls, job: dict[str, dict[str, Any]], inputs: str | None, tokenizer: TokenizerSpec | None) -> "Identity":
+    def of_run(
+        cls,
+        job: dict[str, dict[str, Any]],
+        inputs: str | None,
+        tokenizer: TokenizerSpec | None,
+        packages: Sequence[str] = (),
+    ) -> "Identity":
+        """The identity of a run. `packages` are those of extras that it needs."""
         return cls(
             job=job,
             inputs=inputs,
             tokenizer=tokenizer.sha256 if tokenizer else None,
             tokenizer_as_before=tokenizer.earlier_sha256s if tokenizer else [],
-            libraries=" ".join(map(version, DECIDING)),
+            libraries=" ".join(map(version, (*DECIDING, *packages))),
         )
 
     @classmethod
@@ -102,6 +110,8 @@ class Identity(Model):
         settings["the code of clean.steps"] = settings.pop("clean.steps_sha256", None)
         settings["the texts of clean.exclude"] = settings.pop("clean.exclude_sha256", None)
         settings["the outputs of clean.not_in"] = settings.pop("clean.not_in_sha256", None)
+        for key in ("block_urls", "language", "score"):
+            settings[f"the file of clean.{key}"] = settings.pop(f"clean.{key}_sha256", None)
         settings[_READS_PAIRS] = LAYOUTS[settings["layout.kind"]].takes_queries
         if settings[_READS_PAIRS]:
             settings["layout.overflow"] = settings["layout.overflow"] or "split"  # Unset, it splits or stops.

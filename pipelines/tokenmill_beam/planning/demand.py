@@ -55,7 +55,7 @@ def demand_of(plan: Plan) -> Demand:
         memory_for_a_task=_PROCESS + _COPIES_OF_A_PART * shard_size,
         disk_for_a_task=_SHARDS_OF_A_PART * shard_size + copied,
         memory_once=tasks * _MEMORY_FOR_A_CHECKPOINT + to_learn,
-        disk_once=round(size / _record_size(plan) * _DISK_FOR_A_RECORD) if plan.job.steps else 0,
+        disk_once=round(size / _record_size(plan) * _DISK_FOR_A_RECORD) if plan.recipe.steps else 0,
     )
 
 

@@ -14,11 +14,13 @@ from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.cleaning import STEPS
 from tokenmill_beam.cleaning.recipe import Recipe
 from tokenmill_beam.cleaning.step import StepSetup
+from tokenmill_beam.cleaning.web.extract import Extract
 from tokenmill_beam.encoding.tokenizer_choice import as_stored
 from tokenmill_beam.job.schema import Job
 from tokenmill_beam.lifecycle.identity import Identity
 from tokenmill_beam.lifecycle.situation import Request
 from tokenmill_beam.lifecycle.state import read_state
+from tokenmill_beam.planning.extraction import with_extraction
 from tokenmill_beam.planning.splits import check_split_key, check_splits
 from tokenmill_beam.planning.step_fields import check_fields, may_be_written, with_written_fields
 from tokenmill_beam.records.documents import DocumentMaker
@@ -89,6 +91,10 @@ class Plan:
         return found + self.shape.warnings(tokenizer)
 
     @property
+    def packages(self) -> list[str]:
+        return _packages(self.corpus, self.recipe)
+
+    @property
     def record_columns(self) -> list[str]:
         """For records: the columns before the kept ones."""
         return _record_columns(self.makers[0])
@@ -116,6 +122,7 @@ def prepare(job: Job, tokenizer: Tokenizer | None) -> Plan:
     writes_kept = tokenizer is None or job.layout.is_text or _checked_format(job, tokenizer).layout.keeps_columns
     recipe = Recipe.of(job.clean, job.cleaning_by_source, StepSetup(tokenizer, job.layout))
     corpus = _corpus(job, recipe, output)
+    recipe = with_extraction(recipe, job, corpus, StepSetup(tokenizer, job.layout))
     setup = Setup(tokenizer, job.tokenizer, job.layout, functools.cache(partial(_first_day, output)))
     makers = _makers(job, corpus, recipe, setup, writes_kept)
     shape = makers[0].shape
@@ -134,12 +141,24 @@ def prepare(job: Job, tokenizer: Tokenizer | None) -> Plan:
         own = [step for steps in recipe.by_source for step in steps if isinstance(step, kind)]
         described["clean"] |= kind.digests(own if kind.is_per_source else list(dict.fromkeys(own)))
     spec = tokenizer.spec if tokenizer and not job.tokenizer.is_learned else None
-    identity = Identity.of_run(described, stamp_fingerprint(corpus.files), spec)
+    identity = Identity.of_run(described, stamp_fingerprint(corpus.files), spec, _packages(corpus, recipe))
     if tokenizer is None:
         identity = identity.model_copy(update={"tokenizer": NO_TOKENIZER.sha256})
     splits = [*corpus.given_splits, *job.output.splits]
     request = Request(output, identity, corpus.files, splits, tokenizer.spec.files if tokenizer else {})
     return Plan(job, corpus, tokenizer, request, setup, makers, recipe, SplitRule(job.output.splits))
+
+
+def _packages(corpus: Corpus, recipe: Recipe) -> list[str]:
+    """What a job's workers need of the extra `web`."""
+    formats = (format_ for source in corpus.sources for format_ in source.formats)
+    return sorted(
+        {
+            name
+            for some in (*(one.packages for one in formats), *(one.packages for one in recipe.steps))
+            for name in some
+        }
+    )
 
 
 def _checked_format(job: Job, tokenizer: Tokenizer) -> RowFormat:
@@ -206,8 +225,9 @@ def _makers(
         maker = replace(
             DocumentMaker.of(source, shape, corpus.kept_columns, job.output.split_by),
             has_ids=any(one.id for one in job.input.each.values()),
-            is_cleaned=bool(job.steps),
+            is_cleaned=bool(recipe.steps),
             may_be_rewritten=job.rewrites,
+            is_extracted=any(isinstance(step, Extract) for step in recipe.steps),
             step_fields=list(dict.fromkeys(name for step in steps for name in step.fields)),
             screens=[
                 step.screen for step in steps if step.fields and set(step.fields).isdisjoint(source.sample.lacking)

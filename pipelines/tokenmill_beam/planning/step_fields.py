@@ -14,14 +14,23 @@ from tokenmill_beam.settings.values import JobError
 from tokenmill_beam.sources.formats import values
 from tokenmill_beam.sources.planning.source import Source
 
+Types = dict[str, pa.DataType]
+
 
 def may_be_written(steps: Sequence[Cleaning], after_steps: Iterable[str]) -> frozenset[str]:
-    """The fields that are wanted only after a step that may write any."""
-    first = next((place for place, step in enumerate(steps) if isinstance(step, Step) and step.writes_fields), None)
-    if first is None:
-        return frozenset()
-    before, after = ({name for step in some for name in step.fields} for some in (steps[:first], steps[first:]))
-    return frozenset({*after, *after_steps} - before)
+    """The fields that are wanted only after a step that writes them, or that may write any."""
+    first_uses: dict[str, int] = {}
+    for place, names in enumerate([*(step.fields for step in steps), after_steps]):
+        first_uses = dict.fromkeys(names, place) | first_uses
+    return frozenset(
+        name
+        for name, place in first_uses.items()
+        if any(_may_write_any(step) or name in step.writes for step in steps[:place])
+    )
+
+
+def _may_write_any(step: Cleaning) -> bool:
+    return isinstance(step, Step) and step.writes_fields
 
 
 def check_fields(source: Source, steps: Sequence[Cleaning]) -> None:
@@ -45,10 +54,24 @@ def with_written_fields(maker: DocumentMaker, source: Source, steps: Sequence[Cl
     if not lacking:
         return maker
     keep = source.request.settings.keep
+    known = {name: type_ for step in steps for name, type_ in step.writes.items() if name in lacking}
     stated = {name: values.type_named(type_) for name in lacking if (type_ := keep.get(name))}
+    found = _tried(maker, source, steps, known) if any(map(_may_write_any, steps)) else {}
+    types = found | known | stated
+    if unknown := [name for name in lacking if name in keep and name not in types]:
+        raise JobError("input.keep", f"the first records get no value in {unknown[0]!r}, so its type has to be stated")
+    kept = {name: types[name] for name in lacking if name in keep}
+    written = dict.fromkeys(lacking, pa.string()) | known | kept
+    return replace(maker, written=written, kept={**maker.kept, **kept})
+
+
+def _tried(maker: DocumentMaker, source: Source, steps: Sequence[Cleaning], known: Types) -> Types:
+    """The fields that the steps write on a source's first records."""
+    lacking, keep = source.sample.lacking, source.request.settings.keep
     trial = replace(
         maker,
         step_fields=[name for name in maker.step_fields if name not in lacking],
+        written=known,
         in_template={},
         skips_all_bad=True,
     )
@@ -60,11 +83,7 @@ def with_written_fields(maker: DocumentMaker, source: Source, steps: Sequence[Cl
             batch = _with_kept(cleaned, [name for name in lacking if name in keep])
     _refuse_unwritten("input.keep", keep, batch, source)
     _refuse_unwritten("layout.template", maker.in_template, batch, source)
-    found = {name: values.plain_type(type_) for name, type_ in batch.field_types.items() if type_ != pa.null()}
-    if unknown := [name for name in lacking if name in keep and name not in found | stated]:
-        raise JobError("input.keep", f"the first records get no value in {unknown[0]!r}, so its type has to be stated")
-    kept = {name: (found | stated)[name] for name in lacking if name in keep}
-    return replace(maker, written={name: kept.get(name, pa.string()) for name in lacking}, kept={**maker.kept, **kept})
+    return {name: values.plain_type(type_) for name, type_ in batch.field_types.items() if type_ != pa.null()}
 
 
 def _refuse_unwritten(key: str, names: Iterable[str], batch: Batch, source: Source) -> None:

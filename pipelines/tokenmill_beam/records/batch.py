@@ -34,6 +34,8 @@ INDEX = f"{OURS}index"
 """A record's place, for a step that has to know it again after another has had the table."""
 FIELD = f"{OURS}field:"
 """The prefix for the name of a field that a step goes by, whose values are as they were read."""
+IS_HTML = f"{OURS}is_html"
+"""For a job that extracts: whether a record's format says that its text is HTML, or that it is not."""
 TEXT_SIZE = f"{OURS}text_size"
 """For documents that are stored as ids: the size that their text had."""
 SPLIT_KEY = f"{OURS}split_key"
@@ -147,6 +149,10 @@ class Batch:
                     ) from None
         return replace(self, table=table)
 
+    def with_wanted_field(self, name: str, values: pa.Array) -> "Batch":
+        """The same, but the values are left out if nothing goes by the field or keeps it."""
+        return self.with_field(name, values).without([] if name in self.field_types else [FIELD + name])
+
     def field(self, name: str) -> pa.Array:
         """A field that a step goes by."""
         return one_array(self.table[FIELD + name])
@@ -167,7 +173,9 @@ class Batch:
         """The documents without what only cleaning and the splits go by, which kept columns may be too."""
         fields = (FIELD + name for name in self.field_types if name not in in_template)
         compared = (OF_SHAPE + name for name in self.shape.compared)
-        return self.without([INDEX, SPLIT_KEY, *fields, *compared, *([] if writes_kept else self.kept.column_names)])
+        return self.without(
+            [INDEX, SPLIT_KEY, IS_HTML, *fields, *compared, *([] if writes_kept else self.kept.column_names)]
+        )
 
     def numbered(self, first: int = 0) -> "Batch":
         return self.with_column(INDEX, arrow(np.arange(first, first + len(self))))

@@ -13,7 +13,7 @@ from tokenmill.errors import DataError, SettingError
 from tokenmill.kernels.arrays import arrow, table_of, view
 from tokenmill.kernels.spans import strings
 from tokenmill.shapes.encoded import Flags
-from tokenmill_beam.records.batch import FIELD, ID, NUMBER, ORIGIN, SOURCE, SPLIT_KEY, Batch
+from tokenmill_beam.records.batch import FIELD, ID, IS_HTML, NUMBER, ORIGIN, SOURCE, SPLIT_KEY, Batch
 from tokenmill_beam.records.kept_copies import Copy, noting
 from tokenmill_beam.records.splits import split_key_from
 from tokenmill_beam.settings.fields import names_in
@@ -54,6 +54,7 @@ class DocumentMaker:
     """Whether any source of the job names its records."""
     is_cleaned: bool = False
     may_be_rewritten: bool = False
+    is_extracted: bool = False
     step_fields: Sequence[str] = ()
     in_template: Mapping[str, bool] = field(default_factory=dict)
     """The fields of the layout's template, each with whether a record may lack it."""
@@ -117,6 +118,9 @@ class DocumentMaker:
         columns[NUMBER] = arrow(block.numbers)
         if self.has_ids:
             columns[ID] = ids
+        if self.is_extracted:
+            is_html = arrow(np.full(count, bool(block.is_html), np.int8))
+            columns[IS_HTML] = (pa.nulls(count) if block.is_html is None else is_html).cast(pa.bool_())
         if self.source:
             columns[SOURCE] = source_column(self.source, count)
         columns |= {FIELD + name: pa.nulls(count, type_) for name, type_ in self.written.items()}
@@ -168,6 +172,7 @@ class DocumentMaker:
         counters.progress += block.progress
         counters.documents += len(block.numbers)
         counters.rejected += len(bad)
+        counters.passed_over.update(block.passed_over)
         for owner, indices in groupby(bad, block.owners.__getitem__):
             reasons = {int(block.numbers[index]): (str(block.bad[index]), ids[index].as_py()) for index in indices}
             counters.rejections.append(Rejected.of(block.origins[owner], reasons))

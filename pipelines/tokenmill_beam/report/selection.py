@@ -52,7 +52,7 @@ def removals_panel(manifest: Manifest) -> Panel:
 
 
 def steps_panels(manifest: Manifest) -> list[Panel]:
-    """What each step did, and a histogram for each that has a threshold."""
+    """What each step did, and a histogram for each that gives scores."""
     rows = [
         (visible(label), f"{one.removed:,}", size(one.removed_bytes), f"{one.rewritten:,}", f"{one.bytes_cut:,}")
         for label, one in manifest.steps.items()
@@ -79,10 +79,11 @@ def _scores(label: str, figures: StepFigures) -> Panel:
         Bar(max(height / heights.max(), 0.01 if height else 0), tip) for height, tip in zip(heights, tips, strict=True)
     ]
     ticks = {index / _BARS: f"{unscale(edges[index]):.3g}" for index in range(0, _BARS + 1, _BARS // 4)}
-    limit = Limit(float((scale(figures.limits[0]) - edges[0]) / (edges[-1] - edges[0])), f"{figures.limits[0]:g}")
-    note = (
-        f"The records that reached it, by their value. It cuts at {' and '.join(f'{one:g}' for one in figures.limits)}."
-    )
+    note = "The records that reached it, by their value."
+    limit = None
+    if figures.limits:
+        limit = Limit(float((scale(figures.limits[0]) - edges[0]) / (edges[-1] - edges[0])), f"{figures.limits[0]:g}")
+        note += f" It cuts at {' and '.join(f'{one:g}' for one in figures.limits)}."
     return Panel(visible(label), note, Histogram(bars, f"{int(heights.max()):,}", ticks, limit))
 
 

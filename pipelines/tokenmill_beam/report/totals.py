@@ -29,6 +29,7 @@ from tokenmill_beam.store.manifest import (
     FORMAT_VERSION,
     LEFT_OUT,
     NO_TOKENIZER,
+    PASSED_OVER,
     Appended,
     Inputs,
     Manifest,
@@ -199,7 +200,8 @@ def _appended(corpus: Corpus) -> list[Appended]:
 
 def _statistics(counters: Counters, members_passed_over: int, selected: Selected) -> dict[str, int]:
     figures = {name: getattr(counters, name) for name in _STATISTICS}
-    figures["members_passed_over"] = members_passed_over
+    figures[f"members{PASSED_OVER}"] = members_passed_over
+    figures |= {f"{kind}{PASSED_OVER}": count for kind, count in counters.passed_over.items()}
     figures["tokens_lost"] = counters.cut + counters.cut_from_targets
     figures["short_evaluation_texts"] = selected.removals.short_evaluation_texts if selected.removals else 0
     figures |= {LEFT_OUT + kind.replace(" ", "_"): count for kind, count in counters.left_out.items()}

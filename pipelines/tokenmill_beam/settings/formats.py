@@ -12,6 +12,11 @@ class FileFormat(NamedTuple):
     """Whether it has rows, numbered from the start of the file, and not lines, numbered from that of a range."""
     holds_gil: bool = False
     """Whether parsing is slow Python, for which a local run needs processes."""
+    is_cut_between_members: bool = False
+    """Whether each of its records may be a gzip member, at which its reader can begin."""
+    has_html: bool = False
+    packages: tuple[str, ...] = ()
+    """What its reader needs of the extra `web`."""
 
 
 class ShardKind(NamedTuple):
@@ -25,6 +30,8 @@ class ShardKind(NamedTuple):
     """Whether it takes only records."""
 
 
+_FOR_WARC = ("fastwarc", "resiliparse")
+
 INPUT_FORMATS = {
     "jsonl": FileFormat("json.lines", ("jsonl", "ndjson"), is_splittable=True),
     "json": FileFormat("json.array", ("json",)),
@@ -34,6 +41,9 @@ INPUT_FORMATS = {
     "tsv": FileFormat("csv.rows", ("tsv",)),
     "text": FileFormat("text", ("txt", "text"), is_splittable=True),
     "pgn": FileFormat("pgn", ("pgn",), holds_gil=True),
+    "warc": FileFormat("warc", ("warc",), is_cut_between_members=True, has_html=True, packages=_FOR_WARC),
+    "wet": FileFormat("warc", ("wet",), is_cut_between_members=True, packages=_FOR_WARC),
+    "html": FileFormat("html", ("html", "htm", "xhtml"), has_html=True, packages=("resiliparse",)),
 }
 """The input formats, whose modules are in `sources/formats`. A file has one of the extensions."""
 

@@ -9,6 +9,7 @@ from tokenmill import storage
 from tokenmill.kernels.spans import strings
 from tokenmill_beam.sources.digests import RangeRead
 from tokenmill_beam.sources.finding.files import name_from
+from tokenmill_beam.sources.finding.names import suffixes
 from tokenmill_beam.sources.formats.streams import count_lines
 
 
@@ -32,6 +33,8 @@ class Origin(NamedTuple):
 
     def place(self, number: int) -> str:
         """The file and line of a record, for a message. Only an error pays for counting the lines before its range."""
+        if self.start and suffixes(self.url).is_compressed:
+            return f"{self.url}, {self.unit} {number} from byte {self.start} on"
         if self.start:
             with storage.open_file(self.url) as file:
                 number += count_lines(file, self.start - 1) + 1
@@ -49,11 +52,15 @@ class LineCounter:
     """A count of lines over the parts of a corpus, in order. A part that begins within a file has no other file."""
 
     def __init__(self) -> None:
-        self._lines = 0
+        self._range = ("", 0)
+        self._before = self._lines = 0
 
     def lines_before(self, reads: Sequence[RangeRead]) -> int:
-        """The number of lines in the next part's file that come before the part."""
-        before = self._lines if reads and reads[0].start else 0
-        if reads:
-            self._lines = before + reads[-1].lines
-        return before
+        """The number of lines in the next part's file that come before its range, which may have several parts."""
+        if not reads:
+            return 0
+        if self._range != (reads[0].file, reads[0].start):
+            self._range = (reads[0].file, reads[0].start)
+            self._before = self._lines if reads[0].start else 0
+        self._lines = self._before + reads[-1].lines
+        return self._before

@@ -67,6 +67,8 @@ class Counters(LayoutCounts):
     """For a count of tokens: the tokens of the records that are not held out."""
     trained: int = 0
     """For records with an answer: the ids in the rows that the loss covers."""
+    passed_over: Counter[str] = field(default_factory=Counter)
+    """The records of the input that are no data, by their kind."""
     left_out: Counter[str] = field(default_factory=Counter)
     """For each kind of thing that a chat template drops: the records in which it did."""
     unread_keys: Counter[str] = field(default_factory=Counter)

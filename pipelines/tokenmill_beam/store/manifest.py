@@ -20,6 +20,7 @@ from tokenmill_beam.settings.paths import MANIFEST
 FORMAT_VERSION = 3
 
 LEFT_OUT = "left_out_"
+PASSED_OVER = "_passed_over"
 """The prefix in `statistics` of each kind of thing that a chat template dropped."""
 
 # No name begins with a dot, so no manifest can point outside its folder.

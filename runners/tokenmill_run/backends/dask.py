@@ -58,6 +58,7 @@ class DaskRunner(Runner):
         self._demand = demand_of(plan)
         if self._address:
             with self._client() as client:
+                _check_packages(client, plan.packages)
                 _check_access(client, first_files(plan))
 
     def run(self, backlog: Backlog, later: Sequence[Stage]) -> None:
@@ -96,16 +97,20 @@ class DaskRunner(Runner):
 
 def _check_workers(client: Any) -> None:
     """Refuse workers with other libraries or code. One that joins later checks its own code, with each task."""
-    for package in SAME_ON_WORKERS:
-        for worker, theirs in client.run(version, package, on_error="return").items():
-            if theirs != version(package):
-                has = f"version {theirs}" if isinstance(theirs, str) else "none"
-                raise DataError(f"the Dask worker {worker} needs {package}=={version(package)}, but has {has}")
+    _check_packages(client, SAME_ON_WORKERS)
     for worker, theirs in client.run(code_digest, on_error="return").items():
         if theirs != code_digest():
             raise DataError(
                 f"the Dask worker {worker} has Tokenmill's version but other code. Install the same everywhere."
             )
+
+
+def _check_packages(client: Any, packages: Sequence[str]) -> None:
+    for package in packages:
+        for worker, theirs in client.run(version, package, on_error="return").items():
+            if theirs != version(package):
+                has = f"version {theirs}" if isinstance(theirs, str) else "none"
+                raise DataError(f"the Dask worker {worker} needs {package}=={version(package)}, but has {has}")
 
 
 def _check_access(client: Any, urls: Sequence[str]) -> None:

@@ -30,7 +30,7 @@ from tokenmill_run.backends.dataflow_job import DataflowJob
 from tokenmill_run.backends.dataflow_options import check_job, sizes_for
 from tokenmill_run.backends.options import beam_options, refuse_unknown
 from tokenmill_run.backends.watching import watching
-from tokenmill_run.backends.worker_wheel import build_wheel
+from tokenmill_run.backends.worker_wheel import build_wheel, wheel_in
 
 _READERS = {"s3": "s3fs", "hf": "huggingface-hub"}
 _log = logging.getLogger("tokenmill")
@@ -46,7 +46,8 @@ class DataflowRunner(Runner):
             raise JobError("runner.kind", f"dataflow needs an extra. {storage.install_hint('gcp')}") from error
         self._api = apiclient
         refuse_unknown(job.runner.options)
-        self._options = _pipeline_options(job, Path(resources.enter_context(tempfile.TemporaryDirectory())))
+        self._wheel_folder = Path(resources.enter_context(tempfile.TemporaryDirectory()))
+        self._options = _pipeline_options(job, self._wheel_folder)
         try:
             # Beam only validates options that are meant for the real service.
             beam.Pipeline(options=beam_options(self._options | {"dry_run": True, "dataflow_endpoint": False}))
@@ -68,6 +69,9 @@ class DataflowRunner(Runner):
 
     def prepare(self, plan: Plan) -> None:
         self._demand = demand_of(plan)
+        build_wheel(
+            self._wheel_folder, [*(_READERS[one] for one in _schemes(plan.job) & _READERS.keys()), *plan.packages]
+        )
         if not self._options.get("sdk_container_image"):
             _refuse_gated(first_files(plan))
 
@@ -136,13 +140,15 @@ class DataflowRunner(Runner):
         return self._api.DataflowApplicationClient(beam_options(self._options | place))
 
 
+def _schemes(job: Job) -> set[str]:
+    return {storage.scheme(path) for path in (*job.input.all_paths, job.output.path)}
+
+
 def _pipeline_options(job: Job, folder: Path) -> dict[str, Any]:
-    """The pipeline's options: the job's own, our defaults, and the wheel, which is built in the folder."""
-    schemes = {storage.scheme(path) for path in (*job.input.all_paths, job.output.path)}
-    for scheme in schemes:
+    """The pipeline's options: the job's own, our defaults, and the wheel, which will be built in the folder."""
+    for scheme in _schemes(job):
         storage.locate(f"{scheme}://")  # Refuses a scheme whose extra is not installed.
-    wheel = build_wheel(folder, (_READERS[scheme] for scheme in schemes & _READERS.keys()))
-    packages = [str(wheel), *(beam_options(job.runner.options).get_all_options()["extra_packages"] or ())]
+    packages = [str(wheel_in(folder)), *(beam_options(job.runner.options).get_all_options()["extra_packages"] or ())]
     # Dataflow refuses a second active job of one name, so even two launchers at once start only one.
     output_hash = hashlib.sha256(storage.absolute(job.output.path).encode()).hexdigest()
     defaults = {

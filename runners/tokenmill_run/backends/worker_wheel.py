@@ -11,12 +11,16 @@ _ALSO_NEEDED = ("fsspec", "gcsfs", "jinja2", "loky", "ruamel.yaml", "xxhash")
 _WHEEL_FILE = "Wheel-Version: 1.0\nGenerator: tokenmill\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
 
+def wheel_in(folder: Path) -> Path:
+    return folder / f"tokenmill-{version('tokenmill')}-py3-none-any.whl"
+
+
 def build_wheel(folder: Path, more_packages: Iterable[str] = ()) -> Path:
     """Write a wheel that requires the very versions that are installed here."""
     # Only the gcp extra brings this, and the backend has to be importable in order to say that the extra is missing.
     from wheel.wheelfile import WheelFile  # type: ignore[import-untyped]
 
-    path = folder / f"tokenmill-{version('tokenmill')}-py3-none-any.whl"
+    path = wheel_in(folder)
     with WheelFile(path, "w") as wheel:
         for name, file in code_files():
             wheel.writestr(name, file.read_bytes())

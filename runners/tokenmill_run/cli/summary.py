@@ -10,12 +10,18 @@ from tokenmill_beam.report.differences import Stretch, differences
 from tokenmill_beam.report.selection import similarity_phrase
 from tokenmill_beam.settings.paths import TRAIN
 from tokenmill_beam.shapes.cards.megatron import arguments_line
-from tokenmill_beam.store.manifest import Manifest, StepFigures
+from tokenmill_beam.store.manifest import PASSED_OVER, Manifest, StepFigures
 from tokenmill_beam.store.output import CARD, REJECTED, REMOVED, Output
 from tokenmill_beam.store.removals import NEAR_DUPLICATE, private_report, read_examples
 from tokenmill_run.cli.console import table
 
 _OF_TOKENS = ("Tokens", "Engine", "Vocabulary", "Padding", "Overflow", "Lengths")
+_PASSED_OVER = {
+    "members": ("member", " of archives"),
+    "other_types": ("WARC record", " of other types"),
+    "other_media": ("response", " of other media"),
+    "http_errors": ("response", " with another status than success"),
+}
 _MOST_SHOWN = 64
 _MOST_CHARS_SHOWN = 100
 
@@ -32,7 +38,7 @@ def summarize(path: str, manifest: Manifest, unread: Sequence[str] = (), unread_
     if manifest.has_tokens_by_source:
         rows += source_rows({name: (one.tokens, one.share, one.epochs) for name, one in manifest.sources.items()})
     rows.append(("Rows", f"{manifest.rows:,} {manifest.setting('layout.kind')}"))
-    rows += passed_over(unread, figures.get("members_passed_over", 0))
+    rows += passed_over(unread, figures)
     if pairs := figures.get("pairs"):
         capped = f"{figures.get('capped_queries', 0):,} with a capped query"
         rows.append(("Pairs", f"{pairs:,}, {manifest.rows / pairs:.2f} windows per pair, {capped}"))
@@ -152,14 +158,15 @@ def unread_rows(fields: Sequence[str], keys: Sequence[str]) -> list[tuple[str, s
     return [("Not read", "; ".join(phrases))] if phrases else []
 
 
-def passed_over(files: Sequence[str], members: int = 0) -> list[tuple[str, str]]:
+def passed_over(files: Sequence[str], statistics: Mapping[str, int] = {}) -> list[tuple[str, str]]:
     """A row for what lies beside the data and is not read, if anything does."""
     phrases = []
     if files:
         phrases.append(f"{counted(len(files), 'file')} ({visible(some_of(files))})")
-    if members:
-        phrases.append(f"{counted(members, 'member')} of archives")
-    return [("Passed over", " and ".join(phrases))] if phrases else []
+    for kind, (noun, ending) in _PASSED_OVER.items():
+        if count := statistics.get(kind + PASSED_OVER):
+            phrases.append(counted(count, noun) + ending)
+    return [("Passed over", ", ".join(phrases))] if phrases else []
 
 
 def summarize_tokenizer(tokenizer: Tokenizer) -> str:

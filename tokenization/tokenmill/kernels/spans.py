@@ -170,7 +170,12 @@ def strings(texts: Iterable[str]) -> pa.Array:
             encoded.append(text.encode())
         except UnicodeEncodeError:
             raise RecordError(index, "it holds a lone surrogate, which is not valid Unicode") from None
-    return string_array(with_slack(b"".join(encoded)), offsets_of([len(text) for text in encoded]))
+    return strings_of_bytes(encoded)
+
+
+def strings_of_bytes(texts: Sequence[bytes | pa.Buffer]) -> pa.Array:
+    """UTF-8 as an Arrow array, unchecked."""
+    return string_array(with_slack(b"".join(texts)), offsets_of([len(text) for text in texts]))
 
 
 @kernel

@@ -7,7 +7,7 @@ from tokenmill.errors import SettingError
 from tokenmill.tokenizer_files import Files, read_path
 
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
-_FILE_ENDINGS = (".json", ".txt", ".parquet", ".model", ".tiktoken")
+_FILE_ENDINGS = (".json", ".txt", ".parquet", ".model", ".tiktoken", ".bin", ".ftz")
 
 
 def is_hub_id(name: str) -> bool:

@@ -50,6 +50,14 @@ def download(name: str, revision: str | None) -> str:
         raise _refusal(name, _reason(error)) from error
 
 
+def download_file(name: str, file: str, revision: str | None) -> str:
+    """The path in the Hub's cache of any one file."""
+    try:
+        return hf_hub_download(name, file, revision=revision)
+    except Exception as error:
+        raise SettingError(f"the Hub did not supply {file} of {name}: {_reason(error)}") from error
+
+
 def _main_files(name: str, revision: str | None) -> Iterator[tuple[str, str | None]]:
     """Ask for the main files and their commits. A download would retry for long, and hide the Hub's answer."""
     for file in _MAIN_FILES:

@@ -63,6 +63,8 @@ class Findings:
         is_scored = np.isfinite(scores)
         found, counts = np.unique(_to_two_digits(scores[is_scored]), return_counts=True)
         self.scores.update({float(f"{score:.2g}"): int(count) for score, count in zip(found, counts, strict=True)})
+        if not limits:
+            return
         distances = np.abs(scores[:, None] - np.array(limits)).min(axis=1)
         for kind, side in (("barely removed", goes), ("barely kept", ~goes)):
             places = np.flatnonzero(side & is_scored)

@@ -22,6 +22,7 @@ class Where(Step):
 
     keys = WhereKeys
     is_per_source = True
+    yields_to_source = True
 
     def __init__(self, field: str, condition: Condition) -> None:
         self._field = field

@@ -29,8 +29,12 @@ def _anchor_cleaning(clean: dict[str, Any], folder: str) -> None:
     def anchored(item: Any) -> Any:
         return _with_path(item, folder) if isinstance(item, dict) else _anchored(item, folder)
 
-    for key in clean.keys() & {key for step in STEPS for key in step.paths}:
-        clean[key] = list(map(anchored, clean[key])) if isinstance(clean[key], list) else anchored(clean[key])
+    for path in (path for step in STEPS for path in step.paths):
+        key, _, inner = path.partition(".")
+        if inner in _map_at(clean, key):
+            clean[key][inner] = _anchored(clean[key][inner], folder, may_be_hub_id=True)
+        elif key in clean and not inner:
+            clean[key] = list(map(anchored, clean[key])) if isinstance(clean[key], list) else anchored(clean[key])
 
 
 def _map_at(values: Any, key: str) -> dict[str, Any]:

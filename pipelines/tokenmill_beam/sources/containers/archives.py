@@ -6,8 +6,8 @@ import zlib
 from collections.abc import Iterator
 from typing import IO, Any, NamedTuple
 
-from tokenmill_beam.sources.containers.compression import as_file
 from tokenmill_beam.sources.formats import BrokenFile
+from tokenmill_beam.sources.formats.streams import as_file
 
 ERRORS = (tarfile.TarError, zipfile.BadZipFile, zlib.error)
 """What reading an archive, or one of its members, raises if it is damaged."""

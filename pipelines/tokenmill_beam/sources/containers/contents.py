@@ -21,7 +21,7 @@ from tokenmill_beam.sources.containers.members import Selection
 from tokenmill_beam.sources.finding import names
 from tokenmill_beam.sources.finding.files import InputFile
 from tokenmill_beam.sources.finding.given_splits import split_in
-from tokenmill_beam.sources.formats import BrokenFile, FileRange
+from tokenmill_beam.sources.formats import BrokenFile, FileRange, can_cut_between_members, gzip_members
 from tokenmill_beam.sources.formats.streams import Stream, buffered
 
 _MOST_LAYERS = 8
@@ -66,7 +66,9 @@ class Contents:
             return
         opening = self._file.read(signatures.OPENING_BYTES)
         self._file.seek(0)
-        if stored.is_compressed:
+        if can_cut_between_members(stored) and opening.startswith(gzip_members.MAGIC):
+            yield self._file, self._range
+        elif stored.is_compressed:
             _check_compressed(opening, stored)
             yield from self._unpacked(self._file, opening, stored, layers=0)
         elif kind := signatures.container_of(opening):
@@ -193,6 +195,8 @@ def _check_format(opening: bytes, file: InputFile) -> None:
     found = signatures.columnar_format(opening)
     if found and found != file.format:
         raise BrokenFile(f"it is {found}, not {file.format}. Set input.format: {found}")
+    if opening.startswith(signatures.WARC) and not INPUT_FORMATS[file.format].is_cut_between_members:
+        raise BrokenFile(f"it is a WARC or WET file, not {file.format}. Set input.format: warc")
 
 
 def _check_readable(opening: bytes) -> None:

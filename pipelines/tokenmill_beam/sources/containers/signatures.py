@@ -11,7 +11,7 @@ _LZMA = b"\x5d\0\0"
 """The usual settings of an .lzma file, and the low bytes of its dictionary's size. It has no magic."""
 _BZIP2_BLOCKS = (b"1AY&SY", b"\x17\x72\x45\x38\x50\x90")
 
-_WARC = "a WARC or WET file, whose headers are no text to train on. Extract its pages to JSON Lines first"
+WARC = (b"WARC/1.", b"WARC/0.")
 _UNREADABLE = {
     b"version https://git-lfs.github.com/spec/": "a Git LFS pointer, and not the data. Fetch that with `git lfs pull`",
     b"/annex/objects/": "a git-annex pointer, and not the data. Fetch that with `git annex get`",
@@ -23,11 +23,9 @@ _UNREADABLE = {
     b"\x89LZO\0": "compressed with lzop. Decompress it first",
     b"\x02\x21\x4c\x18": "compressed in LZ4's legacy format. Decompress it first",
     bytes(8): "zeros at its start, so it is corrupt or was not written in full",
-    b"WARC/1.": _WARC,
-    b"WARC/0.": _WARC,
     b"SQLite format 3\0": "an SQLite database. Export its rows first",
 }
-_MAGICS = (*_COMPRESSIONS, *_UNREADABLE, b"BZh", b"PK", b"PAR1", b"\xff", b"\xfe")
+_MAGICS = (*_COMPRESSIONS, *_UNREADABLE, *WARC, b"BZh", b"PK", b"PAR1", b"\xff", b"\xfe")
 
 
 def container_of(opening: bytes) -> str | None:

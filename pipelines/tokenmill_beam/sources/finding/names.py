@@ -31,6 +31,7 @@ _NO_TEXT = re.compile(
     r"\.(crc|md5|sha\d+|asc|sig|lock|pyc|png|jpe?g|gif|svg|webp|ico|bmp|tiff?|pdf|mp[34]|wav|flac|ogg|webm)$",
     re.IGNORECASE,
 )
+_OF_A_SITE = re.compile(r"\.(css|m?js|map|xml|xsl|inv|woff2?|[ot]tf|eot|webmanifest|rss|atom)(\.gz)?$", re.IGNORECASE)
 _README_OR_LICENCE = re.compile(r"(^|/)(readme|licen[cs]e)(\.(txt|md|markdown|rst|adoc|html?|rtf))?$", re.IGNORECASE)
 _TITLED_AS_A_NOTE = re.compile(r"(^|/)(README|LICEN[CS]E)[^/]*$")
 _BESIDE_DATA = re.compile(
@@ -115,6 +116,11 @@ def is_never_data(name: str, pattern: str = "") -> bool:
 def is_titled_as_a_note(name: str) -> bool:
     """Whether it is such as LICENSE-2020.txt, which is data only among other texts."""
     return bool(_TITLED_AS_A_NOTE.search(name)) and format_of(name) in (None, "text")
+
+
+def is_part_of_a_site(name: str) -> bool:
+    """Whether it is a style, a script or the like, which is no data beside pages."""
+    return bool(_OF_A_SITE.search(name))
 
 
 def is_beside_data(name: str) -> bool:

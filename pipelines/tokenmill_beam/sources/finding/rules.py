@@ -31,6 +31,8 @@ def pick(sizes: Sizes, chosen: str | None, is_like_lines: Callable[[str], bool] 
 def possible_data(sizes: Sizes, picked: Formats) -> list[str]:
     """The files that are not read, though nothing says that they are no data, or data in another format."""
     others = sorted(name for name in sizes if name not in picked and names.format_of(name) in (None, names.ARCHIVE))
+    if set(picked.values()) == {"html"}:
+        others = [name for name in others if not names.is_part_of_a_site(name)]
     size_read = sum(sizes[name] for name in picked)
     size_left = sum(sizes[name] for name in others)
     if not picked or size_left > max(size_read, MOST_BYTES_BESIDE_DATA):

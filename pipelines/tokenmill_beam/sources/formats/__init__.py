@@ -1,5 +1,6 @@
 """Input formats. Each is a module with the functions of `Format`, and a line in `settings/formats.py`."""
 
+import functools
 import importlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -14,6 +15,8 @@ from tokenmill_beam.settings.fields import FormatString, names_in
 from tokenmill_beam.settings.files import ReadSettings
 from tokenmill_beam.settings.formats import INPUT_FORMATS
 from tokenmill_beam.sources.finding.files import InputFile
+from tokenmill_beam.sources.finding.names import suffixes
+from tokenmill_beam.web.extra import require
 
 MAX_RECORD = 256 << 20
 BLOCK_BYTES = 4 << 20
@@ -165,6 +168,10 @@ class Block(NamedTuple):
     """What its records are called, if not lines or rows."""
     files: Any = None
     """An array with the start, the end and the first line of each file, if it joins whole files."""
+    is_html: bool | None = None
+    """Whether its texts are HTML, in a format that tells."""
+    passed_over: Mapping[str, int] = {}
+    """The number of the records among its own that are no data, by their kind."""
 
 
 class Records(NamedTuple):
@@ -192,16 +199,24 @@ class BrokenFile(Exception):
     """The error for a file that can't be read on, whatever `on_bad_record` says. The caller adds its name."""
 
 
+@functools.cache
 def format_named(name: str) -> Format:
+    require("input.format", INPUT_FORMATS[name].packages)
     return cast(Format, importlib.import_module(f"{__name__}.{INPUT_FORMATS[name].module}"))
 
 
 def can_cut(file: InputFile, settings: ReadSettings) -> bool:
     """Whether a file can be read from any offset. A text file needs records of one line each, in UTF-8."""
     if file.is_compressed or not INPUT_FORMATS[file.format].is_splittable:
-        return False
+        return can_cut_between_members(file)
     has_line_records = file.format != "text" or settings.text_unit == "line"
     return INPUT_FORMATS[file.format].is_columnar or (has_line_records and settings.encoding == "utf-8")
+
+
+def can_cut_between_members(file: InputFile) -> bool:
+    """Whether a file is plain gzip, by its name, and of a format that is read from any member on."""
+    is_gzip = file.url.lower().endswith(".gz") and not (file.is_member or suffixes(file.url).is_archive)
+    return is_gzip and INPUT_FORMATS[file.format].is_cut_between_members
 
 
 def holds_any(name: str, fields: Iterable[str]) -> bool:

@@ -2,6 +2,7 @@
 
 import codecs
 import io
+from collections.abc import Iterator
 from typing import IO, Any, TypeAlias, cast
 
 import numpy as np
@@ -25,6 +26,35 @@ _NEWLINE = ord("\n")
 
 def buffered(file: IO[bytes], size: int = _BUFFER_BYTES) -> Stream:
     return io.BufferedReader(cast(Any, file), size)
+
+
+def as_file(pieces: Iterator[bytes]) -> IO[bytes]:
+    return cast(IO[bytes], _Joined(pieces))
+
+
+class _Joined(io.RawIOBase):
+    def __init__(self, pieces: Iterator[bytes]) -> None:
+        self._pieces = pieces
+        self._held = memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        """Fill the buffer unless the stream ends, as the formats rely on."""
+        target = memoryview(buffer).cast("B")
+        filled = 0
+        while filled < len(target):
+            if not self._held:
+                piece = next(self._pieces, None)
+                if piece is None:
+                    break
+                self._held = memoryview(piece)
+            size = min(len(self._held), len(target) - filled)
+            target[filled : filled + size] = self._held[:size]
+            self._held = self._held[size:]
+            filled += size
+        return filled
 
 
 def utf8_stream(text: IO[bytes], encoding: str, buffer_size: int = _BUFFER_BYTES) -> Stream:

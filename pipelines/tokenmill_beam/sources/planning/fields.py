@@ -124,6 +124,11 @@ class FieldSample:
         read = (*self._keys, *self._settings.keep)
         return [name for name in self._seen if "." not in name and not holds_any(name, read)]
 
+    @property
+    def formats(self) -> set[str]:
+        """The formats of the first files, and of their members."""
+        return self._formats
+
     def check_value(self, key: str, name: str, advice: str = "") -> None:
         """Refuse a field that holds more than one value, or that the source lacks, for the key that names it."""
         if any(map(_is_nested, self._seen.get(name, []))) or any(one.startswith(f"{name}.") for one in self._seen):

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from tokenmill_beam.settings.fields import names_in
 from tokenmill_beam.settings.files import ReadSettings
+from tokenmill_beam.settings.formats import INPUT_FORMATS, FileFormat
 from tokenmill_beam.settings.paths import TRAIN
 from tokenmill_beam.settings.values import JobError, keys_of_source
 from tokenmill_beam.sources.finding.files import InputFile
@@ -38,6 +39,11 @@ class Source:
             spec = sample.spec()
         files = [_with_partition(file, spec) for file in files] if spec.partitions else files
         return cls(name, request, files, sample, spec)
+
+    @property
+    def formats(self) -> list[FileFormat]:
+        names = {file.format for file in self.files} | self.sample.formats
+        return [format_ for name, format_ in INPUT_FORMATS.items() if name in names]
 
     def first_records(self) -> Iterator[RecordBlock]:
         """The first thousand records, or the first megabyte."""

@@ -53,7 +53,7 @@ def read_part(part: Part, spec: ReadSpec) -> Iterator[RecordBlock]:
 def _is_lines(file_range: FileRange, spec: ReadSpec) -> bool:
     """Whether a range is plain lines. They hold as much as it is long, so they make one part and can be streamed."""
     file = file_range.file
-    return can_cut(file, spec.settings) and not INPUT_FORMATS[file.format].is_columnar
+    return can_cut(file, spec.settings) and not (file.is_compressed or INPUT_FORMATS[file.format].is_columnar)
 
 
 def _held_parts(task: InputTask, spec: ReadSpec) -> Iterator[Part]:

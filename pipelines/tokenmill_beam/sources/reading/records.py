@@ -1,6 +1,6 @@
 """From a block to its records."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple, Self
 
@@ -44,6 +44,8 @@ class RecordBlock(NamedTuple):
     """Stored bytes that it accounts for."""
     size: int = 0
     """The bytes, once decompressed."""
+    is_html: bool | None = None
+    passed_over: Mapping[str, int] = {}
 
     @classmethod
     def of(cls, records: Records, origin: Origin, spec: ReadSpec) -> Self:
@@ -80,7 +82,7 @@ def parse_block(read: FileBlock, spec: ReadSpec, files: Sequence[InputFile] = ()
         with naming(file.url):
             records = offload(read.size if format_.holds_gil else 0, format_named(file.format).parse, read.block, spec)
         _add_partitions(records, file, spec)
-        if file.format == "text" and PATH in spec.fields and spec.body != PATH:
+        if file.format in ("text", "html") and PATH in spec.fields and spec.body != PATH:
             first_lines = [0] if read.block.files is None else read.block.files[:, -1]
             owners = np.searchsorted(first_lines, records.numbers) - 1
             records.columns[PATH] = strings(map(_path_of, files or [file])).take(arrow(owners)).cast(spec.fields[PATH])
@@ -94,7 +96,9 @@ def parse_block(read: FileBlock, spec: ReadSpec, files: Sequence[InputFile] = ()
         records.bad.update(written.bad | records.bad)
     unit, start = ("row", 0) if format_.is_columnar else ("line", read.range.start)
     block = RecordBlock.of(records, Origin(read.block.unit or unit, start, file.url, file.name), spec)
-    block = block._replace(progress=read.progress, size=read.size)
+    block = block._replace(
+        progress=read.progress, size=read.size, is_html=read.block.is_html, passed_over=read.block.passed_over
+    )
     return block if read.most is None else block.first(read.most)
 
 

@@ -1,0 +1,1 @@
+"""The steps for web text. What they compute is in `tokenmill_beam.web`."""

@@ -1,0 +1,1 @@
+"""Web pages and their text: decoding, extraction, languages, classifiers and quality rules."""

@@ -1,0 +1,13 @@
+"""From the bytes of a page to its text."""
+
+MOST_PAGE_BYTES = 10**7
+TOO_LARGE = f"the page is larger than the limit of {MOST_PAGE_BYTES // 10**6} MB"
+
+
+def decoded(body: bytes, charset: str | None) -> str:
+    """The page as UTF-8 if it is that, whatever it claims. Otherwise its charset counts, or else what it shows."""
+    from resiliparse.parse.encoding import bytes_to_str, detect_encoding, map_encoding_to_html5
+
+    declared = charset and map_encoding_to_html5(charset, fallback_utf8=False)
+    other = declared or detect_encoding(body, from_html_meta=True) or "utf-8"
+    return bytes_to_str(body, "utf-8", errors="replace", fallback_encodings=[other])
