@@ -13,7 +13,7 @@ from make_corpus import unpack
 from peers import texts_of
 
 FILES = 4
-TEXTS_OF_A_CORPUS = 5500
+TEXTS_OF_A_CORPUS = 6500
 MOST_CHARS = 10_000
 
 
@@ -38,9 +38,8 @@ def write_mixture(pages, corpora, folder):
     rng = random.Random(0)
     texts = [extract_plain_text(html.decode(), main_content=True) for _, html in pages]
     for corpus in corpora:
-        texts += rng.sample(
-            [text for file in sorted(corpus.iterdir())[:4] for text in texts_of(file)], TEXTS_OF_A_CORPUS
-        )
+        own = [text for file in sorted(corpus.iterdir())[:5] for text in texts_of(file)]
+        texts += rng.sample(own, min(len(own), TEXTS_OF_A_CORPUS))
     texts = [text[:MOST_CHARS] for text in rng.sample(texts, len(texts)) if text]
     folder.mkdir()
     for number in range(FILES):

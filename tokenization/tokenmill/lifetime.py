@@ -1,6 +1,8 @@
 """No process that we start may outlive a parent that was killed."""
 
+import logging
 import os
+import signal
 import threading
 import time
 
@@ -16,3 +18,12 @@ def _watch(parent: int) -> None:
     while os.getppid() == parent:
         time.sleep(_SECONDS_BETWEEN_LOOKS)
     os._exit(1)
+
+
+def serve(parent: int) -> None:
+    """Set up a process of a pool, with as few imports as can be. Ctrl-C is the parent's to handle."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # Importing Beam warns of connectors that no job uses.
+    logging.captureWarnings(True)
+    logging.disable(logging.WARNING)
+    end_with(parent)

@@ -3,16 +3,14 @@
 They are loky's, since `multiprocessing` would import the user's script again.
 """
 
-import logging
 import os
-import signal
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import as_completed
 from typing import Any, TypeVar
 
 from tokenmill.errors import DataError
-from tokenmill.lifetime import end_with
+from tokenmill.lifetime import serve
 
 T = TypeVar("T")
 
@@ -35,7 +33,7 @@ class Processes:
 
         with self._starting:
             if self._pool is None:
-                self._pool = loky.ProcessPoolExecutor(self._count, initializer=_serve, initargs=(os.getpid(),))
+                self._pool = loky.ProcessPoolExecutor(self._count, initializer=serve, initargs=(os.getpid(),))
         try:
             futures = [self._pool.submit(function, *arguments) for arguments in calls]
             return [future.result() for future in as_completed(futures)]
@@ -46,12 +44,3 @@ class Processes:
         if self._pool is not None:
             self._pool.shutdown(kill_workers=True)
             self._pool = None
-
-
-def _serve(parent: int) -> None:
-    """Set up a process of the pool. Ctrl-C is the parent's to handle."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    # Importing Beam warns of connectors that no job uses.
-    logging.captureWarnings(True)
-    logging.disable(logging.WARNING)
-    end_with(parent)

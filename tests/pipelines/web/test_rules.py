@@ -1,6 +1,7 @@
 """The quality rules, against datatrove's filters and spaCy's words."""
 
 import random
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -79,7 +80,7 @@ def cut(tables, points, words):
 def words_of(text):
     words = Words.with_room(len(text))
     count = cut(english(), np.array(list(map(ord, text)), np.int32), words)
-    return [text[start:end] for start, end in zip(words.starts[:count], words.ends[:count], strict=True)]
+    return [text[start:end].rstrip() for start, end in pairwise(words.starts[: count + 1])]
 
 
 def outcomes(texts, name):

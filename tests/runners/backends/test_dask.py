@@ -9,7 +9,9 @@ import distributed
 import psutil
 import pytest
 
-from jobs import COMMAND, clean_run, hashes, jsonl
+from crawls import crawl, in_members
+from jobs import COMMAND, ROOT, clean_run, hashes, jsonl
+from likeness import real_texts
 from recipes import recipe
 from reference import BERT
 from servers import free_port, running, wait_until
@@ -134,6 +136,20 @@ def test_the_recipe_resumes_after_its_launcher_is_killed_in_each_stage(mill, clu
         wait_until(lambda: not any(cluster.processing().values()))
     mill.run(**job, runner=cluster.runner)
     assert hashes(mill.out) == expected
+
+
+def test_fineweb_s_recipe_gives_the_local_runner_s_bytes(mill, cluster):
+    mill.write((ROOT / "configs/data/web.warc").read_bytes(), "a.warc")
+    mill.write(in_members(crawl(real_texts(30))), "b.warc.gz")
+    clean = {
+        "block_urls": ROOT / "configs/data/domains.txt",
+        "language": "en",
+        "rules": "fineweb",
+        "duplicates": "near",
+    }
+    job = {"clean": clean, "output": {"shard_size": 3000}}
+    assert "block_urls" in mill.run(**job, runner=cluster.runner).removed_by
+    assert hashes(mill.out) == clean_run(mill, **job)
 
 
 def test_a_worker_with_the_same_version_and_other_code_is_refused(mill, cluster, monkeypatch):

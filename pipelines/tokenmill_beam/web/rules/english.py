@@ -46,22 +46,18 @@ def english() -> English:
 
 
 def phrases_of(texts: Sequence[str]) -> Phrases:
-    slots = 4 << len(texts).bit_length()
-    seen = Seen(np.zeros(slots, np.int64), np.full(slots, ABSENT, np.int32))
+    seen = Seen(*map(np.zeros_like, Seen.with_room(len(texts))))
     points = np.array(list(map(ord, "".join(texts))), np.int32)
     bits = _fill(seen, points, offsets_of(list(map(len, texts))))
     return Phrases(seen, bits, max(map(len, texts), default=0))
 
 
 @inlined
-def place_of_hash(phrases: Phrases, hash_: int) -> int:
-    return get(phrases.seen.numbers, slot_of(phrases.seen, phrases.bits, hash_))
-
-
-@inlined
 def place_among(phrases: Phrases, points: Int32s, start: int, end: int) -> int:
     """A text's place among some phrases, or ABSENT."""
-    return place_of_hash(phrases, hash_of(points, start, end)) if end - start <= phrases.longest else ABSENT
+    if end - start > phrases.longest:
+        return ABSENT
+    return get(phrases.seen.numbers, slot_of(phrases.seen, phrases.bits, hash_of(points, start, end)))
 
 
 def _from_spacy() -> English:

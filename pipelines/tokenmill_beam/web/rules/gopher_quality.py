@@ -2,10 +2,11 @@
 
 from tokenmill.kernels.jit import Int32s, inlined, subroutine
 from tokenmill.kernels.machine import get
-from tokenmill_beam.web.rules.characters import LETTER, NO_SYMBOL, count_of, ends_with_dots, find, line_at
+from tokenmill_beam.web.rules.characters import LETTER, NO_SYMBOL, count_of, ends_with_dots, find, has, line_at
 from tokenmill_beam.web.rules.english import English, Phrases, place_among
 from tokenmill_beam.web.rules.page import PASSES, Limits, Page, share, size_of, word_count
 from tokenmill_beam.web.rules.repeats import ABSENT, emptied, first_with
+from tokenmill_beam.web.rules.words import extent
 
 RULES = {
     "gopher_short_doc": 50,
@@ -60,22 +61,27 @@ def _words_with(english: English, trait: int, page: Page, words: int) -> tuple[i
     """The number of words in which any character has a trait, and of all their characters."""
     count = chars = 0
     for word in range(words):
-        start, end = get(page.words.starts, word), get(page.words.ends, word)
-        if find(english.traits, trait, page.points, start, end) < end:
-            count += 1
-            chars += end - start
+        start, end = extent(page.words, word)
+        has_it = has(english.traits, trait, page.points, start)
+        if (end - start > 1) & (not has_it):  # Both are tested at once, as either is hard to predict.
+            has_it = find(english.traits, trait, page.points, start, end) < end
+        count += has_it
+        chars += has_it * (end - start)
     return count, chars
 
 
 @inlined
 def _count_ellipses(points: Int32s, size: int) -> int:
     count = count_of(_ELLIPSIS, points, 0, size)
-    dots = 0
-    for at in range(size):
-        dots = (dots + 1) * (get(points, at) == ord("."))
-        if dots == 3:
+    at = 3
+    while at <= size:
+        if get(points, at - 1) != ord("."):
+            at += 3
+        elif ends_with_dots(points, 0, at):
             count += 1
-            dots = 0
+            at += 3
+        else:
+            at += 1
     return count
 
 
@@ -98,7 +104,8 @@ def _count_different(phrases: Phrases, page: Page, words: int, enough: float) ->
     bits = emptied(page.seen, words)
     count = word = 0
     while word < words and count < enough:
-        found = place_among(phrases, page.points, get(page.words.starts, word), get(page.words.ends, word))
+        start, end = extent(page.words, word)
+        found = place_among(phrases, page.points, start, end)
         count += found != ABSENT and first_with(page.seen, bits, found, word) == word
         word += 1
     return count

@@ -1,12 +1,13 @@
 """Gopher's rules against a text that repeats itself."""
 
-from tokenmill.kernels.hashing import GOLDEN, MIX_2, mix
-from tokenmill.kernels.jit import Int64s, inlined, subroutine
-from tokenmill.kernels.machine import get, put, times
+from tokenmill.kernels.hashing import GOLDEN, mix
+from tokenmill.kernels.jit import inlined, subroutine
+from tokenmill.kernels.machine import get, highest_bit, put, shift_down, times
 from tokenmill_beam.web.rules.characters import NEWLINE, count_of, stripped
 from tokenmill_beam.web.rules.english import English
 from tokenmill_beam.web.rules.page import PASSES, Limits, Page, share, size_of, word_count
 from tokenmill_beam.web.rules.repeats import EMPTY_HASH, emptied, first_with, hashed
+from tokenmill_beam.web.rules.sums import hash_between, length_between
 
 RULES = {
     "empty": 1,
@@ -26,11 +27,6 @@ RULES = {
 }
 _EMPTY, _PARAGRAPHS, _PARAGRAPH_CHARS, _LINES, _LINE_CHARS, _BIGRAMS = range(6)
 
-_BASE = MIX_2
-_INVERSE = (pow(_BASE, -1, 1 << 64) + (1 << 63)) % (1 << 64) - (1 << 63)
-# The rows of `Page.by_word`. The first three have, at the start of each word, what all before it add up to.
-_CHARS, _SUMS, _INVERSES, _COUNTS = range(4)
-
 
 @subroutine
 def gopher_repetition(english: English, page: Page, limits: Limits) -> int:
@@ -49,10 +45,14 @@ def gopher_repetition(english: English, page: Page, limits: Limits) -> int:
     if share(repeated_chars, size) > limits[_LINE_CHARS]:
         return _LINE_CHARS
     words = word_count(english, page)
-    _add_up_words(page, words)
-    for n in range(2, 11):
-        chars = _commonest_n_gram(page, words, n) if n < 5 else _repeated_n_grams(page, words, n)
-        if share(chars, size) > limits[_BIGRAMS + n - 2]:
+    bound = _bound_on_bigrams(page, words)
+    for n in range(2, 5):
+        limit = limits[_BIGRAMS + n - 2]
+        # An n-gram is no commoner than any of its bigrams, and no longer than all of them.
+        if share((n - 1) * bound, size) > limit and share(_commonest_n_gram(page, words, n), size) > limit:
+            return _BIGRAMS + n - 2
+    for n in range(5, 11):
+        if share(_repeated_n_grams(page, words, n), size) > limits[_BIGRAMS + n - 2]:
             return _BIGRAMS + n - 2
     return PASSES
 
@@ -85,49 +85,48 @@ def _is_cut(page: Page, at: int, end: int, breaks: int) -> bool:
 
 
 @inlined
-def _add_up_words(page: Page, count: int) -> None:
-    """Sum each character times a power that grows with its place among those of words, for `_hash_of_words`."""
-    chars, total, power, inverse = 0, 0, 1, 1
-    for word in range(count + 1):
-        put(page.by_word[_CHARS], word, chars)
-        put(page.by_word[_SUMS], word, total)
-        put(page.by_word[_INVERSES], word, inverse)
-        if word < count:
-            for at in range(get(page.words.starts, word), get(page.words.ends, word)):
-                chars += 1
-                total += times(get(page.points, at) + 1, power)
-                power = times(power, _BASE)
-                inverse = times(inverse, _INVERSE)
-
-
-@inlined
-def _span(sums: Int64s, first: int, count: int) -> int:
-    return get(sums, first + count) - get(sums, first)
+def _length_of_words(page: Page, first: int, count: int) -> int:
+    return length_between(page.words.sums, get(page.words.starts, first), get(page.words.starts, first + count))
 
 
 @inlined
 def _hash_of_words(page: Page, first: int, count: int) -> int:
     """The hash of some words that are joined by nothing, which is the same wherever they are cut."""
-    return times(_span(page.by_word[_SUMS], first, count), get(page.by_word[_INVERSES], first))
+    return hash_between(page.words.sums, get(page.words.starts, first), get(page.words.starts, first + count))
+
+
+@inlined
+def _bound_on_bigrams(page: Page, words: int) -> int:
+    """The most that any bigram's length times its count can be. Those that share a slot are added up."""
+    bits = max(1, highest_bit(words))
+    for slot in range(min(1 << bits, len(page.tallies))):
+        put(page.tallies, slot, 0)
+    most = 0
+    for word in range(words - 1):
+        slot = shift_down(times(_hash_of_words(page, word, 2), GOLDEN), 64 - bits)
+        total = get(page.tallies, slot) + _length_of_words(page, word, 2) + 1
+        put(page.tallies, slot, total)
+        most = max(most, total)
+    return most
 
 
 @inlined
 def _commonest_n_gram(page: Page, words: int, n: int) -> int:
     """The characters of the commonest n-gram, with spaces, times its count. Among equals it is the first."""
     bits = emptied(page.seen, words)
-    counts = page.by_word[_COUNTS]
+    counts = page.tallies
     best = most = 0
     for word in range(words - n + 1):
         # With the place of each cut, it is the hash of words that are joined by spaces.
         hash_ = _hash_of_words(page, word, n)
         for count in range(1, n):
-            hash_ = times(hash_, GOLDEN) + _span(page.by_word[_CHARS], word, count)
+            hash_ = times(hash_, GOLDEN) + _length_of_words(page, word, count)
         put(counts, word, 0)
         first = first_with(page.seen, bits, mix(hash_), word)
         put(counts, first, get(counts, first) + 1)
         if get(counts, first) > most or (get(counts, first) == most and first < best):
             best, most = first, get(counts, first)
-    return most * (_span(page.by_word[_CHARS], best, n) + n - 1) if most else 0
+    return most * (_length_of_words(page, best, n) + n - 1) if most else 0
 
 
 @inlined
@@ -139,6 +138,6 @@ def _repeated_n_grams(page: Page, words: int, n: int) -> int:
         if first_with(page.seen, bits, _hash_of_words(page, word, n), word) == word:
             word += 1
         else:
-            chars += _span(page.by_word[_CHARS], word, n)
+            chars += _length_of_words(page, word, n)
             word += n
     return chars

@@ -26,8 +26,8 @@ class Page(NamedTuple):
     counts: Int64s
     words: Words
     seen: Seen
-    by_word: Int64s
-    """Four rows with a number for each word, and one more."""
+    tallies: Int32s
+    """A number for each word."""
 
     @classmethod
     def with_room(cls, characters: int) -> Self:
@@ -36,7 +36,7 @@ class Page(NamedTuple):
             np.zeros(2, np.int64),
             Words.with_room(characters),
             Seen.with_room(characters + 1),
-            allocate(4 * (characters + 1), np.int64).reshape(4, -1),
+            allocate(characters + 1, np.int32),
         )
 
 

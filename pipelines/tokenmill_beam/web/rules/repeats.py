@@ -11,18 +11,21 @@ from tokenmill.kernels.machine import get, highest_bit, put, shift_down, times
 
 EMPTY_HASH = 1
 ABSENT = -1
+_SPARE = 8
+"""Slots for each hash, at least. With fewer, a search would often take a turn that is hard to predict."""
 
 
 class Seen(NamedTuple):
     """A table of hashes, each with a number. It takes only as many slots as the text at hand needs."""
 
     hashes: Int64s
+    """By their numbers."""
     numbers: Int32s
+    """By their slots."""
 
     @classmethod
     def with_room(cls, count: int) -> Self:
-        slots = 4 << count.bit_length()
-        return cls(allocate(slots, np.int64), allocate(slots, np.int32))
+        return cls(allocate(count + 1, np.int64), allocate(_SPARE << max(count, 1).bit_length(), np.int32))
 
 
 @inlined
@@ -41,7 +44,7 @@ def hash_of(points: Int32s, start: int, end: int) -> int:
 @inlined
 def emptied(seen: Seen, count: int) -> int:
     """Make room for so many hashes, and give the bits of a slot's place."""
-    bits = highest_bit(count) + 3
+    bits = highest_bit(_SPARE * max(count, 1)) + 1
     for slot in range(1 << bits):
         put(seen.numbers, slot, ABSENT)
     return bits
@@ -51,7 +54,7 @@ def emptied(seen: Seen, count: int) -> int:
 def slot_of(seen: Seen, bits: int, hash_: int) -> int:
     """The slot that has a hash, or else would get it."""
     slot = shift_down(times(hash_, GOLDEN), 64 - bits)
-    while get(seen.numbers, slot) != ABSENT and get(seen.hashes, slot) != hash_:
+    while get(seen.numbers, slot) != ABSENT and get(seen.hashes, get(seen.numbers, slot)) != hash_:
         slot = (slot + 1) & ((1 << bits) - 1)
     return slot
 
@@ -61,6 +64,6 @@ def first_with(seen: Seen, bits: int, hash_: int, number: int) -> int:
     """The number with which a hash came first. If it is new, that is this one."""
     slot = slot_of(seen, bits, hash_)
     if get(seen.numbers, slot) == ABSENT:
-        put(seen.hashes, slot, hash_)
+        put(seen.hashes, number, hash_)
         put(seen.numbers, slot, number)
     return get(seen.numbers, slot)
