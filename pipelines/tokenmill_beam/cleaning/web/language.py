@@ -25,8 +25,11 @@ _USUAL_SCORE = 0.65
 
 class LanguageSettings(Section):
     keep: Annotated[tuple[str, ...], OneOrMore, Distinct] = ()
+    """The codes of the languages that stay. Without any, all do."""
     min_score: Annotated[float, Field(ge=0, le=1)] | None = None
+    """The least score of a record that stays. With `keep`, it is 0.65 by default."""
     model: Model | None = None
+    """A fastText classifier, in place of CLD2."""
 
 
 def _codes_alone(value: Any) -> Any:

@@ -17,8 +17,11 @@ from tokenmill_beam.web.classifiers import bare_label, probabilities_of
 
 class ScoreSettings(Section):
     model: Model
+    """A fastText classifier: a file, a URL or a Hub id."""
     label: Text
+    """The label whose probability is the score."""
     field: Text = "score"
+    """The field that it goes into."""
 
 
 class ScoreKeys(Section):
