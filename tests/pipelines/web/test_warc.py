@@ -1,8 +1,10 @@
 """Reading WARC, WET and HTML files."""
 
+import contextlib
 import gzip
 import random
 import re
+import shutil
 from importlib.metadata import PackageNotFoundError
 from itertools import accumulate
 
@@ -11,9 +13,12 @@ import pytest
 from resiliparse.extract.html2text import extract_plain_text
 
 from crawls import TEXTS, conversion, crawl, in_members, page, record, response
-from jobs import call, clean_run, hashes
-from tokenmill import DataError, SettingError
+from fuzzing import ROUNDS, mutated
+from jobs import call, clean_run, hashes, parts_of, planned
+from tokenmill import DataError, SettingError, TokenmillError
 from tokenmill_beam import Tracer
+from tokenmill_beam.cleaning.passes.cleaner import CleanStage
+from tokenmill_beam.sources.formats import warc
 
 RAW = {"clean": {"extract": "none"}, "layout": "records"}
 RECORDS = list(crawl(TEXTS))
@@ -123,6 +128,39 @@ def test_damage_within_any_range_is_found(mill):
         mill.write(bytes(content), "a.warc.gz")
         with pytest.raises(DataError, match=rf"a\.warc\.gz: .*byte {start}\b"):
             mill.run(output={"shard_size": 3000}, overwrite=True)
+
+
+@pytest.mark.fuzz
+@pytest.mark.parametrize("store", [b"".join, in_members])
+def test_a_mutated_file_gives_pages_or_one_of_our_errors(tmp_path, rng, store):
+    records = [*crawl(["One", "Two"]), conversion("Three"), response(b"1\r\na\r\n0\r\n", Transfer_Encoding="chunked")]
+    path = tmp_path / ("a.warc.gz" if store is in_members else "a.warc")
+    counts = set()
+    for _ in range(150 * ROUNDS):
+        path.write_bytes(store(mutated(rng, one) if rng.random() < 0.4 else one for one in records))
+        with contextlib.suppress(TokenmillError):
+            corpus = planned(rng.choice([200, 9000]), path=str(path), on_bad_record="skip", keep=["url"])
+            tables = [batch.table for part in parts_of(corpus) for batch in part]
+            for table in tables:
+                table.validate(full=True)
+            counts.add(sum(map(len, tables)))
+    assert max(counts) == 4 > min(counts)
+
+
+def test_passes_after_extraction_do_not_read_the_crawl_again(mill, monkeypatch):
+    mill.write(FILES["members.warc.gz"], "a.warc.gz")
+    mill.run(clean={"duplicates": "near"})
+    expected = mill.ids()
+    conclude = CleanStage.conclude
+
+    def then_forget_the_format(stage, checkpoints):
+        conclude(stage, checkpoints)
+        monkeypatch.setattr(warc, "_Framing", None)
+
+    monkeypatch.setattr(CleanStage, "conclude", then_forget_the_format)
+    shutil.rmtree(mill.out)
+    mill.run(clean={"duplicates": "near"})
+    assert mill.ids() == expected
 
 
 def test_a_wrong_length_is_damage(mill):

@@ -26,7 +26,7 @@ from tokenmill_beam.stages.documents import Derived
 from tokenmill_beam.stages.numbering import Numbering
 from tokenmill_beam.stages.passes import NumberingStage
 from tokenmill_beam.stages.saved import saved_batches
-from tokenmill_beam.stages.stage import Report
+from tokenmill_beam.stages.stage import Report, Task
 from tokenmill_beam.store.checkpoints import Checkpoint
 from tokenmill_beam.store.counters import Counters, Rejected
 from tokenmill_beam.store.memory import SO_FAR
@@ -182,7 +182,7 @@ class CleanStage(NumberingStage):
         if matches:
             files[f"{part.id.name}.matches"] = json.dumps(list(matches.items())).encode()
         if is_saved:
-            files[f"{part.id.name}.saved"] = tables_bytes(*left, compression="lz4")
+            files[_saved_name(part.id)] = tables_bytes(*left, compression="lz4")
         return self.checkpoints.with_files(part.id, counters, files)
 
     def verdicts(self, checkpoint: Checkpoint) -> tuple[pa.Table, dict[int, Match]]:
@@ -203,6 +203,10 @@ class CleanStage(NumberingStage):
         return measures
 
 
+def _saved_name(part: PartId) -> str:
+    return f"{part.name}.saved"
+
+
 def _verdicts(batch: Batch, cleaned: Cleaned, first: int) -> pa.Table:
     sizes = np.zeros(len(batch), np.int64)
     sizes[cleaned.left.indices - first] = cleaned.left.text_sizes() - 1
@@ -218,9 +222,21 @@ class Rewritten(Derived):
 
     stage: CleanStage
 
+    def parts(self, task: Task) -> Iterator[Part]:
+        """A task's parts. If all were saved, its files aren't decompressed again to find where they end."""
+        saved: list[Part] = []
+        while any(map(self.stage.may_save, range(len(self.stage.steps)))):
+            checkpoint = self.stage.checkpoints.find(PartId(task.number, len(saved)))
+            if not (checkpoint and checkpoint.has_file(_saved_name(checkpoint.part))):
+                break
+            saved.append(Part(checkpoint.part, split=checkpoint.split, source=checkpoint.source))
+            if checkpoint.part.is_final:
+                return iter(saved)
+        return self.upstream.parts(task)
+
     def batches(self, part: Part) -> Iterator[Batch]:
         """A part's documents, saved or made anew."""
-        name = f"{part.id.name}.saved"
+        name = _saved_name(part.id)
         checkpoint = self.stage.checkpoints.fetch(part.id) if self.stage.may_save(part.source) else None
         if not (checkpoint and checkpoint.has_file(name)):
             yield from self.stage.numbering.numbered(part.id, self.upstream.batches(part))

@@ -1,8 +1,9 @@
 """A gzip file as its members, which are compressed one by one. Where each is a record, a reader can begin at any."""
 
-import zlib
 from collections.abc import Iterator
 from typing import IO
+
+from zlib_ng import zlib_ng  # It inflates twice as fast as zlib.
 
 from tokenmill_beam.sources.formats import BrokenFile
 
@@ -10,7 +11,7 @@ MAGIC = b"\x1f\x8b\x08"
 TRUNCATED = "it ends in the middle of its compressed data, so it seems to be truncated"
 
 _READ_BYTES = 1 << 16
-_WINDOW = 16 + zlib.MAX_WBITS
+_WINDOW = 16 + zlib_ng.MAX_WBITS
 _LONGEST_STORED_RUN = 1 << 16
 """The most bytes that a member holds uncompressed in a row."""
 
@@ -34,10 +35,10 @@ def members(file: IO[bytes], start: int = 0, end: int | None = None) -> Iterator
                     )
                 is_padded = True
                 break
-            member = member or zlib.decompressobj(_WINDOW)
+            member = member or zlib_ng.decompressobj(_WINDOW)
             try:
                 yield offset, member.decompress(piece)
-            except zlib.error as error:
+            except zlib_ng.error as error:  # type: ignore[misc]  # Its stub has the class as an instance.
                 raise BrokenFile(
                     f"it can't be read, and may be truncated or corrupt (from byte {offset}): {error}"
                 ) from None
