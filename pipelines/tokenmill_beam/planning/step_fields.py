@@ -36,6 +36,8 @@ def _may_write_any(step: Cleaning) -> bool:
 def check_fields(source: Source, steps: Sequence[Cleaning]) -> None:
     """Refuse a field that holds several values, or that the source lacks and no step before can write."""
     for step in steps:
+        for name in step.writes.keys() & source.request.keys:
+            raise JobError(f"clean.{step.name}", f"would write {name!r}, which is input.{source.request.keys[name]}")
         for name in step.fields:
             try:
                 source.sample.check_value(f"clean.{step.name}", name, ". Use clean.steps")

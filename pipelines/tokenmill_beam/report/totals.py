@@ -223,6 +223,8 @@ def _check_records(
         if counters.untrained:
             fates += f", {counters.untrained:,} of those for having nothing to train on"
         message = f"there are no rows: of {counters.documents:,} records, {fates}."
+        if counters.passed_over:
+            message += f" {counters.passed_over.total():,} others were passed over."
         if selected.unused:
             message += f" The budget took none of the {selected.unused:,} others."
         if rejections:

@@ -1,6 +1,8 @@
 """What CLD2 and fastText make of texts. They hold the GIL, so these functions may be called in another process."""
 
 import functools
+import os
+import struct
 import threading
 from typing import Any, NamedTuple
 
@@ -49,7 +51,17 @@ def guesses_of_cld2(texts: pa.Array) -> list[Guess]:
 
 
 def labels_of(model: Classifier) -> list[str]:
-    return [bare_label(label) for label in _loaded(model).get_labels()]
+    """A model's labels. fastText takes a truncated file without an error, so the size of its last matrix is checked."""
+    loaded = _loaded(model)
+    settings = loaded.f.getArgs()
+    labels = list(map(bare_label, loaded.get_labels()))
+    shape = struct.pack("<qq", len(labels), settings.dim)
+    with open(model.path, "rb") as file:
+        file.seek(max(0, os.path.getsize(model.path) - 4 * len(labels) * settings.dim - len(shape)))
+        is_whole = file.read(len(shape)) == shape or settings.qout
+    if settings.model.name != "supervised" or not is_whole:
+        raise ValueError("no whole classifier")
+    return labels
 
 
 def likeliest_labels(model: Classifier, texts: pa.Array) -> list[Guess]:

@@ -1,6 +1,6 @@
 """Host names, in the one form in which they are compared, and finding those that lie under some domains."""
 
-import contextlib
+import unicodedata
 
 import numpy as np
 import pyarrow as pa
@@ -15,8 +15,10 @@ Hashes = NDArray[np.uint64]
 
 _IN_A_URL = r"^\s*(?:(?:[A-Za-z][A-Za-z0-9+.-]*:)?//)?(?:[^/\\?#]*@)?(?P<host>\[[^\]]*\]|[^/\\?#:\s]*)"
 _DOMAIN = r"[^\s/\\:#@,;*?|^.]+(?:\.[^\s/\\:#@,;*?|^.]+)*"
-_IN_A_LINE = rf"^(?:(?:0\.0\.0\.0|127\.0\.0\.1)\s+|(?i:https?)://|\*?\.)?(?P<host>{_DOMAIN})\.?/?\s*(?:#.*)?$"
-"""A domain as people list it: also as in a hosts file, as the URL of a front page, or with a star."""
+_ADDRESS = r"(?:\d+\.\d+\.\d+\.\d+|[0-9a-f]*:[0-9a-f:]+(?:%\w+)?)"
+_IN_A_LINE = rf"^(?:(?i:https?)://|\*?\.)?(?P<host>{_DOMAIN})\.?/?\s*(?:#.*)?$"
+"""A domain as people list it: also as the URL of a front page, or with a star."""
+_IN_A_HOSTS_FILE = rf"^{_ADDRESS}\s+(?P<hosts>{_DOMAIN}\.?(?:\s+{_DOMAIN}\.?)*)\s*(?:#.*)?$"
 
 
 def hosts_of(urls: pa.Array) -> pa.Array:
@@ -29,10 +31,12 @@ def domains_in(lines: pa.Array) -> tuple[Hashes, Flags]:
     lines = pc.utf8_trim_whitespace(lines)
     is_plain = pc.match_substring_regex(lines, f"^{_DOMAIN}$")
     is_other = pc.invert(pc.or_(is_plain, pc.match_substring_regex(lines, "^(#|$)")))
-    others = pc.struct_field(pc.extract_regex(lines.filter(is_other), _IN_A_LINE), 0)
+    others = lines.filter(is_other)
+    found = pc.coalesce(*(pc.struct_field(pc.extract_regex(others, one), 0) for one in (_IN_A_LINE, _IN_A_HOSTS_FILE)))
     is_wrong = _flags(is_other).copy()
-    is_wrong[is_wrong] = _flags(others.is_null())
-    return Spans.of(_normalized(pa.concat_arrays([lines.filter(is_plain), others.drop_null()]))).hashes(), is_wrong
+    is_wrong[is_wrong] = _flags(found.is_null())
+    domains = pa.concat_arrays([lines.filter(is_plain), pc.utf8_split_whitespace(found).flatten()])
+    return Spans.of(_normalized(domains)).hashes(), is_wrong
 
 
 def lie_under(hosts: pa.Array, domains: Hashes) -> Flags:
@@ -53,9 +57,9 @@ def _normalized(hosts: pa.Array) -> pa.Array:
 
 
 def _in_ascii(host: str) -> str:
-    with contextlib.suppress(UnicodeError):
-        return host.encode("idna").decode()
-    return host
+    """A host as it is registered. Python's own codec follows the older standard, in which ß is ss."""
+    labels = unicodedata.normalize("NFKC", host).replace("。", ".").split(".")
+    return ".".join(label if label.isascii() else "xn--" + label.encode("punycode").decode() for label in labels)
 
 
 def _flags(booleans: pa.Array) -> Flags:

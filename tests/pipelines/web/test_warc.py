@@ -133,7 +133,11 @@ def test_damage_within_any_range_is_found(mill):
 @pytest.mark.fuzz
 @pytest.mark.parametrize("store", [b"".join, in_members])
 def test_a_mutated_file_gives_pages_or_one_of_our_errors(tmp_path, rng, store):
-    records = [*crawl(["One", "Two"]), conversion("Three"), response(b"1\r\na\r\n0\r\n", Transfer_Encoding="chunked")]
+    records = [
+        *crawl(["One", "Two"]),
+        conversion("Three"),
+        response(b"1\r\na\r\n0\r\n\r\n", Transfer_Encoding="chunked"),
+    ]
     path = tmp_path / ("a.warc.gz" if store is in_members else "a.warc")
     counts = set()
     for _ in range(150 * ROUNDS):
@@ -177,6 +181,24 @@ def test_a_folder_of_pages_is_read_without_its_styles_and_scripts(mill):
     mill.run(input={"keep": "path"}, layout="records")
     expected = [extract_plain_text(page(text), main_content=True) for text in TEXTS[:2]]
     assert mill.rows() == [{"text": expected[0], "path": "a/index.html"}, {"text": expected[1], "path": "b.htm"}]
+
+
+def test_the_names_of_a_site_s_pages_say_nothing_of_splits(mill):
+    names = ["dev-guide.html", "license.html", "test/index.html", "training.html"]
+    for name in [*names, "images/logo.xpm", "sources/index.rst.txt"]:
+        mill.write(page(name).encode(), name)
+    (mill.folder / "corpus/gone.js").symlink_to("nowhere.js")
+    manifest = mill.run(input={"format": "html"}, layout="records")
+    assert list(manifest.by_split()) == ["train"]
+    assert texts(mill) == names
+
+
+def test_a_page_in_an_encoding_that_is_valid_utf8_too_is_decoded_and_a_bad_one_keeps_its_id(mill):
+    japanese = response("水車".encode("iso2022_jp"), Content_Type="text/html; charset=ISO-2022-JP")
+    mill.write(japanese + response(b"no gzip", "https://bad.example/", Content_Encoding="gzip"), "a.warc")
+    mill.run(input={"on_bad_record": "skip", "id": "url"}, **RAW)
+    assert texts(mill) == ["水車"]
+    assert Tracer(mill.out).id("https://bad.example/")["fate"] == "rejected"
 
 
 def test_a_page_past_the_limit_is_bad_even_if_it_is_stored_small(mill):

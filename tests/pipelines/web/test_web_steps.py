@@ -6,6 +6,7 @@ import sys
 from urllib.parse import urlsplit
 
 import fasttext
+import numpy as np
 import pycld2
 import pytest
 import trafilatura
@@ -15,6 +16,7 @@ from jobs import call, clean_run, hashes
 from tokenmill import DataError, SettingError
 from tokenmill.kernels.spans import strings
 from tokenmill_beam.web import extractors
+from tokenmill_beam.web.hosts import domains_in, lie_under
 from tokenmill_beam.web.markup import pages_beyond_limits
 
 ENGLISH = "The miller opens the sluice each morning, and the water turns the wheel until the evening comes."
@@ -105,23 +107,26 @@ def test_only_pages_that_a_parser_would_nest_are_refused():
     sloppy = [
         "<p>a<br>",
         "<li><a href=x>b",
-        "<tr><td>a<td><font>b</td>",
         "<div><b>a</div>",
         "<svg><path/></svg>",
         "a < b",
+        "<p><font size=2>a",
+        "<li><b>a",
     ]
     hidden = ["<!--{}-->", "<script>{}</SCRIPT>", '<a title="{}">', "<svg>" + "<g/>" * 3000 + "</svg>"]
     fine = [
         *(one * 3000 for one in sloppy),
         *(one.format("<div>" * 3000) for one in hidden),
         "<div>" * 1000,
+        "<table>" + "<tr><td><font size=2>a<td><b>b</td><td><div>c" * 3000,
         "<",
         "<a b='",
         "",
     ]
     assert pages_beyond_limits(strings(fine)) == {}
-    deep = ["<DIV class='>'>", "<div/>", "<ul><li>", "<span><div></span>", "<font a=1><p>", "<table><tr><td>"]
-    pages = [*(one * 1001 for one in deep), "<p " + "a=1 " * 1001 + ">"]
+    deep = ["<DIV class='>'>", "<div/>", "<ul><li>", "<span><div></span>", "<li><dd>", "<td><div>", "<table><tr><td>"]
+    reopened = ["".join(one.format(size) for size in range(1001)) for one in ("<p><i a={}>a", "<p><i a={}>a</p>")]
+    pages = [*(one * 1001 for one in deep), *reopened, "<p " + "a=1 " * 1001 + ">"]
     assert list(pages_beyond_limits(strings(pages))) == list(range(len(pages)))
 
 
@@ -156,10 +161,30 @@ def test_a_fasttext_model_finds_languages_and_scores(mill, model):
     assert "could not be made" not in (mill.out / "report.html").read_text()
 
 
+def test_a_hosts_file_lists_all_of_its_names():
+    lines = ["255.255.255.255 broadcasthost", "fe80::1%lo0 localhost", "0.0.0.0 a.example  straße.example # Two"]
+    hashes, is_wrong = domains_in(strings(lines))
+    hosts = strings(["a.example", "www.xn--strae-oqa.example", "strasse.example"])
+    assert not is_wrong.any()
+    assert lie_under(hosts, np.sort(hashes)).tolist() == [True, True, False]
+
+
+def test_a_source_s_own_steps_never_get_html_unawares(mill):
+    mill.write(b"<p>One</p>", "a.html")
+    sources = {"site": {"path": "corpus/a.html", "clean": {"min_chars": 2}}}
+    with pytest.raises(SettingError, match=r"site.clean.min_chars.*would get HTML"):
+        mill.run(input={"path": None, "sources": sources}, clean={"extract": "resiliparse"})
+
+
 def test_mistakes_are_refused_before_any_work(mill, model):
     mill.write([ENGLISH])
     (mill.folder / "junk.bin").write_text("no model")
+    (mill.folder / "cut.bin").write_bytes(model.read_bytes()[:-40])
+    scoring = {"model": model, "label": "eng_Latn"}
     mistakes = {
+        "cut.bin is no whole fastText classifier": {"language": {"model": "cut.bin"}},
+        "comes before `score` in one map": {"score": scoring, "where": {"score": {"min": 0.5}}},
+        "would write 'text', which is input.text": {"score": scoring | {"field": "text"}},
         "'english' is no code that CLD2 has": {"language": "english"},
         "is none of the model's": {"score": {"model": model, "label": "hq"}},
         "junk.bin is no whole fastText classifier": {"score": {"model": "junk.bin", "label": "hq"}},

@@ -1,8 +1,6 @@
 """`block_urls`: taking out the records from some domains. Those are known by their hashes, which stay on disk."""
 
-import os
 import tempfile
-import weakref
 from collections.abc import Iterator
 from typing import Annotated
 
@@ -41,16 +39,16 @@ class BlockUrls(StepWithFile):
 
     def __init__(self, keys: BlockUrlKeys, setup: StepSetup) -> None:
         super().__init__(keys, setup)
-        with tempfile.NamedTemporaryFile(prefix="tokenmill-", delete=False) as file:
-            weakref.finalize(self, os.remove, file.name)
+        with tempfile.NamedTemporaryFile(prefix="tokenmill-") as file:
             try:
                 file.writelines(hashes.data for path in keys.block_urls for hashes in _domains_at(path))
             except (JobError, DataError) as error:
                 raise JobError("clean.block_urls", error.args[-1]) from error
-        if not os.path.getsize(file.name):
-            raise JobError("clean.block_urls", "lists no domain")
-        np.memmap(file.name, np.uint64, "r+").sort()
-        self.file = SharedFile(file.name, storage.sha256(file.name))
+            file.flush()
+            if not file.tell():
+                raise JobError("clean.block_urls", "lists no domain")
+            np.memmap(file.name, np.uint64, "r+").sort()
+            self.file = SharedFile(file.name, storage.sha256(file.name)).cached()
 
     def apply(self, batch: Batch) -> Verdicts:
         assert self.file is not None

@@ -24,6 +24,7 @@ from tokenmill_beam.web.rules.page import PASSES
 
 _FINEWEB = "fineweb"
 _IN_FINEWEB = {"terminal_punctuation": False}
+_ENOUGH = "gopher_enough_stop_words"
 _STOP_WORDS = "stop_words"
 _Settings = dict[str, dict[str, bool | float | tuple[str, ...] | None]]
 
@@ -107,7 +108,8 @@ class Rules(Step):
     def check_after(self, earlier: Sequence[Cleaning]) -> None:
         last = [step for step in earlier if isinstance(step, Language)][-1:]
         others = [code for step in last for code in step.others_than_english]
-        if others and "gopher_quality" in self._thresholds and self._stop_words is None:
+        counts_stop_words = self._thresholds.get("gopher_quality", {_ENOUGH: False}).get(_ENOUGH, True)
+        if others and counts_stop_words and self._stop_words is None:
             raise JobError(
                 "clean.rules",
                 f"gopher_quality has English stop words, so it would remove nearly all that is in {others[0]}. "

@@ -1,5 +1,7 @@
 """`score`: a fastText classifier's probability for a label, as a field."""
 
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 
@@ -11,6 +13,7 @@ from tokenmill_beam.cleaning.web.step import Model, StepWithFile
 from tokenmill_beam.offload import offload
 from tokenmill_beam.records.batch import Batch
 from tokenmill_beam.settings import Section
+from tokenmill_beam.settings.tokenizer import TokenizerSettings
 from tokenmill_beam.settings.values import JobError, Text
 from tokenmill_beam.web.classifiers import bare_label, probabilities_of
 
@@ -46,6 +49,12 @@ class Score(StepWithFile):
             raise JobError(
                 "clean.score.label", f"is none of the model's: {some_of(labels)}.{suggest(self._label, labels)}"
             )
+
+    @classmethod
+    def check(cls, keys: Any, tokenizer: TokenizerSettings) -> None:
+        if keys.score.field in keys.where:
+            reason = f"comes before `score` in one map, and would not see {keys.score.field!r}. Make `clean` a list"
+            raise JobError("clean.where", reason)
 
     def apply(self, batch: Batch) -> Verdicts:
         texts = batch.contents

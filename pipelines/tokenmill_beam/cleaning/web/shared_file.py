@@ -40,13 +40,14 @@ class SharedFile(NamedTuple):
 
     def local_path(self) -> str:
         """Its path on this machine. A remote one is fetched into the cache."""
-        if not storage.scheme(self.url):
-            return self.url
+        return self.cached().url if storage.scheme(self.url) else self.url
+
+    def cached(self) -> Self:
         folder = os.path.join(storage.cache_folder(), "files")
         with _fetching:
             if not os.path.exists(path := os.path.join(folder, self.sha256)):
                 _copy(self.url, path, folder)
-        return path
+        return self._replace(url=path)
 
 
 def _copy(url: str, target: str, drafts: str) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from tokenmill_beam.settings.paths import TRAIN, is_split_name
 from tokenmill_beam.settings.values import JobError
 from tokenmill_beam.sources.finding.advice import as_yaml, paths_for
-from tokenmill_beam.sources.finding.names import suffixes, without_shard_number
+from tokenmill_beam.sources.finding.names import format_of, suffixes, without_shard_number
 from tokenmill_beam.sources.finding.split_words import splits_named_in, words_in
 
 Splits = Mapping[str, str | None]
@@ -28,6 +28,8 @@ def is_clear(split: str | None) -> bool:
 
 def splits_of(names: Collection[str]) -> dict[str, str | None]:
     """Each file's split. The Hub's shards carry their split's whole name, such as `train_sft` or `unsupervised`."""
+    if all(format_of(name) == "html" for name in names):
+        return _of_pages(names)
     shards = {name: found[1] for name in names if (found := _AS_ON_THE_HUB.search(name))}
     prefixes = set(shards.values())
     are_splits = len(prefixes) > 1 and any(map(split_in, prefixes)) and all(map(is_split_name, prefixes))
@@ -41,6 +43,12 @@ def splits_of(names: Collection[str]) -> dict[str, str | None]:
     contrary = {split for name, split in own.items() if split and by_folder[name] not in (None, split)}
     unsure = [name for name, split in own.items() if contrary and split and _rests_on_one_folder(name)]
     return own | {name: _either([*contrary, own[name] or TRAIN]) for name in unsure}
+
+
+def _of_pages(names: Collection[str]) -> dict[str, str | None]:
+    """A site has pages such as testing.html, so splits are only folders at the top that hold all its pages."""
+    tops = {name: _split_of_part(name.partition("/")[0]) if "/" in name else None for name in names}
+    return tops if all(map(is_clear, tops.values())) else dict.fromkeys(names)
 
 
 def are_mixed(splits: Collection[str | None]) -> bool:

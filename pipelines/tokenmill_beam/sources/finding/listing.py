@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from tokenmill import storage
 from tokenmill.storage import Stamp
 from tokenmill_beam.settings.values import JobError
-from tokenmill_beam.sources.finding.names import is_hidden, is_never_data
+from tokenmill_beam.sources.finding.names import is_hidden, is_never_data, is_part_of_a_site
 
 _Lister = Callable[[str, re.Pattern[str]], Iterator[tuple[str, Stamp | None]]]
 
@@ -117,6 +117,6 @@ def _exists(url: str) -> bool:
 
 def _existing(path: str) -> Stamp:
     stamp = storage.stamp(path)
-    if stamp is None and not is_never_data(os.path.basename(path)):
+    if stamp is None and not (is_never_data(os.path.basename(path)) or is_part_of_a_site(path)):
         raise JobError("input.path", f"{path} is a link to nothing")
     return stamp or Stamp(0, "")

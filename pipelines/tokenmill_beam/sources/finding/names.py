@@ -28,7 +28,7 @@ _OF_TOOLS = re.compile(
     re.VERBOSE,
 )
 _NO_TEXT = re.compile(
-    r"\.(crc|md5|sha\d+|asc|sig|lock|pyc|png|jpe?g|gif|svg|webp|ico|bmp|tiff?|pdf|mp[34]|wav|flac|ogg|webm)$",
+    r"\.(crc|cdxj?|md5|sha\d+|asc|sig|lock|pyc|png|jpe?g|gif|svg|webp|ico|bmp|tiff?|pdf|mp[34]|wav|flac|ogg|webm)$",
     re.IGNORECASE,
 )
 _OF_A_SITE = re.compile(r"\.(css|m?js|map|xml|xsl|inv|woff2?|[ot]tf|eot|webmanifest|rss|atom)(\.gz)?$", re.IGNORECASE)

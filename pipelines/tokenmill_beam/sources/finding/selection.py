@@ -20,7 +20,11 @@ def in_folder(url: str, found: Mapping[str, Stamp], chosen: str | None) -> Forma
     sizes = _candidates(found)
     picked = rules.pick(sizes, chosen, lambda name: _is_like_lines(f"{url}/{name}"))
     _refuse_several_formats(url, picked)
-    _refuse_possible_data(url, sizes, picked)
+    is_a_site = set(picked.values()) == {"html"}
+    if is_a_site:
+        picked |= {name: "html" for name in _candidates(found, "*.html") if format_of(name) == "html"}
+    if not (is_a_site and chosen):
+        _refuse_possible_data(url, sizes, picked)
     return picked
 
 

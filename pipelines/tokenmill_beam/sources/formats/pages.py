@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from tokenmill.kernels.spans import strings
 from tokenmill_beam.sources.formats import Block, BrokenFile, ReadSpec, Records, values
+from tokenmill_beam.sources.formats.reasons import Reason
 
 
 class Page(NamedTuple):
@@ -32,7 +33,8 @@ def records_of(block: Block, spec: ReadSpec, fields: Sequence[str]) -> Records:
     if others := set(spec.required) - {spec.body, *fields}:
         raise BrokenFile(f"a page has no field {min(others)!r}")
     pages = block.content
-    bad = {index: problem for index, problem in enumerate(pages["problem"].to_pylist()) if problem}
+    problems = enumerate(pages["problem"].to_pylist())
+    bad: dict[int, str] = {index: Reason.of(problem, lacking=spec.body) for index, problem in problems if problem}
     columns = {name: pa.nulls(len(pages), type_) for name, type_ in spec.fields.items()}
     for name in columns.keys() & fields & set(Page._fields):
         given = pa.array([value or None for value in pages[name].to_pylist()], pa.string())
