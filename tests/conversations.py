@@ -3,6 +3,8 @@
 import json
 import random
 import re
+from collections import defaultdict
+from itertools import count
 from pathlib import Path
 
 from texts import PROSE
@@ -81,7 +83,7 @@ def tools_for(messages):
     return [WEATHER] if any("tool_calls" in message for message in messages) else None
 
 
-def plain(count, seed=0, longest=30):
+def plain(size, seed=0, longest=30):
     """Conversations of one to three exchanges, some with a system message."""
     rng = random.Random(seed)
     words = PROSE.split()
@@ -95,7 +97,40 @@ def plain(count, seed=0, longest=30):
             messages += [say("user", f"n{index} {text()}"), say("assistant", text())]
         return messages
 
-    return [conversation(index) for index in range(count)]
+    return [conversation(index) for index in range(size)]
+
+
+def generated(rng):
+    """A conversation whose words tell who wrote them: u, s and t for the others, and a, r and c for the assistant."""
+    numbers = count()
+    said = defaultdict(list)
+
+    def text(who):
+        if said[who] and rng.random() < 0.25:
+            return rng.choice(said[who])
+        words = " ".join(f"Q{who}{next(numbers)}Q" for _ in range(rng.randint(1, 3)))
+        said[who].append(rng.choice(["{}", "{}", " {}\n", '"{}" é\n\n<b>', "{} </s>"]).format(words))
+        return said[who][-1]
+
+    def answer(**more):
+        form = rng.choice(["plain", "plain", "field", "inline", "empty field", "parts"])
+        content = "" if more and rng.random() < 0.7 else text("a")
+        if form == "inline":
+            content = f"<think>\n{text('r')}\n</think>\n\n{content}"
+        if form == "parts":
+            content = [{"type": "text", "text": part} for part in ("", content)]
+        reasoning = {"field": {"reasoning_content": text("r")}, "empty field": {"reasoning_content": ""}}
+        return say("assistant", content, **reasoning.get(form, {}), **more)
+
+    messages = [say("system", text("s"))] if rng.random() < 0.3 else []
+    for _ in range(rng.randint(1, 3)):
+        messages.append(say("user", "" if rng.random() < 0.1 else text("u")))
+        if rng.random() < 0.3:
+            rivers = [f"Qc{next(numbers)}Q"] * rng.randint(1, 2)
+            messages.append(answer(tool_calls=calling(*rivers)["tool_calls"]))
+            messages += (result(rng.choice(["", text("t"), text("t")]), index) for index in range(len(rivers)))
+        messages.append(answer())
+    return messages[: -1 if rng.random() < 0.2 and len(messages) > 3 else None]
 
 
 def source_of(name):

@@ -6,18 +6,42 @@ import subprocess
 
 from bench import BERT, ENVIRON, GPT2
 
+TEMPLATES = ("qwen3", "llama3_1", "gptoss")
+MESSAGES = {"messages": "messages", "on_lost_reasoning": "drop"}
 
-def chat(bench):
+
+def _chats(bench):
     folder = bench.work / "chats"
     if not folder.exists():
         subprocess.run(bench.script("tests", "make_chats.py", bench.corpus("prose"), folder), check=True, env=ENVIRON)
-    tokenizer = folder / "tokenizer"
-    commands = {
-        "tokenmill": bench.job(folder / "messages", tokenizer, input={"messages": "messages"}),
-        "tokenmill, as plain documents": bench.job(folder / "plain", tokenizer),
-        "TRL": bench.script("tests", "peers.py", "trl_preparation", folder / "messages", tokenizer, bench.out),
-    }
-    bench.race("Qwen 3's template, prose as messages of 500 characters", commands, once=["TRL"])
+    return folder
+
+
+def chat(bench):
+    folder = _chats(bench)
+    for template in TEMPLATES:
+        commands = {
+            "as plain documents": bench.job(folder / "plain", folder / template),
+            "as conversations": bench.job(folder / "messages", folder / template, input=MESSAGES),
+        }
+        if template == "qwen3":
+            commands["TRL"] = bench.script(
+                "tests", "peers.py", "trl_preparation", folder / "messages", folder / template, bench.out
+            )
+        bench.race(f"Prose as varied conversations, {template}", commands, once=["TRL"])
+        ratio = bench.answer(bench.script("tests", "one_chat.py", folder / template))
+        print(f"  encode_chat takes {ratio:.2f} times as long as apply_chat_template")
+
+
+def traces(bench):
+    folder = _chats(bench)
+    for kind in ("regular", "irregular"):
+        for template in TEMPLATES:
+            commands = {
+                f"{calls} calls": bench.job(folder / f"{kind}-{calls}", folder / template, input=MESSAGES)
+                for calls in (10, 200)
+            }
+            bench.race(f"The same steps in {kind} traces, {template}", commands)
 
 
 def supervised(bench):
@@ -146,4 +170,4 @@ def appends(bench):
         print(f"  The second's file alone takes {alone:.1f} s")
 
 
-SECTIONS = (chat, supervised, packing, fill, cleaning, steps, origins, appends)
+SECTIONS = (chat, traces, supervised, packing, fill, cleaning, steps, origins, appends)

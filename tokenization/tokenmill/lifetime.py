@@ -1,11 +1,16 @@
 """No process that we start may outlive a parent that was killed."""
 
+import gc
 import logging
 import os
 import signal
+import sys
 import threading
 import time
+from collections.abc import Callable
+from typing import TypeVar
 
+T = TypeVar("T")
 _SECONDS_BETWEEN_LOOKS = 0.2
 
 
@@ -26,4 +31,14 @@ def serve(parent: int) -> None:
     # Importing Beam warns of connectors that no job uses.
     logging.captureWarnings(True)
     logging.disable(logging.WARNING)
+    gc.set_threshold(100_000, 20, 20)
     end_with(parent)
+
+
+def call_in_pool(function: Callable[..., T], *arguments: object) -> T:
+    """Call a function in such a process. The pool collects garbage every second, and is spared what was imported."""
+    modules = len(sys.modules)
+    result = function(*arguments)
+    if len(sys.modules) > modules or not gc.get_freeze_count():
+        gc.freeze()
+    return result

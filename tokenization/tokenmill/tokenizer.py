@@ -14,7 +14,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
-from tokenmill.chat.reading.messages import read_completion, read_conversation
+from tokenmill.chat.reading.messages import Context, read_conversation
+from tokenmill.chat.reading.prompts import read_completion
 from tokenmill.chat.settings import Chat
 from tokenmill.engines import Engine, SecondOpinion
 from tokenmill.engines.added import AddedToken, Matcher
@@ -201,7 +202,7 @@ class Tokenizer:
     ) -> dict[str, list[int]]:
         """A conversation's `input_ids` and `labels`. `options` are variables for the chat template."""
         spec = self.chat_spec(options, date, train_on, on_lost_reasoning)
-        return _labelled(self.chat.encode(spec, read_conversation(messages, tools)))
+        return _labelled(self.chat.encode(spec, read_conversation(messages, Context(tools))))
 
     def encode_completion(
         self,
@@ -216,7 +217,7 @@ class Tokenizer:
         """`input_ids`, and `labels` on the completion. The two are texts, or lists of messages."""
         if not isinstance(prompt, str) or not isinstance(completion, str):
             spec = self.chat_spec(options, date, "assistant", on_lost_reasoning)
-            return _labelled(self.chat.encode(spec, read_completion(prompt, completion, tools)))
+            return _labelled(self.chat.encode(spec, read_completion(prompt, completion, Context(tools))))
         if not completion:
             raise DataError("the completion is empty")
         prompts = self.engine.encode(strings([prompt]))

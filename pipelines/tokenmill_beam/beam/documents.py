@@ -109,6 +109,8 @@ class FromRecords(beam.PTransform):
         super().__init__()
         if shards < 1:
             raise SettingError(f"shards must be at least 1, not {shards}")
+        if "map" in fields:
+            raise SettingError("map only applies to files. Put a beam.FlatMap before this transform")
         pairs = isinstance(text, tuple | list)
         fields |= dict(zip(("query", "document"), text, strict=True)) if pairs else {"text": text}
         if fields.get("label") and not fields.get("classes"):

@@ -1,6 +1,7 @@
 """`min_chars`, `max_chars`, `min_tokens` and `max_tokens`: bounds on a record's length."""
 
 import copy
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 import numpy as np
@@ -62,11 +63,12 @@ class _Bounds(Step):
         if least and most and least > most:
             raise JobError(f"clean.{lower}", f"is {least:,}, which is above {upper}, {most:,}")
 
-    def _within_bounds(self, lengths: Int64s) -> Verdicts:
+    def _within_bounds(self, lengths: Sequence[Int64s]) -> Verdicts:
         least, most = (getattr(self.settings, key) for key in self.reasons)
-        return Verdicts.of(lengths < (least or 0), lengths > (most or np.inf))._replace(
-            scores=lengths.astype(np.float64)
-        )
+        shortest, longest = np.min(lengths, axis=0), np.max(lengths, axis=0)
+        too_short = shortest < (least or 0)
+        scores = np.where(too_short, shortest, longest).astype(np.float64)
+        return Verdicts.of(too_short, longest > (most or np.inf))._replace(scores=scores)
 
 
 class CharBounds(_Bounds):
@@ -74,7 +76,9 @@ class CharBounds(_Bounds):
     reasons = tuple(CharKeys.model_fields)
 
     def apply(self, batch: Batch) -> Verdicts:
-        return self._within_bounds(view(pc.utf8_length(batch.contents), np.int64))
+        return self._within_bounds(
+            [view(pc.utf8_length(one), np.int64) for one in batch.shape.bounded_texts(batch.columns)]
+        )
 
 
 class TokenBounds(_Bounds):
@@ -106,4 +110,5 @@ class TokenBounds(_Bounds):
         """Judge each record by the tokens of all its documents, of which it may have several."""
         layout = batch.shape.as_cleaning_sees(self._layout)
         encoded = encode_batch(batch.without([INDEX]).numbered(), self._tokenizer, layout)
-        return self._within_bounds(np.bincount(encoded.indices, encoded.id_counts(), len(batch)).astype(np.int64))
+        counts = batch.shape.bounded_ids(encoded.columns)
+        return self._within_bounds([np.bincount(encoded.indices, one, len(batch)).astype(np.int64) for one in counts])

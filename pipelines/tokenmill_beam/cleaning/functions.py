@@ -1,30 +1,22 @@
-"""`steps`: the user's own functions from batch to batch. Their file's code travels in the graph."""
+"""`steps`: the user's own functions from batch to batch."""
 
-import functools
-import hashlib
-import os
-import sys
-import threading
-import traceback
-import types
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated, NoReturn, Self
 
 import numpy as np
 import pyarrow as pa
-from pydantic import AfterValidator, PlainSerializer
 
-from tokenmill import storage
-from tokenmill.errors import DataError, SettingError, suggest
+from tokenmill.errors import DataError, SettingError
 from tokenmill.kernels.arrays import view
 from tokenmill_beam.cleaning.step import TRIAL, Step, StepSetup, Verdicts
 from tokenmill_beam.offload import offload
 from tokenmill_beam.records.batch import FIELD, INDEX, Batch, FieldTypeError
 from tokenmill_beam.settings import Section
 from tokenmill_beam.settings.fields import OURS
-from tokenmill_beam.settings.paths import last_name
-from tokenmill_beam.settings.values import JobError, OneOrMore, location
+from tokenmill_beam.settings.files import FunctionReference
+from tokenmill_beam.settings.values import JobError, OneOrMore
+from tokenmill_beam.sources.user_code import UserFunction, digest_of
 
 _IN_OTHER_SPLITS = (
     "\nThese records are of another split than train. That is rewritten too but loses no record, so there `filter` "
@@ -32,20 +24,10 @@ _IN_OTHER_SPLITS = (
 )
 _FEWEST_FOR_A_BUG = 20
 """Where a step fails on so many records of a batch, and on most, it is more likely wrong than they are."""
-_importing = threading.Lock()
-
-
-def _checked(reference: str) -> str:
-    path, _, function = reference.rpartition(":")
-    if not path.endswith(".py") or not function.isidentifier():
-        raise ValueError("must be a file and a function in it, such as steps.py:strip_menus")
-    return f"{location(path)}:{function}"
 
 
 class FunctionKeys(Section):
-    steps: Annotated[
-        tuple[Annotated[str, AfterValidator(_checked), PlainSerializer(last_name, when_used="json")], ...], OneOrMore
-    ] = ()
+    steps: Annotated[tuple[FunctionReference, ...], OneOrMore] = ()
     """Your own functions from batch to batch, each as `file.py:name`."""
 
 
@@ -57,14 +39,8 @@ class Function(Step):
     writes_fields = True
 
     def __init__(self, reference: str) -> None:
-        """Load `file.py:name`. This runs the file, so that a mistake in it shows before the job starts."""
-        self.path, _, self.function = reference.rpartition(":")
-        self.reasons = [last_name(reference)]
-        code = storage.read(self.path)
-        if code is None:
-            raise SettingError(f"there is no file {self.path}")
-        self.code = code
-        self._loaded()
+        self.function = UserFunction.at(reference)
+        self.reasons = [self.function.name]
 
     @property
     def name(self) -> str:
@@ -79,8 +55,7 @@ class Function(Step):
 
     @classmethod
     def digests(cls, steps: Sequence[Self]) -> dict[str, str | None]:
-        hashes = b"".join(hashlib.sha256(step.code).digest() for step in steps)
-        return {"steps_sha256": hashlib.sha256(hashes).hexdigest() if steps else None}
+        return {"steps_sha256": digest_of([step.function for step in steps])}
 
     def apply(self, batch: Batch) -> Verdicts:
         if not len(batch):
@@ -100,7 +75,7 @@ class Function(Step):
             places = waiting.pop()
             some = replace(batch, table=batch.table[places.start : places.stop], may_reject=False)
             try:
-                result = self._loaded()(some)
+                result = self.function.loaded()(some)
             except FieldTypeError:
                 raise
             except (Exception, SystemExit) as error:
@@ -123,7 +98,7 @@ class Function(Step):
         hint = "\nA step sees the fields that input.keep names." if isinstance(error, KeyError) else ""
         hint += _IN_OTHER_SPLITS if batch.keeps_all else ""
         place = f"{batch.place_of(0)}: " if is_of_one else ""
-        raise DataError(f"{place}the step {self.name} failed: {self._described(error)}{hint}") from error
+        raise DataError(f"{place}the step {self.name} failed: {self.function.described(error)}{hint}") from error
 
     def _checked(self, result: object, batch: Batch) -> pa.Table:
         """A result's table. Of the fields that it has written, only a trial keeps those that nothing reads."""
@@ -137,32 +112,6 @@ class Function(Step):
                 "It may only use filter, map_texts, with_texts and with_field."
             )
         return result.table if batch.part == TRIAL else table
-
-    def _loaded(self) -> Callable[[Batch], object]:
-        try:
-            with _importing:
-                names = vars(_module(self.path, self.code))
-        except (Exception, SystemExit) as error:
-            raise SettingError(f"{self.path} can't be run: {self._described(error)}") from error
-        function: Callable[[Batch], object] | None = names.get(self.function)
-        if function is None or not callable(function):
-            hint = suggest(self.function, (name for name, value in names.items() if callable(value)))
-            raise SettingError(f"{self.path} has no function {self.function!r}.{hint}")
-        return function
-
-    def _described(self, error: BaseException) -> str:
-        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == self.path]
-        place = f" ({os.path.basename(self.path)}, line {lines[-1]})" if lines else ""
-        return f"{type(error).__name__}: {error}{place}"
-
-
-@functools.cache
-def _module(path: str, code: bytes) -> types.ModuleType:
-    module = types.ModuleType(f"tokenmill_step_{hashlib.sha256(code).hexdigest()[:16]}")
-    module.__file__ = path
-    sys.modules[module.__name__] = module  # Dataclasses look for their module.
-    exec(compile(code, path, "exec"), vars(module))
-    return module
 
 
 def _is_among(after: pa.Table, before: pa.Table) -> bool:

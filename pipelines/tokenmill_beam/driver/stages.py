@@ -120,6 +120,7 @@ class _Chain:
     def clean(self, documents: Documents) -> Documents:
         """Apply the steps. Documents that are slow to make are saved by this pass anyway, if several others follow."""
         plan = self._plan
+        shapes = [maker.shape for maker in plan.makers]
         may_reject = [maker.may_reject for maker in plan.makers]
         if not plan.recipe.steps:
             if plan.shape.is_rendered and self._reads_all and not self._stores_ids:
@@ -127,14 +128,14 @@ class _Chain:
                     self._output,
                     documents,
                     [[]] * len(plan.makers),
-                    plan.shape,
+                    shapes,
                     may_reject=may_reject,
                     title="Rendering",
                 )
                 return Rewritten(documents, self._add(stage))
             return documents
         facts = corpus_facts(plan)._replace(memory=self._order.memory)
-        sources = Sources([source.name for source in plan.corpus.sources], may_reject, plan.corpus.root)
+        sources = Sources([source.name for source in plan.corpus.sources], may_reject, plan.corpus.root, shapes)
         stages, removed = cleaning_stages(plan.recipe, documents, self._output, facts, sources, self._order.earlier)
         self.stages += stages
         return removed.kept()

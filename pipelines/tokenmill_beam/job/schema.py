@@ -93,7 +93,8 @@ class Job(Section):
 
     def shape_of(self, source: SourceSettings) -> type[Shape]:
         names_queries = self.layout.is_text and not source.model_fields_set.isdisjoint(KEYS_OF_QUERIES)
-        return shape_for(dict(source), self.layout.takes_queries or names_queries)
+        others = () if self.layout.is_text else map(dict, self.input.each.values())
+        return shape_for(dict(source), self.layout.takes_queries or names_queries, others)
 
     def _check_tokenizer(self) -> None:
         if self.tokenizer.is_absent and not self.layout.is_text:
@@ -141,7 +142,7 @@ class Job(Section):
         path = self.tokenizer.path
         if path and not is_hub_id(path):
             found["tokenizer"]["path"] = last_name(path)
-        if template := self.tokenizer.chat_template:
+        if (template := self.tokenizer.chat_template) and not is_hub_id(template):
             found["tokenizer"]["chat_template"] = last_name(template)
         return found
 

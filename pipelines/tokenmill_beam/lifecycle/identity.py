@@ -83,7 +83,7 @@ class Identity(Model):
     @property
     def has_steps(self) -> bool:
         """Whether it runs the user's code, which may read what we don't know of."""
-        return bool(self.job.get("clean", {}).get("steps_sha256"))
+        return bool(self.job.get("clean", {}).get("steps_sha256") or self.job.get("input", {}).get("map_sha256"))
 
     def would_learn_as(self, earlier: "Identity") -> bool:
         """Whether the same input would give it the earlier job's vocabulary."""
@@ -101,13 +101,15 @@ class Identity(Model):
         settings["tokenizer.special_text"] = settings["tokenizer.special_text"] or "literal"
         # As text, since the order of the columns matters.
         settings["input.keep"] = str(settings["input.keep"])
-        settings["tokenizer.chat_options"] = str(settings["tokenizer.chat_options"])  # And 0 is not false.
+        for key in ("tokenizer.chat_options", "input.chat_options"):
+            settings[key] = str(settings[key])  # And 0 is not false.
         sources = settings.pop("input.sources")
         settings["input.sources"] = list(sources)
         for name, own in sources.items():
             kept = {key: value for key, value in own.items() if key not in _IRRELEVANT_IN_A_SOURCE}
             settings |= {f"input.sources.{name}.{key}": str(value) for key, value in kept.items()}
         settings["the code of clean.steps"] = settings.pop("clean.steps_sha256", None)
+        settings["the code of input.map"] = settings.pop("input.map_sha256", None)
         settings["the texts of clean.exclude"] = settings.pop("clean.exclude_sha256", None)
         settings["the outputs of clean.not_in"] = settings.pop("clean.not_in_sha256", None)
         for key in ("block_urls", "language", "score"):

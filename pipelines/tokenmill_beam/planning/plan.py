@@ -37,6 +37,7 @@ from tokenmill_beam.sources.planning.changes import stamp_fingerprint
 from tokenmill_beam.sources.planning.corpus import Corpus, plan_corpus
 from tokenmill_beam.sources.planning.source import FEWEST_TO_JUDGE, Source, check_id
 from tokenmill_beam.sources.tasks import PartId
+from tokenmill_beam.sources.user_code import digest_of
 from tokenmill_beam.stages.documents import Input
 from tokenmill_beam.store.manifest import NO_TOKENIZER, Manifest, read_manifest
 from tokenmill_beam.store.output import Output
@@ -112,7 +113,8 @@ class Plan:
     def shared(self, output: Output) -> Self:
         """The plan for workers, which find what is large in an attempt's folder."""
         Input.store(self.corpus.tasks, output.work)
-        return replace(self, recipe=self.recipe.shared(output))
+        makers = [replace(maker, shape=maker.shape.shared(output)) for maker in self.makers]
+        return replace(self, recipe=self.recipe.shared(output), makers=makers)
 
 
 def prepare(job: Job, tokenizer: Tokenizer | None) -> Plan:
@@ -140,6 +142,8 @@ def prepare(job: Job, tokenizer: Tokenizer | None) -> Plan:
     for kind in STEPS:
         own = [step for steps in recipe.by_source for step in steps if isinstance(step, kind)]
         described["clean"] |= kind.digests(own if kind.is_per_source else list(dict.fromkeys(own)))
+    if maps := [source.spec.map[0] for source in corpus.sources if source.spec.map]:
+        described["input"]["map_sha256"] = digest_of(maps)
     spec = tokenizer.spec if tokenizer and not job.tokenizer.is_learned else None
     identity = Identity.of_run(described, stamp_fingerprint(corpus.files), spec, _packages(corpus, recipe))
     if tokenizer is None:

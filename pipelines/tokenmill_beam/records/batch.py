@@ -15,7 +15,7 @@ from tokenmill.kernels.jit import Int64s
 from tokenmill_beam.records.kept_copies import with_copies_rewritten
 from tokenmill_beam.settings.fields import OURS
 from tokenmill_beam.settings.paths import TRAIN
-from tokenmill_beam.shapes.shape import IDS, OF_SHAPE, Shape, flat, list_lengths
+from tokenmill_beam.shapes.shape import IDS, OF_SHAPE, Shape, columns_of, flat, list_lengths
 from tokenmill_beam.sources.formats import Columns, values
 from tokenmill_beam.sources.origins import Origin
 from tokenmill_beam.sources.tasks import PartId
@@ -76,8 +76,7 @@ class Batch:
     @property
     def columns(self) -> Columns:
         """The shape's own columns."""
-        names = (name for name in self.table.column_names if name.startswith(OF_SHAPE))
-        return {name.removeprefix(OF_SHAPE): one_array(self.table[name]) for name in names}
+        return columns_of(self.table)
 
     @property
     def texts(self) -> pa.Array:

@@ -41,7 +41,7 @@ def encode_uncounted(batch: Batch, tokenizer: Tokenizer | StoredTokenizer, layou
     shape = batch.shape
     encoder = TextEncoder(tokenizer, f"{batch.part.name} {batch.index}" if batch.index % _CHECKED_EVERY == 0 else None)
     if shape.may_expand:
-        batch = _expanded(batch, encoder.counts)
+        batch = _expanded(batch, encoder.counts, layout)
     columns = batch.columns
     with batch.naming_records():
         encoded = shape.encode(columns | _in_template(batch, layout), encoder, layout)
@@ -73,9 +73,9 @@ def _in_template(batch: Batch, layout: LayoutSettings) -> Columns:
     return columns
 
 
-def _expanded(batch: Batch, counters: Counters) -> Batch:
+def _expanded(batch: Batch, counters: Counters, layout: LayoutSettings) -> Batch:
     """A row for each document, where a record may have several, or none."""
-    table = batch.shape.expanded(batch.with_column(_RECORD, arrow(np.arange(len(batch)))).table, counters)
+    table = batch.shape.expanded(batch.with_column(_RECORD, arrow(np.arange(len(batch)))).table, counters, layout)
     empty = np.flatnonzero(np.bincount(view(table[_RECORD], np.int64), minlength=len(batch)) == 0)
     return replace(batch, table=table.drop_columns(_RECORD), origins=batch.places.take(arrow(empty)))
 

@@ -8,11 +8,11 @@ from typing import Self
 import numpy as np
 
 from tokenmill.errors import SettingError
-from tokenmill.kernels.arrays import Ragged, arrow, table_of, view
+from tokenmill.kernels.arrays import arrow, table_of, view
 from tokenmill.kernels.jit import Int64s
 from tokenmill.layouts.labels import IGNORED
 from tokenmill.layouts.protocol import Layout, LayoutSpec, RowMaker
-from tokenmill.layouts.rows import Rows
+from tokenmill.layouts.rows import Rows, ids_in
 from tokenmill.shapes.edges import without_edges
 from tokenmill.shapes.encoded import Encoded
 from tokenmill.tokenizer import Tokenizer
@@ -152,4 +152,4 @@ def tokens_in(rows: Batch) -> int:
     """The ids that are not padding, counted from the rows themselves."""
     if not len(rows):
         return 0
-    return int(Ragged.from_arrow(rows.table["input_ids"]).lengths.sum()) - rows.counters.padding
+    return int(ids_in(rows.table).lengths.sum()) - rows.counters.padding

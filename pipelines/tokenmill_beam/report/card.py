@@ -57,7 +57,10 @@ def write_card(manifest: Manifest, tokenizer: Tokenizer | None) -> bytes:
 def _usage(manifest: Manifest, tokenizer: Tokenizer | None) -> str:
     """The lines that take an output into a trainer. The tests run them."""
     if tokenizer is None or manifest.layout_kind.is_text:
-        return f"{_LOADING}\nTo encode the records, give this folder to a job as its `input`.\n"
+        trainer = shape_in(manifest).trainer_of_records
+        training = trainer and trainer.section(manifest, has_tokenizer=tokenizer is not None)
+        encoding = "To encode the records, give this folder to a job as its `input`.\n"
+        return "\n".join(filter(None, [_LOADING, encoding, training]))
     if manifest.is_stream_of_ids:
         return megatron.section(manifest)
     resizing = _RESIZING.format(size=manifest.tokenizer.size) if manifest.setting("tokenizer.add_tokens") else None

@@ -10,8 +10,11 @@ import pyarrow as pa
 
 from tokenmill import storage
 from tokenmill.errors import DataError, SettingError
-from tokenmill.kernels.arrays import view
+from tokenmill.kernels.arrays import Ragged, view
+from tokenmill.kernels.jit import Int32s
 from tokenmill.layouts.labels import IGNORED
+from tokenmill.layouts.rows import SIDES
+from tokenmill.shapes.completions import shared_starts
 from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.shapes.choice import shape_in
 from tokenmill_beam.shapes.shape import Shape
@@ -61,7 +64,12 @@ class RowView:
         self._row = rows[:1]
         self._tokenizer = tokenizer
         by_token = {name: view(rows[name][0].values, _BY_TOKEN[name]) for name in ours if name in _BY_TOKEN}
-        self.others = {name: values.shown(rows[name][0]) for name in rows.column_names if name not in by_token}
+        is_a_pair = ours == list(SIDES)
+        shown = (name for name in rows.column_names if name not in (SIDES if is_a_pair else by_token))
+        self.others = {name: values.shown(rows[name][0]) for name in shown}
+        if is_a_pair:
+            by_token = _as_one_row(*(view(rows[name][0].values, np.int32) for name in SIDES))
+            self.others = {"sides": "chosen ‖ rejected"} | self.others
         self.ids = by_token["input_ids"]
         notes = shape.notes(self.others | by_token, tokenizer)
         self.others |= notes.of_row
@@ -117,6 +125,15 @@ class RowView:
         kind: Any = "special" if id_ in self._tokenizer.special_ids else "token"
         tag = f" ⟨{self._tags[place]}⟩" if place in self._tags else ""
         return Cell(self._tokenizer.show(id_) + tag, kind, bool(self._ignored[place]), place in self._openings)
+
+
+def _as_one_row(chosen: Int32s, rejected: Int32s) -> dict[str, Any]:
+    """The sides of a preference as two segments. What they share says nothing of which is better, so it is ignored."""
+    ids = np.concatenate((chosen, rejected))
+    [shared] = shared_starts(*(Ragged(side, np.array([0, len(side)])) for side in (chosen, rejected)))
+    labels = ids.copy()
+    labels[:shared] = labels[len(chosen) : len(chosen) + shared] = IGNORED
+    return {"input_ids": ids, "labels": labels, "token_type_ids": (np.arange(len(ids)) >= len(chosen)).astype(np.int8)}
 
 
 def view_rows(folder: str, manifest: Manifest, tokenizer: Tokenizer, first: int, most: int) -> list[RowView]:

@@ -17,12 +17,14 @@ import pyarrow.parquet as pq
 from tokenmill import storage
 from tokenmill.errors import DataError, SettingError
 from tokenmill.kernels.arrays import Ragged
+from tokenmill.layouts.rows import ids_in
 from tokenmill.loading.loader import load_tokenizer
 from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.report.row_view import batches_of, records_in, shard_with_row
+from tokenmill_beam.sources.reading.mapping import LEFT_OUT
 from tokenmill_beam.store.finished import finished_manifest
 from tokenmill_beam.store.ledger import read_ledger
-from tokenmill_beam.store.manifest import Shard
+from tokenmill_beam.store.manifest import PASSED_OVER, Shard
 from tokenmill_beam.store.origins import read_origins
 from tokenmill_beam.store.output import LEDGER, REJECTED, REMOVED, TOKENIZER, UNUSED, Output
 
@@ -78,7 +80,7 @@ class Tracer:
 
     def _in_ids(self, text: str, shard: Shard) -> Iterator[Json]:
         search = _Search(text, self._tokenizer, joins_segments=not self._manifest.layout_kind.takes_queries)
-        rows = Ragged.from_arrow(pa.chunked_array(one["input_ids"] for one in self._batches(shard)))
+        rows = ids_in(pa.Table.from_batches(self._batches(shard)))
         return search.matches(rows, self._of_shard(shard).to_pylist())
 
     def _in_records(self, text: str, shard: Shard) -> Iterator[Json]:
@@ -110,6 +112,8 @@ class Tracer:
         if not found:
             is_partial = len(self._origins) < len({_part_of(shard.path) for shard in self._manifest.shards})
             doubt = " The rows that an earlier release wrote have no origins." if is_partial else ""
+            if self._manifest.statistics.get(LEFT_OUT + PASSED_OVER):
+                doubt += " Those for which input.map gave nothing are not listed."
             raise DataError(
                 f"{self._output.url} has no record with {name}. Files are named from the input's folder.{doubt}"
             )

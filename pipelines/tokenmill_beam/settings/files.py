@@ -2,13 +2,13 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer
 
 from tokenmill_beam.settings import Section
 from tokenmill_beam.settings.fields import TextField
 from tokenmill_beam.settings.formats import INPUT_FORMATS
-from tokenmill_beam.settings.paths import InputPaths
-from tokenmill_beam.settings.values import Distinct, Encoding, Number, OneOrMore, Text, one_of
+from tokenmill_beam.settings.paths import InputPaths, last_name
+from tokenmill_beam.settings.values import Distinct, Encoding, Number, OneOrMore, Text, location, one_of
 
 
 def _untyped(value: Any) -> Any:
@@ -23,6 +23,16 @@ def _untyped(value: Any) -> Any:
 KeptFields = Annotated[
     dict[str, str | None], BeforeValidator(_untyped, json_schema_input_type=str | list[str] | dict[str, str | None])
 ]
+
+
+def _in_a_file(reference: str) -> str:
+    path, _, function = reference.rpartition(":")
+    if not path.endswith(".py") or not function.isidentifier():
+        raise ValueError("must be a file and a function in it, such as steps.py:strip_menus")
+    return f"{location(path)}:{function}"
+
+
+FunctionReference = Annotated[str, AfterValidator(_in_a_file), PlainSerializer(last_name, when_used="json")]
 
 
 class FileSettings(Section):
@@ -58,6 +68,8 @@ class FileSettings(Section):
 class ReadSettings(FileSettings):
     """The keys of `input` that readers need, whatever the shape of the records."""
 
+    map: FunctionReference | None = None
+    """`file.py:name`: [your function](input.md#any-other-layout) from a record to a dict, a list of them or None."""
     keep: KeptFields = {}
     """Columns copied to each row: a list, or a map of name to type (`string`, `int64`, `list<float32>`, ...)."""
     id: Text | None = None

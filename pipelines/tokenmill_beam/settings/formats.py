@@ -41,6 +41,7 @@ INPUT_FORMATS = {
     "tsv": FileFormat("csv.rows", ("tsv",)),
     "text": FileFormat("text", ("txt", "text"), is_splittable=True),
     "pgn": FileFormat("pgn", ("pgn",), holds_gil=True),
+    "conll": FileFormat("conll", ("conll",), holds_gil=True),
     "warc": FileFormat("warc", ("warc",), is_cut_between_members=True, has_html=True, packages=_FOR_WARC),
     "wet": FileFormat("warc", ("wet",), is_cut_between_members=True, packages=_FOR_WARC),
     "html": FileFormat("html", ("html", "htm", "xhtml"), has_html=True, packages=("resiliparse",)),

@@ -10,6 +10,7 @@ from tokenmill_beam.settings import Section
 from tokenmill_beam.settings.formats import SHARD_FORMATS
 from tokenmill_beam.settings.values import Distinct, JobError, Number, Text, one_of
 
+TrainOn = Literal["assistant", "last", "each", "all"]
 MAX_LENGTH = 1 << 24
 _LAYOUT_KEYS = {
     key: [name for name, taker in LAYOUTS.items() if key in taker.keys]
@@ -32,9 +33,9 @@ class LayoutSettings(Section):
     """How documents become rows. `records` writes them [as text](cleaning.md#records-as-the-output)."""
     length: Annotated[Number, Field(ge=1, le=MAX_LENGTH)] | None = None
     """Ids in a row. Required, except that ragged rows have no limit without it."""
-    overflow: Literal["fail", "truncate", "drop", "split"] | None = None
+    overflow: Literal["fail", "truncate", "drop", "split", "turns"] | None = None
     """What happens to a document that is too long. By default `fail`; for packed plain text and for windows without
-    labels, `split`."""
+    labels, `split`. With `turns`, a conversation ends with the last answer that fits."""
     prepend_bos: bool | None = None
     """Begin each document with the begin token. By default, the tokenizer's files say."""
     append_eos: bool | None = None
@@ -50,9 +51,9 @@ class LayoutSettings(Section):
     """With `input.target`: the ids in a row's `labels`. By default `length`."""
     labels: bool = False
     """Add a `labels` column. Packed rows always have one."""
-    train_on: Literal["assistant", "last", "all"] | None = None
+    train_on: TrainOn | None = None
     """For conversations and completions: the loss covers the `assistant`'s turns (the default), the `last` of them, or
-    `all` tokens."""
+    `all` tokens. `each` makes a row for each answer."""
     packing: Literal["concat", "best_fit"] = "concat"
     """`concat` cuts documents wherever a row ends; `best_fit` keeps whole every document that fits. Conversations and
     completions always get `best_fit`."""

@@ -61,7 +61,8 @@ class TokenizerSettings(Section):
     engine: Literal["auto", "reference"] = "auto"
     """`reference` runs the `tokenizers` library in place of a compiled engine."""
     chat_template: TemplateChoice | None = None
-    """The name of one of the tokenizer's chat templates, or a `.jinja` file. By default, the tokenizer's own."""
+    """A `.jinja` file, the name of one of the tokenizer's chat templates, or the Hub id or folder of another model.
+    By default, the tokenizer's own."""
     chat_options: dict[str, Any] = {}
     """Variables for the chat template, such as `{enable_thinking: false}`."""
     chat_date: datetime.date | None = None

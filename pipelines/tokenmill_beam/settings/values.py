@@ -120,7 +120,7 @@ def location(value: str) -> str:
 
 
 def _template_choice(choice: str) -> str:
-    return location(choice) if choice.endswith(JINJA) else choice
+    return location(choice) if choice.endswith(JINJA) or choice.startswith(("/", ".", "~")) else choice
 
 
 def _encoding(value: str) -> str:

@@ -1,31 +1,34 @@
 """Choosing the shape that a job's keys ask for, and making it for each source."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import chain, combinations
 from typing import Any, cast
 
 from tokenmill_beam.settings import Section
 from tokenmill_beam.settings.files import ReadSettings
 from tokenmill_beam.settings.layout import LayoutSettings
-from tokenmill_beam.settings.values import JobError
+from tokenmill_beam.settings.values import JobError, keys_of_source
 from tokenmill_beam.shapes import SHAPES
+from tokenmill_beam.shapes.answers.whole_texts import WholeTexts
 from tokenmill_beam.shapes.labels import LabelKeys, Labels
 from tokenmill_beam.shapes.shape import Setup, Shape
 from tokenmill_beam.sources.formats import Kind, Role
 from tokenmill_beam.sources.planning.fields import SourceRequest
 from tokenmill_beam.sources.planning.source import Source
-from tokenmill_beam.store.manifest import Manifest
+from tokenmill_beam.store.manifest import Manifest, sources_in
 
 SECTIONS = tuple(dict.fromkeys(section for shape in reversed(SHAPES) for section in reversed(shape.sections)))
 """The keys that shapes bring to `input`, as base classes: the last come first."""
+_MOST_TELLING_FIRST = sorted(SHAPES, key=lambda shape: -len(shape.fields))
 KEYS_OF_QUERIES = frozenset(key for shape in SHAPES if shape.takes_queries for key in shape.fields)
 
 
-def shape_for(keys: Mapping[str, Any], takes_queries: bool) -> type[Shape]:
-    """The shape for the keys of a source, and a layout that takes queries or not."""
-    named = (shape for shape in SHAPES if any(map(keys.get, shape.chosen_by)))
+def shape_for(keys: Mapping[str, Any], takes_queries: bool, all_keys: Iterable[Mapping[str, Any]] = ()) -> type[Shape]:
+    """The shape for the keys of a source, and a layout that takes queries or not. `all_keys` are every source's."""
+    named = (shape for shape in SHAPES if shape.is_chosen(keys))
+    beside_answers = (WholeTexts for one in all_keys if shape_for(one, takes_queries).has_loss_mask)
     usual = (shape for shape in SHAPES if not shape.chosen_by and shape.takes_queries == takes_queries)
-    return next(chain(named, usual))
+    return next(chain(named, beside_answers, usual))
 
 
 def roles_for(shape: type[Shape], keys: ReadSettings) -> dict[str, Role]:
@@ -33,15 +36,15 @@ def roles_for(shape: type[Shape], keys: ReadSettings) -> dict[str, Role]:
     roles = shape.roles(keys)
     labels = cast(LabelKeys, keys)
     if labels.label and shape.label_key == "label":
-        roles["label"] = Role(labels.label, Kind.LABEL)
+        roles["label"] = Role(labels.label, Kind.LABELS if labels.label_type == "classes" else Kind.LABEL)
     for key, field in type(keys).model_fields.items():
         takers = [one for one in SHAPES if key in _keys_of(one)]
-        if takers and shape not in takers and getattr(keys, key) not in (field.default, ""):
+        if takers and key not in _keys_of(shape) and getattr(keys, key) not in (field.default, ""):
             raise JobError(f"input.{key}", _why_not(key, shape, roles, takers))
     if labels.classes and shape.label_key not in roles:
         keys_of_labels = [f"input.{key}" for key in dict.fromkeys(one.label_key for one in SHAPES) if key]
         raise JobError("input.classes", f"only applies with {' or '.join(keys_of_labels)}")
-    if labels.label_type and not labels.label:
+    if labels.label_type and not (labels.label and shape.label_key):
         raise JobError("input.label_type", "only applies with input.label")
     for (key, role), (other, same) in combinations(roles.items(), 2):
         if role.field == same.field and not shape.may_share_a_field:
@@ -69,8 +72,11 @@ def shapes_of(
     labels = Labels.of(sources, key) if key and key in sources[0].spec.roles else None
     if labels and output:
         labels = labels.as_in(output)
-    pairs = zip(shapes, sources, strict=True)
-    return [shape.of(source, labels and labels.in_source(source), setup) for shape, source in pairs]
+    made = []
+    for shape, source in zip(shapes, sources, strict=True):
+        with keys_of_source(source.name):
+            made.append(shape.of(source, labels and labels.in_source(source), setup))
+    return made
 
 
 def layout_for(shape: type[Shape], has_label: bool, layout: LayoutSettings, output_format: str) -> LayoutSettings:
@@ -86,8 +92,8 @@ def layout_for(shape: type[Shape], has_label: bool, layout: LayoutSettings, outp
 def shape_in(manifest: Manifest) -> Shape:
     """The shape of an output's rows, as far as showing them needs it."""
     keys = manifest.first_source
-    shape = shape_for(keys, manifest.layout_kind.takes_queries)
-    labels = Labels().as_in(manifest)
+    shape = shape_for(keys, manifest.layout_kind.takes_queries, sources_in(manifest.job).values())
+    labels = Labels(are_several=keys.get("label_type") == "classes").as_in(manifest)
     return shape(labels) if keys.get(shape.label_key or "") else shape()
 
 
@@ -111,8 +117,8 @@ def _only_with(shapes: Sequence[type[Shape]]) -> str:
     if not shapes[0].chosen_by:
         usual = ("when layout.kind is windows" if one.takes_queries else "to single texts" for one in shapes)
         return "only applies " + ", or ".join(dict.fromkeys(usual))
-    return "only applies with " + " or ".join(f"input.{shape.chosen_by[0]}" for shape in shapes)
+    return "only applies with " + " or ".join(dict.fromkeys(f"input.{shape.chosen_by[0]}" for shape in shapes))
 
 
 def _recognize(first_values: Mapping[str, object]) -> tuple[str, str] | None:
-    return next(filter(None, (shape.recognize(first_values) for shape in reversed(SHAPES))), None)
+    return next(filter(None, (shape.recognize(first_values) for shape in _MOST_TELLING_FIRST)), None)

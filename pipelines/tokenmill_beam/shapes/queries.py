@@ -23,8 +23,10 @@ from tokenmill_beam.settings.layout import LayoutSettings
 from tokenmill_beam.settings.values import JobError
 from tokenmill_beam.shapes.cards.subject import Subject
 from tokenmill_beam.shapes.cards.supervised import classifier_section, padding_note, supervised_section
-from tokenmill_beam.shapes.shape import OF_SHAPE, Aspects, PendingRecords, Shape, flat, joined, list_lengths
+from tokenmill_beam.shapes.labels import Labels
+from tokenmill_beam.shapes.shape import OF_SHAPE, Aspects, PendingRecords, Setup, Shape, flat, joined, list_lengths
 from tokenmill_beam.sources.formats import Columns, Kind, values
+from tokenmill_beam.sources.planning.source import Source
 from tokenmill_beam.store.counters import Counters
 from tokenmill_beam.store.manifest import Manifest
 
@@ -79,6 +81,12 @@ class Queries(Shape):
     row_columns = ("document_index", "label")
     may_spell_edges = False
 
+    @classmethod
+    def of(cls, source: Source, labels: Labels | None, setup: Setup) -> Shape:
+        if labels and labels.are_several:
+            raise JobError("input.label", "holds lists, and a query's label is one class or score. Use input.keep")
+        return cls(labels)
+
     def compose(self, records: PendingRecords) -> Columns:
         columns = super().compose(records)
         mark_misaligned(columns["document"], records)
@@ -97,7 +105,7 @@ class Queries(Shape):
     def plain_texts(self, columns: Columns) -> list[pa.Array]:
         return [flat(columns["document"])]
 
-    def expanded(self, table: pa.Table, counters: Counters) -> pa.Table:
+    def expanded(self, table: pa.Table, counters: Counters, layout: LayoutSettings) -> pa.Table:
         """A row for each document, with its own element of each list. A record with none is counted as dropped."""
         documents = one_array(table[f"{OF_SHAPE}document"])
         if not values.is_list(documents.type):
@@ -137,7 +145,7 @@ class Queries(Shape):
 
     def layout(self, spec: LayoutSpec, settings: LayoutSettings, tokenizer: Tokenizer) -> Layout:
         """The windows layout. With labels it splits only if told to, as a document's may not hold for each window."""
-        spec = replace(spec, overflow=settings.overflow or ("fail" if self.labels else "split"))
+        spec = replace(spec, overflow=spec.overflow if settings.overflow else ("fail" if self.labels else "split"))
         return windows.build(spec, _prompt_of(settings.template, tokenizer) if settings.template else None)
 
     def card(self, subject: Subject) -> list[str | None]:

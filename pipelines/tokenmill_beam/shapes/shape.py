@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tokenmill.kernels.arrays import Ragged, table_of, view
+from tokenmill.kernels.arrays import Ragged, one_array, table_of, view
 from tokenmill.kernels.jit import Int64s
 from tokenmill.kernels.spans import strings
 from tokenmill.layouts.protocol import Layout, LayoutSpec, build_layout
@@ -21,6 +21,7 @@ from tokenmill_beam.settings.fields import OURS
 from tokenmill_beam.settings.layout import LayoutSettings
 from tokenmill_beam.settings.tokenizer import TokenizerSettings
 from tokenmill_beam.settings.values import JobError
+from tokenmill_beam.shapes.cards import trl
 from tokenmill_beam.shapes.cards.language_models import language_model_sections
 from tokenmill_beam.shapes.cards.subject import Subject
 from tokenmill_beam.shapes.cards.supervised import classifier_section
@@ -28,6 +29,7 @@ from tokenmill_beam.shapes.labels import Labels
 from tokenmill_beam.sources.formats import Columns, Kind, Role, values
 from tokenmill_beam.sources.planning.source import Source
 from tokenmill_beam.store.counters import Counters
+from tokenmill_beam.store.output import Output
 
 OF_SHAPE = f"{OURS}shape:"
 """The prefix of a shape's columns in a batch's table."""
@@ -112,6 +114,10 @@ class Shape:
     """Whether a record that is too long may go on in further rows."""
 
     @classmethod
+    def is_chosen(cls, keys: Mapping[str, Any]) -> bool:
+        return any(map(keys.get, cls.chosen_by))
+
+    @classmethod
     def roles(cls, keys: Any) -> dict[str, Role]:
         """What to read for the keys of a source. It refuses keys that don't go together."""
         roles = {key: Role(field, kind) for key, kind in cls.fields.items() if (field := getattr(keys, key))}
@@ -138,6 +144,8 @@ class Shape:
             kinds = "windows" if cls.takes_queries else "ragged or padded"
             keys = " and ".join(f"input.{key}" for key in cls.chosen_by or cls.fields)
             raise JobError("layout.kind", f"must be {kinds} for {keys}")
+        if layout.overflow == "turns":
+            raise JobError("layout.overflow", "can only be turns for input.messages or input.completion")
         if layout.overflow == "split" and not cls.can_be_split:
             raise JobError("layout.overflow", f"must be fail, truncate or drop for input.{cls.chosen_by[0]}")
         return layout
@@ -159,7 +167,11 @@ class Shape:
     @property
     def resolved(self) -> dict[str, dict[str, object]]:
         """The settings that it has filled in, by section, for the manifest."""
-        return {}
+        return {"input": {"label_type": "classes"}} if self.labels and self.labels.are_several else {}
+
+    def shared(self, output: Output) -> Self:
+        """The shape for workers, which find what is large in an attempt's folder."""
+        return self
 
     def warnings(self, tokenizer: Tokenizer) -> list[str]:
         return []
@@ -206,6 +218,14 @@ class Shape:
     def contents(self, columns: Columns) -> pa.Array:
         """All that each record says."""
         return joined(columns, self.texts, "\n")
+
+    def bounded_texts(self, columns: Columns) -> list[pa.Array]:
+        """The texts that must each be within the bounds on characters."""
+        return [self.contents(columns)]
+
+    def bounded_ids(self, encoded: Columns, /) -> list[Int64s]:
+        """The same for tokens: the counts for each encoded document."""
+        return [np.sum([list_lengths(encoded[name]) for name in IDS if name in encoded], axis=0)]
 
     def hashed(self, columns: Columns) -> pa.Array:
         """What the hash in a record's origin is of. It is the same for any shape that reads the record."""
@@ -260,7 +280,7 @@ class Shape:
         """The texts that a vocabulary has to cover."""
         return [flat(columns[name]) for name in self.texts]
 
-    def expanded(self, table: pa.Table, counters: Counters) -> pa.Table:
+    def expanded(self, table: pa.Table, counters: Counters, layout: LayoutSettings) -> pa.Table:
         """A batch's table with a row for each document, where a record may have several."""
         return table
 
@@ -285,9 +305,14 @@ class Shape:
 
     def with_labels(self, rows: pa.Table, split: str, counters: Counters) -> pa.Table:
         """Finished rows, whose labels are counted."""
-        return self.labels.in_rows(rows, split, counters) if self.labels else rows
+        if self.labels is None:
+            return rows
+        rows = self.labels.in_rows(rows, split, counters)
+        return self.labels.as_flags(rows) if self.labels.are_several else rows
 
     # From documents to records.
+
+    trainer_of_records: ClassVar[trl.Trainer | None] = None
 
     def as_records(self, columns: Columns) -> pa.Table:
         """The documents as text, under the names of the keys that read them."""
@@ -300,11 +325,19 @@ class Shape:
 
     def notes(self, row: Mapping[str, Any], tokenizer: Tokenizer) -> Notes:
         classes = self.labels and self.labels.classes
+        if classes and self.labels and self.labels.are_several:
+            return Notes({"classes": [name for name, flag in zip(classes, row["labels"], strict=True) if flag]})
         return Notes({"class": classes[row["label"]]} if classes and row["label"] >= 0 else {})
 
     def card(self, subject: Subject) -> list[str | None]:
         """The card's sections on training with its rows."""
         return [classifier_section(subject)] if self.labels else language_model_sections(subject)
+
+
+def columns_of(table: pa.Table) -> Columns:
+    """A shape's own columns, out of a batch's table."""
+    names = (name for name in table.column_names if name.startswith(OF_SHAPE))
+    return {name.removeprefix(OF_SHAPE): one_array(table[name]) for name in names}
 
 
 def flat(column: pa.Array) -> pa.Array:

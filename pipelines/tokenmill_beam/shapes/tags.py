@@ -49,6 +49,10 @@ class Tags(Shape):
     labels_are_ids = False
 
     @classmethod
+    def recognize(cls, first_values: Mapping[str, object]) -> tuple[str, str] | None:
+        return ("tagged words", "`words: words, tags: tags`") if first_values.keys() >= cls.fields.keys() else None
+
+    @classmethod
     def of(cls, source: Source, labels: Labels | None, setup: Setup) -> Shape:
         return cls(labels and replace(labels, are_classes=True))
 

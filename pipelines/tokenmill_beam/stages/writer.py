@@ -11,6 +11,7 @@ import pyarrow as pa
 from tokenmill.errors import DataError
 from tokenmill.kernels.arrays import Ragged
 from tokenmill.kernels.jit import Int32s
+from tokenmill.layouts.rows import ids_in
 from tokenmill_beam.records.batch import Batch
 from tokenmill_beam.records.rows import tokens_in
 from tokenmill_beam.settings.formats import SHARD_FORMATS
@@ -95,7 +96,7 @@ class _OpenShard:
         with self._drafts[0].writing():
             self._writer.write(batch.table)
         if self._has_ids:
-            self._draw_sample(Ragged.from_arrow(batch.table["input_ids"]))
+            self._draw_sample(ids_in(batch.table))
             self.tokens += tokens_in(batch)
         self._ambiguous_padding += (self._rows + row for row in batch.ambiguous_padding)
         self._rows += len(batch)
@@ -128,7 +129,7 @@ class _OpenShard:
         with contextlib.ExitStack() as stack:
             files = [stack.enter_context(pa.memory_map(draft.path)) for draft in self._drafts]
             rows = next(self._format.read(files, sample.row), None)
-            is_same = rows is not None and np.array_equal(Ragged.from_arrow(rows["input_ids"]).row(0), sample.ids)
+            is_same = rows is not None and np.array_equal(ids_in(rows).row(0), sample.ids)
         if not is_same:
             url = self._drafts[0].url
             raise DataError(f"row {sample.row} of {url} does not read back as it was written. Please report this.")

@@ -10,7 +10,7 @@ from concurrent.futures import as_completed
 from typing import Any, TypeVar
 
 from tokenmill.errors import DataError
-from tokenmill.lifetime import serve
+from tokenmill.lifetime import call_in_pool, serve
 
 T = TypeVar("T")
 
@@ -35,7 +35,7 @@ class Processes:
             if self._pool is None:
                 self._pool = loky.ProcessPoolExecutor(self._count, initializer=serve, initargs=(os.getpid(),))
         try:
-            futures = [self._pool.submit(function, *arguments) for arguments in calls]
+            futures = [self._pool.submit(call_in_pool, function, *arguments) for arguments in calls]
             return [future.result() for future in as_completed(futures)]
         except loky.BrokenProcessPool as error:
             raise DataError("a worker process ended unexpectedly. Is the machine out of memory?") from error

@@ -18,6 +18,7 @@ from tokenmill_run.cli.console import table
 _OF_TOKENS = ("Tokens", "Engine", "Vocabulary", "Padding", "Overflow", "Lengths")
 _PASSED_OVER = {
     "members": ("member", " of archives"),
+    "by_map": ("record", " for which input.map gave nothing"),
     "other_types": ("WARC record", " of other types"),
     "other_media": ("response", " of other media"),
     "http_errors": ("response", " with another status than success"),

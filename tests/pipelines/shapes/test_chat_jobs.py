@@ -378,8 +378,8 @@ def test_a_template_without_any_stop_token_has_to_choose(mill):
 @pytest.mark.parametrize("clean", [{}, {"duplicates": "near", "min_chars": 1}])
 def test_each_conversation_is_rendered_once_however_many_passes_follow(mill, monkeypatch, clean):
     rendered = []
-    compose = composer.compose_each
-    monkeypatch.setattr(composer, "compose_each", lambda spec, chats: rendered.extend(chats) or compose(spec, chats))
+    compose = composer.Composer.compose
+    monkeypatch.setattr(composer.Composer, "compose", lambda self, chat: rendered.append(chat) or compose(self, chat))
     mill.write(records(plain(60)))
     mill.run(input=MESSAGES | {"tokens": 2000}, clean=clean, output={"shuffle_seed": 1}, runner={"workers": 1})
     assert len(rendered) == 60

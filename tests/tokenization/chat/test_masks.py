@@ -10,8 +10,8 @@ import pytest
 from conversations import AGAIN, ANSWER, ASK, KINDS, LATER, WEATHER, calling, result, say, source_of, trained
 from reference import GPT2
 from tokenmill import DataError, SettingError, load_tokenizer
-from tokenmill.chat.composer import compose_each
-from tokenmill.chat.reading.messages import read_conversation
+from tokenmill.chat.composer import composer_for
+from tokenmill.chat.reading.messages import Context, read_conversation
 
 END = "<|im_end|>\n"
 TWO_TURNS = [say("user", "first"), say("assistant", "one"), say("user", "second"), say("assistant", "two")]
@@ -139,7 +139,7 @@ def test_marks_that_leave_an_answer_out_are_not_followed(with_source):
 )
 def test_what_a_template_drops_by_design_is_counted(with_source, name, kind, left_out):
     spec = with_source(source_of(name)).chat_spec({}, None, "assistant")
-    [composed] = compose_each(spec, [read_conversation(KINDS[kind], [WEATHER])])
+    composed = composer_for(spec, True).compose(read_conversation(KINDS[kind], Context([WEATHER])))
     assert composed.left_out == left_out
 
 
@@ -246,7 +246,13 @@ def test_a_part_of_an_answer_can_be_left_out_of_the_loss(with_source, name):
 def test_a_row_depends_on_its_own_record_alone(with_source, source, switched):
     spec = with_source(each(source + TURN, after=PROMPT)).chat_spec({}, None, "assistant")
     chats = [read_conversation([say("user", text), ANSWER]) for text in ("a", "b", "c", switched, "d")]
-    assert [b"<|quiet|>" in one.pieces[0] for one in compose_each(spec, chats)] == [False, False, False, True, False]
+    assert [b"<|quiet|>" in one.pieces[0] for one in map(composer_for(spec, False).compose, chats)] == [
+        False,
+        False,
+        False,
+        True,
+        False,
+    ]
 
 
 def test_an_option_that_the_template_would_ignore_is_refused(with_source):

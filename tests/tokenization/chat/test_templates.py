@@ -3,12 +3,19 @@
 import contextlib
 import json
 import re
-from collections import Counter, defaultdict
-from itertools import count
+from collections import Counter
 
 import pytest
 
-from conversations import KINDS, TEMPLATES, answers, calling, result, say, source_of, tools_for, with_template
+from conversations import (
+    KINDS,
+    TEMPLATES,
+    answers,
+    generated,
+    source_of,
+    tools_for,
+    with_template,
+)
 from fuzzing import ROUNDS
 from jobs import ROOT
 from tokenmill import DataError, load_tokenizer
@@ -104,39 +111,6 @@ def test_every_shipped_template_gives_the_ids_and_the_labels_that_the_manual_cou
     assert "all {conversations:,} conversations".format(**counts) in manual, counts
     assert "{lossy:,} others".format(**counts) in manual, counts
     assert "identical in {same:,} and differ in {scaffolding:,}".format(**counts) in manual, counts
-
-
-def generated(rng):
-    """A conversation whose words tell who wrote them: u, s and t for the others, and a, r and c for the assistant."""
-    numbers = count()
-    said = defaultdict(list)
-
-    def text(who):
-        if said[who] and rng.random() < 0.25:
-            return rng.choice(said[who])
-        words = " ".join(f"Q{who}{next(numbers)}Q" for _ in range(rng.randint(1, 3)))
-        said[who].append(rng.choice(["{}", "{}", " {}\n", '"{}" é\n\n<b>', "{} </s>"]).format(words))
-        return said[who][-1]
-
-    def answer(**more):
-        form = rng.choice(["plain", "plain", "field", "inline", "empty field", "parts"])
-        content = "" if more and rng.random() < 0.7 else text("a")
-        if form == "inline":
-            content = f"<think>\n{text('r')}\n</think>\n\n{content}"
-        if form == "parts":
-            content = [{"type": "text", "text": part} for part in ("", content)]
-        reasoning = {"field": {"reasoning_content": text("r")}, "empty field": {"reasoning_content": ""}}
-        return say("assistant", content, **reasoning.get(form, {}), **more)
-
-    messages = [say("system", text("s"))] if rng.random() < 0.3 else []
-    for _ in range(rng.randint(1, 3)):
-        messages.append(say("user", "" if rng.random() < 0.1 else text("u")))
-        if rng.random() < 0.3:
-            rivers = [f"Qc{next(numbers)}Q"] * rng.randint(1, 2)
-            messages.append(answer(tool_calls=calling(*rivers)["tool_calls"]))
-            messages += (result(rng.choice(["", text("t"), text("t")]), index) for index in range(len(rivers)))
-        messages.append(answer())
-    return messages[: -1 if rng.random() < 0.2 and len(messages) > 3 else None]
 
 
 def words_by(writers, text):

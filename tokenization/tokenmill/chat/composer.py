@@ -6,10 +6,10 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from tokenmill.chat import Refused
-from tokenmill.chat.conversation import ASSISTANT, Conversation
+from tokenmill.chat.conversation import ASSISTANT, Composed, Conversation
 from tokenmill.chat.markup import ALIAS, Markup, all_text, unused_chars
 from tokenmill.chat.rendering.audit import Audit
 from tokenmill.chat.rendering.splices import Splices
@@ -17,6 +17,7 @@ from tokenmill.chat.rendering.stops import StopTokens
 from tokenmill.chat.rendering.tags import UNCLEAR, Span, with_tags
 from tokenmill.chat.rendering.template import ChatTemplate
 from tokenmill.chat.rendering.turns import Scene, TurnFinder, is_caller_with_text
+from tokenmill.chat.skeletons.stencils import Stencils
 from tokenmill.chat.units import Units
 
 TrainOn = Literal["assistant", "last", "all"]
@@ -41,15 +42,8 @@ class ChatSpec:
     may_lose_reasoning: bool
     appended: str = ""
     """The token that follows a last answer, for a template that has none to stop with."""
-
-
-class Composed(NamedTuple):
-    pieces: list[bytes]
-    """The text, with aliases for the template's special tokens. Every second piece is trained on."""
-    left_out: frozenset[str]
-    unread_keys: frozenset[str]
-    """The keys of the record that neither we nor the template read."""
-    has_special_text: bool
+    ending: Literal["stop", "as printed", "generation prompt"] = "stop"
+    """With `stop`, a last answer that the template leaves open gets the stop of the earlier ones."""
 
 
 class Composer:
@@ -67,21 +61,36 @@ class Composer:
         ]
         self._markup = Markup(spec.special_tokens, meaningful)
         self._splices = Splices(self._template, spec.special_tokens)
+        prefilled = self.stop_tokens.header.removeprefix(self.stop_tokens.stored_header).split()
+        self._opens_turn = spec.ending == "generation prompt"
+        self._stencils = Stencils(self._template, self._rendered, spec.special_tokens, prefilled, self._opens_turn)
 
     def compose(self, conversation: Conversation) -> Composed:
+        conversation = self._template.fitted(conversation)
+        return self._stencils.fill(conversation) or self._rendered(conversation)
+
+    def unread_keys(self, conversation: Conversation) -> frozenset[str]:
+        """The keys of a record that neither we nor the template read."""
+        options = (conversation.options or {}).keys() - self.constants.variables
+        return (conversation.other_keys - self.constants.names) | options
+
+    def _rendered(self, conversation: Conversation) -> Composed:
         data = _checked_text(conversation)
         unused = unused_chars(data)
         breaker = next(unused)
         sign = next(unused)
         has_special_text = self._markup.is_in(data)
-        as_read = conversation = self._template.fitted(conversation)
+        as_read = conversation
         if has_special_text and not self._spec.parses_special_text:
             conversation = self._markup.broken(conversation, breaker)
 
         text = self._template.render(conversation)
         if not self._spec.parses_special_text:
             self._splices.check(conversation, text)
-        text += self.stop_tokens.unprinted_stop(conversation)
+        if self._opens_turn:
+            text = self._template.render(conversation, opens_turn=True)
+        elif self._spec.ending == "stop":
+            text += self.stop_tokens.unprinted_stop(conversation)
         audit = Audit(self._template, self.stop_tokens, conversation, text, data, sign)
         left_out = audit.left_out(self._spec.may_lose_reasoning)
 
@@ -95,7 +104,7 @@ class Composer:
             trained += [Span(end, len(text))] if trained and not text[trained[-1].end : end].strip() else []
         edges = [0, *(edge for span in trained for edge in span), len(text)]
         pieces = [self._markup.aliased(text[start:end], breaker).encode() for start, end in pairwise(edges)]
-        return Composed(pieces, left_out, self._unread_keys(conversation), has_special_text)
+        return Composed(pieces, left_out, has_special_text)
 
     def _checked_turns(self, conversation: Conversation, text: str, sign: str, audit: Audit) -> Turns:
         """The spans of the answers to train on, from the first way of finding them that passes the audit."""
@@ -123,10 +132,6 @@ class Composer:
             yield self._finder.find(scene, audit.later_stops)
         else:
             yield {index: [self._finder.by_prefixes(conversation, index, text)] for index in indices}
-
-    def _unread_keys(self, conversation: Conversation) -> frozenset[str]:
-        options = (conversation.options or {}).keys() - self.constants.variables
-        return (conversation.other_keys - self.constants.names) | options
 
 
 def _checked_text(conversation: Conversation) -> str:
@@ -170,16 +175,6 @@ def _around(span: Span, hole: Span) -> list[Span]:
     return [rest for rest in rests if rest.start < rest.end]
 
 
-@functools.lru_cache(maxsize=8)
+@functools.lru_cache(maxsize=32)
 def composer_for(spec: ChatSpec, has_tools: bool) -> Composer:
     return Composer(spec, has_tools)
-
-
-def compose_each(spec: ChatSpec, conversations: list[Conversation]) -> list[Composed | Refused]:
-    results: list[Composed | Refused] = []
-    for conversation in conversations:
-        try:
-            results.append(composer_for(spec, bool(conversation.tools)).compose(conversation))
-        except Refused as refusal:
-            results.append(Refused(refusal.reason, str(refusal), refusal.setting))  # A copy keeps no frames alive.
-    return results

@@ -46,6 +46,15 @@ class Conversation(NamedTuple):
         return self._replace(messages=[*self.messages[:index], message, *self.messages[index + 1 :]])
 
 
+class Composed(NamedTuple):
+    """A conversation as its template prints it."""
+
+    pieces: list[bytes]
+    """The text, with aliases for the template's special tokens. Every second piece is trained on."""
+    left_out: frozenset[str]
+    has_special_text: bool
+
+
 def reasoning_of(message: Message) -> str:
     reasoning = message.get("reasoning_content", "")
     return reasoning if isinstance(reasoning, str) else ""

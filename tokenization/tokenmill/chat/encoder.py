@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from tokenmill.chat.markup import ALIAS
 from tokenmill.chat.misses import without_misses
-from tokenmill.engines import Engine, byte_level, offsets
+from tokenmill.engines import Engine, byte_level
 from tokenmill.engines.compiled import CompiledEngine
 from tokenmill.engines.definition import Definition, byte_piece
 from tokenmill.engines.sentencepiece.rewrites import MARKER
@@ -77,7 +77,8 @@ class MarkedEncoder:
 
     def ids_of(self, texts: pa.Array) -> Ragged:
         ids = self.engine.encode(self._texts_without_misses(texts))
-        return Ragged(self._real_ids.take(ids.values), ids.offsets)
+        _resolve_aliases(ids.values, self._first_alias, self._real_ids)
+        return ids
 
     def encode(self, marked: Marked) -> Encoded:
         marked = self._without_misses(marked)
@@ -89,7 +90,8 @@ class MarkedEncoder:
         for index in np.flatnonzero(is_spelled_out == 0).tolist():
             flags = self._by_offsets(spans.text(index), marked.edges.row(index))
             trained[ids.offsets[index] : ids.offsets[index + 1]] = flags
-        return Encoded(Ragged(self._real_ids.take(ids.values), ids.offsets), trained)
+        _resolve_aliases(ids.values, self._first_alias, self._real_ids)
+        return Encoded(ids, trained)
 
     def _without_misses(self, marked: Marked) -> Marked:
         """The texts without the aliases that the engine would leave as text."""
@@ -107,15 +109,15 @@ class MarkedEncoder:
             return texts
         return self._without_misses(Marked.of([[text.encode()] for text in texts.to_pylist()])).texts
 
-    def _by_offsets(self, text: str, edges: Int32s) -> list[bool]:
+    def _by_offsets(self, text: str, edges: Int32s) -> Flags:
         """The trained flags of a text that the tokenizer changes, as by normalizing it."""
-        in_chars = np.array([*offsets.chars_of_bytes(text), len(text)])[edges].tolist()
-        ranges = [(start, end) for start, end in zip(in_chars[::2], in_chars[1::2], strict=False) if start < end]
-        tokens = self.engine.locate(text)
-        return [
-            any(token.start < end and start < max(token.end, token.start + 1) for start, end in ranges)
-            for token in tokens
-        ]
+        begins_a_char = np.frombuffer(text.encode(), np.uint8) >> 6 != 0b10
+        ranges = offsets_of(begins_a_char)[edges[: len(edges) // 2 * 2]].reshape(-1, 2)
+        ranges = np.vstack((ranges[ranges[:, 0] < ranges[:, 1]], [len(text) + 1] * 2))
+        _, starts, ends = (np.array(column, np.int64) for column in self.engine.places(text))
+        following = ranges[np.searchsorted(ranges[:, 1], starts, side="right"), 0]
+        flags: Flags = following < np.maximum(ends, starts + 1)
+        return flags
 
 
 def _spell(definition: Definition) -> _Spellings:
@@ -132,6 +134,13 @@ def _spell(definition: Definition) -> _Spellings:
         spelled[token.id] = token.content.encode()
         strips[token.id] = (_STRIPS_LEFT if token.lstrip else 0) | (_STRIPS_RIGHT if token.rstrip else 0)
     return _Spellings(with_slack(b"".join(spelled)), offsets_of(list(map(len, spelled))).astype(np.int32), strips)
+
+
+@kernel
+def _resolve_aliases(ids: Int32s, first_alias: int, real_ids: Int32s) -> None:
+    for place in range(len(ids)):
+        if get(ids, place) >= first_alias:
+            put(ids, place, get(real_ids, get(ids, place)))
 
 
 @kernel

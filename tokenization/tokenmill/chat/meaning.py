@@ -51,6 +51,10 @@ def whole(conversation: Conversation) -> str:
     return form(conversation) + _as_json(said)
 
 
+def are_the_same(one: Conversation, other: Conversation) -> bool:
+    return one.messages[-1]["content"] == other.messages[-1]["content"] and whole(one) == whole(other)
+
+
 def _as_json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, sort_keys=True)
 

@@ -1,6 +1,7 @@
 """What a tokenizer knows about conversations."""
 
 import datetime
+import functools
 import json
 import threading
 from collections.abc import Callable, Mapping
@@ -41,6 +42,8 @@ class Chat:
         self.templates = templates
         self._named_tokens = named_tokens
         self._definition = definition
+        self._special_tokens = frozenset(token.content for token in definition.added if token.special)
+        self._added_tokens = frozenset(token.content for token in definition.added)
         self._make_engine = make_engine
         self._encoder: MarkedEncoder | None = None
         self._loading = threading.Lock()
@@ -69,20 +72,19 @@ class Chat:
             variables=json.dumps({**self._named_tokens, **options}, default=str),
             date=date or datetime.date.today(),
             train_on=train_on,
-            special_tokens=frozenset(token.content for token in self._definition.added if token.special),
-            added_tokens=frozenset(token.content for token in self._definition.added),
+            special_tokens=self._special_tokens,
+            added_tokens=self._added_tokens,
             parses_special_text=parses_special_text,
             may_lose_reasoning=on_lost_reasoning == "drop",
         )
-        _check(spec, options)
+        _check(spec, tuple(options))
         return spec
 
     def with_aliases(self, markup: str) -> str:
         """Text whose special tokens `encoder` takes for tokens."""
         from tokenmill.chat.markup import Markup
 
-        special = [token.content for token in self._definition.added if token.special]
-        return Markup(special, ()).aliased(markup, breaker="")
+        return Markup(self._special_tokens, ()).aliased(markup, breaker="")
 
     def encode(self, spec: "ChatSpec", conversation: Conversation) -> Encoded:
         from tokenmill.chat.composer import composer_for
@@ -115,7 +117,8 @@ class Chat:
         return self.templates[DEFAULT]
 
 
-def _check(spec: "ChatSpec", options: Mapping[str, Any]) -> None:
+@functools.lru_cache(maxsize=32)
+def _check(spec: "ChatSpec", options: tuple[str, ...]) -> None:
     """Refuse a mistake in the template, an option that it would ignore, and a stop that the tokenizer lacks."""
     from tokenmill.chat.composer import composer_for
 

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from tokenmill.chat.conversation import Conversation, Message, UntrainedPart
-from tokenmill.chat.reading.messages import read_completion, read_conversation
+from tokenmill.chat.reading.messages import Context, read_conversation
+from tokenmill.chat.reading.prompts import read_completion
 
 Fields = dict[str, Any]
 
@@ -17,10 +18,10 @@ def record_of(conversation: Conversation) -> Fields:
 
 
 def conversation_of(record: Fields) -> Conversation:
-    others = record["tools"], record["chat_template_kwargs"]
+    context = Context(record["tools"], record["chat_template_kwargs"])
     if "messages" in record:
-        return read_conversation(record["messages"], *others)
-    return read_completion(record["prompt"], record["completion"], *others)
+        return read_conversation(record["messages"], context)
+    return read_completion(record["prompt"], record["completion"], context)
 
 
 def _with_flags(conversation: Conversation, index: int) -> Message:

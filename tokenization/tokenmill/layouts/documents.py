@@ -142,14 +142,18 @@ class DocumentLayout(UnpackedLayout):
         if unwanted is not None:
             kept[unwanted] = 0
             row_counts[unwanted] = 0
+        teaches_nothing = np.zeros(len(lengths), np.bool_)
         if encoded.trained is not None:
             teaches_nothing = (row_counts > 0) & (encoded.first_trained() >= kept)
             kept[teaches_nothing] = 0
             row_counts[teaches_nothing] = 0
-            counts.untrained += int(teaches_nothing.sum())
-        counts.truncated += int(((kept < lengths) & (row_counts > 0)).sum())
-        counts.written += int((row_counts > 0).sum())
-        counts.dropped += int((row_counts == 0).sum())
+        lost = np.zeros_like(lengths) if encoded.lost is None else encoded.lost
+        is_written = encoded.records_with(row_counts > 0)
+        counts.untrained += int((encoded.records_with(teaches_nothing) & ~is_written).sum())
+        counts.truncated += int((encoded.records_with(kept < lengths + lost) & is_written).sum())
+        counts.written += int(is_written.sum())
+        counts.dropped += int((~is_written).sum())
+        counts.cut_from_targets += int(lost.sum())
         counts.cut += int((lengths - kept).sum())
         return kept, row_counts
 

@@ -77,6 +77,7 @@ class LayoutCounts:
     cut: int = 0
     """Ids that are in no row, because their document was truncated or dropped."""
     cut_from_targets: int = 0
+    """Other ids that are lost: those of targets, and of turns that were left out before they came in."""
     pairs: int = 0
     capped_queries: int = 0
     windows: Counter[int] = field(default_factory=Counter)

@@ -1,15 +1,16 @@
 """Rows, as every layout gives them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tokenmill.kernels.arrays import Ragged, list_array, view
+from tokenmill.kernels.arrays import Ragged, list_array, one_array, view
 from tokenmill.kernels.jit import Int32s, Int64s
 
+SIDES = ("chosen_ids", "rejected_ids")
 _CELLS_AT_ONCE = 1 << 21
 
 
@@ -40,7 +41,7 @@ class Rows(NamedTuple):
         if self.documents is None:
             assert self.packed is not None
             return self.packed
-        ids = Ragged.from_arrow(self.columns["input_ids"])
+        ids = ids_in(self.columns)
         zeros = np.zeros(len(self.documents), np.int64)
         starts, lengths = zeros, ids.lengths
         if self.padding:
@@ -67,6 +68,16 @@ class Padded(dict[str, NDArray[Any]]):
     @property
     def attention_mask(self) -> NDArray[np.int8]:
         return self["attention_mask"]
+
+
+def ids_in(rows: Mapping[str, pa.Array] | pa.Table | pa.RecordBatch) -> Ragged:
+    """The ids of each row. Those of a preference are its two sides, end to end."""
+    if "input_ids" in (rows if isinstance(rows, Mapping) else rows.column_names):
+        return Ragged.from_arrow(rows["input_ids"])
+    sides = [one_array(rows[name]) for name in SIDES]
+    in_turn = np.arange(2 * len(sides[0])).reshape(2, -1).T.reshape(-1)
+    joined = Ragged.from_arrow(pa.concat_arrays(sides)).take(in_turn)
+    return joined._replace(offsets=joined.offsets[::2].copy())
 
 
 def in_steps(rows: int, length: int) -> Iterator[slice]:

@@ -6,6 +6,7 @@ since `transformers` 5 would rebuild the pipeline from the name, and not from th
 
 import codecs
 import json
+import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from tokenmill.engines.definition import Definition, Json, definition_of
 from tokenmill.errors import SettingError
 from tokenmill.loading import classes, overrides
 from tokenmill.loading.configs import DESCRIBED, Configs
+from tokenmill.loading.files import fetch
 from tokenmill.spec import sha256_of
 from tokenmill.tokenizer_files import (
     CHAT_TEMPLATE,
@@ -72,12 +74,32 @@ def with_chat_template(files: Files, choice: str) -> Files:
             raise SettingError(f"there is no file {choice}", "chat_template")
     else:
         templates = Configs(files).chat_templates
+        if choice not in templates and is_another_model(choice):
+            return _with_templates_of(choice, files)
         if choice not in templates:
             names = ", ".join(templates) or "none"
-            raise SettingError(f"its chat templates are: {names}. Name one, or a {JINJA} file", "chat_template")
+            reason = f"its chat templates are: {names}. Name one, a {JINJA} file, or another model"
+            raise SettingError(reason, "chat_template")
         content = templates[choice].encode()
     kept = {name: other for name, other in files.items() if not name.startswith(MORE_TEMPLATES)}
     return kept | {CHAT_TEMPLATE: content.removeprefix(codecs.BOM_UTF8)}
+
+
+def is_another_model(choice: str) -> bool:
+    """Whether a choice of template is a Hub id or a folder, and not a template's name or file."""
+    return not choice.endswith(JINJA) and ("/" in choice or os.path.isdir(choice))
+
+
+def _with_templates_of(model: str, files: Files) -> Files:
+    """The files with all templates of another model, in place of their own."""
+    try:
+        templates = Configs(fetch(model)).chat_templates
+    except SettingError as error:
+        raise SettingError(str(error), "chat_template") from None
+    if not templates:
+        raise SettingError(f"{model} has no chat template", "chat_template")
+    kept = {name: one for name, one in files.items() if name != CHAT_TEMPLATE and not name.startswith(MORE_TEMPLATES)}
+    return with_options(kept, chat_template=[{"name": name, "template": one} for name, one in templates.items()])
 
 
 def with_prefix_space(files: Files) -> Files:

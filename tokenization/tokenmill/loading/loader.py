@@ -51,7 +51,7 @@ def load_tokenizer(
         special_tokens: For a tiktoken rank file, each token's id. A list takes the ids that the ranks leave free.
         add_tokens: New special tokens, which take the next ids.
         src_lang, tgt_lang: For NLLB and mBART, the codes of texts and of targets. By default the files say.
-        chat_template: The name of one of the tokenizer's chat templates, or a `.jinja` file, to use as its only one.
+        chat_template: In place of its chat templates: one of them by name, a `.jinja` file, or another model's.
         for_words: Whether it is to get texts word by word. A byte-level one then puts a space before each.
     """
     if isinstance(path, str | os.PathLike):

@@ -25,6 +25,14 @@ class Encoded(NamedTuple):
     """Where a record has several documents: whether each is its record's first."""
     numbers: Int64s | None = None
     """A number for each document, by which packed rows say whose their segments are. By default its place."""
+    lost: Int64s | None = None
+    """How many ids each has lost already, with its last turns."""
+
+    def records_with(self, flags: Flags) -> Flags:
+        """For each record, whether any of its documents has a flag."""
+        if self.opens_record is None or not len(flags):
+            return flags
+        return np.logical_or.reduceat(flags, np.flatnonzero(self.opens_record))
 
     def numbered(self) -> Int64s:
         return np.arange(len(self.ids.starts)) if self.numbers is None else self.numbers

@@ -130,7 +130,8 @@ class CleanStage(NumberingStage):
 
     steps: Sequence[Sequence[Step]]
     """By source."""
-    shape: Shape
+    shapes: Sequence[Shape]
+    """By source."""
     _: KW_ONLY
     may_reject: Sequence[bool] = (False,)
     """By source."""
@@ -143,7 +144,7 @@ class CleanStage(NumberingStage):
     @property
     def saves_all(self) -> bool:
         """Whether the documents are slow to make. After the first round they come from its files."""
-        return self.shape.is_rendered and not self.group
+        return self.shapes[0].is_rendered and not self.group
 
     @property
     def measured(self) -> Measured:
@@ -242,4 +243,4 @@ class Rewritten(Derived):
             yield from self.stage.numbering.numbered(part.id, self.upstream.batches(part))
             return
         counters = replace(checkpoint.counters, good_records=0)
-        yield from saved_batches(self.stage.folder.fetch(name), part.id, counters, self.stage.shape)
+        yield from saved_batches(self.stage.folder.fetch(name), part.id, counters, self.stage.shapes[part.source])

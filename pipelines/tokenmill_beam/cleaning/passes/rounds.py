@@ -8,6 +8,7 @@ from tokenmill_beam.cleaning.passes.cleaner import CleanStage
 from tokenmill_beam.cleaning.passes.removal_log import EarlierRemovals, RemovalStage
 from tokenmill_beam.cleaning.recipe import Recipe
 from tokenmill_beam.cleaning.step import CorpusFacts
+from tokenmill_beam.shapes.shape import Shape
 from tokenmill_beam.stages.documents import Documents, Scope, Within
 from tokenmill_beam.stages.stage import Stage
 from tokenmill_beam.store.output import Output
@@ -18,6 +19,8 @@ class Sources(NamedTuple):
     may_reject: Sequence[bool] = (False,)
     root: str = ""
     """What comes before a file's name in its URL."""
+    shapes: Sequence[Shape] = ()
+    """Each source rewrites its records in its own way."""
 
 
 def cleaning_stages(
@@ -47,7 +50,7 @@ def cleaning_stages(
             output,
             documents,
             steps,
-            corpus.shape,
+            sources.shapes or [corpus.shape],
             may_reject=sources.may_reject,
             decider=decider,
             judged=judged,

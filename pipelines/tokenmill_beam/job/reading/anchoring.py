@@ -14,11 +14,14 @@ def anchor_paths(values: dict[str, Any], folder: str) -> None:
         if name in values:
             values[name] = _with_path(values[name], folder, is_tokenizer=name == "tokenizer")
     tokenizer = _map_at(values, "tokenizer")
-    if str(tokenizer.get("chat_template")).endswith(JINJA):
-        tokenizer["chat_template"] = _anchored(tokenizer["chat_template"], folder)
+    if template := tokenizer.get("chat_template"):
+        tokenizer["chat_template"] = _anchored(template, folder, may_be_hub_id=not str(template).endswith(JINJA))
     sources = _map_at(_map_at(values, "input"), "sources")
     for name in sources:
         sources[name] = _with_path(sources[name], folder)
+    for section in (_map_at(values, "input"), *(_map_at(sources, name) for name in sources)):
+        if "map" in section:
+            section["map"] = _anchored(section["map"], folder)
     for section in (values, *sources.values()):
         clean = section.get("clean") if isinstance(section, dict) else None
         for keys in clean if isinstance(clean, list) else [clean]:

@@ -45,14 +45,15 @@ class Subject(NamedTuple):
 
     @property
     def rows(self) -> str:
-        """The code that gives the split to train on, or else the first."""
-        splits = self.manifest.by_split()
-        split = roles_of(splits).train or next(iter(splits), "")
-        return f"dataset[{json.dumps(split)}]"
+        return rows_in(self.manifest)
+
+    @property
+    def has_several_classes(self) -> bool:
+        return self.manifest.first_source.get("label_type") == "classes"
 
     def columns(self, *wanted: str) -> str:
         """The code for a list of the wanted columns that the rows have. `label` stands in for `labels`."""
-        label = [] if "labels" in self.manifest.columns else ["label"]
+        label = [] if "labels" in self.manifest.columns else ["labels" if self.has_several_classes else "label"]
         return json.dumps([name for name in (*self.manifest.columns, *label) if name in wanted])
 
     def trainer_section(self, model: str, notes: str, code: str, columns: str, collator: str, options: str = "") -> str:
@@ -67,3 +68,10 @@ class Subject(NamedTuple):
             collator=collator,
             **(_TRAINING if self.can_train else _EVALUATING),
         )
+
+
+def rows_in(manifest: Manifest) -> str:
+    """The code that gives the split to train on, or else the first."""
+    splits = manifest.by_split()
+    split = roles_of(splits).train or next(iter(splits), "")
+    return f"dataset[{json.dumps(split)}]"

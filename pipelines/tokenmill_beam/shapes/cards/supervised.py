@@ -11,7 +11,8 @@ _PADDING = "A causal model also needs `pad_token_id={pad_id}` in its config.\n"
 def classifier_section(subject: Subject, model: str = _SEQUENCE_CLASSIFIER) -> str:
     classes = subject.manifest.classes
     notes = (_CLASSES if classes else "") + (padding_note(subject) if model == _SEQUENCE_CLASSIFIER else "")
-    return supervised_section(subject, f"`{model}`, made with `num_labels={len(classes or [None])}`", notes)
+    several = ', problem_type="multi_label_classification"' if subject.has_several_classes else ""
+    return supervised_section(subject, f"`{model}`, made with `num_labels={len(classes or [None])}{several}`", notes)
 
 
 def padding_note(subject: Subject) -> str:

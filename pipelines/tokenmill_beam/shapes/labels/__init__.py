@@ -15,6 +15,7 @@ from tokenmill.kernels.arrays import arrow, one_array, view
 from tokenmill.kernels.jit import Int32s
 from tokenmill.kernels.spans import strings
 from tokenmill.layouts.labels import IGNORED
+from tokenmill.layouts.rows import fixed_column
 from tokenmill_beam.settings import Section
 from tokenmill_beam.settings.values import Distinct, JobError, OneOrMore, Text
 from tokenmill_beam.shapes.labels import rules
@@ -36,8 +37,8 @@ ClassName = Annotated[Text, BeforeValidator(_as_name, json_schema_input_type=str
 
 class LabelKeys(Section):
     label: Text | None = None
-    """The field with each record's class or score."""
-    label_type: Literal["class", "score"] | None = None
+    """The field with each record's class, its score, or a list of its classes. For KTO: true or false."""
+    label_type: Literal["class", "classes", "score"] | None = None
     """What the labels are. By default they tell, and the job is refused where they could be either."""
 
     classes: Annotated[tuple[ClassName, ...], Field(min_length=1), OneOrMore, Distinct] | None = None
@@ -64,6 +65,8 @@ class Labels:
     """Whether a number is a name as it is written."""
     takes_positions: bool = True
     """Whether the classes are in an order that the records know, so that a label may give a class's place."""
+    are_several: bool = False
+    """Whether a record has a list of classes."""
 
     @classmethod
     def of(cls, sources: Sequence[Source], key: str) -> Self:
@@ -90,7 +93,13 @@ class Labels:
     def in_source(self, source: Source) -> Self:
         keys = cast(LabelKeys, source.request.settings)
         are_text = source.sample.is_stored_as_text(keys.label or "")
-        return replace(self, are_classes=bool(keys.label_type), keeps_numbers=bool(keys.label_type) or are_text)
+        are_several = source.spec.kind_of(keys.label or "") == Kind.LABELS
+        if are_several and keys.label_type not in (None, "classes"):
+            raise JobError("input.label_type", "must be classes, as input.label holds lists")
+        is_stated = bool(keys.label_type)
+        return replace(
+            self, are_classes=is_stated or are_several, keeps_numbers=is_stated or are_text, are_several=are_several
+        )
 
     def as_in(self, output: Manifest) -> Self:
         """The labels of new records, which share the classes or the scores of the output that they are added to."""
@@ -105,6 +114,8 @@ class Labels:
 
     def read(self, labels: pa.Array, bad: dict[int, str]) -> pa.Array:
         """Each record's score, or the name of its class."""
+        if self.are_several:
+            return self._read_lists(labels, bad)
         if self.are_scores:
             scores = values.from_text("label", labels, pa.float32(), bad, blanks=[""])
             mark(bad, pc.invert(pc.is_finite(scores)).fill_null(True), "its score is not a number")
@@ -112,6 +123,29 @@ class Labels:
         names = self.names_of(labels)
         mark(bad, names.is_null(), f"its label {self.fault}")
         return names
+
+    def _read_lists(self, lists: pa.Array, bad: dict[int, str]) -> pa.Array:
+        """The names of each record's classes, sorted. A list that repeats one is more likely a flag for each class."""
+        each: list[list[str]] = [[] for _ in range(len(lists))]
+        names = self.names_of(lists.flatten()).to_pylist()
+        for index, name in zip(pc.list_parent_indices(lists).to_pylist(), names, strict=True):
+            if name in (None, NO_CLASS):
+                bad.setdefault(index, f"one of its labels {self.fault}")
+            elif name in each[index]:
+                bad.setdefault(
+                    index, "its labels name a class twice. If they are flags, make names of them in input.map"
+                )
+            else:
+                each[index].append(name)
+        return pa.array(list(map(sorted, each)), pa.list_(pa.large_string()))
+
+    def as_flags(self, rows: pa.Table) -> pa.Table:
+        """The rows with `labels`, which is 1 or 0 for each class, in place of the numbers of their classes."""
+        numbers = one_array(rows["label"])
+        flags = np.zeros((len(rows), len(self.classes or ())), np.float32)
+        flags[view(pc.list_parent_indices(numbers), np.int64), view(numbers.flatten(), np.int64)] = 1
+        column = fixed_column(flags.reshape(-1), flags.shape[1])
+        return rows.set_column(rows.column_names.index("label"), "labels", column).replace_schema_metadata()
 
     @property
     def fault(self) -> str:

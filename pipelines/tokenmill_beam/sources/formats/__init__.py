@@ -3,7 +3,7 @@
 import functools
 import importlib
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from json import dumps  # The name `json` is taken here by the folder of that format.
 from typing import IO, Any, NamedTuple, Protocol, cast
@@ -16,6 +16,7 @@ from tokenmill_beam.settings.files import ReadSettings
 from tokenmill_beam.settings.formats import INPUT_FORMATS
 from tokenmill_beam.sources.finding.files import InputFile
 from tokenmill_beam.sources.finding.names import suffixes
+from tokenmill_beam.sources.user_code import UserFunction
 from tokenmill_beam.web.extra import require
 
 MAX_RECORD = 256 << 20
@@ -81,6 +82,13 @@ class ReadSpec:
     shard_size: int = BLOCK_BYTES
     width: int = 0
     """How many columns all sources together keep."""
+    map: "tuple[UserFunction, ReadSpec] | None" = None
+    """The function of `input.map`, and what to take from the files for it."""
+
+    @property
+    def as_stored(self) -> "ReadSpec":
+        """The spec for the files' own format."""
+        return replace(self.map[1], shard_size=self.shard_size) if self.map else self
 
     @property
     def kept_columns(self) -> dict[str, pa.DataType]:

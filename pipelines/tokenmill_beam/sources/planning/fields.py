@@ -1,7 +1,7 @@
 """The types of the fields that a job reads, taken from a fixed sample of its corpus."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -11,13 +11,12 @@ from tokenmill.errors import suggest
 from tokenmill_beam.settings.fields import EXAMPLE, OURS, names_in, optional_names_in
 from tokenmill_beam.settings.files import ReadSettings
 from tokenmill_beam.settings.values import JobError
-from tokenmill_beam.sources.containers.contents import Contents, naming
 from tokenmill_beam.sources.finding.files import InputFile
 from tokenmill_beam.sources.finding.names import family
-from tokenmill_beam.sources.formats import CLASSES_OF, FileRange, Kind, ReadSpec, Role, format_named, holds_any, values
+from tokenmill_beam.sources.formats import CLASSES_OF, Kind, ReadSpec, Role, holds_any, values
 from tokenmill_beam.sources.formats.csv.header import NO_HEADER_HINT
 from tokenmill_beam.sources.planning.late_fields import late_type
-from tokenmill_beam.sources.reading.blocks import opened
+from tokenmill_beam.sources.planning.peeking import map_of, peeks
 
 SAMPLE_FILES = 200
 SAMPLE_BYTES = 1 << 20
@@ -87,8 +86,11 @@ class FieldSample:
         """The class names that the files have for each field's numbers."""
         required = self._keys.keys() - self._in_folders.keys() - request.optional
         texts = {name: pa.large_string() for name in self._keys if name in required}
-        self._untyped = ReadSpec(self._settings, texts, hidden=frozenset(self._hidden))
+        self._untyped = ReadSpec(
+            self._settings, texts, hidden=frozenset(self._hidden), map=map_of(request.settings, self._files)
+        )
         self._peek()
+        self._request = request._replace(roles={key: self._as_found(role) for key, role in request.roles.items()})
         absent = (
             name for name in sorted(request.may_be_written) if self._is_missing(name) and name not in self._in_folders
         )
@@ -141,22 +143,24 @@ class FieldSample:
     def is_stored_as_text(self, name: str) -> bool:
         """Whether a format that has numbers too holds a field as text."""
         found = self._seen.get(name, [])
-        return self._formats.isdisjoint({"csv", "tsv", "pgn"}) and bool(found) and all(map(_is_text, found))
+        has_numbers = bool(self._settings.map) or self._formats.isdisjoint({"csv", "tsv", "pgn"})
+        return has_numbers and bool(found) and all(map(_is_text, found))
 
     def is_stored_as_floats(self, name: str) -> bool:
         return any(map(_is_float_type, self._seen.get(name, [])))
 
     def _has_fields_by_record(self) -> bool:
-        return {family(format_) for format_ in self._formats} <= {"jsonl", "pgn"}
+        return bool(self._settings.map) or {family(format_) for format_ in self._formats} <= {"jsonl", "pgn"}
 
     def _late_type(self, name: str) -> str | None:
-        return late_type(name, self._files, self._untyped) if self._has_fields_by_record() else None
+        can_search = self._has_fields_by_record() and not self._settings.map
+        return late_type(name, self._files, self._untyped) if can_search else None
 
     def _peek(self) -> None:
         """Collect the fields of the first files, reading on only while a field has shown no type."""
         wanted = {*self._keys, *self._settings.keep} - self._in_folders.keys() - self._implied
         size = 0
-        for count, (file, fields) in enumerate(self._fields_of_files(), 1):
+        for count, (file, fields) in enumerate(peeks(self._files, self._untyped), 1):
             self._formats.add(file.format)
             for name, found in fields.items():
                 if name.startswith(CLASSES_OF):
@@ -169,15 +173,6 @@ class FieldSample:
             if size >= 8 * SAMPLE_BYTES or count == SAMPLE_FILES or (is_enough and has_all):
                 return
 
-    def _fields_of_files(self) -> Iterator[tuple[InputFile, dict[str, Any]]]:
-        for stored in self._files:
-            whole = FileRange.whole(stored)
-            with opened(whole) as file:
-                for stream, file_range in Contents(file, whole, self._settings):
-                    with naming(file_range.file.url):
-                        fields = format_named(file_range.file.format).peek(stream, file_range, self._untyped)
-                    yield file_range.file, fields
-
     def _is_missing(self, name: str) -> bool:
         # Without any field, the sample held no readable record, and the run will say what is wrong with the first.
         return bool(self._seen) and name not in self._seen
@@ -185,11 +180,12 @@ class FieldSample:
     def _missing(self, key: str, name: str) -> JobError:
         names = [*self._seen, *(name for name in self._in_folders if name not in self._seen)]
         shown = ", ".join(repr(one[:40]) for one in names[:30])
-        message = f"the input has no field {name!r}. It has {shown}.{suggest(name, names)}"
+        subject = "what input.map gives" if self._settings.map else "the input"
+        message = f"{subject} has no field {name!r}. It has {shown}.{suggest(name, names)}"
         has_texts = any(text in self._seen for text in self._untyped.texts)
         if "{" in name:
             message += f" A format string is written as {EXAMPLE}."
-        elif self._formats & {"csv", "tsv"} and not self._settings.columns and not has_texts:
+        elif self._formats & {"csv", "tsv"} and not (self._settings.columns or self._settings.map or has_texts):
             message += f" {NO_HEADER_HINT}."
         elif recognized := self._recognize(self._seen):
             message += " For its {}, write {} under input.".format(*recognized)
@@ -210,9 +206,15 @@ class FieldSample:
         found = self._seen.get(name, [])
         return 2 * sum(map(_is_list, found)) > len(found)
 
+    def _as_found(self, role: Role) -> Role:
+        is_list = role.kind == Kind.LABEL and self._holds_lists(str(role.field))
+        return role._replace(kind=Kind.LABELS) if is_list else role
+
     def _is_loose(self, name: str) -> bool:
         role = self._request.roles[self._keys[name]]
-        return role.kind == Kind.JSON or (role[:2] == (name, Kind.TEXT_OR_JSON) and self._holds_lists(name))
+        found = self._seen.get(name, [])
+        is_nested = 2 * sum(map(_is_nested, found)) > len(found)
+        return role.kind == Kind.JSON or (role[:2] == (name, Kind.TEXT_OR_JSON) and is_nested)
 
     def _text_type(self, key: str, name: str, keep: dict[str, pa.DataType]) -> pa.DataType:
         kind = self._request.roles[key].kind
@@ -230,8 +232,6 @@ class FieldSample:
             if pa.types.is_nested(type_ := keep.get(name, pa.large_string())):
                 raise JobError(f"input.{key}", f"{name!r} is {type_}, which has no place in a format string")
             return type_
-        if kind == Kind.LABEL and self._holds_lists(name):
-            raise JobError(f"input.{key}", f"{name!r} holds lists, and a label is one class or score. Use input.keep")
         lists = filter(_is_list, self._seen.get(name, []))
         if kind == Kind.LABELS and name not in self.stored_classes and any(map(_holds_numbers, lists)):
             return pa.list_(pa.int64())

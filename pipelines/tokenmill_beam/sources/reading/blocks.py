@@ -31,7 +31,7 @@ class BlockReader:
 
     def __init__(self, ranges: Iterable[FileRange], spec: ReadSpec, limit: int | None = None) -> None:
         self._ranges = ranges
-        self._spec = spec
+        self._spec = spec.as_stored
         self._limit = limit
         self._finished: list[RangeRead] = []
         self._current: _RangeReader | None = None

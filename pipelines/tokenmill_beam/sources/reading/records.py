@@ -22,6 +22,7 @@ from tokenmill_beam.sources.formats.reasons import Reason
 from tokenmill_beam.sources.formats.text import PATH
 from tokenmill_beam.sources.origins import Origin
 from tokenmill_beam.sources.reading.blocks import FileBlock
+from tokenmill_beam.sources.reading.mapping import LEFT_OUT, Mapped, mapped
 
 _WRITTEN = f"{OURS}written:"
 """What goes before the name of a kept field, for its values as they are written."""
@@ -77,15 +78,11 @@ def parse_block(read: FileBlock, spec: ReadSpec, files: Sequence[InputFile] = ()
     """The records of a block. `files` are those that it joins, if it is of several."""
     file = read.range.file
     format_ = INPUT_FORMATS[file.format]
+    by_map = spec.map and map_block(read, spec, files)
 
     def parsed(spec: ReadSpec) -> Records:
-        with naming(file.url):
-            records = offload(read.size if format_.holds_gil else 0, format_named(file.format).parse, read.block, spec)
+        records = by_map.parse(spec) if by_map else _parse_stored(read, spec, files)
         _add_partitions(records, file, spec)
-        if file.format in ("text", "html") and PATH in spec.fields and spec.body != PATH:
-            first_lines = [0] if read.block.files is None else read.block.files[:, -1]
-            owners = np.searchsorted(first_lines, records.numbers) - 1
-            records.columns[PATH] = strings(map(_path_of, files or [file])).take(arrow(owners)).cast(spec.fields[PATH])
         return records
 
     records = parsed(spec)
@@ -96,10 +93,31 @@ def parse_block(read: FileBlock, spec: ReadSpec, files: Sequence[InputFile] = ()
         records.bad.update(written.bad | records.bad)
     unit, start = ("row", 0) if format_.is_columnar else ("line", read.range.start)
     block = RecordBlock.of(records, Origin(read.block.unit or unit, start, file.url, file.name), spec)
-    block = block._replace(
-        progress=read.progress, size=read.size, is_html=read.block.is_html, passed_over=read.block.passed_over
-    )
-    return block if read.most is None else block.first(read.most)
+    passed_over = {**read.block.passed_over, LEFT_OUT: by_map.left_out} if by_map else read.block.passed_over
+    block = block._replace(progress=read.progress, size=read.size, is_html=read.block.is_html, passed_over=passed_over)
+    return block if read.most is None or by_map else block.first(read.most)
+
+
+def map_block(read: FileBlock, spec: ReadSpec, files: Sequence[InputFile] = ()) -> Mapped:
+    assert spec.map is not None
+    format_ = read.range.file.format
+    # The function gets columns as they are stored, so none has to be cast.
+    as_stored = replace(spec.as_stored, keep={}) if INPUT_FORMATS[format_].is_columnar else spec.as_stored
+    stored = _parse_stored(read, as_stored, files)
+    stored = stored._replace(numbers=stored.numbers[: read.most])
+    return offload(read.size, mapped, spec.map[0], format_, read.block, stored)
+
+
+def _parse_stored(read: FileBlock, spec: ReadSpec, files: Sequence[InputFile]) -> Records:
+    file = read.range.file
+    size = read.size if INPUT_FORMATS[file.format].holds_gil else 0
+    with naming(file.url):
+        records = offload(size, format_named(file.format).parse, read.block, spec)
+    if file.format in ("text", "html") and PATH in spec.fields and spec.body != PATH:
+        first_lines = [0] if read.block.files is None else read.block.files[:, -1]
+        owners = np.searchsorted(first_lines, records.numbers) - 1
+        records.columns[PATH] = strings(map(_path_of, files or [file])).take(arrow(owners)).cast(spec.fields[PATH])
+    return records
 
 
 def _path_of(file: InputFile) -> str:

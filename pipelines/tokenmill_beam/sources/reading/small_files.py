@@ -69,7 +69,7 @@ class SmallFiles(NamedTuple):
         for file, content in zip(self.files, self.contents, strict=True):
             whole = FileRange.whole(file)
             with naming(file.url):
-                blocks = list(format_named(file.format).read(io.BytesIO(content), whole, spec))
+                blocks = list(format_named(file.format).read(io.BytesIO(content), whole, spec.as_stored))
             yield from (FileBlock(whole, block, file.size // len(blocks)) for block in blocks)
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import json
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from tokenmill.chat import Refused
 from tokenmill.chat.conversation import (
@@ -15,9 +15,10 @@ from tokenmill.chat.conversation import (
     UntrainedPart,
     reasoning_of,
 )
+from tokenmill.chat.reading.blocks import without_blocks
 from tokenmill.chat.reading.calls import read_calls, read_tool
 from tokenmill.chat.reading.loss_flags import FLAG_KEYS, is_untrained, untrained_by_mask
-from tokenmill.chat.reading.values import listed, loaded, plain
+from tokenmill.chat.reading.values import as_list, listed, loaded, plain
 
 ROLES = (*INSTRUCTING_ROLES, "user", ASSISTANT, "tool")
 _OTHER_ROLES = {"human": "user", "gpt": ASSISTANT, "function": "tool", "observation": "tool", "ipython": "tool"}
@@ -28,47 +29,58 @@ _MEDIA_PARTS = ("image", "audio", "video", "input_image", "input_audio", "input_
 _MOST_SHOWN_CHARS = 39
 
 
-def read_conversation(
-    messages: Any, tools: Any = None, options: Any = None, system: str | None = None, loss_mask: Any = None
-) -> Conversation:
-    """The conversation in a record's fields. Each but `system` may also be JSON text."""
+class Context(NamedTuple):
+    """What a record has beside its messages. Each may also be JSON text."""
+
+    tools: Any = None
+    options: Any = None
+    system: Any = None
+    loss_mask: Any = None
+
+
+NO_CONTEXT = Context()
+
+
+def read_conversation(messages: Any, context: Context = NO_CONTEXT, prompt_size: int | None = None) -> Conversation:
+    """The conversation in a record's fields. `prompt_size` is how many of the given messages are a prompt."""
+    tools, options, system, loss_mask = context
     given = listed(messages, "its messages")
     if not given:
         raise Refused("it has no messages")
-    reader = _MessageReader(system)
-    for number, message in enumerate(given, 1):
-        reader.add(message, number)
+    reader = _MessageReader(system and _system_text(system))
+    starts = [reader.add(message, number) for number, message in enumerate(given, 1)]
     if loss_mask:
-        first = len(reader.messages) - len(given)
-        reader.untrained.update(first + index for index in untrained_by_mask(loss_mask, reader.messages[first:]))
+        own = [reader.messages[start] for start in starts]
+        reader.untrained.update(starts[index] for index in untrained_by_mask(loss_mask, own))
     options = plain(loaded(options, "its chat_template_kwargs")) if options else None
     if not isinstance(options, dict | None):
         raise Refused("its chat_template_kwargs are not an object")
-    described = list(map(read_tool, listed(tools or [], "its tools")))
     return Conversation(
         reader.messages,
         frozenset(reader.untrained),
-        described or None,
+        (tools and list(map(read_tool, listed(tools, "its tools")))) or None,
         options or None,
-        untrained_parts=tuple(reader.untrained_parts),
-        other_keys=frozenset(reader.other_keys),
+        None if prompt_size is None else [*starts, len(reader.messages)][prompt_size],
+        tuple(reader.untrained_parts),
+        frozenset(reader.other_keys),
     )
 
 
-def read_completion(prompt: Any, completion: Any, *others: Any) -> Conversation:
-    """The conversation that a prompt and its completion make. `others` are as for `read_conversation`."""
-    before = listed(prompt, "its prompt's messages")
-    after = listed(completion, "its completion's messages")
-    conversation = read_conversation([*before, *after], *others)
-    size = len(conversation.messages) - len(after)
-    if not after or conversation.messages[size]["role"] != ASSISTANT:
-        raise Refused("its completion does not begin with a message of the assistant")
-    return conversation._replace(prompt_size=size)
+def _system_text(system: Any) -> str:
+    """A record's system message, which Anthropic's may have as parts."""
+    with contextlib.suppress(Refused):
+        parts = loaded(system, "") if isinstance(system, list) or str(system).startswith("[") else None
+        if parts == [] or _are_text_parts(parts):
+            return "".join(part["text"] for part in parts or ())
+    if not isinstance(system, str):
+        raise Refused("its system message is neither text nor a list of text parts")
+    return system
 
 
 def is_conversation(value: Any) -> bool:
+    """Whether a value is some messages, or one."""
     with contextlib.suppress(Refused):
-        messages = listed(value, "")
+        messages = as_list(value, "")
         return bool(messages) and all(isinstance(one, dict) and ("role" in one or "from" in one) for one in messages)
     return False
 
@@ -83,18 +95,26 @@ class _MessageReader:
         self.untrained_parts: list[UntrainedPart] = []
         self.other_keys: set[str] = set()
 
-    def add(self, given: Any, number: int) -> None:
+    def add(self, given: Any, number: int) -> int:
+        """Add one of a record's messages, and give its index. Anthropic's may make several."""
         if type(given) is not dict:
             raise Refused(f"message {number} is not an object")
-        is_usual = len(given) == 2 and given.get("role") in ROLES and type(given.get("content")) is str
-        message = given if is_usual else _with_usual_keys(given, number)
-        if number == 1 and self._repeats_system(message):
+        content = given.get("content")
+        is_usual = type(content) is str and given.get("role") in ROLES
+        if is_usual and len(given) == 2:
+            messages = [given]
+        elif is_usual and len(given) == 3 and type(reasoning := given.get("reasoning_content")) is str:
+            messages = [given | {"thinking": reasoning}]
+        else:
+            is_usual = False
+            messages = [_with_usual_keys(one, number) for one in without_blocks(given, number)]
+        if number == 1 and self._repeats_system(messages[0]):
             self.messages.clear()
-        if not is_usual:
-            message = self._without_flags(message, number)
-        if message["role"] == ASSISTANT and _is_empty(message):
-            raise Refused(f"message {number} is an empty answer")
-        self.messages.append(message)
+        for message in messages:
+            self.messages.append(message if is_usual else self._without_flags(message, number))
+            if message["role"] == ASSISTANT and _is_empty(self.messages[-1]):
+                raise Refused(f"message {number} is an empty answer")
+        return len(self.messages) - len(messages)
 
     def _repeats_system(self, message: Message) -> bool:
         if not self._system or message["role"] not in INSTRUCTING_ROLES:
@@ -191,7 +211,7 @@ def _not_text(content: Any, number: int) -> Refused:
     kinds = [_type_of(part) for part in content if not _is_text_part(part)]
     if any(kind.startswith(_MEDIA_PARTS) for kind in kinds):
         return Refused(f"{subject} is not only text. Images and other media can't be tokenized")
-    if "thinking" in kinds or "reasoning" in kinds:
+    if "reasoning" in kinds:
         return Refused(f"{subject} has reasoning as a part. Give it as the message's reasoning_content")
     reason = f"{subject} has a part that is not text"
     return Refused(reason, f"{reason}, of the type {kinds[0][:_MOST_SHOWN_CHARS]!r}" if kinds[0] else None)

@@ -25,6 +25,12 @@ def listed(value: Any, what: str) -> list[Any]:
     return list(value)
 
 
+def as_list(value: Any, what: str) -> list[Any]:
+    """A list, or one object as a list of it."""
+    value = loaded(value, what)
+    return [value] if isinstance(value, dict) else listed(value, what)
+
+
 def plain(value: Any) -> Any:
     """The value with only the types of JSON. A table's reader makes timestamps of text that looks like a date."""
     match value:

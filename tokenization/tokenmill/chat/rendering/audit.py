@@ -14,7 +14,9 @@ from tokenmill.chat.rendering.tags import Span, Untagged, with_tags
 from tokenmill.chat.rendering.template import ChatTemplate
 from tokenmill.chat.units import any_of
 
-_WORD = re.compile(r"[^\W_]+")
+_WORD = re.compile(r"[^\W_]+|[\U00100000-\U0010dfff]")
+"""A word, or a placeholder of a skeleton."""
+_MOST_MARKUP = 200
 _NAMES = {
     PassageKind.TEXT: "the text of",
     PassageKind.CALL: "a call in",
@@ -45,7 +47,9 @@ class Audit:
         self._printed: dict[int, list[int]] = defaultdict(list)
         self._lost: list[int] = []
         for number, passage in enumerate(self._marking.passages):
-            is_printed = number in self._places and self._holds(text, passage)
+            is_printed = number in self._places and (
+                self._holds(_around(self._places[number].plain, text, passage), passage) or self._holds(text, passage)
+            )
             (self._printed[passage.message] if is_printed else self._lost).append(number)
 
     def left_out(self, may_lose_reasoning: bool) -> frozenset[str]:
@@ -68,12 +72,12 @@ class Audit:
 
     def later_stops(self, index: int) -> int:
         """How many stops the template prints of its own, between that of an answer and whoever speaks next."""
-        places = sorted(self._places[number] for number in self._printed[index])
+        places = sorted(self._places[number].marked for number in self._printed[index])
         if not places:
             return 0
         next_opening = bisect.bisect_left(self._probe.openings, places[0])
         limit = min([len(self._probe.text), *self._probe.openings[next_opening : next_opening + 1]])
-        limit = min([limit, *(self._places[number] for number in self._printed[index + 1])])
+        limit = min([limit, *(self._places[number].marked for number in self._printed[index + 1])])
         last = max((place for place in places if place <= limit), default=limit)
         return max(0, len(self._stop_tokens.stop.findall(self._probe.text, last, limit)) - 1)
 
@@ -82,6 +86,9 @@ class Audit:
 
         `of_others` are the places of what the other speakers wrote, if those are known.
         """
+        is_of_others = bytearray(len(self._text))
+        for start, end in of_others or ():
+            is_of_others[start:end] = b"\1" * (end - start)
         for index, spans in turns.items():
             pieces = [self._text[start:end] for start, end in spans]
             trained = "\n".join(pieces)
@@ -92,7 +99,8 @@ class Audit:
                 return f"message {index + 1} would not be trained on in full"
             if not self._stops(index, pieces):
                 return f"the chat template puts no stop after message {index + 1}"
-            if self._quotes_others(trained, passages) if of_others is None else _overlap(spans, of_others):
+            overlaps = any(is_of_others.find(1, start, end) >= 0 for start, end in spans)
+            if self._quotes_others(trained, passages) if of_others is None else overlaps:
                 return f"the chat template prints another speaker's text within the turn of message {index + 1}"
         return None
 
@@ -148,5 +156,7 @@ class Audit:
         return any(text in trained and text not in explained for text in others)
 
 
-def _overlap(these: Sequence[Span], those: Sequence[Span]) -> bool:
-    return any(max(one.start, other.start) < min(one.end, other.end) for one in these for other in those)
+def _around(place: int, text: str, passage: Passage) -> str:
+    """The stretch of a text in which a passage is likely to be. To search all of it for each would take long."""
+    reach = _MOST_MARKUP + 2 * sum(map(len, passage.texts))
+    return text[max(0, place - reach) : place + reach]

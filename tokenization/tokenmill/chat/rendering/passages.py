@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 
 from tokenmill.chat.conversation import ASSISTANT, REASONING_KEYS, Conversation, Message, reasoning_of
 
-_THINKING_TAGS = (("<think>", "</think>"), ("[THINK]", "[/THINK]"), ("<|channel>", "<channel|>"))
-_OPENING = "|".join(re.escape(opening) for opening, _ in _THINKING_TAGS)
-_CLOSING = "|".join(re.escape(closing) for _, closing in _THINKING_TAGS)
+_PAIRS = (("<think>", "</think>"), ("[THINK]", "[/THINK]"), ("<|channel>", "<channel|>"))
+THINKING_TAGS = tuple(tag for pair in _PAIRS for tag in pair)
+_OPENING = "|".join(re.escape(opening) for opening, _ in _PAIRS)
+_CLOSING = "|".join(re.escape(closing) for _, closing in _PAIRS)
 _THINKING_TAG = re.compile(f"({_OPENING}|{_CLOSING})")
 _CLOSING_TAG = re.compile(_CLOSING)
 
@@ -33,6 +34,12 @@ class Passage(NamedTuple):
     """The passage's texts. An argument has any number."""
 
 
+class Place(NamedTuple):
+    marked: int
+    plain: int
+    """About where that is in a render without the markers."""
+
+
 class PassageMarks:
     """The markers for the passages of one conversation.
 
@@ -44,18 +51,21 @@ class PassageMarks:
     def __init__(self, conversation: Conversation, data: str) -> None:
         """Mark a conversation, whose text is `data`. Markers are letters and digits, which no template escapes."""
         self._stem = "zqx"
-        while re.search(self._stem, data, re.IGNORECASE):
+        data = data.casefold()
+        while self._stem in data:
             self._stem += "q"
         self.passages: list[Passage] = []
         messages = [self._message(message, index) for index, message in enumerate(conversation.messages)]
         tools = conversation.tools and list(map(self._definition, conversation.tools))
         self.conversation = conversation._replace(messages=messages, tools=tools)
 
-    def places_in(self, text: str) -> dict[int, int]:
+    def places_in(self, text: str) -> dict[int, Place]:
         """For each passage that a render of the copy holds: where it first ends."""
-        places: dict[int, int] = {}
+        places: dict[int, Place] = {}
+        of_markers = 0
         for found in re.finditer(rf"{self._stem}(\d+)z", text, re.IGNORECASE):
-            places.setdefault(int(found[1]), found.end())
+            of_markers += len(found[0]) + text.endswith(" ", 0, found.start())
+            places.setdefault(int(found[1]), Place(found.end(), found.end() - of_markers))
         return places
 
     def _marker(self, message: int, kind: PassageKind, *texts: str) -> str:

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NoReturn
 
 import jinja2
 from jinja2 import nodes
+from jinja2.compiler import CodeGenerator, Frame
 from jinja2.ext import Extension, loopcontrols
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.visitor import NodeTransformer
@@ -22,6 +23,7 @@ MARKS = "tokenmill_marks"
 _STEPS = 1 << 17
 _LENGTH = 1 << 22
 _FOR_EACH_CHAR = 16
+_as_json = json.JSONEncoder(ensure_ascii=False).encode
 _GROWING_FILTERS = ("center", "format", "indent", "join", "replace")
 
 
@@ -82,16 +84,18 @@ class _Limiting(NodeTransformer):
     """A transformer that puts a filter on what each loop goes through, and on each value that is assigned."""
 
     def visit_For(self, node: nodes.For) -> nodes.Node:
-        node.iter = _filtered(node.iter, "tokenmill_counted")
+        node.iter = filtered(node.iter, "tokenmill_counted")
         return self.generic_visit(node)
 
     def visit_Assign(self, node: nodes.Assign) -> nodes.Node:
-        node.node = _filtered(node.node, "tokenmill_bounded")
+        node.node = filtered(node.node, "tokenmill_bounded")
         return self.generic_visit(node)
 
 
-def _filtered(value: nodes.Node, name: str) -> nodes.Filter:
-    return nodes.Filter(value, name, [], [], None, None, lineno=value.lineno, environment=value.environment)
+def filtered(value: nodes.Node, name: str, *arguments: nodes.Node) -> nodes.Filter:
+    return nodes.Filter(
+        value, name, list(arguments), [], None, None, lineno=value.lineno, environment=value.environment
+    )
 
 
 class _Generation(Extension):
@@ -109,7 +113,22 @@ class _Generation(Extension):
         return marks[0] + caller() + marks[1]
 
 
+class _Compiler(CodeGenerator):
+    def visit_Getattr(self, node: nodes.Getattr, frame: Frame) -> None:
+        """Get a dict's key at once. The sandbox would come to the same after a failed look, in five times as long."""
+        if hasattr(dict, node.attr) or not isinstance(node.node, nodes.Name):
+            super().visit_Getattr(node, frame)
+            return
+        for code in ("(", f"[{node.attr!r}] if type(", f") is dict and {node.attr!r} in "):
+            self.write(code)
+            self.visit(node.node, frame)
+        self.write(" else ")
+        super().visit_Getattr(node, frame)
+        self.write(")")
+
+
 class Sandbox(ImmutableSandboxedEnvironment):
+    code_generator_class = _Compiler
     intercepted_binops = frozenset(("*", "**"))
 
     def __init__(self, date: datetime.date) -> None:
@@ -130,12 +149,6 @@ class Sandbox(ImmutableSandboxedEnvironment):
             return template.render(variables)
 
         return render
-
-    def getattr(self, owner: Any, name: str) -> Any:
-        """Get an attribute, or a dict's key at once. The sandbox would come to the same after a failed look."""
-        if type(owner) is dict and name in owner and not hasattr(dict, name):
-            return owner[name]
-        return super().getattr(owner, name)
 
     def is_safe_attribute(self, owner: Any, name: str, value: Any) -> bool:
         """Whether the sandbox allows it. That takes many checks, and follows from the owner's type and the name."""
@@ -179,6 +192,8 @@ def to_json(
     value: Any, ensure_ascii: bool = False, indent: Any = None, separators: Any = None, sort_keys: bool = False
 ) -> str:
     """A value as JSON. Jinja's own filter escapes HTML and sorts keys."""
+    if not (ensure_ascii or separators or sort_keys) and indent is None:
+        return _as_json(value)
     return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
 
 

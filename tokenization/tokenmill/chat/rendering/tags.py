@@ -25,6 +25,7 @@ class Untagged:
         self.openings: list[int] = []
         self.closings: list[tuple[str, int]] = []
         self.enclosed: list[Span] = []
+        self._places: dict[str, list[int]] = {}
         opened: dict[str, int] = {}
         place = 0
         for before, tag in zip(parts[::2], parts[1::2], strict=False):
@@ -34,16 +35,17 @@ class Untagged:
                 opened[tag[1:]] = place
             else:
                 self.closings.append((tag, place))
+                self._places.setdefault(tag, []).append(place)
                 self.enclosed.append(Span(opened.pop(tag[1:], place), place))
 
     def prints(self, index: int) -> bool:
-        return any(tag == f">{index}" for tag, _ in self.closings)
+        return f">{index}" in self._places
 
     def end_of(self, index: int) -> int:
         return self.closing(f">{index}")
 
     def closing(self, tag: str) -> int:
-        places = [place for found, place in self.closings if found == tag]
+        places = self._places.get(tag, [])
         if len(places) != 1:
             raise Refused(UNCLEAR)
         return places[0]

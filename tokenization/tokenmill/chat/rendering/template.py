@@ -1,6 +1,7 @@
 """A chat template, and the form in which it takes messages."""
 
 import contextlib
+import copy
 import datetime
 import functools
 from collections.abc import Callable, Mapping
@@ -25,19 +26,28 @@ Adapter = Callable[[Message], Message]
 class ChatTemplate:
     def __init__(self, source: str, variables: Mapping[str, Any], date: datetime.date, has_tools: bool) -> None:
         """Compile a template. `has_tools` is for conversations with tools, which its probes then have too."""
-        sandbox = Sandbox(date)
         try:
-            self.constants = Constants.of(sandbox.parse(source))
-            self._render = sandbox.limited(source)
+            self.constants, self._render = _compiled(source, date)
         except jinja2.TemplateSyntaxError as error:
             raise SettingError(f"line {error.lineno} of the chat template: {error.message}", "chat_template") from None
         self.source = source
+        self.date = date
         self.has_marks = MARKS in self.constants.variables
         self._variables = variables
         self._probed_tools = [TOOL] if has_tools else None
         self._no_tools: list[Any] | None = None
         self._adapters: list[Adapter] = []
         self._find_adapters()
+
+    @property
+    def fixed_texts(self) -> list[str]:
+        """All that it can print beside a conversation."""
+        return [self.source, *self.constants.all_texts, repr(self._variables)]
+
+    def compiled_in(self, sandbox: Sandbox) -> "ChatTemplate":
+        template = copy.copy(self)
+        template._render = sandbox.limited(self.source)
+        return template
 
     def fitted(self, conversation: Conversation) -> Conversation:
         """The conversation with the roles that this template knows, and its results where they can't be mistaken."""
@@ -98,6 +108,12 @@ class ChatTemplate:
     def _prints_ids(self) -> bool:
         """Whether a call and its result both show their id."""
         return self.probe(QUESTION, CALL, RESULT).count(CALL_ID) > 1
+
+
+@functools.lru_cache(maxsize=8)
+def _compiled(source: str, date: datetime.date) -> tuple[Constants, Callable[[Mapping[str, Any]], str]]:
+    sandbox = Sandbox(date)
+    return Constants.of(sandbox.parse(source)), sandbox.limited(source)
 
 
 def _as_system(message: Message) -> Message:

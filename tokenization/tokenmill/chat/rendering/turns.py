@@ -5,11 +5,14 @@ Instead the other speakers' texts get tags, and the assistant's text is what lie
 a generation prompt would have printed there, to its stop before the next speaker.
 """
 
+import functools
+from bisect import bisect_left
 from collections.abc import Callable
 from typing import NamedTuple
 
 from tokenmill.chat import Refused
 from tokenmill.chat.conversation import ASSISTANT, Conversation, Message
+from tokenmill.chat.rendering.probes import CALL, QUESTION, RESULT
 from tokenmill.chat.rendering.stops import StopTokens
 from tokenmill.chat.rendering.tags import UNCLEAR, Span, Untagged, tagged
 from tokenmill.chat.rendering.template import ChatTemplate
@@ -29,6 +32,10 @@ class _Lead(NamedTuple):
 
     tag: str
     text: str
+
+
+_KnownLeads = dict[tuple[str, ...], tuple[str, set[int]]]
+"""For the roles before an answer: the text of the last lead after such, and how far renders have gone along with it."""
 
 
 class TurnFinder:
@@ -51,13 +58,15 @@ class TurnFinder:
         indices = scene.conversation.answer_indices
         deferred = {index: turn for index in indices if (turn := self._deferred(scene, index))}
         resumed = {turn.start: turn.end for turn in deferred.values()}
-        starts = [self._start(scene, index) for index in indices]
+        leads: _KnownLeads = {}
+        starts = [self._start(scene, index, leads) for index in indices]
         starts = [resumed.get(start, start) for start in starts]
         if starts != sorted(set(starts)):
             raise Refused(UNCLEAR)
         turns = {}
         for index, start, following in zip(indices, starts, [*starts[1:], len(scene.whole.text)], strict=False):
-            limit = min([following, *(place for place in scene.whole.openings if place >= start)])
+            opening = bisect_left(scene.whole.openings, start)
+            limit = min([following, *scene.whole.openings[opening : opening + 1]])
             turns[index] = [Span(start, self._end(scene, index, Span(start, limit), later_stops(index)))]
         for index, turn in deferred.items():
             turns[index].append(turn)
@@ -92,11 +101,8 @@ class TurnFinder:
         place = text.rfind(first, 0, start + len(first))
         return start if place < 0 else max(start, self._units.shared_end(header, text, place))
 
-    def _start(self, scene: Scene, index: int) -> int:
-        before = scene.conversation.before(index)
-        if index and before.messages[-1]["role"] == "tool" and scene.whole.prints(index - 1):
-            before = _without_callers_text(before)
-        lead = self._lead(before, scene.sign) if index else None
+    def _start(self, scene: Scene, index: int, leads: _KnownLeads) -> int:
+        lead = self._lead_before(scene, index, leads) if index else None
         if lead is None:
             return self._start_of_greeting(scene, index)
         start = self._after(lead, scene.whole)
@@ -104,6 +110,25 @@ class TurnFinder:
             return start
         # Before its header, the generation prompt may have text that only ever ends a conversation.
         return self._after_header(self._stop_tokens.stored_header, scene.whole.text, start)
+
+    def _lead_before(self, scene: Scene, index: int, leads: _KnownLeads) -> _Lead | None:
+        """An answer's lead. It is that of an earlier one after the same roles, if the render parts from it as there."""
+        whole = scene.whole
+        roles = tuple(message["role"] for message in scene.conversation.messages[max(0, index - 2) : index])
+        text, reaches = leads.get(roles, ("", set()))
+        known = _Lead(f">{index - 1}", text)
+        if reaches and whole.prints(index - 1) and self._reach(known, whole) in reaches:
+            return known
+        before = _shortened(scene.conversation, index)
+        if roles[-1] == "tool" and whole.prints(index - 1):
+            before = _without_callers_text(before)
+        lead = self._lead(before, scene.sign)
+        if lead and lead.tag == known.tag:
+            leads[roles] = lead.text, {self._reach(lead, whole), *(reaches if lead == known else ())}
+        return lead
+
+    def _reach(self, lead: _Lead, whole: Untagged) -> int:
+        return self._after(lead, whole) - whole.closing(lead.tag)
 
     def _lead(self, before: Conversation, sign: str) -> _Lead | None:
         """The lead after some messages, or None if the template prints none of their texts."""
@@ -140,12 +165,12 @@ class TurnFinder:
     def _deferred(self, scene: Scene, index: int) -> Span | None:
         """The span of a caller's text that is printed after the results, as Gemma 4 does."""
         messages = scene.conversation.messages
-        if not is_caller_with_text(messages[index]):
+        if not (is_caller_with_text(messages[index]) and self._defers_text):
             return None
         after = next((at for at in range(index + 1, len(messages)) if messages[at]["role"] != "tool"), len(messages))
         if after == index + 1 or not scene.whole.prints(after - 1):
             return None
-        before = scene.conversation.before(after)
+        before = _shortened(scene.conversation, after)
         with_text = self._lead(before, scene.sign)
         without = self._lead(_without_callers_text(before), scene.sign)
         if with_text is None or without is None or with_text == without:
@@ -156,6 +181,11 @@ class TurnFinder:
             return None
         stops = list(self._stop.finditer(scene.whole.text, start, end))
         return Span(start, stops[-1].end() if stops else end)
+
+    @functools.cached_property
+    def _defers_text(self) -> bool:
+        probe = self._template.probe(QUESTION, CALL | {"content": "ANSWER"}, RESULT, opens_turn=True)
+        return not probe or "ANSWER" in probe.partition("RESULT")[2]
 
     def _end(self, scene: Scene, index: int, within: Span, later_stops: int) -> int:
         text = scene.whole.text
@@ -196,6 +226,14 @@ class TurnFinder:
 
 def is_caller_with_text(message: Message) -> bool:
     return "tool_calls" in message and bool(message["content"].strip())
+
+
+def _shortened(conversation: Conversation, end: int) -> Conversation:
+    """The messages before an index, without those from the first answer up to the last, on which no lead depends."""
+    messages = conversation.messages
+    first = next((index for index in range(end) if messages[index]["role"] == ASSISTANT), end)
+    last = next((index for index in reversed(range(end)) if messages[index]["role"] == ASSISTANT), end)
+    return conversation._replace(messages=messages[:first] + messages[last:end])
 
 
 def _without_callers_text(conversation: Conversation) -> Conversation:

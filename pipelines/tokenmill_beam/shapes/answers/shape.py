@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import ClassVar, cast
 
 import numpy as np
 import pyarrow as pa
@@ -13,16 +14,21 @@ from tokenmill.kernels.arrays import list_array, view
 from tokenmill.kernels.spans import strings
 from tokenmill.layouts import LAYOUTS
 from tokenmill.layouts.protocol import Layout, LayoutSpec, build_layout
+from tokenmill.shapes.completions import Wrapping
 from tokenmill.shapes.encoded import Encoded
 from tokenmill.shapes.template import Template
 from tokenmill.tokenizer import Tokenizer
+from tokenmill_beam.encoding.special_tokens import eos_id_of, template_of
 from tokenmill_beam.settings.formats import SHARD_FORMATS
-from tokenmill_beam.settings.layout import LayoutSettings
+from tokenmill_beam.settings.layout import LayoutSettings, TrainOn
 from tokenmill_beam.settings.values import JobError
+from tokenmill_beam.shapes.answers.chat_fields import LossKeys
+from tokenmill_beam.shapes.cards import trl
 from tokenmill_beam.shapes.cards.language_models import language_model_sections
 from tokenmill_beam.shapes.cards.subject import Subject
 from tokenmill_beam.shapes.shape import Shape
 from tokenmill_beam.sources.formats import Columns
+from tokenmill_beam.sources.planning.source import Source
 
 _STOPPING = "An answer ends in the id {id}. For generation to stop, put it in `model.generation_config.eos_token_id`.\n"
 
@@ -34,7 +40,8 @@ class Answers(Shape):
     has_plain_text = False
     is_its_own_key = False
     may_spell_edges = False
-    has_loss_mask = True
+    has_loss_mask: ClassVar[bool] = True
+    trainer_of_records = trl.SFT
 
     @classmethod
     def mixes_with(cls, other: type[Shape]) -> bool:
@@ -56,6 +63,10 @@ class Answers(Shape):
         packing = {"packing": "best_fit"} if kind.joins_documents else {}
         return layout.model_copy(update={"labels": layout.labels or has_labels, **usual, **packing})
 
+    @classmethod
+    def as_cleaning_sees(cls, layout: LayoutSettings) -> LayoutSettings:
+        return layout.model_copy(update={"train_on": None, "overflow": None})
+
     def column_of(self, key: str) -> str:
         return "text" if key in (*self.chosen_by, "system") else key
 
@@ -70,12 +81,27 @@ class Answers(Shape):
         return super().encoded(columns)._replace(trained=view(columns["trained"].flatten(), np.bool_))
 
     def layout(self, spec: LayoutSpec, settings: LayoutSettings, tokenizer: Tokenizer) -> Layout:
-        return build_layout(replace(spec, template=Template(), append_eos=False))
+        overflow = "drop" if settings.overflow == "turns" else spec.overflow  # No answer of what is left would fit.
+        return build_layout(replace(spec, overflow=overflow, template=Template(), append_eos=False))
 
     def card(self, subject: Subject) -> list[str | None]:
         eos_id = subject.manifest.tokenizer.eos_id
         stopping = None if eos_id is None else _STOPPING.format(id=eos_id)
         return [stopping, *language_model_sections(subject, has_loss_mask=True)]
+
+
+def train_on_of(source: Source, layout: LayoutSettings) -> TrainOn:
+    own = cast(LossKeys, source.request.settings).train_on
+    if own and (layout.is_text or (layout.train_on and not layout.labels and own != "all")):
+        raise JobError("input.train_on", "does not apply to rows that have no labels")
+    return own or layout.train_on or "assistant"
+
+
+def wrapping_of(layout: LayoutSettings, tokenizer: Tokenizer) -> Wrapping:
+    eos_id = eos_id_of(layout, tokenizer)
+    if eos_id is None:
+        raise JobError("layout.eos_token", "is needed to end completions, as the tokenizer's files name no end token")
+    return Wrapping.of(template_of(layout, tokenizer), eos_id)
 
 
 def refuse_spoilt(bad: Mapping[int, str]) -> None:
