@@ -56,6 +56,13 @@ SHAPES = {
         lambda say, n: {"a": say(), "b": say(), "c": [say() for _ in range(n % 3)]},
     ),
     "completions": ({"prompt": "a", "completion": "b"}, {}, lambda say, n: {"a": say(), "b": say()}),
+    "preferences": ({"chosen": "a", "rejected": "b"}, {}, lambda say, n: {"a": say(), "b": say()}),
+    "chosen answers": (
+        {"prompt": "a", "chosen": "b", "rejected": "c"},
+        {},
+        lambda say, n: {"a": turns(say, "user"), "b": turns(say, "assistant"), "c": turns(say, "assistant")},
+    ),
+    "lists of classes": ({"text": "a", "label": "b"}, {}, lambda say, n: {"a": say(), "b": ["x", "y"][: n % 3]}),
     "conversations": ({"messages": "turns"}, {}, chat),
     "answers": (
         {"prompt": "a", "completion": "b"},
@@ -87,7 +94,7 @@ def test_cleaning_and_then_encoding_gives_the_rows_of_one_job(mill, shape, forma
     mill.write(records(make))
     (mill.folder / "chat.jinja").write_text(TEMPLATE)
     tokenizer = {"path": mill.tokenizer} | (
-        {"chat_template": "chat.jinja"} if shape in ("conversations", "answers") else {}
+        {"chat_template": "chat.jinja"} if shape in ("conversations", "answers", "chosen answers") else {}
     )
     cleaning = {"input": keys | {"keep": "n"}, "clean": [{"duplicates": "exact"}, {"where": {"n": {"top": 0.9}}}]}
     output = {"splits": {"held": 0.2}, "shuffle_seed": 3, "shard_size": 2000}

@@ -47,7 +47,7 @@ class FileSettings(Section):
     text_unit: Literal["line", "paragraph", "file"] = "line"
     """What a record is in a text file. Blank lines are not records. Prose that is packed or shuffled has to say."""
     encoding: Encoding = "utf-8"
-    """The encoding of text, CSV, PGN and JSON files."""
+    """The encoding of text, CSV, PGN, CoNLL and JSON files."""
     delimiter: Annotated[str, Field(min_length=1, max_length=1)] | None = None
     """For CSV and TSV. By default, whichever of comma, semicolon, tab and bar separates the header's names."""
     quotes: bool | None = None

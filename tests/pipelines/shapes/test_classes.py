@@ -5,9 +5,10 @@ import json
 import unicodedata
 
 import datasets
+import pyarrow as pa
 import pytest
 
-from jobs import call, jsonl, parquet
+from jobs import call, jsonl, parquet, read_table
 from tokenmill import DataError, SettingError
 
 LABEL = {"label": "label"}
@@ -115,3 +116,19 @@ def test_uneven_labels_that_datasets_stored_as_json_are_read_as_their_values(mil
     mill.corpus.mkdir()
     datasets.Dataset.from_dict({"text": list("abc"), "label": labels}, features).to_parquet(mill.corpus / "a.parquet")
     assert mill.run(input=LABEL).classes == ["1", "5", "unrated"]
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.parquet"])
+@pytest.mark.parametrize(
+    ("lists", "classes"), [([["b", "a"], [], ["c"]], ["a", "b", "c"]), ([[1, 0], [], [2]], ["0", "1", "2"])]
+)
+def test_a_list_of_classes_gives_a_flag_for_each_class(mill, name, lists, classes):
+    columns = {"text": ["one", "two", "six", "one", "ten"], "label": [*lists, lists[0][::-1], lists[2] * 2]}
+    mill.write(parquet(columns) if name == "a.parquet" else pa.table(columns).to_pylist(), name)
+    job = {"input": {"label": "label", "on_bad_record": "skip"}, "clean": {"duplicates": "exact"}}
+    assert mill.run(**job).classes == classes
+    assert [row["labels"] for row in mill.rows()] == [[1, 1, 0], [0, 0, 0], [0, 0, 1]]
+    assert read_table(mill.out).schema.field("labels").type.value_type == pa.float32()
+    assert "name a class twice" in mill.rejected()[0]["reason"]
+    assert f"classes {classes[:2]}" in call("inspect", mill.out)
+    assert mill.run(**job).classes == classes

@@ -99,7 +99,9 @@ def _with_templates_of(model: str, files: Files) -> Files:
     if not templates:
         raise SettingError(f"{model} has no chat template", "chat_template")
     kept = {name: one for name, one in files.items() if name != CHAT_TEMPLATE and not name.startswith(MORE_TEMPLATES)}
-    return with_options(kept, chat_template=[{"name": name, "template": one} for name, one in templates.items()])
+    named = [{"name": name, "template": one} for name, one in templates.items()]
+    # Some classes would give type ids too, which `generate` refuses.
+    return with_options(kept, chat_template=named, model_input_names=["input_ids", "attention_mask"])
 
 
 def with_prefix_space(files: Files) -> Files:

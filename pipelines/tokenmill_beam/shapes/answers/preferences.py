@@ -255,4 +255,4 @@ def _together(chosen: Columns, rejected: Columns) -> Columns:
 def _apart(columns: Columns) -> tuple[Columns, Columns]:
     own = (name for name in columns if name.startswith(_OF_REJECTED))
     rejected = {name.removeprefix(_OF_REJECTED): columns[name] for name in own}
-    return {name: columns[name] for name in rejected}, rejected
+    return ({name: columns[name] for name in rejected}, rejected) if columns else (columns, columns)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokenmill.chat.conversation import Conversation
@@ -70,9 +71,13 @@ class WithPrompt(Conversations):
 
 
 class _ChatPrompts(WithPrompt):
-    chosen_by = record_keys = Prompts.chosen_by
+    chosen_by = Prompts.chosen_by
     ending = "generation prompt"
     has_loss_mask = False
+
+    def as_records(self, columns: Columns) -> pa.Table:
+        table = super().as_records(columns)
+        return table.set_column(0, table.field(0).with_name("prompt"), table[0])
 
     def _read(self, record: Fields) -> Conversation:
         return read_prompt(self.messages_in(record, "prompt"), chat_fields.context_of(record))
