@@ -258,7 +258,7 @@ def test_the_order_and_the_paths_of_sources_are_part_of_the_job(mill):
         ({"path": None, "sources": {"a": {"path": "corpus/web", "wieght": 1}}}, "Did you mean 'weight'"),
         ({"path": None, "sources": {"a": {"path": "corpus/code"}}}, "input.sources.a.text: the input has no field"),
         ({"path": None, "sources": {"a/b": "corpus/web"}}, "can't name a source"),
-        ({"path": None, "sources": {"a": "corpus/web", "b": {"path": "corpus/web", "messages": "m"}}}, "of one kind"),
+        ({"path": None, "sources": {"a": "corpus/web", "b": {"path": "corpus/web", "target": "m"}}}, "of one kind"),
     ],
 )
 def test_mistakes(mill, keys, message):

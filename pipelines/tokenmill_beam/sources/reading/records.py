@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import zip_longest
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -138,22 +137,19 @@ def _mark_nulls(name: str, column: pa.Array, bad: dict[int, str]) -> None:
 def _column_of(field: str | FormatString, fields: Columns) -> pa.Array:
     """The column of a field or a format string.
 
-    An optional field without a value is empty. Between white space, or at the end, it takes that before it along.
+    An optional field without a value is empty. If it is the last, so is the white space between it and the one before.
     """
     if isinstance(field, str):
         return fields[field]
     [nothing] = strings([""])
     pieces = []
-    for (literal, name, is_optional), following in zip_longest(field.pieces, field.pieces[1:]):
-        if name is None:
-            pieces.append(strings([literal])[0])
-            continue
-        text = fields.get(_WRITTEN + name, fields[name]).cast(pa.large_string())
-        whole, stripped = strings([literal, literal.rstrip()])
-        if is_optional and (following is None or following.literal[:1].isspace()):
-            pieces += [pc.if_else(pc.equal(text.fill_null(nothing), nothing), stripped, whole), text.fill_null(nothing)]
-        else:
-            pieces += [whole, text.fill_null(nothing) if is_optional else text]
+    for literal, name, is_optional in field.pieces:
+        pieces.append(strings([literal])[0])
+        if name is not None:
+            text = fields.get(_WRITTEN + name, fields[name]).cast(pa.large_string())
+            pieces.append(text.fill_null(nothing) if is_optional else text)
+    if is_optional and literal.isspace():
+        pieces[-2] = pc.if_else(pc.equal(pieces[-1], nothing), nothing, pieces[-2])
     return pc.binary_join_element_wise(*pieces, nothing)
 
 
