@@ -40,7 +40,7 @@ class ReadDocuments(beam.PTransform):
     Args:
         pairs: Read a query and a document from each record, for `CutWindows`.
         shard_size, splits, split_by: As under a job's `output`.
-        tokenizer, chat_options, train_on: For conversations, which have to be rendered to tell the bad ones.
+        tokenizer, chat_options, train_on, overflow: For conversations, which have to be rendered to tell the bad ones.
         **input_settings: `text`, `keep`, `format`, `on_bad_record` and the other keys of `input`.
 
     Attributes:
@@ -58,6 +58,7 @@ class ReadDocuments(beam.PTransform):
         tokenizer: Tokenizer | None = None,
         chat_options: Mapping[str, Any] | None = None,
         train_on: str | None = None,
+        overflow: str | None = None,
         **input_settings: Any,
     ) -> None:
         super().__init__()
@@ -68,7 +69,7 @@ class ReadDocuments(beam.PTransform):
         corpus = plan_corpus({"": request_for(shape, keys, [split_by] if split_by else [])}, output.shard_size)
         check_shares(output.splits, corpus.given_splits)
         check_split_key(corpus.sources[0], split_by)
-        maker = _maker(corpus.sources[0], shape, _setup(tokenizer, chat_options, train_on), split_by)
+        maker = _maker(corpus.sources[0], shape, _setup(tokenizer, chat_options, train_on, overflow), split_by)
         self.shape = maker.shape
         self._tasks = corpus.tasks
         self._read = partial(_read, maker=maker, split_rule=SplitRule(output.splits))
@@ -87,7 +88,7 @@ class FromRecords(beam.PTransform):
         shards: How many shards to make. The records of one must fit in a worker's memory.
         text: The key of the text, or the keys of a query and a document.
         keep: Keys to copy to each row, each with its type.
-        splits, tokenizer, chat_options, train_on: As for `ReadDocuments`.
+        splits, tokenizer, chat_options, train_on, overflow: As for `ReadDocuments`.
         **fields: The other keys of `input` that name fields, and `classes`.
 
     Attributes:
@@ -104,6 +105,7 @@ class FromRecords(beam.PTransform):
         tokenizer: Tokenizer | None = None,
         chat_options: Mapping[str, Any] | None = None,
         train_on: str | None = None,
+        overflow: str | None = None,
         **fields: Any,
     ) -> None:
         super().__init__()
@@ -121,7 +123,7 @@ class FromRecords(beam.PTransform):
         source = Source(
             "", request, [], FieldSample([], request), request.stated_spec(takes_json=tokenizer is not None)
         )
-        self._maker = replace(_maker(source, shape, _setup(tokenizer, chat_options, train_on)), unseen=())
+        self._maker = replace(_maker(source, shape, _setup(tokenizer, chat_options, train_on, overflow)), unseen=())
         self._split_rule = SplitRule(settings(OutputSettings, "output", path="unused", splits=splits or {}).splits)
         self._shards = shards
         self.shape = self._maker.shape
@@ -139,9 +141,14 @@ class FromRecords(beam.PTransform):
         return grouped | "Batch" >> each(batches, output=Batch)
 
 
-def _setup(tokenizer: Tokenizer | None, options: Mapping[str, Any] | None, train_on: str | None) -> Setup:
+def _setup(
+    tokenizer: Tokenizer | None, options: Mapping[str, Any] | None, train_on: str | None, overflow: str | None
+) -> Setup:
     for_chats = settings(TokenizerSettings, "tokenizer", path="unused", chat_options=options or {})
-    return Setup(tokenizer, for_chats, settings(LayoutSettings, "layout", train_on=train_on, append_eos=False))
+    if overflow not in (None, "turns"):
+        raise SettingError("a reader's overflow can only be turns. Give any other to LayOut")
+    layout = settings(LayoutSettings, "layout", train_on=train_on, append_eos=False)
+    return Setup(tokenizer, for_chats, layout.model_copy(update={"overflow": overflow}))
 
 
 def _maker(source: Source, kind: type[Shape], setup: Setup, split_by: str | None = None) -> DocumentMaker:

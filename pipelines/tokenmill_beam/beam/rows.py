@@ -62,6 +62,8 @@ class LayOut(beam.PTransform):
         refuse_keys_of_others(type(shape), {"layout": keys})
         self.settings = type(shape).layout_for(keys, output_format)
         self.settings.check_format(output_format)
+        for key in shape.not_read_for(keys) if self.settings.labels else ():
+            raise SettingError(f"the transform that reads the conversations needs `{key}={getattr(keys, key)!r}` too")
         self.row_format = RowFormat.of(shape, self.settings, tokenizer, output_format)
         self._of_mixtures = RowFormat.of(shape, self.settings, tokenizer, output_format, is_mixed=True)
         self.tokenizer = as_stored(tokenizer, self.settings, shape.stop_token)

@@ -82,17 +82,21 @@ class Redact(Step):
             )
 
     def apply(self, batch: Batch) -> Verdicts:
+        bad: dict[int, str] = {}
         for kind in self.settings.redact:
             has_hint = view(pc.match_substring_regex(batch.contents, _ADDRESSES[kind].hint).cast(pa.int8()), np.bool_)
             has_hint = has_hint | batch.shape.is_rendered  # A conversation holds more than it says.
             if has_hint.any():
                 places = np.flatnonzero(has_hint), np.flatnonzero(~has_hint)
                 hinted, others = map(batch.take, places)
-                tables = [offload(hinted.table.nbytes, _redacted, hinted, kind), others.table]
+                redacted, spoilt = offload(hinted.table.nbytes, _redacted, hinted, kind)
+                bad = {int(places[0][place]): reason for place, reason in spoilt.items()} | bad
+                tables = [redacted, others.table]
                 batch = replace(batch, table=pa.concat_tables(tables).take(arrow(np.argsort(np.concatenate(places)))))
-        return Verdicts(np.full(len(batch), KEPT, np.int16), batch)
+        return Verdicts(np.full(len(batch), KEPT, np.int16), batch, bad=bad)
 
 
-def _redacted(batch: Batch, kind: str) -> pa.Table:
+def _redacted(batch: Batch, kind: str) -> tuple[pa.Table, dict[int, str]]:
     _, pattern, stand_in = _ADDRESSES[kind]
-    return batch.map_texts(lambda text: pattern.sub(stand_in, text)).table
+    redacted, bad = batch.rewrite(lambda text: pattern.sub(stand_in, text))
+    return redacted.table, bad

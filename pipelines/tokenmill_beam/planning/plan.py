@@ -73,7 +73,7 @@ class Plan:
     @property
     def unread_fields(self) -> list[str]:
         """The fields of the first records that are not read, though they may be meant to change the loss."""
-        sources = self.corpus.sources if self.shape.has_loss_mask else ()
+        sources = self.corpus.sources if self.shape.has_loss_mask or "prompt" in self.shape.fields else ()
         return sorted({name for source in sources for name in source.sample.unread})
 
     @property

@@ -124,10 +124,21 @@ class Batch:
 
     def map_texts(self, function: Callable[[str], str]) -> "Batch":
         """The same documents with every one of their texts rewritten."""
+        return replace(self, may_reject=False).rewrite(function)[0]
+
+    def rewrite(self, function: Callable[[str], str]) -> tuple["Batch", dict[int, str]]:
+        """The same, with the records that this has made bad. Unless it `may_reject` them, they are an error."""
         if not self.shape.can_be_rewritten:
             raise SettingError(f"the records of input.{self.shape.chosen_by[0]} can only be filtered")
+        bad: dict[int, str] = {}
+        texts = self.shape.rewritten(self.columns, function, bad)
+        bad = {place: f"once it is rewritten, {reason}" for place, reason in bad.items()}
+        if bad and not self.may_reject:
+            raise DataError(
+                f"{self.place_of(min(bad))}: {bad[min(bad)]}. With input.on_bad_record: skip, it is skipped"
+            )
         with self.naming_records():
-            return self._rewritten(self.shape.rewritten(self.columns, function), function)
+            return self._rewritten(texts, function), bad
 
     def with_field(self, name: str, values: Iterable[Any] | pa.Array) -> "Batch":
         """The same documents with a value each in a field, for later steps, `input.keep` and a template."""

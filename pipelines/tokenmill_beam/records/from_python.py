@@ -69,5 +69,6 @@ def _batch(part: PartId, index: int, is_last: bool, records: list[list[Any]], ma
     if bad:
         first = min(bad)
         reason = getattr(bad[first], "in_full", None) or bad[first]
-        raise DataError(f"the record {ascii(records[first])[:80]} is bad: {reason}")
+        given = {name: value for name, value in zip(spec.fields, records[first], strict=True) if value is not None}
+        raise DataError(f"the record {ascii(given)[:80]} is bad: {reason}")
     return batch

@@ -41,6 +41,8 @@ def roles_for(shape: type[Shape], keys: ReadSettings) -> dict[str, Role]:
         takers = [one for one in SHAPES if key in _keys_of(one)]
         if takers and key not in _keys_of(shape) and getattr(keys, key) not in (field.default, ""):
             raise JobError(f"input.{key}", _why_not(key, shape, roles, takers))
+    if labels.classes and "label" in shape.fields:
+        raise JobError("input.classes", "does not apply to feedback, whose labels are true or false")
     if labels.classes and shape.label_key not in roles:
         keys_of_labels = [f"input.{key}" for key in dict.fromkeys(one.label_key for one in SHAPES) if key]
         raise JobError("input.classes", f"only applies with {' or '.join(keys_of_labels)}")

@@ -195,8 +195,12 @@ class Shape:
             return records.columns
         return records.columns | {"label": self.labels.read(records.columns["label"], records.bad)}
 
-    def rewritten(self, columns: Columns, rewrite: Callable[[str], str]) -> Columns:
-        """The columns that change when each of a record's texts is rewritten."""
+    def not_read_for(self, layout: LayoutSettings) -> list[str]:
+        """The keys of a layout that had to be known when the documents were made, and were not."""
+        return []
+
+    def rewritten(self, columns: Columns, rewrite: Callable[[str], str], bad: dict[int, str]) -> Columns:
+        """The columns that change when each of a record's texts is rewritten. Those that this spoils go into `bad`."""
         return {name: mapped(columns[name], rewrite) for name in self.texts}
 
     def column_of(self, key: str) -> str:

@@ -9,10 +9,11 @@ import pyarrow.parquet as pq
 import pytest
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
-from conversations import plain, source_of, with_template
+from conversations import AGAIN, ANSWER, ASK, plain, source_of, with_template
 from jobs import ROOT, parquet, read_table
 from likeness import edited, real_texts
 from tokenmill import load_tokenizer
+from tokenmill.errors import SettingError
 from tokenmill_beam import Clean, Encode, FromRecords, LayOut, Mix, ReadDocuments, Shuffle, WriteShards
 
 TEXTS = real_texts(60)
@@ -89,6 +90,20 @@ def test_conversations_are_cleaned_and_shuffled(mill):
     assert_as_the_job(
         mill, manifest, input={"messages": "messages"}, clean={"duplicates": "near"}, output={"shuffle_seed": 0}
     )
+
+
+@pytest.mark.parametrize("keys", [{"train_on": "each"}, {"overflow": "turns"}])
+def test_what_decides_how_conversations_are_rendered_is_for_their_reader_too(mill, keys):
+    mill.tokenizer = with_template(mill.tokenizer, mill.folder / "chat", source_of("qwen3"))
+    tokenizer = load_tokenizer(mill.tokenizer)
+    mill.write([{"messages": [ASK, ANSWER, *[AGAIN, ANSWER] * 9]}])
+    layout = keys | {"length": 200 if "overflow" in keys else None}
+    with pytest.raises(SettingError, match=f"needs `{min(keys)}="):
+        LayOut(tokenizer, shape=ReadDocuments(mill.corpus, messages="messages", tokenizer=tokenizer).shape, **layout)
+    read = ReadDocuments(mill.corpus, messages="messages", tokenizer=tokenizer, **keys)
+    manifest = own(mill, lambda pipeline: pipeline | read, LayOut(tokenizer, shape=read.shape, **layout))
+    assert (manifest["rows"], manifest["truncated"]) == ((1, 1) if "overflow" in keys else (10, 0))
+    assert_as_the_job(mill, manifest, input={"messages": "messages"}, layout=layout)
 
 
 def test_the_example_begins_from_collections_of_its_own(mill, monkeypatch):

@@ -214,3 +214,38 @@ def test_feedback_has_a_label_that_is_true_or_false_and_counts_for_duplicates(mi
     )
     assert [(one["completion"], one["label"]) for one in records(mill)] == [(exchange[1], True), (exchange[1], False)]
     assert [one["line"] for one in mill.rejected()] == [4]
+
+
+def test_a_system_message_beside_plain_prompts_is_not_lost_in_silence(mill):
+    sides = {side: TEXTS[side] for side in SIDES}
+    mill.write([sides | {"question": "Why?", "system": system} for system in ("", "Be brief.")])
+    with pytest.raises(SettingError, match="`prompt: question, chosen"):
+        mill.run()
+    keys = SIDES | {"prompt": "question"}
+    with pytest.raises(SettingError, match=r"line 2: it has a system message.*\n.*chat_template"):
+        mill.run(input=keys)
+    assert mill.run(input=keys | {"system": ""}).rows == 2
+    assert "fields question" in call("plan", mill.job(input=SIDES | {"system": ""}))
+
+
+def test_feedback_is_not_taken_for_completions(mill):
+    mill.write([{"prompt": [ASK], "completion": [WORSE], "label": False}])
+    with pytest.raises(SettingError, match="completion: completion, label: label`"):
+        mill.run()
+
+
+def test_whole_conversations_may_begin_with_a_greeting_and_must_hold_their_prompt(mill):
+    prompt = [say("assistant", "Good day."), ASK]
+    pair = {"prompt": prompt, "chosen": [*prompt, ANSWER], "rejected": [*prompt, WORSE]}
+    mill.write([pair, WHOLE | {"prompt": [AGAIN]}])
+    mill.run(input=EXPLICIT | {"on_bad_record": "skip"}, layout="records", output={"format": "jsonl"})
+    assert [(one["prompt"], one["chosen"]) for one in records(mill)] == [(prompt, [ANSWER])]
+    assert "leave out input.prompt" in mill.rejected()[0]["reason"]
+
+
+def test_a_pair_that_redaction_makes_equal_is_a_bad_record(mill):
+    mill.write([TEXTS, TEXTS | {"chosen": "Ask a@mill.org", "rejected": "Ask b@mill.org"}, TEXTS | {"prompt": "?"}])
+    with pytest.raises(DataError, match=r"line 2: once it is rewritten.*on_bad_record"):
+        mill.run(input=EXPLICIT, clean={"redact": "email"})
+    assert mill.run(input=EXPLICIT | {"on_bad_record": "skip"}, clean={"redact": "email"}, overwrite=True).rows == 2
+    assert [one["line"] for one in mill.rejected()] == [2]

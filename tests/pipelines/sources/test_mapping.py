@@ -25,7 +25,14 @@ def nested(record):
 def wrong(record):
     return record["body"]
 
-import json
+def with_numpy(record):
+    return {"text": record["body"], "n": np.int64(record["n"]), "both": np.arange(2)}
+
+def forgetful(record):
+    return {"text": re.search("a", record["body"])}
+
+import json, re
+import numpy as np
 """
 RECORDS = [{"body": body, "n": n} for body, n in (("a/b", 1), ("nothing", 2), ("c", 0), ("d", 3))]
 FILES = {
@@ -124,3 +131,25 @@ def test_a_conll_file_has_a_record_for_each_sentence(mill, line_end):
     ]
     assert [one["line"] for one in mill.rejected()] == [13]
     assert call("trace", mill.out, "--row", 1, "--json")["segments"][0]["line"] == 7
+
+
+def test_a_hash_is_a_word_unless_its_line_is_a_comment(mill):
+    mill.write(b"# newdoc id = a\n# text =\n#id\tO\nis\tO\n\n# newpar\n#a=b\tO\n", "a.conll")
+    mill.run(input={"words": "words", "tags": "tags", "classes": ["O", "X"]}, layout="records")
+    assert [row["words"] for row in mill.rows()] == [["#id", "is"], ["#a=b"]]
+
+
+def test_numpy_s_values_are_numbers_and_other_objects_never_become_text(mill):
+    mill.write(RECORDS[:1])
+    with pytest.raises(DataError, match=r"line 1: .*a Match has no place in a record"):
+        mill.run(input={"map": "layout.py:forgetful"})
+    mill.run(input={"map": "layout.py:with_numpy", "keep": ["n", "both"]}, layout="records")
+    assert mill.rows() == [{"text": "a/b", "n": 1, "both": [0, 1]}]
+
+
+def test_a_cell_may_hold_several_classes_as_json(mill):
+    mill.write(b'text,labels\na,"[0, 2]"\nb,[1]\n', "a.csv")
+    with pytest.raises(SettingError, match="label_type: classes"):
+        mill.run(input={"label": "labels"})
+    mill.run(input={"label": "labels", "label_type": "classes"}, overwrite=True)
+    assert [row["labels"] for row in mill.rows()] == [[1, 0, 1], [0, 1, 0]]

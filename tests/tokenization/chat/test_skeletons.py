@@ -23,6 +23,7 @@ TEXTS = [
     "{0}",
     "\U00100000",
     "1",
+    "one\ntwo",
 ]
 USES = [
     *("c", "c | trim", "c.strip('\\n')", "(' ' ~ c ~ c ~ ' ').lstrip()", "(c + '\\n').rstrip() | tojson", "c | string"),
@@ -45,6 +46,7 @@ USES = [
     *("{'a': 1}[c]", "{c: 1, 'a': 2} | length", "[c].count('a')", "[c] | select('eq', 'a') | list | length"),
     *("[c] | map('upper') | join", "[c, 'a'] | unique | list | length", "([c] ~ '') | length", "loop.changed(c)"),
     *("messages | selectattr('content', 'eq', 'a') | list | length", "m['ex' ~ 'tra']", "m.keys() | join"),
+    *("(c | tojson).replace('\\\\n', '<br>')", "'\\\\' in c | tojson", "'nt' in c | tojson"),
     *("range(*[c | length])", "'%c' % 1048576", "c | default('z')", "[c, c] | join('-')", "'-'.join(c)"),
 ]
 STATEMENTS = [

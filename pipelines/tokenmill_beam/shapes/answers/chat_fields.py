@@ -114,9 +114,11 @@ def _is_plain(source: Source, key: str) -> bool:
     return 2 * sum(map(is_conversation, first)) <= len(first)
 
 
-def refuse_history(records: PendingRecords) -> None:
-    """Stop at a record whose plain prompt would lose the turns before it."""
-    remedy = f"{AS_MESSAGES}. To ignore the field, set input.history: ''."
-    for index, history in enumerate(as_python(records.columns["history"]) if "history" in records.columns else ()):
-        if history not in (None, [], "[]", ""):
-            records.bad.setdefault(index, Reason.of("it has a history, and its prompt is a text", remedy=remedy))
+def refuse_what_precedes(records: PendingRecords) -> None:
+    """Stop at a record whose plain prompt would lose the system message or the turns before it."""
+    for key, what in {"history": "a history", "system": "a system message"}.items():
+        remedy = f"{AS_MESSAGES}. To ignore the field, set input.{key}: ''."
+        is_lost = key in records.columns and key not in records.kept
+        for index, value in enumerate(as_python(records.columns[key]) if is_lost else ()):
+            if value not in (None, [], "[]", "", '""'):
+                records.bad.setdefault(index, Reason.of(f"it has {what}, and its prompt is a text", remedy=remedy))

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from tokenmill.chat.conversation import Conversation
 from tokenmill.chat.reading.prompts import read_completion
 from tokenmill.chat.writing import Fields
-from tokenmill.kernels.arrays import arrow, table_of, view
+from tokenmill.kernels.arrays import table_of, view
 from tokenmill.kernels.spans import strings
 from tokenmill.shapes.completions import with_loss_on_completions
 from tokenmill_beam.encoding.encoder import TextEncoder
@@ -21,7 +21,7 @@ from tokenmill_beam.settings.layout import LayoutSettings
 from tokenmill_beam.shapes.answers import chat_fields
 from tokenmill_beam.shapes.answers.chat_fields import ChatKeys, LossKeys, PromptKeys
 from tokenmill_beam.shapes.answers.prompts import WithPrompt
-from tokenmill_beam.shapes.answers.shape import Answers, refuse_spoilt, train_on_of, with_flags, wrapping_of
+from tokenmill_beam.shapes.answers.shape import Answers, train_on_of, with_flags, wrapping_of
 from tokenmill_beam.shapes.labels import Labels
 from tokenmill_beam.shapes.shape import Aspects, PendingRecords, Setup, Shape, joined, mapped
 from tokenmill_beam.sources.formats import Columns, Kind, Role
@@ -46,7 +46,8 @@ class ChatCompletions(WithPrompt):
 
 @dataclass(frozen=True)
 class Completions(Answers):
-    trains_all: bool = False
+    trains_all: bool | None = None
+    """It is None where a pipeline leaves that to its `LayOut`."""
 
     sections = (PromptKeys, CompletionKeys, ChatKeys, LossKeys)
     fields: ClassVar[Mapping[str, Kind]] = dict.fromkeys(_TEXTS, Kind.TEXT_OR_JSON)
@@ -72,25 +73,23 @@ class Completions(Answers):
             return replace(cls.as_messages.of(source, labels, setup), plain=texts)
         if setup.tokenizer:
             wrapping_of(setup.layout, setup.tokenizer)
-        return cls(trains_all=train_on_of(source, setup.layout) == "all")
+        train_on = train_on_of(source, setup.layout)
+        return cls(trains_all=train_on == "all" if setup.layout.train_on else None)
 
     @property
     def resolved(self) -> dict[str, dict[str, object]]:
         return {"layout": {"append_eos": False}}
 
     def compose(self, records: PendingRecords) -> Columns:
-        chat_fields.refuse_history(records)
+        chat_fields.refuse_what_precedes(records)
         return self._documents({key: records.columns[key] for key in _TEXTS}, records.bad)
 
-    def rewritten(self, columns: Columns, rewrite: Callable[[str], str]) -> Columns:
-        bad: dict[int, str] = {}
-        documents = self._documents({key: mapped(columns[key], rewrite) for key in _TEXTS}, bad)
-        refuse_spoilt(bad)
-        return documents
+    def rewritten(self, columns: Columns, rewrite: Callable[[str], str], bad: dict[int, str]) -> Columns:
+        return self._documents({key: mapped(columns[key], rewrite) for key in _TEXTS}, bad)
 
     def _documents(self, columns: Columns, bad: dict[int, str]) -> Columns:
         mark(bad, pc.equal(columns["completion"], ""), "its completion is empty")
-        trains_all = arrow(np.full(len(columns["prompt"]), self.trains_all, np.int8))
+        trains_all = pa.repeat(pa.scalar(self.trains_all, pa.bool_()), len(columns["prompt"]))
         return {"text": joined(columns, _TEXTS, ""), "trains_all": trains_all} | columns
 
     def hashed(self, columns: Columns) -> pa.Array:
@@ -115,7 +114,7 @@ class Completions(Answers):
         wholes = encoder.encode(columns["text"])
         prompts = encoder.ids_of(columns["prompt"])
         documents = with_loss_on_completions(prompts, wholes, wrapping_of(layout, tokenizer), tokenizer.spelled_size)
-        trains_all = view(columns["trains_all"], np.bool_)
+        trains_all = view(columns["trains_all"].fill_null(layout.train_on == "all").cast(pa.int8()), np.bool_)
         return with_flags(documents._replace(trained=documents.trained | trains_all.repeat(documents.ids.lengths)))
 
     def as_records(self, columns: Columns) -> pa.Table:

@@ -32,7 +32,7 @@ from tokenmill_beam.settings.layout import LayoutSettings
 from tokenmill_beam.settings.values import JobError, Text
 from tokenmill_beam.shapes.answers import chat_fields
 from tokenmill_beam.shapes.answers.chat_fields import OPTIONS, ChatKeys, LossKeys
-from tokenmill_beam.shapes.answers.shape import Answers, refuse_spoilt, train_on_of, with_flags, wrapping_of
+from tokenmill_beam.shapes.answers.shape import Answers, train_on_of, with_flags, wrapping_of
 from tokenmill_beam.shapes.labels import Labels
 from tokenmill_beam.shapes.shape import OF_SHAPE, Aspects, PendingRecords, Setup, columns_of, joined
 from tokenmill_beam.sources.formats import Columns, Kind, Role
@@ -144,6 +144,14 @@ class Conversations(Answers):
     def resolved(self) -> dict[str, dict[str, object]]:
         return {"layout": {"append_eos": bool(self.chat and self.chat.appended)}, "tokenizer": {"chat_date": self.date}}
 
+    def not_read_for(self, layout: LayoutSettings) -> list[str]:
+        train_on = "each" if self.made_again == "each" else self.chat and self.chat.train_on
+        differs = {
+            "train_on": layout.train_on not in (None, train_on),
+            "overflow": layout.overflow == "turns" and not self.made_again,
+        }
+        return [key for key in differs if differs[key]]
+
     def compose(self, records: PendingRecords) -> Columns:
         return offloaded(self._composed, records)
 
@@ -153,15 +161,13 @@ class Conversations(Answers):
     def _read(self, record: Fields) -> Conversation:
         return read_conversation(record["messages"], chat_fields.context_of(record))
 
-    def rewritten(self, columns: Columns, rewrite: Callable[[str], str]) -> Columns:
+    def rewritten(self, columns: Columns, rewrite: Callable[[str], str], bad: dict[int, str]) -> Columns:
         before = list(map(json.loads, columns[AS_READ].to_pylist()))
         each = [with_texts_rewritten(one, rewrite) for one in before]
         if each == before:
             return {}
-        records = PendingRecords(columns, kept={}, bad={}, counters=Counters(), is_cleaned=True, may_be_rewritten=True)
-        documents = self.documents(of_each(conversation_of, each, records.bad), records)
-        refuse_spoilt(records.bad)
-        return documents
+        records = PendingRecords(columns, kept={}, bad=bad, counters=Counters(), is_cleaned=True, may_be_rewritten=True)
+        return self.documents(of_each(conversation_of, each, bad), records)
 
     def documents(self, conversations: Sequence[Conversation | None], records: PendingRecords) -> Columns:
         """The columns for some conversations, with None for each record that is bad already."""

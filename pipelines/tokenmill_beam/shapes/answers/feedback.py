@@ -51,5 +51,10 @@ class Feedback(_WithLabel, Completions):
         return bool(keys.get("completion") and keys.get("label"))
 
     @classmethod
+    def recognize(cls, first_values: Mapping[str, object]) -> tuple[str, str] | None:
+        keys = ", ".join(f"{key}: {key}" for key in cls.fields)
+        return ("feedback", f"`{keys}`") if first_values.keys() >= cls.fields.keys() else None
+
+    @classmethod
     def layout_for(cls, layout: LayoutSettings, output_format: str) -> LayoutSettings:
         raise JobError("input.label", "goes with input.completion only in layout: records, for KTO")

@@ -30,7 +30,7 @@ from tokenmill_beam.shapes.answers import chat_fields
 from tokenmill_beam.shapes.answers.chat_fields import ChatKeys, PromptKeys
 from tokenmill_beam.shapes.answers.completions import ChatCompletions, Completions
 from tokenmill_beam.shapes.answers.conversations import Conversations, of_each, offloaded
-from tokenmill_beam.shapes.answers.shape import refuse_spoilt, wrapping_of
+from tokenmill_beam.shapes.answers.shape import wrapping_of
 from tokenmill_beam.shapes.cards import trl
 from tokenmill_beam.shapes.cards.subject import Subject
 from tokenmill_beam.shapes.labels import Labels
@@ -46,6 +46,7 @@ _OF_REJECTED = "rejected:"
 """The prefix of the rejected side's columns."""
 _EQUAL = "its chosen and its rejected side are the same"
 _FIRST_SENTENCE = re.compile(r"\s*.*?(?:[.?!]\s|[\n。？！])|.*\s|.*", re.DOTALL)
+_LONGEST_OPENING = 60
 _MOST_ADDED_IDS = 8
 """A text has no more ids than bytes, but for these."""
 
@@ -89,7 +90,8 @@ class Preferences(Shape):
 
     @classmethod
     def recognize(cls, first_values: Mapping[str, object]) -> tuple[str, str] | None:
-        for names in (("prompt", *_SIDES), ("input.messages", "preferred_output", "non_preferred_output")):
+        prompt = next((name for name in ("prompt", "question", "instruction") if name in first_values), "")
+        for names in ((prompt, *_SIDES), ("input.messages", "preferred_output", "non_preferred_output")):
             keys = [f"{key}: {name}" for key, name in zip(cls.fields, names, strict=True) if name in first_values]
             if all(name in first_values for name in names[1:]):
                 return "preferences", f"`{', '.join(keys)}`"
@@ -142,6 +144,8 @@ class Preferences(Shape):
     def _of_texts(self, records: PendingRecords) -> Columns:
         given = records.columns
         mark(records.bad, pc.equal(*(given[key] for key in _SIDES)), _EQUAL)
+        for key in _SIDES:
+            mark(records.bad, pc.equal(given[key], ""), f"its {key} side is empty")
         shared = {"prompt": strings([""] * len(given["chosen"]))} | given
         return _together(
             *(self.side.compose(records._replace(columns=shared | {"completion": given[key]})) for key in _SIDES)
@@ -159,13 +163,11 @@ class Preferences(Shape):
             for index in places[PreferenceLayout(layout.length, "truncate").would_be_equal(documents)].tolist():
                 bad[index] = f"its sides are the same in their first {layout.length:,} tokens, where they would be cut"
 
-    def rewritten(self, columns: Columns, rewrite: Callable[[str], str]) -> Columns:
-        changed = _together(*(self.side.rewritten(side, rewrite) for side in _apart(columns)))
-        bad: dict[int, str] = {}
+    def rewritten(self, columns: Columns, rewrite: Callable[[str], str], bad: dict[int, str]) -> Columns:
+        changed = _together(*(self.side.rewritten(side, rewrite, bad) for side in _apart(columns)))
         if changed:
             mark(bad, pc.equal(*map(self.side.identities, _apart(columns | changed))), _EQUAL)
             self._mark_cut_alike(columns | changed, bad)
-        refuse_spoilt(bad)
         return changed
 
     def column_of(self, key: str) -> str:
@@ -193,12 +195,12 @@ class Preferences(Shape):
         return Aspects._make(map(list.__add__, *map(self.side.aspects, _apart(columns))))
 
     def openings(self, columns: Columns) -> pa.Array:
-        """The prompt. Where whole texts don't tell its end, it is the first sentence, as far as they share that."""
+        """The prompt. Where whole texts don't tell its end, it is the start of the first sentence that they share."""
         if self.has_prompt:
             return self.side.openings(columns)
         pairs = zip(*(columns[name].to_pylist() for name in self.texts), strict=True)
         shared = (os.path.commonprefix(pair) or pair[0] for pair in pairs)  # noqa: RUF071
-        return strings(_FIRST_SENTENCE.findall(text)[0] for text in shared)
+        return strings(_FIRST_SENTENCE.findall(text)[0][:_LONGEST_OPENING] for text in shared)
 
     def split_keys(self, columns: Columns, as_in_format_2: bool = False) -> pa.Array:
         return self.side.split_keys(columns | {"prompt": self.openings(columns)})

@@ -50,7 +50,7 @@ class Prompts(Shape):
         return cls() if texts is None else replace(_ChatPrompts.of(source, labels, setup), plain=texts)
 
     def compose(self, records: PendingRecords) -> Columns:
-        chat_fields.refuse_history(records)
+        chat_fields.refuse_what_precedes(records)
         mark(records.bad, pc.equal(records.columns["prompt"], ""), "its prompt is empty")
         return {"prompt": records.columns["prompt"]}
 

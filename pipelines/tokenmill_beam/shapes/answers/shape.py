@@ -1,7 +1,6 @@
 """What the shapes share whose records hold an answer to learn: each brings its special tokens, and a loss mask."""
 
 import unicodedata
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import ClassVar, cast
 
@@ -9,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tokenmill.errors import RecordError
 from tokenmill.kernels.arrays import list_array, view
 from tokenmill.kernels.spans import strings
 from tokenmill.layouts import LAYOUTS
@@ -102,12 +100,6 @@ def wrapping_of(layout: LayoutSettings, tokenizer: Tokenizer) -> Wrapping:
     if eos_id is None:
         raise JobError("layout.eos_token", "is needed to end completions, as the tokenizer's files name no end token")
     return Wrapping.of(template_of(layout, tokenizer), eos_id)
-
-
-def refuse_spoilt(bad: Mapping[int, str]) -> None:
-    """Refuse the first of the records that were good until they were rewritten."""
-    if bad:
-        raise RecordError(min(bad), f"once it is rewritten, {bad[min(bad)]}")
 
 
 def with_flags(documents: Encoded) -> Columns:

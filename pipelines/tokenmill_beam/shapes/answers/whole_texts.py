@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from tokenmill.chat.markup import ALIAS, Markup
 from tokenmill.kernels.spans import strings
 from tokenmill_beam.shapes.answers.conversations import AS_READ, Conversations, names_said, rendered
-from tokenmill_beam.shapes.answers.shape import refuse_spoilt, wrapping_of
+from tokenmill_beam.shapes.answers.shape import wrapping_of
 from tokenmill_beam.shapes.labels import Labels
 from tokenmill_beam.shapes.shape import PendingRecords, Setup, mapped
 from tokenmill_beam.sources.formats import Columns, Kind, Role
@@ -44,8 +44,7 @@ class WholeTexts(Conversations):
         said |= {AS_READ: nothing} if records.may_be_rewritten else {}
         return rendered([[b"", text.encode()] for text in each], are_texts=True) | said
 
-    def rewritten(self, columns: Columns, rewrite: Callable[[str], str]) -> Columns:
-        records = PendingRecords({"text": mapped(columns["dialogue"], rewrite)}, {}, {}, Counters(), True, True)
-        documents = self.compose(records)
-        refuse_spoilt(records.bad)
-        return documents
+    def rewritten(self, columns: Columns, rewrite: Callable[[str], str], bad: dict[int, str]) -> Columns:
+        return self.compose(
+            PendingRecords({"text": mapped(columns["dialogue"], rewrite)}, {}, bad, Counters(), True, True)
+        )

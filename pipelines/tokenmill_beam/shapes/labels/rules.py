@@ -109,8 +109,9 @@ def _are_scores(names: Collection[str], is_text: bool) -> bool:
 def _refuse_several_values(names: Collection[str]) -> None:
     advice = "If these are the names of classes, list input.classes"
     if lists := sorted(filter(_LIST.fullmatch, names)):
-        reason = f"holds lists, such as {lists[0][:40]!r}, and a label is one class or score"
-        raise JobError("input.label", f"{reason}. Use input.keep. {advice}")
+        reason = f"holds lists, such as {lists[0][:40]!r}, as texts"
+        remedy = "For several classes as JSON in a CSV file, set input.label_type: classes. Parse others in input.map"
+        raise JobError("input.label", f"{reason}. {remedy}. {advice}")
     if with_commas := sorted(filter(_WITH_COMMAS.fullmatch, names)):
         reason = f"holds {with_commas[0][:40]!r}, which may be a score or a list"
         raise JobError("input.label", f"{reason}. Write scores with a decimal point. {advice}")

@@ -14,7 +14,7 @@ from tokenmill_beam.sources.formats.text_blocks import bytes_of, multiline_block
 
 _FIELDS = ("words", "tags")
 _LAST_BLANK_LINE = re.compile(rb".*\n[ \t]*\n", re.DOTALL)
-_COMMENT = re.compile(rb"# ?(id\s+\S+|\w+ ?= ?\S)")
+_COMMENT = re.compile(rb"# (id +\S|\w[\w. -]*=|new(doc|par)$)|#\S+$")
 """A line such as `# sent_id = 4` before a sentence. In any other, # is a word."""
 
 

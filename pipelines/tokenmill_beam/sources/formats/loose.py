@@ -1,9 +1,13 @@
 """Columns of lists and objects as the values that JSON Lines would give."""
 
 import base64
+import datetime
 import json
+from decimal import Decimal
 from typing import Any
+from uuid import UUID
 
+import numpy as np
 import pyarrow as pa
 
 from tokenmill_beam.sources.formats.values import is_list, shown
@@ -70,11 +74,17 @@ def as_json(values: list[Any], field: pa.Field) -> pa.Array:
 
 def json_text(value: Any) -> str:
     """A value as JSON. Bytes are base64, a date or a time is text, and a lone surrogate is its escape."""
-    return json.dumps(value, ensure_ascii=False, default=_as_text).encode(errors="backslashreplace").decode()
+    return json.dumps(value, ensure_ascii=False, default=_as_json).encode(errors="backslashreplace").decode()
 
 
-def _as_text(value: object) -> str:
-    return base64.b64encode(value).decode() if isinstance(value, bytes) else str(value)
+def _as_json(value: object) -> object:
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if isinstance(value, datetime.date | datetime.time | datetime.timedelta | Decimal | UUID):
+        return str(value)
+    raise TypeError(f"a {type(value).__name__} has no place in a record")
 
 
 def as_objects(rows: pa.Table | pa.RecordBatch) -> list[dict[str, Any]]:

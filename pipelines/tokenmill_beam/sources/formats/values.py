@@ -1,5 +1,6 @@
 """Making columns of a given type. A value that doesn't fit becomes null, and its record is marked as bad."""
 
+import json
 import math
 import re
 from collections.abc import Callable, Sequence
@@ -104,7 +105,17 @@ def from_text(name: str, column: pa.Array, type_: pa.DataType, bad: dict[int, st
     if not is_text(type_):
         column = pc.utf8_trim_whitespace(column)
         column = pc.if_else(pc.is_in(column, pa.array(blanks)), None, column)
+    if is_list(type_):
+        return from_python(name, [_json_in(cell, type_) for cell in column.to_pylist()], type_, bad)
     return cast(name, column, type_, bad)
+
+
+def _json_in(cell: str | None, type_: pa.DataType) -> Any:
+    """The list that a cell has as JSON, or else the cell."""
+    try:
+        return cell and json.loads(cell, parse_int=str if is_text(type_.value_type) else int)
+    except (ValueError, RecursionError):
+        return cell
 
 
 def checked_text(column: pa.Array, bad: dict[int, str]) -> pa.Array:

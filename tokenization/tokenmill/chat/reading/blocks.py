@@ -28,7 +28,7 @@ def without_blocks(message: Message, number: int) -> list[Message]:
     if thoughts := [block.get("thinking") for block in blocks(_THINKING)]:
         if message.get("reasoning_content") or not all(isinstance(one, str) for one in thoughts):
             raise Refused(f"the reasoning of message {number} is not one text")
-        rest["reasoning_content"] = "".join(thoughts)
+        rest["reasoning_content"] = "\n\n".join(thoughts)
     if calls := blocks(_CALL):
         rest["tool_calls"] = [*(message.get("tool_calls") or ()), *map(_as_call, calls)]
     results = list(map(_as_result, blocks(_RESULT)))

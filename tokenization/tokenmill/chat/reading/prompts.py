@@ -37,14 +37,24 @@ def read_completion(prompt: Any, completion: Any, context: Context = NO_CONTEXT)
 def read_pair(prompt: list[Any], chosen: Any, rejected: Any, context: Context) -> list[Conversation]:
     """The two conversations of a preference. Where the sides are whole ones, their prompt is what they begin with."""
     sides = [as_list(chosen, "its chosen messages"), as_list(rejected, "its rejected messages")]
-    if prompt and read_conversation(sides[0][:1]).answer_indices:
+    repeats_prompt = sides[0][:1] == prompt[:1] and len(sides[0]) > len(prompt)
+    if prompt and not repeats_prompt and read_conversation(sides[0][:1]).answer_indices:
         return [read_completion(prompt, side, context) for side in sides]
     first, second = wholes = [read_conversation(side, context) for side in sides]
     pairs = zip(first.messages[:-1], second.messages[:-1], strict=False)
     shared = [one for one, _ in takewhile(lambda pair: _said(pair[0]) == _said(pair[1]), pairs)]
     asked = read_conversation(prompt).messages if prompt else []
-    if not shared or not all(any(one["content"].strip() in own["content"] for own in shared) for one in asked):
-        raise Refused("its sides are neither answers nor conversations that begin with one prompt")
+    if not shared:
+        raise Refused(
+            "it has no prompt, and its sides don't begin with the same message. "
+            "If they are whole texts, set no tokenizer.chat_template, or make messages of them in input.map"
+        )
+    for one in asked:
+        if not any(one["content"].strip() in own["content"] for own in shared):
+            raise Refused(
+                f"its sides are whole conversations, and lack a {one['role']} message of its prompt or history. "
+                "To go by the sides alone, leave out input.prompt"
+            )
     return [_checked(whole._replace(prompt_size=len(shared))) for whole in wholes]
 
 

@@ -41,6 +41,11 @@ class _Stencil(NamedTuple):
     """The number of each text in the frame."""
     derivations: list[Derivation]
     sought: Collection[str]
+    escapes: bool
+    """Whether it makes JSON of a text, which may then hold something that the text does not."""
+
+    def finds_any(self, texts: list[str]) -> bool:
+        return any(map("\0".join(texts).__contains__, self.sought))
 
 
 class Stencils:
@@ -81,7 +86,7 @@ class Stencils:
                 stencil = self._stencils.get(form) or self._learn(form, conversation, len(texts))
                 if stencil is None:
                     return None
-                if not any(map("\0".join(texts).__contains__, stencil.sought)):
+                if not stencil.finds_any(texts):
                     return self._filled(stencil, texts)
         except (Unmodelled, UnicodeEncodeError, RecursionError, TypeError):  # The last is for what JSON can't hold.
             pass
@@ -90,6 +95,8 @@ class Stencils:
     def _filled(self, stencil: _Stencil, texts: list[str]) -> Composed | None:
         for source, derive in stencil.derivations:
             texts.append(derive(texts[source]))
+        if stencil.escapes and stencil.finds_any(texts):
+            return None
         format_, special_tokens, composed = stencil.frame
         filled = format_ % tuple([texts[number].encode() for number in stencil.printed])
         if self._special.findall(filled) != special_tokens:
@@ -128,7 +135,8 @@ class Stencils:
         key = (*literals, *_without_lost_reasoning(form, skeleton, sources))
         if key not in self._frames:
             self._frames[key] = self._frame(self._compose(skeleton), literals)
-        return _Stencil(self._frames[key], printed, derivations, tuple(recorder.sought | self._always_sought))
+        escapes = any(how == "escape" for _, how, _ in recorder.derived)
+        return _Stencil(self._frames[key], printed, derivations, tuple(recorder.sought | self._always_sought), escapes)
 
     def _frame(self, composed: Composed, literals: list[str]) -> _Frame:
         """The frame of a composed skeleton, which has to be what was recorded, but for any stop at its end."""
