@@ -24,18 +24,23 @@ class Encode(beam.PTransform):
     """Batches of documents in, the same batches with ids in place of their text out.
 
     Args:
-        layout: Needed where it has a `template`, or chooses the special tokens of prompts and completions.
+        layout: Needed where it has a `template`, chooses the special tokens of prompts and completions, or cuts
+            conversations at their turns.
     """
 
     def __init__(self, tokenizer: Tokenizer, layout: "LayOut | None" = None) -> None:
         super().__init__()
-        self._encode = partial(
-            encode_batch, tokenizer=tokenizer, layout=layout.settings if layout else LayoutSettings()
-        )
+        self._encode = partial(_encoded, tokenizer=tokenizer, layout=layout.settings if layout else None)
 
     def expand(self, documents: beam.PCollection) -> beam.PCollection:
         encode = self._encode
         return documents | each(lambda batch: [encode(checked(batch))], output=Batch)
+
+
+def _encoded(batch: Batch, tokenizer: Tokenizer, layout: LayoutSettings | None) -> Batch:
+    if layout is None and batch.shape.is_cut_at_turns:
+        raise SettingError("Encode needs the LayOut, as these conversations are cut at their turns")
+    return encode_batch(batch, tokenizer=tokenizer, layout=layout or LayoutSettings())
 
 
 class LayOut(beam.PTransform):

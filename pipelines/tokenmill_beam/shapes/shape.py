@@ -195,6 +195,10 @@ class Shape:
             return records.columns
         return records.columns | {"label": self.labels.read(records.columns["label"], records.bad)}
 
+    @property
+    def is_cut_at_turns(self) -> bool:
+        return False
+
     def not_read_for(self, layout: LayoutSettings) -> list[str]:
         """The keys of a layout that had to be known when the documents were made, and were not."""
         return []

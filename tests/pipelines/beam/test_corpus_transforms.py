@@ -25,7 +25,7 @@ def own(mill, build, layout=None, *arguments):
     tokenizer = load_tokenizer(mill.tokenizer)
     layout = layout or LayOut(tokenizer)
     with beam.Pipeline(FnApiRunner(), argv=["--direct_num_workers=2", *arguments]) as pipeline:
-        build(pipeline) | Encode(tokenizer) | layout | WriteShards(mill.folder / "own", layout, overwrite=True)
+        build(pipeline) | Encode(tokenizer, layout) | layout | WriteShards(mill.folder / "own", layout, overwrite=True)
     return json.loads((mill.folder / "own/manifest.json").read_text())
 
 
@@ -104,6 +104,8 @@ def test_what_decides_how_conversations_are_rendered_is_for_their_reader_too(mil
     manifest = own(mill, lambda pipeline: pipeline | read, LayOut(tokenizer, shape=read.shape, **layout))
     assert (manifest["rows"], manifest["truncated"]) == ((1, 1) if "overflow" in keys else (10, 0))
     assert_as_the_job(mill, manifest, input={"messages": "messages"}, layout=layout)
+    with pytest.raises(Exception, match="Encode needs the LayOut"), beam.Pipeline(FnApiRunner()) as pipeline:
+        pipeline | ReadDocuments(mill.corpus, messages="messages", tokenizer=tokenizer, **keys) | Encode(tokenizer)
 
 
 def test_the_example_begins_from_collections_of_its_own(mill, monkeypatch):

@@ -144,6 +144,10 @@ class Conversations(Answers):
     def resolved(self) -> dict[str, dict[str, object]]:
         return {"layout": {"append_eos": bool(self.chat and self.chat.appended)}, "tokenizer": {"chat_date": self.date}}
 
+    @property
+    def is_cut_at_turns(self) -> bool:
+        return self.made_again is not None
+
     def not_read_for(self, layout: LayoutSettings) -> list[str]:
         train_on = "each" if self.made_again == "each" else self.chat and self.chat.train_on
         differs = {
@@ -229,6 +233,14 @@ class Conversations(Answers):
 
     def openings(self, columns: Columns) -> pa.Array:
         return columns["opening"]
+
+    def plain_texts(self, columns: Columns) -> list[pa.Array]:
+        """What is printed between the template's special tokens."""
+        from tokenmill.chat.markup import ALIAS
+
+        tokens = sorted(self.chat.special_tokens if self.chat else (), key=len, reverse=True)
+        aliases = "|".join(rf"\Q{token}\E" for token in tokens)
+        return [pc.split_pattern_regex(columns["text"], f"{ALIAS}(?:{aliases})").flatten()]
 
     def expanded(self, table: pa.Table, counters: Counters, layout: LayoutSettings) -> pa.Table:
         """A row for each answer, of the sources that ask for that."""

@@ -206,7 +206,7 @@ class Preferences(Shape):
         return self.side.split_keys(columns | {"prompt": self.openings(columns)})
 
     def plain_texts(self, columns: Columns) -> list[pa.Array]:
-        return [columns[name] for name in self.texts]
+        return [texts for side in _apart(columns) for texts in self.side.plain_texts(side)]
 
     def encode(self, columns: Columns, encoder: TextEncoder, layout: LayoutSettings) -> Columns:
         chosen, rejected = (self.side.encode(side, encoder, layout)["ids"] for side in _apart(columns))
