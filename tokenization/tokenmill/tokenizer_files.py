@@ -14,12 +14,13 @@ Files = Mapping[str, bytes]
 DEFINITION = "tokenizer.json"
 RECIPE = "tokenmill.json"
 TABLE = "vocabulary.parquet"
+NEW_TOKENS = "new_tokens.parquet"
 CONFIG = "tokenizer_config.json"
 TOKEN_MAP = "special_tokens_map.json"
 MODEL_CONFIG = "config.json"
 JINJA = ".jinja"
 CHAT_TEMPLATE = f"chat_template{JINJA}"
-COMPANIONS = (CONFIG, TOKEN_MAP, MODEL_CONFIG, CHAT_TEMPLATE, RECIPE, TABLE)
+COMPANIONS = (CONFIG, TOKEN_MAP, MODEL_CONFIG, CHAT_TEMPLATE, RECIPE, TABLE, NEW_TOKENS)
 """What a loaded tokenizer may have beside its tokenizer.json."""
 PROCESSOR_TEMPLATE = "chat_template.json"
 FOLDED_IN = (PROCESSOR_TEMPLATE, "added_tokens.json")

@@ -40,6 +40,8 @@ class CountTokens(beam.PTransform):
         if not 1 <= partitions <= _MOST_PARTITIONS:
             raise SettingError(f"partitions must be from 1 to {_MOST_PARTITIONS}, not {partitions}")
         self.recipe = recipe_of(settings(TokenizerSettings, "tokenizer", **({"kind": "words"} | tokenizer_settings)))
+        if tokenizer_settings.get("weighted"):
+            raise SettingError("weighted only applies in a job. Put a Mix before this transform")
         self._partition = partial(ranking.partition, count=partitions)
 
     def expand(self, documents: beam.PCollection) -> beam.PCollection:
@@ -64,14 +66,14 @@ class BuildVocabulary(beam.PTransform):
         self._folder = storage.absolute(folder)
 
     def expand(self, counts: beam.PCollection) -> beam.PCollection:
-        check_folder(self._folder)
-        least, most = self._recipe.cut_off
+        check_folder(self._folder, self._recipe)
+        best = self._recipe.best
         save = partial(save_learned, recipe=self._recipe, folder=self._folder)
         return (
             counts
-            | "TopOfPartition" >> each(lambda table: [(0, ranking.top_of(table, least, most))], output=tuple[int, Top])
+            | "TopOfPartition" >> each(lambda table: [(0, ranking.top_of(table, best))], output=tuple[int, Top])
             # CombineGlobally would bring a side input, which Dask gets wrong.
-            | "MergeTops" >> beam.CombinePerKey(partial(ranking.merge_tops, most=most))
+            | "MergeTops" >> beam.CombinePerKey(partial(ranking.merge_tops, best=best))
             | "Save" >> beam.MapTuple(lambda _, top: save(top))
         )
 

@@ -38,7 +38,7 @@ class Attempt:
     def run(self, order: Order, goals: Sequence[type[Stage]] = (EncodeStage,)) -> None:
         """Run the job as far as the last of some stages, and in any case until it has its tokenizer."""
         job = self.plan.job
-        keep = partial(_share_learned, self.claim, job.tokenizer, job.layout)
+        keep = partial(_share_learned, self.claim, job.tokenizer, job.layout, self.plan.shape.stop_token)
         order = order._replace(is_local=self._runner.is_local)
         if not job.tokenizer.is_learned:
             if self.plan.tokenizer:
@@ -75,6 +75,6 @@ class Attempt:
 
 
 def _share_learned(
-    claim: Claim, settings: TokenizerSettings, layout: LayoutSettings, files: Mapping[str, bytes]
+    claim: Claim, settings: TokenizerSettings, layout: LayoutSettings, stop: str | None, files: Mapping[str, bytes]
 ) -> None:
-    claim.share_tokenizer(as_stored(from_files(settings, files), layout))
+    claim.share_tokenizer(as_stored(from_files(settings, files), layout, stop))

@@ -57,8 +57,8 @@ def stages_of(plan: Plan, output: Output, order: Order) -> list[Stage]:
     job = _Chain(plan, output, order)
     documents = job.read()
     documents = job.clean(documents)
+    job.learn_vocabulary(job.split(documents, is_hashed=False))
     documents = job.split(documents)
-    job.learn_vocabulary(documents)
     documents = job.mix_and_shuffle(documents)
     job.encode(documents)
     return job.stages
@@ -140,14 +140,16 @@ class _Chain:
         self.stages += stages
         return removed.kept()
 
-    def split(self, documents: Documents) -> Documents:
+    def split(self, documents: Documents, is_hashed: bool = True) -> Documents:
         maker = self._plan.makers[0]
-        return Split(documents, self._plan.split_rule, maker.writes_kept, list(maker.in_template))
+        return Split(documents, self._plan.split_rule, maker.writes_kept, list(maker.in_template), is_hashed)
 
     def learn_vocabulary(self, documents: Documents) -> None:
         if keep := self._order.keep_vocabulary:
             train = Within(documents, Scope([self._train_of(self._appends[0])]))
-            self.stages += vocabulary_stages(self._output, train, self._size, recipe_of(self._job.tokenizer), keep)
+            settings = self._job.tokenizer
+            weights = [source.weight or 0 for source in self._job.input.each.values() if settings.weighted]
+            self.stages += vocabulary_stages(self._output, train, self._size, recipe_of(settings), weights, keep)
 
     def mix_and_shuffle(self, documents: Documents) -> Documents:
         """Mix and shuffle each append's `train`. Both go by a count of the records, and so do classes."""

@@ -1,21 +1,28 @@
 """The tokenizer that a job's settings ask for."""
 
+import importlib.util
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from tokenmill.errors import SettingError
 from tokenmill.loading import files, loader
+from tokenmill.loading.canonical import with_chat_template
 from tokenmill.loading.roles import with_roles
 from tokenmill.spec import TokenizerSpec
+from tokenmill.storage import install_hint
 from tokenmill.tokenizer import Tokenizer
 from tokenmill.tokenizer_files import RECIPE, explaining
 from tokenmill_beam.settings.layout import LayoutSettings
-from tokenmill_beam.settings.tokenizer import TokenizerSettings
+from tokenmill_beam.settings.tokenizer import SUBWORDS, TokenizerSettings
 from tokenmill_beam.settings.values import JobError
 
 # A job with a pretrained tokenizer is spared the import of chess and of learning.
 if TYPE_CHECKING:
+    from tokenmill.learning.learner import Learner
     from tokenmill.learning.recipe import Recipe
+    from tokenmill.learning.subwords.recipe import SubwordRecipe
+
+_USUAL_PIECE_BYTES = 24_000_000
 
 
 def as_stored(tokenizer: Tokenizer, layout: LayoutSettings, stop: str | None = None) -> Tokenizer:
@@ -71,19 +78,45 @@ def from_files(settings: TokenizerSettings, found: Mapping[str, bytes]) -> Token
     return loader.shared(TokenizerSpec(found, special_text, settings.add_special_tokens, settings.engine))
 
 
-def recipe_of(settings: TokenizerSettings) -> "Recipe":
-    from tokenmill.learning.recipe import Recipe
-    from tokenmill.learning.vocabulary import RESERVED
+def recipe_of(settings: TokenizerSettings) -> "Learner":
+    return _subword_recipe(settings.resolved()) if settings.kind in SUBWORDS else _counting_recipe(settings)
 
-    settings = settings.resolved()
+
+def _counting_recipe(settings: TokenizerSettings) -> "Recipe":
+    from tokenmill.learning.recipe import Recipe
+
     return Recipe(
         settings.kind,
         settings.pattern,
         settings.normalize,
         max_size=settings.max_size,
         min_freq=settings.min_freq or 1,
-        special_tokens=tuple(settings.special_tokens or RESERVED),
         special_text=settings.special_text or "literal",
+    )
+
+
+def _subword_recipe(settings: TokenizerSettings) -> "SubwordRecipe":
+    from tokenmill.learning.subwords.recipe import SubwordRecipe, blank_files
+
+    if settings.kind == "unigram" and not importlib.util.find_spec("sentencepiece"):
+        raise SettingError(f"unigram needs the extra `sentencepiece`. {install_hint('sentencepiece')}", "kind")
+    special_tokens = [*(settings.special_tokens or ()), *settings.add_tokens]
+    if settings.extend:
+        try:
+            blank = loader.load_tokenizer(
+                settings.extend, revision=settings.revision, add_tokens=special_tokens
+            ).spec.files
+        except SettingError as error:
+            raise SettingError(str(error), "extend") from None
+    else:
+        blank = blank_files(settings.kind, special_tokens, settings.pattern, is_nfc=bool(settings.normalize))
+    return SubwordRecipe.of(
+        with_chat_template(blank, settings.chat_template) if settings.chat_template else blank,
+        max_size=settings.max_size,
+        add=settings.add,
+        min_freq=settings.min_freq or 1,
+        most_bytes=settings.max_pieces or _USUAL_PIECE_BYTES,
+        parse_special=settings.special_text == "parse",
     )
 
 
@@ -99,7 +132,7 @@ def _counted_files(settings: TokenizerSettings) -> Mapping[str, bytes]:
         if settings.kind == "words" and "vocab.txt" in found:
             # No word holds white space.
             vocabulary = Vocabulary(token.strip() for token in vocabulary.tokens if token.strip())
-        return recipe_of(settings).files(vocabulary)
+        return _counting_recipe(settings).files(vocabulary)
     with explaining(settings.path):
         stored = counted.stored_recipe(found[RECIPE])
     asked = [key for key in ("kind", "pattern", "normalize") if getattr(settings, key)]

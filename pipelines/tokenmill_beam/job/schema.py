@@ -101,6 +101,8 @@ class Job(Section):
             raise JobError("tokenizer", "is required")
         if self.tokenizer.is_absent and self.input.has_budget:
             raise JobError("tokenizer", "is required, as weights and input.tokens go by tokens")
+        if self.tokenizer.weighted and not (self.input.sources and self.input.first.weight):
+            raise JobError("tokenizer.weighted", "needs input.sources, with a weight for each")
         if self.tokenizer.is_learned and self.layout.is_text:
             raise JobError("tokenizer.kind", "learns a vocabulary, which records have no use for")
         if self.layout.is_text and self.shape.takes_queries and self.input.has_budget:
@@ -139,11 +141,9 @@ class Job(Section):
         found["output"]["shuffle_seed"] = self.shuffle_seed
         if self.layout.is_text:
             found["layout"]["fields"] = list(self.shape.fields)  # Keys that have their defaults don't tell the shape.
-        path = self.tokenizer.path
-        if path and not is_hub_id(path):
-            found["tokenizer"]["path"] = last_name(path)
-        if (template := self.tokenizer.chat_template) and not is_hub_id(template):
-            found["tokenizer"]["chat_template"] = last_name(template)
+        for key in ("path", "extend", "chat_template"):
+            if (path := getattr(self.tokenizer, key)) and not is_hub_id(path):
+                found["tokenizer"][key] = last_name(path)
         return found
 
 

@@ -26,7 +26,7 @@ _LIBRARIES = "the version of " + ", ".join(DECIDING) + " or a library for web te
 _IRRELEVANT_IN_A_SOURCE = ("path", "on_bad_record", "on_lost_reasoning")
 _IRRELEVANT = (
     *(f"input.{key}" for key in _IRRELEVANT_IN_A_SOURCE),
-    *(f"tokenizer.{key}" for key in ("path", "revision", "chat_template")),
+    *(f"tokenizer.{key}" for key in ("path", "revision", "chat_template", "extend")),
 )
 _OF_THE_BUDGET = re.compile(r"input\.(tokens|max_epochs|sources\.[^.]+\.(weight|max_epochs))")
 _AFTER_COUNTING = ("layout.", "output.format", "output.shard_size", "output.shuffle_seed", _LIBRARIES)
@@ -87,7 +87,10 @@ class Identity(Model):
 
     def would_learn_as(self, earlier: "Identity") -> bool:
         """Whether the same input would give it the earlier job's vocabulary."""
-        changes = filterfalse(_OF_THE_BUDGET.fullmatch, self.changes_since(earlier))
+        changes = self.changes_since(earlier)
+        if self.job["tokenizer"].get("weighted") and any(key.endswith(".weight") for key in changes):
+            return False
+        changes = list(filterfalse(_OF_THE_BUDGET.fullmatch, changes))
         return self.learns_tokenizer and all(key.startswith(_AFTER_COUNTING) for key in changes)
 
     def differs_in_budget_alone(self, earlier: "Identity") -> bool:
@@ -109,6 +112,7 @@ class Identity(Model):
             kept = {key: value for key, value in own.items() if key not in _IRRELEVANT_IN_A_SOURCE}
             settings |= {f"input.sources.{name}.{key}": str(value) for key, value in kept.items()}
         settings["the code of clean.steps"] = settings.pop("clean.steps_sha256", None)
+        settings["the files of tokenizer.extend or chat_template"] = settings.pop("tokenizer.blank_sha256", None)
         settings["the code of input.map"] = settings.pop("input.map_sha256", None)
         settings["the texts of clean.exclude"] = settings.pop("clean.exclude_sha256", None)
         settings["the outputs of clean.not_in"] = settings.pop("clean.not_in_sha256", None)

@@ -36,7 +36,7 @@ from tokenmill_beam.sources.finding.files import InputFile
 from tokenmill_beam.sources.planning.changes import stamp_fingerprint
 from tokenmill_beam.sources.planning.corpus import Corpus, plan_corpus
 from tokenmill_beam.sources.planning.source import FEWEST_TO_JUDGE, Source, check_id
-from tokenmill_beam.sources.tasks import PartId
+from tokenmill_beam.sources.tasks import PartId, unpacked_size
 from tokenmill_beam.sources.user_code import digest_of
 from tokenmill_beam.stages.documents import Input
 from tokenmill_beam.store.manifest import NO_TOKENIZER, Manifest, read_manifest
@@ -144,6 +144,8 @@ def prepare(job: Job, tokenizer: Tokenizer | None) -> Plan:
         described["clean"] |= kind.digests(own if kind.is_per_source else list(dict.fromkeys(own)))
     if maps := [source.spec.map[0] for source in corpus.sources if source.spec.map]:
         described["input"]["map_sha256"] = digest_of(maps)
+    if tokenizer and job.tokenizer.is_learned and (job.tokenizer.extend or job.tokenizer.chat_template):
+        described["tokenizer"]["blank_sha256"] = tokenizer.spec.sha256
     spec = tokenizer.spec if tokenizer and not job.tokenizer.is_learned else None
     identity = Identity.of_run(described, stamp_fingerprint(corpus.files), spec, _packages(corpus, recipe))
     if tokenizer is None:
@@ -212,6 +214,8 @@ def _corpus(job: Job, recipe: Recipe, output: Output) -> Corpus:
                     "layout.template", f"has {name!r}, which is read as a text or a label. The text is {{text}}"
                 )
     check_splits(job, corpus)
+    if (add := job.tokenizer.add) and add * (job.tokenizer.resolved().min_freq or 1) > unpacked_size(corpus.files):
+        raise JobError("tokenizer.add", f"is {add:,}, and the input is too small to give so many tokens")
     return replace(corpus, is_shuffled=job.shuffle_seed is not None)
 
 

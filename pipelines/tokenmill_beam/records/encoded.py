@@ -5,13 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tokenmill.errors import RecordError, SettingError
 from tokenmill.kernels.arrays import arrow, one_array, view
+from tokenmill.kernels.spans import strings
 from tokenmill.tokenizer import Tokenizer
+from tokenmill.tokenizer_files import RECIPE
 from tokenmill_beam.encoding.encoder import StoredTokenizer, TextEncoder, loaded
 from tokenmill_beam.encoding.figures import count_commonest, count_of
-from tokenmill_beam.records.batch import FIELD, TEXT_SIZE, Batch
+from tokenmill_beam.records.batch import FIELD, SOURCE, TEXT_SIZE, Batch
 from tokenmill_beam.records.compact_ids import compacted, expanded
 from tokenmill_beam.settings.fields import OURS
 from tokenmill_beam.settings.layout import LayoutSettings
@@ -99,4 +102,21 @@ def _figures(batch: Batch, tokenizer: Tokenizer) -> Counters:
             count_commonest(ids, counters)
             if tokenizer.unk_id is not None:
                 counters.unknown += count_of(tokenizer.unk_id, ids)
+    if batch.index % _CHECKED_EVERY == 0 and RECIPE in tokenizer.spec.files:
+        _count_growth(batch, tokenizer, counters)
     return counters
+
+
+def _count_growth(batch: Batch, tokenizer: Tokenizer, counters: Counters) -> None:
+    from tokenmill.learning.subwords.growth import growth_of
+
+    growth = growth_of(tokenizer)
+    has_sources = SOURCE in batch.table.column_names
+    names = batch.table[SOURCE].cast(pa.string()) if has_sources else strings([""] * len(batch))
+    for name in pc.unique(names).to_pylist() if growth else ():
+        assert growth is not None
+        ids = view(batch.columns["ids"].filter(one_array(pc.equal(names, name))).flatten(), np.int32)
+        counts = np.bincount(ids, minlength=tokenizer.size)
+        counts[list(tokenizer.special_ids)] = 0
+        totals = zip([0, *growth.sizes], [growth.bytes @ counts, *growth.parts @ counts], strict=True)
+        counters.growth.update({f"{size} {name}": int(total) for size, total in totals})

@@ -44,6 +44,7 @@ class Curve(NamedTuple):
     points: Sequence[tuple[float, float]]
     """The curve's points, in the unit square."""
     ticks: Ticks
+    top: str = "100%"
 
 
 class Ranking(NamedTuple):

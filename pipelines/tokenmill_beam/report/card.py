@@ -63,7 +63,8 @@ def _usage(manifest: Manifest, tokenizer: Tokenizer | None) -> str:
         return "\n".join(filter(None, [_LOADING, encoding, training]))
     if manifest.is_stream_of_ids:
         return megatron.section(manifest)
-    resizing = _RESIZING.format(size=manifest.tokenizer.size) if manifest.setting("tokenizer.add_tokens") else None
+    has_grown = manifest.setting("tokenizer.add_tokens") or manifest.setting("tokenizer.add")
+    resizing = _RESIZING.format(size=manifest.tokenizer.size) if has_grown else None
     sections = shape_in(manifest).card(Subject(manifest, tokenizer))
     return "\n".join(filter(None, [_LOADING, resizing, *sections]))
 

@@ -99,6 +99,8 @@ class _Stratum(NamedTuple):
     is_train: bool
     batches: list[Batch]
     """The documents that the filters leave."""
+    contents: pa.Array
+    """What those say."""
     removed: Counter[str]
     findings: dict[str, Findings]
     is_whole: bool
@@ -196,6 +198,11 @@ def estimate(plan: Plan) -> Estimate:
     )
 
 
+def sampled_texts(plan: Plan) -> dict[str, pa.Array]:
+    """A sample of what each source's `train` says, by the source's name."""
+    return {plan.corpus.sources[one.source].name: one.contents for one in _strata(plan) if one.is_train}
+
+
 def _strata(plan: Plan) -> Iterator[_Stratum]:
     """The samples of all sources, those of `train` first. For an append, they are of the new files."""
 
@@ -213,11 +220,12 @@ def _strata(plan: Plan) -> Iterator[_Stratum]:
         table = pa.concat_tables(one.table for one in read).combine_chunks()
         batch = replace(read[-1], index=0, table=table, counters=Counters.total(one.counters for one in read))
         batch, removed, findings = _cleaned(batch, plan.recipe.by_source[source], not is_other, maker.may_reject)
+        contents = batch.contents
         batch = plan.split_rule.split(batch, tasks[0].split).after_cleaning(maker.writes_kept, maker.in_template)
         scale = 1 if sample.is_whole else sum(task.size for task in tasks) / max(1, sample.stored_bytes)
         if limit := spec.settings.limit:
             scale = min(scale, limit * len(tasks) / max(1, batch.counters.documents))
-        yield _Stratum(source, not is_other, [batch], removed, findings, sample.is_whole, scale)
+        yield _Stratum(source, not is_other, [batch], contents, removed, findings, sample.is_whole, scale)
 
 
 def _cleaned(
@@ -283,5 +291,5 @@ def _learned(job: Job, batches: Sequence[Batch]) -> Tokenizer:
     for batch in batches:
         with batch.naming_records():
             tables += map(recipe.count, batch.shape.plain_texts(batch.columns))
-    top = ranking.top_of(ranking.merge(tables), *recipe.cut_off)
+    top = ranking.top_of(ranking.merge(tables), recipe.best)
     return from_files(job.tokenizer, recipe.learn(top))

@@ -1,8 +1,9 @@
 """report.html: one page, with no script and nothing to fetch."""
 
 import math
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 
 import numpy as np
 
@@ -22,6 +23,7 @@ _COMMONEST = 12
 _REACH = 40
 _MOST_CLASSES = 200
 _MOST_CHARS = 600
+_MOST_CURVES = 40
 _MOST_WINDOWS = 24
 _SPARE_BINS = 2
 _LOWEST_BAR = 0.01
@@ -45,6 +47,7 @@ def write_report(ledger: Ledger, tokenizer: Tokenizer, rows: Sequence[RowView]) 
         _lengths(counters, manifest.setting("layout.length")),
         _windows(counters),
         _coverage(manifest, tokenizer),
+        *_growth(counters),
         _commonest(counters, tokenizer),
         *_what_became(ledger),
         _rows(rows),
@@ -150,6 +153,26 @@ def _coverage(manifest: Manifest, tokenizer: Tokenizer) -> Panel | None:
         f"of {learned['distinct_tokens']:,} distinct ones, cover {covered[-1]:.2%}."
     )
     return Panel("Vocabulary coverage", note, blocks.Curve(points, ticks))
+
+
+def _growth(counters: Counters) -> Iterator[Panel]:
+    by_source: dict[str, dict[int, int]] = defaultdict(dict)
+    for key, count in sorted(counters.growth.items()):
+        size, _, source = key.partition(" ")
+        by_source[source][int(size)] = count
+    for source, counts in islice(sorted(by_source.items()), _MOST_CURVES):
+        ratios = {size: counts[0] / count for size, count in sorted(counts.items()) if size and count}
+        if not ratios:
+            continue
+        first, *_, last = ratios
+        top = math.ceil(ratios[last])
+        places = {size: (size - first) / (last - first) for size in ratios}
+        ticks = {places[size]: _short(size) for size in list(ratios)[:: max(1, len(ratios) // 4)]}
+        curve = blocks.Curve([(places[size], ratio / top) for size, ratio in ratios.items()], ticks, str(top))
+        note = (
+            f"By the number of ids, in a sample: {ratios[first]:.2f} at {first:,}, and {ratios[last]:.2f} at {last:,}."
+        )
+        yield Panel("Bytes for each token" + (f", {source}" if source else ""), note, curve)
 
 
 def _commonest(counters: Counters, tokenizer: Tokenizer) -> Panel:

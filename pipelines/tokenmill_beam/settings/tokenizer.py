@@ -6,27 +6,26 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, TypeAdapter, model_validator
 
 from tokenmill_beam.settings import Section
-from tokenmill_beam.settings.values import Distinct, JobError, Location, Number, OneOrMore, TemplateChoice, Text
+from tokenmill_beam.settings.values import Distinct, JobError, Location, Number, OneOrMore, Size, TemplateChoice, Text
 
 Normalization = Literal["casefold", "lowercase", "strip_accents", "collapse_whitespace", "nfc", "nfkc"]
 
 COUNTED = ("words", "chars", "regex")
+SUBWORDS = ("bpe", "unigram")
+_MOST_PIECE_BYTES = 700_000_000
 
 # For keys that only some kinds take: those kinds.
 _TOKENIZER_KEYS = {
-    "pattern": ["regex", "pretrained"],
-    "normalize": [*COUNTED],
-    "special_tokens": ["bpe", "pretrained"],
-    "max_size": [*COUNTED, "bpe"],
+    "pattern": ["regex", "bpe", "pretrained"],
+    **{key: [*COUNTED, *SUBWORDS] for key in ("normalize", "max_size", "weighted")},
     "min_freq": [*COUNTED, "bpe"],
-    "revision": ["pretrained"],
-    "add_tokens": ["pretrained"],
-    "src_lang": ["pretrained"],
-    "tgt_lang": ["pretrained"],
-    "chat_template": ["pretrained"],
-    "chat_options": ["pretrained"],
-    "chat_date": ["pretrained"],
-    "engine": ["pretrained", "bpe"],
+    "max_pieces": [*SUBWORDS],
+    "extend": ["bpe"],
+    "add": ["bpe"],
+    **{key: ["pretrained"] for key in ("src_lang", "tgt_lang")},
+    "revision": ["pretrained", "bpe"],
+    **{key: ["pretrained", *SUBWORDS] for key in ("special_tokens", "add_tokens", "engine")},
+    **{key: ["pretrained", *SUBWORDS] for key in ("chat_template", "chat_options", "chat_date")},
 }
 
 
@@ -47,8 +46,8 @@ SpecialTokens = Annotated[
 
 
 class TokenizerSettings(Section):
-    kind: Literal["pretrained", "words", "chars", "regex", "bpe", "chess"] = "pretrained"
-    """`words`, `chars` and `regex` count a vocabulary from the input, and `bpe` is trained on it."""
+    kind: Literal["pretrained", "words", "chars", "regex", "bpe", "unigram", "chess"] = "pretrained"
+    """`words`, `chars` and `regex` count a vocabulary from the input, and `bpe` and `unigram` are trained on it."""
     path: Location | None = None
     """A Hub id, folder or file. With a counted kind or `chess`: a vocabulary to load."""
     revision: str | None = None
@@ -68,16 +67,27 @@ class TokenizerSettings(Section):
     chat_date: datetime.date | None = None
     """For a chat template that prints the date. By default, the day of the job's first run."""
     pattern: Text | None = None
-    """For `regex`: each match is a token. For a tiktoken rank file: its model's split pattern."""
+    """For `regex`: each match is a token. For `bpe`: `gpt2`, the default, `llama3`, `qwen2`, `o200k`, or a split
+    pattern. For a tiktoken rank file: its model's split pattern."""
     normalize: Annotated[tuple[Normalization, ...], OneOrMore] = ()
-    """For counted kinds: steps applied in order before the text is split."""
+    """For counted kinds: steps applied in order before the text is split. `bpe` and `unigram` take `nfc`."""
     max_size: Annotated[Number, Field(ge=4, le=1 << 24)] | None = None
-    """The most ids, reserved ones included. By default no limit; for `bpe`, 32000."""
+    """The most ids, reserved ones included. By default no limit; for `bpe` and `unigram`, 32000."""
     min_freq: Annotated[Number, Field(ge=1)] | None = None
     """How often a token must be seen. By default 1; for `bpe`, 2."""
+    weighted: bool = False
+    """Count each source by its weight, and not by its size."""
+    max_pieces: Annotated[Size, Field(ge=1 << 10, le=_MOST_PIECE_BYTES)] | None = None
+    """For `bpe` and `unigram`: the bytes of [distinct pieces to learn from](vocabularies.md#memory).
+    By default `24MB`."""
+    extend: Location | None = None
+    """For `bpe`: a pretrained BPE tokenizer, on top of whose merges `add` tokens are learned."""
+    add: Annotated[Number, Field(ge=1, le=1 << 20)] | None = None
+    """How many."""
     special_tokens: SpecialTokens | None = None
-    """For `bpe`: tokens that take the first ids. By default `<|endoftext|>`. For a tiktoken rank file: a map of
-    token to id, or tokens that take the ids that the ranks leave free, in the maker's order."""
+    """For `bpe` and `unigram`: tokens that take the first ids. By default `<|endoftext|>`.
+    For a tiktoken rank file: a map of token to id, or tokens that take the ids that the ranks leave free, in the
+    maker's order."""
     add_tokens: Annotated[tuple[Text, ...], OneOrMore, Distinct] = ()
     """New special tokens for a pretrained tokenizer, which take the next ids."""
     src_lang: Text | None = None
@@ -92,20 +102,35 @@ class TokenizerSettings(Section):
             raise JobError("tokenizer.path", "is required: a Hub id, a folder or a file. Or set tokenizer.kind")
         if self.kind == "regex" and self.pattern is None and self.path is None:
             raise JobError("tokenizer.pattern", "is required when tokenizer.kind is regex")
-        if self.path is not None and self.kind == "bpe":
-            raise JobError("tokenizer.path", "kind: bpe trains a new tokenizer. To load one, leave the kind out")
-        if self.kind == "bpe" and isinstance(self.special_tokens, dict):
-            raise JobError("tokenizer.special_tokens", "must be a list for kind: bpe, where they take the first ids")
-        for key in ("max_size", "min_freq"):
-            if self.path is not None and getattr(self, key) is not None:
+        if self.kind in SUBWORDS:
+            self._check_subwords()
+        for key in ("max_size", "min_freq", "weighted"):
+            if self.path is not None and getattr(self, key):
                 raise JobError(f"tokenizer.{key}", "can't apply to a vocabulary that is loaded from tokenizer.path")
         return self
+
+    def _check_subwords(self) -> None:
+        if self.path is not None:
+            reason = f"kind: {self.kind} trains a new tokenizer. To load one, leave the kind out"
+            raise JobError("tokenizer.path", f"{reason}. To add to one, name it in tokenizer.extend")
+        if isinstance(self.special_tokens, dict):
+            raise JobError("tokenizer.special_tokens", f"must be a list for kind: {self.kind}")
+        if set(self.normalize) - {"nfc"}:
+            raise JobError("tokenizer.normalize", f"can only be nfc for kind: {self.kind}")
+        if bool(self.extend) != bool(self.add):
+            raise JobError(f"tokenizer.{'add' if self.extend else 'extend'}", "is required: the two go together")
+        if self.revision and not self.extend:
+            raise JobError("tokenizer.revision", "only applies to a Hub id")
+        for key in ("pattern", "normalize", "max_size") if self.extend else ():
+            if getattr(self, key):
+                raise JobError(f"tokenizer.{key}", "does not go with tokenizer.extend, which decides it")
 
     def resolved(self) -> Self:
         """A copy with the defaults that depend on the kind filled in."""
         usual: dict[str, Any] = {"min_freq": 1} if self.is_learned else {}
-        if self.kind == "bpe":
-            usual = {"max_size": 32000, "min_freq": 2, "special_tokens": ("<|endoftext|>",)}
+        if self.kind in SUBWORDS:
+            usual = {"min_freq": 2} if self.kind == "bpe" else {}
+            usual |= {} if self.extend else {"max_size": 32000, "special_tokens": ("<|endoftext|>",)}
         return self.model_copy(update={key: getattr(self, key) or value for key, value in usual.items()})
 
     @property

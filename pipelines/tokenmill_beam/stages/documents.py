@@ -125,8 +125,10 @@ class Split(Derived):
     split_rule: SplitRule
     writes_kept: bool
     in_template: Sequence[str] = ()
+    is_hashed: bool = True
 
     def batches(self, part: Part) -> Iterator[Batch]:
         for batch in self.upstream.batches(part):
-            hashed = batch.with_column(CONTENT, arrow(content_hashes(batch.shape.hashed(batch.columns))))
-            yield self.split_rule.split(hashed, part.split).after_cleaning(self.writes_kept, self.in_template)
+            if self.is_hashed:
+                batch = batch.with_column(CONTENT, arrow(content_hashes(batch.shape.hashed(batch.columns))))
+            yield self.split_rule.split(batch, part.split).after_cleaning(self.writes_kept, self.in_template)

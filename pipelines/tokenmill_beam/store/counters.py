@@ -87,6 +87,8 @@ class Counters(LayoutCounts):
     """For each of `DocumentMaker.unseen`: the records that have it."""
     source_tokens: Counter[str] = field(default_factory=Counter)
     """The tokens in the rows of `train`, by the name of their source."""
+    growth: Counter[str] = field(default_factory=Counter)
+    """For a learned BPE, in a sample: the tokens at each size, or the bytes at size 0, by the size and the source."""
     removed: Counter[str] = field(default_factory=Counter)
     """In a user's own pipeline, as with the next two: what `Clean` and `Mix` did. A job has that from its stages."""
     unused: int = 0

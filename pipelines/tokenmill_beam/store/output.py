@@ -40,7 +40,7 @@ _COMPANIONS = "|".join(re.escape(name) for format_ in SHARD_FORMATS.values() for
 _OTHER_NAMES = re.compile(
     _COMPANIONS.replace(r"\*", r"\w+")
     + r"|tokenizer/(tokenizer|tokenizer_config|special_tokens_map|config|tokenmill|vocab)\.json"
-    r"|tokenizer/(vocabulary\.parquet|chat_template\.jinja)"
+    r"|tokenizer/(vocabulary\.parquet|new_tokens\.parquet|chat_template\.jinja)"
 )
 
 

@@ -74,6 +74,22 @@ def vocab(job: JobPath, overrides: Overrides = None, overwrite: Overwrite = Fals
 
 
 @app.command()
+def compare(
+    job: JobPath,
+    tokenizers: Annotated[list[str], typer.Argument(metavar="TOKENIZER...", help="Hub ids, folders or files.")],
+    overrides: Overrides = None,
+    as_json: AsJson = False,
+    debug: Debug = False,
+) -> None:
+    """Encode a sample of each of a job's sources with each tokenizer, and show how many tokens that takes."""
+    with _reporting(debug):
+        from tokenmill_beam.job.file import JobFile
+        from tokenmill_run.cli.compare_command import show_comparison
+
+        show_comparison(JobFile(job, overrides or ()), tokenizers, as_json)
+
+
+@app.command()
 def plan(
     job: JobPath,
     overrides: Overrides = None,

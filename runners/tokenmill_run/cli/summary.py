@@ -197,7 +197,9 @@ def _vocabulary(ids: int, learned: dict[str, int]) -> str:
     if not learned.get("counted_tokens"):
         return f"{ids:,} ids"
     if "covered_tokens" not in learned:
-        return f"{ids:,} ids from {learned['distinct_tokens']:,} distinct pieces, covering all text"
+        sample = f"a sample of {learned['sampled_tokens']:,} of " if "sampled_tokens" in learned else ""
+        new = f", {learned['new_tokens']:,} of them new," if "new_tokens" in learned else ""
+        return f"{ids:,} ids{new} from {sample}{learned['distinct_tokens']:,} distinct pieces, covering all text"
     covered = learned["covered_tokens"] / learned["counted_tokens"]
     return f"{ids:,} ids from {learned['distinct_tokens']:,} distinct tokens, covering {covered:.2%}"
 

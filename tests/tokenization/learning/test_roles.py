@@ -3,13 +3,11 @@ import json
 import pytest
 
 from tokenmill import load_tokenizer
-from tokenmill.learning import ranking
-from tokenmill.learning.recipe import Recipe
+from tokenmill.learning.subwords.recipe import blank_files
 
 
 def save_trained(folder, tokens):
-    recipe = Recipe("bpe", max_size=300, special_tokens=tuple(tokens))
-    for name, content in recipe.learn(ranking.Top(ranking.merge([]), 0, 0)).items():
+    for name, content in blank_files("bpe", tokens, None, is_nfc=False).items():
         (folder / name).write_bytes(content)
 
 

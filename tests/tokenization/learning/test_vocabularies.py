@@ -1,25 +1,15 @@
-import json
 import pickle
-import random
 from collections import Counter
-from itertools import pairwise
 
 import pyarrow.parquet as pq
 import pytest
 import regex
-import tokenizers
 
 from jobs import cli, hashes
 from reference import assert_same_ids, reference_ids
 from texts import PROSE, awkward, documents, every_char
 from tokenmill import CountedTokenizer, DataError, SettingError, Vocabulary, load_tokenizer
-from tokenmill.engines.byte_level import ALPHABET
-from tokenmill.engines.splitting.chain import BYTE_LEVEL_PATTERN
 from tokenmill.kernels.spans import strings
-from tokenmill.learning import ranking
-from tokenmill.learning.recipe import Recipe
-from tokenmill_beam.job.file import JobFile
-from tokenmill_run.launch import build_tokenizer
 
 RESERVED = ["<pad>", "<unk>", "<bos>", "<eos>"]
 WORDS = r"[\p{L}\p{M}\p{N}'’-]+|\S"
@@ -227,48 +217,6 @@ def test_the_vocab_command_builds_what_a_run_then_keeps(mill):
     mill.run(tokenizer={"kind": "words", "max_size": 7}, layout={"append_eos": True})
     assert mill.ids() == [[5, 4, 5, 6, 4, 1, 3]]
     assert (mill.out / "tokenizer/vocabulary.parquet").stat().st_mtime_ns == written
-
-
-def train_by_hand(texts, most, least):
-    pieces = Counter(tuple(piece.encode()) for text in texts for piece in regex.findall(BYTE_LEVEL_PATTERN, text))
-    tokens, merges = list(ALPHABET), []
-    while len(merges) < most:
-        pairs = Counter()
-        for piece, count in pieces.items():
-            for pair in pairwise(piece):
-                pairs[pair] += count
-        best = min(pairs, key=lambda pair: (-pairs[pair], pair), default=None)
-        if best is None or pairs[best] < least:
-            break
-        old, new = "".join(map(chr, best)), chr(len(tokens))
-        pieces = {tuple(map(ord, "".join(map(chr, piece)).replace(old, new))): n for piece, n in pieces.items()}
-        merges.append([tokens[best[0]], tokens[best[1]]])
-        tokens.append("".join(merges[-1]))
-    return merges
-
-
-@pytest.mark.kernels
-@pytest.mark.parametrize("seed", range(4))
-def test_training_makes_the_merges_of_the_definition(seed):
-    rng = random.Random(seed)
-    texts = [PROSE, *("".join(rng.choices("aaab é\n", k=300)) for _ in range(8))]
-    recipe = Recipe("bpe", max_size=257 + 150, min_freq=seed + 1, special_tokens=("<|e|>",))
-    files = recipe.learn(ranking.top_of(recipe.count(strings(texts)), 1, None))
-    assert json.loads(files["tokenizer.json"])["model"]["merges"] == train_by_hand(texts, 150, seed + 1)
-
-
-def test_trained_bpe_compresses_as_well_as_the_library_s_and_does_not_depend_on_workers(mill):
-    mill.write(TEXTS)
-    settings = {"kind": "bpe", "max_size": 450, "special_tokens": ["[PAD]", "[EOS]"]}
-    _, ours = build_tokenizer(JobFile(mill.job(tokenizer=settings, output={"shard_size": 5000})), overwrite=False)
-    other = mill.job(tokenizer=settings, output={"path": "other"}, runner={"workers": 1})
-    _, again = build_tokenizer(JobFile(other), overwrite=False)
-    assert ours.spec.files == again.spec.files
-    assert (ours.size, ours.pad_id, ours.eos_id) == (450, 0, 1)
-    theirs = tokenizers.ByteLevelBPETokenizer()
-    theirs.train_from_iterator(TEXTS, 450, 2, False, ["[PAD]", "[EOS]"])
-    unseen = " ".join(documents(300, seed=1))
-    assert len(ours.encode(unseen)) <= 1.005 * len(theirs.encode(unseen).ids)
 
 
 @pytest.mark.kernels

@@ -32,3 +32,11 @@ def byte_level_bpe(ids: dict[str, int], merges: Sequence[Sequence[str]], prefix_
         "decoder": byte_level,
         "model": {"type": "BPE", "vocab": ids, "merges": merges},
     }
+
+
+def with_pattern(parts: dict[str, Any], pattern: str | None, keeps_gaps: bool = True) -> dict[str, Any]:
+    """The parts with a pre-tokenizer that cuts by another pattern than GPT-2's, or by none."""
+    behavior = {"behavior": "Isolated" if keeps_gaps else "Removed", "invert": not keeps_gaps}
+    steps = [{"type": "Split", "pattern": {"Regex": pattern}, **behavior}] if pattern else []
+    byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}
+    return parts | {"pre_tokenizer": {"type": "Sequence", "pretokenizers": [*steps, byte_level]}}

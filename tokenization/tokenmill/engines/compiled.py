@@ -36,10 +36,10 @@ class CompiledEngine(Engine):
         self._loading = threading.Lock()
 
     def encode(self, texts: pa.Array) -> Ragged:
-        return self._encoder.encode(self._prepared(Spans.of(texts)))
+        return self._encoder.encode(self.prepared(Spans.of(texts)))
 
     @abc.abstractmethod
-    def _prepared(self, spans: Spans) -> Spans:
+    def prepared(self, spans: Spans) -> Spans:
         """The texts as the encoder of chunks takes them."""
 
     @abc.abstractmethod
@@ -48,7 +48,7 @@ class CompiledEngine(Engine):
 
     @functools.cached_property
     def _plain(self) -> PlainTexts:
-        return PlainTexts(self._triggers(), self._prepared)
+        return PlainTexts(self._triggers(), self.prepared)
 
     def encode_one(self, text: str) -> list[int]:
         prefix = self._plain.prefix(text)
@@ -110,7 +110,7 @@ class CompiledEngine(Engine):
 
     def _as_modelled(self, spans: Spans) -> Spans:
         """The texts in which the model looks for its tokens."""
-        return self._prepared(spans)
+        return self.prepared(spans)
 
     @staticmethod
     def _bytes_in_text(token: str) -> bytes:

@@ -76,6 +76,10 @@ class Definition:
         return self.ids.get(token) if added is None and isinstance(token, str) else added
 
     @property
+    def is_byte_level(self) -> bool:
+        return any(step["type"] == "ByteLevel" for step in self.steps("normalizer") + self.steps("pre_tokenizer"))
+
+    @property
     def unknown_id(self) -> int | None:
         """The unknown token's id. A Unigram model gives the number, and the others the token."""
         if self.kind == "Unigram":

@@ -18,7 +18,7 @@ class SubwordEngine(CompiledEngine):
             raise Unsupported("added tokens that are looked for in normalized text")
         self._added = Matcher(definition.added, parse_special)
 
-    def _prepared(self, spans: Spans) -> Spans:
+    def prepared(self, spans: Spans) -> Spans:
         return self._added.cut(spans)
 
     def _triggers(self) -> list[str]:

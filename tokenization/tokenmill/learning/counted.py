@@ -129,7 +129,7 @@ class CountedTokenizer(Tokenizer):
         if kind not in ("words", "chars", "regex"):
             raise SettingError(f"kind must be 'words', 'chars' or 'regex', not {kind!r}")
         steps = (normalize,) if isinstance(normalize, str) or callable(normalize) else tuple(normalize)
-        recipe = Recipe(kind, pattern, steps, pre_tokenizer, max_size, min_freq, RESERVED, special_text, wrap)
+        recipe = Recipe(kind, pattern, steps, pre_tokenizer, max_size, min_freq, special_text, wrap)
         if vocabulary is None:
             self._adopt(recipe, Vocabulary(), awaits_fit=True)
         else:
@@ -144,7 +144,7 @@ class CountedTokenizer(Tokenizer):
 
     def fit(self, texts: Iterable[str] | pa.Array) -> "CountedTokenizer":
         """Replace the vocabulary by one counted from these texts."""
-        top = top_of(self._recipe.count(_as_arrow(texts)), *self._recipe.cut_off)
+        top = top_of(self._recipe.count(_as_arrow(texts)), self._recipe.best)
         self._adopt(self._recipe, self._recipe.choose(top), awaits_fit=top.total == 0, counted=top.total)
         return self
 

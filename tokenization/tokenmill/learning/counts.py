@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tokenmill.kernels.arrays import allocate, arrow, view
+from tokenmill.kernels.arrays import aligned_zeros, allocate, arrow, view
 from tokenmill.kernels.chunks import MAX_CUTS, cut
-from tokenmill.kernels.hashing import hash_bytes, same_bytes
+from tokenmill.kernels.hashing import GOLDEN, MIX_1, hash_bytes, same_bytes
 from tokenmill.kernels.jit import Bytes, Int64s, inlined, kernel
-from tokenmill.kernels.machine import copy_16_bytes, get, prefetch, put
+from tokenmill.kernels.machine import copy_16_bytes, get, load_word, prefetch, put, shift_down, times
 from tokenmill.kernels.spans import SLACK, TEXT, Spans, string_array
 
 # The columns of a table of counts.
@@ -25,7 +25,12 @@ _AHEAD = 64
 _GROWTH = 4
 _START, _END, _OWNER = range(3)
 _SPAN, _TAKEN, _SCANNED = range(3)
-_CHUNKS_AT_ONCE = 1 << 16
+_MISSED_AT_ONCE = 1 << 14
+_LOW, _HIGH, _PENDING, _HELD = range(4)
+_HOT_ENTRY = 4
+_HOT_BITS = 15
+_SHORT = 15
+_KEY_MASKS = np.frombuffer(b"".join((b"\xff" * size).ljust(16, b"\0") for size in range(_SHORT + 2)), np.int64)
 
 
 class _Table(NamedTuple):
@@ -39,11 +44,14 @@ class _Table(NamedTuple):
     """One number: how many strings it holds."""
     hashes: Int64s
     """The hashes of the strings that are about to be looked up."""
+    hot: Int64s
+    """A small table of short strings, which fits the processor's cache. Each has its key, its index and a count that
+    is yet to be added to `counts`. A string has one place there, and takes it from one that has fallen out of use."""
 
 
 class Counts:
     def __init__(self) -> None:
-        self._table = _new_table(strings=1 << 12, size=1 << 16)
+        self._table = _new_table(1 << 12, 1 << 16, hot=np.empty(0, np.int64))
 
     def add(self, spans: Spans, weights: Int64s | None = None) -> None:
         """Count each span once, or as often as its weight says."""
@@ -55,16 +63,20 @@ class Counts:
 
     def add_chunks(self, cutter: tuple[Any, ...], spans: Spans) -> None:
         """Count the chunks of some spans. They come first, as far fewer distinct chunks need the exact scanner."""
-        starts, ends = allocate(2 * _CHUNKS_AT_ONCE, np.int64).reshape(2, -1)
+        if not len(self._table.hot):
+            self._table = self._table._replace(hot=aligned_zeros(_HOT_ENTRY << _HOT_BITS, np.int64))
+        missed = _text_spans(spans.data, *allocate(2 * _MISSED_AT_ONCE, np.int64).reshape(2, -1))
         cursor = np.zeros(len((_SPAN, _TAKEN, _SCANNED)), np.int64)
-        while count := _cut_some(cutter, spans, cursor, np.empty(MAX_CUTS, np.int64), starts, ends):
-            self.add(_text_spans(spans.data, starts[:count], ends[:count]))
+        while cursor[_SPAN] < len(spans.starts):
+            count = _count_hot(self._table.hot, cutter, spans, cursor, np.empty(MAX_CUTS, np.int64), missed)
+            self.add(missed._replace(starts=missed.starts[:count], ends=missed.ends[:count]))
 
     def add_table(self, table: pa.Table) -> None:
         self.add(Spans.of(table[TOKEN]), view(table[COUNT], np.int64))
 
     def entries(self) -> tuple[Spans, Int64s]:
         used = self._table.used[0]
+        _settle_all(self._table)
         return Spans.whole(self._table.data, self._table.offsets[: used + 1]), self._table.counts[:used]
 
     def taken_apart(self, split: Callable[[Spans, Int64s], int]) -> "Counts":
@@ -78,16 +90,16 @@ class Counts:
         return parts
 
     def to_table(self) -> pa.Table:
-        used = self._table.used[0]
-        tokens = string_array(self._table.data, self._table.offsets[: used + 1])
-        return pa.Table.from_arrays([tokens, arrow(self._table.counts[:used])], [TOKEN, COUNT])
+        _, counts = self.entries()
+        tokens = string_array(self._table.data, self._table.offsets[: len(counts) + 1])
+        return pa.Table.from_arrays([tokens, arrow(counts)], [TOKEN, COUNT])
 
     def _grow(self, next_length: int) -> None:
         """Move to a table with room for several times what this one holds, and for a string of this length."""
         held, counts = self.entries()
         strings = max(len(self._table.counts), _GROWTH * len(counts))
         power_of_two = 1 << (strings - 1).bit_length()
-        self._table = _new_table(power_of_two, _GROWTH * held.size + next_length)
+        self._table = _new_table(power_of_two, _GROWTH * held.size + next_length, self._table.hot)
         _add(self._table, held, counts, 0)
 
 
@@ -105,20 +117,27 @@ def _text_spans(data: Bytes, starts: Int64s, ends: Int64s) -> Spans:
     return Spans(data, starts, ends, np.empty(0, np.int32), np.zeros(1, np.int64))
 
 
-def _new_table(strings: int, size: int) -> _Table:
+def _zeros(count: int) -> Int64s:
+    zeros = allocate(count, np.int64)
+    zeros.fill(0)
+    return zeros
+
+
+def _new_table(strings: int, size: int, hot: Int64s) -> _Table:
     return _Table(
-        slots=np.zeros(2 * strings, np.int64),
-        offsets=np.zeros(strings + 1, np.int64),
-        counts=np.zeros(strings, np.int64),
-        data=np.empty(size + SLACK, np.uint8),
+        slots=_zeros(2 * strings),
+        offsets=_zeros(strings + 1),
+        counts=_zeros(strings),
+        data=allocate(size + SLACK, np.uint8),
         used=np.zeros(1, np.int64),
         hashes=np.empty(_AHEAD, np.int64),
+        hot=hot,
     )
 
 
 @kernel
-def _cut_some(cutter: tuple[Any, ...], spans: Spans, cursor: Int64s, cuts: Int64s, starts: Int64s, ends: Int64s) -> int:
-    """Cut some chunks, and return their number.
+def _count_hot(hot: Int64s, cutter: tuple[Any, ...], spans: Spans, cursor: Int64s, cuts: Int64s, missed: Spans) -> int:
+    """Cut chunks and count the hot ones, until the others fill `missed`. Returns the number of those.
 
     `cursor` has the span, and how far into it chunks are taken and text is scanned.
     """
@@ -129,16 +148,21 @@ def _cut_some(cutter: tuple[Any, ...], spans: Spans, cursor: Int64s, cuts: Int64
         start = first + cursor[_TAKEN]
         scanned = first + cursor[_SCANNED]
         while spans.ids[span] == TEXT and start < spans.ends[span]:
-            if total + MAX_CUTS > len(starts):
+            if total + MAX_CUTS > len(missed.starts):
                 cursor[_TAKEN] = start - first
                 cursor[_SCANNED] = scanned - first
                 return total
-            count, scanned = cut(cutter, spans.data, first, scanned, spans.ends[span], cuts, 0)
-            for index in range(count):
-                put(starts, total + index, start)
-                start = get(cuts, index)
-                put(ends, total + index, start)
-            total += count
+            stop, scanned = cut(cutter, spans.data, first, scanned, spans.ends[span], cuts, 0)
+            for index in range(stop):
+                end = get(cuts, index)
+                low, high, place = _hot_key(spans.data, start, end - start)
+                if (get(hot, place + _LOW) ^ low) | (get(hot, place + _HIGH) ^ high) == 0:
+                    put(hot, place + _PENDING, get(hot, place + _PENDING) + 1)
+                else:
+                    put(missed.starts, total, start)
+                    put(missed.ends, total, end)
+                    total += 1
+                start = end
         cursor[_SPAN] += 1
         cursor[_TAKEN] = 0
         cursor[_SCANNED] = 0
@@ -166,7 +190,43 @@ def _add(table: _Table, spans: Spans, weights: Int64s, first: int) -> int:
                     return span
             weight = get(weights, span) if len(weights) else 1
             put(table.counts, index, get(table.counts, index) + weight)
+            if len(table.hot) and length <= _SHORT and get(table.counts, index) > 2:
+                _promote(table, index, spans.data, start, length)
     return len(spans.starts)
+
+
+@inlined
+def _hot_key(data: Bytes, start: int, length: int) -> tuple[int, int, int]:
+    """A string's two words of key, and its place in the hot table. No entry has the key of one that is too long."""
+    size = min(length, _SHORT + 1)
+    low = load_word(data, start) & get(_KEY_MASKS, 2 * size)
+    high = (load_word(data, start + 8) & get(_KEY_MASKS, 2 * size + 1) & (1 << 56) - 1) | (size << 56)
+    return low, high, _HOT_ENTRY * shift_down(times(low, GOLDEN) + times(high, MIX_1), 64 - _HOT_BITS)
+
+
+@inlined
+def _promote(table: _Table, index: int, data: Bytes, start: int, length: int) -> None:
+    """Give a string its hot place, if the one there has had no hit since the last try."""
+    low, high, place = _hot_key(data, start, length)
+    if get(table.hot, place + _PENDING):
+        _settle(table, place)
+    else:
+        put(table.hot, place + _LOW, low)
+        put(table.hot, place + _HIGH, high)
+        put(table.hot, place + _HELD, index)
+
+
+@inlined
+def _settle(table: _Table, place: int) -> None:
+    index = get(table.hot, place + _HELD)
+    put(table.counts, index, get(table.counts, index) + get(table.hot, place + _PENDING))
+    put(table.hot, place + _PENDING, 0)
+
+
+@kernel
+def _settle_all(table: _Table) -> None:
+    for place in range(0, len(table.hot), _HOT_ENTRY):
+        _settle(table, place)
 
 
 @inlined

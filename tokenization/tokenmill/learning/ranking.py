@@ -1,16 +1,20 @@
 """From counts to the tokens of a vocabulary, in steps that a cluster can take apart."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from tokenmill.kernels.arrays import arrow, view
+from tokenmill.kernels.hashing import GOLDEN
 from tokenmill.kernels.jit import Int64s
 from tokenmill.kernels.spans import Spans
 from tokenmill.learning.counts import COUNT, TOKEN, Counts
+
+_LEAST_THINNED = 64 << 20
 
 
 class Top(NamedTuple):
@@ -19,6 +23,13 @@ class Top(NamedTuple):
     table: pa.Table
     distinct: int
     total: int
+
+    @property
+    def figures(self) -> dict[str, int]:
+        return {"distinct_tokens": self.distinct, "counted_tokens": self.total}
+
+
+Best = Callable[[pa.Table], pa.Table]
 
 
 def partition_numbers(table: pa.Table, count: int) -> Int64s:
@@ -44,17 +55,33 @@ def merge(tables: Iterable[pa.Table]) -> pa.Table:
     return counts.to_table()
 
 
-def top_of(table: pa.Table, least: int, most: int | None) -> Top:
+def draws(table: pa.Table, salt: int) -> NDArray[np.float64]:
+    """A number from 0 up to 1 for each token, which follows from its bytes."""
+    return (Spans.of(table[TOKEN]).hashes() * np.uint64(GOLDEN * (2 * salt + 1) % 2**64) >> 11) / 2.0**53
+
+
+def scaled(table: pa.Table, factor: float) -> pa.Table:
+    """The table with its counts multiplied. Each is rounded up or down by its draw, so that the sum stays right."""
+    counts = view(table[COUNT], np.int64) * factor + draws(table, salt=0)
+    return table.set_column(1, COUNT, arrow(counts.astype(np.int64)))
+
+
+def top_of(table: pa.Table, best: Best) -> Top:
     """The best tokens of a table that holds the whole count of each."""
-    counts = view(table[COUNT], np.int64)
-    frequent = table.take(arrow(np.flatnonzero(counts >= least)))
-    return merge_tops([Top(frequent, distinct=len(table), total=int(counts.sum()))], most)
+    return Top(best(table), distinct=len(table), total=int(view(table[COUNT], np.int64).sum()))
 
 
-def merge_tops(tops: Iterable[Top], most: int | None) -> Top:
-    tables, distinct, total = zip(*tops, strict=True)
-    table = pa.concat_tables(tables)
-    return Top(table if most is None else ranked(table, most), sum(distinct), sum(total))
+def merge_tops(tops: Iterable[Top], best: Best) -> Top:
+    """The best of any number. Those that are held are thinned out whenever they have doubled."""
+    held: list[pa.Table] = []
+    distinct = total = size = 0
+    for top in tops:
+        held.append(top.table)
+        distinct, total, size = distinct + top.distinct, total + top.total, size + top.table.nbytes
+        if size > max(2 * held[0].nbytes, _LEAST_THINNED):
+            held = [best(pa.concat_tables(held).combine_chunks())]
+            size = held[0].nbytes
+    return Top(best(pa.concat_tables(held).combine_chunks()), distinct, total)
 
 
 def ranked(table: pa.Table, most: int | None = None) -> pa.Table:

@@ -114,7 +114,7 @@ def with_prefix_space(files: Files) -> Files:
 
 def with_added_tokens(files: Files, tokens: Sequence[str]) -> Files:
     """The files with more special tokens. Their config lists them without ids, so they take the next ones."""
-    if DEFINITION not in files or json.loads(files.get(RECIPE, "{}")).get("kind", "bpe") != "bpe":
+    if DEFINITION not in files or json.loads(files.get(RECIPE, "{}")).get("kind", "bpe") not in ("bpe", "unigram"):
         raise SettingError("tokens can't be added to a vocabulary of words, characters or moves", "add_tokens")
     if not all(token.strip() for token in tokens):
         raise SettingError("a token can't be blank", "add_tokens")

@@ -90,7 +90,7 @@ def _builder(spec: TokenizerSpec) -> Build:
     """The function that builds a spec's kind. Only its module is imported, as each takes a while."""
     kind = json.loads(spec.files[RECIPE])["kind"] if RECIPE in spec.files else "pretrained"
     match kind:
-        case "pretrained" | "bpe":
+        case "pretrained" | "bpe" | "unigram":
             from tokenmill.loading.pretrained import build
         case "words" | "chars" | "regex" | None:
             from tokenmill.learning.counted import build

@@ -58,9 +58,7 @@ def _compiled(definition: Definition, parse_special: bool) -> CompiledEngine:
         raise Unsupported("the version of its tokenizer.json")
     if any(token.single_word for token in definition.added):
         raise Unsupported("an added token that only matches as a whole word")
-    steps = definition.steps("normalizer") + definition.steps("pre_tokenizer")
-    is_byte_level = any(step["type"] == "ByteLevel" for step in steps)
-    own_kind = f"byte-level {definition.kind}" if is_byte_level else definition.kind
+    own_kind = f"byte-level {definition.kind}" if definition.is_byte_level else definition.kind
     obstacle = Unsupported("its kind of model")
     for kind, module, name in _COMPILED:
         if kind == own_kind:

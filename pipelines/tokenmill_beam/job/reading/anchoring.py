@@ -16,6 +16,8 @@ def anchor_paths(values: dict[str, Any], folder: str) -> None:
     tokenizer = _map_at(values, "tokenizer")
     if template := tokenizer.get("chat_template"):
         tokenizer["chat_template"] = _anchored(template, folder, may_be_hub_id=not str(template).endswith(JINJA))
+    if "extend" in tokenizer:
+        tokenizer["extend"] = _anchored(tokenizer["extend"], folder, may_be_hub_id=True)
     sources = _map_at(_map_at(values, "input"), "sources")
     for name in sources:
         sources[name] = _with_path(sources[name], folder)

@@ -19,7 +19,7 @@ class MarkedEngine(CompiledEngine):
         super().__init__(definition, parse_special)
         self._marking = Marking(definition, parse_special)
 
-    def _prepared(self, spans: Spans) -> Spans:
+    def prepared(self, spans: Spans) -> Spans:
         return self._marking.apply(spans)
 
     def _triggers(self) -> list[str]:

@@ -20,6 +20,7 @@ from tokenmill.kernels.utf8 import previous_char, read_char, skip_run
 
 MARKER = "▁"
 """The character that stands for a space in a vocabulary. Kernels see a space for both."""
+MARKING = {"type": "Replace", "pattern": {"String": " "}, "content": MARKER}
 _SPACE = ord(" ")
 
 

@@ -69,7 +69,7 @@ class Unigram(SubwordEngine):
         return _DISPUTED.search(text) is not None
 
     def _as_modelled(self, spans: Spans) -> Spans:
-        spans = self._prepared(spans)
+        spans = self.prepared(spans)
         normalized = (self._normalizer.apply(spans.text(index)) for index in range(len(spans.starts)))
         return Spans.of_bytes([with_spaces(MARKER + word) for text in normalized for word in _WORD.findall(text)])
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from itertools import count
 
 from tokenmill.engines.added import AddedToken
-from tokenmill.engines.byte_level import ALPHABET, byte_level_bpe
+from tokenmill.engines.byte_level import ALPHABET, byte_level_bpe, with_pattern
 from tokenmill.engines.definition import check_ids
 from tokenmill.errors import SettingError
 from tokenmill.learning.roles import roles_of
@@ -110,11 +110,8 @@ def _definition(ids: dict[str, int], special: Mapping[int, str], pattern: str) -
     last = max(ids.values())
     parts = byte_level_bpe({token: id_ for id_, token in special.items() if id_ < last} | ids, merges)
     parts["model"]["ignore_merges"] = True
-    split = {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Removed", "invert": True}
-    steps = [split, parts["pre_tokenizer"] | {"use_regex": False}]
     added = [AddedToken(id_, token)._asdict() for id_, token in sorted(special.items())]
-    whole = {"version": "1.0", "added_tokens": added, **parts}
-    whole["pre_tokenizer"] = {"type": "Sequence", "pretokenizers": steps}
+    whole = {"version": "1.0", "added_tokens": added, **with_pattern(parts, pattern, keeps_gaps=False)}
     return json.dumps(whole, ensure_ascii=False).encode()
 
 
