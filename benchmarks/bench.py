@@ -22,10 +22,11 @@ _DATATROVE = [
     *("datatrove==0.10.1", "faust-cchardet", "ftfy", "orjson", "python-magic", "regex", "spacy", "warcio", "xxhash<4"),
     *("pycld2==0.42", "resiliparse==2.1.0", "trafilatura==2.4.0"),
 ]
+_TOKENIZERS = ["tokenizers==1.0.1", "gigatoken==0.10.0", "gigabpe==0.1.0", "tokie==0.1.4"]
 ENVIRONMENTS = {
     "tokenmill": ["-c", str(HERE.parent / "constraints.txt"), "-e", f"{HERE.parent}[web]", "py-spy"],
     "older": [*_COMMON, "tokenizers==0.23.3", *_DATATROVE],
-    "newer": [*_COMMON, "tokenizers==1.0.1", "gigatoken==0.10.0", "tokie==0.1.4", "duckdb", "rensa==0.5.0", "xxhash"],
+    "newer": [*_COMMON, *_TOKENIZERS, "duckdb", "rensa==0.5.0", "xxhash"],
 }
 ENVIRON = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
 ENVIRON["HF_HUB_DISABLE_TELEMETRY"] = "1"

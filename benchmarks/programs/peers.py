@@ -1,4 +1,4 @@
-"""The scripts that people would write with other tools: peers.py NAME CORPUS TOKENIZER_JSON OUT."""
+"""The scripts that people would write with other tools: peers.py NAME CORPUS TOKENIZER_JSON_OR_SIZE OUT."""
 
 import functools
 import json
@@ -209,21 +209,34 @@ def duckdb_words(files, tokenizer, out):
     duckdb.execute(f"COPY ({query}) TO '{out}/words.parquet'", [WORDS, list(map(str, files))])
 
 
-def tokenizers_trainer(files, tokenizer, out):
+def tokenizers_trainer(files, size, out):
     from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
     engine = Tokenizer(models.BPE())
     engine.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     options = {"special_tokens": ["<|endoftext|>"], "initial_alphabet": pre_tokenizers.ByteLevel.alphabet()}
-    trainer = trainers.BpeTrainer(vocab_size=32000, min_frequency=2, show_progress=False, **options)
+    trainer = trainers.BpeTrainer(vocab_size=int(size), min_frequency=2, show_progress=False, **options)
     engine.train_from_iterator((text for file in files for text in texts_of(file)), trainer)
     engine.save(str(out / "tokenizer.json"))
 
 
-def gigatoken_trainer(files, tokenizer, out):
+def gigatoken_trainer(files, size, out):
     import gigatoken
 
-    gigatoken.train_bpe(gigatoken.JsonlFileSource(files, field="text"), 32000, ["<|endoftext|>"])
+    gigatoken.train_bpe(gigatoken.JsonlFileSource(files, field="text"), int(size), ["<|endoftext|>"])
+
+
+def gigabpe_trainer(files, size, out):
+    """It reads plain text, and is given that."""
+    import gigabpe
+
+    options = {"pretokenizer": "bytelevel", "special_tokens": ["<|endoftext|>"], "min_frequency": 2}
+    gigabpe.train_tokenizer(list(map(str, files)), vocab_size=int(size), output=str(out / "tokenizer.json"), **options)
+
+
+def as_plain_text(files, _, out):
+    for file in files:
+        (out / f"{file.stem}.txt").write_text("\n".join(texts_of(file)))
 
 
 def trl_preparation(files, tokenizer, out):

@@ -1,12 +1,13 @@
 """The tokenizers by themselves."""
 
 import itertools
+import shutil
 import statistics
 import subprocess
 import tempfile
 from pathlib import Path
 
-from bench import BERT, CORPORA, ENVIRON, GPT2, PROGRAMS, XLMR
+from bench import BERT, CORPORA, ENVIRON, GPT2, XLMR
 
 FAMILIES = ("llama3", "llama4", "qwen2", "qwen3.5", "tekken", "deepseek", "llama2", "mistral", "gemma")
 
@@ -76,27 +77,54 @@ def vocabularies(bench):
     }
     bench.race("Counting words, 260 MB of the code corpus", commands, against="DuckDB")
 
-    def trainers(corpus):
-        return {
-            "tokenmill vocab": bench.job(corpus, {"kind": "bpe"}, "vocab"),
-            "tokenizers 0.23": bench.peer("older", "tokenizers_trainer", corpus),
-            "gigatoken": bench.peer("newer", "gigatoken_trainer", corpus),
+
+def trainers(bench):
+    for name, size in (("code", 32_000), ("code", 128_000), ("multilingual", 32_000), ("multilingual", 128_000)):
+        corpus, plain = bench.corpus(name), bench.work / f"{name}-as-text"
+        if not plain.exists():
+            subprocess.run(bench.script("newer", "peers.py", "as_plain_text", corpus, "", plain), check=True)
+        commands = {
+            "gigabpe": _trainer(bench, "newer", "gigabpe", plain, size),
+            "gigatoken": _trainer(bench, "newer", "gigatoken", corpus, size),
+            "tokenmill vocab": bench.job(corpus, {"kind": "bpe", "max_size": size}, "vocab"),
         }
-
-    bench.race("Training 32,000 BPE tokens, prose corpus", trainers(bench.corpus("prose")), against="gigatoken")
-    first, unseen, *others = sorted(bench.corpus("prose").iterdir())
-    program = """
-import sys, peers, tokenmill
-print(len(tokenmill.load_tokenizer(sys.argv[1]).encode("".join(peers.texts_of(sys.argv[2])))))
-"""
-    tokens = []
-    for command, result in zip(
-        trainers(bench.linked("seen", [first, *others])).values(), ("tokenizer", "."), strict=False
-    ):
-        bench.once(command)
-        count = [bench.python("tokenmill"), "-c", program, bench.out / result, unseen]
-        tokens.append(int(subprocess.check_output(count, cwd=PROGRAMS, env=ENVIRON)))
-    print(f"  On unseen text, ours gives {tokens[0] / tokens[1]:.4f} times the tokens of the `tokenizers` trainer's")
+        if size == 32_000:
+            commands["tokenizers 0.23"] = _trainer(bench, "older", "tokenizers", corpus, size)
+        bench.race(f"Training {size:,} BPE tokens, {name} corpus", commands, once=["tokenizers 0.23", "gigatoken"])
 
 
-SECTIONS = (exactness, one_core, calls, loading, vocabularies)
+def _trainer(bench, environment, name, corpus, size):
+    return bench.script(environment, "peers.py", f"{name}_trainer", corpus, str(size), bench.out)
+
+
+def compression(bench):
+    """What `tokenizers`' trainer, and a sample of the pieces, make of records that training never saw."""
+    for name in ("multilingual", "code"):
+        print(f"\nBytes for each token of unseen text, with 32,000 tokens, {name} corpus")
+        seen, unseen = bench.work / "seen", bench.work / "unseen"
+        _hold_out(sorted(bench.corpus(name).iterdir())[:: 4 if name == "code" else 1], seen, unseen)
+        commands = {
+            f"max_pieces: {most}": bench.job(seen, {"kind": "bpe", "max_pieces": most}, "vocab")
+            for most in ("700MB", "4MB", "2MB", "1MB")
+        }
+        commands["tokenizers 0.23"] = _trainer(bench, "older", "tokenizers", seen, 32_000)
+        for title, command in commands.items():
+            bench.once(command)
+            made = bench.out / "tokenizer" if title.startswith("max_pieces") else bench.out
+            job = bench.job(unseen, command="compare", output={"path": bench.work / "unused"})
+            [result] = bench.answer([*job, made, "--json"])["results"]
+            print(f"  {title:<42} {result['bytes_per_token']:.4f}")
+
+
+def _hold_out(files, seen, unseen):
+    for folder in (seen, unseen):
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+    for file in files:
+        lines = file.read_bytes().splitlines(keepends=True)
+        (unseen / file.name).write_bytes(b"".join(lines[::10]))
+        del lines[::10]
+        (seen / file.name).write_bytes(b"".join(lines))
+
+
+SECTIONS = (exactness, one_core, calls, loading, vocabularies, trainers, compression)
