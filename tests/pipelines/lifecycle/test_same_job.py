@@ -11,7 +11,7 @@ import pytest
 from jobs import call, clean_run, edit_unseen, hashes, jsonl, times, written_since
 from texts import documents
 from tokenmill import DataError, SettingError
-from tokenmill.learning.recipe import Recipe
+from tokenmill.learning.subwords.recipe import SubwordRecipe
 from tokenmill_beam.sources.planning import changes
 from tokenmill_beam.sources.reading import parts
 from tokenmill_beam.stages.counting import CountRecordsStage
@@ -185,13 +185,13 @@ def test_a_shuffle_that_reads_twice_keeps_nothing_of_an_edit_that_is_taken_back(
 def test_a_vocabulary_whose_roles_this_release_gives_otherwise_is_not_taken_over(mill, monkeypatch):
     mill.write(TEXTS)
     job = {"tokenizer": {"kind": "bpe", "max_size": 270, "special_tokens": ["<|file_sep|>", "<|endoftext|>"]}}
-    learn = Recipe.learn
+    learn = SubwordRecipe.learn
 
     def with_wrong_roles(self, top):
         return learn(self, top) | {"tokenizer_config.json": b'{"eos_token": "<|file_sep|>"}'}
 
     with monkeypatch.context() as patch:
-        patch.setattr(Recipe, "learn", with_wrong_roles)
+        patch.setattr(SubwordRecipe, "learn", with_wrong_roles)
         assert mill.run(**job).tokenizer.eos_id == 0
     assert "other roles: --overwrite" in call("plan", mill.job(**job))
     assert mill.run(**job, overwrite=True).tokenizer.eos_id == 1
