@@ -18,7 +18,7 @@ def read(path):
 
 def write(shard):
     batches = pa.ipc.open_stream(pa.memory_map(str(shard)))
-    writer = parquet.create([str(out / f"{shard.stem}.parquet")], batches.schema, ShardOptions(0))
+    writer = parquet.create([str(out / f"{shard.stem}.parquet")], batches.schema, ShardOptions(SHARD_FORMATS["parquet"]))
     for batch in batches:
         writer.write(pa.Table.from_batches([batch]))
     writer.close()

@@ -156,7 +156,7 @@ class Mix(beam.PTransform):
         saved = Saved(work_place(next(iter(sources.values())).pipeline, self._folder), shape)
         tokenizer = StoredTokenizer(saved.output)
         tokenizer.store(layout.tokenizer)
-        encoder = RowEncoder(tokenizer, shape, layout.settings, layout.output_format, is_mixed=True)
+        encoder = RowEncoder(tokenizer, shape, layout.settings, layout.shard_kind, is_mixed=True)
         counted = CountRecordsStage(
             saved.output,
             Within(saved, _TRAIN),

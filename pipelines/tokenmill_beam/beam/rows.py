@@ -14,6 +14,7 @@ from tokenmill_beam.job.file import settings
 from tokenmill_beam.records.batch import SOURCE, Batch
 from tokenmill_beam.records.encoded import encode_batch
 from tokenmill_beam.records.rows import PartLayout, RowFormat
+from tokenmill_beam.settings.formats import SHARD_FORMATS
 from tokenmill_beam.settings.layout import LayoutSettings
 from tokenmill_beam.settings.output import OutputFormat
 from tokenmill_beam.shapes.choice import refuse_keys_of_others, shape_for
@@ -61,16 +62,18 @@ class LayOut(beam.PTransform):
         **layout_settings: Any,
     ) -> None:
         super().__init__()
-        self.output_format = output_format
+        if output_format not in SHARD_FORMATS:
+            raise SettingError(f"output_format must be one of {', '.join(SHARD_FORMATS)}")
+        self.shard_kind = kind = SHARD_FORMATS[output_format]
         keys = settings(LayoutSettings, "layout", **layout_settings)
         shape = shape or shape_for({}, keys.takes_queries)()
         refuse_keys_of_others(type(shape), {"layout": keys})
-        self.settings = type(shape).layout_for(keys, output_format)
-        self.settings.check_format(output_format)
+        self.settings = type(shape).layout_for(keys, kind)
+        self.settings.check_format(kind)
         for key in shape.not_read_for(keys) if self.settings.labels else ():
             raise SettingError(f"the transform that reads the conversations needs `{key}={getattr(keys, key)!r}` too")
-        self.row_format = RowFormat.of(shape, self.settings, tokenizer, output_format)
-        self._of_mixtures = RowFormat.of(shape, self.settings, tokenizer, output_format, is_mixed=True)
+        self.row_format = RowFormat.of(shape, self.settings, tokenizer, kind)
+        self._of_mixtures = RowFormat.of(shape, self.settings, tokenizer, kind, is_mixed=True)
         self.tokenizer = as_stored(tokenizer, self.settings, shape.stop_token)
 
     def expand(self, encoded: beam.PCollection) -> beam.PCollection:

@@ -34,8 +34,8 @@ from tokenmill_beam.store.shards import ShardOptions
 class _WritePart:
     """Writes the shards of a part, and gives its checkpoint with its last batch."""
 
-    def __init__(self, output: Output, output_format: str, vocabulary_size: int) -> None:
-        self._writer = PartWriter(output.target, output_format, ShardOptions(vocabulary_size))
+    def __init__(self, output: Output, options: ShardOptions) -> None:
+        self._writer = PartWriter(output.target, options)
         self._output = output
 
     def add(self, batch: Batch) -> Iterator[Checkpoint]:
@@ -57,7 +57,7 @@ class WriteShards(beam.PTransform):
 
     def __init__(self, path: str | os.PathLike[str], layout: LayOut, *, overwrite: bool = False) -> None:
         super().__init__()
-        self._settings = settings(OutputSettings, "output", path=os.fspath(path), format=layout.output_format)
+        self._settings = settings(OutputSettings, "output", path=os.fspath(path), format=layout.shard_kind.name)
         self._layout = layout
         self._overwrite = overwrite
 
@@ -68,7 +68,8 @@ class WriteShards(beam.PTransform):
         complete = partial(_complete, claim=claim, job=job, row_format=layout.row_format)
         return (
             rows
-            | "Write" >> each_part(partial(_WritePart, claim.output, layout.output_format, layout.tokenizer.size))
+            | "Write"
+            >> each_part(partial(_WritePart, claim.output, ShardOptions.of(layout.shard_kind, layout.tokenizer)))
             | "Key" >> each(lambda checkpoint: [(0, checkpoint)], output=tuple[int, Any])
             | beam.GroupByKey()
             | beam.Values()
@@ -83,7 +84,7 @@ class WriteShards(beam.PTransform):
         return {
             "input": {key: key for key in keys},
             "tokenizer": {"special_text": spec.special_text, "add_special_tokens": spec.add_special_tokens},
-            "layout": self._layout.settings.resolved(self._layout.output_format).model_dump(mode="json"),
+            "layout": self._layout.settings.resolved(self._layout.shard_kind).model_dump(mode="json"),
             "output": self._settings.model_dump(mode="json", exclude={"path"}),
         }
 

@@ -15,12 +15,15 @@ from tokenmill_beam.planning.plan import Plan
 from tokenmill_beam.settings.layout import LayoutSettings
 from tokenmill_beam.settings.tokenizer import TokenizerSettings
 from tokenmill_beam.stages.encoding import EncodeStage
+from tokenmill_beam.stages.joining import JoinStage
 from tokenmill_beam.stages.stage import Stage
 from tokenmill_beam.stages.vocabulary import LearnStage
 from tokenmill_beam.store.checkpoints import Checkpoint
 from tokenmill_beam.store.manifest import Temporary
 
 S = TypeVar("S", bound=Stage)
+WRITING = (EncodeStage, JoinStage)
+"""The stages that make the shards."""
 
 
 class Attempt:
@@ -35,7 +38,7 @@ class Attempt:
     def tokenizer(self) -> Tokenizer | None:
         return self.plan.tokenizer and StoredTokenizer(self.claim.output).load()
 
-    def run(self, order: Order, goals: Sequence[type[Stage]] = (EncodeStage,)) -> None:
+    def run(self, order: Order, goals: Sequence[type[Stage]] = WRITING) -> None:
         """Run the job as far as the last of some stages, and in any case until it has its tokenizer."""
         job = self.plan.job
         keep = partial(_share_learned, self.claim, job.tokenizer, job.layout, self.plan.shape.stop_token)
@@ -68,10 +71,11 @@ class Attempt:
             yield stage, [file for file in files if isinstance(file, Temporary)]
 
     def checked_shards(self) -> list[Checkpoint]:
-        """The checkpoints of the shards, if neither they nor the input have changed since."""
+        """The parts' checkpoints with the output's shards, if neither those nor the input have changed since."""
         self.claim.check_input(self.plan.request.files)
-        self.claim.check_shards(self.checkpoints(EncodeStage))
-        return self.checkpoints(EncodeStage)
+        parts, joined = self.checkpoints(EncodeStage), self.checkpoints(JoinStage)
+        self.claim.check_shards(joined or parts)
+        return self.stages(JoinStage)[0].in_place_of(parts, joined) if joined else parts
 
 
 def _share_learned(

@@ -7,7 +7,7 @@ from typing import cast
 from tokenmill.errors import SettingError
 from tokenmill.tokenizer_files import CONFIG, DEFINITION
 from tokenmill_beam.cleaning.passes.removal_log import RemovalStage
-from tokenmill_beam.driver.attempt import Attempt
+from tokenmill_beam.driver.attempt import WRITING, Attempt
 from tokenmill_beam.driver.finalize import lists_of, make_all
 from tokenmill_beam.driver.stages import Order
 from tokenmill_beam.lifecycle.identity import Identity
@@ -18,10 +18,9 @@ from tokenmill_beam.report.totals import origins_in
 from tokenmill_beam.sources.tasks import PartId
 from tokenmill_beam.stages.counting import CountRecordsStage
 from tokenmill_beam.stages.documents import Scope
-from tokenmill_beam.stages.encoding import EncodeStage
 from tokenmill_beam.stages.mixing import MixStage
 from tokenmill_beam.stages.stage import Stage
-from tokenmill_beam.store.checkpoints import read_in_full
+from tokenmill_beam.store.checkpoints import Checkpoint, read_in_full
 from tokenmill_beam.store.manifest import Manifest, Shard, StoredFile
 from tokenmill_beam.store.output import LEDGER, REJECTED, REMOVED, REPORT, SHARD_NAME, UNUSED, WorkFile
 from tokenmill_beam.store.rejections import RejectionList
@@ -32,10 +31,12 @@ def repair(run: Attempt, found: Findings) -> Manifest:
     manifest, ledger, _ = found.description
     damaged = {fault.path for fault in found.situation.finished.damage}
     broken = {shard.path: shard for shard in manifest.shards if any(file.path in damaged for file in shard.files)}
-    parts = _parts_of(damaged)
+    parts = _with_joined(_parts_of(damaged), manifest)
     has_same_input = found.is_input_checked
     if ledger or damaged.isdisjoint((LEDGER, REPORT)):
-        remade, lists = _make_damaged(run, parts, damaged)
+        checkpoints, lists = _make_damaged(run, parts, damaged)
+        remade = [shard for checkpoint in checkpoints for shard in checkpoint.shards]
+        remade_origins = origins_in(checkpoints)
         compared: Iterable[Shard] = [shard for shard in manifest.shards if _parts_of([shard.path]) <= parts]
         is_same = True
     else:
@@ -43,6 +44,7 @@ def repair(run: Attempt, found: Findings) -> Manifest:
         totals = make_all(run)
         new = totals.ledger.manifest
         remade, lists, compared = new.shards, totals.lists, manifest.shards
+        remade_origins = new.origins
         is_same = (new.rows, new.rejected) == (manifest.rows, manifest.rejected)
         has_same_input = has_same_input or Identity.of_manifest(new).inputs == Identity.of_manifest(manifest).inputs
         new = new.with_files(file for file in manifest.files if file.path != LEDGER)
@@ -56,7 +58,7 @@ def repair(run: Attempt, found: Findings) -> Manifest:
         )
     mended = {shard.path: shard for shard in remade if shard.path in broken}
     intact = {(file.path, file.sha256) for file in manifest.part_files if file.path not in damaged}
-    origins = {file.path: file for file in origins_in(run.checkpoints(EncodeStage)) if file.path in damaged}
+    origins = {file.path: file for file in remade_origins if file.path in damaged}
     shards = {
         "shards": [mended.get(shard.path, shard) for shard in manifest.shards],
         "origins": [origins.get(file.path, file) for file in manifest.origins],
@@ -76,18 +78,24 @@ def _parts_of(paths: Iterable[str]) -> frozenset[PartId]:
     return frozenset(PartId(int(name["task"]), int(name["part"])) for name in names)
 
 
+def _with_joined(parts: frozenset[PartId], manifest: Manifest) -> frozenset[PartId]:
+    """Some parts, and those that were joined to them."""
+    groups = (list(map(PartId.named, file.parts)) for file in manifest.origins if file.parts)
+    return parts.union(*(group for group in groups if group[0] in parts))
+
+
 def _make_damaged(
     run: Attempt, parts: frozenset[PartId], damaged: Collection[str]
-) -> tuple[list[Shard], dict[str, WorkFile]]:
+) -> tuple[list[Checkpoint], dict[str, WorkFile]]:
     """Run only what the damaged shards and lists come from."""
     makers = {REMOVED: RemovalStage, UNUSED: MixStage, REJECTED: CountRecordsStage}
-    goals = cast(list[type[Stage]], [makers[name] for name in makers if name in damaged] + [EncodeStage] * bool(parts))
+    goals = cast(list[type[Stage]], [makers[name] for name in makers if name in damaged] + [*WRITING] * bool(parts))
     run.run(Order(Scope(parts=parts), lists_rejected=REJECTED in damaged, lists_unused=UNUSED in damaged), goals)
     rejections = RejectionList(run.claim.output)
     for checkpoint in read_in_full(run.claim.output, run.checkpoints(CountRecordsStage) if REJECTED in damaged else ()):
         rejections.add(checkpoint.counters)
     lists = {file.entry.path: file for file in lists_of(run)}
-    return [shard for checkpoint in run.checked_shards() for shard in checkpoint.shards], lists | rejections.finish()
+    return run.checked_shards(), lists | rejections.finish()
 
 
 def _is_same_tokenizer(run: Attempt, manifest: Manifest) -> bool:

@@ -12,6 +12,7 @@ from tokenmill_beam.cleaning.passes.rounds import Sources, cleaning_stages
 from tokenmill_beam.cleaning.step import CorpusFacts
 from tokenmill_beam.encoding.encoder import StoredTokenizer
 from tokenmill_beam.encoding.tokenizer_choice import recipe_of
+from tokenmill_beam.planning.joins import grouping_of
 from tokenmill_beam.planning.plan import Plan
 from tokenmill_beam.records.splits import has_shared_keys
 from tokenmill_beam.settings.paths import TRAIN
@@ -19,6 +20,7 @@ from tokenmill_beam.sources.tasks import unpacked_size
 from tokenmill_beam.stages.counting import AsIds, CountRecordsStage
 from tokenmill_beam.stages.documents import Documents, Input, Scope, Split, Within
 from tokenmill_beam.stages.encoding import EncodeStage, RowEncoder
+from tokenmill_beam.stages.joining import EncodePartsStage, JoinStage
 from tokenmill_beam.stages.mixing import Mixed, MixStage
 from tokenmill_beam.stages.shuffling import Shuffled, ShuffleStage
 from tokenmill_beam.stages.stage import Stage
@@ -87,7 +89,7 @@ class _Chain:
             StoredTokenizer(output),
             plan.shape,
             job.layout,
-            job.output.format,
+            job.output.shard_kind,
             plan.is_mixed,
             plan.as_in_format_2,
             job.input.has_budget,
@@ -169,7 +171,12 @@ class _Chain:
 
     def encode(self, documents: Documents) -> None:
         title = "Writing" if self._stores_ids or self._job.layout.is_text else "Encoding"
-        self._add(EncodeStage(self._output, Within(documents, self._order.scope), self._encoder, title=title))
+        documents = Within(documents, self._order.scope)
+        if grouping := grouping_of(self._plan):
+            parts = self._add(EncodePartsStage(self._output, documents, self._encoder, grouping, title=title))
+            self._add(JoinStage(self._output, parts))
+        else:
+            self._add(EncodeStage(self._output, documents, self._encoder, title=title))
 
     def _count(self, documents: Documents) -> CountRecordsStage:
         has_budget = self._job.input.has_budget

@@ -13,6 +13,7 @@ from tokenmill_beam.cleaning.step import Cleaning, CorpusStep
 from tokenmill_beam.encoding.tokenizer_choice import as_stored, choose_tokenizer
 from tokenmill_beam.job.clean import CleanSettings, FilterSettings, JobCleaning, described
 from tokenmill_beam.job.input import CorpusSettings, SourceSettings
+from tokenmill_beam.job.trainers import for_trainer
 from tokenmill_beam.settings import Section
 from tokenmill_beam.settings.layout import LayoutSettings, kind_alone
 from tokenmill_beam.settings.output import OutputSettings
@@ -44,6 +45,9 @@ class Job(Section):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        if self.output.trainer:
+            # Nothing has seen the frozen job yet.
+            vars(self)["layout"], vars(self)["output"] = for_trainer(self.input, self.shape, self.layout, self.output)
         self._check_tokenizer()
         self._check_sources()
         for keys in self.all_cleaning:
@@ -53,11 +57,11 @@ class Job(Section):
             raise JobError("output.split_by", "only applies with output.splits or clean.duplicates")
         refuse_keys_of_others(self.shape, dict(self))
         with keys_of_source(next(iter(self.input.each))):
-            layout = layout_for(self.shape, bool(self.input.first.label), self.layout, self.output.format)
+            layout = layout_for(self.shape, bool(self.input.first.label), self.layout, self.output.shard_kind)
         if layout.fim and layout.fim.seed is None:
             layout = layout.model_copy(update={"fim": layout.fim.model_copy(update={"seed": self.shuffle_seed or 0})})
-        vars(self)["layout"] = layout  # Nothing has seen the frozen job yet.
-        layout.check_format(self.output.format, [] if self.rewrites else self.input.kept_names)
+        vars(self)["layout"] = layout
+        layout.check_format(self.output.shard_kind, [] if self.rewrites else self.input.kept_names)
         return self
 
     @property
@@ -129,7 +133,7 @@ class Job(Section):
 
         The folder may be passed on, so they tell nothing of the machine. The input's paths are from its `root`.
         """
-        resolved = {"layout": self.layout.resolved(self.output.format), "tokenizer": self.tokenizer.resolved()}
+        resolved = {"layout": self.layout.resolved(self.output.shard_kind), "tokenizer": self.tokenizer.resolved()}
         found = self.model_copy(update=resolved).model_dump(mode="json", exclude={"runner": True, "output": {"path"}})
         sources = {name: source.model_dump(mode="json") for name, source in self.input.each.items() if name}
         found["input"]["sources"] = sources
@@ -162,7 +166,7 @@ def with_defaults(job: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[str, A
         "input": CorpusSettings.model_construct(),
         "clean": CleanSettings(),
         "tokenizer": TokenizerSettings.model_construct(**given["tokenizer"]).resolved(),
-        "layout": LayoutSettings.model_construct(**given["layout"]).resolved(output.format),
+        "layout": LayoutSettings.model_construct(**given["layout"]).resolved(output.shard_kind),
         "output": output,
     }
     defaults = {name: section.model_dump(mode="json", warnings=False) for name, section in sections.items()}

@@ -12,7 +12,6 @@ from tokenmill_beam.lifecycle.decision import Action, Decision, decide, in_the_w
 from tokenmill_beam.lifecycle.situation import Findings, Request, look
 from tokenmill_beam.lifecycle.state import KnownInputs, State, check_attempt, read_inputs, read_state, tokenizer_paths
 from tokenmill_beam.lifecycle.switch import carry_out, clear_work, commit
-from tokenmill_beam.settings.formats import SHARD_FORMATS
 from tokenmill_beam.settings.paths import MANIFEST, STATE, WORK
 from tokenmill_beam.sources.digests import RangeRead
 from tokenmill_beam.sources.finding.files import InputFile
@@ -22,7 +21,7 @@ from tokenmill_beam.store.finished import was_edited
 from tokenmill_beam.store.integrity import Memo
 from tokenmill_beam.store.ledger import Ledger
 from tokenmill_beam.store.long_lists import LongList
-from tokenmill_beam.store.manifest import Manifest, StoredFile
+from tokenmill_beam.store.manifest import Manifest, StoredFile, shard_kind_in
 from tokenmill_beam.store.output import CARD, ORIGINS, UNFINISHED_CARD, Folder, Output, WorkFile, is_reserved
 
 Files = Mapping[str, bytes | WorkFile]
@@ -198,7 +197,7 @@ def _put(files: Files, folder: Folder) -> None:
 
 def _new_state(request: Request, found: Findings, decision: Decision, overwrite: bool) -> State:
     is_staged = found.description is not None
-    extensions = SHARD_FORMATS[request.identity.job["output"]["format"]].extensions
+    extensions = shard_kind_in(request.identity.job).extensions
     # A vocabulary that is in its place already stays there.
     kept = tokenizer_paths(found.vocabulary.files) if found.vocabulary and not is_staged else {}
     return State(

@@ -29,7 +29,8 @@ _IRRELEVANT = (
     *(f"tokenizer.{key}" for key in ("path", "revision", "chat_template", "extend")),
 )
 _OF_THE_BUDGET = re.compile(r"input\.(tokens|max_epochs|sources\.[^.]+\.(weight|max_epochs))")
-_AFTER_COUNTING = ("layout.", "output.format", "output.shard_size", "output.shuffle_seed", _LIBRARIES)
+_OF_THE_SHARDS = ("trainer", "format", "suffix", "header", "mask", "shard_size", "max_shards", "shuffle_seed")
+_AFTER_COUNTING = ("layout.", *(f"output.{key}" for key in _OF_THE_SHARDS), _LIBRARIES)
 
 
 class Identity(Model):

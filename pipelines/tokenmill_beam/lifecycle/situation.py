@@ -231,7 +231,7 @@ class _Look:
                 difference = self._as_growth(attempt) or difference
         taken_over = self.found.vocabulary.files if self.found.vocabulary else None
         loses_vocabulary = learned is not None and learned != taken_over
-        has_work = loses_vocabulary or self._has_checkpoints("cleaned", "weighed", "spooled", "shards")
+        has_work = loses_vocabulary or self._has_checkpoints("cleaned", "weighed", "spooled", "encoded", "shards")
         return Unfinished(difference, has_work, self._state.may_replace, self._state.is_append)
 
     def _as_growth(self, attempt: Output) -> Difference | None:

@@ -74,7 +74,7 @@ class State(Model):
         found = SHARD_NAME.fullmatch(name)
         if found is None:
             return False
-        extension = name[name.rindex(".") :]
+        extension = found["extension"]
         return (found["split"], extension) in self.shard_kinds or (ANY_SPLIT, extension) in self.shard_kinds
 
     def tokenizer_files(self, output: Output) -> dict[str, bytes] | None:

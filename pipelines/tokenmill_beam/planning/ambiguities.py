@@ -14,7 +14,6 @@ from tokenmill_beam.planning.plan import Plan
 from tokenmill_beam.records.batch import NUMBER, ORIGIN, Batch
 from tokenmill_beam.records.documents import DocumentMaker
 from tokenmill_beam.records.splits import most_of_a_rare_key, split_keys
-from tokenmill_beam.settings.formats import SHARD_FORMATS
 from tokenmill_beam.settings.paths import TRAIN
 from tokenmill_beam.settings.values import JobError, keys_of_source
 from tokenmill_beam.sources.finding.names import ARCHIVE, format_of
@@ -33,7 +32,7 @@ _LARGEST_DOCUMENT = 1 << 18
 
 def check_sample(plan: Plan) -> None:
     job = plan.job
-    joins_documents = LAYOUTS[job.layout.kind].joins_documents or SHARD_FORMATS[job.output.format].is_stream_of_ids
+    joins_documents = LAYOUTS[job.layout.kind].joins_documents or job.output.shard_kind.holds_only_ids
     if joins_documents or job.shuffle_seed is not None:
         for place, (name, settings) in enumerate(job.input.each.items()):
             if "text_unit" not in settings.model_fields_set:

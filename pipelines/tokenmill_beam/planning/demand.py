@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from tokenmill_beam.planning.joins import grouping_of
 from tokenmill_beam.planning.plan import Plan
 from tokenmill_beam.settings.formats import INPUT_FORMATS
 from tokenmill_beam.sources.tasks import unpacked_size
@@ -17,6 +18,8 @@ _COPIES_OF_A_PART = 4
 """How often a task may hold its part: read, parsed, and on its way to a shuffle."""
 _SHARDS_OF_A_PART = 8
 """How many times its text a part's shards may take, with labels, positions and padding."""
+_IDS_OF_A_TEXT = 2
+"""The same for a large corpus as a whole."""
 _MEMORY_FOR_A_CHECKPOINT = 16_000
 _MEMORY_TO_LEARN = 8 * _GB
 _DISK_FOR_A_RECORD = 48
@@ -50,10 +53,14 @@ def demand_of(plan: Plan) -> Demand:
     in_streams = (one for one in corpus.files if one.is_compressed and not _is_read_in_order(one.format))
     copied = max((unpacked_size([one]) for one in in_streams), default=0)
     to_learn = min(size, _MEMORY_TO_LEARN) if plan.job.tokenizer.is_learned else 0
+    grouping = grouping_of(plan)
+    joined = (
+        min(_IDS_OF_A_TEXT * size // (grouping.most or 1), plan.job.output.shard_kind.most_bytes) if grouping else 0
+    )
     return Demand(
         tasks=tasks,
         memory_for_a_task=_PROCESS + _COPIES_OF_A_PART * shard_size,
-        disk_for_a_task=_SHARDS_OF_A_PART * shard_size + copied,
+        disk_for_a_task=max(_SHARDS_OF_A_PART * shard_size + copied, joined),
         memory_once=tasks * _MEMORY_FOR_A_CHECKPOINT + to_learn,
         disk_once=round(size / _record_size(plan) * _DISK_FOR_A_RECORD) if plan.recipe.steps else 0,
     )

@@ -41,6 +41,7 @@ from tokenmill_beam.sources.user_code import digest_of
 from tokenmill_beam.stages.documents import Input
 from tokenmill_beam.store.manifest import NO_TOKENIZER, Manifest, read_manifest
 from tokenmill_beam.store.output import Output
+from tokenmill_beam.store.shards import ShardOptions
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,8 @@ class Plan:
     """One for each source."""
     recipe: Recipe
     split_rule: SplitRule
+    earlier: Manifest | None = None
+    """The output that it repairs or appends to."""
 
     @property
     def shape(self) -> Shape:
@@ -105,6 +108,7 @@ class Plan:
         return replace(
             self,
             corpus=corpus,
+            earlier=output,
             request=replace(self.request, files=files, splits=[*corpus.given_splits, *self.split_rule.shares]),
             makers=_makers(self.job, corpus, self.recipe, self.setup, self.makers[0].writes_kept, output),
             split_rule=replace(self.split_rule, as_in_format_2=bool(output and output.splits_by_row)),
@@ -121,7 +125,7 @@ def prepare(job: Job, tokenizer: Tokenizer | None) -> Plan:
     output = Output.at(job.output.path)
     if os.path.isfile(output.url):
         raise JobError("output.path", f"must be a folder, and {output.url} is a file")
-    writes_kept = tokenizer is None or job.layout.is_text or _checked_format(job, tokenizer).layout.keeps_columns
+    writes_kept = tokenizer is None or job.layout.is_text or _checked_format(job, tokenizer).keeps_columns
     recipe = Recipe.of(job.clean, job.cleaning_by_source, StepSetup(tokenizer, job.layout))
     corpus = _corpus(job, recipe, output)
     recipe = with_extraction(recipe, job, corpus, StepSetup(tokenizer, job.layout))
@@ -174,8 +178,9 @@ def _checked_format(job: Job, tokenizer: Tokenizer) -> RowFormat:
         # Any word may turn out to be in a vocabulary that is yet to be counted.
         layout = layout.model_copy(update={"eos_token": None, "pad_token": None})
     shape = job.shape(Labels()) if job.input.first.label else job.shape()
-    format_ = RowFormat.of(shape, layout, tokenizer, job.output.format)
-    if format_.layout.keeps_columns or not job.rewrites:
+    format_ = RowFormat.of(shape, layout, tokenizer, job.output.shard_kind)
+    ShardOptions.of(job.output.shard_kind, tokenizer)
+    if format_.keeps_columns or not job.rewrites:
         format_.check_kept(job.input.kept_names, shape.labels is not None, has_sources=bool(job.input.sources))
     return format_
 

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from tokenmill.errors import SettingError
-from tokenmill.kernels.arrays import arrow, table_of, view
+from tokenmill.kernels.arrays import Ragged, arrow, list_array, table_of, view
 from tokenmill.kernels.jit import Int64s
 from tokenmill.layouts.labels import IGNORED
 from tokenmill.layouts.protocol import Layout, LayoutSpec, RowMaker
@@ -20,11 +20,12 @@ from tokenmill_beam.encoding.figures import count_lengths
 from tokenmill_beam.encoding.special_tokens import eos_id_of, pad_id_of, template_of
 from tokenmill_beam.records.batch import SOURCE, Batch
 from tokenmill_beam.records.part_rows import Made, PartRows, count_by_source, kept_columns, refuse_taken_names
-from tokenmill_beam.settings.formats import SHARD_FORMATS
+from tokenmill_beam.settings.formats import ShardKind
 from tokenmill_beam.settings.layout import LayoutSettings
 from tokenmill_beam.settings.paths import TRAIN
 from tokenmill_beam.settings.values import JobError
 from tokenmill_beam.shapes.shape import Shape
+from tokenmill_beam.sources.formats import Columns
 from tokenmill_beam.store.counters import Counters
 
 
@@ -37,13 +38,15 @@ class RowFormat:
     layout: Layout
     parses_special_text: bool
     """Whether a text, or a template around it, may give special tokens."""
+    shard_kind: ShardKind
+    adds_attention_mask: bool
 
     @classmethod
     def of(
-        cls, shape: Shape, settings: LayoutSettings, tokenizer: Tokenizer, output_format: str, is_mixed: bool = False
+        cls, shape: Shape, settings: LayoutSettings, tokenizer: Tokenizer, shard_kind: ShardKind, is_mixed: bool = False
     ) -> Self:
         """Build the format. `is_mixed` says that the documents are of several sources, shuffled together."""
-        keys = settings.resolved(output_format).model_dump(include={*LayoutSpec.__annotations__}, exclude_none=True)
+        keys = settings.resolved(shard_kind).model_dump(include={*LayoutSpec.__annotations__}, exclude_none=True)
         keys.pop("template", None)
         eos_id = eos_id_of(settings, tokenizer)
         spec = LayoutSpec(
@@ -52,12 +55,14 @@ class RowFormat:
             pad_id=pad_id_of(settings, tokenizer),
             eos_id=tokenizer.token_to_id(shape.stop_token) if shape.stop_token else eos_id,
             is_mixed=is_mixed,
-            will_be_joined=SHARD_FORMATS[output_format].is_stream_of_ids,
+            will_be_joined=shard_kind.holds_only_ids,
             **keys,
         )
         try:
             parses = tokenizer.spec.special_text == "parse" or bool(settings.template)
-            return cls(shape, spec, shape.layout(spec, settings, tokenizer), parses)
+            return cls(
+                shape, spec, shape.layout(spec, settings, tokenizer), parses, shard_kind, settings.attention_mask
+            )
         except JobError:
             raise
         except SettingError as error:
@@ -68,14 +73,29 @@ class RowFormat:
             raise JobError(f"layout.{error.setting}", reason if named else str(error)) from None
 
     def check_kept(self, names: Sequence[str], has_label: bool, has_sources: bool) -> None:
-        if names and not self.layout.keeps_columns:
-            raise JobError("input.keep", "packed rows and Megatron's files have no place for a document's columns")
+        if names and not self.keeps_columns:
+            raise JobError("input.keep", "these rows have no place for a document's columns")
         own = (name for name in self.shape.row_columns if has_label or name != "label")
         refuse_taken_names(names, [*self.columns, *own], has_sources)
 
     @property
     def columns(self) -> list[str]:
-        return self.layout.columns
+        ids, *others = self.layout.columns
+        if self.shard_kind.holds_only_ids:
+            return [ids, "labels"] if self.shard_kind.has_mask else [ids]
+        return [ids, "attention_mask", *others] if self.adds_attention_mask else [ids, *others]
+
+    @property
+    def keeps_columns(self) -> bool:
+        return self.layout.keeps_columns and self.shard_kind.takes_kept
+
+    def as_written(self, columns: Columns) -> Columns:
+        """Some rows of the layout, with the columns that the output has."""
+        if self.adds_attention_mask:
+            offsets = Ragged.from_arrow(columns["input_ids"]).offsets
+            columns = columns | {"attention_mask": list_array(np.ones(offsets[-1], np.int8), offsets)}
+        written = {name: columns[name] for name in self.columns if name in columns}
+        return written if self.shard_kind.holds_only_ids else written | columns
 
     def start(self) -> "PartLayout":
         return PartLayout(self)
@@ -129,7 +149,7 @@ class PartLayout(PartRows):
             count_by_source(batch, layout.sizes(documents), counters)
 
     def _with_kept(self, rows: Rows, batch: Batch) -> Rows:
-        if rows.documents is None or not self._format.layout.keeps_columns:
+        if rows.documents is None or not self._format.keeps_columns:
             return rows
         own = batch.columns
         kept = {name: own[name] for name in self._shape.row_columns if name in own}
@@ -138,7 +158,7 @@ class PartLayout(PartRows):
         return rows._replace(columns=rows.columns | {name: column.take(places) for name, column in kept.items()})
 
     def _made(self, blank: Batch, rows: Rows, numbers: Int64s) -> Made:
-        table = self._shape.with_labels(table_of(rows.columns), blank.split, self._counters)
+        table = self._shape.with_labels(table_of(self._format.as_written(rows.columns)), blank.split, self._counters)
         counters = Counters(padding=rows.padding)
         if self._shape.has_loss_mask and "labels" in rows.columns:
             counters.trained = int(np.count_nonzero(view(rows.columns["labels"].flatten(), np.int32) != IGNORED))

@@ -5,10 +5,12 @@ import posixpath
 from collections.abc import Sequence
 
 from tokenmill.tokenizer import Tokenizer
-from tokenmill_beam.shapes.cards import megatron
+from tokenmill_beam.report.trainers import trainer_section
+from tokenmill_beam.shapes.cards import trl
 from tokenmill_beam.shapes.cards.subject import Subject
 from tokenmill_beam.shapes.choice import shape_in
 from tokenmill_beam.store.manifest import Manifest, Shard, digest
+from tokenmill_beam.store.shards import ShardOptions
 
 _MOST_LISTED = 5000
 _LOADING = """## Loading
@@ -30,7 +32,7 @@ def write_card(manifest: Manifest, tokenizer: Tokenizer | None) -> bytes:
     """The dataset card. No text from the corpus or the job goes into it, only checked names and numbers."""
     layout = manifest.setting("layout.kind")
     length = f" of {manifest.setting('layout.length'):,} ids" if manifest.fill else ""
-    lines = [] if manifest.is_stream_of_ids else _front_matter(manifest)
+    lines = [] if manifest.shard_kind.holds_only_ids else _front_matter(manifest)
     is_text = manifest.layout_kind.is_text
     made = "records" if is_text else f"{layout} rows{length}"
     lines += [
@@ -57,16 +59,30 @@ def write_card(manifest: Manifest, tokenizer: Tokenizer | None) -> bytes:
 def _usage(manifest: Manifest, tokenizer: Tokenizer | None) -> str:
     """The lines that take an output into a trainer. The tests run them."""
     if tokenizer is None or manifest.layout_kind.is_text:
-        trainer = shape_in(manifest).trainer_of_records
+        trainer = shape_in(manifest).trainer_of_records or (trl.SFT if manifest.setting("output.trainer") else None)
         training = trainer and trainer.section(manifest, has_tokenizer=tokenizer is not None)
         encoding = "To encode the records, give this folder to a job as its `input`.\n"
         return "\n".join(filter(None, [_LOADING, encoding, training]))
-    if manifest.is_stream_of_ids:
-        return megatron.section(manifest)
     has_grown = manifest.setting("tokenizer.add_tokens") or manifest.setting("tokenizer.add")
     resizing = _RESIZING.format(size=manifest.tokenizer.size) if has_grown else None
-    sections = shape_in(manifest).card(Subject(manifest, tokenizer))
+    training = trainer_section(manifest)
+    if manifest.shard_kind.holds_only_ids:
+        return "\n".join(filter(None, [_files(manifest), training]))
+    sections = [training] if training else shape_in(manifest).card(Subject(manifest, tokenizer))
     return "\n".join(filter(None, [_LOADING, resizing, *sections]))
+
+
+def _files(manifest: Manifest) -> str:
+    """What a reader of bare ids has to know."""
+    kind = manifest.shard_kind
+    facts = manifest.tokenizer
+    dtype = ShardOptions.in_output(manifest).dtype.name
+    sentences = [f"The `.{kind.extensions[0]}` files hold ids as little-endian `{dtype}`, all below {facts.size:,}."]
+    if kind.has_header:
+        sentences.append("They come after a header of 1,024 bytes.")
+    if manifest.setting("layout.append_eos"):
+        sentences.append(f"Each document ends in {facts.eos_id}.")
+    return " ".join(sentences) + "\n"
 
 
 def _front_matter(manifest: Manifest) -> list[str]:

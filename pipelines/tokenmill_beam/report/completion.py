@@ -14,7 +14,7 @@ from tokenmill_beam.store.ledger import Ledger
 from tokenmill_beam.store.manifest import Manifest
 from tokenmill_beam.store.output import CARD, REPORT, Output, WorkFile
 from tokenmill_beam.store.removals import Examples
-from tokenmill_beam.store.shards import shard_format
+from tokenmill_beam.store.shards import ShardOptions
 
 _ROWS_IN_REPORT = 3
 _LONGEST_ROW_READ = 1 << 23
@@ -47,7 +47,7 @@ def _keep_examples(examples: Examples, output: Output, manifest: Manifest) -> No
 
 def pointers(manifest: Manifest, tokenizer: Tokenizer | None) -> dict[str, bytes]:
     """The files by which `datasets` finds the shards. The card comes last, since it is what lets the folder load."""
-    companions = shard_format(manifest.setting("output.format")).companions(manifest.by_split())
+    companions = ShardOptions.in_output(manifest).format.companions(manifest)
     return companions | {CARD: write_card(manifest, tokenizer)}
 
 

@@ -120,7 +120,7 @@ class _Trial:
             lengths = np.concatenate([format_.shape.lengths(format_.documents(batch)) for batch in encoded])
             self.lengths = lengths + format_.layout.special_count
         with tempfile.TemporaryDirectory() as folder:
-            writer = PartWriter(Output(folder).root, encoder.output_format, encoder.shard_options)
+            writer = PartWriter(Output(folder).root, encoder.shard_options)
             for rows in chain.from_iterable(map(format_.start().add, encoded)):
                 writer.add(rows)
                 if len(rows) and not self.first_row and isinstance(format_, RowFormat):
@@ -261,11 +261,11 @@ def _encoder(plan: Plan, tokenizer: Tokenizer | None) -> RowEncoder:
     layout = job.layout
     if layout.takes_queries:
         layout = layout.model_copy(update={"overflow": "truncate" if layout.overflow == "truncate" else "split"})
-    elif (layout.length or layout.target_length) and layout.resolved(job.output.format).overflow == "fail":
+    elif (layout.length or layout.target_length) and layout.resolved(job.output.shard_kind).overflow == "fail":
         layout = layout.model_copy(update={"overflow": "truncate"})
     unused = StoredTokenizer(plan.request.output)
     return RowEncoder(
-        tokenizer or unused, plan.shape, layout, job.output.format, plan.is_mixed, has_budget=job.input.has_budget
+        tokenizer or unused, plan.shape, layout, job.output.shard_kind, plan.is_mixed, has_budget=job.input.has_budget
     )
 
 

@@ -1,6 +1,7 @@
 """Rows as people read them: each id with its token and its part in the row. The terminal and the report share this."""
 
 import contextlib
+import struct
 from collections.abc import Iterator
 from itertools import accumulate, islice, pairwise
 from typing import Any, Literal, NamedTuple
@@ -21,7 +22,7 @@ from tokenmill_beam.shapes.shape import Shape
 from tokenmill_beam.sources.formats import values
 from tokenmill_beam.sources.formats.loose import as_objects
 from tokenmill_beam.store.manifest import Manifest, Shard
-from tokenmill_beam.store.shards import WHOLE_RECORD, shard_format
+from tokenmill_beam.store.shards import WHOLE_RECORD, ShardOptions
 
 _BY_TOKEN = {
     "input_ids": np.int32,
@@ -185,12 +186,12 @@ def shard_with_row(manifest: Manifest, row: int) -> tuple[Shard, int]:
 
 def batches_of(folder: str, manifest: Manifest, shard: Shard, first: int) -> Iterator[pa.RecordBatch]:
     """A shard's rows from `first` on."""
-    format_ = shard_format(manifest.setting("output.format"))
+    options = ShardOptions.in_output(manifest)
     try:
         with contextlib.ExitStack() as stack:
             files = [stack.enter_context(storage.open_file(f"{folder}/{file.path}")) for file in shard.files]
-            for batch in format_.read(files, first):
+            for batch in options.format.read(files, first, options):
                 batch.validate(full=True)
                 yield batch
-    except (OSError, ValueError, KeyError, pa.ArrowException) as error:
+    except (OSError, EOFError, ValueError, LookupError, struct.error, pa.ArrowException) as error:
         raise DataError(f"{folder}/{shard.path} can't be read: {error}\nRun `tokenmill verify`.") from error

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from tokenmill.errors import DataError
 from tokenmill.tokenizer import Tokenizer
 from tokenmill.tokenizer_files import learned_figures
+from tokenmill_beam.encoding.figures import LENGTH_EDGES
 from tokenmill_beam.lifecycle.claim import entries_of
 from tokenmill_beam.lifecycle.identity import DECIDING
 from tokenmill_beam.lifecycle.state import tokenizer_paths
@@ -40,6 +41,7 @@ from tokenmill_beam.store.manifest import (
 from tokenmill_beam.store.output import Output, WorkFile
 from tokenmill_beam.store.rejections import Rejection, RejectionList
 from tokenmill_beam.store.removals import Examples
+from tokenmill_beam.store.shards import ShardOptions
 
 _CHANCE_EXCESS = 200
 _STATISTICS = (
@@ -110,10 +112,11 @@ def add_up(
             _check_shares(counters, plan.split_rule.shares, selected)
     train_tokens = sum(shard.tokens for shard in shards if shard.split == TRAIN)
     if isinstance(row_format, RowFormat):
-        columns = row_format.columns
+        assert tokenizer is not None
+        columns, dtype = row_format.columns, ShardOptions.of(row_format.shard_kind, tokenizer).dtype.name
     else:
         assert plan is not None
-        columns, train_tokens = plan.record_columns, counters.source_tokens.total()
+        columns, dtype, train_tokens = plan.record_columns, None, counters.source_tokens.total()
     sources = before.manifest.sources if before else {}
     inputs = None
     if corpus:
@@ -127,6 +130,7 @@ def add_up(
         has_row_hashes=bool(plan and plan.split_rule.as_in_format_2),
         tokenizer=_facts(tokenizer, row_format) if tokenizer else NO_TOKENIZER,
         columns=columns,
+        dtype=dtype,
         classes=list(labels.classes) if labels and labels.classes else None,
         versions={name: version(name) for name in (*DECIDING, "apache-beam", "numba")},
         documents=counters.documents,
@@ -162,7 +166,7 @@ def add_up(
 
 
 def origins_in(checkpoints: Iterable[Checkpoint]) -> list[Origins]:
-    return [Origins(**one.origins.model_dump()) for one in checkpoints if one.origins]
+    return [one.origins for one in checkpoints if one.origins]
 
 
 def _sums(
@@ -202,6 +206,7 @@ def _statistics(counters: Counters, members_passed_over: int, selected: Selected
     figures = {name: getattr(counters, name) for name in _STATISTICS}
     figures[f"members{PASSED_OVER}"] = members_passed_over
     figures |= {f"{kind}{PASSED_OVER}": count for kind, count in counters.passed_over.items()}
+    figures["length_bound"] = int(LENGTH_EDGES[max(counters.lengths)]) if counters.lengths else 0
     figures["tokens_lost"] = counters.cut + counters.cut_from_targets
     figures["short_evaluation_texts"] = selected.removals.short_evaluation_texts if selected.removals else 0
     figures |= {LEFT_OUT + kind.replace(" ", "_"): count for kind, count in counters.left_out.items()}

@@ -6,7 +6,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from itertools import accumulate, chain, groupby
+from itertools import accumulate, chain, groupby, pairwise
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,9 @@ from tokenmill_beam.store.output import LEDGER, REJECTED, REMOVED, TOKENIZER, UN
 Json = dict[str, Any]
 _RECORD = ("source", "file", "line", "id")
 _MOST_MATCHES = 100
+_IDS_SEARCHED_AT_ONCE = 1 << 25
+_IDS_FOR_A_SEGMENT = 200
+"""How many take as much memory as its origin."""
 
 
 class Tracer:
@@ -80,20 +83,23 @@ class Tracer:
 
     def _in_ids(self, text: str, shard: Shard) -> Iterator[Json]:
         search = _Search(text, self._tokenizer, joins_segments=not self._manifest.layout_kind.takes_queries)
-        rows = ids_in(pa.Table.from_batches(self._batches(shard)))
-        return search.matches(rows, self._of_shard(shard).to_pylist())
+        for segments in _by_documents(self._of_shard(shard)):
+            first, last = pc.min_max(segments["row"]).as_py().values()
+            rows = ids_in(_head(self._batches(shard, first), last + 1 - first))
+            yield from search.matches(rows, first, segments.to_pylist())
 
     def _in_records(self, text: str, shard: Shard) -> Iterator[Json]:
         records = chain.from_iterable(map(records_in, self._batches(shard)))
-        segments = self._of_shard(shard).sort_by("row").to_pylist()
+        tables = _by_documents(self._of_shard(shard).sort_by("row"))
+        segments = chain.from_iterable(table.to_pylist() for table in tables)
         return (segment for segment, record in zip(segments, records, strict=True) if _holds(record, text))
 
     @cached_property
     def _tokenizer(self) -> Tokenizer:
         return load_tokenizer(f"{self._output.url}/{self._manifest.prefix}{TOKENIZER}")
 
-    def _batches(self, shard: Shard) -> Iterator[pa.RecordBatch]:
-        return batches_of(self._output.url, self._manifest, shard, 0)
+    def _batches(self, shard: Shard, first: int = 0) -> Iterator[pa.RecordBatch]:
+        return batches_of(self._output.url, self._manifest, shard, first)
 
     def _fate(self, name: str, is_wanted: Callable[[pa.Table], pa.Array]) -> Json:
         """The fate of the first record that is wanted, with any `others` that are, as ids may repeat."""
@@ -208,11 +214,11 @@ class _Search:
         normalized = [] if tokenizer.unk_id in ids else [self._decode(np.array(ids))]
         self._spellings = list(filter(None, dict.fromkeys([text, *normalized])))
 
-    def matches(self, rows: Ragged, segments: list[Json]) -> Iterator[Json]:
+    def matches(self, rows: Ragged, first_row: int, segments: list[Json]) -> Iterator[Json]:
         """The segments in which the text begins. They come by document."""
         documents = (list(own) for _, own in groupby(segments, lambda one: one["document"]))
         for own in documents if self._joins_segments else ([one] for one in segments):
-            pieces = [rows.row(one["row"])[one["start"] :][: one["length"]] for one in own]
+            pieces = [rows.row(one["row"] - first_row)[one["start"] :][: one["length"]] for one in own]
             whole = self._decode(np.concatenate(pieces))
             if places := sorted(chain.from_iterable(_places_of(one, whole) for one in self._spellings)):
                 ends = list(accumulate(len(self._decode(piece)) for piece in pieces[:-1]))
@@ -220,6 +226,25 @@ class _Search:
 
     def _decode(self, ids: Any) -> str:
         return self._tokenizer.decode(ids, skip_special_tokens=self._skips_special)
+
+
+def _by_documents(segments: pa.Table) -> Iterator[pa.Table]:
+    """A shard's segments, in stretches of whole documents, as a joined one is too large to hold."""
+    documents = np.asarray(segments["document"])
+    stretches = np.cumsum(np.asarray(segments["length"]) + _IDS_FOR_A_SEGMENT) // _IDS_SEARCHED_AT_ONCE
+    starts = np.flatnonzero(np.diff(documents, prepend=-1))
+    cuts = starts[np.flatnonzero(np.diff(stretches[starts], prepend=-1))].tolist()
+    return (segments[start:end] for start, end in pairwise([*cuts, len(segments)]))
+
+
+def _head(batches: Iterator[pa.RecordBatch], rows: int) -> pa.Table:
+    held = []
+    for batch in batches:
+        held.append(batch[:rows])
+        rows -= len(batch)
+        if rows <= 0:
+            break
+    return pa.Table.from_batches(held)
 
 
 def _places_of(part: str, whole: str) -> Iterator[int]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from tokenmill.tokenizer_files import DEFINITION
-from tokenmill_beam.settings.formats import SHARD_FORMATS
+from tokenmill_beam.settings.formats import SHARD_EXTENSIONS
 from tokenmill_beam.settings.paths import MANIFEST, WORK
 from tokenmill_beam.store.finished import Description, find_changes, read_description
 from tokenmill_beam.store.integrity import Fault, Memo
@@ -11,7 +11,7 @@ from tokenmill_beam.store.manifest import Manifest
 from tokenmill_beam.store.output import TOKENIZER, Output
 
 EDITED = "edited"
-_DATA = tuple(f".{extension}" for format_ in SHARD_FORMATS.values() for extension in format_.extensions)
+_DATA = tuple(f".{extension}" for extension in SHARD_EXTENSIONS)
 
 
 def verify(output: Output, manifest: Manifest) -> list[Fault]:

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from tokenmill.layouts import LAYOUTS
 from tokenmill_beam.settings import Section
-from tokenmill_beam.settings.formats import SHARD_FORMATS
+from tokenmill_beam.settings.formats import ShardKind
 from tokenmill_beam.settings.values import Distinct, JobError, Number, Text, one_of
 
 TrainOn = Literal["assistant", "last", "each", "all"]
@@ -39,8 +39,8 @@ class LayoutSettings(Section):
     prepend_bos: bool | None = None
     """Begin each document with the begin token. By default, the tokenizer's files say."""
     append_eos: bool | None = None
-    """End each document with the end token. By default only in packed and Megatron output. A conversation gets it
-    only if its template has no token to stop with."""
+    """End each document with the end token. By default only in packed rows and formats without columns. A
+    conversation gets it only if its template has no token to stop with."""
     eos_token: Text | None = None
     """By default, from the tokenizer's files."""
     pad_token: Text | None = None
@@ -51,6 +51,8 @@ class LayoutSettings(Section):
     """With `input.target`: the ids in a row's `labels`. By default `length`."""
     labels: bool = False
     """Add a `labels` column. Packed rows always have one."""
+    attention_mask: bool = False
+    """For ragged rows: add an `attention_mask` of ones, which some trainers ask for."""
     train_on: TrainOn | None = None
     """For conversations and completions: the loss covers the `assistant`'s turns (the default), the `last` of them, or
     `all` tokens. `each` makes a row for each answer."""
@@ -83,40 +85,59 @@ class LayoutSettings(Section):
             raise JobError("layout.overflow", "must be fail, truncate or split for windows")
         return self
 
-    def resolved(self, output_format: str) -> Self:
+    def resolved(self, shard_kind: ShardKind) -> Self:
         """A copy with the defaults that depend on other settings filled in."""
         kind = LAYOUTS[self.kind]
         usual = dict(kind.defaults)
         if "query_cap" in kind.keys:
             usual["query_cap"] = (self.length or 0) // 2
-        if SHARD_FORMATS[output_format].is_stream_of_ids:
+        if shard_kind.holds_only_ids:
             usual["append_eos"] = True
         if self.train_on:
             usual["append_eos"] = False
         defaults = type(self).model_fields
         return self.model_copy(update={key: usual[key] for key in usual if getattr(self, key) == defaults[key].default})
 
-    def require_own_rows(self, key: str, output_format: str) -> None:
+    def require_own_rows(self, key: str, shard_kind: ShardKind) -> None:
         """Refuse rows that have no place for more than a text's ids, for the key that brings more."""
-        if SHARD_FORMATS[output_format].is_stream_of_ids:
-            raise JobError(key, "Megatron's files hold the ids of single texts and nothing else")
+        if shard_kind.holds_only_ids:
+            raise JobError(key, f"the format {shard_kind.name} holds the ids of single texts and nothing else")
         if LAYOUTS[self.kind].joins_documents:
             raise JobError("layout.kind", f"must be ragged or padded for {key}")
         if self.labels:
             raise JobError("layout.labels", f"would train on the text itself, which doesn't go with {key}")
 
-    def check_format(self, output_format: str, kept: Sequence[str] = ()) -> None:
+    def check_format(self, shard_kind: ShardKind, kept: Sequence[str] = ()) -> None:
         """Refuse kept columns and kinds of row that have no place in the output."""
         if kept and LAYOUTS[self.kind].joins_documents:
             raise JobError("input.keep", "a packed row mixes documents, so no one value of a column belongs to it")
-        if SHARD_FORMATS[output_format].is_for_text and not self.is_text:
-            raise JobError("output.format", f"{output_format} is only for layout: records")
-        if not SHARD_FORMATS[output_format].is_stream_of_ids:
+        if shard_kind.is_for_text and not self.is_text:
+            raise JobError("output.format", f"{shard_kind.name} is only for layout: records")
+        if shard_kind.has_mask and not self.train_on:
+            raise JobError("output.mask", "only applies with input.messages or input.completion")
+        if shard_kind.holds_only_ids:
+            self._check_bare_ids(shard_kind, kept)
+
+    def _check_bare_ids(self, shard_kind: ShardKind, kept: Sequence[str]) -> None:
+        format_ = f"the format {shard_kind.name}"
+        others = {
+            "input.keep": kept,
+            "layout.labels": self.labels and not shard_kind.has_mask,
+            "layout.attention_mask": self.attention_mask,
+        }
+        for key in filter(others.get, others):
+            raise JobError(key, f"{format_} holds ids and nothing else")
+        if self.kind == "ragged":
             return
-        if kept or self.labels:
-            raise JobError("input.keep" if kept else "layout.labels", "Megatron's files hold ids and nothing else")
-        if LAYOUTS[self.kind].fills_length or self.is_text:
-            raise JobError("layout.kind", "must be ragged for Megatron, which packs documents itself")
+        if not shard_kind.takes_packed:
+            raise JobError("layout.kind", f"must be ragged for {format_}, whose readers pack documents themselves")
+        if self.kind != "packed" or self.train_on:
+            kinds = "ragged" if self.train_on else "ragged or packed"
+            raise JobError("layout.kind", f"must be {kinds} for {format_}, which can't mark padding")
+        if self.packing != "concat":
+            raise JobError("layout.packing", f"must be concat for {format_}, which can't mark padding")
+        if self.append_eos is False:
+            raise JobError("layout.append_eos", f"must be true, as nothing else divides the documents in {format_}")
 
     @property
     def takes_queries(self) -> bool:

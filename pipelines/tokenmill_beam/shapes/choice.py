@@ -6,6 +6,7 @@ from typing import Any, cast
 
 from tokenmill_beam.settings import Section
 from tokenmill_beam.settings.files import ReadSettings
+from tokenmill_beam.settings.formats import ShardKind
 from tokenmill_beam.settings.layout import LayoutSettings
 from tokenmill_beam.settings.values import JobError, keys_of_source
 from tokenmill_beam.shapes import SHAPES
@@ -81,13 +82,13 @@ def shapes_of(
     return made
 
 
-def layout_for(shape: type[Shape], has_label: bool, layout: LayoutSettings, output_format: str) -> LayoutSettings:
+def layout_for(shape: type[Shape], has_label: bool, layout: LayoutSettings, shard_kind: ShardKind) -> LayoutSettings:
     """The layout with a shape's defaults. It refuses one that has no place for the records or their labels."""
     if layout.is_text:
         return layout
-    layout = shape.layout_for(layout, output_format)
+    layout = shape.layout_for(layout, shard_kind)
     if has_label:
-        layout.require_own_rows("input.label", output_format)
+        layout.require_own_rows("input.label", shard_kind)
     return layout
 
 

@@ -18,6 +18,7 @@ from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.encoding.encoder import TextEncoder
 from tokenmill_beam.settings import Section
 from tokenmill_beam.settings.fields import OURS
+from tokenmill_beam.settings.formats import ShardKind
 from tokenmill_beam.settings.layout import LayoutSettings
 from tokenmill_beam.settings.tokenizer import TokenizerSettings
 from tokenmill_beam.settings.values import JobError
@@ -136,10 +137,10 @@ class Shape:
         return other is cls
 
     @classmethod
-    def layout_for(cls, layout: LayoutSettings, output_format: str) -> LayoutSettings:
+    def layout_for(cls, layout: LayoutSettings, shard_kind: ShardKind) -> LayoutSettings:
         """The layout with this shape's defaults. It refuses one that has no place for its records."""
         if cls.has_own_rows:
-            layout.require_own_rows(f"input.{cls.chosen_by[0]}", output_format)
+            layout.require_own_rows(f"input.{cls.chosen_by[0]}", shard_kind)
         if layout.takes_queries != cls.takes_queries:
             kinds = "windows" if cls.takes_queries else "ragged or padded"
             keys = " and ".join(f"input.{key}" for key in cls.chosen_by or cls.fields)

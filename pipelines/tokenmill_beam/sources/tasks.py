@@ -23,6 +23,11 @@ class PartId:
     part: int = 0
     is_final: bool = field(default=True, compare=False)
 
+    @classmethod
+    def named(cls, name: str) -> "PartId":
+        task, part = map(int, name.split("-"))
+        return cls(task, part)
+
     @property
     def name(self) -> str:
         return f"{self.task:06}-{self.part:05}"

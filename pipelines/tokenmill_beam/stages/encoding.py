@@ -1,4 +1,4 @@
-"""The last stage: encode, lay out and write."""
+"""The stage that encodes, lays out and writes."""
 
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property, partial
@@ -12,7 +12,7 @@ from tokenmill_beam.records.as_text import RecordFormat
 from tokenmill_beam.records.batch import Batch
 from tokenmill_beam.records.encoded import encode_batch, encode_uncounted
 from tokenmill_beam.records.rows import RowFormat
-from tokenmill_beam.settings.formats import SHARD_FORMATS
+from tokenmill_beam.settings.formats import ShardKind
 from tokenmill_beam.settings.layout import LayoutSettings
 from tokenmill_beam.shapes.labels import Labels
 from tokenmill_beam.shapes.shape import Shape
@@ -34,14 +34,16 @@ class RowEncoder:
     tokenizer: StoredTokenizer | Tokenizer
     shape: Shape
     layout: LayoutSettings
-    output_format: str
+    shard_kind: ShardKind
     is_mixed: bool
     as_in_format_2: bool = False
     has_budget: bool = False
 
     @property
     def shard_options(self) -> ShardOptions:
-        return ShardOptions(0 if self.layout.is_text else loaded(self.tokenizer).size, self.as_in_format_2)
+        if self.layout.is_text:
+            return ShardOptions(self.shard_kind, as_in_format_2=self.as_in_format_2)
+        return ShardOptions.of(self.shard_kind, loaded(self.tokenizer), self.as_in_format_2)
 
     def encode(self, batch: Batch) -> Batch:
         return batch if self.layout.is_text else encode_batch(batch, self.tokenizer, self.layout)
@@ -50,13 +52,13 @@ class RowEncoder:
         return encode_uncounted(batch, self.tokenizer, self.layout)
 
     def row_format(self, shape: Shape) -> RowFormat:
-        return RowFormat.of(shape, self.layout, loaded(self.tokenizer), self.output_format, self.is_mixed)
+        return RowFormat.of(shape, self.layout, loaded(self.tokenizer), self.shard_kind, self.is_mixed)
 
     def written_format(self, shape: Shape) -> RowFormat | RecordFormat:
         if not self.layout.is_text:
             return self.row_format(shape)
         count_tokens = partial(self._tokens, self.row_format(shape)) if self.has_budget else None
-        return RecordFormat(shape, count_tokens, names_classes=SHARD_FORMATS[self.output_format].is_for_text)
+        return RecordFormat(shape, count_tokens, names_classes=self.shard_kind.is_for_text)
 
     def _tokens(self, format_: RowFormat, batch: Batch) -> Int64s:
         return format_.layout.sizes(format_.documents(self.encode_uncounted(batch)))
@@ -78,7 +80,7 @@ class EncodeStage(PassStage):
 
     def work(self, part: Part, report: Report) -> Checkpoint:
         layout = self.row_format.start()
-        writer = PartWriter(self.output.target, self.encoder.output_format, self.encoder.shard_options)
+        writer = PartWriter(self.folder, self.encoder.shard_options)
         for batch in self.batches(part, report):
             for rows in layout.add(self.encoder.encode(batch)):
                 writer.add(rows)

@@ -2,7 +2,7 @@
 
 import contextlib
 import random
-from functools import partial
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -14,14 +14,13 @@ from tokenmill.kernels.jit import Int32s
 from tokenmill.layouts.rows import ids_in
 from tokenmill_beam.records.batch import Batch
 from tokenmill_beam.records.rows import tokens_in
-from tokenmill_beam.settings.formats import SHARD_FORMATS
 from tokenmill_beam.sources.tasks import PartId
 from tokenmill_beam.store.checkpoints import Checkpoint
 from tokenmill_beam.store.counters import Counters
-from tokenmill_beam.store.manifest import Shard, StoredFile
+from tokenmill_beam.store.manifest import Origins, Shard
 from tokenmill_beam.store.origins import open_writer, origins_name
 from tokenmill_beam.store.output import Folder
-from tokenmill_beam.store.shards import ShardOptions, shard_format
+from tokenmill_beam.store.shards import ShardOptions, Writer
 
 _MOST_IDS_READ_BACK = 1 << 19
 
@@ -29,11 +28,11 @@ _MOST_IDS_READ_BACK = 1 << 19
 class PartWriter:
     """Writes the rows of one part: a shard for each split that has any, and their origins."""
 
-    def __init__(self, folder: Folder, format_: str, options: ShardOptions) -> None:
-        self._begin_shard = partial(_OpenShard, folder, format_, options)
-        self._open: dict[str, _OpenShard] = {}
-        self._counters = Counters()
+    def __init__(self, folder: Folder, options: ShardOptions) -> None:
         self._folder = folder
+        self._options = options
+        self._open: dict[str, OpenShard] = {}
+        self._counters = Counters()
         self._origins: pa.Table | None = None
 
     def add(self, batch: Batch) -> None:
@@ -41,22 +40,17 @@ class PartWriter:
         self._counters.add(batch.counters)
         if len(batch):
             if batch.split not in self._open:
-                self._open[batch.split] = self._begin_shard(batch)
-            self._open[batch.split].write(batch)
+                self._open[batch.split] = OpenShard(self._folder, self._options, batch.split, batch.part)
+            shard = self._open[batch.split]
+            shard.count(tokens_in(batch) if self._options.vocabulary_size else 0, batch.ambiguous_padding)
+            shard.write(batch.table)
 
     def finish(self, part: PartId) -> Checkpoint:
         """Publish the shards. The checkpoint that names them is yet to be written."""
         self._check_balance(part)
         shards = tuple(shard.publish() for shard in self._open.values())
-        return Checkpoint(part=part, counters=self._counters, shards=shards, origins=self._publish_origins(part))
-
-    def _publish_origins(self, part: PartId) -> StoredFile | None:
-        if not self._origins:
-            return None
-        draft = self._folder.draft(origins_name(part))
-        with draft.writing() as path, open_writer(path) as writer:
-            writer.write_table(self._origins)
-        return self._folder.publish(draft)
+        origins = publish_origins(self._folder, part, [self._origins]) if self._origins else None
+        return Checkpoint(part=part, counters=self._counters, shards=shards, origins=origins)
 
     def _check_balance(self, part: PartId) -> None:
         counters = self._counters
@@ -69,39 +63,50 @@ class PartWriter:
             )
 
 
+def publish_origins(folder: Folder, part: PartId, tables: Iterable[pa.Table]) -> Origins:
+    draft = folder.draft(origins_name(part))
+    with draft.writing() as path, open_writer(path) as writer:
+        for table in tables:
+            writer.write_table(table)
+    return Origins(**folder.publish(draft).model_dump())
+
+
 class _WrittenRow(NamedTuple):
     row: int
     ids: Int32s
 
 
-class _OpenShard:
-    def __init__(self, folder: Folder, format_: str, options: ShardOptions, first: Batch) -> None:
+class OpenShard:
+    def __init__(self, folder: Folder, options: ShardOptions, split: str, part: PartId) -> None:
         self._folder = folder
-        self._format = shard_format(format_)
-        self._split = first.split
-        self._has_ids = bool(options.vocabulary_size)
-        self._rng = random.Random(first.part.name)
+        self._options = options
+        self._split = split
+        self._rng = random.Random(part.name)
         self._sample: _WrittenRow | None = None
         self._batches = 0
-        self._rows = 0
         self._ambiguous_padding: list[int] = []
+        self._drafts = [folder.draft(f"{split}/data-{part.name}.{one}") for one in options.kind.extensions]
+        self._writer: Writer | None = None
+        self.rows = 0
         self.tokens = 0
-        extensions = SHARD_FORMATS[format_].extensions
-        self._drafts = [self._folder.draft(f"{first.split}/data-{first.part.name}.{one}") for one in extensions]
-        with self._drafts[0].writing():
-            paths = [draft.path for draft in self._drafts]
-            self._writer = self._format.create(paths, first.table.schema, options)
 
-    def write(self, batch: Batch) -> None:
+    def count(self, tokens: int, ambiguous_padding: Iterable[int]) -> None:
+        """Take in what only the maker of the next rows knows of them."""
+        self.tokens += tokens
+        self._ambiguous_padding += (self.rows + row for row in ambiguous_padding)
+
+    def write(self, rows: pa.Table) -> None:
         with self._drafts[0].writing():
-            self._writer.write(batch.table)
-        if self._has_ids:
-            self._draw_sample(ids_in(batch.table))
-            self.tokens += tokens_in(batch)
-        self._ambiguous_padding += (self._rows + row for row in batch.ambiguous_padding)
-        self._rows += len(batch)
+            if self._writer is None:
+                paths = [draft.path for draft in self._drafts]
+                self._writer = self._options.format.create(paths, rows.schema, self._options)
+            self._writer.write(rows)
+        if self._options.vocabulary_size:
+            self._draw_sample(ids_in(rows))
+        self.rows += len(rows)
 
     def publish(self) -> Shard:
+        assert self._writer is not None
         with self._drafts[0].writing():
             self._writer.close()
         if self._sample:
@@ -110,9 +115,10 @@ class _OpenShard:
         return Shard(
             **data.model_dump(),
             split=self._split,
-            rows=self._rows,
+            rows=self.rows,
             tokens=self.tokens,
             index=others[0] if others else None,
+            others=others[1:] or None,
             lookalikes=self._ambiguous_padding or None,
         )
 
@@ -122,13 +128,13 @@ class _OpenShard:
         early_rows = int(np.searchsorted(ids.offsets[1:], ids.offsets[0] + _MOST_IDS_READ_BACK, side="right"))
         if early_rows and (self._sample is None or self._rng.randrange(self._batches) == 0):
             index = self._rng.randrange(early_rows)
-            self._sample = _WrittenRow(self._rows + index, ids.row(index).copy())
+            self._sample = _WrittenRow(self.rows + index, ids.row(index).copy())
 
     def _read_back(self, sample: _WrittenRow) -> None:
         """Check that the file holds a row's ids. The spot check only vouches for those that reach this step."""
         with contextlib.ExitStack() as stack:
             files = [stack.enter_context(pa.memory_map(draft.path)) for draft in self._drafts]
-            rows = next(self._format.read(files, sample.row), None)
+            rows = next(self._options.format.read(files, sample.row, self._options), None)
             is_same = rows is not None and np.array_equal(ids_in(rows).row(0), sample.ids)
         if not is_same:
             url = self._drafts[0].url

@@ -16,7 +16,7 @@ from tokenmill_beam.sources.digests import digest_of
 from tokenmill_beam.sources.tasks import PartId
 from tokenmill_beam.store.counters import HISTOGRAMS, Counters, StoredCounters
 from tokenmill_beam.store.integrity import Fault, find_faults
-from tokenmill_beam.store.manifest import Model, Shard, StoredFile, Temporary
+from tokenmill_beam.store.manifest import Model, Origins, Shard, StoredFile, Temporary
 from tokenmill_beam.store.output import Folder, Output
 
 CHECKPOINT_NAME = re.compile(r"(?P<stage>[\w.-]+)/\d+-\d+\.json")
@@ -29,7 +29,7 @@ class Checkpoint(Model):
     part: PartId
     counters: StoredCounters
     shards: tuple[Shard, ...] = ()
-    origins: StoredFile | None = None
+    origins: Origins | None = None
     temporaries: tuple[Temporary | StoredFile, ...] = ()
     """What a stage before the last wrote for the part."""
     source: int = 0

@@ -4,6 +4,7 @@ import builtins
 import hashlib
 import io
 import json
+import posixpath
 import re
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Self
@@ -14,7 +15,8 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationErr
 from tokenmill import storage
 from tokenmill.errors import DataError, SettingError
 from tokenmill.layouts import LAYOUTS, LayoutKind
-from tokenmill_beam.settings.formats import SHARD_FORMATS
+from tokenmill_beam.settings.formats import SHARD_FORMATS, ShardKind
+from tokenmill_beam.settings.output import OutputSettings
 from tokenmill_beam.settings.paths import MANIFEST
 
 FORMAT_VERSION = 3
@@ -67,21 +69,31 @@ class Shard(StoredFile):
     rows: NonNegativeInt
     tokens: NonNegativeInt
     index: StoredFile | None = None
-    """Megatron's `.idx` file."""
+    """The file that says where its rows lie, such as Megatron's `.idx`."""
+    others: list[StoredFile] | None = None
     lookalikes: list[int] | None = None
     """Packed rows that end in a segment of one pad id which is not padding."""
 
     @property
+    def name(self) -> str:
+        """Its path from its split's folder."""
+        return posixpath.relpath(self.path, self.split)
+
+    @property
     def files(self) -> list[StoredFile]:
-        return [self] if self.index is None else [self, self.index]
+        return [self, *filter(None, [self.index]), *(self.others or ())]
 
     def under(self, prefix: str) -> Self:
-        return super().under(prefix).model_copy(update={"index": self.index and self.index.under(prefix)})
+        index = self.index and self.index.under(prefix)
+        others = self.others and [file.under(prefix) for file in self.others]
+        return super().under(prefix).model_copy(update={"index": index, "others": others})
 
 
 class Origins(StoredFile):
     prefix: str = ""
     """What has come before the names of its input files since, as an append has widened the input's folder."""
+    parts: list[Annotated[str, Field(pattern=r"^\d+-\d+$")]] = Field(default_factory=list)
+    """The names of the parts that its shards were joined from, if they are several."""
 
 
 class Inputs(Model):
@@ -149,6 +161,8 @@ class Manifest(Model):
     tokenizer: TokenizerFacts
     columns: list[str]
     """The layout's columns, without the kept ones."""
+    dtype: str | None = None
+    """The type of the ids, by NumPy's name."""
     classes: list[str] | None = None
     """The names of the labels or tags, by number."""
     versions: dict[str, str]
@@ -201,8 +215,8 @@ class Manifest(Model):
         return self.has_row_hashes or self.format_version < 3
 
     @property
-    def is_stream_of_ids(self) -> bool:
-        return SHARD_FORMATS[self.setting("output.format")].is_stream_of_ids
+    def shard_kind(self) -> ShardKind:
+        return shard_kind_in(self.job)
 
     @property
     def left_out(self) -> dict[str, int]:
@@ -281,6 +295,13 @@ class Manifest(Model):
 def sources_in(job: Mapping[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
     """The settings of each source, from a described job. A single input has an empty name."""
     return job["input"].get("sources") or {"": job["input"]}
+
+
+def shard_kind_in(job: Mapping[str, dict[str, Any]]) -> ShardKind:
+    output = OutputSettings.model_construct(**job["output"])
+    if output.format not in SHARD_FORMATS:
+        raise DataError(f"{output.format!r} is not a format that this version of Tokenmill knows")
+    return output.shard_kind
 
 
 def digest(shards: Iterable[Shard]) -> str:

@@ -10,7 +10,7 @@ import xxhash
 
 from tokenmill import storage
 from tokenmill.errors import DataError
-from tokenmill_beam.settings.formats import SHARD_FORMATS
+from tokenmill_beam.settings.formats import SHARD_EXTENSIONS, SHARD_FORMATS
 from tokenmill_beam.settings.paths import MANIFEST, STATE, WORK
 from tokenmill_beam.store.manifest import StoredFile, Temporary
 
@@ -33,8 +33,8 @@ This output is unfinished, and this card keeps it from loading. Run the job agai
 
 _EDITABLE = re.compile(rf"{CARD}|{REPORT}|{TOKENIZER}/\w+\.(json|jinja)|\w+/dataset_info\.json")
 
-_SHARD_EXTENSIONS = "|".join(extension for format_ in SHARD_FORMATS.values() for extension in format_.extensions)
-SHARD_NAME = re.compile(rf"(?P<split>\w+)/data-(?P<task>\d{{6,}})-(?P<part>\d{{5,}})\.({_SHARD_EXTENSIONS}|{ORIGINS})")
+_EXTENSIONS = "|".join(map(re.escape, (*SHARD_EXTENSIONS, ORIGINS)))
+SHARD_NAME = re.compile(rf"(?P<split>\w+)/data-(?P<task>\d{{6,}})-(?P<part>\d{{5,}})(?P<extension>\.({_EXTENSIONS}))")
 """The name of a shard, or of a part's origins."""
 _COMPANIONS = "|".join(re.escape(name) for format_ in SHARD_FORMATS.values() for name in format_.companions)
 _OTHER_NAMES = re.compile(

@@ -141,7 +141,7 @@ def _figures(plan: Plan, found: Estimate) -> list[tuple[str, str]]:
 def _warnings(plan: Plan, found: Estimate) -> list[str]:
     job = plan.job
     warnings = plan.warnings
-    overflow = job.layout.resolved(job.output.format).overflow
+    overflow = job.layout.resolved(job.output.shard_kind).overflow
     if found.has_several_windows and (overflow == "fail" or (overflow is None and plan.shape.labels)):
         warnings.append("The run will stop at the first document that takes several windows. Set layout.overflow.")
     elif found.overflow and overflow == "fail":

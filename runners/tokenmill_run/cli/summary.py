@@ -8,8 +8,8 @@ from tokenmill.tokenizer_files import learned_figures
 from tokenmill.wording import counted, size, some_of, visible
 from tokenmill_beam.report.differences import Stretch, differences
 from tokenmill_beam.report.selection import similarity_phrase
+from tokenmill_beam.report.trainers.megatron import arguments_line
 from tokenmill_beam.settings.paths import TRAIN
-from tokenmill_beam.shapes.cards.megatron import arguments_line
 from tokenmill_beam.store.manifest import PASSED_OVER, Manifest, StepFigures
 from tokenmill_beam.store.output import CARD, REJECTED, REMOVED, Output
 from tokenmill_beam.store.removals import NEAR_DUPLICATE, private_report, read_examples
@@ -66,7 +66,9 @@ def summarize(path: str, manifest: Manifest, unread: Sequence[str] = (), unread_
     if list(splits) != [TRAIN]:
         sizes = (f"{split} {counted(sum(shard.rows for shard in shards), 'row')}" for split, shards in splits.items())
         rows.append(("Splits", ", ".join(sizes)))
-    if manifest.is_stream_of_ids:
+    if trainer := manifest.setting("output.trainer"):
+        rows.append(("Trainer", f"the configuration for {trainer} is in {path}/{CARD}"))
+    elif manifest.setting("output.format") == "megatron":
         rows.append(("Megatron", _megatron(path, manifest)))
     return table(without_tokens(rows) if manifest.layout_kind.is_text else rows)
 

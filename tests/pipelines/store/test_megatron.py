@@ -104,8 +104,8 @@ def test_ids_have_the_narrowest_type_and_each_document_is_a_sequence(mill, token
 def test_more_shards_than_megatron_takes_are_merged_first(mill, monkeypatch):
     mill.write(TEXTS)
     manifest = mill.run(output=OUTPUT | {"shard_size": 200})
-    monkeypatch.setattr("tokenmill_beam.shapes.cards.megatron._MOST_PREFIXES", len(manifest.shards) - 1)
-    monkeypatch.setattr("tokenmill_beam.shapes.cards.megatron._MOST_MERGED_PREFIXES", 2)
+    monkeypatch.setattr("tokenmill_beam.report.trainers.megatron._MOST_PREFIXES", len(manifest.shards) - 1)
+    monkeypatch.setattr("tokenmill_beam.report.trainers.megatron._MOST_MERGED_PREFIXES", 2)
     monkeypatch.setenv("MERGED", str(mill.folder))
     card = write_card(manifest, load_tokenizer(mill.tokenizer)).decode()
     with contextlib.chdir(mill.out):

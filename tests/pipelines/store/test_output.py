@@ -13,6 +13,7 @@ from jobs import hashes, read_table
 from reference import GPT2
 from texts import documents
 from tokenmill import DataError, SettingError
+from tokenmill_beam.settings.formats import SHARD_FORMATS
 from tokenmill_beam.store.shards import ShardOptions, parquet
 
 TEXTS = documents(200)
@@ -65,7 +66,7 @@ def test_three_readers_agree_on_our_parquet(tmp_path):
         }
     )
     path = str(tmp_path / "a.parquet")
-    writer = parquet.create([path], table.schema, ShardOptions(0))
+    writer = parquet.create([path], table.schema, ShardOptions(SHARD_FORMATS["parquet"]))
     for start in (0, *range(4000, 5000, 50)):
         writer.write(table[start : start + 50 if start else 4000])
     writer.close()

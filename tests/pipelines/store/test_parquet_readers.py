@@ -63,7 +63,7 @@ def twin_columns(share=0.03):
 
 
 def write(path, *groups):
-    writer = parquet.create([str(path)], groups[0].schema, ShardOptions(0))
+    writer = parquet.create([str(path)], groups[0].schema, ShardOptions(SHARD_FORMATS["parquet"]))
     for group in groups:
         writer.write(group)
     writer.close()

@@ -13,12 +13,12 @@ def rows_of(count, length, first_id=0):
 
 def batches_from(first_row, groups, folder):
     path = folder / "a.parquet"
-    writer = parquet.create([str(path)], groups[0].schema, ShardOptions(0))
+    writer = parquet.create([str(path)], groups[0].schema, ShardOptions(SHARD_FORMATS["parquet"]))
     for group in groups:
         writer.write(group)
     writer.close()
     with path.open("rb") as file:
-        return list(parquet.read([file], first_row))
+        return list(parquet.read([file], first_row, ShardOptions(SHARD_FORMATS["parquet"])))
 
 
 @pytest.mark.parametrize("first_row", [0, 1, 4095, 4096, 9999, 10_000, 10_002, 10_003, 10_007, 10_008, 20_000])

@@ -26,7 +26,7 @@ _APART = {"overflow": "fail", "append_eos": False}
 _JOINED = {"overflow": "split", "append_eos": True, "labels": True}
 
 LAYOUTS = {
-    "ragged": LayoutKind("documents", (*_KEYS, "target_length"), _APART, fills_length=False),
+    "ragged": LayoutKind("documents", (*_KEYS, "target_length", "attention_mask"), _APART, fills_length=False),
     "padded": LayoutKind("documents", (*_KEYS, "target_length", "pad_side"), _APART),
     "packed": LayoutKind("packing", (*_KEYS, "packing"), _JOINED, joins_documents=True),
     "windows": LayoutKind("windows", ("overflow", "query_cap", "overlap", "pad", "template"), {}, takes_queries=True),

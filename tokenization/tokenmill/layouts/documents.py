@@ -55,7 +55,7 @@ class DocumentLayout(UnpackedLayout):
     pad_side: PadSide = "right"
     labels: bool = False
     will_be_joined: bool = False
-    """Whether rows are joined end to end, and so have no use for an empty document and no place for its columns."""
+    """Whether rows are joined end to end, and so have no use for an empty document."""
 
     def __post_init__(self) -> None:
         if self.pad_side not in ("left", "right"):
@@ -74,10 +74,6 @@ class DocumentLayout(UnpackedLayout):
     @property
     def special_count(self) -> int:
         return self._template_size + self._eos_size
-
-    @property
-    def keeps_columns(self) -> bool:
-        return not self.will_be_joined
 
     def sizes(self, documents: Encoded, unwanted: Flags | None = None) -> Int64s:
         plan = self._plan(documents, LayoutCounts(), unwanted)

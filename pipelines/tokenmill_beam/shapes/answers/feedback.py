@@ -5,6 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from tokenmill_beam.settings.formats import ShardKind
 from tokenmill_beam.settings.layout import LayoutSettings
 from tokenmill_beam.settings.values import JobError
 from tokenmill_beam.shapes.answers.completions import ChatCompletions, Completions
@@ -56,5 +57,5 @@ class Feedback(_WithLabel, Completions):
         return ("feedback", f"`{keys}`") if first_values.keys() >= cls.fields.keys() else None
 
     @classmethod
-    def layout_for(cls, layout: LayoutSettings, output_format: str) -> LayoutSettings:
+    def layout_for(cls, layout: LayoutSettings, shard_kind: ShardKind) -> LayoutSettings:
         raise JobError("input.label", "goes with input.completion only in layout: records, for KTO")

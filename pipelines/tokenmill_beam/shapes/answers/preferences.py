@@ -24,6 +24,7 @@ from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.encoding.encoder import StoredTokenizer, TextEncoder
 from tokenmill_beam.settings import Section
 from tokenmill_beam.settings.fields import TextField
+from tokenmill_beam.settings.formats import ShardKind
 from tokenmill_beam.settings.layout import LayoutSettings
 from tokenmill_beam.settings.values import JobError
 from tokenmill_beam.shapes.answers import chat_fields
@@ -98,10 +99,12 @@ class Preferences(Shape):
         return None
 
     @classmethod
-    def layout_for(cls, layout: LayoutSettings, output_format: str) -> LayoutSettings:
+    def layout_for(cls, layout: LayoutSettings, shard_kind: ShardKind) -> LayoutSettings:
         if layout.kind != "ragged":
             raise JobError("layout.kind", "must be ragged or records for input.chosen")
-        return super().layout_for(layout, output_format)
+        if layout.attention_mask:
+            raise JobError("layout.attention_mask", "does not apply to input.chosen, whose rows have two sides")
+        return super().layout_for(layout, shard_kind)
 
     @classmethod
     def of(cls, source: Source, labels: Labels | None, setup: Setup) -> Self:

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from tokenmill.chat.conversation import Conversation
 from tokenmill.chat.reading.prompts import read_prompt, with_history
 from tokenmill.chat.writing import Fields
+from tokenmill_beam.settings.formats import ShardKind
 from tokenmill_beam.settings.layout import LayoutSettings
 from tokenmill_beam.settings.values import JobError
 from tokenmill_beam.shapes.answers import chat_fields
@@ -41,7 +42,7 @@ class Prompts(Shape):
         return chat_fields.with_usual_fields(super().roles(keys), keys)
 
     @classmethod
-    def layout_for(cls, layout: LayoutSettings, output_format: str) -> LayoutSettings:
+    def layout_for(cls, layout: LayoutSettings, shard_kind: ShardKind) -> LayoutSettings:
         raise JobError("input.completion", "is required: the two go together. Prompts alone are for layout: records")
 
     @classmethod

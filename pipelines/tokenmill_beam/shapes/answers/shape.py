@@ -17,7 +17,7 @@ from tokenmill.shapes.encoded import Encoded
 from tokenmill.shapes.template import Template
 from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.encoding.special_tokens import eos_id_of, template_of
-from tokenmill_beam.settings.formats import SHARD_FORMATS
+from tokenmill_beam.settings.formats import ShardKind
 from tokenmill_beam.settings.layout import LayoutSettings, TrainOn
 from tokenmill_beam.settings.values import JobError
 from tokenmill_beam.shapes.answers.chat_fields import LossKeys
@@ -46,7 +46,7 @@ class Answers(Shape):
         return issubclass(other, Answers)
 
     @classmethod
-    def layout_for(cls, layout: LayoutSettings, output_format: str) -> LayoutSettings:
+    def layout_for(cls, layout: LayoutSettings, shard_kind: ShardKind) -> LayoutSettings:
         kind = LAYOUTS[layout.kind]
         if "train_on" not in kind.keys:
             raise JobError("layout.kind", f"{layout.kind} have no place for conversations or completions")
@@ -54,9 +54,10 @@ class Answers(Shape):
             if key in layout.model_fields_set and getattr(layout, key) == cutting:
                 reason = f"{cutting} would cut a record across rows, and part answers from prompts"
                 raise JobError(f"layout.{key}", reason)
-        has_labels = not SHARD_FORMATS[output_format].is_stream_of_ids
+        has_labels = shard_kind.has_mask or not shard_kind.holds_only_ids
         if not has_labels and layout.train_on != "all":
-            raise JobError("layout.train_on", "must be all, as Megatron's files hold no mask")
+            advice = ". For OLMo-core, set output.mask" if shard_kind.name == "tokens" else ""
+            raise JobError("layout.train_on", f"must be all, as the format {shard_kind.name} holds no mask{advice}")
         usual = {"train_on": layout.train_on or "assistant", "overflow": layout.overflow or "fail"}
         packing = {"packing": "best_fit"} if kind.joins_documents else {}
         return layout.model_copy(update={"labels": layout.labels or has_labels, **usual, **packing})

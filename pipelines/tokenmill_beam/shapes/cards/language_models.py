@@ -59,7 +59,12 @@ trainer.train()
 def language_model_sections(subject: Subject, has_loss_mask: bool = False) -> list[str | None]:
     family: Family = "causal" if has_loss_mask else subject.tokenizer.family
     is_for_trl = family == "causal" and DEFINITION in subject.tokenizer.spec.files and subject.can_train
-    return [_trainer(subject, family), _trl(subject, has_loss_mask) if is_for_trl else None]
+    named = subject.manifest.setting("output.trainer")
+    if is_for_trl and named == "trl":
+        return [_trl(subject, has_loss_mask)]
+    is_ragged = not subject.manifest.layout_kind.fills_length
+    suits_trl = is_for_trl and not named and (_is_packed(subject) or (has_loss_mask and is_ragged))
+    return [_trainer(subject, family), _trl(subject, has_loss_mask) if suits_trl else None]
 
 
 def _trainer(subject: Subject, family: Family) -> str:
@@ -82,16 +87,13 @@ def _trainer(subject: Subject, family: Family) -> str:
     return subject.trainer_section(model, notes, code, subject.columns(*columns), "collate", _dispatching(subject))
 
 
-def _trl(subject: Subject, has_loss_mask: bool) -> str | None:
-    is_labelled = has_loss_mask and "attention_mask" not in subject.manifest.columns
-    if not (_is_packed(subject) or is_labelled):
-        return None
+def _trl(subject: Subject, has_loss_mask: bool) -> str:
     padding_free = "padding_free=True, " if _is_packed(subject) else ""
     return _TRL.format(
         rows=subject.rows,
         padding_free=padding_free,
         dispatching=_dispatching(subject),
-        notes=_LABELLED if is_labelled else "",
+        notes=_LABELLED if has_loss_mask else "",
     )
 
 

@@ -4,8 +4,8 @@ import json
 from typing import NamedTuple
 
 from tokenmill.tokenizer import Tokenizer
-from tokenmill_beam.shapes.cards.splits import roles_of
 from tokenmill_beam.store.manifest import Manifest
+from tokenmill_beam.store.split_roles import roles_of
 
 _TRAINER = """## {title} with transformers
 

@@ -1,13 +1,12 @@
 """Arrow shards: uncompressed IPC streams, with the files that `datasets.load_from_disk` looks for."""
 
 import json
-import posixpath
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import IO, Any
 
 import pyarrow as pa
 
-from tokenmill_beam.store.manifest import Shard, digest
+from tokenmill_beam.store.manifest import Manifest, Shard, digest
 from tokenmill_beam.store.shards import ShardOptions, skipping
 
 
@@ -28,11 +27,12 @@ def create(paths: Sequence[str], schema: pa.Schema, options: ShardOptions) -> _A
     return _ArrowWriter(paths[0], schema)
 
 
-def read(files: Sequence[IO[bytes]], first_row: int) -> Iterator[pa.RecordBatch]:
+def read(files: Sequence[IO[bytes]], first_row: int, options: ShardOptions) -> Iterator[pa.RecordBatch]:
     return skipping(iter(pa.ipc.open_stream(files[0])), first_row)
 
 
-def companions(splits: Mapping[str, Sequence[Shard]]) -> dict[str, bytes]:
+def companions(manifest: Manifest) -> dict[str, bytes]:
+    splits = manifest.by_split()
     files: dict[str, Any] = {}
     for split, shards in splits.items():
         files[f"{split}/dataset_info.json"] = {}
@@ -42,9 +42,8 @@ def companions(splits: Mapping[str, Sequence[Shard]]) -> dict[str, bytes]:
 
 
 def _state(split: str, shards: Sequence[Shard]) -> dict[str, Any]:
-    names_in_the_folder = [posixpath.relpath(shard.path, split) for shard in shards]
     return {
-        "_data_files": [{"filename": name} for name in names_in_the_folder],
+        "_data_files": [{"filename": shard.name} for shard in shards],
         # `datasets` keys its caches on this, so it has to follow the content.
         "_fingerprint": digest(shards),
         "_format_columns": None,

@@ -5,7 +5,7 @@ other column, in memory, and we splice its work into the file.
 """
 
 import io
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import IO, NamedTuple
 
 import pyarrow as pa
@@ -15,7 +15,7 @@ from tokenmill.kernels.arrays import one_array
 from tokenmill_beam.sources.formats.columns import parquet_numbers, thrift
 from tokenmill_beam.sources.formats.columns.parquet_numbers import ColumnChunk, ColumnMetaData, FileMetaData, RowGroup
 from tokenmill_beam.sources.formats.columns.thrift import BINARY, I32, I64, STRUCT, Field, Struct, list_field
-from tokenmill_beam.store.manifest import Shard
+from tokenmill_beam.store.manifest import Manifest
 from tokenmill_beam.store.shards import ShardOptions, skipping
 from tokenmill_beam.store.shards.parquet import pages
 
@@ -132,7 +132,7 @@ def create(paths: Sequence[str], schema: pa.Schema, options: ShardOptions) -> _P
     return _ParquetWriter(paths[0], schema, options.as_in_format_2)
 
 
-def read(files: Sequence[IO[bytes]], first_row: int) -> Iterator[pa.RecordBatch]:
+def read(files: Sequence[IO[bytes]], first_row: int, options: ShardOptions) -> Iterator[pa.RecordBatch]:
     """The rows from `first_row` on. Earlier row groups are not read, but earlier rows of its own group are decoded."""
     parquet = pq.ParquetFile(files[0], buffer_size=_READ_BYTES, pre_buffer=False)
     to_skip = first_row
@@ -154,5 +154,5 @@ def _rows_at_once(group: pq.RowGroupMetaData) -> int:
     return min(max(1, rows), _MOST_ROWS_READ)
 
 
-def companions(splits: Mapping[str, Sequence[Shard]]) -> dict[str, bytes]:
+def companions(manifest: Manifest) -> dict[str, bytes]:
     return {}

@@ -1,0 +1,79 @@
+"""The cards of the trainers that read Megatron's, LitData's or Streaming's files, but for Megatron itself."""
+
+import json
+
+from tokenmill_beam.report.trainers.facts import IN_SHELL, IN_YAML, Facts, section_of
+from tokenmill_beam.report.trainers.megatron import too_many_shards
+from tokenmill_beam.store.shards.megatron import blend_of
+
+_NEMO = """\
+{key}:
+  _target_: nemo_automodel.components.datasets.llm.megatron_dataset.MegatronPretraining
+  splits_to_build: {role}
+  index_mapping_dir: indices
+  tokenizer: {{_target_: transformers.AutoTokenizer.from_pretrained, pretrained_model_name_or_path: OUT/tokenizer}}
+  paths: {paths}
+"""
+
+_FOUNDRY = """
+max_seq_len: {length}
+tokenizer:
+  name: OUT/tokenizer
+  kwargs: {{model_max_length: {length}{no_padding}}}
+"""
+_FOUNDRY_LOADER = """\
+{role}_loader:
+  name: text
+  dataset: {{local: OUT, split: "{split}", max_seq_len: {length}, eos_token_id: {eos_id}, shuffle: {trains}}}
+  drop_last: {trains}
+  num_workers: 8
+"""
+
+
+def nemo(facts: Facts) -> str:
+    paths = "&paths"
+    for role, split in (("train", facts.train), ("validation", facts.validation)):
+        if split:
+            entries = (f'\n      "{weight}", "OUT/{prefix}",' for weight, prefix in blend_of(facts.splits[split]))
+            paths += f"\n    {role}: [{''.join(entries)}\n    ]"
+    code = _NEMO.format(key="dataset", role="train", paths=paths)
+    code += _NEMO.format(key="validation_dataset", role="validation", paths="*paths") if facts.validation else ""
+    notes = "This is for NeMo Automodel, to which you add your `seq_length`. NeMo's other recipes take these `paths`."
+    return section_of("NeMo", "yaml", code, IN_YAML, notes, too_many_shards(facts))
+
+
+def maxtext(facts: Facts) -> str:
+    is_indexed = facts.extension == "bin"
+    pattern = "$CACHE/{0}|$OUT/{0}" if is_indexed else "$OUT/{0}/*.parquet"
+    lines = ["dataset_type=grain", f"grain_file_type={'mmap_npy' if is_indexed else 'parquet'}"]
+    for role, split in (("train", facts.train), ("eval", facts.validation)):
+        if split:
+            lines += [f'grain_{role}_files="{pattern.format(split)}"', f"tokenize_{role}_data=false"]
+            lines += [] if is_indexed else [f"'{role}_data_columns=[input_ids]'"]
+    if is_indexed:
+        lines += [f"mmap_eod_id={facts.eos_id}", f"reset_attention_mask={str(facts.ends_documents).lower()}"]
+        notes = ["Set `CACHE` to another for its indices.", too_many_shards(facts)]
+    else:
+        notes = [
+            f"Rows have up to {facts.length:,} ids, and one longer than `max_target_length` is an error.",
+            "It never trains on its tokenizer's pad token, or else the unknown token. Neither should be the end token.",
+        ]
+    return section_of("MaxText", "sh", " \\\n  ".join(lines), IN_SHELL, *notes)
+
+
+def litgpt(facts: Facts) -> str:
+    names = json.dumps([facts.train, facts.validation or facts.train])
+    code = f'--tokenizer_dir "$OUT/tokenizer" --data LitData --data.data_path "$OUT" --data.split_names \'{names}\''
+    held_out = None if facts.validation else "No split is held out, so it validates on text that it trains on."
+    return section_of("LitGPT", "sh", code, f"{IN_SHELL} These are arguments of `litgpt pretrain`.", held_out)
+
+
+def llm_foundry(facts: Facts) -> str:
+    # Its collator takes the pad token out of the loss.
+    no_padding = ", pad_token: null" if facts.pad_id == facts.eos_id else ""
+    code = _FOUNDRY.format(length=facts.length, no_padding=no_padding)
+    for role, split in (("train", facts.train), ("eval", facts.validation)):
+        trains = str(role == "train").lower()
+        loader = _FOUNDRY_LOADER.format(role=role, split=split, length=facts.length, eos_id=facts.eos_id, trains=trains)
+        code += loader if split else ""
+    return section_of("LLM Foundry", "yaml", code, IN_YAML, "It cuts rows at `max_seq_len`, so keep that as it is.")
