@@ -22,8 +22,6 @@ if TYPE_CHECKING:
     from tokenmill.learning.recipe import Recipe
     from tokenmill.learning.subwords.recipe import SubwordRecipe
 
-_USUAL_PIECE_BYTES = 24_000_000
-
 
 def as_stored(tokenizer: Tokenizer, layout: LayoutSettings, stop: str | None = None) -> Tokenizer:
     """The tokenizer with the end token that the rows are trained on, and the pad token that they hold.
@@ -96,18 +94,21 @@ def _counting_recipe(settings: TokenizerSettings) -> "Recipe":
 
 
 def _subword_recipe(settings: TokenizerSettings) -> "SubwordRecipe":
-    from tokenmill.learning.subwords.recipe import SubwordRecipe, blank_files
+    from tokenmill.learning.subwords.recipe import SubwordRecipe, blank_files, roles_in_extension
 
     if settings.kind == "unigram" and not importlib.util.find_spec("sentencepiece"):
         raise SettingError(f"unigram needs the extra `sentencepiece`. {install_hint('sentencepiece')}", "kind")
-    special_tokens = [*(settings.special_tokens or ()), *settings.add_tokens]
+    named = settings.special_tokens or ()
+    special_tokens = [*named, *(token for token in settings.add_tokens if token not in named)]
     if settings.extend:
         try:
-            blank = loader.load_tokenizer(
-                settings.extend, revision=settings.revision, add_tokens=special_tokens
-            ).spec.files
+            base = loader.load_tokenizer(
+                settings.extend, revision=settings.revision, pattern=settings.pattern, add_tokens=special_tokens
+            )
         except SettingError as error:
-            raise SettingError(str(error), "extend") from None
+            raise SettingError(str(error), "pattern" if error.setting == "pattern" else "extend") from None
+        roles = roles_in_extension(base, special_tokens)
+        blank = (with_roles(base.spec, roles) if roles else base.spec).files
     else:
         blank = blank_files(settings.kind, special_tokens, settings.pattern, is_nfc=bool(settings.normalize))
     return SubwordRecipe.of(
@@ -115,7 +116,7 @@ def _subword_recipe(settings: TokenizerSettings) -> "SubwordRecipe":
         max_size=settings.max_size,
         add=settings.add,
         min_freq=settings.min_freq or 1,
-        most_bytes=settings.max_pieces or _USUAL_PIECE_BYTES,
+        most_bytes=settings.max_pieces or 0,
         parse_special=settings.special_text == "parse",
     )
 

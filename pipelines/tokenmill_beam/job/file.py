@@ -24,8 +24,16 @@ S = TypeVar("S", bound=Section)
 class JobFile:
     """A job, and where each of its settings came from."""
 
-    def __init__(self, job: str | os.PathLike[str] | Mapping[str, Any], overrides: Sequence[str] = ()) -> None:
-        """Read a job. Paths are taken from the file's folder, or for a dict from the working directory."""
+    def __init__(
+        self,
+        job: str | os.PathLike[str] | Mapping[str, Any],
+        overrides: Sequence[str] = (),
+        tokenizer: str | None = None,
+    ) -> None:
+        """Read a job. Paths are taken from the file's folder, or for a dict from the working directory.
+
+        `tokenizer` stands in where the job has none.
+        """
         self._overridden: set[Key] = set()
         if isinstance(job, Mapping):
             self._name = "the job"
@@ -38,6 +46,8 @@ class JobFile:
             anchor_paths(values, os.path.dirname(os.path.abspath(job)))
         for override in overrides:
             self._override(values, override)
+        if tokenizer and not values.get("tokenizer"):
+            values["tokenizer"] = tokenizer
         try:
             self.job = Job.model_validate(_without_nulls(values))
         except ValidationError as error:

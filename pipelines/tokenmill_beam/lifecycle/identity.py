@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from importlib.metadata import version
-from itertools import filterfalse
 from typing import Any
 
 from pydantic import Field
@@ -88,21 +87,27 @@ class Identity(Model):
 
     def would_learn_as(self, earlier: "Identity") -> bool:
         """Whether the same input would give it the earlier job's vocabulary."""
-        changes = self.changes_since(earlier)
-        if self.job["tokenizer"].get("weighted") and any(key.endswith(".weight") for key in changes):
-            return False
-        changes = list(filterfalse(_OF_THE_BUDGET.fullmatch, changes))
+        changes = self._changes_beside_budget(earlier)
         return self.learns_tokenizer and all(key.startswith(_AFTER_COUNTING) for key in changes)
 
     def differs_in_budget_alone(self, earlier: "Identity") -> bool:
         """Whether only the budget differs, or the seed too, as allowing repeats brings a shuffle with it."""
-        changes = filterfalse(_OF_THE_BUDGET.fullmatch, self.changes_since(earlier))
-        return set(changes) <= {"output.shuffle_seed"}
+        return set(self._changes_beside_budget(earlier)) <= {"output.shuffle_seed"}
+
+    def _changes_beside_budget(self, earlier: "Identity") -> list[str]:
+        """The changes, without those that only decide what is taken. Weights may decide the vocabulary too."""
+        is_weighted = self.job["tokenizer"].get("weighted")
+        changes = self.changes_since(earlier)
+        return [
+            key for key in changes if not _OF_THE_BUDGET.fullmatch(key) or (is_weighted and key.endswith(".weight"))
+        ]
 
     def _settings(self) -> dict[str, Any]:
         sections = with_defaults(self.job)
         settings = {f"{name}.{key}": value for name, values in sections.items() for key, value in values.items()}
         settings["tokenizer.special_text"] = settings["tokenizer.special_text"] or "literal"
+        if settings["tokenizer.kind"] == "bpe":
+            settings["tokenizer.pattern"] = settings["tokenizer.pattern"] or "gpt2"
         # As text, since the order of the columns matters.
         settings["input.keep"] = str(settings["input.keep"])
         for key in ("tokenizer.chat_options", "input.chat_options"):

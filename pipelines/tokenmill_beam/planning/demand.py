@@ -21,7 +21,8 @@ _SHARDS_OF_A_PART = 8
 _IDS_OF_A_TEXT = 2
 """The same for a large corpus as a whole."""
 _MEMORY_FOR_A_CHECKPOINT = 16_000
-_MEMORY_TO_LEARN = 8 * _GB
+_MEMORY_TO_RANK = 8 * _GB
+_MEMORY_FOR_A_PIECE_BYTE = 100
 _DISK_FOR_A_RECORD = 48
 """What listing the removals keeps of every record, on one worker's disk."""
 
@@ -52,7 +53,9 @@ def demand_of(plan: Plan) -> Demand:
     # An archive, or a table within a compressed file, may have to be copied to be read from its end.
     in_streams = (one for one in corpus.files if one.is_compressed and not _is_read_in_order(one.format))
     copied = max((unpacked_size([one]) for one in in_streams), default=0)
-    to_learn = min(size, _MEMORY_TO_LEARN) if plan.job.tokenizer.is_learned else 0
+    tokenizer = plan.job.tokenizer.resolved()
+    for_pieces = tokenizer.max_pieces and _MEMORY_FOR_A_PIECE_BYTE * min(size, tokenizer.max_pieces)
+    to_learn = for_pieces or min(size, _MEMORY_TO_RANK) if tokenizer.is_learned else 0
     grouping = grouping_of(plan)
     joined = (
         min(_IDS_OF_A_TEXT * size // (grouping.most or 1), plan.job.output.shard_kind.most_bytes) if grouping else 0

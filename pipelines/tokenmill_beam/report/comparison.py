@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 
+from tokenmill.errors import DataError
 from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.planning.plan import Plan
 from tokenmill_beam.report.estimate import sampled_texts
@@ -25,7 +26,10 @@ class Comparison(NamedTuple):
 
 
 def compare(plan: Plan, tokenizers: Mapping[str, Tokenizer]) -> Iterator[Comparison]:
-    for source, texts in sampled_texts(plan).items():
+    samples = sampled_texts(plan)
+    if not any(map(len, samples.values())):
+        raise DataError("there is nothing to compare on: the sample has no record of `train` that cleaning leaves")
+    for source, texts in samples.items():
         size = pc.sum(pc.binary_length(texts), min_count=0).as_py()
         words = sum(len(text.split()) for text in texts.to_pylist())
         for name, tokenizer in tokenizers.items():

@@ -13,6 +13,7 @@ import pyarrow as pa
 from tokenmill.errors import DataError
 from tokenmill.kernels.jit import Int64s
 from tokenmill.tokenizer import Tokenizer
+from tokenmill.tokenizer_files import learned_figures
 from tokenmill_beam.cleaning.passes.cleaner import Cleaner
 from tokenmill_beam.cleaning.passes.findings import Findings
 from tokenmill_beam.cleaning.step import KEPT, Cleaning, CorpusStep, Step
@@ -23,6 +24,7 @@ from tokenmill_beam.planning.plan import Plan
 from tokenmill_beam.records.as_text import RecordFormat
 from tokenmill_beam.records.batch import INDEX, Batch
 from tokenmill_beam.records.rows import RowFormat
+from tokenmill_beam.records.splits import by_split, is_in_train
 from tokenmill_beam.report.row_view import RowView, records_in
 from tokenmill_beam.settings.paths import TRAIN
 from tokenmill_beam.settings.values import JobError
@@ -100,7 +102,7 @@ class _Stratum(NamedTuple):
     batches: list[Batch]
     """The documents that the filters leave."""
     contents: pa.Array
-    """What those say."""
+    """What those of `train` say."""
     removed: Counter[str]
     findings: dict[str, Findings]
     is_whole: bool
@@ -150,8 +152,9 @@ class _Trial:
 def estimate(plan: Plan) -> Estimate:
     job = plan.job
     strata = list(_strata(plan))
-    batches = [batch for stratum in strata for batch in stratum.batches]
-    tokenizer = _learned(job, batches) if job.tokenizer.is_learned else plan.tokenizer
+    is_whole = all(stratum.is_whole for stratum in strata)
+    batches = [own for one in strata for batch in one.batches for split, own in by_split(batch) if split == TRAIN]
+    tokenizer = _learned(job, batches, is_whole and not plan.earlier) if job.tokenizer.is_learned else plan.tokenizer
     encoder = _encoder(plan, tokenizer)
     row_format = encoder.written_format(_with_sampled_classes(plan.shape, strata))
     trials = [_Trial(stratum.batches, encoder, row_format) for stratum in strata]
@@ -179,7 +182,7 @@ def estimate(plan: Plan) -> Estimate:
     return Estimate(
         tokenizer=tokenizer,
         sampled=counters.documents,
-        is_whole=all(stratum.is_whole for stratum in strata),
+        is_whole=is_whole,
         totals=Figures(*map(round, totals.tolist())),
         removed=dict(removed),
         steps={step.label: _step_figures(step.label, strata) for step in plan.recipe.steps},
@@ -220,8 +223,9 @@ def _strata(plan: Plan) -> Iterator[_Stratum]:
         table = pa.concat_tables(one.table for one in read).combine_chunks()
         batch = replace(read[-1], index=0, table=table, counters=Counters.total(one.counters for one in read))
         batch, removed, findings = _cleaned(batch, plan.recipe.by_source[source], not is_other, maker.may_reject)
-        contents = batch.contents
-        batch = plan.split_rule.split(batch, tasks[0].split).after_cleaning(maker.writes_kept, maker.in_template)
+        batch = plan.split_rule.split(batch, tasks[0].split)
+        contents = batch.take(np.flatnonzero(is_in_train(batch))).contents
+        batch = batch.after_cleaning(maker.writes_kept, maker.in_template)
         scale = 1 if sample.is_whole else sum(task.size for task in tasks) / max(1, sample.stored_bytes)
         if limit := spec.settings.limit:
             scale = min(scale, limit * len(tasks) / max(1, batch.counters.documents))
@@ -283,7 +287,7 @@ def _percentiles(lengths: Int64s) -> dict[int, int]:
     return dict(zip(_PERCENTILES, map(int, found), strict=False))
 
 
-def _learned(job: Job, batches: Sequence[Batch]) -> Tokenizer:
+def _learned(job: Job, batches: Sequence[Batch], is_whole: bool) -> Tokenizer:
     from tokenmill.learning import ranking
 
     recipe = recipe_of(job.tokenizer)
@@ -292,4 +296,7 @@ def _learned(job: Job, batches: Sequence[Batch]) -> Tokenizer:
         with batch.naming_records():
             tables += map(recipe.count, batch.shape.plain_texts(batch.columns))
     top = ranking.top_of(ranking.merge(tables), recipe.best)
-    return from_files(job.tokenizer, recipe.learn(top))
+    files = recipe.learn(top)
+    if is_whole:
+        recipe.check(learned_figures(files))
+    return from_files(job.tokenizer, files)

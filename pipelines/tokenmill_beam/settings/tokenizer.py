@@ -12,7 +12,9 @@ Normalization = Literal["casefold", "lowercase", "strip_accents", "collapse_whit
 
 COUNTED = ("words", "chars", "regex")
 SUBWORDS = ("bpe", "unigram")
+_USUAL_PIECE_BYTES = 24_000_000
 _MOST_PIECE_BYTES = 700_000_000
+"""Merging may list each byte three times, and numbers its lists in an int32."""
 
 # For keys that only some kinds take: those kinds.
 _TOKENIZER_KEYS = {
@@ -121,7 +123,7 @@ class TokenizerSettings(Section):
             raise JobError(f"tokenizer.{'add' if self.extend else 'extend'}", "is required: the two go together")
         if self.revision and not self.extend:
             raise JobError("tokenizer.revision", "only applies to a Hub id")
-        for key in ("pattern", "normalize", "max_size") if self.extend else ():
+        for key in ("normalize", "max_size") if self.extend else ():
             if getattr(self, key):
                 raise JobError(f"tokenizer.{key}", "does not go with tokenizer.extend, which decides it")
 
@@ -129,7 +131,7 @@ class TokenizerSettings(Section):
         """A copy with the defaults that depend on the kind filled in."""
         usual: dict[str, Any] = {"min_freq": 1} if self.is_learned else {}
         if self.kind in SUBWORDS:
-            usual = {"min_freq": 2} if self.kind == "bpe" else {}
+            usual = {"max_pieces": _USUAL_PIECE_BYTES} | ({"min_freq": 2} if self.kind == "bpe" else {})
             usual |= {} if self.extend else {"max_size": 32000, "special_tokens": ("<|endoftext|>",)}
         return self.model_copy(update={key: getattr(self, key) or value for key, value in usual.items()})
 

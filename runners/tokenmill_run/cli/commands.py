@@ -86,7 +86,7 @@ def compare(
         from tokenmill_beam.job.file import JobFile
         from tokenmill_run.cli.compare_command import show_comparison
 
-        show_comparison(JobFile(job, overrides or ()), tokenizers, as_json)
+        show_comparison(JobFile(job, overrides or (), tokenizers[0]), tokenizers, as_json)
 
 
 @app.command()

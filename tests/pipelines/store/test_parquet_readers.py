@@ -11,6 +11,7 @@ import pytest
 
 from jobs import ROOT
 from texts import documents
+from tokenmill_beam.settings.formats import SHARD_FORMATS
 from tokenmill_beam.store.shards import ShardOptions, parquet
 
 pytestmark = pytest.mark.kernels

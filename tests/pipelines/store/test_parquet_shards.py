@@ -3,6 +3,7 @@ import pyarrow as pa
 import pytest
 
 from tokenmill.kernels.arrays import list_array
+from tokenmill_beam.settings.formats import SHARD_FORMATS
 from tokenmill_beam.store.shards import ShardOptions, parquet
 
 

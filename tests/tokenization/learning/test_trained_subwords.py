@@ -15,8 +15,8 @@ import tokenizers
 
 import families
 from conversations import ANSWER, ASK, source_of
-from jobs import call
-from reference import reference_ids
+from jobs import call, hashes
+from reference import GPT2, reference_ids
 from texts import PROSE, awkward, documents
 from tokenmill import DataError, SettingError, load_tokenizer
 from tokenmill.engines.byte_level import ALPHABET
@@ -204,6 +204,11 @@ def test_a_trained_tokenizer_has_the_job_s_chat_template_and_encodes_its_convers
     ("settings", "complaint"),
     [
         ({"pattern": "lama3"}, "tokenizer.pattern.*'llama3'"),
+        ({"pattern": "llama-3"}, "tokenizer.pattern.*'llama3'"),
+        ({"pattern": "qwen2.5"}, "tokenizer.pattern.*'qwen2'"),
+        ({"extend": GPT2, "add": 5, "special_tokens": ["hello"]}, "could also be learned from text"),
+        ({"extend": GPT2, "add": 5, "special_tokens": ["_pad"]}, "could also be learned from text"),
+        ({"extend": GPT2, "add": 5, "pattern": "llama3"}, "tokenizer.pattern"),
         ({"pattern": r"(\w)\1|."}, "tokenizer.pattern.*can't be compiled"),
         ({"pattern": "(a"}, "tokenizer.pattern"),
         ({"normalize": "nfkc"}, "can only be nfc"),
@@ -230,6 +235,59 @@ def test_more_new_tokens_than_the_corpus_gives_stop_the_job_before_it_encodes(mi
     with pytest.raises(DataError, match=r"tokenizer.add is 300, and the corpus only gives \d+"):
         mill.run(tokenizer=settings | {"add": 300})
     assert not (mill.out / "train").exists()
+    assert "the corpus only gives" in call("plan", mill.job(tokenizer=settings | {"add": 300}), status=1)
+
+
+def test_pieces_that_are_all_too_long_stop_the_job(mill):
+    mill.write([text * 20 for text in foreign(0, 9)])
+    with pytest.raises(DataError, match="every piece is too long"):
+        mill.run(tokenizer={"kind": "bpe", "pattern": r"[\s\S]+", "max_pieces": 1024})
+
+
+def test_unigram_learns_from_a_word_of_any_length(mill):
+    mill.write(["abc" * 2000])
+    assert len(trained(mill, kind="unigram", max_size=300).encode("abc" * 20)) < 20
+
+
+def test_other_weights_give_another_vocabulary_after_a_budget_was_refused(mill):
+    paths = {"home": mill.write(documents(40), "home.jsonl"), "abroad": mill.write(foreign(0, 40), "abroad.jsonl")}
+
+    def job(weight, tokens):
+        sources = {name: {"path": path, "weight": weight if name == "home" else 1} for name, path in paths.items()}
+        tokenizer = {"kind": "bpe", "max_size": 400, "weighted": True}
+        return {"input": {"path": None, "sources": sources, "tokens": tokens}, "tokenizer": tokenizer}
+
+    with pytest.raises(SettingError, match="too many"):
+        mill.run(**job(0.01, 10**6))
+    with pytest.raises(SettingError, match=r"What differs: .*home\.weight"):
+        mill.run(**job(50, 500))
+    mill.run(**job(50, 500), overwrite=True)
+    mill.run(**job(50, 500), output={"path": "fresh"})
+    assert hashes(mill.out / "tokenizer") == hashes(mill.folder / "fresh/tokenizer")
+
+
+def test_transformers_knows_every_special_token_and_an_extension_gains_the_roles_that_it_lacks(mill):
+    from transformers import AutoTokenizer
+
+    mill.write(TEXTS)
+    named = ["<|end|>", "<|pad|>", "<|tool|>"]
+    for name, keys, eos in (
+        ("new", {"max_size": 300}, "<|end|>"),
+        ("more", {"extend": GPT2, "add": 3}, "<|endoftext|>"),
+    ):
+        trained(mill, name, kind="bpe", special_tokens=named, **keys)
+        theirs = AutoTokenizer.from_pretrained(mill.folder / name / "tokenizer")
+        assert set(named) <= set(theirs.all_special_tokens)
+        assert (theirs.eos_token, theirs.pad_token) == (eos, "<|pad|>")
+
+
+def test_compare_takes_train_alone_and_needs_no_tokenizer_in_the_job(mill):
+    mill.write(TEXTS)
+    mill.run(output={"splits": {"test": 0.5}})
+    arguments = ["compare", mill.job(output={"splits": {"test": 0.5}}), mill.tokenizer, "--set", "tokenizer=null"]
+    [result] = call(*arguments, "--json")["results"]
+    assert result["tokens"] == sum(map(len, mill.ids()))
+    assert "nothing to compare" in call(*arguments, "--set", "clean.min_chars=100000", status=1)
 
 
 def test_compare_and_the_report_give_each_source_s_bytes_for_each_token(mill):

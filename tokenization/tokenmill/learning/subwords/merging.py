@@ -19,8 +19,6 @@ from tokenmill.kernels.machine import get, prefetch, put, times
 from tokenmill.kernels.spans import Spans
 from tokenmill.learning.subwords.heap import ENTRY, pop, push
 
-MAX_BYTES = 700_000_000
-"""The most bytes of pieces. Each may be listed three times, and the lists are numbered in an int32."""
 BARRIER = -1
 """In place of a token that is never merged."""
 _NONE = -1

@@ -1,6 +1,6 @@
 """How subwords are learned: a blank tokenizer's own steps cut the pieces, and its model then gets new tokens."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -21,6 +21,7 @@ from tokenmill.learning.ranking import Top
 from tokenmill.learning.roles import roles_of
 from tokenmill.learning.subwords import bpe, unigram
 from tokenmill.learning.subwords.pieces import PieceCounter, piece_counter, sample_of, steps_of, weights_in
+from tokenmill.tokenizer import Tokenizer
 from tokenmill.tokenizer_files import DEFINITION, NEW_TOKENS, RECIPE, Files
 
 _ENDINGS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
@@ -40,7 +41,7 @@ PATTERNS = {
 def blank_files(kind: str, special_tokens: Sequence[str], pattern: str | None, is_nfc: bool) -> Files:
     """A tokenizer that has learned nothing, and so only has its special tokens and the bytes."""
     tokens = list(special_tokens)
-    _check_special(tokens)
+    _check_special(tokens, [BYTE_LEVEL_PATTERN])
     normalizers = [{"type": "NFC"}] * is_nfc
     if kind == "unigram":
         unknown = roles_of(tokens).get("unk_token", "<unk>")
@@ -53,7 +54,18 @@ def blank_files(kind: str, special_tokens: Sequence[str], pattern: str | None, i
     roles = roles_of(tokens)
     if len(special_tokens) == 1 and special_tokens[0] not in roles.values():
         roles["eos_token"] = special_tokens[0]
-    return exported([AddedToken(id_, token) for id_, token in enumerate(tokens)], parts, roles)
+    others = [token for token in tokens if token not in roles.values()]
+    config = roles | ({"additional_special_tokens": others} if others else {})
+    return exported([AddedToken(id_, token) for id_, token in enumerate(tokens)], parts, config)
+
+
+def roles_in_extension(base: Tokenizer, special_tokens: Sequence[str]) -> dict[str, tuple[str, int]]:
+    """The roles that a pretrained tokenizer lacks, and that new tokens take by their names. It has those already."""
+    _check_special(special_tokens, PATTERNS.values())
+    held = {"pad_token": base.pad_id, "eos_token": base.eos_id}
+    ids = {token.content: token.id for token in base.added_tokens}
+    roles = roles_of(special_tokens)
+    return {role: (roles[role], ids[roles[role]]) for role in held if role in roles and held[role] is None}
 
 
 @dataclass(frozen=True)
@@ -77,7 +89,7 @@ class SubwordRecipe(Learner):
         definition = definition_of(blank[DEFINITION])
         new_tokens = add or (max_size or 0) - len(definition.tokens)
         if new_tokens < 0:
-            reason = f"max_size must be at least {len(definition.tokens)}, the ids that are always there"
+            reason = f"must be at least {len(definition.tokens)}, the ids that are always there"
             raise SettingError(reason, "max_size")
         recipe = cls(steps_of(definition), parse_special, new_tokens, min_freq, most_bytes, bool(add), blank=blank)
         try:
@@ -116,24 +128,26 @@ class SubwordRecipe(Learner):
 
     def check(self, figures: Mapping[str, int]) -> None:
         super().check(figures)
+        if figures.get("sampled_tokens") == 0:
+            raise DataError("every piece is too long to learn from. Raise tokenizer.max_pieces, or change the pattern.")
         if self.is_extension and (found := figures.get("new_tokens", 0)) < self.new_tokens:
             raise DataError(
                 f"tokenizer.add is {self.new_tokens:,}, and the corpus only gives {found:,} new tokens that are seen "
-                f"{self.min_freq} times. Lower it, and run with --overwrite."
+                f"{self.min_freq} times. Lower it."
             )
 
 
 def _pattern(given: str | None) -> str:
-    if given and given.isidentifier() and given not in PATTERNS:
+    if given and regex.fullmatch(r"\w[\w. -]*", given) and given not in PATTERNS:
         raise SettingError(f"{given!r} is none of {', '.join(PATTERNS)}.{suggest(given, PATTERNS)}", "pattern")
     return PATTERNS.get(given or "gpt2", given or "")
 
 
-def _check_special(tokens: Sequence[str]) -> None:
-    """Refuse a token that lies within one word, as it is or as the vocabulary's spelling."""
-    if len(set(tokens)) < len(tokens):
-        raise SettingError("special_tokens holds a token twice", "special_tokens")
+def _check_special(tokens: Sequence[str], patterns: Collection[str]) -> None:
+    """Refuse a token that lies within one piece, as it is or as the vocabulary's spelling."""
     for token in tokens:
+        if tokens.count(token) > 1:
+            raise SettingError(f"{token!r} is named twice", "special_tokens")
         readings = (token, bytes_of(token).decode(errors="replace"))
-        if any(len(regex.findall(BYTE_LEVEL_PATTERN, text)) < 2 for text in readings):
+        if any(len(regex.findall(pattern, text)) < 2 for pattern in patterns for text in readings):
             raise SettingError(f"{token!r} could also be learned from text. Write it like '<|end|>'", "special_tokens")

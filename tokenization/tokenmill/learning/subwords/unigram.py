@@ -15,6 +15,8 @@ from tokenmill.kernels.jit import Int64s
 _BYTE_PIECE_CHARS = len(byte_piece(0))
 _ALWAYS_THERE = f"{MARKER}<>x0123456789ABCDEF"
 """The library would find `<0x41>` in a text, unless that scores less than its characters."""
+_LONGEST_WORD = 1000
+"""Characters. The trainer skips a line of over 4,192 bytes."""
 _THREADS = 4
 """The sums of its threads round differently for another number."""
 _CONTROLS, _PICTURES = "\0\t\n\r", "␀␉␊␍"
@@ -37,7 +39,7 @@ def blank_unigram(special_tokens: list[str], unknown: int, normalizers: list[Jso
 def with_pieces(blank: Definition, words: pa.Array, weights: Int64s, most: int) -> Json:
     """The tokenizer with up to `most` more pieces."""
     whole: Json = json.loads(blank.content)
-    scores = _trained(words, weights, most + len(_ALWAYS_THERE)) if len(words) else {}
+    scores = _trained(words, weights, most + len(_ALWAYS_THERE), most + len(blank.tokens)) if len(words) else {}
     least = min(scores.values(), default=-1.0)
     vocabulary = whole["model"]["vocab"]
     for entry in vocabulary[len(blank.added) :]:
@@ -47,7 +49,8 @@ def with_pieces(blank: Definition, words: pa.Array, weights: Int64s, most: int) 
     return whole
 
 
-def _trained(words: pa.Array, weights: Int64s, size: int) -> dict[str, float]:
+def _trained(words: pa.Array, weights: Int64s, size: int, total: int) -> dict[str, float]:
+    """The scores of `size` pieces, which make a vocabulary of `total` ids."""
     import sentencepiece
 
     model = io.BytesIO()
@@ -70,7 +73,7 @@ def _trained(words: pa.Array, weights: Int64s, size: int) -> dict[str, float]:
         )
     except (RuntimeError, ValueError) as error:
         needed = re.search(r"smaller than required_chars\. (\d+) vs (\d+)", str(error))
-        lacking = needed and f"max_size must be {int(needed[2]) - int(needed[1]):,} larger, to hold its characters"
+        lacking = needed and f"max_size must be at least {total + int(needed[2]) - int(needed[1]):,} for its characters"
         raise DataError(f"sentencepiece can't train on this corpus: {lacking or error}") from None
     trained = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
     return {trained.id_to_piece(id_).translate(_SHOWN): trained.get_score(id_) for id_ in range(1, len(trained))}
@@ -82,6 +85,7 @@ def _lines(words: pa.Array, weights: Int64s) -> Iterator[str]:
     The trainer's candidates are the strings that go on in more than one way, and " from" alone would be none.
     """
     for word, weight in sorted(zip(words.to_pylist(), weights.tolist(), strict=True)):
-        yield f"{word.translate(_HIDDEN)}\t{max(1, weight - 1)}"
+        line = word[:_LONGEST_WORD].translate(_HIDDEN)
+        yield f"{line}\t{max(1, weight - 1)}"
         if weight > 1:
-            yield f"{word.translate(_HIDDEN)}0\t1"
+            yield f"{line}0\t1"
