@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from tokenmill_beam.settings.formats import SHARD_FORMATS
 from tokenmill_beam.store.shards import ShardOptions, parquet
 
 
@@ -18,7 +19,9 @@ def read(path):
 
 def write(shard):
     batches = pa.ipc.open_stream(pa.memory_map(str(shard)))
-    writer = parquet.create([str(out / f"{shard.stem}.parquet")], batches.schema, ShardOptions(SHARD_FORMATS["parquet"]))
+    writer = parquet.create(
+        [str(out / f"{shard.stem}.parquet")], batches.schema, ShardOptions(SHARD_FORMATS["parquet"])
+    )
     for batch in batches:
         writer.write(pa.Table.from_batches([batch]))
     writer.close()

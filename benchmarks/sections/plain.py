@@ -69,6 +69,26 @@ def formats(bench):
         bench.race(f"GPT-2, the prose corpus's {records} as one file", commands)
 
 
+def shards(bench):
+    outputs = {
+        "megatron": {"format": "megatron"},
+        "tokens": {"format": "tokens"},
+        "tokens, for OLMo-core": {"trainer": "olmo-core"},
+        "mds": {"format": "mds"},
+        "litdata": {"format": "litdata"},
+        "parquet": {},
+        "megatron, joined into 4 shards": {"format": "megatron", "max_shards": 4},
+        "parquet, joined into 4 shards": {"max_shards": 4},
+    }
+    tokenizers = {"GPT-2": (GPT2, {}), "Llama 3": (bench.family("llama3"), {"eos_token": "<|end_of_text|>"})}
+    for corpus, (name, (tokenizer, layout)) in itertools.product(("code", "prose"), tokenizers.items()):
+        commands = {
+            title: bench.job(bench.corpus(corpus), tokenizer, layout=layout, output=keys)
+            for title, keys in outputs.items()
+        }
+        bench.race(f"{name}, {corpus} corpus, in each format", commands)
+
+
 def start_up(bench):
     ten_lines = bench.job(bench.ten_lines)
     commands = {
@@ -120,4 +140,4 @@ def sampled(bench, command):
     return [(stack, int(count)) for stack, _, count in lines]
 
 
-SECTIONS = (code, prose, formats, start_up, profile)
+SECTIONS = (code, prose, formats, shards, start_up, profile)

@@ -1,8 +1,10 @@
 """Megatron's own dataset builder, given the arguments on the card."""
 
 import contextlib
+import json
 import os
 import re
+import resource
 import subprocess
 from collections import Counter
 from types import SimpleNamespace
@@ -39,7 +41,7 @@ def documents_of(words):
     return [shard[index].tolist() for shard in map(IndexedDataset, words[1::2]) for index in range(len(shard))]
 
 
-def build(arguments, sizes):
+def build(arguments, sizes, cache=None):
     """The datasets to train, validate and test on, as Megatron's training script asks for them."""
     from megatron.core.datasets.blended_megatron_dataset_builder import BlendedMegatronDatasetBuilder
     from megatron.core.datasets.gpt_dataset import GPTDataset, GPTDatasetConfig
@@ -48,6 +50,7 @@ def build(arguments, sizes):
     per_split = [get_blend_from_list(arguments.get(f"{name}-data-path")) for name in ("train", "valid", "test")]
     config = GPTDatasetConfig(
         random_seed=1,
+        path_to_cache=cache,
         sequence_length=LENGTH,
         blend=get_blend_from_list(arguments.get("data-path")),
         blend_per_split=per_split if any(per_split) else None,
@@ -135,3 +138,30 @@ def test_splits_of_any_name_get_a_role_or_a_mention(mill, splits, flags, left_ou
     arguments = arguments_in(card, OUT="")
     assert {flag: words[1].split("/")[1] for flag, words in arguments.items() if flag != "split"} == flags
     assert re.findall(r"leaves out `(\w+)`", card) == ([left_out] if left_out else [])
+
+
+def test_the_argument_files_name_what_the_card_does(mill):
+    mill.write(TEXTS)
+    mill.run(output=OUTPUT | {"splits": {"dev": 0.2}, "trainer": "megatron"})
+    arguments = arguments_in(card_of(mill).replace("$OUT/", ""))
+    assert arguments["null-tokenizer-eod-id"] == ["2"]
+    assert (mill.out / "data-args.txt").read_text().split() == arguments["train-data-path"]
+    by_role = json.loads((mill.out / "data-args.json").read_text())
+    assert by_role == {role: arguments.get(f"{role}-data-path") for role in ("train", "valid", "test")}
+
+
+@pytest.mark.slow
+def test_the_most_shards_by_default_open_under_the_usual_limit(mill, monkeypatch):
+    monkeypatch.setattr("tokenmill_beam.sources.planning.corpus.default_shard_size", lambda files: 300)
+    mill.write(documents(900, longest=12))
+    manifest = mill.run(output={"format": "megatron"})
+    assert sum(len(file.parts) for file in manifest.origins) > 170
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (1024, limits[1]))
+    try:
+        for _ in ("building the indices", "reading them from the cache"):
+            train = build(arguments_in(card_of(mill), OUT=mill.out), [2000, 0, 0], str(mill.folder / "indices"))[0]
+            assert all(len(train[index]["tokens"]) == LENGTH for index in range(2000))
+            del train
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)

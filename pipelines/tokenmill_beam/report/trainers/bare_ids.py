@@ -42,7 +42,7 @@ _NANOGPT = """
 mkdir -p data/corpus
 cat "$OUT"/{train}/*.bin > data/corpus/train.bin
 cat {validation} > data/corpus/val.bin
-python -c 'import pickle; pickle.dump({{"vocab_size": {size}}}, open("data/corpus/meta.pkl", "wb"))'
+python3 -c 'import pickle; pickle.dump({{"vocab_size": {size}}}, open("data/corpus/meta.pkl", "wb"))'
 """
 _NONE_HELD_OUT = "No split is held out, so the loss that it reports for validation is on text that it trains on."
 
