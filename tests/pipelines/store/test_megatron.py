@@ -153,6 +153,7 @@ def test_the_argument_files_name_what_the_card_does(mill):
 @pytest.mark.slow
 def test_the_most_shards_by_default_open_under_the_usual_limit(mill, monkeypatch):
     monkeypatch.setattr("tokenmill_beam.sources.planning.corpus.default_shard_size", lambda files: 300)
+    monkeypatch.setattr("torch.distributed.get_rank", lambda: 0)
     mill.write(documents(900, longest=12))
     manifest = mill.run(output={"format": "megatron"})
     assert sum(len(file.parts) for file in manifest.origins) > 170
