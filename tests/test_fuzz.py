@@ -14,12 +14,13 @@ from fuzzing import ROUNDS, mutated
 from jobs import parts_of, planned
 from reference import BERT, T5, definition
 from texts import PROSE, awkward
-from tokenmill import CountedTokenizer, SettingError, TokenmillError, chess_tokenizer, load_tokenizer
+from tokenmill import CountedTokenizer, DataError, SettingError, TokenmillError, chess_tokenizer, load_tokenizer
 from tokenmill.kernels.arrays import offsets_of
 from tokenmill.kernels.spans import string_array, with_slack
 from tokenmill_beam.job.file import JobFile
 from tokenmill_beam.job.input import InputSettings
-from tokenmill_beam.sources.formats import Block, ReadSpec
+from tokenmill_beam.report.row_view import batches_of
+from tokenmill_beam.sources.formats import Block, ReadSpec, conll
 from tokenmill_beam.sources.formats.json import lines as json_lines
 
 pytestmark = [pytest.mark.fuzz, pytest.mark.kernels]
@@ -75,6 +76,37 @@ def test_a_damaged_file_gives_records_or_one_of_our_errors(tmp_path, rng, name):
                 assert len(batch) + sum(len(one.reasons) for one in rejections) == batch.counters.documents
                 outcomes.add(len(rejections) > 0)
     assert False in outcomes
+
+
+def test_a_damaged_conll_file_gives_a_tag_for_each_word(rng):
+    sample = b"-DOCSTART- O\n\n# sent_id = 1\nThe DT O\nmill NN B-LOC\n\n#\tO\n\xc3\xa9t\xc3\xa9\tO\n\n"
+    reading = ReadSpec(InputSettings(path="a"), dict.fromkeys(("words", "tags"), pa.list_(pa.large_string())))
+    for _ in range(300 * ROUNDS):
+        content = mutated(rng, sample, b"# \t\r\n=\x00\xff\x85")
+        columns, numbers, bad = conll.parse(Block(with_slack(content), len(content), 1, 0), reading)
+        lines = content.splitlines()
+        for index, (words, tags) in enumerate(zip(*(one.to_pylist() for one in columns.values()), strict=True)):
+            assert index in bad or (len(words) == len(tags) and words[0].encode() in lines[numbers[index] - 1])
+
+
+@pytest.mark.parametrize(
+    "keys", [{"format": "megatron"}, {"format": "mds"}, {"format": "litdata"}, {"trainer": "olmo-core"}]
+)
+def test_a_damaged_shard_gives_rows_or_a_message(mill, rng, keys):
+    mill.write(["a", "b c", "d"])
+    manifest = mill.run(output=keys)
+    [shard] = manifest.shards
+    outcomes = set()
+    for _ in range(200 * ROUNDS):
+        path = mill.out / rng.choice(shard.files).path
+        whole = path.read_bytes()
+        path.write_bytes(mutated(rng, whole, b"\x00\x01\x7f\x80\xff"))
+        try:
+            outcomes.add(sum(map(len, batches_of(str(mill.out), manifest, shard, rng.randrange(2)))))
+        except DataError:
+            outcomes.add("refused")
+        path.write_bytes(whole)
+    assert outcomes >= {3, "refused"}
 
 
 def test_a_damaged_job_file_gives_a_job_or_a_message(tmp_path, rng):

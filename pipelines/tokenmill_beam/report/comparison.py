@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from tokenmill.errors import DataError
 from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.planning.plan import Plan
-from tokenmill_beam.report.estimate import sampled_texts
+from tokenmill_beam.report.strata import strata_of
 
 
 class Comparison(NamedTuple):
@@ -26,7 +26,7 @@ class Comparison(NamedTuple):
 
 
 def compare(plan: Plan, tokenizers: Mapping[str, Tokenizer]) -> Iterator[Comparison]:
-    samples = sampled_texts(plan)
+    samples = {plan.corpus.sources[one.source].name: one.contents for one in strata_of(plan) if one.is_train}
     if not any(map(len, samples.values())):
         raise DataError("there is nothing to compare on: the sample has no record of `train` that cleaning leaves")
     for source, texts in samples.items():

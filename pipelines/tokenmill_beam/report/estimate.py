@@ -2,9 +2,9 @@
 
 import tempfile
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, groupby
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,24 +14,20 @@ from tokenmill.errors import DataError
 from tokenmill.kernels.jit import Int64s
 from tokenmill.tokenizer import Tokenizer
 from tokenmill.tokenizer_files import learned_figures
-from tokenmill_beam.cleaning.passes.cleaner import Cleaner
-from tokenmill_beam.cleaning.passes.findings import Findings
-from tokenmill_beam.cleaning.step import KEPT, Cleaning, CorpusStep, Step
 from tokenmill_beam.encoding.encoder import StoredTokenizer, loaded
 from tokenmill_beam.encoding.tokenizer_choice import from_files, recipe_of
 from tokenmill_beam.job.schema import Job
 from tokenmill_beam.planning.plan import Plan
 from tokenmill_beam.records.as_text import RecordFormat
-from tokenmill_beam.records.batch import INDEX, Batch
+from tokenmill_beam.records.batch import Batch
 from tokenmill_beam.records.rows import RowFormat
-from tokenmill_beam.records.splits import by_split, is_in_train
+from tokenmill_beam.records.splits import by_split
 from tokenmill_beam.report.row_view import RowView, records_in
+from tokenmill_beam.report.strata import Stratum, strata_of
 from tokenmill_beam.settings.paths import TRAIN
 from tokenmill_beam.settings.values import JobError
 from tokenmill_beam.shapes.shape import Shape
-from tokenmill_beam.sources.reading.parts import Part
-from tokenmill_beam.sources.reading.sample import Sample
-from tokenmill_beam.sources.tasks import InputTask, PartId
+from tokenmill_beam.sources.tasks import PartId
 from tokenmill_beam.stages.counting import label_names
 from tokenmill_beam.stages.encoding import RowEncoder
 from tokenmill_beam.stages.writer import PartWriter
@@ -94,22 +90,6 @@ class Estimate:
     """In place of that, for records."""
 
 
-class _Stratum(NamedTuple):
-    """The sample of one source's `train`, or of its other splits."""
-
-    source: int
-    is_train: bool
-    batches: list[Batch]
-    """The documents that the filters leave."""
-    contents: pa.Array
-    """What those of `train` say."""
-    removed: Counter[str]
-    findings: dict[str, Findings]
-    is_whole: bool
-    scale: float
-    """How many records each sampled one stands for."""
-
-
 class _Trial:
     """Some batches of documents, taken all the way to a shard that is then thrown away."""
 
@@ -151,7 +131,7 @@ class _Trial:
 
 def estimate(plan: Plan) -> Estimate:
     job = plan.job
-    strata = list(_strata(plan))
+    strata = list(strata_of(plan))
     is_whole = all(stratum.is_whole for stratum in strata)
     batches = [own for one in strata for batch in one.batches for split, own in by_split(batch) if split == TRAIN]
     tokenizer = _learned(job, batches, is_whole and not plan.earlier) if job.tokenizer.is_learned else plan.tokenizer
@@ -201,58 +181,7 @@ def estimate(plan: Plan) -> Estimate:
     )
 
 
-def sampled_texts(plan: Plan) -> dict[str, pa.Array]:
-    """A sample of what each source's `train` says, by the source's name."""
-    return {plan.corpus.sources[one.source].name: one.contents for one in _strata(plan) if one.is_train}
-
-
-def _strata(plan: Plan) -> Iterator[_Stratum]:
-    """The samples of all sources, those of `train` first. For an append, they are of the new files."""
-
-    def key(task: InputTask) -> tuple[bool, int]:
-        return task.split != TRAIN, task.source
-
-    first_task = plan.corpus.appends[-1].first_task
-    new = (task for task in plan.corpus.tasks if task.number >= first_task)
-    for (is_other, source), group in groupby(sorted(new, key=key), key):
-        tasks = list(group)
-        maker = plan.makers[source]
-        spec = maker.spec
-        sample = Sample(tasks, spec)
-        read = list(maker.batches(Part(PartId(0), sample, split=tasks[0].split)))
-        table = pa.concat_tables(one.table for one in read).combine_chunks()
-        batch = replace(read[-1], index=0, table=table, counters=Counters.total(one.counters for one in read))
-        batch, removed, findings = _cleaned(batch, plan.recipe.by_source[source], not is_other, maker.may_reject)
-        batch = plan.split_rule.split(batch, tasks[0].split)
-        contents = batch.take(np.flatnonzero(is_in_train(batch))).contents
-        batch = batch.after_cleaning(maker.writes_kept, maker.in_template)
-        scale = 1 if sample.is_whole else sum(task.size for task in tasks) / max(1, sample.stored_bytes)
-        if limit := spec.settings.limit:
-            scale = min(scale, limit * len(tasks) / max(1, batch.counters.documents))
-        yield _Stratum(source, not is_other, [batch], contents, removed, findings, sample.is_whole, scale)
-
-
-def _cleaned(
-    batch: Batch, steps: Sequence[Cleaning], is_train: bool, may_reject: bool
-) -> tuple[Batch, Counter[str], dict[str, Findings]]:
-    """A sample after those of the steps that it can tell of, with what they removed, and all that they found."""
-    removed = Counter[str]()
-    findings: dict[str, Findings] = {}
-    for step in steps:
-        if isinstance(step, Step):
-            cleaner = Cleaner([step], may_reject)
-            cleaned = cleaner.clean(batch, is_train)
-            removed.update(cleaner.reasons[reason] for reason in cleaned.reasons if reason > KEPT)
-            findings[step.label] = cleaner.findings[step.label]
-            batch = cleaned.left.without([INDEX])
-        elif isinstance(step, CorpusStep) and is_train and (goes := step.estimate(batch)) is not None:
-            removed[step.reasons[0]] += int(goes.sum())
-            findings[step.label] = Findings(int(goes.sum()), int((batch.text_sizes() - 1)[goes].sum()))
-            batch = batch.take(np.flatnonzero(~goes))
-    return batch, +removed, findings
-
-
-def _step_figures(label: str, strata: Sequence[_Stratum]) -> StepFigures | None:
+def _step_figures(label: str, strata: Sequence[Stratum]) -> StepFigures | None:
     found = [(stratum.findings[label], stratum.scale) for stratum in strata if label in stratum.findings]
     names = ("removed", "removed_bytes", "rewritten", "bytes_cut")
     totals = {name: round(sum(getattr(one, name) * scale for one, scale in found)) for name in names}
@@ -273,7 +202,7 @@ def _encoder(plan: Plan, tokenizer: Tokenizer | None) -> RowEncoder:
     )
 
 
-def _with_sampled_classes(shape: Shape, strata: Sequence[_Stratum]) -> Shape:
+def _with_sampled_classes(shape: Shape, strata: Sequence[Stratum]) -> Shape:
     if not (shape.labels and shape.labels.are_unknown):
         return shape
     names: dict[bool, set[str]] = {True: set(), False: set()}

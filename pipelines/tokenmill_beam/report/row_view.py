@@ -2,6 +2,7 @@
 
 import contextlib
 import struct
+import zlib
 from collections.abc import Iterator
 from itertools import accumulate, islice, pairwise
 from typing import Any, Literal, NamedTuple
@@ -32,6 +33,7 @@ _BY_TOKEN = {
     "token_type_ids": np.int8,
 }
 """The columns that have a value for each token."""
+_DAMAGE = (OSError, EOFError, ValueError, OverflowError, LookupError, struct.error, zlib.error, pa.ArrowException)
 
 
 class Cell(NamedTuple):
@@ -193,5 +195,5 @@ def batches_of(folder: str, manifest: Manifest, shard: Shard, first: int) -> Ite
             for batch in options.format.read(files, first, options):
                 batch.validate(full=True)
                 yield batch
-    except (OSError, EOFError, ValueError, LookupError, struct.error, pa.ArrowException) as error:
+    except _DAMAGE as error:
         raise DataError(f"{folder}/{shard.path} can't be read: {error}\nRun `tokenmill verify`.") from error

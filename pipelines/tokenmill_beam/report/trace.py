@@ -2,11 +2,9 @@
 
 import json
 import os
-from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from functools import cached_property
-from itertools import accumulate, chain, groupby, pairwise
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,11 +14,10 @@ import pyarrow.parquet as pq
 
 from tokenmill import storage
 from tokenmill.errors import DataError, SettingError
-from tokenmill.kernels.arrays import Ragged
-from tokenmill.layouts.rows import ids_in
 from tokenmill.loading.loader import load_tokenizer
 from tokenmill.tokenizer import Tokenizer
-from tokenmill_beam.report.row_view import batches_of, records_in, shard_with_row
+from tokenmill_beam.report.row_view import batches_of, shard_with_row
+from tokenmill_beam.report.text_search import IdSearch, RecordSearch
 from tokenmill_beam.sources.reading.mapping import LEFT_OUT
 from tokenmill_beam.store.finished import finished_manifest
 from tokenmill_beam.store.ledger import read_ledger
@@ -31,9 +28,6 @@ from tokenmill_beam.store.output import LEDGER, REJECTED, REMOVED, TOKENIZER, UN
 Json = dict[str, Any]
 _RECORD = ("source", "file", "line", "id")
 _MOST_MATCHES = 100
-_IDS_SEARCHED_AT_ONCE = 1 << 25
-_IDS_FOR_A_SEGMENT = 200
-"""How many take as much memory as its origin."""
 
 
 class Tracer:
@@ -72,34 +66,20 @@ class Tracer:
         """The first `matches` of a text, each with its record, and the `split` and the `row` in which it begins."""
         if not text.strip():
             raise SettingError("the text to look for is empty")
-        find = self._in_records if self._manifest.layout_kind.is_text else self._in_ids
+        kind = self._manifest.layout_kind
+        search = RecordSearch(text) if kind.is_text else IdSearch(text, self._tokenizer, not kind.takes_queries)
         matches: list[Json] = []
         for shard in self._manifest.shards:
-            for segment in find(text, shard):
+            batches = partial(batches_of, self._output.url, self._manifest, shard)
+            for segment in search.in_shard(self._of_shard(shard), batches):
                 if len(matches) == most:
                     return {"matches": matches, "has_more": True}
                 matches.append(self._place(shard, segment) | {key: segment[key] for key in _RECORD})
         return {"matches": matches, "has_more": False}
 
-    def _in_ids(self, text: str, shard: Shard) -> Iterator[Json]:
-        search = _Search(text, self._tokenizer, joins_segments=not self._manifest.layout_kind.takes_queries)
-        for segments in _by_documents(self._of_shard(shard)):
-            first, last = pc.min_max(segments["row"]).as_py().values()
-            rows = ids_in(_head(self._batches(shard, first), last + 1 - first))
-            yield from search.matches(rows, first, segments.to_pylist())
-
-    def _in_records(self, text: str, shard: Shard) -> Iterator[Json]:
-        records = chain.from_iterable(map(records_in, self._batches(shard)))
-        tables = _by_documents(self._of_shard(shard).sort_by("row"))
-        segments = chain.from_iterable(table.to_pylist() for table in tables)
-        return (segment for segment, record in zip(segments, records, strict=True) if _holds(record, text))
-
     @cached_property
     def _tokenizer(self) -> Tokenizer:
         return load_tokenizer(f"{self._output.url}/{self._manifest.prefix}{TOKENIZER}")
-
-    def _batches(self, shard: Shard, first: int = 0) -> Iterator[pa.RecordBatch]:
-        return batches_of(self._output.url, self._manifest, shard, first)
 
     def _fate(self, name: str, is_wanted: Callable[[pa.Table], pa.Array]) -> Json:
         """The fate of the first record that is wanted, with any `others` that are, as ids may repeat."""
@@ -203,57 +183,6 @@ class Tracer:
         return place | {"start": segment["start"], "length": segment["length"]}
 
 
-class _Search:
-    """A search for a text, as it is given and as the tokenizer would give it back."""
-
-    def __init__(self, text: str, tokenizer: Tokenizer, joins_segments: bool) -> None:
-        self._tokenizer = tokenizer
-        self._joins_segments = joins_segments
-        self._skips_special = not any(token.special and token.content in text for token in tokenizer.added_tokens)
-        ids = tokenizer.encode(text, add_special_tokens=False)
-        normalized = [] if tokenizer.unk_id in ids else [self._decode(np.array(ids))]
-        self._spellings = list(filter(None, dict.fromkeys([text, *normalized])))
-
-    def matches(self, rows: Ragged, first_row: int, segments: list[Json]) -> Iterator[Json]:
-        """The segments in which the text begins. They come by document."""
-        documents = (list(own) for _, own in groupby(segments, lambda one: one["document"]))
-        for own in documents if self._joins_segments else ([one] for one in segments):
-            pieces = [rows.row(one["row"] - first_row)[one["start"] :][: one["length"]] for one in own]
-            whole = self._decode(np.concatenate(pieces))
-            if places := sorted(chain.from_iterable(_places_of(one, whole) for one in self._spellings)):
-                ends = list(accumulate(len(self._decode(piece)) for piece in pieces[:-1]))
-                yield from (own[index] for index in dict.fromkeys(bisect_right(ends, place) for place in places))
-
-    def _decode(self, ids: Any) -> str:
-        return self._tokenizer.decode(ids, skip_special_tokens=self._skips_special)
-
-
-def _by_documents(segments: pa.Table) -> Iterator[pa.Table]:
-    """A shard's segments, in stretches of whole documents, as a joined one is too large to hold."""
-    documents = np.asarray(segments["document"])
-    stretches = np.cumsum(np.asarray(segments["length"]) + _IDS_FOR_A_SEGMENT) // _IDS_SEARCHED_AT_ONCE
-    starts = np.flatnonzero(np.diff(documents, prepend=-1))
-    cuts = starts[np.flatnonzero(np.diff(stretches[starts], prepend=-1))].tolist()
-    return (segments[start:end] for start, end in pairwise([*cuts, len(segments)]))
-
-
-def _head(batches: Iterator[pa.RecordBatch], rows: int) -> pa.Table:
-    held = []
-    for batch in batches:
-        held.append(batch[:rows])
-        rows -= len(batch)
-        if rows <= 0:
-            break
-    return pa.Table.from_batches(held)
-
-
-def _places_of(part: str, whole: str) -> Iterator[int]:
-    place = whole.find(part)
-    while place >= 0:
-        yield place
-        place = whole.find(part, place + len(part))
-
-
 def _part_of(path: str) -> str:
     return path.rpartition("/data-")[2].partition(".")[0]
 
@@ -261,10 +190,3 @@ def _part_of(path: str) -> str:
 def _without_source(file: str, source: str | None) -> str:
     """A file's name, without what tells it apart where two sources read it."""
     return file.removesuffix(f" ({source})")
-
-
-def _holds(value: object, text: str) -> bool:
-    """Whether a record has a text in any of its strings."""
-    if isinstance(value, dict | list):
-        return any(_holds(one, text) for one in (value.values() if isinstance(value, dict) else value))
-    return isinstance(value, str) and text in value

@@ -46,7 +46,7 @@ def ambiguous_rows(manifest):
 
 @pytest.mark.parametrize("name", JOBS)
 def test_the_rows_and_their_origins_are_those_of_the_parts(mill, monkeypatch, name):
-    monkeypatch.setattr("tokenmill_beam.report.trace._IDS_SEARCHED_AT_ONCE", 1000)
+    monkeypatch.setattr("tokenmill_beam.report.text_search._IDS_SEARCHED_AT_ONCE", 1000)
     mill.write(RECORDS)
     job = JOBS[name]
     output = job.get("output", {}) | {"splits": {"test": 0.1}}

@@ -12,6 +12,7 @@ import pytest
 import trafilatura
 
 from crawls import TEXTS, crawl, in_members, page
+from fuzzing import ROUNDS, mutated
 from jobs import call, clean_run, hashes
 from tokenmill import DataError, SettingError
 from tokenmill.kernels.spans import strings
@@ -128,6 +129,15 @@ def test_only_pages_that_a_parser_would_nest_are_refused():
     reopened = ["".join(one.format(size) for size in range(1001)) for one in ("<p><i a={}>a", "<p><i a={}>a</p>")]
     pages = [*(one * 1001 for one in deep), *reopened, "<p " + "a=1 " * 1001 + ">"]
     assert list(pages_beyond_limits(strings(pages))) == list(range(len(pages)))
+
+
+@pytest.mark.fuzz
+@pytest.mark.kernels
+def test_a_short_page_is_within_the_limits_however_it_is_damaged(rng):
+    page = b"<!-- a --><div a='>' b=c><script>a<b</script><table><tr><td><p><i>a</p></TD><svg><g/></svg></div>"
+    for _ in range(10 * ROUNDS):
+        pages = [mutated(rng, page, b"<>/!-='\" \0")[: rng.randrange(150)].decode() for _ in range(300)]
+        assert pages_beyond_limits(strings([*pages, "<div>" * 1001])).keys() == {300}
 
 
 def test_language_keeps_some_and_writes_cld2_s_fields(mill):

@@ -1,5 +1,6 @@
 """Writing and reading ids that lie end to end, as they do in the formats without columns."""
 
+import os
 from collections.abc import Iterator
 from typing import IO, Any
 
@@ -60,9 +61,9 @@ class OffsetsFirstWriter:
 
 def read_offsets(file: IO[bytes]) -> Int64s:
     """The offsets that an `OffsetsFirstWriter` wrote, in bytes from the file's start."""
-    file.seek(0)
     count = int.from_bytes(file.read(4), "little")
-    return np.frombuffer(file.read(4 * (count + 1)), "<u4", count + 1).astype(np.int64)
+    [offsets] = read_rows(file, np.array([1, count + 2]), np.dtype("<u4"))
+    return offsets.values.astype(np.int64)
 
 
 def end_to_end(rows: Ragged, dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -76,8 +77,10 @@ def end_to_end(rows: Ragged, dtype: np.dtype[Any]) -> NDArray[Any]:
 
 def read_rows(file: IO[bytes], offsets: Int64s, dtype: np.dtype[Any], start: int = 0) -> Iterator[Ragged]:
     """The rows between some offsets, many at a time. Those count values, from the byte `start` on."""
-    if (np.diff(offsets) < 0).any():
-        raise ValueError("its offsets are out of order")
+    file.seek(0, os.SEEK_END)
+    held = (file.tell() - start) // dtype.itemsize
+    if ((offsets < 0) | (offsets > held)).any() or (np.diff(offsets) < 0).any():
+        raise ValueError("its index does not fit its data")
     while len(offsets) > 1:
         count = max(1, int(np.searchsorted(offsets, offsets[0] + _VALUES_READ, side="right")) - 1)
         size = int(offsets[count] - offsets[0])

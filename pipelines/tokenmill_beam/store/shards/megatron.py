@@ -62,7 +62,7 @@ def create(paths: Sequence[str], schema: pa.Schema, options: ShardOptions) -> _M
 def read(files: Sequence[IO[bytes]], first_row: int, options: ShardOptions) -> Iterator[pa.RecordBatch]:
     data, index = files
     header = _Header(*_HEADER_LAYOUT.unpack(index.read(_HEADER_LAYOUT.size)))
-    lengths = np.frombuffer(index.read(4 * header.sequences), "<i4", header.sequences)
+    lengths = np.frombuffer(index.read(), "<i4", header.sequences)
     return map(as_batch, read_rows(data, offsets_of(lengths)[first_row:], options.dtype))
 
 
