@@ -128,6 +128,7 @@ def nanotron(out):
     from datatrove.utils.dataset import DatatroveFolderDataset
 
     settings = settings_in(out)["data_stages"][0]["data"]["dataset"]
+    assert settings["tokenizer_name"] == settings_in(out)["tokenizer"]["tokenizer_name_or_path"]
     width = settings["token_size_in_bytes"]
     for path in Path(settings["dataset_folder"]).glob("*.metadata"):
         assert path.read_text().splitlines()[0] == f"{settings['tokenizer_name']}|{width}"

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import re
 import subprocess
 from itertools import chain
 
@@ -67,6 +68,7 @@ def test_what_the_job_sets_wins(mill):
     assert resolved("olmo-core", input=CHAT, layout={"train_on": "all"})[0] == ("npy", "csv.gz")
     assert resolved("trl", input={"chosen": "a", "rejected": "b"})[1] == "ragged"
     assert resolved("trl", input={"prompt": "a"})[1] == "records"
+    assert resolved("trl", output={"format": "jsonl"})[1:] == ("records", None)
 
 
 @pytest.mark.parametrize(
@@ -91,10 +93,12 @@ def test_what_the_job_sets_wins(mill):
             "input.train_on",
         ),
         ("olmo-core", {"input": CHAT, "output": {"mask": False}}, "holds no mask"),
+        ("maxtext", {"tokenizer": GPT2, "output": {"format": "parquet"}}, "no pad token of its own"),
+        ("olmo-core", {"input": CHAT, "output": {"suffix": "bin"}}, "output.suffix: must be npy"),
         ("olmo-core", {"layout": {"append_eos": False}}, "end token"),
         ("olmo-core", {"output": {"header": "llm.c"}}, "output.header: must be left out"),
         ("nanotron", {"output": {"suffix": "bin"}}, "output.suffix: must be ds"),
-        ("nanogpt", {"tokenizer": XLMR}, "output.trainer: reads up to 65,536 ids"),
+        ("nanogpt", {"tokenizer": XLMR}, "output.trainer: this trainer reads up to 65,536 ids"),
         ("nanogpt", {"tokenizer": XLMR, "output": {"format": "megatron"}}, "65,536"),
         ("megatron", {"output": {"suffix": "npy"}}, "output.suffix: only applies"),
     ],
@@ -114,6 +118,30 @@ def test_ragged_rows_get_a_mask_of_ones_on_request(mill, keys):
     manifest = mill.run(input=keys, layout={"attention_mask": True}, overwrite=True)
     assert mill.rows() == [row | {"attention_mask": [1] * len(row["input_ids"])} for row in plain]
     assert list(mill.rows()[0]) == manifest.columns
+
+
+@pytest.mark.parametrize(
+    ("output", "layout", "title"),
+    [
+        ({}, {}, "nanoGPT"),
+        ({"suffix": "npy"}, {}, "OLMo-core"),
+        ({"suffix": "ds"}, {}, "nanotron"),
+        ({"suffix": "ds"}, {"append_eos": False}, None),
+        ({"header": "llm.c"}, {"prepend_bos": True}, "llm.c"),
+        ({"header": "llm.c"}, {}, None),
+    ],
+)
+def test_bare_ids_get_the_card_of_a_trainer_that_they_suit(mill, output, layout, title):
+    mill.write(TEXTS)
+    mill.run(layout=layout, output={"format": "tokens"} | output)
+    assert re.findall("## Training with (.*)", (mill.out / "README.md").read_text()) == [title] * bool(title)
+
+
+def test_the_card_gives_the_padding_that_a_trainer_takes_for_text(mill):
+    mill.write(TEXTS)
+    mill.run(layout={"length": 256}, output={"trainer": "levanter", "shard_size": 500, "max_shards": 1})
+    ids = list(chain(*mill.ids()))
+    assert f"{ids.count(0) / len(ids):.2%} of `train`" in (mill.out / "README.md").read_text()
 
 
 def test_axolotl_s_length_drops_no_row(mill):

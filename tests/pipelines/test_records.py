@@ -162,7 +162,7 @@ def test_a_mixture_of_records_is_the_mixture_of_ids(mill):
         ({"clean": {"max_tokens": 9}}, "bound on tokens"),
         ({"layout": {"kind": "records", "length": 9}}, "does not apply to records"),
         ({"layout": {"kind": "records", "template": "{text}!"}}, "layout.template: only applies"),
-        ({"output": {"format": "megatron"}}, "must be ragged for Megatron"),
+        ({"output": {"format": "megatron"}}, "must be ragged for the format megatron"),
         ({"input": {"keep": "text"}}, "a column that the layout writes"),
         ({"tokenizer": {"kind": "words"}}, "no use for"),
         (

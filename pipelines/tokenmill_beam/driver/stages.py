@@ -12,7 +12,6 @@ from tokenmill_beam.cleaning.passes.rounds import Sources, cleaning_stages
 from tokenmill_beam.cleaning.step import CorpusFacts
 from tokenmill_beam.encoding.encoder import StoredTokenizer
 from tokenmill_beam.encoding.tokenizer_choice import recipe_of
-from tokenmill_beam.planning.joins import grouping_of
 from tokenmill_beam.planning.plan import Plan
 from tokenmill_beam.records.splits import has_shared_keys
 from tokenmill_beam.settings.paths import TRAIN
@@ -172,7 +171,7 @@ class _Chain:
     def encode(self, documents: Documents) -> None:
         title = "Writing" if self._stores_ids or self._job.layout.is_text else "Encoding"
         documents = Within(documents, self._order.scope)
-        if grouping := grouping_of(self._plan):
+        if grouping := self._plan.grouping:
             parts = self._add(EncodePartsStage(self._output, documents, self._encoder, grouping, title=title))
             self._add(JoinStage(self._output, parts))
         else:

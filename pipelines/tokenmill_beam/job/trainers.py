@@ -3,6 +3,7 @@
 import json
 from typing import Any, cast
 
+from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.job.input import CorpusSettings
 from tokenmill_beam.settings.layout import LayoutSettings
 from tokenmill_beam.settings.output import OutputSettings
@@ -29,21 +30,38 @@ def for_trainer(
         _check_other_shape(name, shape, keys)
     elif shape.has_loss_mask:
         _check_answers(name, corpus, layout)
-    for need in trainer.needs:
-        _apply(need, name, keys)
-    if is_text and trainer.takes != "anything" and not layout.is_text and keys["layout"].get("append_eos") is None:
-        keys["layout"]["append_eos"] = True  # Or the model would never learn to stop.
-    if shape.has_loss_mask and trainer.takes == "answers" and keys["output"]["format"] == "tokens":
+    formats, *others = trainer.needs
+    _apply(formats, name, keys)
+    format_ = keys["output"]["format"]
+    for dotted, value in trainer.defaults.get(format_, {}).items():
+        section, key = dotted.split(".")
+        keys[section].setdefault(key, value)
+    if shape.has_loss_mask and trainer.takes == "answers" and format_ == "tokens":
         keys["output"].setdefault("mask", layout.train_on != "all")
+    for need in others:
+        if need.applies(keys):
+            _apply(need, name, keys)
+    has_rows = keys["layout"]["kind"] != "records"
+    if is_text and has_rows and trainer.takes != "anything" and keys["layout"].get("append_eos") is None:
+        keys["layout"]["append_eos"] = True  # Or the model would never learn to stop.
     if keys["layout"]["kind"] == "packed" and not layout.length:
         raise JobError("layout.length", f"is required, as {name} takes rows of the model's length")
     return LayoutSettings(**keys["layout"]), OutputSettings(**keys["output"])
 
 
+def check_tokenizer(output: OutputSettings, tokenizer: Tokenizer) -> None:
+    """Refuse a tokenizer with which the trainer would leave a real token out of the loss."""
+    if output.trainer == "maxtext" and output.format == "parquet" and tokenizer.pad_id in (None, tokenizer.eos_id):
+        reason = "must be megatron for maxtext, as the tokenizer has no pad token of its own"
+        raise JobError("output.format", f"{reason}. From Parquet, it would never train on the one that stands in")
+
+
 def _check_other_shape(name: str, shape: type[Shape], keys: Keys) -> None:
     takes = TRAINERS[name].takes
     if takes == "preferences" and shape.trainer_of_records:
-        keys["layout"].setdefault("kind", "ragged" if shape.has_own_rows else "records")
+        keys["layout"].setdefault(
+            "kind", "ragged" if shape.has_own_rows and keys["output"].get("format") != "jsonl" else "records"
+        )
     elif takes != "anything":
         own = f"input.{shape.chosen_by[0]}" if shape.chosen_by else "windows" if shape.takes_queries else "input.label"
         raise JobError("output.trainer", f"{name} would train a language model, which these rows are not for ({own})")
@@ -65,8 +83,6 @@ def _check_answers(name: str, corpus: CorpusSettings, layout: LayoutSettings) ->
 
 
 def _apply(need: Need, name: str, keys: Keys) -> None:
-    if need.only_for and need.only_for not in (keys["output"].get("format"), keys["layout"].get("kind")):
-        return
     section, key = need.key.split(".")
     if keys[section].setdefault(key, need.values[0]) not in need.values:
         allowed = " or ".join(json.dumps(value).strip('"') for value in need.values if value is not None)

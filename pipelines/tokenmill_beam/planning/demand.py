@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tokenmill_beam.planning.joins import grouping_of
 from tokenmill_beam.planning.plan import Plan
 from tokenmill_beam.settings.formats import INPUT_FORMATS
 from tokenmill_beam.sources.tasks import unpacked_size
@@ -56,7 +55,7 @@ def demand_of(plan: Plan) -> Demand:
     tokenizer = plan.job.tokenizer.resolved()
     for_pieces = tokenizer.max_pieces and _MEMORY_FOR_A_PIECE_BYTE * min(size, tokenizer.max_pieces)
     to_learn = for_pieces or min(size, _MEMORY_TO_RANK) if tokenizer.is_learned else 0
-    grouping = grouping_of(plan)
+    grouping = plan.grouping
     joined = (
         min(_IDS_OF_A_TEXT * size // (grouping.most or 1), plan.job.output.shard_kind.most_bytes) if grouping else 0
     )

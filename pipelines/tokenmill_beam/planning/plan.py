@@ -17,9 +17,11 @@ from tokenmill_beam.cleaning.step import StepSetup
 from tokenmill_beam.cleaning.web.extract import Extract
 from tokenmill_beam.encoding.tokenizer_choice import as_stored
 from tokenmill_beam.job.schema import Job
+from tokenmill_beam.job.trainers import check_tokenizer
 from tokenmill_beam.lifecycle.identity import Identity
 from tokenmill_beam.lifecycle.situation import Request
 from tokenmill_beam.lifecycle.state import read_state
+from tokenmill_beam.planning import joins
 from tokenmill_beam.planning.extraction import with_extraction
 from tokenmill_beam.planning.splits import check_split_key, check_splits
 from tokenmill_beam.planning.step_fields import check_fields, may_be_written, with_written_fields
@@ -39,6 +41,7 @@ from tokenmill_beam.sources.planning.source import FEWEST_TO_JUDGE, Source, chec
 from tokenmill_beam.sources.tasks import PartId, unpacked_size
 from tokenmill_beam.sources.user_code import digest_of
 from tokenmill_beam.stages.documents import Input
+from tokenmill_beam.stages.joining import Grouping
 from tokenmill_beam.store.manifest import NO_TOKENIZER, Manifest, read_manifest
 from tokenmill_beam.store.output import Output
 from tokenmill_beam.store.shards import ShardOptions
@@ -85,6 +88,7 @@ class Plan:
         found = [] if self.job.layout.is_text or not self.tokenizer else self._warnings_of(self.tokenizer)
         if not self.job.input.tokens and any(source.max_epochs > 1 for source in self.job.input.each.values()):
             found.append("max_epochs has no effect without input.tokens, as nothing is repeated by default.")
+        found += joins.warnings(self.job, self.corpus)
         return [*found, *(warning for step in self.recipe.steps for warning in step.warnings)]
 
     def _warnings_of(self, tokenizer: Tokenizer) -> list[str]:
@@ -93,6 +97,11 @@ class Plan:
         beyond = [key for key, length in lengths.items() if limit and length > limit]
         found = [f"layout.{key} is {lengths[key]:,}, and the model's config allows {limit:,} tokens." for key in beyond]
         return found + self.shape.warnings(tokenizer)
+
+    @property
+    def grouping(self) -> Grouping | None:
+        """How its parts' shards are joined, if they may be."""
+        return joins.grouping_of(self.job, self.corpus, self.earlier)
 
     @property
     def packages(self) -> list[str]:
@@ -180,6 +189,7 @@ def _checked_format(job: Job, tokenizer: Tokenizer) -> RowFormat:
     shape = job.shape(Labels()) if job.input.first.label else job.shape()
     format_ = RowFormat.of(shape, layout, tokenizer, job.output.shard_kind)
     ShardOptions.of(job.output.shard_kind, tokenizer)
+    check_tokenizer(job.output, tokenizer)
     if format_.keeps_columns or not job.rewrites:
         format_.check_kept(job.input.kept_names, shape.labels is not None, has_sources=bool(job.input.sources))
     return format_

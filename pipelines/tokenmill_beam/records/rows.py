@@ -74,7 +74,8 @@ class RowFormat:
 
     def check_kept(self, names: Sequence[str], has_label: bool, has_sources: bool) -> None:
         if names and not self.keeps_columns:
-            raise JobError("input.keep", "these rows have no place for a document's columns")
+            reason = "the output's format or trainer takes" if self.layout.keeps_columns else "packed rows take"
+            raise JobError("input.keep", f"{reason} none of a document's columns")
         own = (name for name in self.shape.row_columns if has_label or name != "label")
         refuse_taken_names(names, [*self.columns, *own], has_sources)
 

@@ -67,7 +67,7 @@ def _usage(manifest: Manifest, tokenizer: Tokenizer | None) -> str:
     resizing = _RESIZING.format(size=manifest.tokenizer.size) if has_grown else None
     training = trainer_section(manifest)
     if manifest.shard_kind.holds_only_ids:
-        return "\n".join(filter(None, [_files(manifest), training]))
+        return "\n".join(filter(None, [_files(manifest), resizing, training]))
     sections = [training] if training else shape_in(manifest).card(Subject(manifest, tokenizer))
     return "\n".join(filter(None, [_LOADING, resizing, *sections]))
 

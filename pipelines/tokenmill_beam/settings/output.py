@@ -14,7 +14,6 @@ OutputFormat = Annotated[str, one_of(SHARD_FORMATS)]
 _OPTIONS_OF_TOKENS = ("suffix", "header", "mask")
 _MOST_BYTES_AFTER_A_HEADER = (1 << 32) - 1
 """It counts the ids in 31 bits."""
-_SPLITS_OF_A_TRAINER = 3
 
 
 class OutputSettings(Section):
@@ -78,12 +77,3 @@ class OutputSettings(Section):
         if self.header:
             kind = kind._replace(has_header=True, most_bytes=_MOST_BYTES_AFTER_A_HEADER)
         return kind._replace(**TRAINERS[self.trainer].of_shards) if self.trainer else kind
-
-    def shard_limit(self, splits: int) -> int | None:
-        """The most shards in each of so many splits."""
-        if self.max_shards or self.shard_size:
-            return self.max_shards
-        kind = self.shard_kind
-        if kind.most_shards:
-            return kind.most_shards // min(splits, _SPLITS_OF_A_TRAINER)
-        return kind.most_files // len(kind.extensions)

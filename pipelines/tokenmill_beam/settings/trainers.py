@@ -12,15 +12,23 @@ class Need(NamedTuple):
     why: str
     """It goes on from the trainer's name and "which"."""
     only_for: str | None = None
-    """A format or a kind of layout."""
+    """A format, a kind of layout, or `mask`."""
+
+    def applies(self, keys: Mapping[str, Mapping[str, Any]]) -> bool:
+        """Whether it matters to a job with these keys, by section."""
+        output = keys["output"]
+        return self.only_for in (None, output.get("format"), keys["layout"].get("kind"), output.get("mask") and "mask")
 
 
 class Trainer(NamedTuple):
     needs: tuple[Need, ...]
+    """The first is that of the format."""
     takes: Literal["texts", "unmasked answers", "answers", "preferences", "anything"] = "unmasked answers"
     """The kinds of record, each of which includes those before it."""
     of_shards: Mapping[str, Any] = {}
     """What it changes in a `ShardKind`."""
+    defaults: Mapping[str, Mapping[str, object]] = {}
+    """By a format: what is usual with it, though another value does no harm."""
 
 
 def _formats(*names: str) -> Need:
@@ -56,6 +64,7 @@ TRAINERS = {
             Need("layout.kind", ("ragged", "packed", "records"), "would attend to padding"),
         ),
         "preferences",
+        defaults={"jsonl": {"layout.kind": "records"}},
     ),
     "axolotl": Trainer((_TABLES, *_AS_A_MODEL_TAKES_THEM), "answers"),
     # Every column reaches its collator.
@@ -66,12 +75,13 @@ TRAINERS = {
     "olmo-core": Trainer(
         (
             _formats("tokens", "megatron"),
-            Need("output.suffix", ("npy", "bin", "ds"), "", "tokens"),
+            Need("output.suffix", ("npy",), "would otherwise part answers from their prompts", "mask"),
             _NO_HEADER,
             _RAGGED,
             _ENDED,
         ),
         "answers",
+        defaults={"tokens": {"output.suffix": "npy"}},
     ),
     "nanotron": Trainer(
         (_formats("tokens"), Need("output.suffix", ("ds",), "reads no other"), _NO_HEADER, _NO_MASK, _RAGGED, _ENDED),
@@ -92,9 +102,9 @@ TRAINERS = {
             _NO_MASK,
             _RAGGED,
             Need("layout.prepend_bos", (True,), "finds a document by the token before it"),
-            Need("layout.append_eos", (False, True), ""),
         ),
         "texts",
         _SIXTEEN_BITS,
+        {"tokens": {"layout.append_eos": False}},
     ),
 }

@@ -134,7 +134,7 @@ def _figures(plan: Plan, found: Estimate) -> list[tuple[str, str]]:
         ("Lengths", lengths),
         *lost_rows(totals.tokens_lost, totals.tokens, shown),
         *class_rows(found.classes),
-        ("Output", f"about {size(totals.output_bytes)} of {plan.job.output.format}"),
+        ("Output", f"about {size(totals.output_bytes)} of {plan.job.output.format}{_joining(plan)}"),
     ]
 
 
@@ -157,3 +157,8 @@ def _warnings(plan: Plan, found: Estimate) -> list[str]:
     if job.shuffle_seed is not None and (found.first_row or found.first_record):
         warnings.append("The row below is from before the shuffle.")
     return warnings
+
+
+def _joining(plan: Plan) -> str:
+    most = plan.grouping and plan.grouping.most
+    return f", in up to {counted(most, 'shard')} a split. Joining them takes as much room again" if most else ""

@@ -288,7 +288,7 @@ def test_broken_characters_are_shown_as_escapes(mill):
         ({"input": {"classes": ["a"]}}, r"input\.classes: only applies"),
         ({"input": {"label": "other"}, "layout": {"kind": "packed", "length": 8}}, "must be ragged or padded"),
         ({"input": {"label": "other"}, "layout": {"labels": True}}, r"layout\.labels: would train on the text"),
-        ({"input": {"target": "other"}, "output": {"format": "megatron"}}, "Megatron's files"),
+        ({"input": {"target": "other"}, "output": {"format": "megatron"}}, "the format megatron holds"),
         ({"input": {"positives": "other"}}, "must be windows"),
         ({"layout": {"target_length": 8}}, r"only applies with input\.target"),
         ({"layout": {"kind": "windows", "length": 64, "template": "{document}"}}, r"layout\.template: must hold"),

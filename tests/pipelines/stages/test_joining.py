@@ -10,7 +10,6 @@ from texts import documents
 from tokenmill_beam import Tracer
 from tokenmill_beam.job.file import JobFile
 from tokenmill_beam.job.schema import tokenizer_of
-from tokenmill_beam.planning.joins import grouping_of
 from tokenmill_beam.planning.plan import prepare
 from tokenmill_beam.settings.formats import SHARD_FORMATS
 from tokenmill_beam.sources.tasks import PartId
@@ -101,13 +100,14 @@ def test_a_lost_ledger_is_made_again_with_the_groups_of_each_append(mill):
     assert hashes(mill.out) == whole
 
 
-def test_by_default_a_format_s_own_limit_holds_and_a_named_size_lifts_it(mill, monkeypatch):
+def test_by_default_a_format_s_own_limit_holds_and_a_named_size_lifts_it(mill, monkeypatch, caplog):
     monkeypatch.setitem(SHARD_FORMATS, "megatron", SHARD_FORMATS["megatron"]._replace(most_shards=6))
     monkeypatch.setattr("tokenmill_beam.sources.planning.corpus.default_shard_size", lambda files: 600)
     mill.write(RECORDS)
     output = {"format": "megatron", "splits": {"test": 0.3}}
     assert len(mill.run(output=output).shards) == 6
     assert len(mill.run(output=output | SMALL, overwrite=True).shards) > 18
+    assert "set output.max_shards to 3" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -126,7 +126,7 @@ def test_a_terabyte_has_small_tasks_and_few_shards(mill, output, most):
     job = JobFile(mill.job(output=output)).job
     plan = prepare(job, tokenizer_of(job))
     assert max(task.size for task in plan.corpus.tasks) < 70e6
-    assert grouping_of(plan) == Grouping(most)
+    assert plan.grouping == Grouping(most)
 
 
 def test_groups_are_even_and_keep_within_a_size():

@@ -144,7 +144,7 @@ def test_the_argument_files_name_what_the_card_does(mill):
     mill.write(TEXTS)
     mill.run(output=OUTPUT | {"splits": {"dev": 0.2}, "trainer": "megatron"})
     arguments = arguments_in(card_of(mill).replace("$OUT/", ""))
-    assert arguments["null-tokenizer-eod-id"] == ["2"]
+    assert arguments["tokenizer-model"] == ["tokenizer"]
     assert (mill.out / "data-args.txt").read_text().split() == arguments["train-data-path"]
     by_role = json.loads((mill.out / "data-args.json").read_text())
     assert by_role == {role: arguments.get(f"{role}-data-path") for role in ("train", "valid", "test")}

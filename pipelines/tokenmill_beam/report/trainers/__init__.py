@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from tokenmill_beam.report.trainers import bare_ids, indexed, megatron, tables
 from tokenmill_beam.report.trainers.facts import Facts
+from tokenmill_beam.settings.trainers import TRAINERS, Trainer
 from tokenmill_beam.store.manifest import Manifest
 
 _SECTIONS: dict[str, Callable[[Facts], str]] = {
@@ -21,6 +22,7 @@ _SECTIONS: dict[str, Callable[[Facts], str]] = {
     "litgpt": indexed.litgpt,
     "llm-foundry": indexed.llm_foundry,
 }
+_OF_BARE_IDS = ("litgpt", "llm-foundry", "nanotron", "llm.c", "nanogpt", "olmo-core")
 
 
 def trainer_section(manifest: Manifest) -> str | None:
@@ -35,12 +37,15 @@ def trainer_section(manifest: Manifest) -> str | None:
 
 
 def _usual_trainer(facts: Facts) -> str | None:
-    kind = facts.manifest.shard_kind
-    if kind.name != "tokens":
-        by_format = {"megatron": "megatron", "litdata": "litgpt", "mds": "llm-foundry" if facts.is_packed else None}
-        return by_format.get(kind.name)
-    if kind.has_mask or facts.extension == "npy":
-        return "olmo-core"
-    if facts.extension == "ds":
-        return "nanotron"
-    return None if facts.dtype != "uint16" else "llm.c" if kind.has_header else "nanogpt"
+    if facts.options.kind.name == "megatron":
+        return "megatron"
+    return next((name for name in _OF_BARE_IDS if _suits(TRAINERS[name], facts)), None)
+
+
+def _suits(trainer: Trainer, facts: Facts) -> bool:
+    if facts.dtype not in trainer.of_shards.get("dtypes", [facts.dtype]):
+        return False
+    needs = (need for need in trainer.needs if need.applies(facts.manifest.job))
+    # An answer brings its own end token.
+    asked = (need for need in needs if not (facts.has_answers and need.key == "layout.append_eos"))
+    return all(facts.manifest.setting(need.key) in need.values for need in asked)

@@ -1,8 +1,6 @@
 """The cards of the trainers that read ids end to end, with no index of their own."""
 
-import numpy as np
-
-from tokenmill_beam.report.trainers.facts import IN_SHELL, IN_YAML, Facts, section_of
+from tokenmill_beam.report.trainers.facts import IN_SHELL, IN_YAML, NO_VALIDATION, Facts, section_of
 from tokenmill_beam.store.shards.tokens import tokenizer_name
 
 _OLMO_CORE = """
@@ -25,7 +23,7 @@ dataset = dataset_of("{train}")
 _OLMO_MASKS = 'label_mask_paths=[f"{path}/{split}/*.mask"]'
 
 _NANOTRON = """
-tokenizer: {{tokenizer_name_or_path: OUT/tokenizer}}
+tokenizer: {{tokenizer_name_or_path: {name}}}
 data_stages:
   - name: train
     start_training_step: 1
@@ -42,9 +40,10 @@ _NANOGPT = """
 mkdir -p data/corpus
 cat "$OUT"/{train}/*.bin > data/corpus/train.bin
 cat {validation} > data/corpus/val.bin
-python3 -c 'import pickle; pickle.dump({{"vocab_size": {size}}}, open("data/corpus/meta.pkl", "wb"))'
 """
-_NONE_HELD_OUT = "No split is held out, so the loss that it reports for validation is on text that it trains on."
+_GPT2_SIZE = 50257
+_META = """python3 -c 'import pickle; pickle.dump({{"vocab_size": {size}}}, open("data/corpus/meta.pkl", "wb"))'"""
+_SAMPLING = "Its `sample.py` knows only GPT-2's tokenizer and characters, so decode with the one in `tokenizer/`."
 
 
 def olmo_core(facts: Facts) -> str:
@@ -74,24 +73,31 @@ def olmo_core(facts: Facts) -> str:
 
 
 def nanotron(facts: Facts) -> str:
+    name = tokenizer_name(facts.options)
     code = _NANOTRON.format(
         train=facts.train,
-        name=tokenizer_name(facts.options),
+        name=name,
         size=facts.size,
-        width=np.dtype(facts.dtype).itemsize,
+        width=facts.options.dtype.itemsize,
         positions=str(facts.ends_documents).lower(),
     )
-    return section_of("nanotron", "yaml", code, IN_YAML, f"The model's `vocab_size` has to be {facts.size:,} too.")
+    link = f"Where you start it, run `ln -s OUT/tokenizer {name}`, as that is the name in the shards' metadata."
+    return section_of(
+        "nanotron", "yaml", code, IN_YAML, link, f"The model's `vocab_size` has to be {facts.size:,} too."
+    )
 
 
 def nanogpt(facts: Facts) -> str:
     validation = f"{facts.validation}/*.bin" if facts.validation else _largest_of_train(facts)
+    code = _NANOGPT.format(train=facts.train, validation=f'"$OUT"/{validation}')
+    is_gpt2 = facts.size == _GPT2_SIZE
     return section_of(
         "nanoGPT",
         "sh",
-        _NANOGPT.format(train=facts.train, validation=f'"$OUT"/{validation}', size=facts.size),
+        code if is_gpt2 else code + _META.format(size=facts.size),
         f"{IN_SHELL} Run these lines in nanoGPT's, and then `train.py --dataset=corpus`.",
-        None if facts.validation else _NONE_HELD_OUT,
+        None if is_gpt2 else _SAMPLING,
+        None if facts.validation else NO_VALIDATION,
     )
 
 
@@ -100,9 +106,10 @@ def llm_c(facts: Facts) -> str:
         "llm.c",
         "sh",
         f'-i "$OUT/{facts.train}/*.bin" -j "$OUT/{facts.validation or facts.train}/*.bin"',
-        f"{IN_SHELL} For modded-nanogpt, the two patterns are `train_files` and `val_files`.",
+        IN_SHELL,
+        "For modded-nanogpt, these are `train_files` and `val_files`." if facts.size == _GPT2_SIZE else None,
         "Every shard has to fill a batch. If some are small, set `output.max_shards`.",
-        None if facts.validation else _NONE_HELD_OUT,
+        None if facts.validation else NO_VALIDATION,
     )
 
 

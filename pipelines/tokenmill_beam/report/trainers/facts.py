@@ -6,6 +6,7 @@ from tokenmill_beam.store.split_roles import roles_of
 
 IN_YAML = "Write this folder's path for `OUT`."
 IN_SHELL = "Set `OUT` to this folder."
+NO_VALIDATION = "No split is named for validation, so the loss that it reports for that is on text that it trains on."
 
 
 class Facts:
@@ -30,6 +31,14 @@ class Facts:
     def length(self) -> int:
         """A length that no row exceeds."""
         return int(self.manifest.setting("layout.length") or self.manifest.statistics.get("length_bound", 1))
+
+    @property
+    def padding(self) -> str:
+        """A note for a trainer that takes padding for text."""
+        rows = {split: sum(shard.rows for shard in shards) for split, shards in self.splits.items()}
+        tokens = {split: sum(shard.tokens for shard in shards) for split, shards in self.splits.items()}
+        shares = ", ".join(f"{1 - tokens[split] / (rows[split] * self.length):.2%} of `{split}`" for split in rows)
+        return f"Its loss covers the padding too, which is {shares}."
 
 
 def section_of(title: str, language: str, code: str, *notes: str | None) -> str:

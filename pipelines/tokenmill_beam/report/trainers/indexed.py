@@ -2,7 +2,7 @@
 
 import json
 
-from tokenmill_beam.report.trainers.facts import IN_SHELL, IN_YAML, Facts, section_of
+from tokenmill_beam.report.trainers.facts import IN_SHELL, IN_YAML, NO_VALIDATION, Facts, section_of
 from tokenmill_beam.report.trainers.megatron import too_many_shards
 from tokenmill_beam.store.shards.megatron import blend_of
 
@@ -12,7 +12,9 @@ _NEMO = """\
   splits_to_build: {role}
   index_mapping_dir: indices
   tokenizer: {{_target_: transformers.AutoTokenizer.from_pretrained, pretrained_model_name_or_path: OUT/tokenizer}}
-  paths: {paths}
+  paths:
+    {role}: [{entries}
+    ]
 """
 
 _FOUNDRY = """
@@ -31,21 +33,22 @@ _FOUNDRY_LOADER = """\
 
 
 def nemo(facts: Facts) -> str:
-    paths = "&paths"
-    for role, split in (("train", facts.train), ("validation", facts.validation)):
-        if split:
-            entries = (f'\n      "{weight}", "OUT/{prefix}",' for weight, prefix in blend_of(facts.splits[split]))
-            paths += f"\n    {role}: [{''.join(entries)}\n    ]"
-    code = _NEMO.format(key="dataset", role="train", paths=paths)
-    code += _NEMO.format(key="validation_dataset", role="validation", paths="*paths") if facts.validation else ""
-    notes = "This is for NeMo Automodel, to which you add your `seq_length`. NeMo's other recipes take these `paths`."
+    blends = {split: blend_of(shards) for split, shards in facts.splits.items()}
+    weighted = "".join(f'\n      "{weight}", "OUT/{prefix}",' for weight, prefix in blends[facts.train or ""])
+    code = _NEMO.format(key="dataset", role="train", entries=weighted)
+    if facts.validation:
+        # It takes no weights for a split that it goes through once.
+        prefixes = "".join(f'\n      "OUT/{prefix}",' for _, prefix in blends[facts.validation])
+        code += _NEMO.format(key="validation_dataset", role="validation", entries=prefixes)
+    notes = "This is for NeMo Automodel. Add your `seq_length`, and set `step_scheduler.max_steps`, which weights need."
     return section_of("NeMo", "yaml", code, IN_YAML, notes, too_many_shards(facts))
 
 
 def maxtext(facts: Facts) -> str:
     is_indexed = facts.extension == "bin"
     pattern = "$CACHE/{0}|$OUT/{0}" if is_indexed else "$OUT/{0}/*.parquet"
-    lines = ["dataset_type=grain", f"grain_file_type={'mmap_npy' if is_indexed else 'parquet'}"]
+    lines = [f"vocab_size={facts.size}", 'tokenizer_path="$OUT/tokenizer"', "tokenizer_type=huggingface"]
+    lines += ["dataset_type=grain", f"grain_file_type={'mmap_npy' if is_indexed else 'parquet'}"]
     for role, split in (("train", facts.train), ("eval", facts.validation)):
         if split:
             lines += [f'grain_{role}_files="{pattern.format(split)}"', f"tokenize_{role}_data=false"]
@@ -54,17 +57,14 @@ def maxtext(facts: Facts) -> str:
         lines += [f"mmap_eod_id={facts.eos_id}", f"reset_attention_mask={str(facts.ends_documents).lower()}"]
         notes = ["Set `CACHE` to another for its indices.", too_many_shards(facts)]
     else:
-        notes = [
-            f"Rows have up to {facts.length:,} ids, and one longer than `max_target_length` is an error.",
-            "It never trains on its tokenizer's pad token, or else the unknown token. Neither should be the end token.",
-        ]
+        notes = [f"Rows have up to {facts.length:,} ids, and one longer than `max_target_length` is an error."]
     return section_of("MaxText", "sh", " \\\n  ".join(lines), IN_SHELL, *notes)
 
 
 def litgpt(facts: Facts) -> str:
     names = json.dumps([facts.train, facts.validation or facts.train])
     code = f'--tokenizer_dir "$OUT/tokenizer" --data LitData --data.data_path "$OUT" --data.split_names \'{names}\''
-    held_out = None if facts.validation else "No split is held out, so it validates on text that it trains on."
+    held_out = None if facts.validation else NO_VALIDATION
     return section_of("LitGPT", "sh", code, f"{IN_SHELL} These are arguments of `litgpt pretrain`.", held_out)
 
 
@@ -76,4 +76,5 @@ def llm_foundry(facts: Facts) -> str:
         trains = str(role == "train").lower()
         loader = _FOUNDRY_LOADER.format(role=role, split=split, length=facts.length, eos_id=facts.eos_id, trains=trains)
         code += loader if split else ""
-    return section_of("LLM Foundry", "yaml", code, IN_YAML, "It cuts rows at `max_seq_len`, so keep that as it is.")
+    notes = ["It cuts rows at `max_seq_len`, so keep that as it is.", facts.padding if no_padding else None]
+    return section_of("LLM Foundry", "yaml", code, IN_YAML, *notes)

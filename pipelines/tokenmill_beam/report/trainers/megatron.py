@@ -24,7 +24,8 @@ Each prefix follows its weight, which is its number of tokens.
 ```
 
 Pass `--data-cache-path` too, or Megatron writes its indices into this folder. Documents see each other without
-`--reset-attention-mask`. For `--data-args-path` and `--per-split-data-args-path`, `data-args.txt` and `data-args.json`
+`--reset-attention-mask`. `NullTokenizer` has the wrong end token without `--null-tokenizer-eod-id`, which 0.16 lacks.
+For `--data-args-path` and `--per-split-data-args-path`, `data-args.txt` and `data-args.json`
 list the shards, with paths from this folder.
 """
 
@@ -55,7 +56,7 @@ Then pass:"""
 
 def section(facts: Facts) -> str:
     blends = _blends(facts.manifest)
-    if too_many_shards(facts):
+    if _prefix_count(facts) > _MOST_PREFIXES:
         step = math.ceil(max(map(len, blends.values())) / _MOST_MERGED_PREFIXES)
         setting = _MERGING.format(limit=_MOST_PREFIXES, step=step)
         merged = {split: _merged(split, blend, step) for split, blend in blends.items()}
@@ -64,8 +65,7 @@ def section(facts: Facts) -> str:
         setting = "With `OUT` set to this folder, pass:"
         lines = _argument_lines(blends, lambda path: f'"$OUT/{path}"')
     if facts.manifest.setting("output.trainer"):
-        # By itself, this tokenizer would take the last id for the end token.
-        lines.append(f"--tokenizer-type NullTokenizer --vocab-size {facts.size} --null-tokenizer-eod-id {facts.eos_id}")
+        lines.append('--tokenizer-type HuggingFaceTokenizer --tokenizer-model "$OUT/tokenizer"')
     unused = ", ".join(f"`{split}`" for split in blends if split not in facts.roles)
     notes = _UNUSED.format(splits=unused) if unused else ""
     return _SECTION.format(notes=notes, setting=setting, arguments=" \\\n  ".join(lines))
@@ -73,8 +73,12 @@ def section(facts: Facts) -> str:
 
 def too_many_shards(facts: Facts) -> str | None:
     """A note, if a reader would run out of file descriptors."""
-    count = sum(len(facts.splits[split]) for split in facts.roles if split)
-    return f"Raise `ulimit -n` above {6 * count:,} for so many shards." if count > _MOST_PREFIXES else None
+    is_too_many = _prefix_count(facts) > _MOST_PREFIXES
+    return "So many shards need more open files than the usual `ulimit -n` allows." if is_too_many else None
+
+
+def _prefix_count(facts: Facts) -> int:
+    return sum(len(facts.splits[split]) for split in facts.roles if split)
 
 
 def arguments_line(manifest: Manifest, spell: Callable[[str], str]) -> str:

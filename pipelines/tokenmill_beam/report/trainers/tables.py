@@ -108,4 +108,4 @@ def torchtitan(facts: Facts) -> str:
 def levanter(facts: Facts) -> str:
     code = _LEVANTER.format(length=facts.length, train=facts.train)
     code += _LEVANTER_VALIDATION.format(validation=facts.validation) if facts.validation else ""
-    return section_of("Levanter", "yaml", code, IN_YAML, "It also trains on the padding in each shard's last row.")
+    return section_of("Levanter", "yaml", code, IN_YAML, facts.padding)

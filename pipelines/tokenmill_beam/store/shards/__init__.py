@@ -29,7 +29,9 @@ class ShardOptions(NamedTuple):
     def of(cls, kind: ShardKind, tokenizer: Tokenizer, as_in_format_2: bool = False) -> Self:
         """The options for a tokenizer's ids. It refuses more than the trainer's type can tell apart."""
         if tokenizer.size > (most := _ids_in_type(kind.dtypes[-1])):
-            raise JobError("output.trainer", f"reads up to {most:,} ids, and the tokenizer has {tokenizer.size:,}")
+            raise JobError(
+                "output.trainer", f"this trainer reads up to {most:,} ids, and the tokenizer has {tokenizer.size:,}"
+            )
         return cls(kind, tokenizer.size, tokenizer.spec.sha256, as_in_format_2)
 
     @classmethod
