@@ -92,16 +92,26 @@ def torchtitan(out):
 
 def nemo(out):
     bare("nemo_automodel", "nemo_automodel.components.datasets.llm")
-    from nemo_automodel.components.datasets.llm import megatron_dataset
-    from nemo_automodel.components.datasets.llm.megatron.indexed_dataset import IndexedDataset
+    import torch
+    from megatron.core.datasets import helpers_cpp
+    from nemo_automodel.components.datasets.llm.megatron import megatron_utils
+    from transformers import AutoTokenizer
 
-    megatron_dataset.compile_helper = lambda: None  # It takes a minute, and only serves to draw samples.
-    settings = settings_in(out)["dataset"]
-    assert settings.pop("_target_") == f"{megatron_dataset.__name__}.MegatronPretraining"
-    (prefixes, weights), *_ = megatron_dataset.MegatronPretraining(**settings).build_kwargs["blend_per_split"]
-    shards = list(map(IndexedDataset, prefixes))
-    assert weights == [shard.sequence_lengths.sum() for shard in shards]
-    return [{"input_ids": shard[index].tolist()} for shard in shards for index in range(len(shard))]
+    megatron_utils.compile_helper = lambda: helpers_cpp  # Its own copy of these would take a minute to compile.
+    torch.distributed.get_rank = lambda: 0
+    from nemo_automodel.components.datasets.llm import megatron_dataset
+
+    def samples(settings, steps):
+        assert settings.pop("_target_") == f"{megatron_dataset.__name__}.MegatronPretraining"
+        settings["tokenizer"] = AutoTokenizer.from_pretrained(settings["tokenizer"]["pretrained_model_name_or_path"])
+        data = megatron_dataset.MegatronPretraining(**settings, seq_length=LENGTH, trainer_max_steps=steps)
+        data.build()
+        dataset = data.get_dataset(settings["splits_to_build"])
+        return [{"input_ids": dataset[index]["input_ids"].tolist()} for index in range(len(dataset))]
+
+    os.chdir(out.parent)
+    assert samples(settings_in(out)["validation_dataset"], 40)
+    return samples(settings_in(out)["dataset"], 40)
 
 
 def maxtext(out):

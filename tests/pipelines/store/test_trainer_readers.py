@@ -94,8 +94,11 @@ def test_torchtitan_trains_no_id_on_another_document_s_end(mill, of_texts):
     assert found == [pair for ids in ended(mill) for pair in pairwise(ids)][: len(found)]
 
 
-def test_nemo_gets_every_document(mill, of_texts):
-    assert ids_of(of_texts("nemo")[0]) == ended(mill)
+def test_nemo_goes_through_every_document_several_times(of_texts):
+    examples, shards = of_texts("nemo")
+    found, corpus = Counter(chain(*ids_of(examples))), Counter(chain(*shards))
+    assert found.keys() == corpus.keys()
+    assert all(found[id_] >= 2 * count for id_, count in corpus.items())
 
 
 def test_maxtext_gets_the_documents_in_some_order(mill, of_texts):

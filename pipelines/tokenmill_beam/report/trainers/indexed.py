@@ -40,6 +40,7 @@ def nemo(facts: Facts) -> str:
         # It takes no weights for a split that it goes through once.
         prefixes = "".join(f'\n      "OUT/{prefix}",' for _, prefix in blends[facts.validation])
         code += _NEMO.format(key="validation_dataset", role="validation", entries=prefixes)
+        code += "  trainer_limit_val_batches: 1.0\n"
     notes = "This is for NeMo Automodel. Add your `seq_length`, and set `step_scheduler.max_steps`, which weights need."
     return section_of("NeMo", "yaml", code, IN_YAML, notes, too_many_shards(facts))
 
