@@ -105,7 +105,9 @@ class Plan:
 
     @property
     def packages(self) -> list[str]:
-        return _packages(self.corpus, self.recipe)
+        """What its workers need of the extras."""
+        for_training = ["sentencepiece"] if self.job.tokenizer.kind == "unigram" else []
+        return [*_web_packages(self.corpus, self.recipe), *for_training]
 
     @property
     def record_columns(self) -> list[str]:
@@ -160,7 +162,7 @@ def prepare(job: Job, tokenizer: Tokenizer | None) -> Plan:
     if tokenizer and job.tokenizer.is_learned and (job.tokenizer.extend or job.tokenizer.chat_template):
         described["tokenizer"]["blank_sha256"] = tokenizer.spec.sha256
     spec = tokenizer.spec if tokenizer and not job.tokenizer.is_learned else None
-    identity = Identity.of_run(described, stamp_fingerprint(corpus.files), spec, _packages(corpus, recipe))
+    identity = Identity.of_run(described, stamp_fingerprint(corpus.files), spec, _web_packages(corpus, recipe))
     if tokenizer is None:
         identity = identity.model_copy(update={"tokenizer": NO_TOKENIZER.sha256})
     splits = [*corpus.given_splits, *job.output.splits]
@@ -168,7 +170,7 @@ def prepare(job: Job, tokenizer: Tokenizer | None) -> Plan:
     return Plan(job, corpus, tokenizer, request, setup, makers, recipe, SplitRule(job.output.splits))
 
 
-def _packages(corpus: Corpus, recipe: Recipe) -> list[str]:
+def _web_packages(corpus: Corpus, recipe: Recipe) -> list[str]:
     """What a job's workers need of the extra `web`."""
     formats = (format_ for source in corpus.sources for format_ in source.formats)
     return sorted(

@@ -11,14 +11,10 @@ from tokenmill.errors import TokenmillError
 from tokenmill_beam.beam.stages import chain, label_of, start
 from tokenmill_beam.driver.runner import worker_failure
 from tokenmill_beam.job.code import code_digest
-from tokenmill_beam.lifecycle.identity import DECIDING
 from tokenmill_beam.planning.plan import Plan
 from tokenmill_beam.stages.stage import Stage
 from tokenmill_beam.store.graph_log import GraphLog
 from tokenmill_run.backends.watching import watching
-
-SAME_ON_WORKERS = (*DECIDING, "apache-beam", "numba", "numpy", "pydantic", "zstandard")
-"""The packages whose versions decide ids or the shards' bytes, or what workers can unpickle."""
 
 
 def build_graph(pipeline: beam.Pipeline, stages: Sequence[Stage], lanes: int = 1) -> GraphLog:

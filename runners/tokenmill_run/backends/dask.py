@@ -16,14 +16,17 @@ from tokenmill.storage import install_hint
 from tokenmill_beam.driver.runner import Runner
 from tokenmill_beam.job.code import code_digest
 from tokenmill_beam.job.schema import Job
+from tokenmill_beam.lifecycle.identity import DECIDING
 from tokenmill_beam.planning.demand import demand_of
 from tokenmill_beam.planning.plan import Plan
 from tokenmill_beam.settings.values import JobError
 from tokenmill_beam.stages.stage import Backlog, Stage
-from tokenmill_run.backends.cluster import SAME_ON_WORKERS, build_graph, first_files, following
+from tokenmill_run.backends.cluster import build_graph, first_files, following
 from tokenmill_run.backends.local import cores
 from tokenmill_run.backends.options import beam_options, refuse_unknown
 
+_SAME_ON_WORKERS = (*DECIDING, "apache-beam", "numba", "numpy", "pydantic", "zstandard")
+"""The packages whose versions decide ids or the shards' bytes, or what workers can unpickle."""
 _ANY_LOOPBACK_PORT = "127.0.0.1:0"
 _SECONDS_TO_CONNECT = 15
 _LANES_FOR_A_THREAD = 2
@@ -97,7 +100,7 @@ class DaskRunner(Runner):
 
 def _check_workers(client: Any) -> None:
     """Refuse workers with other libraries or code. One that joins later checks its own code, with each task."""
-    _check_packages(client, SAME_ON_WORKERS)
+    _check_packages(client, _SAME_ON_WORKERS)
     for worker, theirs in client.run(code_digest, on_error="return").items():
         if theirs != code_digest():
             raise DataError(

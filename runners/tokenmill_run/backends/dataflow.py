@@ -32,7 +32,6 @@ from tokenmill_run.backends.options import beam_options, refuse_unknown
 from tokenmill_run.backends.watching import watching
 from tokenmill_run.backends.worker_wheel import build_wheel, wheel_in
 
-_READERS = {"s3": "s3fs", "hf": "huggingface-hub"}
 _log = logging.getLogger("tokenmill")
 
 
@@ -69,9 +68,8 @@ class DataflowRunner(Runner):
 
     def prepare(self, plan: Plan) -> None:
         self._demand = demand_of(plan)
-        build_wheel(
-            self._wheel_folder, [*(_READERS[one] for one in _schemes(plan.job) & _READERS.keys()), *plan.packages]
-        )
+        stores = ["gcsfs", "s3fs"] if "s3" in _schemes(plan.job) else ["gcsfs"]
+        build_wheel(self._wheel_folder, [*stores, *plan.packages])
         if not self._options.get("sdk_container_image"):
             _refuse_gated(first_files(plan))
 

@@ -1,13 +1,12 @@
 """A wheel of the running code, for Dataflow's workers. It is the same from a checkout and from an installed wheel."""
 
+import re
 from collections.abc import Iterable
-from importlib.metadata import version
+from importlib.metadata import requires, version
 from pathlib import Path
 
 from tokenmill_beam.job.code import code_files
-from tokenmill_run.backends.cluster import SAME_ON_WORKERS
 
-_ALSO_NEEDED = ("fsspec", "gcsfs", "jinja2", "loky", "ruamel.yaml", "xxhash")
 _WHEEL_FILE = "Wheel-Version: 1.0\nGenerator: tokenmill\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
 
@@ -30,7 +29,8 @@ def build_wheel(folder: Path, more_packages: Iterable[str] = ()) -> Path:
 
 
 def _metadata(more_packages: Iterable[str]) -> str:
-    needed = {*SAME_ON_WORKERS, *_ALSO_NEEDED, *more_packages} - {"tokenmill"}
+    always = (line for line in requires("tokenmill") or () if "extra ==" not in line)
+    needed = {*(re.split(r"[^\w.-]", line)[0] for line in always), *more_packages}
     lines = ["Metadata-Version: 2.1", "Name: tokenmill", f"Version: {version('tokenmill')}"]
     lines += [f"Requires-Dist: {name}=={version(name)}" for name in sorted(needed)]
     return "\n".join(lines) + "\n"

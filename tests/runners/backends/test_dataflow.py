@@ -10,6 +10,7 @@ import subprocess
 import sys
 import traceback
 import zipfile
+from contextlib import closing
 from importlib import metadata
 from unittest import mock
 
@@ -19,7 +20,7 @@ import pytest
 from apache_beam.portability.api import beam_runner_api_pb2
 from packaging.requirements import Requirement
 
-from jobs import clean_run, cli, hashes, jsonl
+from jobs import ROOT, clean_run, cli, hashes, jsonl
 from recipes import recipe
 from servers import Hub, bucket_hashes, bucket_server, serving
 from texts import documents
@@ -76,13 +77,15 @@ class Worker:
         print(graph.hex(), file=self.process.stdin, flush=True)
         return bytes.fromhex(self.process.stdout.readline()).decode()
 
+    def close(self):
+        if self.process:
+            self.process.kill()
+
 
 @pytest.fixture(scope="module")
 def worker(tmp_path_factory):
-    worker = Worker(tmp_path_factory.mktemp("worker"))
-    yield worker
-    if worker.process:
-        worker.process.kill()
+    with closing(Worker(tmp_path_factory.mktemp("worker"))) as worker:
+        yield worker
 
 
 @pytest.fixture(scope="module")
@@ -204,6 +207,18 @@ def test_an_append_passes_the_replay(mill, bucket, service):
     mill.run(**job, output={"path": "gs://bucket/grown"}, runner=service.runner, append=True)
     assert mill.run(**job, append=True).rows == 100
     assert bucket_hashes(bucket, "bucket/grown") == hashes(mill.out)
+
+
+def test_workers_get_the_extras_that_the_job_needs(mill, bucket, service, tmp_path):
+    bucket.put_file(ROOT / "configs/data/web.warc", "bucket/crawl/a.warc")
+    job = {
+        "input": {"path": "gs://bucket/crawl"},
+        "clean": {"language": "en", "rules": "fineweb"},
+        "tokenizer": {"kind": "unigram", "max_size": 350},
+    }
+    with closing(Worker(tmp_path / "worker")) as service.worker:
+        mill.run(**job, output={"path": "gs://bucket/crawled"}, runner=service.runner)
+    assert bucket_hashes(bucket, "bucket/crawled") == clean_run(mill, **job)
 
 
 def in_the_bucket(mill, bucket, name):

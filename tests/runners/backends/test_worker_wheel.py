@@ -18,5 +18,6 @@ def test_the_wheel_holds_code_and_templates_and_pins_what_they_import(tmp_path, 
 
     shipped = [name for name in files if name.startswith("tokenmill_beam/")]
     assert shipped == ["tokenmill_beam/code.py", "tokenmill_beam/page.jinja"]
-    for name in ("jinja2", "loky", "xxhash"):
+    for name in ("apache-beam", "jinja2", "loky", "xxhash", "zlib-ng"):
         assert f"Requires-Dist: {name}=={version(name)}\n" in metadata
+    assert "trafilatura" not in metadata
