@@ -44,7 +44,7 @@ def test_each_append_has_the_shards_that_it_would_have_alone_and_any_can_be_repa
         before = times(mill.out)
         manifest = mill.run(**job, append=True)
         assert shard_hashes(manifest) == expected
-        assert not [path for path in written_since(before, mill.out) if "data-" in path and path in before]
+        assert not [path for path in written_since(before, mill.out) if "/data-" in path and path in before]
     assert manifest.documents == 180
     assert [one.files for one in manifest.appended] == [["a.jsonl"], ["z.jsonl"]]
     assert [shard.path for shard in manifest.by_split()["train"]] == sorted(
