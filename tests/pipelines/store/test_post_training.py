@@ -26,7 +26,7 @@ PAIRS = {
 
 
 @pytest.fixture
-def mill(mill, monkeypatch):
+def trl_on_the_cpu(monkeypatch):
     import trl
 
     # TRL asks for bfloat16 on a GPU unless told otherwise.
@@ -34,6 +34,10 @@ def mill(mill, monkeypatch):
         short = {"max_completion_length": 4} if name == "GRPO" else {}
         config = functools.partial(getattr(trl, f"{name}Config"), use_cpu=True, bf16=False, max_steps=1, **short)
         monkeypatch.setattr(trl, f"{name}Config", config)
+
+
+@pytest.fixture
+def mill(mill):
     mill.tokenizer = with_template(mill.tokenizer, mill.folder / "chat", source_of("qwen3"))
     return mill
 
@@ -64,7 +68,7 @@ def prepared_by(trainer, records, *columns):
 
 
 @pytest.mark.parametrize("kind", PAIRS)
-def test_trl_s_reward_trainer_takes_the_ids_that_it_would_make(mill, follow_card, kind):
+def test_trl_s_reward_trainer_takes_the_ids_that_it_would_make(mill, follow_card, trl_on_the_cpu, kind):
     mill.write(PAIRS[kind])
     trainer = follow_card(model_for(mill.run(input=keys_of(PAIRS[kind])), is_classifier=True))["trainer"]
     theirs, ours = prepared_by(trainer, PAIRS[kind], "chosen_ids", "rejected_ids")
@@ -73,7 +77,7 @@ def test_trl_s_reward_trainer_takes_the_ids_that_it_would_make(mill, follow_card
 
 
 @pytest.mark.parametrize("kind", PAIRS)
-def test_trl_s_dpo_trainer_makes_the_same_of_our_records(mill, follow_card, kind):
+def test_trl_s_dpo_trainer_makes_the_same_of_our_records(mill, follow_card, trl_on_the_cpu, kind):
     mill.write(PAIRS[kind])
     trainer = follow_card(model_for(mill.run(input=keys_of(PAIRS[kind]), layout="records")))["trainer"]
     theirs, ours = prepared_by(trainer, PAIRS[kind], "prompt_ids", "chosen_ids", "rejected_ids")
@@ -84,7 +88,7 @@ def test_trl_s_dpo_trainer_makes_the_same_of_our_records(mill, follow_card, kind
 @pytest.mark.parametrize("pairs", [MESSAGES, TEXTS], ids=["messages", "texts"])
 @pytest.mark.parametrize("name", ["SFT", "KTO", "GRPO"])
 @pytest.mark.parametrize("format_", ["parquet", "jsonl"])
-def test_trl_s_other_trainers_take_a_step_on_records(mill, follow_card, pairs, name, format_):
+def test_trl_s_other_trainers_take_a_step_on_records(mill, follow_card, trl_on_the_cpu, pairs, name, format_):
     records = [
         {"prompt": one["prompt"], "completion": one["chosen"], "label": place % 2} for place, one in enumerate(pairs)
     ]
