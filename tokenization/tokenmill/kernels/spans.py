@@ -68,6 +68,11 @@ class Spans(NamedTuple):
         ids = np.full(len(offsets) - 1, TEXT, np.int32)
         return cls(data, offsets[:-1], offsets[1:], ids, np.arange(len(offsets)))
 
+    @classmethod
+    def loose(cls, data: Bytes, starts: Int64s, ends: Int64s) -> Self:
+        """Spans that belong to no document."""
+        return cls(data, starts, ends, np.empty(0, np.int32), np.zeros(1, np.int64))
+
     @property
     def size(self) -> int:
         return int((self.ends - self.starts).sum())

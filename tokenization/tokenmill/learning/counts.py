@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tokenmill.kernels.arrays import aligned_zeros, allocate, arrow, view
-from tokenmill.kernels.chunks import MAX_CUTS, cut
-from tokenmill.kernels.hashing import GOLDEN, MIX_1, hash_bytes, same_bytes
+from tokenmill.kernels.arrays import allocate, arrow, view
+from tokenmill.kernels.hashing import hash_bytes, same_bytes
 from tokenmill.kernels.jit import Bytes, Int64s, inlined, kernel
-from tokenmill.kernels.machine import copy_16_bytes, get, load_word, prefetch, put, shift_down, times
-from tokenmill.kernels.spans import SLACK, TEXT, Spans, string_array
+from tokenmill.kernels.machine import copy_16_bytes, get, prefetch, put
+from tokenmill.kernels.spans import SLACK, Spans, string_array
+from tokenmill.learning.recent import RecentChunks
 
 # The columns of a table of counts.
 TOKEN = "token"
@@ -24,13 +24,6 @@ _AHEAD = 64
 """How many strings are hashed before any is looked up, so that the memory reads overlap."""
 _GROWTH = 4
 _START, _END, _OWNER = range(3)
-_SPAN, _TAKEN, _SCANNED = range(3)
-_MISSED_AT_ONCE = 1 << 14
-_LOW, _HIGH, _PENDING, _HELD = range(4)
-_HOT_ENTRY = 4
-_HOT_BITS = 15
-_SHORT = 15
-_KEY_MASKS = np.frombuffer(b"".join((b"\xff" * size).ljust(16, b"\0") for size in range(_SHORT + 2)), np.int64)
 
 
 class _Table(NamedTuple):
@@ -44,14 +37,15 @@ class _Table(NamedTuple):
     """One number: how many strings it holds."""
     hashes: Int64s
     """The hashes of the strings that are about to be looked up."""
-    hot: Int64s
-    """A small table of short strings, which fits the processor's cache. Each has its key, its index and a count that
-    is yet to be added to `counts`. A string has one place there, and takes it from one that has fallen out of use."""
+
+    def entries(self) -> tuple[Spans, Int64s]:
+        return Spans.whole(self.data, self.offsets[: self.used[0] + 1]), self.counts[: self.used[0]]
 
 
 class Counts:
     def __init__(self) -> None:
-        self._table = _new_table(1 << 12, 1 << 16, hot=np.empty(0, np.int64))
+        self._table = _new_table(1 << 12, 1 << 16)
+        self._recent: RecentChunks | None = None
 
     def add(self, spans: Spans, weights: Int64s | None = None) -> None:
         """Count each span once, or as often as its weight says."""
@@ -63,21 +57,18 @@ class Counts:
 
     def add_chunks(self, cutter: tuple[Any, ...], spans: Spans) -> None:
         """Count the chunks of some spans. They come first, as far fewer distinct chunks need the exact scanner."""
-        if not len(self._table.hot):
-            self._table = self._table._replace(hot=aligned_zeros(_HOT_ENTRY << _HOT_BITS, np.int64))
-        missed = _text_spans(spans.data, *allocate(2 * _MISSED_AT_ONCE, np.int64).reshape(2, -1))
-        cursor = np.zeros(len((_SPAN, _TAKEN, _SCANNED)), np.int64)
-        while cursor[_SPAN] < len(spans.starts):
-            count = _count_hot(self._table.hot, cutter, spans, cursor, np.empty(MAX_CUTS, np.int64), missed)
-            self.add(missed._replace(starts=missed.starts[:count], ends=missed.ends[:count]))
+        self._recent = self._recent or RecentChunks()
+        for evicted in self._recent.add(cutter, spans):
+            self.add(*evicted)
 
     def add_table(self, table: pa.Table) -> None:
         self.add(Spans.of(table[TOKEN]), view(table[COUNT], np.int64))
 
     def entries(self) -> tuple[Spans, Int64s]:
-        used = self._table.used[0]
-        _settle_all(self._table)
-        return Spans.whole(self._table.data, self._table.offsets[: used + 1]), self._table.counts[:used]
+        if self._recent:
+            self.add(*self._recent.held())
+            self._recent = None
+        return self._table.entries()
 
     def taken_apart(self, split: Callable[[Spans, Int64s], int]) -> "Counts":
         """The counts of the parts that `split` cuts each string into. It calls `note_part` for each part."""
@@ -86,7 +77,7 @@ class Counts:
         count = split(held, found)
         starts, ends, owners = found[:, :count]
         parts = Counts()
-        parts.add(_text_spans(held.data, starts, ends), weights[owners])
+        parts.add(Spans.loose(held.data, starts, ends), weights[owners])
         return parts
 
     def to_table(self) -> pa.Table:
@@ -96,10 +87,10 @@ class Counts:
 
     def _grow(self, next_length: int) -> None:
         """Move to a table with room for several times what this one holds, and for a string of this length."""
-        held, counts = self.entries()
+        held, counts = self._table.entries()
         strings = max(len(self._table.counts), _GROWTH * len(counts))
         power_of_two = 1 << (strings - 1).bit_length()
-        self._table = _new_table(power_of_two, _GROWTH * held.size + next_length, self._table.hot)
+        self._table = _new_table(power_of_two, _GROWTH * held.size + next_length)
         _add(self._table, held, counts, 0)
 
 
@@ -112,18 +103,13 @@ def note_part(found: Int64s, count: int, start: int, end: int, owner: int) -> in
     return count + 1
 
 
-def _text_spans(data: Bytes, starts: Int64s, ends: Int64s) -> Spans:
-    """Spans that belong to no document."""
-    return Spans(data, starts, ends, np.empty(0, np.int32), np.zeros(1, np.int64))
-
-
 def _zeros(count: int) -> Int64s:
     zeros = allocate(count, np.int64)
     zeros.fill(0)
     return zeros
 
 
-def _new_table(strings: int, size: int, hot: Int64s) -> _Table:
+def _new_table(strings: int, size: int) -> _Table:
     return _Table(
         slots=_zeros(2 * strings),
         offsets=_zeros(strings + 1),
@@ -131,42 +117,7 @@ def _new_table(strings: int, size: int, hot: Int64s) -> _Table:
         data=allocate(size + SLACK, np.uint8),
         used=np.zeros(1, np.int64),
         hashes=np.empty(_AHEAD, np.int64),
-        hot=hot,
     )
-
-
-@kernel
-def _count_hot(hot: Int64s, cutter: tuple[Any, ...], spans: Spans, cursor: Int64s, cuts: Int64s, missed: Spans) -> int:
-    """Cut chunks and count the hot ones, until the others fill `missed`. Returns the number of those.
-
-    `cursor` has the span, and how far into it chunks are taken and text is scanned.
-    """
-    total = 0
-    while cursor[_SPAN] < len(spans.starts):
-        span = cursor[_SPAN]
-        first = spans.starts[span]
-        start = first + cursor[_TAKEN]
-        scanned = first + cursor[_SCANNED]
-        while spans.ids[span] == TEXT and start < spans.ends[span]:
-            if total + MAX_CUTS > len(missed.starts):
-                cursor[_TAKEN] = start - first
-                cursor[_SCANNED] = scanned - first
-                return total
-            stop, scanned = cut(cutter, spans.data, first, scanned, spans.ends[span], cuts, 0)
-            for index in range(stop):
-                end = get(cuts, index)
-                low, high, place = _hot_key(spans.data, start, end - start)
-                if (get(hot, place + _LOW) ^ low) | (get(hot, place + _HIGH) ^ high) == 0:
-                    put(hot, place + _PENDING, get(hot, place + _PENDING) + 1)
-                else:
-                    put(missed.starts, total, start)
-                    put(missed.ends, total, end)
-                    total += 1
-                start = end
-        cursor[_SPAN] += 1
-        cursor[_TAKEN] = 0
-        cursor[_SCANNED] = 0
-    return total
 
 
 @kernel
@@ -190,43 +141,7 @@ def _add(table: _Table, spans: Spans, weights: Int64s, first: int) -> int:
                     return span
             weight = get(weights, span) if len(weights) else 1
             put(table.counts, index, get(table.counts, index) + weight)
-            if len(table.hot) and length <= _SHORT and get(table.counts, index) > 2:
-                _promote(table, index, spans.data, start, length)
     return len(spans.starts)
-
-
-@inlined
-def _hot_key(data: Bytes, start: int, length: int) -> tuple[int, int, int]:
-    """A string's two words of key, and its place in the hot table. No entry has the key of one that is too long."""
-    size = min(length, _SHORT + 1)
-    low = load_word(data, start) & get(_KEY_MASKS, 2 * size)
-    high = (load_word(data, start + 8) & get(_KEY_MASKS, 2 * size + 1) & (1 << 56) - 1) | (size << 56)
-    return low, high, _HOT_ENTRY * shift_down(times(low, GOLDEN) + times(high, MIX_1), 64 - _HOT_BITS)
-
-
-@inlined
-def _promote(table: _Table, index: int, data: Bytes, start: int, length: int) -> None:
-    """Give a string its hot place, if the one there has had no hit since the last try."""
-    low, high, place = _hot_key(data, start, length)
-    if get(table.hot, place + _PENDING):
-        _settle(table, place)
-    else:
-        put(table.hot, place + _LOW, low)
-        put(table.hot, place + _HIGH, high)
-        put(table.hot, place + _HELD, index)
-
-
-@inlined
-def _settle(table: _Table, place: int) -> None:
-    index = get(table.hot, place + _HELD)
-    put(table.counts, index, get(table.counts, index) + get(table.hot, place + _PENDING))
-    put(table.hot, place + _PENDING, 0)
-
-
-@kernel
-def _settle_all(table: _Table) -> None:
-    for place in range(0, len(table.hot), _HOT_ENTRY):
-        _settle(table, place)
 
 
 @inlined
