@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from tokenmill.errors import SettingError
+from tokenmill.spec import TokenizerSpec
 from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.driver.outcome import GetRunner, Outcome, complete_job, complete_tokenizer, rehearse
 from tokenmill_beam.job.file import JobFile
@@ -63,7 +64,7 @@ def launch(plan: Plan, get_runner: GetRunner, *, overwrite: bool, append: bool) 
     return complete_job(plan, get_runner, overwrite=overwrite, append=append)
 
 
-def build_tokenizer(file: JobFile, *, overwrite: bool, owns_process: bool = False) -> tuple[str, Tokenizer]:
+def build_tokenizer(file: JobFile, *, overwrite: bool, owns_process: bool = False) -> tuple[str, TokenizerSpec]:
     """Do the job's first stage alone. Returns the tokenizer's folder too."""
     with prepared(file, owns_process) as (plan, get_runner):
         if is_dry_run(plan.job):

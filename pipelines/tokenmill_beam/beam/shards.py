@@ -93,7 +93,7 @@ class WriteShards(beam.PTransform):
         request = Request(Output.at(self._settings.path), Identity.of_run(job, None, spec))
         with locked(request.output.url):
             claim = Claim.take(request, *look_and_decide(request, overwrite=self._overwrite), self._overwrite)
-            claim.share_tokenizer(self._layout.tokenizer)
+            claim.share_tokenizer(self._layout.tokenizer.spec)
         return claim
 
 

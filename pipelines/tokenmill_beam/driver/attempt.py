@@ -1,18 +1,19 @@
 """One attempt at a job: its plan, its claim on the output, and its runner."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import TypeVar
 
+from tokenmill.loading.roles import WITH_ROLES
 from tokenmill.tokenizer import Tokenizer
+from tokenmill.tokenizer_files import Files
 from tokenmill_beam.driver.runner import Runner, run_stages
 from tokenmill_beam.driver.stages import Order, stages_of
 from tokenmill_beam.encoding.encoder import StoredTokenizer
-from tokenmill_beam.encoding.tokenizer_choice import as_stored, from_files
+from tokenmill_beam.encoding.tokenizer_choice import spec_of
 from tokenmill_beam.lifecycle.claim import Claim
 from tokenmill_beam.planning.plan import Plan
-from tokenmill_beam.settings.layout import LayoutSettings
 from tokenmill_beam.settings.tokenizer import TokenizerSettings
 from tokenmill_beam.stages.encoding import EncodeStage
 from tokenmill_beam.stages.joining import JoinStage
@@ -41,16 +42,17 @@ class Attempt:
     def run(self, order: Order, goals: Sequence[type[Stage]] = WRITING) -> None:
         """Run the job as far as the last of some stages, and in any case until it has its tokenizer."""
         job = self.plan.job
-        keep = partial(_share_learned, self.claim, job.tokenizer, job.layout, self.plan.shape.stop_token)
         order = order._replace(is_local=self._runner.is_local)
         if not job.tokenizer.is_learned:
             if self.plan.tokenizer:
-                self.claim.share_tokenizer(self.plan.tokenizer)
+                self.claim.share_tokenizer(self.plan.tokenizer.spec)
         elif files := self.claim.stored_tokenizer():
             logging.getLogger("tokenmill").info("The vocabulary from an earlier run is kept.")
-            self.claim.share_tokenizer(from_files(job.tokenizer, files))
+            self.claim.share_tokenizer(spec_of(job.tokenizer, files))
         else:
-            order = order._replace(keep_vocabulary=keep)
+            assert self.plan.tokenizer is not None
+            roles = {name: content for name, content in self.plan.tokenizer.spec.files.items() if name in WITH_ROLES}
+            order = order._replace(keep_vocabulary=partial(_share_learned, self.claim, job.tokenizer, roles))
         stages = stages_of(self.plan.shared(self.claim.output), self.claim.output, order)
         while stages and not isinstance(stages[-1], (LearnStage, *goals)):
             stages.pop()
@@ -78,7 +80,6 @@ class Attempt:
         return self.stages(JoinStage)[0].in_place_of(parts, joined) if joined else parts
 
 
-def _share_learned(
-    claim: Claim, settings: TokenizerSettings, layout: LayoutSettings, stop: str | None, files: Mapping[str, bytes]
-) -> None:
-    claim.share_tokenizer(as_stored(from_files(settings, files), layout, stop))
+def _share_learned(claim: Claim, settings: TokenizerSettings, roles: Files, learned: Files) -> None:
+    """Store a learned tokenizer. Its special tokens are the blank one's, and take the roles that the job gave those."""
+    claim.share_tokenizer(spec_of(settings, {**learned, **roles}))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tokenmill import storage
 from tokenmill.loading.loader import load_tokenizer
-from tokenmill.tokenizer import Tokenizer
+from tokenmill.spec import TokenizerSpec
 from tokenmill_beam.driver import finalize
 from tokenmill_beam.driver.attempt import Attempt
 from tokenmill_beam.driver.repair import repair
@@ -64,7 +64,7 @@ def complete_job(plan: Plan, get_runner: GetRunner, *, overwrite: bool, append: 
         return Outcome(url, _finish(plan, found, decision, get_runner, overwrite), was_complete=False)
 
 
-def complete_tokenizer(plan: Plan, get_runner: GetRunner, *, overwrite: bool) -> tuple[str, Tokenizer]:
+def complete_tokenizer(plan: Plan, get_runner: GetRunner, *, overwrite: bool) -> tuple[str, TokenizerSpec]:
     """Do the job as far as its tokenizer. Returns the tokenizer's folder too."""
     request = plan.request
     if plan.tokenizer is None:
@@ -78,12 +78,12 @@ def complete_tokenizer(plan: Plan, get_runner: GetRunner, *, overwrite: bool) ->
                 _finish(plan, found, decision, get_runner, overwrite)
         if decision.action in (Action.COMPLETE, Action.REPAIR, Action.APPEND):
             folder = f"{request.output.url}/{TOKENIZER}"
-            return folder, load_tokenizer(folder)
+            return folder, load_tokenizer(folder).spec
         run = _begin(plan, found, decision, get_runner, overwrite)
         run.run(Order(Scope(parts=frozenset())), goals=())
         if run.claim.output.is_staged:
             _log.info("The earlier output stays as it is until `tokenmill run` has made the rest.")
-        return (run.claim.output.target / TOKENIZER).url, StoredTokenizer(run.claim.output).load()
+        return (run.claim.output.target / TOKENIZER).url, StoredTokenizer(run.claim.output).spec()
 
 
 def foresee(plan: Plan, *, overwrite: bool, append: bool) -> tuple[Decision, Plan]:

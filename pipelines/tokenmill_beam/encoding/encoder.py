@@ -29,9 +29,8 @@ class StoredTokenizer:
 
     output: Output
 
-    def describe(self, tokenizer: Tokenizer) -> None:
+    def describe(self, spec: TokenizerSpec) -> None:
         """Store what it takes, beside the files, to load the same one."""
-        spec = tokenizer.spec
         options = {field.name: getattr(spec, field.name) for field in dataclasses.fields(spec) if field.name != "files"}
         self.output.work.write(_DESCRIPTION, json.dumps([spec.key, list(spec.files), options]).encode())
 
@@ -39,17 +38,19 @@ class StoredTokenizer:
         """Write and describe one in a folder that no run has to claim."""
         for name, content in tokenizer.spec.files.items():
             (self.output.target / TOKENIZER).write(name, content)
-        self.describe(tokenizer)
+        self.describe(tokenizer.spec)
 
     def load(self) -> Tokenizer:
+        key, *_ = self._description
+        return already_built(key) or loader.shared(self.spec())
+
+    def spec(self) -> TokenizerSpec:
         key, names, options = self._description
-        if built := already_built(key):
-            return built
         folder = (self.output.target / TOKENIZER).url
         spec = TokenizerSpec(read_files(folder, names), **options)
         if spec.key != key:
             raise DataError(f"a worker did not find the job's tokenizer in {folder}. Can all workers reach it?")
-        return loader.shared(spec)
+        return spec
 
     @cached_property
     def _description(self) -> Any:

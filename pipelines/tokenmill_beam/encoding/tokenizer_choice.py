@@ -72,8 +72,11 @@ def choose_tokenizer(
 
 
 def from_files(settings: TokenizerSettings, found: Mapping[str, bytes]) -> Tokenizer:
-    special_text = settings.special_text or "literal"
-    return loader.shared(TokenizerSpec(found, special_text, settings.add_special_tokens, settings.engine))
+    return loader.shared(spec_of(settings, found))
+
+
+def spec_of(settings: TokenizerSettings, found: Mapping[str, bytes]) -> TokenizerSpec:
+    return TokenizerSpec(found, settings.special_text or "literal", settings.add_special_tokens, settings.engine)
 
 
 def recipe_of(settings: TokenizerSettings) -> "Learner":

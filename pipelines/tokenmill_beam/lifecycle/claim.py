@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from tokenmill import storage
 from tokenmill.errors import DataError, SettingError
-from tokenmill.tokenizer import Tokenizer
+from tokenmill.spec import TokenizerSpec
 from tokenmill_beam.encoding.encoder import StoredTokenizer
 from tokenmill_beam.lifecycle.decision import Action, Decision, decide, in_the_way
 from tokenmill_beam.lifecycle.situation import Findings, Request, look
@@ -117,10 +117,10 @@ class Claim:
     def write_tokenizer(self, files: Mapping[str, bytes]) -> None:
         self.write(tokenizer_paths(files))
 
-    def share_tokenizer(self, tokenizer: Tokenizer) -> None:
+    def share_tokenizer(self, spec: TokenizerSpec) -> None:
         """Put the job's tokenizer where its workers will look for it."""
-        self.write_tokenizer(tokenizer.spec.files)
-        StoredTokenizer(self.output).describe(tokenizer)
+        self.write_tokenizer(spec.files)
+        StoredTokenizer(self.output).describe(spec)
 
     def stored_tokenizer(self) -> dict[str, bytes] | None:
         return check_attempt(self.output).tokenizer_files(self.output)

@@ -69,8 +69,8 @@ def vocab(job: JobPath, overrides: Overrides = None, overwrite: Overwrite = Fals
         from tokenmill_run.cli.summary import summarize_tokenizer
         from tokenmill_run.launch import build_tokenizer
 
-        folder, tokenizer = build_tokenizer(JobFile(job, overrides or ()), overwrite=overwrite, owns_process=True)
-        say(f"The tokenizer is in {folder}.\n{summarize_tokenizer(tokenizer)}")
+        folder, spec = build_tokenizer(JobFile(job, overrides or ()), overwrite=overwrite, owns_process=True)
+        say(f"The tokenizer is in {folder}.\n{summarize_tokenizer(spec)}")
 
 
 @app.command()

@@ -3,7 +3,8 @@
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 
-from tokenmill.tokenizer import Tokenizer
+from tokenmill.loading import loader
+from tokenmill.spec import TokenizerSpec
 from tokenmill.tokenizer_files import learned_figures
 from tokenmill.wording import counted, size, some_of, visible
 from tokenmill_beam.report.differences import Stretch, differences
@@ -172,9 +173,10 @@ def passed_over(files: Sequence[str], statistics: Mapping[str, int] = {}) -> lis
     return [("Passed over", ", ".join(phrases))] if phrases else []
 
 
-def summarize_tokenizer(tokenizer: Tokenizer) -> str:
-    learned = learned_figures(tokenizer.spec.files)
-    rows = [("Engine", tokenizer.engine.name), ("Vocabulary", _vocabulary(tokenizer.size, learned))]
+def summarize_tokenizer(spec: TokenizerSpec) -> str:
+    learned = learned_figures(spec.files)
+    size = learned.get("ids") or loader.shared(spec).size  # A large BPE takes long to load.
+    rows = [("Vocabulary", _vocabulary(size, learned))]
     if "covered_tokens" in learned:
         rows.append(("Unknown", f"a rate of {1 - learned['covered_tokens'] / learned['counted_tokens']:.2%}"))
     return table(rows)

@@ -24,6 +24,7 @@ from tokenmill.kernels.spans import strings
 from tokenmill.learning import ranking
 from tokenmill.learning.subwords.pieces import sample_of, weights_in
 from tokenmill.learning.subwords.recipe import PATTERNS
+from tokenmill.loading import loader
 from tokenmill_beam.encoding.tokenizer_choice import recipe_of
 from tokenmill_beam.job.file import JobFile
 from tokenmill_beam.settings.tokenizer import TokenizerSettings
@@ -43,7 +44,7 @@ def foreign(seed, count, letters="აბგდევზთიკლმნოპ"
 def trained(mill, name="out", workers=2, shard_size=None, input=None, **settings):
     sections = {"input": input or {}, "output": {"path": name, "shard_size": shard_size}}
     job = mill.job(tokenizer=settings, runner={"workers": workers}, **sections)
-    return build_tokenizer(JobFile(job), overwrite=True)[1]
+    return loader.shared(build_tokenizer(JobFile(job), overwrite=True)[1])
 
 
 def assert_same_everywhere(folder, texts):

@@ -63,4 +63,4 @@ def exported(added: Sequence[AddedToken], parts: dict[str, Any], config: Mapping
 
 
 def as_file(content: dict[str, Any]) -> bytes:
-    return json.dumps(content, ensure_ascii=False).encode() + b"\n"
+    return json.dumps(content, ensure_ascii=False, check_circular=False).encode() + b"\n"

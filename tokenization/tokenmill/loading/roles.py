@@ -7,6 +7,8 @@ from tokenmill.loading.canonical import as_json
 from tokenmill.spec import TokenizerSpec
 from tokenmill.tokenizer_files import CONFIG, MODEL_CONFIG, TABLE, TOKEN_MAP
 
+WITH_ROLES = (CONFIG, TOKEN_MAP, MODEL_CONFIG)
+"""The files that say which token has which role."""
 _SPLITS_SPECIAL = "split_special_tokens"
 """The option with which `transformers` would spell a chat template's markup in pieces."""
 

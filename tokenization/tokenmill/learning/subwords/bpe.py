@@ -1,6 +1,7 @@
 """Adding merges to a BPE tokenizer: to a blank one, which only has the bytes, or to a pretrained one."""
 
 import io
+import itertools
 import json
 from typing import Any, NamedTuple, cast
 
@@ -63,14 +64,14 @@ def extended(blank: Definition, pieces: pa.Array, weights: Int64s, most: int, le
         spans = Spans.of(pieces)
         begun = Ragged(cast(Any, spans.data), np.append(spans.starts, spans.ends[-1]))
         symbols = np.array([vocabulary.get(char, BARRIER) for char in ALPHABET], np.int32)
-    merges = whole["model"]["merges"]
-    as_text = bool(merges) and isinstance(merges[0], str)
-    for left, right in learn_merges(begun, weights, symbols, known, most - len(made_of), least):
-        merges.append(f"{tokens[left]} {tokens[right]}" if as_text else [tokens[left], tokens[right]])
-        vocabulary[tokens[left] + tokens[right]] = len(tokens)
+    learned = learn_merges(begun, weights, symbols, known, most - len(made_of), least)
+    for left, right in learned:
         tokens.append(tokens[left] + tokens[right])
-        made_of.append([left, right])
-    return Extended(whole, made_of)
+    vocabulary.update(zip(tokens[len(known.starts) :], itertools.count(len(known.starts))))
+    merges = whole["model"]["merges"]
+    pairs = [(tokens[left], tokens[right]) for left, right in learned]
+    merges += map(" ".join, pairs) if merges and isinstance(merges[0], str) else pairs
+    return Extended(whole, made_of + learned)
 
 
 def table_of_new_tokens(extension: Extended) -> bytes:

@@ -57,7 +57,7 @@ class _State(NamedTuple):
 
 def learn_merges(
     pieces: Ragged, weights: Int64s, symbols: Int32s, known: Spans, most: int, least: int
-) -> list[tuple[int, int]]:
+) -> list[list[int]]:
     """Up to `most` merges of pairs that are seen `least` times.
 
     Args:
@@ -72,9 +72,7 @@ def learn_merges(
     return merges if len(merges) == most or enough <= least else _merges(pieces, weights, symbols, known, most, least)
 
 
-def _merges(
-    pieces: Ragged, weights: Int64s, symbols: Int32s, known: Spans, most: int, least: int
-) -> list[tuple[int, int]]:
+def _merges(pieces: Ragged, weights: Int64s, symbols: Int32s, known: Spans, most: int, least: int) -> list[list[int]]:
     size = int(pieces.lengths @ (1 + weights // _MOST_WEIGHT))
     tokens = len(known.starts)
     first_pairs = min(size, len(symbols) ** 2) + 1
@@ -96,7 +94,7 @@ def _merges(
     merges = np.empty((most, 2), np.int64)
     while not _train(state, merges):
         state = _grown(state)
-    return [(left, right) for left, right in merges[: state.sizes[_TOKENS] - tokens].tolist()]
+    return list(merges[: state.sizes[_TOKENS] - tokens].tolist())
 
 
 def _room_for_pairs(count: int) -> tuple[Int32s, Int64s]:

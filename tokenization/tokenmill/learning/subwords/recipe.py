@@ -121,6 +121,7 @@ class SubwordRecipe(Learner):
         elif len(pieces):
             extension = bpe.extended(definition, pieces, weights, self.new_tokens, self.min_freq)
             files[DEFINITION] = as_file(extension.whole)
+            figures["ids"] = len(definition.tokens) + len(extension.made_of)
             if self.is_extension:
                 files[NEW_TOKENS] = bpe.table_of_new_tokens(extension)
                 figures["new_tokens"] = len(extension.made_of)
