@@ -1,7 +1,8 @@
 import json
 import random
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
+import numpy as np
 import pytest
 from tokenizers import Regex, Tokenizer, models, pre_tokenizers, trainers
 
@@ -15,8 +16,9 @@ from tokenmill.engines.definition import Definition
 from tokenmill.engines.splitting.chain import read_chain
 from tokenmill.engines.splitting.cutting import build_cutter
 from tokenmill.engines.splitting.scanning import build_splitter, pieces
-from tokenmill.kernels.spans import Spans, strings
-from tokenmill.learning.counts import Counts
+from tokenmill.kernels.chunks import MAX_CUTS, cut
+from tokenmill.kernels.jit import kernel
+from tokenmill.kernels.spans import strings, with_slack
 
 pytestmark = pytest.mark.kernels
 
@@ -47,12 +49,19 @@ def our_pieces(splitter, text):
     return [data[start:end] for start, end in pieces(splitter, text)]
 
 
+@kernel
+def _cut_whole(cutter, data, size, ends):
+    count = scanned = 0
+    while scanned < size:
+        count, scanned = cut(cutter, data, 0, scanned, size, ends, count)
+    return count
+
+
 def chunks(cutter, text):
-    found = []
-    counts = Counts()
-    counts.add = lambda spans: found.extend(map(spans.text, range(len(spans.starts))))
-    counts.add_chunks(cutter, Spans.of_text(text))
-    return found
+    data = text.encode()
+    ends = np.empty(len(data) + MAX_CUTS, np.int64)
+    count = _cut_whole(cutter, with_slack(data), len(data), ends)
+    return [data[start:end].decode() for start, end in pairwise([0, *ends[:count]])]
 
 
 def assert_agrees(pre_tokenizer, vocabulary, texts):

@@ -224,3 +224,11 @@ def test_a_text_of_more_chunks_than_are_cut_at_once_is_counted_whole():
     texts = [" ".join(f"w{number % 997}" for number in range(count)) for count in (200_000, 5, 70_000)]
     vocabulary = CountedTokenizer("words").fit(texts).vocabulary
     assert dict(zip(vocabulary.tokens[4:], vocabulary.counts[4:], strict=True)) == Counter(" ".join(texts).split())
+
+
+@pytest.mark.kernels
+def test_words_that_evict_each_other_are_counted_exactly(rng):
+    words = [f"{number:x}".ljust(number % 20, "z") for number in range(100_000)]
+    texts = [" ".join(rng.choices(words, k=50_000)) + " \0 \0\0" + "\0" * 16 for _ in range(4)]
+    vocabulary = CountedTokenizer("words").fit(texts).vocabulary
+    assert list(zip(vocabulary.tokens, vocabulary.counts, strict=True)) == by_counter(texts, WORDS)
