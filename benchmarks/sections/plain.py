@@ -69,7 +69,7 @@ def formats(bench):
         bench.race(f"GPT-2, the prose corpus's {records} as one file", commands)
 
 
-def shards(bench):
+def outputs(bench):
     outputs = {
         "megatron": {"format": "megatron"},
         "tokens": {"format": "tokens"},
@@ -140,4 +140,4 @@ def sampled(bench, command):
     return [(stack, int(count)) for stack, _, count in lines]
 
 
-SECTIONS = (code, prose, formats, shards, start_up, profile)
+SECTIONS = (code, prose, formats, outputs, start_up, profile)
