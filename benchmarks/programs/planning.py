@@ -47,7 +47,7 @@ def write_checkpoints(tasks, book):
     from tokenmill_beam.sources.tasks import PartId
     from tokenmill_beam.store.checkpoints import Checkpoint
     from tokenmill_beam.store.counters import Counters
-    from tokenmill_beam.store.manifest import Shard
+    from tokenmill_beam.store.files import Shard
 
     content = io.BytesIO()
     pq.write_table(pa.table({"input_ids": pa.array([[1]], pa.list_(pa.int32()))}), content)

@@ -13,7 +13,7 @@ from tokenmill.kernels.arrays import one_array
 from tokenmill_beam.beam.rows import LayOut
 from tokenmill_beam.beam.staged import Detour, Folder, work_place
 from tokenmill_beam.cleaning import STEPS
-from tokenmill_beam.cleaning.passes.removal_log import RemovalStage
+from tokenmill_beam.cleaning.passes.removal_stage import RemovalStage
 from tokenmill_beam.cleaning.passes.rounds import Sources, cleaning_stages
 from tokenmill_beam.cleaning.recipe import Recipe, SourceKeys
 from tokenmill_beam.cleaning.step import Cleaning, CorpusFacts, StepSetup

@@ -38,7 +38,7 @@ from tokenmill_beam.stages.passes import NumberingStage
 from tokenmill_beam.stages.stage import ComputeStage, Report, Stage
 from tokenmill_beam.store.checkpoints import Checkpoint
 from tokenmill_beam.store.counters import Counters
-from tokenmill_beam.store.manifest import Temporary
+from tokenmill_beam.store.files import Temporary
 from tokenmill_beam.store.memory import SO_FAR, Memory
 from tokenmill_beam.store.output import Output
 

@@ -20,7 +20,7 @@ from tokenmill_beam.stages.joining import JoinStage
 from tokenmill_beam.stages.stage import Stage
 from tokenmill_beam.stages.vocabulary import LearnStage
 from tokenmill_beam.store.checkpoints import Checkpoint
-from tokenmill_beam.store.manifest import Temporary
+from tokenmill_beam.store.files import Temporary
 
 S = TypeVar("S", bound=Stage)
 WRITING = (EncodeStage, JoinStage)

@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from tokenmill.errors import DataError
-from tokenmill_beam.cleaning.passes.removal_log import EarlierRemovals, RemovalStage
+from tokenmill_beam.cleaning.passes.removal_log import EarlierRemovals
+from tokenmill_beam.cleaning.passes.removal_stage import RemovalStage
 from tokenmill_beam.driver.attempt import Attempt
 from tokenmill_beam.driver.remembering import recall, remember
 from tokenmill_beam.driver.stages import Order

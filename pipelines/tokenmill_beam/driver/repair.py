@@ -6,7 +6,7 @@ from typing import cast
 
 from tokenmill.errors import SettingError
 from tokenmill.tokenizer_files import CONFIG, DEFINITION
-from tokenmill_beam.cleaning.passes.removal_log import RemovalStage
+from tokenmill_beam.cleaning.passes.removal_stage import RemovalStage
 from tokenmill_beam.driver.attempt import WRITING, Attempt
 from tokenmill_beam.driver.finalize import lists_of, make_all
 from tokenmill_beam.driver.stages import Order
@@ -21,7 +21,8 @@ from tokenmill_beam.stages.documents import Scope
 from tokenmill_beam.stages.mixing import MixStage
 from tokenmill_beam.stages.stage import Stage
 from tokenmill_beam.store.checkpoints import Checkpoint, read_in_full
-from tokenmill_beam.store.manifest import Manifest, Shard, StoredFile
+from tokenmill_beam.store.files import Shard, StoredFile
+from tokenmill_beam.store.manifest import Manifest
 from tokenmill_beam.store.output import LEDGER, REJECTED, REMOVED, REPORT, SHARD_NAME, UNUSED, WorkFile
 from tokenmill_beam.store.rejections import RejectionList
 

@@ -17,11 +17,12 @@ from tokenmill_beam.sources.digests import RangeRead
 from tokenmill_beam.sources.finding.files import InputFile
 from tokenmill_beam.sources.planning.changes import KnownFile
 from tokenmill_beam.store.checkpoints import Checkpoint, CheckpointStore
+from tokenmill_beam.store.files import StoredFile
 from tokenmill_beam.store.finished import was_edited
 from tokenmill_beam.store.integrity import Memo
 from tokenmill_beam.store.ledger import Ledger
 from tokenmill_beam.store.long_lists import LongList
-from tokenmill_beam.store.manifest import Manifest, StoredFile, shard_kind_in
+from tokenmill_beam.store.manifest import Manifest, shard_kind_in
 from tokenmill_beam.store.output import CARD, ORIGINS, UNFINISHED_CARD, Folder, Output, WorkFile, is_reserved
 
 Files = Mapping[str, bytes | WorkFile]

@@ -10,7 +10,8 @@ from pydantic import Field
 from tokenmill.layouts import LAYOUTS
 from tokenmill.spec import TokenizerSpec
 from tokenmill_beam.job.schema import with_defaults
-from tokenmill_beam.store.manifest import Manifest, Model
+from tokenmill_beam.store.files import Model
+from tokenmill_beam.store.manifest import Manifest
 
 DECIDING = ("tokenmill", "pyarrow", "tokenizers", "regex", "chess")
 """The packages whose versions can change ids, or where parts are cut."""

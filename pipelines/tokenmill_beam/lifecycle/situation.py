@@ -17,11 +17,12 @@ from tokenmill_beam.sources.finding.files import InputFile
 from tokenmill_beam.sources.finding.names import is_compressed
 from tokenmill_beam.sources.planning import changes
 from tokenmill_beam.sources.planning.changes import InputChanges
+from tokenmill_beam.store.files import StoredFile
 from tokenmill_beam.store.finished import Description, find_changes, read_description, was_edited
 from tokenmill_beam.store.integrity import Fault, Memo
 from tokenmill_beam.store.ledger import Ledger
 from tokenmill_beam.store.long_lists import LongList
-from tokenmill_beam.store.manifest import StoredFile, sources_in
+from tokenmill_beam.store.manifest import sources_in
 from tokenmill_beam.store.output import (
     CARD,
     LEDGER,

@@ -17,8 +17,9 @@ from tokenmill_beam.sources.digests import RangeRead
 from tokenmill_beam.sources.finding.files import InputFile
 from tokenmill_beam.sources.planning.changes import InputChanges, KnownFile, changed_files, changes_by_stamps
 from tokenmill_beam.store.checkpoints import CHECKPOINT_NAME, CheckpointStore, read_in_full
+from tokenmill_beam.store.files import Model, RelativePath, StoredFile
 from tokenmill_beam.store.long_lists import LongList, gzipped_lists, read_lists
-from tokenmill_beam.store.manifest import Model, RelativePath, StoredFile, sources_in
+from tokenmill_beam.store.manifest import sources_in
 from tokenmill_beam.store.output import LEDGER, SHARD_NAME, TOKENIZER, Folder, Output
 
 ANY_SPLIT = "*"

@@ -9,12 +9,10 @@ from functools import partial
 from typing import Self
 
 from tokenmill.errors import TokenmillError
-from tokenmill.kernels.arrays import table_of
 from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.cleaning import STEPS
 from tokenmill_beam.cleaning.recipe import Recipe
 from tokenmill_beam.cleaning.step import StepSetup
-from tokenmill_beam.cleaning.web.extract import Extract
 from tokenmill_beam.encoding.tokenizer_choice import as_stored
 from tokenmill_beam.job.schema import Job
 from tokenmill_beam.job.trainers import check_tokenizer
@@ -23,22 +21,22 @@ from tokenmill_beam.lifecycle.situation import Request
 from tokenmill_beam.lifecycle.state import read_state
 from tokenmill_beam.planning import joins
 from tokenmill_beam.planning.extraction import with_extraction
+from tokenmill_beam.planning.makers import check_record_columns, check_special_text, makers_of, record_columns_of
 from tokenmill_beam.planning.splits import check_split_key, check_splits
-from tokenmill_beam.planning.step_fields import check_fields, may_be_written, with_written_fields
+from tokenmill_beam.planning.step_fields import check_fields, may_be_written
 from tokenmill_beam.records.documents import DocumentMaker
-from tokenmill_beam.records.part_rows import refuse_taken_names
 from tokenmill_beam.records.rows import RowFormat
 from tokenmill_beam.records.splits import SplitRule
 from tokenmill_beam.settings.tokenizer import COUNTED
 from tokenmill_beam.settings.values import JobError
-from tokenmill_beam.shapes.choice import request_for, shapes_of
+from tokenmill_beam.shapes.choice import request_for
 from tokenmill_beam.shapes.labels import Labels
 from tokenmill_beam.shapes.shape import Setup, Shape
 from tokenmill_beam.sources.finding.files import InputFile
 from tokenmill_beam.sources.planning.changes import stamp_fingerprint
 from tokenmill_beam.sources.planning.corpus import Corpus, plan_corpus
-from tokenmill_beam.sources.planning.source import FEWEST_TO_JUDGE, Source, check_id
-from tokenmill_beam.sources.tasks import PartId, unpacked_size
+from tokenmill_beam.sources.planning.source import check_id
+from tokenmill_beam.sources.tasks import unpacked_size
 from tokenmill_beam.sources.user_code import digest_of
 from tokenmill_beam.stages.documents import Input
 from tokenmill_beam.stages.joining import Grouping
@@ -112,7 +110,7 @@ class Plan:
     @property
     def record_columns(self) -> list[str]:
         """For records: the columns before the kept ones."""
-        return _record_columns(self.makers[0])
+        return record_columns_of(self.makers[0])
 
     def with_corpus(self, corpus: Corpus, files: list[InputFile], output: Manifest | None) -> Self:
         """The plan for other files, or for the same as an earlier run knew them. `output` is what that run made."""
@@ -121,7 +119,7 @@ class Plan:
             corpus=corpus,
             earlier=output,
             request=replace(self.request, files=files, splits=[*corpus.given_splits, *self.split_rule.shares]),
-            makers=_makers(self.job, corpus, self.recipe, self.setup, self.makers[0].writes_kept, output),
+            makers=makers_of(self.job, corpus, self.recipe, self.setup, self.makers[0].writes_kept, output),
             split_rule=replace(self.split_rule, as_in_format_2=bool(output and output.splits_by_row)),
         )
 
@@ -141,18 +139,26 @@ def prepare(job: Job, tokenizer: Tokenizer | None) -> Plan:
     corpus = _corpus(job, recipe, output)
     recipe = with_extraction(recipe, job, corpus, StepSetup(tokenizer, job.layout))
     setup = Setup(tokenizer, job.tokenizer, job.layout, functools.cache(partial(_first_day, output)))
-    makers = _makers(job, corpus, recipe, setup, writes_kept)
+    makers = makers_of(job, corpus, recipe, setup, writes_kept)
     shape = makers[0].shape
     for step in recipe.steps:
         step.check_shape(shape)
     if job.layout.is_text:
-        _check_record_columns(job, makers)
+        check_record_columns(job, makers)
     elif tokenizer and job.tokenizer.special_text is None and not shape.is_rendered:
         for source, maker in zip(corpus.sources, makers, strict=True):
-            _check_special_text(source, maker, tokenizer)
+            check_special_text(source, maker, tokenizer)
     tokenizer = tokenizer and as_stored(tokenizer, job.layout, shape.stop_token)
     resolved = {name: getattr(job, name).model_copy(update=own) for name, own in shape.resolved.items()}
     job = job.model_copy(update=resolved)
+    identity = _identity(job, corpus, recipe, tokenizer)
+    splits = [*corpus.given_splits, *job.output.splits]
+    request = Request(output, identity, corpus.files, splits, tokenizer.spec.files if tokenizer else {})
+    return Plan(job, corpus, tokenizer, request, setup, makers, recipe, SplitRule(job.output.splits))
+
+
+def _identity(job: Job, corpus: Corpus, recipe: Recipe, tokenizer: Tokenizer | None) -> Identity:
+    """All that decides what the job gives, with digests of the files and functions that it names."""
     described = job.describe(corpus.root)
     for kind in STEPS:
         own = [step for steps in recipe.by_source for step in steps if isinstance(step, kind)]
@@ -164,22 +170,16 @@ def prepare(job: Job, tokenizer: Tokenizer | None) -> Plan:
     spec = tokenizer.spec if tokenizer and not job.tokenizer.is_learned else None
     identity = Identity.of_run(described, stamp_fingerprint(corpus.files), spec, _web_packages(corpus, recipe))
     if tokenizer is None:
-        identity = identity.model_copy(update={"tokenizer": NO_TOKENIZER.sha256})
-    splits = [*corpus.given_splits, *job.output.splits]
-    request = Request(output, identity, corpus.files, splits, tokenizer.spec.files if tokenizer else {})
-    return Plan(job, corpus, tokenizer, request, setup, makers, recipe, SplitRule(job.output.splits))
+        return identity.model_copy(update={"tokenizer": NO_TOKENIZER.sha256})
+    return identity
 
 
 def _web_packages(corpus: Corpus, recipe: Recipe) -> list[str]:
     """What a job's workers need of the extra `web`."""
-    formats = (format_ for source in corpus.sources for format_ in source.formats)
-    return sorted(
-        {
-            name
-            for some in (*(one.packages for one in formats), *(one.packages for one in recipe.steps))
-            for name in some
-        }
-    )
+    formats = [format_ for source in corpus.sources for format_ in source.formats]
+    of_formats = {name for format_ in formats for name in format_.packages}
+    of_steps = {name for step in recipe.steps for name in step.packages}
+    return sorted(of_formats | of_steps)
 
 
 def _checked_format(job: Job, tokenizer: Tokenizer) -> RowFormat:
@@ -195,19 +195,6 @@ def _checked_format(job: Job, tokenizer: Tokenizer) -> RowFormat:
     if format_.keeps_columns or not job.rewrites:
         format_.check_kept(job.input.kept_names, shape.labels is not None, has_sources=bool(job.input.sources))
     return format_
-
-
-def _record_columns(maker: DocumentMaker) -> list[str]:
-    return list(maker.shape.as_records(maker.example.columns).column_names)
-
-
-def _check_record_columns(job: Job, makers: list[DocumentMaker]) -> None:
-    first, *others = map(_record_columns, makers)
-    refuse_taken_names(job.input.kept_names, first, has_sources=bool(job.input.sources))
-    for maker, own in zip(makers[1:], others, strict=True):
-        if own != first:
-            reason = f"gives records of {own[0]}, and {makers[0].source} of {first[0]}. Give each a job of its own"
-            raise JobError(f"input.sources.{maker.source}", reason)
 
 
 def _corpus(job: Job, recipe: Recipe, output: Output) -> Corpus:
@@ -236,42 +223,6 @@ def _corpus(job: Job, recipe: Recipe, output: Output) -> Corpus:
     return replace(corpus, is_shuffled=job.shuffle_seed is not None)
 
 
-def _makers(
-    job: Job,
-    corpus: Corpus,
-    recipe: Recipe,
-    setup: Setup,
-    writes_kept: bool,
-    output: Manifest | None = None,
-) -> list[DocumentMaker]:
-    shapes = shapes_of(list(map(job.shape_of, job.input.each.values())), corpus.sources, setup, output)
-    makers = []
-    for source, shape, steps in zip(corpus.sources, shapes, recipe.by_source, strict=True):
-        maker = replace(
-            DocumentMaker.of(source, shape, corpus.kept_columns, job.output.split_by),
-            has_ids=any(one.id for one in job.input.each.values()),
-            is_cleaned=bool(recipe.steps),
-            may_be_rewritten=job.rewrites,
-            is_extracted=any(isinstance(step, Extract) for step in recipe.steps),
-            step_fields=list(dict.fromkeys(name for step in steps for name in step.fields)),
-            screens=[
-                step.screen for step in steps if step.fields and set(step.fields).isdisjoint(source.sample.lacking)
-            ],
-            in_template=job.shape.template_fields(job.layout),
-            writes_kept=writes_kept,
-        )
-        makers.append(with_written_fields(maker, source, steps))
-    kept = {name: type_ for maker in makers for name, type_ in maker.kept.items()}
-    makers = [replace(maker, kept={name: kept[name] for name in job.input.kept_names}) for maker in makers]
-    for maker in makers[1:]:
-        if table_of(maker.example.columns).schema != table_of(makers[0].example.columns).schema:
-            reason = (
-                f"it and {makers[0].source} must hold alike: both messages or both texts, and both lists or neither"
-            )
-            raise JobError(f"input.sources.{maker.source}", reason + maker.shape.advice_on_mixing)
-    return makers
-
-
 def _first_day(output: Output) -> datetime.date:
     """The day of any earlier run into the folder, so that a resumed or repeated job stays the same job."""
     identity = read_state(output).identity
@@ -281,20 +232,3 @@ def _first_day(output: Output) -> datetime.date:
             earlier = manifest.job
     date = (earlier or {}).get("tokenizer", {}).get("chat_date")
     return datetime.date.fromisoformat(date) if date else datetime.date.today()
-
-
-def _check_special_text(source: Source, maker: DocumentMaker, tokenizer: Tokenizer) -> None:
-    """Refuse text that already holds its chat template, which must not be encoded as plain text by default."""
-    records = 0
-    special = 0
-    for block in source.first_records():
-        batch = replace(maker, skips_all_bad=True).batch(PartId(0), 0, True, [block])
-        texts = batch.shape.plain_texts(batch.columns)[0]
-        records += len(texts)
-        special += int(tokenizer.has_special_text(texts).sum())
-    if records >= FEWEST_TO_JUDGE and 2 * special > records:
-        raise JobError(
-            "tokenizer.special_text",
-            f"must be set, as {special} of the first {records} records hold the text of a special token. "
-            "Choose parse if they are meant as those tokens (a chat template), or literal to keep them as text.",
-        )

@@ -9,7 +9,8 @@ from tokenmill_beam.report.trainers import trainer_section
 from tokenmill_beam.shapes.cards import trl
 from tokenmill_beam.shapes.cards.subject import Subject
 from tokenmill_beam.shapes.choice import shape_in
-from tokenmill_beam.store.manifest import Manifest, Shard, digest
+from tokenmill_beam.store.files import Shard
+from tokenmill_beam.store.manifest import Manifest, digest
 from tokenmill_beam.store.shards import ShardOptions
 
 _MOST_LISTED = 5000

@@ -22,7 +22,8 @@ from tokenmill_beam.shapes.choice import shape_in
 from tokenmill_beam.shapes.shape import Shape
 from tokenmill_beam.sources.formats import values
 from tokenmill_beam.sources.formats.loose import as_objects
-from tokenmill_beam.store.manifest import Manifest, Shard
+from tokenmill_beam.store.files import Shard
+from tokenmill_beam.store.manifest import Manifest
 from tokenmill_beam.store.shards import WHOLE_RECORD, ShardOptions
 
 _BY_TOKEN = {

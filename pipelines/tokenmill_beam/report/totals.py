@@ -24,6 +24,7 @@ from tokenmill_beam.sources.planning.changes import KnownFile, content_fingerpri
 from tokenmill_beam.sources.planning.corpus import Corpus
 from tokenmill_beam.store.checkpoints import Checkpoint, read_in_full
 from tokenmill_beam.store.counters import Counters
+from tokenmill_beam.store.files import Origins, Shard
 from tokenmill_beam.store.ledger import Ledger
 from tokenmill_beam.store.long_lists import LongList
 from tokenmill_beam.store.manifest import (
@@ -34,8 +35,6 @@ from tokenmill_beam.store.manifest import (
     Appended,
     Inputs,
     Manifest,
-    Origins,
-    Shard,
     TokenizerFacts,
 )
 from tokenmill_beam.store.output import Output, WorkFile

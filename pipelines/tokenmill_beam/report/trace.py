@@ -19,9 +19,10 @@ from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.report.row_view import batches_of, shard_with_row
 from tokenmill_beam.report.text_search import IdSearch, RecordSearch
 from tokenmill_beam.sources.reading.mapping import LEFT_OUT
+from tokenmill_beam.store.files import Shard
 from tokenmill_beam.store.finished import finished_manifest
 from tokenmill_beam.store.ledger import read_ledger
-from tokenmill_beam.store.manifest import PASSED_OVER, Shard
+from tokenmill_beam.store.manifest import PASSED_OVER
 from tokenmill_beam.store.origins import read_origins
 from tokenmill_beam.store.output import LEDGER, REJECTED, REMOVED, TOKENIZER, UNUSED, Output
 

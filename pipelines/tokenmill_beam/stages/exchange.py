@@ -20,7 +20,7 @@ from tokenmill.kernels.arrays import arrow, offsets_of, view
 from tokenmill.kernels.jit import Int64s
 from tokenmill_beam.settings.fields import OURS
 from tokenmill_beam.stages.stage import ComputeStage, Stage
-from tokenmill_beam.store.manifest import Temporary
+from tokenmill_beam.store.files import Temporary
 from tokenmill_beam.store.output import Folder
 from tokenmill_beam.store.tables import table_from, write_tables
 

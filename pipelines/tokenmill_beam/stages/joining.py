@@ -28,7 +28,7 @@ from tokenmill_beam.stages.stage import Report, Stage, Task
 from tokenmill_beam.stages.writer import OpenShard, publish_origins
 from tokenmill_beam.store.checkpoints import Checkpoint
 from tokenmill_beam.store.counters import Counters
-from tokenmill_beam.store.manifest import Shard
+from tokenmill_beam.store.files import Shard
 from tokenmill_beam.store.origins import SCHEMA, read_origins
 
 _GROUPS = "groups.json"

@@ -26,7 +26,7 @@ from tokenmill_beam.stages.documents import Derived
 from tokenmill_beam.stages.numbering import Copies, Numbering
 from tokenmill_beam.stages.stage import Report, Stage, Task, task_done
 from tokenmill_beam.store.checkpoints import Checkpoint
-from tokenmill_beam.store.manifest import Model, StoredFile
+from tokenmill_beam.store.files import Model, StoredFile
 from tokenmill_beam.store.origins import open_writer
 from tokenmill_beam.store.output import UNUSED, WorkFile
 from tokenmill_beam.store.tables import table_from

@@ -17,8 +17,8 @@ from tokenmill_beam.sources.reading.parts import Part
 from tokenmill_beam.sources.tasks import PartId
 from tokenmill_beam.store.checkpoints import Checkpoint, CheckpointStore
 from tokenmill_beam.store.counters import Counters
+from tokenmill_beam.store.files import StoredFile, Temporary
 from tokenmill_beam.store.graph_log import Workload
-from tokenmill_beam.store.manifest import StoredFile, Temporary
 from tokenmill_beam.store.output import Folder, Output, WorkFile
 
 Report = Callable[[int], None]

@@ -26,7 +26,7 @@ from tokenmill_beam.stages.passes import NumberingStage
 from tokenmill_beam.stages.stage import Report, Task
 from tokenmill_beam.store.checkpoints import Checkpoint
 from tokenmill_beam.store.counters import Counters
-from tokenmill_beam.store.manifest import Model
+from tokenmill_beam.store.files import Model
 from tokenmill_beam.store.tables import tables_bytes
 
 

@@ -25,7 +25,7 @@ from tokenmill_beam.stages.passes import NumberingStage
 from tokenmill_beam.stages.stage import ComputeStage, Report, Stage, task_done
 from tokenmill_beam.store.checkpoints import Checkpoint
 from tokenmill_beam.store.counters import Counters
-from tokenmill_beam.store.manifest import StoredFile
+from tokenmill_beam.store.files import StoredFile
 from tokenmill_beam.store.output import Output
 from tokenmill_beam.store.tables import table_from, tables_bytes
 

@@ -17,7 +17,7 @@ from tokenmill_beam.records.rows import tokens_in
 from tokenmill_beam.sources.tasks import PartId
 from tokenmill_beam.store.checkpoints import Checkpoint
 from tokenmill_beam.store.counters import Counters
-from tokenmill_beam.store.manifest import Origins, Shard
+from tokenmill_beam.store.files import Origins, Shard
 from tokenmill_beam.store.origins import open_writer, origins_name
 from tokenmill_beam.store.output import Folder
 from tokenmill_beam.store.shards import ShardOptions, Writer

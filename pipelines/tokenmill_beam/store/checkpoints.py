@@ -15,8 +15,8 @@ from tokenmill_beam.settings.paths import TRAIN
 from tokenmill_beam.sources.digests import digest_of
 from tokenmill_beam.sources.tasks import PartId
 from tokenmill_beam.store.counters import HISTOGRAMS, Counters, StoredCounters
+from tokenmill_beam.store.files import Model, Origins, Shard, StoredFile, Temporary
 from tokenmill_beam.store.integrity import Fault, find_faults
-from tokenmill_beam.store.manifest import Model, Origins, Shard, StoredFile, Temporary
 from tokenmill_beam.store.output import Folder, Output
 
 CHECKPOINT_NAME = re.compile(r"(?P<stage>[\w.-]+)/\d+-\d+\.json")

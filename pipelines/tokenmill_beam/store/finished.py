@@ -9,9 +9,10 @@ from tokenmill.errors import DataError
 from tokenmill.storage import Stamp
 from tokenmill.tokenizer_files import JINJA
 from tokenmill_beam.settings.paths import MANIFEST, STATE, WORK
+from tokenmill_beam.store.files import StoredFile
 from tokenmill_beam.store.integrity import MISSING, Fault, Trust, find_faults
 from tokenmill_beam.store.ledger import Ledger, read_ledger
-from tokenmill_beam.store.manifest import Manifest, NewerFormat, StoredFile, read_manifest
+from tokenmill_beam.store.manifest import Manifest, NewerFormat, read_manifest
 from tokenmill_beam.store.output import LEDGER, REPORT, UNFINISHED_CARD, Folder, Output, is_editable
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from tokenmill import storage
 from tokenmill.errors import DataError, SettingError, TokenmillError
 from tokenmill_beam.settings.values import JobError
-from tokenmill_beam.store.manifest import Model
+from tokenmill_beam.store.files import Model
 from tokenmill_beam.store.output import Folder, Output
 
 _FAILURE = "failure.json"

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 from tokenmill import storage
 from tokenmill.storage import Stamp
-from tokenmill_beam.store.manifest import StoredFile, Temporary
+from tokenmill_beam.store.files import StoredFile, Temporary
 from tokenmill_beam.store.output import Output
 
 MISSING = "missing"

@@ -8,8 +8,9 @@ from tokenmill_beam.settings.paths import MANIFEST
 from tokenmill_beam.sources.digests import RangeRead
 from tokenmill_beam.sources.planning.changes import KnownFile
 from tokenmill_beam.store.counters import StoredCounters
+from tokenmill_beam.store.files import Model, StoredFile
 from tokenmill_beam.store.long_lists import LongList, gzipped_lists, read_lists
-from tokenmill_beam.store.manifest import Manifest, Model, StoredFile
+from tokenmill_beam.store.manifest import Manifest
 from tokenmill_beam.store.memory import Remembered
 from tokenmill_beam.store.output import LEDGER, Folder
 from tokenmill_beam.store.rejections import Rejection

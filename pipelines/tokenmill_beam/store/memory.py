@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from tokenmill import storage
 from tokenmill_beam.settings.paths import WORK
+from tokenmill_beam.store.files import Model, Temporary
 from tokenmill_beam.store.integrity import find_faults
-from tokenmill_beam.store.manifest import Model, Temporary
 from tokenmill_beam.store.output import Folder, Output
 
 OF_A_PART = ".measured"

@@ -12,7 +12,7 @@ from tokenmill import storage
 from tokenmill.errors import DataError
 from tokenmill_beam.settings.formats import SHARD_EXTENSIONS, SHARD_FORMATS
 from tokenmill_beam.settings.paths import MANIFEST, STATE, WORK
-from tokenmill_beam.store.manifest import StoredFile, Temporary
+from tokenmill_beam.store.files import StoredFile, Temporary
 
 CARD = "README.md"
 LEDGER = "ledger.json.gz"

@@ -6,7 +6,8 @@ import os
 from pydantic import Field, ValidationError
 
 from tokenmill import storage
-from tokenmill_beam.store.manifest import Manifest, Model, StepFigures, digest
+from tokenmill_beam.store.files import Model
+from tokenmill_beam.store.manifest import Manifest, StepFigures, digest
 from tokenmill_beam.store.output import Output
 
 DUPLICATE = "duplicate"

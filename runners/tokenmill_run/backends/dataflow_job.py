@@ -10,7 +10,7 @@ from typing import Any, Self
 from tokenmill import storage
 from tokenmill.errors import DataError
 from tokenmill_beam.driver.runner import worker_failure
-from tokenmill_beam.store.manifest import Model
+from tokenmill_beam.store.files import Model
 from tokenmill_beam.store.output import Output
 
 _NOTE = "dataflow.json"

@@ -94,12 +94,13 @@ def step_rows(
     def phrase(one: StepFigures | None) -> str:
         if one is None:
             return "only the run can tell"
-        removed = [f"{shown(one.removed)} removed, {size(one.removed_bytes)}"] if one.removed else []
-        change = f"{size(abs(one.bytes_cut))} {'less' if one.bytes_cut >= 0 else 'more'}"
-        return (
-            "; ".join(removed + ([f"{shown(one.rewritten)} rewritten, {change}"] if one.rewritten else []))
-            or "no change"
-        )
+        phrases = []
+        if one.removed:
+            phrases.append(f"{shown(one.removed)} removed, {size(one.removed_bytes)}")
+        if one.rewritten:
+            change = "less" if one.bytes_cut >= 0 else "more"
+            phrases.append(f"{shown(one.rewritten)} rewritten, {size(abs(one.bytes_cut))} {change}")
+        return "; ".join(phrases) or "no change"
 
     return [
         (f"Step {number}", f"{visible(label)}: {phrase(one)}") for number, (label, one) in enumerate(steps.items(), 1)

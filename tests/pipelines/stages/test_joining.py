@@ -17,7 +17,7 @@ from tokenmill_beam.stages.encoding import EncodeStage
 from tokenmill_beam.stages.joining import Grouping, JoinStage
 from tokenmill_beam.store.checkpoints import Checkpoint
 from tokenmill_beam.store.counters import Counters
-from tokenmill_beam.store.manifest import Shard
+from tokenmill_beam.store.files import Shard
 
 RECORDS = [{"text": text, "n": n} for n, text in enumerate(documents(120, longest=12))]
 SMALL = {"shard_size": 600}

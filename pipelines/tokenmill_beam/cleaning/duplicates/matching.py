@@ -27,7 +27,7 @@ from tokenmill_beam.cleaning.step import CorpusFacts, Measured
 from tokenmill_beam.stages.exchange import Exchange, further_passes, passes_for, rows_of
 from tokenmill_beam.stages.numbering import Numbering
 from tokenmill_beam.stages.stage import ComputeStage, Stage
-from tokenmill_beam.store.manifest import StoredFile, Temporary
+from tokenmill_beam.store.files import StoredFile, Temporary
 from tokenmill_beam.store.output import Folder
 from tokenmill_beam.store.tables import table_from, tables_bytes
 

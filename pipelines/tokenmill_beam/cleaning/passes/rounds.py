@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tokenmill_beam.cleaning.passes.cleaner import CleanStage
-from tokenmill_beam.cleaning.passes.removal_log import EarlierRemovals, RemovalStage
+from tokenmill_beam.cleaning.passes.removal_log import EarlierRemovals
+from tokenmill_beam.cleaning.passes.removal_stage import RemovalStage
 from tokenmill_beam.cleaning.recipe import Recipe
 from tokenmill_beam.cleaning.step import CorpusFacts
 from tokenmill_beam.shapes.shape import Shape

@@ -9,13 +9,13 @@ import json
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, cast
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tokenmill.chat import Refused, meaning
+from tokenmill.chat import meaning
 from tokenmill.chat.conversation import Composed, Conversation
 from tokenmill.chat.reading.messages import read_conversation
 from tokenmill.chat.rewriting import with_texts_rewritten
@@ -26,27 +26,23 @@ from tokenmill.kernels.spans import strings_of_bytes
 from tokenmill.shapes.encoded import Encoded
 from tokenmill.tokenizer import Tokenizer
 from tokenmill_beam.encoding.encoder import TextEncoder
-from tokenmill_beam.offload import offload
 from tokenmill_beam.settings import Section
 from tokenmill_beam.settings.layout import LayoutSettings
 from tokenmill_beam.settings.values import JobError, Text
 from tokenmill_beam.shapes.answers import chat_fields
 from tokenmill_beam.shapes.answers.chat_fields import OPTIONS, ChatKeys, LossKeys
+from tokenmill_beam.shapes.answers.each_record import of_each, offloaded
 from tokenmill_beam.shapes.answers.shape import Answers, train_on_of, with_flags, wrapping_of
 from tokenmill_beam.shapes.labels import Labels
 from tokenmill_beam.shapes.shape import OF_SHAPE, Aspects, PendingRecords, Setup, columns_of, joined
 from tokenmill_beam.sources.formats import Columns, Kind, Role
 from tokenmill_beam.sources.formats.loose import as_json, json_field, json_lists, json_text
-from tokenmill_beam.sources.formats.reasons import Reason
 from tokenmill_beam.sources.planning.source import Source
 from tokenmill_beam.store.counters import Counters
 
 # A job of another shape is spared the import of Jinja.
 if TYPE_CHECKING:
     from tokenmill.chat.composer import ChatSpec
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 SAID: dict[str, Callable[[Conversation], str]] = {
     "opening": meaning.opening,
@@ -61,7 +57,6 @@ _ALWAYS_SAID = ("opening", "instructions", "dialogue")
 """What the splits and the origins go by."""
 AS_READ = "as_read"
 """The column with each record's JSON, for the steps that rewrite it."""
-_LOST_REASONING = "To train without it, set input.on_lost_reasoning: drop. Or choose another tokenizer.chat_template."
 _KEY_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,39}")
 _MOST_KEYS_NAMED = 32
 
@@ -279,35 +274,6 @@ class Conversations(Answers):
         records = list(map(json.loads, columns.get("record", columns["text"]).to_pylist()))
         schema = pa.schema([*(json_lists(key) for key in (*self.record_keys, "tools")), json_field(OPTIONS)])
         return pa.table([as_json([record[field.name] for record in records], field) for field in schema], schema=schema)
-
-
-def offloaded(compose: Callable[[PendingRecords], Columns], records: PendingRecords) -> Columns:
-    """Compose some records, in another process if there is one."""
-    size = sum(column.nbytes for column in records.columns.values())
-    columns, bad, counters = offload(size, _with_findings, compose, records._replace(kept={}, counters=Counters()))
-    records.bad.update(bad)
-    records.counters.add(counters)
-    return columns
-
-
-def _with_findings(
-    compose: Callable[[PendingRecords], Columns], records: PendingRecords
-) -> tuple[Columns, dict[int, str], Counters]:
-    return compose(records), records.bad, records.counters
-
-
-def of_each(make: Callable[[T], R], each: Iterable[T], bad: dict[int, str]) -> list[R | None]:
-    """What is made of each good record. One that is refused becomes a bad one."""
-    made: list[R | None] = []
-    for index, one in enumerate(each):
-        made.append(None)
-        try:
-            made[-1] = None if index in bad else make(one)
-        except Refused as refusal:
-            bad[index] = Reason.of(refusal.reason, str(refusal), remedy=_LOST_REASONING if refusal.setting else None)
-        except RecursionError:
-            bad[index] = "it nests too deeply"
-    return made
 
 
 def names_said(records: PendingRecords) -> Iterable[str]:

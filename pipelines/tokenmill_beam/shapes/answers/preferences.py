@@ -30,7 +30,8 @@ from tokenmill_beam.settings.values import JobError
 from tokenmill_beam.shapes.answers import chat_fields
 from tokenmill_beam.shapes.answers.chat_fields import ChatKeys, PromptKeys
 from tokenmill_beam.shapes.answers.completions import ChatCompletions, Completions
-from tokenmill_beam.shapes.answers.conversations import Conversations, of_each, offloaded
+from tokenmill_beam.shapes.answers.conversations import Conversations
+from tokenmill_beam.shapes.answers.each_record import of_each, offloaded
 from tokenmill_beam.shapes.answers.shape import wrapping_of
 from tokenmill_beam.shapes.cards import trl
 from tokenmill_beam.shapes.cards.subject import Subject

@@ -6,7 +6,8 @@ from typing import IO, Any
 
 import pyarrow as pa
 
-from tokenmill_beam.store.manifest import Manifest, Shard, digest
+from tokenmill_beam.store.files import Shard
+from tokenmill_beam.store.manifest import Manifest, digest
 from tokenmill_beam.store.shards import ShardOptions, skipping
 
 

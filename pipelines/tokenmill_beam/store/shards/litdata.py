@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from tokenmill.kernels.arrays import Ragged
-from tokenmill_beam.store.manifest import Manifest, Shard, digest
+from tokenmill_beam.store.files import Shard
+from tokenmill_beam.store.manifest import Manifest, digest
 from tokenmill_beam.store.shards import ShardOptions
 from tokenmill_beam.store.shards.bare_ids import OffsetsFirstWriter, as_batch, end_to_end, read_offsets, read_rows
 

@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from tokenmill.kernels.arrays import Ragged, allocate, copy_ranges, offsets_of
-from tokenmill_beam.store.manifest import Manifest, Shard
+from tokenmill_beam.store.files import Shard
+from tokenmill_beam.store.manifest import Manifest
 from tokenmill_beam.store.shards import ShardOptions
 from tokenmill_beam.store.shards.bare_ids import OffsetsFirstWriter, as_batch, read_offsets, read_rows
 

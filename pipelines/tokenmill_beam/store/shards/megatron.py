@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from tokenmill.kernels.arrays import offsets_of
-from tokenmill_beam.store.manifest import Manifest, Shard
+from tokenmill_beam.store.files import Shard
+from tokenmill_beam.store.manifest import Manifest
 from tokenmill_beam.store.shards import ShardOptions
 from tokenmill_beam.store.shards.bare_ids import IdWriter, as_batch, read_rows
 from tokenmill_beam.store.split_roles import roles_of
