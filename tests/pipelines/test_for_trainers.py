@@ -83,6 +83,10 @@ def test_what_the_job_sets_wins(mill):
         ("axolotl", {"input": {"chosen": "a", "rejected": "b"}}, "output.trainer.*input.chosen"),
         ("trl", {"layout": {"kind": "padded", "length": 9}}, "attend to padding"),
         ("transformers", {"layout": "records"}, "layout.kind"),
+        ("transformers", {"input": {"chosen": "a", "rejected": "b"}}, "must be trl for input.chosen"),
+        ("axolotl", {"layout": "records"}, "which takes ids"),
+        ("litgpt", {"tokenizer": {"kind": "regex", "pattern": r"\S+"}}, "litgpt loads a tokenizer.json"),
+        ("llm.c", {"tokenizer": {"kind": "bpe"}}, "needs a begin token.*special_tokens"),
         ("levanter", {}, "layout.length: is required"),
         ("levanter", {"input": CHAT, "layout": {"length": 9}}, "output.trainer.*plain text"),
         ("levanter", {"layout": {"kind": "packed", "length": 9, "packing": "best_fit"}}, "trains on padding"),
@@ -135,6 +139,27 @@ def test_bare_ids_get_the_card_of_a_trainer_that_they_suit(mill, output, layout,
     mill.write(TEXTS)
     mill.run(layout=layout, output={"format": "tokens"} | output)
     assert re.findall("## Training with (.*)", (mill.out / "README.md").read_text()) == [title] * bool(title)
+
+
+@pytest.mark.parametrize(
+    ("tokenizer", "has_section"), [({"kind": "regex", "pattern": r"\S+"}, False), ({"kind": "bpe"}, True)]
+)
+def test_a_card_names_only_a_tokenizer_that_its_trainer_can_load(mill, tokenizer, has_section):
+    mill.write(TEXTS)
+    mill.run(tokenizer=tokenizer, output={"format": "litdata"})
+    assert (mill.out / "tokenizer/tokenizer.json").exists() == has_section
+    assert ("LitGPT" in (mill.out / "README.md").read_text()) == has_section
+
+
+@pytest.mark.parametrize("trainer", TRAINERS)
+def test_the_card_says_what_becomes_of_a_held_out_split(mill, trainer):
+    mill.write(TEXTS)
+    manifest = mill.run(layout={"length": 128}, output={"trainer": trainer, "splits": {"validation": 0.3}})
+    section = (mill.out / "README.md").read_text().partition("## Training")[2]
+    assert ("eval_dataset" if trainer == "llama-factory" else "validation") in section
+    [shard] = manifest.by_split()["validation"]
+    is_warned = f"{shard.tokens} in `validation`. For longer ones" in section
+    assert is_warned == (trainer in ("olmo-core", "nanotron", "litgpt", "llm.c"))
 
 
 def test_the_card_gives_the_padding_that_a_trainer_takes_for_text(mill):

@@ -88,7 +88,7 @@ def cache_folder() -> str:
 
 
 def install_hint(extra: str) -> str:
-    return f'Add it to the command that installed Tokenmill. In a checkout: pip install ".[{extra}]"'
+    return f'Add it to the command that installed Tokenmill. In a checkout: pip install -e ".[{extra}]"'
 
 
 def in_parallel(action: Callable[[T], R], items: Iterable[T], url: str) -> list[R]:

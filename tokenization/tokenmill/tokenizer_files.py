@@ -87,7 +87,8 @@ def _read_folder(folder: str) -> Files:
         if found := read_files(folder, names):
             return files | found
     if RECIPE not in files:
-        raise SettingError(f"found no tokenizer at {folder}: no {DEFINITION}, {MAKERS[0]}, vocab.json or vocab.txt")
+        lacking = f"no {DEFINITION}, {MAKERS[0]}, vocab.json or vocab.txt"
+        raise SettingError(f"found no tokenizer at {folder}: {lacking}. An output has its own in tokenizer/")
     return files
 
 

@@ -4,6 +4,7 @@ import json
 from typing import Any, cast
 
 from tokenmill.tokenizer import Tokenizer
+from tokenmill.tokenizer_files import DEFINITION
 from tokenmill_beam.job.input import CorpusSettings
 from tokenmill_beam.settings.layout import LayoutSettings
 from tokenmill_beam.settings.output import OutputSettings
@@ -50,10 +51,19 @@ def for_trainer(
 
 
 def check_tokenizer(output: OutputSettings, tokenizer: Tokenizer) -> None:
-    """Refuse a tokenizer with which the trainer would leave a real token out of the loss."""
-    if output.trainer == "maxtext" and output.format == "parquet" and tokenizer.pad_id in (None, tokenizer.eos_id):
-        reason = "must be megatron for maxtext, as the tokenizer has no pad token of its own"
-        raise JobError("output.format", f"{reason}. From Parquet, it would never train on the one that stands in")
+    """Refuse a tokenizer that the job's trainer can't load, or that lacks a token which it needs."""
+    if (name := output.trainer) is None:
+        return
+    trainer = TRAINERS[name]
+    if trainer.loads_tokenizer and DEFINITION not in tokenizer.spec.files:
+        reason = f"{name} loads a {DEFINITION}, and this tokenizer can't be stored as one"
+        raise JobError("output.trainer", f"{reason}. For the shards alone, set output.format in its place")
+    if tokenizer.bos_id is None and any(need.key == "layout.prepend_bos" for need in trainer.needs):
+        reason = f"{name} needs a begin token, and the tokenizer names none"
+        raise JobError("output.trainer", f"{reason}. A trained one gets it from special_tokens such as [<s>, </s>]")
+    if output.format == trainer.ignores_pad_token_in and tokenizer.pad_id in (None, tokenizer.eos_id):
+        reason = f"must be {trainer.needs[0].values[0]} for {name}, as the tokenizer has no pad token of its own"
+        raise JobError("output.format", f"{reason}. Otherwise it would never train on the one that stands in")
 
 
 def _check_other_shape(name: str, shape: type[Shape], keys: Keys) -> None:
@@ -62,6 +72,8 @@ def _check_other_shape(name: str, shape: type[Shape], keys: Keys) -> None:
         keys["layout"].setdefault(
             "kind", "ragged" if shape.has_own_rows and keys["output"].get("format") != "jsonl" else "records"
         )
+    elif takes == "anything" and shape.trainer_of_records:
+        raise JobError("output.trainer", f"must be trl for input.{shape.chosen_by[0]}, as {name} has no trainer for it")
     elif takes != "anything":
         own = f"input.{shape.chosen_by[0]}" if shape.chosen_by else "windows" if shape.takes_queries else "input.label"
         raise JobError("output.trainer", f"{name} would train a language model, which these rows are not for ({own})")
@@ -86,4 +98,5 @@ def _apply(need: Need, name: str, keys: Keys) -> None:
     section, key = need.key.split(".")
     if keys[section].setdefault(key, need.values[0]) not in need.values:
         allowed = " or ".join(json.dumps(value).strip('"') for value in need.values if value is not None)
-        raise JobError(need.key, f"must be {allowed or 'left out'} for {name}, which {need.why}")
+        why = "takes ids" if keys[section][key] == "records" else need.why
+        raise JobError(need.key, f"must be {allowed or 'left out'} for {name}, which {why}")

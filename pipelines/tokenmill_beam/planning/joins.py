@@ -3,7 +3,7 @@
 from tokenmill_beam.job.schema import Job
 from tokenmill_beam.sources.planning.corpus import Corpus
 from tokenmill_beam.sources.tasks import unpacked_size
-from tokenmill_beam.stages.joining import Grouping
+from tokenmill_beam.stages.grouping import Grouping
 from tokenmill_beam.store.manifest import Manifest
 
 _SPLITS_OF_A_TRAINER = 3

@@ -39,7 +39,7 @@ from tokenmill_beam.sources.planning.source import check_id
 from tokenmill_beam.sources.tasks import unpacked_size
 from tokenmill_beam.sources.user_code import digest_of
 from tokenmill_beam.stages.documents import Input
-from tokenmill_beam.stages.joining import Grouping
+from tokenmill_beam.stages.grouping import Grouping
 from tokenmill_beam.store.manifest import NO_TOKENIZER, Manifest, read_manifest
 from tokenmill_beam.store.output import Output
 from tokenmill_beam.store.shards import ShardOptions
@@ -189,9 +189,9 @@ def _checked_format(job: Job, tokenizer: Tokenizer) -> RowFormat:
         # Any word may turn out to be in a vocabulary that is yet to be counted.
         layout = layout.model_copy(update={"eos_token": None, "pad_token": None})
     shape = job.shape(Labels()) if job.input.first.label else job.shape()
+    check_tokenizer(job.output, tokenizer)
     format_ = RowFormat.of(shape, layout, tokenizer, job.output.shard_kind)
     ShardOptions.of(job.output.shard_kind, tokenizer)
-    check_tokenizer(job.output, tokenizer)
     if format_.keeps_columns or not job.rewrites:
         format_.check_kept(job.input.kept_names, shape.labels is not None, has_sources=bool(job.input.sources))
     return format_

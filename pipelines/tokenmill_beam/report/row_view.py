@@ -195,6 +195,14 @@ def batches_of(folder: str, manifest: Manifest, shard: Shard, first: int) -> Ite
             files = [stack.enter_context(storage.open_file(f"{folder}/{file.path}")) for file in shard.files]
             for batch in options.format.read(files, first, options):
                 batch.validate(full=True)
+                if "input_ids" in manifest.columns:
+                    _check_ids(Ragged.from_arrow(batch["input_ids"]).values, manifest.tokenizer.size)
                 yield batch
     except _DAMAGE as error:
-        raise DataError(f"{folder}/{shard.path} can't be read: {error}\nRun `tokenmill verify`.") from error
+        names = " with ".join(file.path for file in shard.files)
+        raise DataError(f"{folder}/{names} can't be read: {error}\nRun `tokenmill verify`.") from error
+
+
+def _check_ids(ids: Int32s, size: int) -> None:
+    if len(ids) and not 0 <= ids.min() <= ids.max() < size:
+        raise ValueError("it has ids that its tokenizer lacks")

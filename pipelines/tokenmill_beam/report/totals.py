@@ -242,8 +242,9 @@ def _check_corpus(counters: Counters, shards: Sequence[Shard], plan: Plan) -> No
     if empty := sorted(set(plan.request.splits) - {shard.split for shard in shards}):
         is_by_share = shares and empty[0] in (TRAIN, *shares)
         advice = "Change the shares in output.splits" if is_by_share else "Leave it out of input.path"
+        dropped = f"The layout dropped {counters.dropped:,} of them. " if counters.dropped else ""
         raise DataError(
-            f"the split {empty[0]!r} came out empty, as none of {counters.documents:,} records gave it a row. "
+            f"the split {empty[0]!r} came out empty, as none of {counters.documents:,} records gave it a row. {dropped}"
             f"{advice}, and run with --overwrite."
         )
     seen = {name for maker in plan.makers for name in maker.spec.keep if name not in maker.unseen}

@@ -32,8 +32,9 @@ class OutputSettings(Section):
     shard_size: Annotated[Size, Field(ge=16)] | None = None
     """Input bytes for each shard, roughly, such as `64MB`. By default it follows the corpus size."""
     max_shards: Annotated[Number, Field(ge=1)] | None = None
-    """Beyond so many shards in a split, a last stage [joins them](trainers.md#the-number-of-shards). Without
-    `shard_size`, the default is what the format's readers and the Hub take."""
+    """The most shards in a split, for which a last stage [joins them](trainers.md#the-number-of-shards). Given
+    splits share this number. Without `shard_size`,
+    the default is what the format's readers and the Hub take."""
     shuffle_seed: Annotated[Number, Field(ge=0, lt=1 << 63)] | None = None
     """Shuffle the whole corpus. Without it, rows keep the input's order, with files sorted by name."""
     splits: dict[str, Annotated[float, Field(gt=0, lt=1)]] = {}

@@ -24,11 +24,15 @@ class Trainer(NamedTuple):
     needs: tuple[Need, ...]
     """The first is that of the format."""
     takes: Literal["texts", "unmasked answers", "answers", "preferences", "anything"] = "unmasked answers"
-    """The kinds of record, each of which includes those before it."""
+    """The kinds of record. Each includes those before it, but that `anything` leaves out what only TRL takes."""
     of_shards: Mapping[str, Any] = {}
     """What it changes in a `ShardKind`."""
     defaults: Mapping[str, Mapping[str, object]] = {}
     """By a format: what is usual with it, though another value does no harm."""
+    loads_tokenizer: bool = True
+    """Whether it needs the output's tokenizer as a `tokenizer.json`."""
+    ignores_pad_token_in: str | None = None
+    """A format from which it never trains on the pad token, wherever that stands."""
 
 
 def _formats(*names: str) -> Need:
@@ -56,7 +60,9 @@ _MEGATRON = Trainer((_formats("megatron"), _RAGGED, _ENDED))
 
 TRAINERS = {
     "transformers": Trainer(
-        (_TABLES, Need("layout.kind", ("ragged", "padded", "packed", "windows"), "takes ids")), "anything"
+        (_TABLES, Need("layout.kind", ("ragged", "padded", "packed", "windows"), "takes ids")),
+        "anything",
+        loads_tokenizer=False,
     ),
     "trl": Trainer(
         (
@@ -71,7 +77,11 @@ TRAINERS = {
     "llama-factory": Trainer((_formats("arrow"), *_AS_A_MODEL_TAKES_THEM), "answers", {"takes_kept": False}),
     "megatron": _MEGATRON,
     "nemo": _MEGATRON,
-    "torchtitan": Trainer((_TABLES, Need("layout.kind", ("ragged", "packed"), "would attend to padding")), "answers"),
+    "torchtitan": Trainer(
+        (_TABLES, Need("layout.kind", ("ragged", "packed"), "would attend to padding")),
+        "answers",
+        loads_tokenizer=False,
+    ),
     "olmo-core": Trainer(
         (
             _formats("tokens", "megatron"),
@@ -82,17 +92,20 @@ TRAINERS = {
         ),
         "answers",
         defaults={"tokens": {"output.suffix": "npy"}},
+        loads_tokenizer=False,
     ),
     "nanotron": Trainer(
         (_formats("tokens"), Need("output.suffix", ("ds",), "reads no other"), _NO_HEADER, _NO_MASK, _RAGGED, _ENDED),
         of_shards={"most_shards": 512},  # It keeps each one open.
     ),
-    "maxtext": Trainer((_formats("megatron", "parquet"), _RAGGED, _ENDED)),
+    "maxtext": Trainer((_formats("megatron", "parquet"), _RAGGED, _ENDED), ignores_pad_token_in="parquet"),
     "levanter": Trainer((_formats("parquet"), *_FULL_ROWS), "texts"),
     "litgpt": Trainer((_formats("litdata"), _RAGGED, _ENDED)),
     "llm-foundry": Trainer((_formats("mds"), *_FULL_ROWS), "texts"),
     "nanogpt": Trainer(
-        (_formats("tokens", "megatron"), _BIN, _NO_HEADER, _NO_MASK, _RAGGED, _ENDED), of_shards=_SIXTEEN_BITS
+        (_formats("tokens", "megatron"), _BIN, _NO_HEADER, _NO_MASK, _RAGGED, _ENDED),
+        of_shards=_SIXTEEN_BITS,
+        loads_tokenizer=False,
     ),
     "llm.c": Trainer(
         (
@@ -106,5 +119,6 @@ TRAINERS = {
         "texts",
         _SIXTEEN_BITS,
         {"tokens": {"layout.append_eos": False}},
+        loads_tokenizer=False,
     ),
 }

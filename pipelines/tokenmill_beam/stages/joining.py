@@ -6,13 +6,11 @@ name of its first part.
 
 import contextlib
 import json
-import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
-from itertools import accumulate, groupby
-from typing import NamedTuple
+from itertools import groupby
 
 import numpy as np
 import pyarrow as pa
@@ -24,6 +22,7 @@ from tokenmill.kernels.arrays import arrow, one_array, view
 from tokenmill_beam.sources.reading.parts import Part
 from tokenmill_beam.sources.tasks import PartId
 from tokenmill_beam.stages.encoding import EncodeStage
+from tokenmill_beam.stages.grouping import Grouping, size_of
 from tokenmill_beam.stages.stage import Report, Stage, Task
 from tokenmill_beam.stages.writer import OpenShard, publish_origins
 from tokenmill_beam.store.checkpoints import Checkpoint
@@ -33,28 +32,6 @@ from tokenmill_beam.store.origins import SCHEMA, read_origins
 
 _GROUPS = "groups.json"
 _BYTES_WRITTEN_AT_ONCE = 1 << 22
-
-
-class Grouping(NamedTuple):
-    """Which parts go together."""
-
-    most: int | None = None
-    """How many groups there may be."""
-    as_before: Sequence[Sequence[str]] = ()
-    """In place of that, for a repair: the names of the parts that were joined."""
-
-    def keys(self, parts: Sequence[Checkpoint], most_bytes: int) -> Sequence[object]:
-        """For each part, a key that it shares with the others of its group. Groups are of about one size."""
-        if self.most is None:
-            firsts = {name: names[0] for names in self.as_before for name in names}
-            return [firsts.get(one.part.name, one.part.name) for one in parts]
-        sizes = list(map(_size, parts))
-        room = max(1, most_bytes - max(sizes, default=0))
-        count = max(self.most, math.ceil(sum(sizes) / room))
-        if count >= len(parts):
-            return range(len(parts))
-        *before, total = accumulate(sizes, initial=0)
-        return [size * count // total for size in before]
 
 
 @dataclass(frozen=True)
@@ -69,7 +46,7 @@ class EncodePartsStage(EncodeStage):
         parts = [one for one in checkpoints if one.files]
         keys = self.grouping.keys(parts, self.encoder.shard_kind.most_bytes)
         groups = groupby(zip(keys, parts, strict=True), lambda pair: pair[0])
-        sizes = [{one.part.name: _size(one) for _, one in group} for _, group in groups]
+        sizes = [{one.part.name: size_of(one) for _, one in group} for _, group in groups]
         self.folder.write(_GROUPS, json.dumps(sizes).encode())
 
 
@@ -88,7 +65,7 @@ class JoinStage(Stage):
     def work(self, part: Part, report: Report) -> Checkpoint:
         parts = [self.encoded.checkpoints.fetch(PartId.named(name)).brief() for name in self._groups[part.id.task]]
         first = parts[0]
-        counters = Counters(progress=sum(map(_size, parts)))
+        counters = Counters(progress=sum(map(size_of, parts)))
         if len(parts) == 1:
             self.output.own_state()
             for file in first.files:
@@ -148,10 +125,6 @@ class JoinStage(Stage):
             yield pa.Table.from_arrays([moved.get(name, table[name]) for name in SCHEMA.names], schema=SCHEMA)
             documents = int(numbers.max()) + 1
             rows.update({shard.split: shard.rows for shard in one.shards})
-
-
-def _size(part: Checkpoint) -> int:
-    return sum(file.bytes for file in part.files)
 
 
 def _in_tables(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:

@@ -8,6 +8,10 @@ from tokenmill_beam.report.trace import Tracer
 from tokenmill_run.cli.console import say, say_json
 
 _MOST_ROWS_SHOWN = 20
+_USUAL_REASONS = {
+    "dropped": ": it was empty, too long for the layout, or had nothing to train on",
+    "unused": ": the budget of tokens had no room for it",
+}
 
 
 def show_trace(
@@ -51,7 +55,7 @@ def _record(record: dict[str, Any]) -> str:
 
 
 def _fate(record: dict[str, Any]) -> list[str]:
-    reason = f": {record['reason']}" if record.get("reason") else ""
+    reason = f": {record['reason']}" if record.get("reason") else _USUAL_REASONS.get(record["fate"], "")
     match = f", for {record['matched_file']}, line {record['matched_line']}" if record.get("matched_file") else ""
     rows = [f"  Row {one['row']}, in {one['split']}: {_ids(one)}" for one in record["rows"]]
     if len(rows) > _MOST_ROWS_SHOWN:

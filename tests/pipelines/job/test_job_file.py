@@ -45,6 +45,7 @@ def test_values_are_read_as_people_type_them(load, monkeypatch):
     ("more", "message"),
     [
         ("layout:\n  lenght: 5", r"line 5: layout\.lenght: unknown key\. Did you mean 'length'"),
+        ("layout: {seq_len: 5}", "Did you mean 'length'"),
         ("layuot: {}", r"line 4: layuot: .*Did you mean 'layout'"),
         ("layout: {shard_size: 5}", r"Did you mean output\.shard_size"),
         ("layout:\n\n  kind: paded", r"line 6: layout\.kind: must be .*Did you mean 'padded'"),

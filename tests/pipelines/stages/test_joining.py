@@ -14,7 +14,8 @@ from tokenmill_beam.planning.plan import prepare
 from tokenmill_beam.settings.formats import SHARD_FORMATS
 from tokenmill_beam.sources.tasks import PartId
 from tokenmill_beam.stages.encoding import EncodeStage
-from tokenmill_beam.stages.joining import Grouping, JoinStage
+from tokenmill_beam.stages.grouping import Grouping
+from tokenmill_beam.stages.joining import JoinStage
 from tokenmill_beam.store.checkpoints import Checkpoint
 from tokenmill_beam.store.counters import Counters
 from tokenmill_beam.store.files import Shard

@@ -148,7 +148,7 @@ def test_a_missing_extra_gives_the_install_command(mill, monkeypatch):
     monkeypatch.setattr(
         fsspec, "get_filesystem_class", lambda name: __import__("absent") if name == "s3" else installed(name)
     )
-    with pytest.raises(SettingError, match=r'pip install "\.\[s3\]"'):
+    with pytest.raises(SettingError, match=r'pip install -e "\.\[s3\]"'):
         mill.run(input={"path": "s3://bucket/a"})
 
 

@@ -103,9 +103,18 @@ def test_a_shard_that_was_cut_short_is_a_message(mill, keys):
         path = mill.out / file.path
         content = path.read_bytes()
         path.write_bytes(content[:13])
-        with pytest.raises(DataError, match="can't be read"):
+        with pytest.raises(DataError, match=f"{file.path}.* can't be read"):
             ids_in(mill, manifest)
         path.write_bytes(content)
+
+
+def test_a_shard_with_an_id_that_the_tokenizer_lacks_is_a_message(mill):
+    mill.write(TEXTS)
+    manifest = mill.run(output={"format": "tokens"})
+    with (mill.out / manifest.shards[0].path).open("r+b") as file:
+        file.write(b"\xff\xff")
+    with pytest.raises(DataError, match="ids that its tokenizer lacks"):
+        ids_in(mill, manifest)
 
 
 def test_bare_ids_are_the_documents_end_to_end_with_an_index_of_their_ends(mill):

@@ -217,5 +217,5 @@ def test_without_the_extra_the_message_gives_the_command(mill, monkeypatch, clea
 
     monkeypatch.setattr("tokenmill_beam.web.extra.version", version)
     mill.write(TEXTS)
-    with pytest.raises(SettingError, match=re.escape('pip install ".[web]"')):
+    with pytest.raises(SettingError, match=re.escape('pip install -e ".[web]"')):
         mill.run(clean=clean)

@@ -1,5 +1,6 @@
 """Pydantic's complaints about a job, in the words of a job file."""
 
+import re
 from collections.abc import Mapping
 from itertools import pairwise
 from typing import Any, get_args, get_origin
@@ -11,6 +12,8 @@ from tokenmill_beam.job.schema import DOTTED_KEYS, SECTIONS, Job
 from tokenmill_beam.settings import Section
 from tokenmill_beam.settings.values import JobError
 from tokenmill_beam.settings.yaml_values import Key
+
+_OTHER_TOOLS_LENGTH = re.compile(r"(max_)?(seq|sequence|max|cutoff|context)_len(gth)?|block_size")
 
 
 def explain(error: ValidationError, within: Key = ()) -> list[JobError]:
@@ -61,6 +64,8 @@ def _hint_for_unknown(key: Key) -> str:
     in_other_sections = [known for known in DOTTED_KEYS if known.endswith(f".{name}")]
     if in_other_sections:
         return f" Did you mean {' or '.join(in_other_sections)}?"
+    if key[0] == "layout" and _OTHER_TOOLS_LENGTH.fullmatch(name):
+        return " Did you mean 'length'?"
     siblings = list(_model_at(key[:-1]).model_fields if len(key) > 1 else SECTIONS)
     return suggest(name, siblings) or f" The keys here are {', '.join(siblings)}."
 

@@ -22,7 +22,8 @@ _SECTIONS: dict[str, Callable[[Facts], str]] = {
     "litgpt": indexed.litgpt,
     "llm-foundry": indexed.llm_foundry,
 }
-_OF_BARE_IDS = ("litgpt", "llm-foundry", "nanotron", "llm.c", "nanogpt", "olmo-core")
+_USUAL = ("litgpt", "llm-foundry", "nanotron", "llm.c", "nanogpt", "olmo-core")
+"""An output whose job names no trainer gets the section of the first of these that it suits."""
 
 
 def trainer_section(manifest: Manifest) -> str | None:
@@ -39,11 +40,13 @@ def trainer_section(manifest: Manifest) -> str | None:
 def _usual_trainer(facts: Facts) -> str | None:
     if facts.options.kind.name == "megatron":
         return "megatron"
-    return next((name for name in _OF_BARE_IDS if _suits(TRAINERS[name], facts)), None)
+    return next((name for name in _USUAL if _suits(TRAINERS[name], facts)), None)
 
 
 def _suits(trainer: Trainer, facts: Facts) -> bool:
     if facts.dtype not in trainer.of_shards.get("dtypes", [facts.dtype]):
+        return False
+    if trainer.loads_tokenizer and not facts.has_definition:
         return False
     needs = (need for need in trainer.needs if need.applies(facts.manifest.job))
     # An answer brings its own end token.

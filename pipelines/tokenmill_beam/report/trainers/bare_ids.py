@@ -41,7 +41,6 @@ mkdir -p data/corpus
 cat "$OUT"/{train}/*.bin > data/corpus/train.bin
 cat {validation} > data/corpus/val.bin
 """
-_GPT2_SIZE = 50257
 _META = """python3 -c 'import pickle; pickle.dump({{"vocab_size": {size}}}, open("data/corpus/meta.pkl", "wb"))'"""
 _SAMPLING = "Its `sample.py` knows only GPT-2's tokenizer and characters, so decode with the one in `tokenizer/`."
 
@@ -63,12 +62,14 @@ def olmo_core(facts: Facts) -> str:
         options="".join(f"\n        {option}," for option, applies in options.items() if applies),
         train=facts.train,
     )
+    code += f'validation_dataset = dataset_of("{facts.validation}")' if facts.validation else ""
     return section_of(
         "OLMo-core",
         "python",
         code,
         "Run these lines in this folder, or set `path` to it. `sequence_length` is your model's.",
         f"It cuts longer records short, and these have up to {facts.length:,} ids." if packs_documents else None,
+        None if packs_documents else facts.short_shards,
     )
 
 
@@ -82,21 +83,20 @@ def nanotron(facts: Facts) -> str:
         positions=str(facts.ends_documents).lower(),
     )
     link = f"Where you start it, run `ln -s OUT/tokenizer {name}`, as that is the name in the shards' metadata."
-    return section_of(
-        "nanotron", "yaml", code, IN_YAML, link, f"The model's `vocab_size` has to be {facts.size:,} too."
-    )
+    size = f"The model's `vocab_size` has to be {facts.size:,} too."
+    held_out = f"These lines leave out `{facts.validation}`." if facts.validation else None
+    return section_of("nanotron", "yaml", code, IN_YAML, link, size, held_out, facts.short_shards)
 
 
 def nanogpt(facts: Facts) -> str:
     validation = f"{facts.validation}/*.bin" if facts.validation else _largest_of_train(facts)
     code = _NANOGPT.format(train=facts.train, validation=f'"$OUT"/{validation}')
-    is_gpt2 = facts.size == _GPT2_SIZE
     return section_of(
         "nanoGPT",
         "sh",
-        code if is_gpt2 else code + _META.format(size=facts.size),
+        code if facts.is_gpt2 else code + _META.format(size=facts.size),
         f"{IN_SHELL} Run these lines in nanoGPT's, and then `train.py --dataset=corpus`.",
-        None if is_gpt2 else _SAMPLING,
+        None if facts.is_gpt2 else _SAMPLING,
         None if facts.validation else NO_VALIDATION,
     )
 
@@ -107,8 +107,9 @@ def llm_c(facts: Facts) -> str:
         "sh",
         f'-i "$OUT/{facts.train}/*.bin" -j "$OUT/{facts.validation or facts.train}/*.bin"',
         IN_SHELL,
-        "For modded-nanogpt, these are `train_files` and `val_files`." if facts.size == _GPT2_SIZE else None,
-        "Every shard has to fill a batch. If some are small, set `output.max_shards`.",
+        "For modded-nanogpt, these are `train_files` and `val_files`." if facts.is_gpt2 else None,
+        "Every shard has to fill a batch.",
+        facts.short_shards,
         None if facts.validation else NO_VALIDATION,
     )
 

@@ -4,7 +4,7 @@ import json
 
 from tokenmill_beam.report.trainers.facts import IN_SHELL, IN_YAML, NO_VALIDATION, Facts, section_of
 from tokenmill_beam.report.trainers.megatron import too_many_shards
-from tokenmill_beam.store.shards.megatron import blend_of
+from tokenmill_beam.store.shards.megatron import blends_in
 
 _NEMO = """\
 {key}:
@@ -33,7 +33,7 @@ _FOUNDRY_LOADER = """\
 
 
 def nemo(facts: Facts) -> str:
-    blends = {split: blend_of(shards) for split, shards in facts.splits.items()}
+    blends = blends_in(facts.manifest)
     weighted = "".join(f'\n      "{weight}", "OUT/{prefix}",' for weight, prefix in blends[facts.train or ""])
     code = _NEMO.format(key="dataset", role="train", entries=weighted)
     if facts.validation:
@@ -66,7 +66,8 @@ def litgpt(facts: Facts) -> str:
     names = json.dumps([facts.train, facts.validation or facts.train])
     code = f'--tokenizer_dir "$OUT/tokenizer" --data LitData --data.data_path "$OUT" --data.split_names \'{names}\''
     held_out = None if facts.validation else NO_VALIDATION
-    return section_of("LitGPT", "sh", code, f"{IN_SHELL} These are arguments of `litgpt pretrain`.", held_out)
+    use = f"{IN_SHELL} These are arguments of `litgpt pretrain`."
+    return section_of("LitGPT", "sh", code, use, held_out, facts.short_shards)
 
 
 def llm_foundry(facts: Facts) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 
 from tokenmill_beam.report.trainers.facts import Facts
 from tokenmill_beam.store.manifest import Manifest
-from tokenmill_beam.store.shards.megatron import Blend, blend_of
+from tokenmill_beam.store.shards.megatron import Blend, blends_in
 from tokenmill_beam.store.split_roles import roles_of
 
 _MOST_PREFIXES = 160
@@ -55,7 +55,7 @@ Then pass:"""
 
 
 def section(facts: Facts) -> str:
-    blends = _blends(facts.manifest)
+    blends = blends_in(facts.manifest)
     if _prefix_count(facts) > _MOST_PREFIXES:
         step = math.ceil(max(map(len, blends.values())) / _MOST_MERGED_PREFIXES)
         setting = _MERGING.format(limit=_MOST_PREFIXES, step=step)
@@ -83,11 +83,7 @@ def _prefix_count(facts: Facts) -> int:
 
 def arguments_line(manifest: Manifest, spell: Callable[[str], str]) -> str:
     """Megatron's arguments on one line. `spell` turns a prefix within the output into a word for the shell."""
-    return " ".join(_argument_lines(_blends(manifest), spell))
-
-
-def _blends(manifest: Manifest) -> dict[str, Blend]:
-    return {split: blend_of(shards) for split, shards in manifest.by_split().items()}
+    return " ".join(_argument_lines(blends_in(manifest), spell))
 
 
 def _merged(split: str, blend: Blend, step: int) -> Blend:

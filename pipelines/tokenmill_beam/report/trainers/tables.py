@@ -102,6 +102,7 @@ def torchtitan(facts: Facts) -> str:
         code,
         "Give `packed` to `GrainDataLoader.Config` as its `dataset`. The trainer doesn't shift labels, so this does.",
         f"It drops rows longer than its context, and these have up to {facts.length:,} ids." if stays_whole else None,
+        f'For its validator, make another with `split="{facts.validation}"`.' if facts.validation else None,
     )
 
 

@@ -2,7 +2,7 @@
 
 from tokenmill.tokenizer import Family
 from tokenmill.tokenizer_files import DEFINITION
-from tokenmill_beam.shapes.cards.subject import Subject
+from tokenmill_beam.shapes.cards.subject import Subject, dataset_arguments
 
 _CAUSAL = """from transformers import Trainer, TrainingArguments
 
@@ -48,7 +48,7 @@ from trl import SFTConfig, SFTTrainer
 trainer = SFTTrainer(
     model,
     SFTConfig("checkpoints", packing=False, {padding_free}max_length=None{dispatching}),
-    train_dataset={rows},
+    {datasets}
     processing_class=AutoTokenizer.from_pretrained(f"{{path}}/tokenizer"),
 )
 trainer.train()
@@ -90,7 +90,7 @@ def _trainer(subject: Subject, family: Family) -> str:
 def _trl(subject: Subject, has_loss_mask: bool) -> str:
     padding_free = "padding_free=True, " if _is_packed(subject) else ""
     return _TRL.format(
-        rows=subject.rows,
+        datasets=dataset_arguments(subject.manifest),
         padding_free=padding_free,
         dispatching=_dispatching(subject),
         notes=_LABELLED if has_loss_mask else "",

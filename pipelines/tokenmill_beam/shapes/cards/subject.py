@@ -17,7 +17,7 @@ from tokenmill import Collator
 trainer = Trainer(
     model,
     TrainingArguments("checkpoints", remove_unused_columns=False{options}),
-    {argument}={rows}.select_columns({columns}),
+    {datasets}
     data_collator={collator},
 )
 trainer.{method}()
@@ -25,8 +25,8 @@ trainer.{method}()
 """
 
 
-_TRAINING = {"title": "Training", "argument": "train_dataset", "method": "train"}
-_EVALUATING = {"title": "Evaluating", "argument": "eval_dataset", "method": "evaluate"}
+_TRAINING = {"title": "Training", "method": "train"}
+_EVALUATING = {"title": "Evaluating", "method": "evaluate"}
 
 
 class Subject(NamedTuple):
@@ -45,7 +45,9 @@ class Subject(NamedTuple):
 
     @property
     def rows(self) -> str:
-        return rows_in(self.manifest)
+        """The code that gives the split to train on, or else the first."""
+        splits = self.manifest.by_split()
+        return f"dataset[{json.dumps(roles_of(splits).train or next(iter(splits), ''))}]"
 
     @property
     def has_several_classes(self) -> bool:
@@ -63,15 +65,15 @@ class Subject(NamedTuple):
             notes=notes,
             code=code,
             options=options,
-            rows=self.rows,
-            columns=columns,
+            datasets=dataset_arguments(self.manifest, f".select_columns({columns})"),
             collator=collator,
             **(_TRAINING if self.can_train else _EVALUATING),
         )
 
 
-def rows_in(manifest: Manifest) -> str:
-    """The code that gives the split to train on, or else the first."""
-    splits = manifest.by_split()
-    split = roles_of(splits).train or next(iter(splits), "")
-    return f"dataset[{json.dumps(split)}]"
+def dataset_arguments(manifest: Manifest, selection: str = "") -> str:
+    """The lines that give a trainer its splits. Without one to train on, it evaluates a held-out one."""
+    roles = roles_of(manifest.by_split())
+    held_out = roles.validation if roles.train else roles.validation or roles.test
+    splits = {"train_dataset": roles.train, "eval_dataset": held_out}
+    return "\n    ".join(f"{name}=dataset[{json.dumps(split)}]{selection}," for name, split in splits.items() if split)

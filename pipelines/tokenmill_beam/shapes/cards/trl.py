@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tokenmill_beam.shapes.cards.subject import Subject, rows_in
+from tokenmill_beam.shapes.cards.subject import Subject, dataset_arguments
 from tokenmill_beam.store.manifest import Manifest
 
 _SECTION = """## Training with TRL
@@ -15,7 +15,7 @@ _SECTION = """## Training with TRL
 trainer = {name}Trainer(
     model,{arguments}
     args={name}Config("checkpoints"{options}),
-    train_dataset={rows},{tokenizer}
+    {datasets}{tokenizer}
 )
 trainer.train()
 ```
@@ -43,7 +43,7 @@ class Trainer(NamedTuple):
     def section(self, manifest: Manifest, has_tokenizer: bool) -> str:
         imports = self.imports + ("from transformers import AutoTokenizer\n" if has_tokenizer else "")
         own = self._asdict() | {"imports": imports, "tokenizer": _TOKENIZER if has_tokenizer else ""}
-        return _SECTION.format(rows=rows_in(manifest), **own)
+        return _SECTION.format(datasets=dataset_arguments(manifest), **own)
 
 
 _WITH_REFERENCE = {"arguments": "\n    ref_model=copy.deepcopy(model),", "imports": "import copy\n\n"}

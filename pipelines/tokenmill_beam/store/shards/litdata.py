@@ -11,7 +11,8 @@ from tokenmill.kernels.arrays import Ragged
 from tokenmill_beam.store.files import Shard
 from tokenmill_beam.store.manifest import Manifest, digest
 from tokenmill_beam.store.shards import ShardOptions
-from tokenmill_beam.store.shards.bare_ids import OffsetsFirstWriter, as_batch, end_to_end, read_offsets, read_rows
+from tokenmill_beam.store.shards.bare_ids import as_batch, end_to_end, read_rows
+from tokenmill_beam.store.shards.offsets_first import OffsetsFirstWriter, read_offsets
 
 _TYPE_CODES = {"uint16": 5, "int32": 2}
 _ONE_ARRAY = json.dumps([1, {"type": None, "context": None, "children_spec": []}])

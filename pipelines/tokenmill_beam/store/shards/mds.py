@@ -11,7 +11,8 @@ from tokenmill.kernels.arrays import Ragged, allocate, copy_ranges, offsets_of
 from tokenmill_beam.store.files import Shard
 from tokenmill_beam.store.manifest import Manifest
 from tokenmill_beam.store.shards import ShardOptions
-from tokenmill_beam.store.shards.bare_ids import OffsetsFirstWriter, as_batch, read_offsets, read_rows
+from tokenmill_beam.store.shards.bare_ids import as_batch, read_rows
+from tokenmill_beam.store.shards.offsets_first import OffsetsFirstWriter, read_offsets
 
 _SETTINGS = {
     "version": 2,

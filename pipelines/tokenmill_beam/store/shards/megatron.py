@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 
 from tokenmill.kernels.arrays import offsets_of
-from tokenmill_beam.store.files import Shard
 from tokenmill_beam.store.manifest import Manifest
 from tokenmill_beam.store.shards import ShardOptions
 from tokenmill_beam.store.shards.bare_ids import IdWriter, as_batch, read_rows
@@ -69,21 +68,20 @@ def read(files: Sequence[IO[bytes]], first_row: int, options: ShardOptions) -> I
 
 def companions(manifest: Manifest) -> dict[str, bytes]:
     """The files for `--data-args-path` and `--per-split-data-args-path`, with paths from the output's folder."""
-    splits = manifest.by_split()
-    roles = dict(zip(("train", "valid", "test"), roles_of(splits), strict=True))
-    lines = {
-        role: [f"{weight} {prefix}" for weight, prefix in blend_of(splits[split])]
-        for role, split in roles.items()
-        if split
-    }
+    blends = blends_in(manifest)
+    roles = dict(zip(("train", "valid", "test"), roles_of(blends), strict=True))
+    lines = {role: [f"{weight} {prefix}" for weight, prefix in blends[split]] for role, split in roles.items() if split}
     words = {role: " ".join(lines[role]).split() if role in lines else None for role in roles}
     text = "".join(f"{line}\n" for line in lines.get("train", ()))
     return {"data-args.txt": text.encode(), "data-args.json": json.dumps(words, indent=1).encode()}
 
 
-def blend_of(shards: Sequence[Shard]) -> Blend:
-    """Each shard's weight, which is its tokens, and its prefix.
+def blends_in(manifest: Manifest) -> dict[str, Blend]:
+    """For each split: each shard's weight, which is its tokens, and its prefix.
 
     Without weights, Megatron stops after one epoch, and fails on a shard that is shorter than a sequence.
     """
-    return [(shard.tokens, shard.path.removesuffix(".bin")) for shard in shards]
+    return {
+        split: [(shard.tokens, shard.path.removesuffix(".bin")) for shard in shards]
+        for split, shards in manifest.by_split().items()
+    }
