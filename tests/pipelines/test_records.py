@@ -6,6 +6,7 @@ import random
 import datasets
 import pytest
 
+from fuzzing import ROUNDS
 from jobs import call, hashes, parquet, read_table
 from tokenmill.errors import SettingError
 from tokenmill_beam import Tracer
@@ -191,6 +192,18 @@ def test_conversations_load_as_messages_in_a_recent_datasets(mill, format_, tmp_
     clean(mill, input={"messages": "turns"}, output={"format": format_})
     loaded = datasets.load_dataset(str(mill.folder / "cleaned"), cache_dir=str(tmp_path / "cache"))
     assert list(loaded["train"]["messages"]) == given
+
+
+@pytest.mark.fuzz
+@pytest.mark.kernels
+def test_json_lines_are_spelt_as_the_standard_library_spells_them(mill, rng):
+    alphabets = [[*map(chr, range(128)), "é", "水", "🙂", "\u2028"], 'abcdefgh"', "\x01", "a"]
+    texts = ["".join(rng.choices(rng.choice(alphabets), k=rng.randrange(200))) for _ in range(500 * ROUNDS)]
+    given = [{"text": f"a{text}", 'an "é"': text, "n": rng.choice([None, "\n"])} for text in texts]
+    mill.write(given)
+    shards = clean(mill, input={"keep": ['an "é"', "n"]}, output={"format": "jsonl"}).shards
+    written = b"".join((mill.folder / "cleaned" / shard.path).read_bytes() for shard in shards)
+    assert written.decode().split("\n") == [*(json.dumps(one, ensure_ascii=False) for one in given), ""]
 
 
 def test_json_lines_hold_nothing_but_json(mill):

@@ -26,10 +26,21 @@ _NOT_AFTER_A_GROUP = "".join(rf"(?<!\b[0-9a-f]{{{digits}}}:)" for digits in rang
 
 
 class _Address(NamedTuple):
-    hint: str
-    """A pattern for Arrow that matches in every text with such an address."""
+    hint: re.Pattern[str]
+    """A quick pattern, which Arrow takes too, that matches within every such address."""
     pattern: re.Pattern[str]
     stand_in: Callable[[re.Match[str]], str]
+
+    def redacted(self, text: str) -> str:
+        """The text with stand-ins. The slow pattern sees only the lines that have a hint."""
+        pieces = []
+        done = 0
+        while hint := self.hint.search(text, done):
+            start = text.rfind("\n", 0, hint.start()) + 1
+            end = text.find("\n", hint.end()) + 1 or len(text)
+            pieces += [text[done:start], self.pattern.sub(self.stand_in, text[start:end])]
+            done = end
+        return "".join([*pieces, text[done:]])
 
 
 def _for_ip(found: re.Match[str]) -> str:
@@ -46,14 +57,14 @@ def _for_ip(found: re.Match[str]) -> str:
 
 _ADDRESSES = {
     "email": _Address(
-        r"@[^\s@]+\.",
+        re.compile(r"@[^\s@.]+\."),
         re.compile(
             rf"(?<![{_LOCAL}])[{_LOCAL}][{_LOCAL}.']{{0,255}}+@(?:[{_LETTER}0-9-]{{1,63}}\.){{1,8}}[{_LETTER}]{{2,24}}"
         ),
         lambda found: "email@example.com",
     ),
     "ip": _Address(
-        r"\d\.\d+\.\d+\.\d|[[:xdigit:]]:[[:xdigit:]]*:",
+        re.compile(r"\.[0-9]+\.[0-9]+\.[0-9]|:[0-9A-Fa-f]{1,4}:|::[0-9A-Fa-f]"),
         re.compile(
             r"(?<![a-z\d])(?<!\w\.)(?P<v4>\d{1,3}(?:\.\d{1,3}){3})(?!\w|\.\d)"
             rf"|(?<!\w)(?<!::){_NOT_AFTER_A_GROUP}[0-9a-f]{{1,4}}(?:::?[0-9a-f]{{1,4}}){{1,7}}(?:::)?(?!\w|:[\w:]|\.\d)",
@@ -84,7 +95,8 @@ class Redact(Step):
     def apply(self, batch: Batch) -> Verdicts:
         bad: dict[int, str] = {}
         for kind in self.settings.redact:
-            has_hint = view(pc.match_substring_regex(batch.contents, _ADDRESSES[kind].hint).cast(pa.int8()), np.bool_)
+            hint = _ADDRESSES[kind].hint.pattern
+            has_hint = view(pc.match_substring_regex(batch.contents, hint).cast(pa.int8()), np.bool_)
             has_hint = has_hint | batch.shape.is_rendered  # A conversation holds more than it says.
             if has_hint.any():
                 places = np.flatnonzero(has_hint), np.flatnonzero(~has_hint)
@@ -97,6 +109,5 @@ class Redact(Step):
 
 
 def _redacted(batch: Batch, kind: str) -> tuple[pa.Table, dict[int, str]]:
-    _, pattern, stand_in = _ADDRESSES[kind]
-    redacted, bad = batch.rewrite(lambda text: pattern.sub(stand_in, text))
+    redacted, bad = batch.rewrite(_ADDRESSES[kind].redacted)
     return redacted.table, bad

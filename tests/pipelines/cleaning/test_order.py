@@ -10,6 +10,7 @@ import pytest
 from jobs import call, clean_run, hashes
 from tokenmill import DataError, SettingError
 from tokenmill_beam import Tracer
+from tokenmill_beam.cleaning.redact import _ADDRESSES
 from tokenmill_run import run_job
 
 SMALL = {"shard_size": 3000}
@@ -179,6 +180,16 @@ def test_duplicates_may_go_by_one_field(mill):
     mill.write({"text": str(place), "url": url} for place, url in enumerate(["a", "b", "a", None, None, "", "b"]))
     mill.run(clean={"duplicates": "exact", "compare": "url"})
     assert mill.texts() == list("01345")
+
+
+@pytest.mark.parametrize("kind", _ADDRESSES)
+def test_the_hints_miss_no_address(rng, kind):
+    address = _ADDRESSES[kind]
+    bits = [*"@@..::\n 1aé", "::", "fe80", "10.", "2.3.", "a:", "co", "\r\n"]
+    texts = ["".join(rng.choices(bits, k=rng.randrange(40))) for _ in range(5000)]
+    expected = [address.pattern.sub(address.stand_in, text) for text in texts]
+    assert list(map(address.redacted, texts)) == expected
+    assert sum(map(str.__ne__, texts, expected)) > 50
 
 
 def test_addresses_are_redacted_in_every_split_and_in_kept_copies(mill):

@@ -163,10 +163,17 @@ class Conversations(Answers):
     def rewritten(self, columns: Columns, rewrite: Callable[[str], str], bad: dict[int, str]) -> Columns:
         before = list(map(json.loads, columns[AS_READ].to_pylist()))
         each = [with_texts_rewritten(one, rewrite) for one in before]
-        if each == before:
+        places = np.flatnonzero([new != old for new, old in zip(each, before, strict=True)])
+        if not len(places):
             return {}
-        records = PendingRecords(columns, kept={}, bad=bad, counters=Counters(), is_cleaned=True, may_be_rewritten=True)
-        return self.documents(of_each(conversation_of, each, bad), records)
+        own = {name: column.take(places) for name, column in columns.items()}
+        records = PendingRecords(own, kept={}, bad={}, counters=Counters(), is_cleaned=True, may_be_rewritten=True)
+        changed = self.documents(of_each(conversation_of, [each[place] for place in places], records.bad), records)
+        for index, reason in records.bad.items():
+            bad.setdefault(int(places[index]), reason)
+        order = np.arange(len(each))
+        order[places] = len(each) + np.arange(len(places))
+        return {name: pa.concat_arrays([columns[name], column]).take(order) for name, column in changed.items()}
 
     def documents(self, conversations: Sequence[Conversation | None], records: PendingRecords) -> Columns:
         """The columns for some conversations, with None for each record that is bad already."""

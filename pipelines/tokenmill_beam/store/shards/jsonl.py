@@ -6,8 +6,11 @@ from itertools import islice
 from typing import IO
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from tokenmill_beam.sources.formats.loose import as_objects, json_field, json_text
+from tokenmill.kernels.spans import Spans, strings
+from tokenmill_beam.sources.formats.json.quoting import quoted
+from tokenmill_beam.sources.formats.loose import as_objects, holds_json, json_field, json_text
 from tokenmill_beam.store.manifest import Manifest
 from tokenmill_beam.store.shards import WHOLE_RECORD, ShardOptions
 
@@ -19,14 +22,30 @@ class _JsonWriter:
         self._file = pa.OSFile(path, "wb")
 
     def write(self, rows: pa.Table) -> None:
-        if WHOLE_RECORD in rows.column_names:
-            lines = rows[WHOLE_RECORD].to_pylist()
-        else:
-            lines = [f"{json_text(_finite(row))}\n" for row in as_objects(rows)]
-        self._file.write("".join(lines).encode())
+        for batch in rows.to_batches():
+            lines = Spans.of(batch[WHOLE_RECORD] if WHOLE_RECORD in batch.column_names else _lines(batch))
+            if len(batch):
+                self._file.write(lines.data[lines.starts[0] : lines.ends[-1]])
 
     def close(self) -> None:
         self._file.close()
+
+
+def _lines(rows: pa.RecordBatch) -> pa.Array:
+    """Each row as a line of JSON."""
+    pieces = []
+    for place, name in enumerate(rows.column_names):
+        pieces += [f"{', ' if place else '{'}{json_text(name)}: ", _as_json(rows.select([place]))]
+    parts = [pa.scalar(one, pa.large_string()) if isinstance(one, str) else one for one in (*pieces, "}\n", "")]
+    return pc.binary_join_element_wise(*parts)
+
+
+def _as_json(column: pa.RecordBatch) -> pa.Array:
+    """The JSON of each value of a single column."""
+    [field], [values] = column.schema, column.columns
+    if field.type in (pa.string(), pa.large_string()) and not values.null_count and not holds_json(field):
+        return quoted(Spans.of(values))
+    return strings(json_text(_finite(row[field.name])) for row in as_objects(column))
 
 
 def _finite(value: object) -> object:
