@@ -250,6 +250,25 @@ def test_unigram_learns_from_a_word_of_any_length(mill):
     assert len(trained(mill, kind="unigram", max_size=300).encode("abc" * 20)) < 20
 
 
+def test_unigram_s_trainer_gets_an_even_sample_of_a_large_corpus(mill, monkeypatch):
+    import sentencepiece
+
+    seen = Counter()
+    train = sentencepiece.SentencePieceTrainer.train
+
+    def counting(sentence_iterator, **options):
+        lines = list(sentence_iterator)
+        for word, weight in (line.split("\t") for line in lines):
+            seen[word.removesuffix("0")] += int(weight)
+        train(sentence_iterator=iter(lines), **options)
+
+    monkeypatch.setattr(sentencepiece.SentencePieceTrainer, "train", counting)
+    mill.write(["mill"] * 3000 + ["gear"] * 1000)
+    ours = trained(mill, kind="unigram", max_size=300, max_pieces=2000)
+    assert seen == pytest.approx({"mill": 1125, "gear": 375}, abs=1)  # 6,000 bytes.
+    assert len(ours.encode("millgear")) == 2
+
+
 def test_other_weights_give_another_vocabulary_after_a_budget_was_refused(mill):
     paths = {"home": mill.write(documents(40), "home.jsonl"), "abroad": mill.write(foreign(0, 40), "abroad.jsonl")}
 

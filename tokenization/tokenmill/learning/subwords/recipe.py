@@ -117,7 +117,9 @@ class SubwordRecipe(Learner):
         figures = top.figures | ({"sampled_tokens": len(pieces)} if len(pieces) < top.distinct else {})
         files = {name: content for name, content in self.blank.items() if name != NEW_TOKENS}
         if definition.kind == "Unigram":
-            files[DEFINITION] = as_file(unigram.with_pieces(definition, pieces, weights, self.new_tokens))
+            files[DEFINITION] = as_file(
+                unigram.with_pieces(definition, pieces, weights, self.new_tokens, self.most_bytes)
+            )
         elif len(pieces):
             extension = bpe.extended(definition, pieces, weights, self.new_tokens, self.min_freq)
             files[DEFINITION] = as_file(extension.whole)

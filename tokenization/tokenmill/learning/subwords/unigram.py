@@ -5,7 +5,9 @@ import json
 import re
 from collections.abc import Iterator
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tokenmill.engines.definition import Definition, Json, byte_piece
 from tokenmill.engines.sentencepiece.rewrites import MARKER, MARKING
@@ -17,6 +19,7 @@ _ALWAYS_THERE = f"{MARKER}<>x0123456789ABCDEF"
 """The library would find `<0x41>` in a text, unless that scores less than its characters."""
 _LONGEST_WORD = 1000
 """Characters. The trainer skips a line of over 4,192 bytes."""
+_TEXT_FOR_A_DISTINCT_BYTE = 3
 _THREADS = 4
 """The sums of its threads round differently for another number."""
 _CONTROLS, _PICTURES = "\0\t\n\r", "␀␉␊␍"
@@ -36,9 +39,10 @@ def blank_unigram(special_tokens: list[str], unknown: int, normalizers: list[Jso
     }
 
 
-def with_pieces(blank: Definition, words: pa.Array, weights: Int64s, most: int) -> Json:
-    """The tokenizer with up to `most` more pieces."""
+def with_pieces(blank: Definition, words: pa.Array, weights: Int64s, most: int, most_bytes: int) -> Json:
+    """The tokenizer with up to `most` more pieces. `most_bytes` is the limit on the distinct words."""
     whole: Json = json.loads(blank.content)
+    words, weights = _thinned(words, weights, _TEXT_FOR_A_DISTINCT_BYTE * most_bytes)
     scores = _trained(words, weights, most + len(_ALWAYS_THERE), most + len(blank.tokens)) if len(words) else {}
     least = min(scores.values(), default=-1.0)
     vocabulary = whole["model"]["vocab"]
@@ -47,6 +51,19 @@ def with_pieces(blank: Definition, words: pa.Array, weights: Int64s, most: int) 
         entry[1] = least * (_BYTE_PIECE_CHARS + 1) if is_a_byte else scores.get(entry[0], least)
     vocabulary += [[piece, score] for piece, score in scores.items() if piece not in blank.ids][:most]
     return whole
+
+
+def _thinned(words: pa.Array, weights: Int64s, most_bytes: int) -> tuple[pa.Array, Int64s]:
+    """The words in order, with the counts that they would have in an even sample of the text, of about `most_bytes`.
+
+    The trainer writes each word out as often as it was counted, and takes time and memory for all of that.
+    """
+    order = pc.sort_indices(words).to_numpy()
+    words, weights = words.take(order), weights[order]
+    size = int(pc.binary_length(words).to_numpy() @ weights)
+    if size > most_bytes:
+        weights = np.diff((np.cumsum(weights) * (most_bytes / size)).astype(np.int64), prepend=0)
+    return words.filter(weights > 0), weights[weights > 0]
 
 
 def _trained(words: pa.Array, weights: Int64s, size: int, total: int) -> dict[str, float]:
@@ -84,7 +101,7 @@ def _lines(words: pa.Array, weights: Int64s) -> Iterator[str]:
 
     The trainer's candidates are the strings that go on in more than one way, and " from" alone would be none.
     """
-    for word, weight in sorted(zip(words.to_pylist(), weights.tolist(), strict=True)):
+    for word, weight in zip(words.to_pylist(), weights.tolist(), strict=True):
         line = word[:_LONGEST_WORD].translate(_HIDDEN)
         yield f"{line}\t{max(1, weight - 1)}"
         if weight > 1:
