@@ -174,7 +174,7 @@ class DocumentMaker:
         counters.rejected += len(bad)
         counters.passed_over.update(block.passed_over)
         for owner, indices in groupby(bad, block.owners.__getitem__):
-            reasons = {int(block.numbers[index]): (str(block.bad[index]), ids[index].as_py()) for index in indices}
+            reasons = [(int(block.numbers[index]), str(block.bad[index]), ids[index].as_py()) for index in indices]
             counters.rejections.append(Rejected.of(block.origins[owner], reasons))
         for name in self.unseen if len(block.numbers) else ():
             counters.filled[name] += len(block.numbers) - block.fields[name].null_count

@@ -4,7 +4,7 @@ import base64
 import json
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 from typing import Annotated, Self
 
@@ -28,15 +28,14 @@ class Rejected:
     """Their numbers, reasons and ids, in a few bytes each."""
 
     @classmethod
-    def of(cls, origin: Origin, reasons: Mapping[int, tuple[str, str | None]]) -> Self:
+    def of(cls, origin: Origin, reasons: list[tuple[int, str, str | None]]) -> Self:
         packed = base64.b64encode(zlib.compress(json.dumps(reasons).encode(), 1)).decode()
         return cls(origin.name, origin.unit, origin.start, packed)
 
     @property
-    def reasons(self) -> dict[int, tuple[str, str | None]]:
-        """The reason and any id of each record, by its number."""
-        stored = json.loads(zlib.decompress(base64.b64decode(self.packed)))
-        return {int(number): (reason, id_) for number, (reason, id_) in stored.items()}
+    def reasons(self) -> list[tuple[int, str, str | None]]:
+        """Each record's number, reason and any id. Several that are of one line have the same number."""
+        return list(map(tuple, json.loads(zlib.decompress(base64.b64decode(self.packed)))))
 
 
 @dataclass(slots=True)

@@ -40,7 +40,7 @@ class RejectionList:
         lines_before = self._lines.lines_before(counters.reads)
         for block in counters.rejections:
             first_line = lines_before if block.start else 0
-            placed = [(first_line + number, reason, id_) for number, (reason, id_) in block.reasons.items()]
+            placed = [(first_line + number, reason, id_) for number, reason, id_ in block.reasons]
             first = placed[: _FIRST_KEPT - len(self.first)]
             self.first += (Rejection(block.file, block.unit, line, reason) for line, reason, _ in first)
             self._write((block.file, *one) for one in placed)

@@ -153,3 +153,11 @@ def test_a_cell_may_hold_several_classes_as_json(mill):
         mill.run(input={"label": "labels"})
     mill.run(input={"label": "labels", "label_type": "classes"}, overwrite=True)
     assert [row["labels"] for row in mill.rows()] == [[1, 0, 1], [0, 1, 0]]
+
+
+def test_every_bad_record_that_comes_of_one_line_is_listed(mill):
+    (mill.folder / "twice.py").write_text("def twice(record):\n    return [{'text': None}, record, {'text': [1]}]\n")
+    mill.write(["a", "b"])
+    assert mill.run(input={"map": "twice.py:twice", "on_bad_record": "skip"}).rejected == 4
+    listed = map(json.loads, (mill.out / "rejected.jsonl").read_text().splitlines())
+    assert [one["line"] for one in listed] == [1, 1, 2, 2]

@@ -100,7 +100,7 @@ class Cleaner:
         for place, reason in sorted(verdicts.bad.items()):
             [record] = batch.places[place : place + 1].to_pylist()
             counters.rejections.append(
-                Rejected.of(Origin.parse(record[ORIGIN]), {record[NUMBER]: (reason, record.get(ID))})
+                Rejected.of(Origin.parse(record[ORIGIN]), [(record[NUMBER], reason, record.get(ID))])
             )
         return counters
 
