@@ -159,5 +159,4 @@ def test_every_bad_record_that_comes_of_one_line_is_listed(mill):
     (mill.folder / "twice.py").write_text("def twice(record):\n    return [{'text': None}, record, {'text': [1]}]\n")
     mill.write(["a", "b"])
     assert mill.run(input={"map": "twice.py:twice", "on_bad_record": "skip"}).rejected == 4
-    listed = map(json.loads, (mill.out / "rejected.jsonl").read_text().splitlines())
-    assert [one["line"] for one in listed] == [1, 1, 2, 2]
+    assert [one["line"] for one in mill.rejected()] == [1, 1, 2, 2]
