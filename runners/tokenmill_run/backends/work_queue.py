@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 
 from tokenmill_beam.sources.reading.parts import Part
 from tokenmill_beam.stages.stage import Report, Stage, Task
+from tokenmill_run.interrupts import was_interrupted
 
 
 class _Stopped(Exception):
@@ -61,6 +62,8 @@ class WorkQueue:
 
     def _next_part(self) -> Part | None:
         """The next part to work on. With no task free, it waits for those that other threads are cutting."""
+        if was_interrupted():
+            raise KeyboardInterrupt
         while True:
             with self._turn:
                 self._turn.wait_for(lambda: self.failure or self._free or not self._cutting)

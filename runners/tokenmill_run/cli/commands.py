@@ -13,7 +13,8 @@ import typer
 from tokenmill.errors import DryRun, SettingError, TokenmillError
 from tokenmill.wording import duration
 from tokenmill_run.cli.console import remark, say, set_up_logging
-from tokenmill_run.cli.startup import INTERRUPTED, tune_process, was_interrupted
+from tokenmill_run.cli.startup import INTERRUPTED, tune_process
+from tokenmill_run.interrupts import was_interrupted
 
 app = typer.Typer(
     help="Turn a raw corpus into training-ready shards.",

@@ -3,29 +3,18 @@
 import gc
 import io
 import os
-import signal
 import sys
-from typing import NoReturn
+
+from tokenmill_run.interrupts import note_interrupts
 
 INTERRUPTED = 130
 """The exit status after Ctrl-C."""
 _STANDARD_ERROR = 2
-_interrupts: list[int] = []
-
-
-def was_interrupted() -> bool:
-    return bool(_interrupts)
-
-
-def _note_interrupt(number: int, frame: object) -> NoReturn:
-    _interrupts.append(number)
-    raise KeyboardInterrupt
 
 
 def tune_process() -> None:
     """Call before anything large is imported."""
-    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-        signal.signal(signal.SIGINT, _note_interrupt)
+    note_interrupts()
     # With a standard stream closed, the next file to be opened would take its number, and get what is printed.
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= _STANDARD_ERROR:
         pass

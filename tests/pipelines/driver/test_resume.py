@@ -43,6 +43,15 @@ def test_a_killed_run_resumes_to_the_same_bytes(mill, name, how):
     assert [shard_times(mill)[name] for name in finished] == [before[name] for name in finished]
 
 
+def test_ctrl_c_stops_a_run_though_an_import_swallows_it(mill):
+    swallowing = "try:\n    signal.raise_signal(signal.SIGINT)\nexcept KeyboardInterrupt:\n    pass\n"
+    (mill.folder / "steps.py").write_text(f"import signal\n{swallowing}def keep(batch):\n    return batch\n")
+    mill.write(TEXTS)
+    stopped = cli("run", mill.job(clean={"steps": "steps.py:keep"}))
+    assert (stopped.returncode, stopped.stderr.splitlines()[-1][:8]) == (130, "Stopped.")
+    assert not (mill.out / "manifest.json").exists()
+
+
 def test_going_from_fail_to_skip_keeps_finished_work(mill):
     mill.write([*TEXTS, {}])
     with pytest.raises(DataError, match="line 201"):

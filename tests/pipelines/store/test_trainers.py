@@ -51,11 +51,12 @@ def test_the_trainer_takes_steps_and_sees_the_loss_of_the_documents_run_apart(mi
     assert together.item() == pytest.approx(apart.item() / sum(ids.numel() - 1 for ids in texts), rel=1e-5)
 
 
-@pytest.mark.parametrize("block", [1, 2], ids=["transformers", "trl"])
+@pytest.mark.parametrize("block", [1, 2], ids=["trainer", "by_trl"])
 def test_the_trainer_evaluates_the_held_out_split(mill, follow_card, monkeypatch, block):
-    import trl
+    if block == 2:
+        import trl
 
-    monkeypatch.setattr(trl, "SFTConfig", functools.partial(trl.SFTConfig, use_cpu=True, bf16=False))
+        monkeypatch.setattr(trl, "SFTConfig", functools.partial(trl.SFTConfig, use_cpu=True, bf16=False))
     mill.write(TEXTS)
     [shard] = mill.run(layout=PACKED, output={"splits": {"validation": 0.3}}).by_split()["validation"]
     trainer = follow_card(tiny_llama(), block)["trainer"]
