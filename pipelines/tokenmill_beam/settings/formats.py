@@ -87,7 +87,7 @@ _KINDS = (
         name="megatron", extensions=("bin", "idx"), companions=("data-args.txt", "data-args.json"), most_shards=96
     ),
     _IDS._replace(name="tokens", extensions=SUFFIXES["bin"], dtypes=("uint16", "uint32")),
-    _STREAMED._replace(name="mds", extensions=("mds",), takes_packed=True, dtypes=("int32",)),
+    _STREAMED._replace(name="mds", extensions=("mds",), takes_packed=True),
     _STREAMED._replace(name="litdata", extensions=("bin",)),
     ShardKind("jsonl", ("jsonl",), is_for_text=True),
 )

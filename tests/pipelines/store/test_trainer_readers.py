@@ -151,6 +151,16 @@ def test_llm_foundry_gets_full_rows_and_trains_on_an_end_token_that_also_pads(mi
     assert all(one["sequence_id"][-1] == one["input_ids"][:-1].count(50256) for one in examples)
 
 
+def test_llm_foundry_gets_wide_ids(mill):
+    mill.write(TEXTS)
+    job = {"tokenizer": XLMR, "layout": {"kind": "packed", "packing": "concat", "length": LENGTH}}
+    mill.run(**job)
+    rows = ids_of(mill.rows())
+    assert max(chain(*rows)) >> 16
+    mill.run(**job, output={"trainer": "llm-foundry"}, overwrite=True)
+    assert ids_of(read_with("llm-foundry", mill.out)) == rows
+
+
 def test_levanter_gets_rows_of_its_length(mill):
     """With LEVANTER_PYTHON, a Python that has marin-levanter, its own reader is used too."""
     mill.write(TEXTS)

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,29 +11,24 @@ from tokenmill.kernels.arrays import Ragged, allocate, copy_ranges, offsets_of
 from tokenmill_beam.store.files import Shard
 from tokenmill_beam.store.manifest import Manifest
 from tokenmill_beam.store.shards import ShardOptions
-from tokenmill_beam.store.shards.bare_ids import as_batch, read_rows
+from tokenmill_beam.store.shards.bare_ids import as_batch, end_to_end, read_rows
 from tokenmill_beam.store.shards.offsets_first import OffsetsFirstWriter, read_offsets
 
-_SETTINGS = {
-    "version": 2,
-    "format": "mds",
-    "compression": None,
-    "hashes": [],
-    "size_limit": None,
-    "column_names": ["tokens"],
-    "column_encodings": ["ndarray:int32"],
-    "column_sizes": [None],
-}
 _HEAD = np.dtype([("size", "<u4"), ("shape_code", "u1"), ("length", "<u4")])
 """What comes before a sample's ids. The size is that of all that follows it."""
 _ONE_AXIS_IN_32_BITS = 1 << 2 | 2
-_ID_BYTES = 4
 
 
 class _MdsWriter(OffsetsFirstWriter):
+    def __init__(self, path: str, dtype: np.dtype[Any]) -> None:
+        super().__init__(path, json.dumps(_settings(dtype), sort_keys=True).encode())
+        self._dtype = dtype
+
     def write(self, rows: pa.Table) -> None:
         ids = Ragged.from_arrow(rows["input_ids"])
-        sizes = _HEAD.itemsize + _ID_BYTES * ids.lengths
+        id_bytes = end_to_end(ids, self._dtype).view(np.uint8)
+        id_sizes = ids.lengths * self._dtype.itemsize
+        sizes = _HEAD.itemsize + id_sizes
         heads = np.empty(len(sizes), _HEAD)
         heads["size"] = sizes - _HEAD["size"].itemsize
         heads["shape_code"] = _ONE_AXIS_IN_32_BITS
@@ -42,31 +37,47 @@ class _MdsWriter(OffsetsFirstWriter):
         samples = allocate(offsets[-1], np.uint8)
         starts = offsets[:-1]
         copy_ranges(samples, starts, heads.view(np.uint8), np.arange(len(heads)) * _HEAD.itemsize, _HEAD.itemsize)
-        id_bytes = ids.values.view(np.uint8)
-        copy_ranges(samples, starts + _HEAD.itemsize, id_bytes, _ID_BYTES * ids.starts, _ID_BYTES * ids.lengths)
+        copy_ranges(samples, starts + _HEAD.itemsize, id_bytes, offsets_of(id_sizes)[:-1], id_sizes)
         self.add(samples, sizes)
 
 
 def create(paths: Sequence[str], schema: pa.Schema, options: ShardOptions) -> _MdsWriter:
-    return _MdsWriter(paths[0], json.dumps(_SETTINGS, sort_keys=True).encode())
+    return _MdsWriter(paths[0], options.dtype)
 
 
 def read(files: Sequence[IO[bytes]], first_row: int, options: ShardOptions) -> Iterator[pa.RecordBatch]:
     for samples in read_rows(files[0], read_offsets(files[0])[first_row:], np.dtype(np.uint8)):
         sizes = samples.lengths - _HEAD.itemsize
-        if (sizes < 0).any() or (sizes % _ID_BYTES).any():
+        if (sizes < 0).any() or (sizes % options.dtype.itemsize).any():
             raise ValueError("a sample is no array of ids")
         offsets = offsets_of(sizes)
         ids = allocate(offsets[-1], np.uint8)
         copy_ranges(ids, offsets[:-1], samples.values, samples.starts + _HEAD.itemsize, sizes)
-        yield as_batch(Ragged(ids.view(np.int32), offsets // _ID_BYTES))
+        yield as_batch(Ragged(ids.view(options.dtype), offsets // options.dtype.itemsize))
 
 
 def companions(manifest: Manifest) -> dict[str, bytes]:
-    indices = {split: {"version": 2, "shards": list(map(_entry, own))} for split, own in manifest.by_split().items()}
-    return {f"{split}/index.json": json.dumps(index).encode() for split, index in indices.items()}
+    settings = _settings(ShardOptions.in_output(manifest).dtype)
+    files = {}
+    for split, shards in manifest.by_split().items():
+        index = {"version": 2, "shards": [settings | _entry(shard) for shard in shards]}
+        files[f"{split}/index.json"] = json.dumps(index).encode()
+    return files
+
+
+def _settings(dtype: np.dtype[Any]) -> dict[str, object]:
+    return {
+        "version": 2,
+        "format": "mds",
+        "compression": None,
+        "hashes": [],
+        "size_limit": None,
+        "column_names": ["tokens"],
+        "column_encodings": [f"ndarray:{dtype.name}"],
+        "column_sizes": [None],
+    }
 
 
 def _entry(shard: Shard) -> dict[str, object]:
     raw_data = {"basename": shard.name, "bytes": shard.bytes, "hashes": {"sha256": shard.sha256}}
-    return _SETTINGS | {"hashes": ["sha256"], "samples": shard.rows, "raw_data": raw_data, "zip_data": None}
+    return {"hashes": ["sha256"], "samples": shard.rows, "raw_data": raw_data, "zip_data": None}
