@@ -29,7 +29,7 @@ from tokenmill_beam.store.files import StoredFile
 from tokenmill_beam.store.output import Output
 from tokenmill_beam.store.tables import table_from, tables_bytes
 
-_BYTES_PER_PARTITION = 32 << 20
+_BYTES_PER_PARTITION = 16 << 20
 """Of the corpus. So a partition's tokens fit in memory even if no word comes twice."""
 _SOURCE = "source"
 _BLANK = "blank-"

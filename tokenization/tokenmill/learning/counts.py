@@ -86,12 +86,15 @@ class Counts:
         return pa.Table.from_arrays([tokens, arrow(counts)], [TOKEN, COUNT])
 
     def _grow(self, next_length: int) -> None:
-        """Move to a table with room for several times what this one holds, and for a string of this length."""
+        """Make room for several times its bytes and a string of this length, and if it is full, for more strings."""
         held, counts = self._table.entries()
-        strings = max(len(self._table.counts), _GROWTH * len(counts))
-        power_of_two = 1 << (strings - 1).bit_length()
-        self._table = _new_table(power_of_two, _GROWTH * held.size + next_length)
-        _add(self._table, held, counts, 0)
+        size = _GROWTH * held.size + next_length
+        if len(counts) == len(self._table.counts):
+            self._table = _new_table(_GROWTH * len(counts), size)
+            _add(self._table, held, counts, 0)
+        else:
+            self._table = self._table._replace(data=allocate(size + SLACK, np.uint8))
+            self._table.data[: held.size] = held.data[: held.size]
 
 
 @inlined
@@ -103,21 +106,18 @@ def note_part(found: Int64s, count: int, start: int, end: int, owner: int) -> in
     return count + 1
 
 
-def _zeros(count: int) -> Int64s:
-    zeros = allocate(count, np.int64)
-    zeros.fill(0)
-    return zeros
-
-
 def _new_table(strings: int, size: int) -> _Table:
-    return _Table(
-        slots=_zeros(2 * strings),
-        offsets=_zeros(strings + 1),
-        counts=_zeros(strings),
+    table = _Table(
+        slots=allocate(2 * strings, np.int64),
+        offsets=allocate(strings + 1, np.int64),
+        counts=allocate(strings, np.int64),
         data=allocate(size + SLACK, np.uint8),
         used=np.zeros(1, np.int64),
         hashes=np.empty(_AHEAD, np.int64),
     )
+    table.slots.fill(0)
+    table.offsets[0] = 0
+    return table
 
 
 @kernel
@@ -171,5 +171,6 @@ def _insert(table: _Table, slot: int, hashed: int, data: Bytes, start: int, leng
         copy_16_bytes(table.data, at + done, data, start + done)
     table.slots[slot] = (hashed & ~_INDEX) | (index + 1)
     table.offsets[index + 1] = at + length
+    table.counts[index] = 0
     table.used[0] = index + 1
     return index
