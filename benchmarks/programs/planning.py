@@ -27,8 +27,10 @@ class SimulatedBucket(fsspec.AbstractFileSystem):
     protocol = "gs"
 
     def info(self, path, **options):
-        if not path.endswith(".jsonl"):
+        if path.endswith("bucket/corpus"):
             return {"type": "directory"}
+        if not path.endswith(".jsonl"):
+            raise FileNotFoundError(path)
         number = int(path.removesuffix(".jsonl").rpartition("-")[2], 16)
         return {"type": "file", "size": 1 + number % (2 * TOTAL // FILES), "generation": number >> 14}
 

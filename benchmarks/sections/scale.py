@@ -19,6 +19,7 @@ def growth(bench):
     engines = {"GPT-2": GPT2, "BERT": BERT, "XLM-R": XLMR}
     engines |= {name: bench.family(name) for name in ("llama3", "qwen2", "mistral")}
     engines |= {kind: {"kind": kind} for kind in ("bpe", "words", "chars")}
+    engines["bpe"]["max_pieces"] = "200MB"  # By default it would leave out a piece of 10 MB.
     for name, engine in engines.items():
         bench.once(bench.job(bench.ten_lines, engine))
         sized(f"{name}, bytes in one document", "one_document", (10**7, 10**8), engine)
