@@ -88,6 +88,7 @@ def clean(mill, append=False, **sections):
     return run_job(path, append=append).manifest
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format_", ["parquet", "jsonl"])
 @pytest.mark.parametrize("shape", SHAPES)
 def test_cleaning_and_then_encoding_gives_the_rows_of_one_job(mill, shape, format_):

@@ -76,6 +76,7 @@ PLAIN = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(8))
 def test_any_steps_in_any_order(mill, seed):
     rng = random.Random(seed)

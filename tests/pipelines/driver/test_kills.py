@@ -57,7 +57,6 @@ def kills(mill, job, **flags):
     assert turn > 10
 
 
-@pytest.mark.sample
 def test_a_run_that_replaces_unfinished_work(mill):
     mill.write([*TEXTS, {}])
     with pytest.raises(DataError):

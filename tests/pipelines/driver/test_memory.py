@@ -60,6 +60,7 @@ def grow(mill, clean, path, forgets):
     return seen
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CLEANING)
 def test_from_the_second_append_on_a_step_sees_the_new_records_alone(mill, name):
     seen = grow(mill, CLEANING[name], "out", forgets=False)
@@ -88,6 +89,7 @@ def test_from_the_second_append_on_a_step_sees_the_new_records_alone(mill, name)
     assert not (mill.out / ".tokenmill-memory").exists()
 
 
+@pytest.mark.slow
 def test_a_memory_that_is_damaged_in_the_middle_of_an_append_is_made_again(mill):
     clean = [
         {"repeated_lines": 3},

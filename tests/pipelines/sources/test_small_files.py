@@ -20,6 +20,7 @@ def random_file(rng, extension):
     return rng.choices([b"", b"\xef\xbb\xbf", b"a\xff\n"], [60, 2, 1])[0] + content
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("extension", "unit"), [("jsonl", "line"), ("txt", "line"), ("txt", "paragraph"), ("txt", "file")]
 )

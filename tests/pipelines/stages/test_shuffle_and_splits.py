@@ -67,6 +67,7 @@ def test_a_pair_s_windows_stay_together_and_a_query_stays_in_one_split(mill):
         assert [pair[:2] for pair in pairs] == [(n, index) for n in mine for index in (0, 1)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pattern", [".tokenmill/*/parts/spooled-*", "train/*"])
 def test_a_killed_shuffle_resumes_and_leaves_nothing_behind(mill, pattern):
     mill.write(TEXTS * 2)

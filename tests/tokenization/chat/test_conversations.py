@@ -108,6 +108,7 @@ def test_a_mask_is_never_guessed(with_source):
         with_source(backwards.replace(" | length", "")).encode_chat([ASK, ANSWER, AGAIN, LATER])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["auto", "reference"])
 @pytest.mark.parametrize(
     # Version 4 masks only one of the tokens that share a character, as a line break does with the mark before it.

@@ -95,6 +95,7 @@ def test_any_vocabulary_after_any_pipeline(tmp_path, kind, falls_back, pipeline)
     assert_same(tmp_path, dense(1, 600) + SPACES, name, lambda text: "<" not in text and (falls_back or kind != "BPE"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("falls_back", [True, False], ids=["bytes", "unknown"])
 @pytest.mark.parametrize("squeezes", [True, False], ids=["squeezed", "split at white space"])
 def test_unigram_after_precompiled_rules(tmp_path, falls_back, squeezes):
