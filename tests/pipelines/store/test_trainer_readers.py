@@ -156,7 +156,7 @@ def test_llm_foundry_gets_wide_ids(mill):
     job = {"tokenizer": XLMR, "layout": {"kind": "packed", "packing": "concat", "length": LENGTH}}
     mill.run(**job)
     rows = ids_of(mill.rows())
-    assert max(chain(*rows)) >> 16
+    assert max(chain(*rows)) >= 2**16
     mill.run(**job, output={"trainer": "llm-foundry"}, overwrite=True)
     assert ids_of(read_with("llm-foundry", mill.out)) == rows
 

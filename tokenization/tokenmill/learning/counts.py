@@ -88,13 +88,15 @@ class Counts:
     def _grow(self, next_length: int) -> None:
         """Make room for several times its bytes and a string of this length, and if it is full, for more strings."""
         held, counts = self._table.entries()
-        size = _GROWTH * held.size + next_length
-        if len(counts) == len(self._table.counts):
-            self._table = _new_table(_GROWTH * len(counts), size)
+        held_bytes = held.size
+        room = _GROWTH * held_bytes + next_length
+        is_full = len(counts) == len(self._table.counts)
+        if is_full:
+            self._table = _new_table(_GROWTH * len(counts), room)
             _add(self._table, held, counts, 0)
         else:
-            self._table = self._table._replace(data=allocate(size + SLACK, np.uint8))
-            self._table.data[: held.size] = held.data[: held.size]
+            self._table = self._table._replace(data=allocate(room + SLACK, np.uint8))
+            self._table.data[:held_bytes] = held.data[:held_bytes]
 
 
 @inlined

@@ -2,35 +2,23 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from typing import IO, Any
+from typing import IO
 
-import numpy as np
 import pyarrow as pa
 
-from tokenmill.kernels.arrays import Ragged
 from tokenmill_beam.store.files import Shard
 from tokenmill_beam.store.manifest import Manifest, digest
 from tokenmill_beam.store.shards import ShardOptions
-from tokenmill_beam.store.shards.bare_ids import as_batch, end_to_end, read_rows
-from tokenmill_beam.store.shards.offsets_first import OffsetsFirstWriter, read_offsets
+from tokenmill_beam.store.shards.bare_ids import as_batch, read_rows
+from tokenmill_beam.store.shards.offsets_first import OffsetsFirstWriter, index_files, read_offsets
 
 _TYPE_CODES = {"uint16": 5, "int32": 2}
 _ONE_ARRAY = json.dumps([1, {"type": None, "context": None, "children_spec": []}])
 """The structure of an item, as PyTorch writes it."""
 
 
-class _LitDataWriter(OffsetsFirstWriter):
-    def __init__(self, path: str, dtype: np.dtype[Any]) -> None:
-        super().__init__(path)
-        self._dtype = dtype
-
-    def write(self, rows: pa.Table) -> None:
-        ids = Ragged.from_arrow(rows["input_ids"])
-        self.add(end_to_end(ids, self._dtype), ids.lengths * self._dtype.itemsize)
-
-
-def create(paths: Sequence[str], schema: pa.Schema, options: ShardOptions) -> _LitDataWriter:
-    return _LitDataWriter(paths[0], options.dtype)
+def create(paths: Sequence[str], schema: pa.Schema, options: ShardOptions) -> OffsetsFirstWriter:
+    return OffsetsFirstWriter(paths[0], options.dtype)
 
 
 def read(files: Sequence[IO[bytes]], first_row: int, options: ShardOptions) -> Iterator[pa.RecordBatch]:
@@ -48,12 +36,12 @@ def companions(manifest: Manifest) -> dict[str, bytes]:
         "encryption": None,
         "item_loader": "TokensLoader",
     }
-    files = {}
-    for split, shards in manifest.by_split().items():
+    indices = {
         # LitData keys its cache on `updated_at`, so that follows the content.
-        index = {"chunks": list(map(_entry, shards)), "config": config, "updated_at": digest(shards)}
-        files[f"{split}/index.json"] = json.dumps(index).encode()
-    return files
+        split: {"chunks": list(map(_entry, shards)), "config": config, "updated_at": digest(shards)}
+        for split, shards in manifest.by_split().items()
+    }
+    return index_files(indices)
 
 
 def _entry(shard: Shard) -> dict[str, object]:

@@ -11,8 +11,8 @@ from tokenmill.kernels.arrays import Ragged, allocate, copy_ranges, offsets_of
 from tokenmill_beam.store.files import Shard
 from tokenmill_beam.store.manifest import Manifest
 from tokenmill_beam.store.shards import ShardOptions
-from tokenmill_beam.store.shards.bare_ids import as_batch, end_to_end, read_rows
-from tokenmill_beam.store.shards.offsets_first import OffsetsFirstWriter, read_offsets
+from tokenmill_beam.store.shards.bare_ids import as_batch, read_rows
+from tokenmill_beam.store.shards.offsets_first import OffsetsFirstWriter, index_files, read_offsets
 
 _HEAD = np.dtype([("size", "<u4"), ("shape_code", "u1"), ("length", "<u4")])
 """What comes before a sample's ids. The size is that of all that follows it."""
@@ -20,29 +20,23 @@ _ONE_AXIS_IN_32_BITS = 1 << 2 | 2
 
 
 class _MdsWriter(OffsetsFirstWriter):
-    def __init__(self, path: str, dtype: np.dtype[Any]) -> None:
-        super().__init__(path, json.dumps(_settings(dtype), sort_keys=True).encode())
-        self._dtype = dtype
-
-    def write(self, rows: pa.Table) -> None:
-        ids = Ragged.from_arrow(rows["input_ids"])
-        id_bytes = end_to_end(ids, self._dtype).view(np.uint8)
-        id_sizes = ids.lengths * self._dtype.itemsize
-        sizes = _HEAD.itemsize + id_sizes
+    def items_of(self, id_bytes: Ragged) -> Ragged:
+        sizes = _HEAD.itemsize + id_bytes.lengths
         heads = np.empty(len(sizes), _HEAD)
         heads["size"] = sizes - _HEAD["size"].itemsize
         heads["shape_code"] = _ONE_AXIS_IN_32_BITS
-        heads["length"] = ids.lengths
+        heads["length"] = id_bytes.lengths // self._dtype.itemsize
         offsets = offsets_of(sizes)
         samples = allocate(offsets[-1], np.uint8)
         starts = offsets[:-1]
         copy_ranges(samples, starts, heads.view(np.uint8), np.arange(len(heads)) * _HEAD.itemsize, _HEAD.itemsize)
-        copy_ranges(samples, starts + _HEAD.itemsize, id_bytes, offsets_of(id_sizes)[:-1], id_sizes)
-        self.add(samples, sizes)
+        copy_ranges(samples, starts + _HEAD.itemsize, id_bytes.values, id_bytes.starts, id_bytes.lengths)
+        return Ragged(samples, offsets)
 
 
 def create(paths: Sequence[str], schema: pa.Schema, options: ShardOptions) -> _MdsWriter:
-    return _MdsWriter(paths[0], options.dtype)
+    preamble = json.dumps(_settings(options.dtype), sort_keys=True).encode()
+    return _MdsWriter(paths[0], options.dtype, preamble)
 
 
 def read(files: Sequence[IO[bytes]], first_row: int, options: ShardOptions) -> Iterator[pa.RecordBatch]:
@@ -58,11 +52,11 @@ def read(files: Sequence[IO[bytes]], first_row: int, options: ShardOptions) -> I
 
 def companions(manifest: Manifest) -> dict[str, bytes]:
     settings = _settings(ShardOptions.in_output(manifest).dtype)
-    files = {}
-    for split, shards in manifest.by_split().items():
-        index = {"version": 2, "shards": [settings | _entry(shard) for shard in shards]}
-        files[f"{split}/index.json"] = json.dumps(index).encode()
-    return files
+    indices = {
+        split: {"version": 2, "shards": [settings | _entry(shard) for shard in shards]}
+        for split, shards in manifest.by_split().items()
+    }
+    return index_files(indices)
 
 
 def _settings(dtype: np.dtype[Any]) -> dict[str, object]:
